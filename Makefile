@@ -1,0 +1,60 @@
+# Needs only make and Python 3.11 or later. Everything is installed under this folder,
+# apart from RabbitMQ, which goes in the user's cache folder.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+
+.PHONY: help setup demo test check format bench constraints clean
+
+help:
+	@echo "make demo         run a sweep on a throwaway cluster"
+	@echo "make test         run the tests, on both transports"
+	@echo "make check        ruff, mypy and import-linter"
+	@echo "make format       let ruff mend what it can"
+	@echo "make bench        measure Runrig beside its peers"
+	@echo "make constraints  pin the newest versions of the dependencies"
+
+$(BIN)/uv:
+	$(PYTHON) tools/bootstrap.py $(VENV)
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[broker]'
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.run
+	$(INSTALL) --group dev
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.run
+	$(INSTALL) --group bench
+	@touch $@
+
+setup: $(VENV)/.dev
+
+demo: $(VENV)/.run
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+check: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 pyproject.toml \
+		--all-extras --group dev --group bench --no-header --no-annotate -o constraints.txt
+
+clean:
+	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,37 @@
+"""The one bus interface. It carries messages by topic, and may lose them."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from runrig_shared.codec import Message
+
+MAX_DEAD_LETTERS = 1000
+
+
+class Link(Protocol):
+    """One reader's queue, and its way to publish. Calls never block, and take effect in order."""
+
+    def open(self) -> None:
+        """Connect, and connect again whenever the connection is lost."""
+
+    def bind(self, patterns: frozenset[str]) -> None:
+        """Listen on exactly these keys."""
+
+    def publish(self, message: Message) -> None:
+        """Send it, or drop it if there is no connection."""
+
+    def acknowledge(self) -> None:
+        """All that was delivered so far has been dealt with."""
+
+    async def close(self) -> None:
+        """Send what is waiting, then let go."""
+
+
+class Bus(Protocol):
+    def link(
+        self, name: str, deliver: Callable[[Message], None], connected: Callable[[], None]
+    ) -> Link:
+        """`connected` is called each time that the link is up, with its keys bound."""
+
+    async def dead_letters(self) -> list[Message]:
+        """The dead-letter queue, oldest first, left as it is."""

@@ -1,0 +1,78 @@
+"""The bus within one process. It carries encoded messages, as the broker does."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from runrig_shared import keys
+from runrig_shared.bus import MAX_DEAD_LETTERS
+from runrig_shared.codec import Message
+
+_CACHED_ROUTES = 4096
+
+
+class MemoryBus:
+    def __init__(self) -> None:
+        self._links: list[MemoryLink] = []
+        self._routes: dict[str, list[MemoryLink]] = {}
+        self._dead: deque[Message] = deque(maxlen=MAX_DEAD_LETTERS)
+
+    def link(
+        self, name: str, deliver: Callable[[Message], None], connected: Callable[[], None]
+    ) -> "MemoryLink":
+        return MemoryLink(self, deliver, connected)
+
+    async def dead_letters(self) -> list[Message]:
+        return list(self._dead)
+
+    def attach(self, link: "MemoryLink", attached: bool) -> None:
+        self._links = [other for other in self._links if other is not link] + [link] * attached
+        self._routes.clear()
+
+    def route(self, message: Message) -> None:
+        key = message.key
+        if any(keys.matches(pattern, key) for pattern in keys.DEAD_LETTERS if keys.DEAD in key):
+            self._dead.append(message)
+        if (links := self._routes.get(key)) is None:
+            if len(self._routes) >= _CACHED_ROUTES:
+                self._routes.clear()
+            links = self._routes[key] = [link for link in self._links if link.wants(key)]
+        for link in links:
+            link.deliver(message)
+
+
+class MemoryLink:
+    def __init__(
+        self, bus: MemoryBus, deliver: Callable[[Message], None], connected: Callable[[], None]
+    ) -> None:
+        self.deliver = deliver
+        self._bus = bus
+        self._connected = connected
+        self._patterns: frozenset[str] = frozenset()
+        self._wildcards: list[str] = []
+        self._open = False
+
+    def wants(self, key: str) -> bool:
+        return key in self._patterns or any(keys.matches(each, key) for each in self._wildcards)
+
+    def open(self) -> None:
+        self._open = True
+        self._bus.attach(self, True)
+        asyncio.get_running_loop().call_soon(self._connected)
+
+    def bind(self, patterns: frozenset[str]) -> None:
+        if patterns != self._patterns:
+            self._patterns = patterns
+            self._wildcards = [each for each in patterns if "*" in each or "#" in each]
+            self._bus.attach(self, self._open)
+
+    def publish(self, message: Message) -> None:
+        if self._open:
+            self._bus.route(message)
+
+    def acknowledge(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        self._open = False
+        self._bus.attach(self, False)

@@ -1,0 +1,123 @@
+"""Events that agents publish. `node` is part of the key, which the broker checks."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from runrig_shared import keys, limits
+from runrig_shared.events.base import Count, Event, Model, Seconds, Word
+from runrig_shared.events.values import Memory, Millicpus, Outcome, Stream
+
+Short = Annotated[str, Field(max_length=limits.MAX_NAME)]
+Detail = Annotated[str, Field(max_length=1000)]
+Inline = Annotated[bytes, Field(max_length=limits.INLINE_OUTPUT)]
+ExitCode = Annotated[int, Field(ge=0, le=255)]
+
+CHUNK_BYTES = 512 << 10
+
+
+class _FromNode(Event, abstract=True):
+    READER: ClassVar[str]
+
+    node: Word
+
+    @property
+    def key(self) -> str:
+        return keys.from_node(self.node, self.READER)
+
+
+class Machine(Model):
+    """What an agent found, or was told to offer."""
+
+    millicpus: Millicpus
+    memory: Memory
+    memory_given: bool = False  # by --memory, so none of it is kept for the system
+    enforcement: Short = "watchdog"
+    takes_all_users: bool = True
+    labels: dict[Short, Short] = Field(default_factory=dict, max_length=100)
+
+
+class NodeHeartbeat(_FromNode):
+    READER = "census"
+
+    machine: Machine
+    interval: Seconds = 0  # what it was last told; 0 if nothing yet
+    memory: Count = 0  # likewise
+    leaving: bool = False
+
+
+class Results(Model):
+    """An allocation's results from number `first` on, as columns."""
+
+    allocation: Count
+    first: Count = 0
+    positions: tuple[Count, ...] = ()
+    outcomes: tuple[Outcome | Literal["returned"], ...] = ()
+    exit_codes: tuple[ExitCode | None, ...] = ()
+    signals: tuple[Short | None, ...] = ()
+    details: tuple[Detail, ...] = ()
+    started: tuple[Seconds, ...] = ()
+    durations: tuple[Seconds, ...] = ()
+    cpu_times: tuple[Seconds, ...] = ()
+    peak_memories: tuple[Count, ...] = ()
+    stdout_sizes: tuple[Count, ...] = ()
+    stderr_sizes: tuple[Count, ...] = ()
+    stdouts: tuple[Inline, ...] = ()  # empty where the gateway has it
+    stderrs: tuple[Inline, ...] = ()
+    # Set once its processes are gone. Only if `lost` may a task with no result have started.
+    end: Literal["closed", "no-folder", "lost"] | None = None
+
+    COLUMNS: ClassVar[tuple[str, ...]] = (
+        "positions",
+        "outcomes",
+        "exit_codes",
+        "signals",
+        "details",
+        "started",
+        "durations",
+        "cpu_times",
+        "peak_memories",
+        "stdout_sizes",
+        "stderr_sizes",
+        "stdouts",
+        "stderrs",
+    )
+
+    @model_validator(mode="after")
+    def _even(self) -> Self:
+        if len({len(getattr(self, column)) for column in self.COLUMNS}) > 1:
+            raise ValueError("the columns differ in length")
+        return self
+
+
+class ResultsReported(_FromNode):
+    """Sent again until an order confirms it."""
+
+    READER = "orchestrator"
+
+    results: tuple[Results, ...]
+
+
+class OutputSent(_FromNode):
+    """Part of an attempt's output. Answered by `output-stored`."""
+
+    READER = "gateway"
+
+    allocation: Count
+    job: Count
+    task: Count
+    attempt: Count
+    stream: Stream
+    offset: Count
+    data: bytes = Field(max_length=CHUNK_BYTES)
+
+
+class OutputDropped(_FromNode):
+    """Output that was sent for live readers came with its result after all."""
+
+    READER = "gateway"
+
+    job: Count
+    task: Count
+    attempt: Count
+    stream: Stream

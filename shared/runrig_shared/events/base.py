@@ -1,0 +1,64 @@
+"""The kinds of event, and the registry of their names on the wire."""
+
+import re
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from runrig_shared import keys
+
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]  # safe in a key and a file name
+Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Ask = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}\.[A-Za-z0-9_-]{1,64}$")]
+
+EVENT_TYPES: dict[str, type["Event"]] = {}
+
+
+class Model(BaseModel):
+    # Each service uses a few of the models, so none is built before it is needed.
+    model_config = ConfigDict(frozen=True, val_json_bytes="base64", defer_build=True)
+
+
+class Event(Model):
+    """Anything on the bus. Its type on the wire is its class's name, in kebab case."""
+
+    TYPE: ClassVar[str]
+    VERSION: ClassVar[int] = 1
+
+    def __init_subclass__(cls, abstract: bool = False, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not abstract:
+            cls.TYPE = re.sub(r"(?<!^)(?=[A-Z])", "-", cls.__name__).lower()
+            EVENT_TYPES[cls.TYPE] = cls
+
+    @property
+    def key(self) -> str:
+        """The only routing key under which this event is believed."""
+        raise NotImplementedError
+
+
+class StreamEvent(Event, abstract=True):
+    """A numbered change to its sender's state or, as a snapshot, all of that state."""
+
+    snapshot: bool = False
+
+
+class Request(Event, abstract=True):
+    """Asked of the service that owns the answer. Safe to repeat."""
+
+    OWNER: ClassVar[str]
+
+    ask: Ask = "nobody.0"  # who asks, and which of their requests this is
+
+    @property
+    def key(self) -> str:
+        return keys.inbox(self.OWNER)
+
+
+class Reply(Event, abstract=True):
+    ask: Ask
+
+    @property
+    def key(self) -> str:
+        return keys.reply(self.ask)

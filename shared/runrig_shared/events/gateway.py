@@ -1,0 +1,172 @@
+"""Events that the gateway publishes: users' requests, and receipts for output."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from runrig_shared import keys
+from runrig_shared.events.base import Count, Event, Model, Request, Word
+from runrig_shared.events.values import (
+    Caller,
+    Identity,
+    Indices,
+    Item,
+    JobSpec,
+    Memory,
+    Millicpus,
+    Outcome,
+    State,
+    Stream,
+    TimeLimit,
+)
+
+
+class _OfOrchestrator(Request, abstract=True):
+    OWNER = "orchestrator"
+
+
+class ItemPage(Model):
+    first: Count
+    items: tuple[Item, ...] = Field(min_length=1)
+
+
+class StoreItems(_OfOrchestrator):
+    """Part of a sweep's items, sent ahead of the job. Answered by `done`."""
+
+    upload: str
+    pages: tuple[ItemPage, ...]
+
+
+class SubmitJob(_OfOrchestrator):
+    """Answered by `jobs-accepted`. The same user and key return the same job."""
+
+    identity: Identity
+    job_key: str
+    spec: JobSpec
+    hold: bool = False
+
+
+class RetryJob(_OfOrchestrator):
+    """A new job that reruns what did not succeed. Answered by `jobs-accepted`."""
+
+    caller: Caller
+    job: Count
+    job_key: str
+    only: tuple[Outcome, ...] = ()
+    dependents: bool = False
+    millicpus: Millicpus | None = None
+    memory: Memory | None = None
+    time: TimeLimit | None = None
+
+
+class ControlJobs(_OfOrchestrator):
+    """Answered by `jobs-listed`, with the jobs as they then stand."""
+
+    caller: Caller
+    action: Literal["cancel", "hold", "release"]
+    jobs: tuple[Count, ...]
+    tasks: Indices | None = None
+
+
+class PauseCluster(_OfOrchestrator):
+    """Start nothing for a few seconds, ahead of a shutdown. Answered by `cluster-paused`."""
+
+    running: Literal["refuse", "drain", "requeue"]
+
+
+class ListJobs(_OfOrchestrator):
+    """Newest first. Answered by `jobs-listed`."""
+
+    ids: tuple[Count, ...] | None = None
+    user: str | None = None
+    states: tuple[State, ...] = ()
+    before: Count | None = None
+    limit: int = Field(default=1000, ge=1, le=1000)
+
+
+class ShowJob(_OfOrchestrator):
+    """Answered by `job-shown`."""
+
+    caller: Caller
+    job: Count
+
+
+class ListTasks(_OfOrchestrator):
+    """A page of tasks from index `first` on. Answered by `tasks-listed`."""
+
+    caller: Caller
+    job: Count
+    first: Count = 0
+    limit: int = Field(default=1000, ge=1, le=1000)
+    attempt: Count | None = None  # show this attempt, not the latest
+    output: bool = False
+
+
+class ExplainJob(_OfOrchestrator):
+    """Answered by `job-explained`."""
+
+    job: Count
+
+
+class ExplainWait(Request):
+    """Why a job that could start has no more room. Answered by `wait-explained`."""
+
+    OWNER = "feeder"
+
+    job: Count
+
+
+class ApplyConfig(Request):
+    """Answered by `config-shown`."""
+
+    OWNER = "feeder"
+
+    text: str
+
+
+class ShowConfig(Request):
+    """Answered by `config-shown`."""
+
+    OWNER = "feeder"
+
+
+class EnrolNode(Request):
+    """Answered by `nodes-listed`, with that node."""
+
+    OWNER = "census"
+
+    node: Word
+    name: str
+    owner: str
+    exact: bool = True  # if not, a name that is taken gets a number
+
+
+class ControlNode(Request):
+    """Answered by `nodes-listed`, with that node."""
+
+    OWNER = "census"
+
+    action: Literal["drain", "resume", "remove"]
+    node: Word
+    reason: str = ""
+
+
+class ListNodes(Request):
+    """Answered by `nodes-listed`."""
+
+    OWNER = "census"
+
+
+class OutputStored(Event):
+    """This much of an attempt's output is durable at the gateway."""
+
+    node: Word
+    allocation: Count
+    task: Count
+    attempt: Count
+    stream: Stream
+    size: Count
+
+    @property
+    def key(self) -> str:
+        return keys.to_node(self.node)

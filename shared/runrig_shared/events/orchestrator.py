@@ -1,0 +1,205 @@
+"""Events that the orchestrator publishes."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from runrig_shared import keys
+from runrig_shared.events.base import Count, Event, Model, Reply, StreamEvent, Word
+from runrig_shared.events.values import Identity, Item, JobSpec, Needs, Outcome, Reason, State
+from runrig_shared.room import Room
+
+
+class Demand(Model):
+    job: Count
+    needs: Needs
+    held: Count = 0  # allocations that it has
+    wanted: Count  # allocations that it could use, those included
+    placed: Count = 0  # allocations that it has ever had
+    finishing: bool = False  # no task is waiting, so it has no boundary at which to give room up
+
+
+class DemandChanged(StreamEvent):
+    """What jobs could use. A job that holds and wants nothing is gone."""
+
+    jobs: tuple[Demand, ...] = ()
+    gone: tuple[Count, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return keys.DEMAND
+
+
+class Holding(NamedTuple):
+    """The room that one job has on a node."""
+
+    room: Room
+    task_seconds: float | None  # how long its tasks take, if anything is known
+
+
+class Earmark(NamedTuple):
+    job: int
+    room: Room
+
+
+class NodeLoad(Model):
+    node: Word
+    holdings: tuple[Holding, ...] = ()
+    earmark: Earmark | None = None
+    missing_folders: tuple[str, ...] = ()
+
+
+class Verdict(Model):
+    scheduler: Word
+    proposal: Count
+    refusal: Literal["not-wanted", "no-room", "node-not-up", "paused"] | None = None
+    placed: Count = 0  # the job's count of allocations ever had, with this one
+
+
+class LoadChanged(StreamEvent):
+    """The room in use on a shard's nodes, and the verdicts on proposals for them."""
+
+    shard: Count
+    nodes: tuple[NodeLoad, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return keys.shard(self.shard)
+
+
+class Grant(Model):
+    """All that a node needs to run one job's tasks in one allocation."""
+
+    job: Count
+    identity: Identity
+    room: Room
+    command: tuple[str, ...]
+    env: dict[str, str] = Field(default_factory=dict)
+    folder: str | None = None
+    sweep: bool = False
+    columns: tuple[str, ...] = ()
+    memory_limit: int | None = None
+    time_limit: float | None = None
+    at_most_once: bool = False
+
+
+class Order(Model):
+    """What to do in one allocation. Carrying it out twice does no harm.
+
+    A position numbers an attempt within its allocation, in the order of feeding.
+    """
+
+    allocation: Count
+    grant: Grant | None = None
+    positions: tuple[int, ...] = ()
+    tasks: tuple[int, ...] = ()
+    attempts: tuple[int, ...] = ()
+    items: tuple[Item, ...] = ()
+    recall: tuple[int, ...] = ()  # positions to give back if not yet started
+    stop: tuple[int, ...] = ()  # positions to give back or kill
+    close: bool = False  # nothing more will be fed
+    confirmed: Count = 0  # how many of its results are durable
+    gone: bool = False  # it is no longer on the books: stop it and forget it
+
+
+class OrdersGiven(StreamEvent):
+    """Orders for one node. In a snapshot, an allocation that is not named is gone."""
+
+    node: Word
+    orders: tuple[Order, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return keys.to_node(self.node)
+
+
+class TaskCounts(Model):
+    total: int
+    waiting: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+
+class JobSummary(Model):
+    id: int
+    name: str
+    user: str
+    state: State
+    reason: str
+    held_for_failures: bool
+    tasks: TaskCounts
+    submitted: float
+    started: float | None
+    ended: float | None
+
+
+class JobsEnded(Event):
+    """Wakes whoever waits. It may be lost, so they also ask."""
+
+    jobs: tuple[JobSummary, ...]
+
+    @property
+    def key(self) -> str:
+        return keys.JOBS_ENDED
+
+
+class JobsAccepted(Reply):
+    jobs: tuple[JobSummary, ...]
+    created: bool = True
+    notices: tuple[str, ...] = ()
+
+
+class JobsListed(Reply):
+    jobs: tuple[JobSummary, ...]
+
+
+class JobShown(Reply):
+    job: JobSummary
+    spec: JobSpec  # with no environment, unless the caller may read it
+    retry_of: int | None = None
+
+
+class TaskView(NamedTuple):
+    """A task, with its latest attempt."""
+
+    task: int
+    state: State
+    item: Item | None = None
+    attempts: int = 0
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    detail: str = ""
+    node: str | None = None
+    node_id: str | None = None
+    job: int | None = None  # the job that ran it: an earlier one, for a retry's earlier successes
+    started: float | None = None
+    duration: float | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    stdout_size: int | None = None  # None until the attempt has a result
+    stderr_size: int | None = None
+    stdout: bytes = b""  # only when asked for, and small enough to have come with the result
+    stderr: bytes = b""
+
+
+class TasksListed(Reply):
+    job: JobSummary
+    columns: tuple[str, ...]
+    tasks: tuple[TaskView, ...]
+    next: int | None
+    untouched_from: int  # no task from this index on has been started
+
+
+class JobExplained(Reply):
+    job: JobSummary
+    reasons: tuple[Reason, ...]
+    wants_room: bool  # if so, the feeder has the deciding reason
+
+
+class ClusterPaused(Reply):
+    running: int
+    settled: bool  # no allocation is left

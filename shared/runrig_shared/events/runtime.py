@@ -1,0 +1,106 @@
+"""Events that the runtime of any service publishes."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from runrig_shared import keys
+from runrig_shared.errors import RefusalCode
+from runrig_shared.events.base import Count, Event, Reply, Request, StreamEvent, Word
+
+HEARTBEAT_INTERVAL = 1.0
+
+
+class Heartbeat(Event):
+    """A service is alive, and its streams have reached these numbers."""
+
+    service: Word
+    sender: Word
+    epoch: Count = 0
+    pid: int = 0
+    problem: str = ""
+    leaving: bool = False
+    streams: dict[str, int] = Field(default_factory=dict)
+    counters: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return keys.heartbeat(self.service)
+
+
+class SnapshotWanted(Event):
+    """A reader asks for whole streams again or, naming none, for a heartbeat."""
+
+    owner: Word
+    streams: tuple[str, ...] = ()
+    node: Word | None = None
+
+    @model_validator(mode="after")
+    def _own_stream_only(self) -> Self:
+        if self.node and self.streams != (keys.to_node(self.node),):
+            raise ValueError("a node may ask only for its own stream")
+        return self
+
+    @property
+    def key(self) -> str:
+        return keys.from_node(self.node, self.owner) if self.node else keys.inbox(self.owner)
+
+
+class StreamCheck(Event):
+    """An agent, which hears no heartbeats, says how far it has read its own stream."""
+
+    owner: Word
+    node: Word
+    epoch: Count
+    seq: Count
+
+    @property
+    def key(self) -> str:
+        return keys.from_node(self.node, self.owner)
+
+
+class StreamMark(StreamEvent):
+    """Takes a number and says nothing, so that an agent that is behind sees the gap."""
+
+    node: Word
+
+    @property
+    def key(self) -> str:
+        return keys.to_node(self.node)
+
+
+class DeadLetter(Event):
+    """A message that could not be decoded or handled."""
+
+    reader: str
+    reason: str
+    original_key: str
+    body: bytes
+    node: Word | None = None
+
+    @property
+    def key(self) -> str:
+        return keys.from_node(self.node, keys.DEAD) if self.node else keys.DEAD
+
+
+class ListRecent(Request):
+    """Asks one copy of a service for the latest messages that it sent, or had from nodes."""
+
+    sender: Word
+
+    @property
+    def key(self) -> str:
+        return keys.inbox(self.sender)
+
+
+class RecentListed(Reply):
+    messages: tuple[tuple[str, bytes], ...]
+
+
+class Done(Reply):
+    """The request was carried out, durably."""
+
+
+class Refused(Reply):
+    code: RefusalCode
+    message: str

@@ -1,0 +1,117 @@
+"""Values that events of several publishers carry."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from runrig_shared import limits
+from runrig_shared.events.base import Count, Model, Word
+from runrig_shared.ranges import IndexSet, Runs
+from runrig_shared.room import Room
+from runrig_shared.units import MILLI, format_cpus
+
+State = Literal["waiting", "held", "running", "succeeded", "failed", "cancelled"]
+Outcome = Literal[
+    "ok",
+    "exit",
+    "signal",
+    "out-of-memory",
+    "timeout",
+    "start-failed",
+    "lost",
+    "cancelled",
+    "dependency-failed",
+]
+NodeState = Literal["up", "draining", "quarantined", "lost", "removed"]
+Stream = Literal["stdout", "stderr"]
+Item = str | tuple[str, ...]
+
+ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
+
+
+def _checked(runs: Runs) -> Runs:
+    if any(not 0 <= first <= last <= limits.MAX_INDEX or step < 1 for first, last, step in runs):
+        raise ValueError("a run of indices is first, last and step, ascending")
+    IndexSet.from_runs(runs)
+    return runs
+
+
+Indices = Annotated[Runs, AfterValidator(_checked)]
+Millicpus = Annotated[int, Field(ge=1, le=limits.MAX_CPUS * MILLI)]
+Memory = Annotated[int, Field(ge=1, le=limits.MAX_MEMORY)]
+TimeLimit = Annotated[float, Field(gt=0, le=limits.MAX_SECONDS)]
+Positive = Annotated[int, Field(ge=1, lt=1 << 62)]
+
+
+class Caller(Model):
+    """Whom the gateway found a request to be from."""
+
+    user: str
+    admin: bool = False
+
+
+class Identity(Model):
+    """Whose a job is, and the account that its tasks run as under an agent that is root."""
+
+    user: str
+    account: str
+    as_root: bool = False
+
+
+class JobSpec(Model):
+    """What a user asked for. It never changes."""
+
+    command: tuple[str, ...] = Field(min_length=1)
+    name: str = ""
+    env: dict[str, str] = Field(default_factory=dict)
+    folder: str | None = None  # None: a fresh slot folder
+    indices: Indices = Field(default=((1, 1, 1),), min_length=1)
+    sweep: bool = False
+    items: str | None = None  # the upload that holds one item for each index
+    columns: tuple[str, ...] = ()
+    millicpus: Millicpus = MILLI
+    memory: Memory | None = None
+    time: TimeLimit | None = None
+    max_running: Positive | None = None
+    retries: int = Field(default=0, ge=0, le=limits.MAX_RETRIES)
+    requeue: bool = True
+    max_failures: Positive | None = None
+    after: tuple[Count, ...] = ()
+    after_any: tuple[Count, ...] = ()
+
+
+class Needs(Model):
+    """All that decides where a task may run. Jobs with equal needs are placed alike."""
+
+    user: str
+    millicpus: Millicpus = MILLI
+    memory: Memory | None = None
+    folder: str | None = None
+
+    def room_on(self, capacity: Room) -> Room:
+        """With no memory given, a task reserves the node's memory for each CPU that it has."""
+        default = capacity.memory * self.millicpus // max(self.millicpus, capacity.millicpus)
+        return Room(self.millicpus, self.memory or default)
+
+    def __str__(self) -> str:
+        return (
+            str(Room(self.millicpus, self.memory)) if self.memory else format_cpus(self.millicpus)
+        )
+
+
+class NodeInfo(Model):
+    id: Word
+    name: str
+    state: NodeState = "up"
+    reason: str = ""
+    connected: bool = True  # whether its agent is there, as far as the census knows
+    capacity: Room = Room()
+    only_for: str | None = None  # set where tasks would share the agent's account
+    enforcement: str = "watchdog"
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
+class Reason(Model):
+    code: str
+    text: str

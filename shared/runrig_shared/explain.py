@@ -1,0 +1,26 @@
+"""The words for a job that no node can hold, which `submit` and `why` both give."""
+
+from collections.abc import Iterable
+
+from runrig_shared.events.values import Needs, Reason
+from runrig_shared.room import Room
+
+NO_NODES = Reason(code="no-nodes", text="No node is up: start one with `runrig agent`.")
+
+
+def largest(nodes: Iterable[tuple[str, Room]]) -> tuple[tuple[str, Room], ...]:
+    """The node with most CPUs, and the node with most memory if that is another."""
+    nodes = sorted(nodes)
+    if not nodes:
+        return ()
+    by_cpus = max(nodes, key=lambda node: node[1])
+    by_memory = max(nodes, key=lambda node: node[1][::-1])
+    return (by_cpus,) if by_cpus == by_memory else (by_cpus, by_memory)
+
+
+def too_big(needs: Needs, nodes: Iterable[tuple[str, Room]]) -> Reason:
+    (name, room), *others = largest(nodes)
+    text = f"No node can hold a task of {needs}. The largest node, {name}, has {room}"
+    for name, room in others:
+        text += f"; {name} has {room}"
+    return Reason(code="too-big", text=f"{text}.")

@@ -1,0 +1,48 @@
+"""Small private files that are replaced whole, and carry their format's version."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from runrig_shared.errors import BadInput
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace `path` durably, readable by its owner alone."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name != "posix":
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_record(path: Path, version: int, record: dict[str, Any]) -> None:
+    write_private(path, json.dumps({"format": version, **record}, indent=2) + "\n")
+
+
+def read_record(path: Path, version: int) -> dict[str, Any] | None:
+    """The record in `path`, or None if there is no such file."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        found = int(record.pop("format"))
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, AttributeError, TypeError):
+        raise BadInput(f"{path} is damaged: restore it from a backup") from None
+    if found > version:
+        raise BadInput(f"{path} has format {found}, from a newer Runrig: upgrade this one")
+    return record

@@ -1,0 +1,87 @@
+"""JSON over HTTP to a gateway, for clients and for agents that join. It imports little."""
+
+import http.client
+import json
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.home import Login
+
+TIMEOUT = 75.0  # longer than the gateway waits for anything
+
+
+class Unreachable(Exception):
+    """The cluster gave no answer. A request may have been carried out all the same."""
+
+    never_sent = False
+
+
+class Unauthorised(Refusal):
+    def __init__(self, message: str) -> None:
+        super().__init__("forbidden", message)
+
+
+class Connection:
+    def __init__(self, login: Login, timeout: float = TIMEOUT) -> None:
+        self.url = login.url.rstrip("/")
+        parts, token = urlsplit(self.url), login.token.strip()
+        try:
+            host, port = parts.hostname, parts.port
+        except ValueError:
+            host = port = None
+        if parts.scheme not in ("http", "https") or not host:
+            raise BadInput(f"{login.url!r} is not a gateway's URL, such as http://127.0.0.1:7700")
+        if not (token.isascii() and token.isprintable()):
+            raise BadInput("that is not a token: it has characters that no token has")
+        self._prefix = f"{parts.path}/v1"
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._http = http.client.HTTPConnection(host, port, timeout=timeout)
+        if parts.scheme == "https":
+            import ssl
+
+            context = ssl.create_default_context(cadata=login.authority)
+            self._http = http.client.HTTPSConnection(host, port, timeout=timeout, context=context)
+
+    def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
+        response = self.open(method, path, body, **query)
+        try:
+            return json.loads(response.read())
+        except (OSError, http.client.HTTPException, ValueError) as error:
+            raise self._lost(error) from None
+
+    def open(
+        self, method: str, path: str, body: object = None, **query: object
+    ) -> http.client.HTTPResponse:
+        given = {name: value for name, value in query.items() if value is not None}
+        target = self._prefix + path + (f"?{urlencode(given, doseq=True)}" if given else "")
+        data = None if body is None else json.dumps(body).encode()
+        try:
+            if self._http.sock is None:
+                self._http.connect()
+        except OSError as error:
+            raise self._lost(error, never_sent=True) from None
+        try:
+            self._http.request(method, target, data, self._headers)
+            response = self._http.getresponse()
+            if response.status < 300:
+                return response
+            problem = json.loads(response.read())["error"]
+            code, message = problem["code"], problem["message"]
+        except (OSError, http.client.HTTPException) as error:
+            raise self._lost(error) from None
+        except (ValueError, KeyError, TypeError):
+            raise self._lost(f"it answered {response.status} {response.reason}") from None
+        if code == "unavailable":
+            raise Unreachable(message)
+        raise Unauthorised(message) if code == "unauthorised" else Refusal(code, message)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _lost(self, cause: object, never_sent: bool = False) -> Unreachable:
+        self.close()
+        words = getattr(cause, "strerror", None) or cause
+        error = Unreachable(f"cannot reach the cluster at {self.url}: {words}")
+        error.never_sent = never_sent
+        return error

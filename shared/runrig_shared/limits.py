@@ -1,0 +1,25 @@
+"""The stated limits. docs/limits.md lists them for users."""
+
+from runrig_shared.errors import BadInput
+
+MAX_TASKS = 100_000_000
+MAX_LINES = 10_000_000  # in a file of items
+MAX_INDEX = 10**15
+MAX_LISTED = 100_000  # numbers named one by one, in a list or by a step that must be spelled out
+MAX_CPUS = 100_000
+MIN_MEMORY = 16 << 20  # a task shares its cgroup with its runner
+MAX_MEMORY = 1 << 50
+MAX_SECONDS = 3650 * 86400
+MAX_RETRIES = 1000
+MAX_DEPENDENCIES = 1000
+MAX_NAME = 200
+MAX_COMMAND_BYTES = 1 << 20  # arguments and environment together
+MAX_ITEM_BYTES = 64 << 10
+MAX_BODY_BYTES = 8 << 20
+INLINE_OUTPUT = 8 << 10  # per stream; more than this goes to the gateway
+MAX_OUTPUT = 1 << 30  # per stream and attempt; the rest is dropped, with a mark
+
+
+def check_tasks(count: int) -> None:
+    if count > MAX_TASKS:
+        raise BadInput(f"{count:,} tasks is past the limit of {MAX_TASKS:,} in one job")

@@ -1,0 +1,135 @@
+"""Sets of task indices, kept as runs so that a million waiting tasks cost what ten do."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+
+from runrig_shared import limits
+from runrig_shared.errors import BadInput
+
+Runs = tuple[tuple[int, int, int], ...]  # first, last, step: the form in events and stores
+
+_PART = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::(\d{1,18}))?)?", re.ASCII)
+_END = limits.MAX_INDEX + 1
+
+
+class IndexSet:
+    """An immutable set of integers: ascending runs, each of which ends before the next begins."""
+
+    __slots__ = ("_count", "_runs")
+
+    def __init__(self, runs: Iterable[range] = ()) -> None:
+        joined: list[range] = []
+        for run in runs:
+            if not run:
+                continue
+            if len(run) == 1:
+                run = range(run[0], run[0] + 1)
+            if joined and run[0] <= joined[-1][-1]:
+                raise BadInput(f"the runs of indices overlap or are out of order at {run[0]}")
+            if joined and joined[-1].step == run.step == run[0] - joined[-1][-1]:
+                joined[-1] = range(joined[-1][0], run[-1] + 1, run.step)
+            else:
+                joined.append(run)
+        self._runs = joined
+        self._count = sum(map(len, joined))
+
+    @classmethod
+    def of(cls, indices: Iterable[int]) -> "IndexSet":
+        return cls(range(index, index + 1) for index in sorted(set(indices)))
+
+    @classmethod
+    def from_runs(cls, runs: Runs) -> "IndexSet":
+        return cls(range(first, last + 1, step) for first, last, step in runs)
+
+    @classmethod
+    def parse(cls, text: str) -> "IndexSet":
+        """Read `7`, `1-1000`, `0-100:5`, or several of them joined by commas."""
+        runs = sorted((_parse_run(part.strip()) for part in text.split(",")), key=lambda r: r[0])
+        if all(before[-1] < after[0] for before, after in pairwise(runs)):
+            return cls(runs)
+        if sum(map(len, runs)) > limits.MAX_LISTED:
+            raise BadInput(f"the ranges in {text!r} overlap: write each index once")
+        return cls.of(chain.from_iterable(runs))
+
+    def to_runs(self) -> Runs:
+        return tuple((run[0], run[-1], run.step) for run in self._runs)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(self._runs)
+
+    def __contains__(self, index: int) -> bool:
+        place = self._find(index)
+        return place < len(self._runs) and index in self._runs[place]
+
+    def __str__(self) -> str:
+        return ",".join(
+            str(first) if first == last else f"{first}-{last}" + (f":{step}" if step > 1 else "")
+            for first, last, step in self.to_runs()
+        )
+
+    def head(self, count: int, start: int = 0) -> list[int]:
+        """The first `count` indices from `start` on."""
+        found: list[int] = []
+        for run in self._cut(start, _END):
+            if len(found) >= count:
+                break
+            found.extend(run[: count - len(found)])
+        return found
+
+    def since(self, start: int) -> "IndexSet":
+        return IndexSet(self._cut(start, _END))
+
+    def spelled_out(self) -> "IndexSet":
+        """The same set without steps, as `within` and `without` need of a user's ranges."""
+        if sum(len(run) for run in self._runs if run.step > 1) > limits.MAX_LISTED:
+            raise BadInput(f"a range with a step may name at most {limits.MAX_LISTED:,} tasks here")
+        return IndexSet(
+            piece
+            for run in self._runs
+            for piece in ([run] if run.step == 1 else (range(i, i + 1) for i in run))
+        )
+
+    def within(self, spans: "IndexSet") -> "IndexSet":
+        """What lies between the ends of any run of `spans`."""
+        return IndexSet(cut for run in spans._runs for cut in self._cut(run[0], run[-1] + 1))
+
+    def without(self, spans: "IndexSet") -> "IndexSet":
+        """What `within` leaves."""
+        starts = [0, *(run[-1] + 1 for run in spans._runs)]
+        stops = [*(run[0] for run in spans._runs), _END]
+        return IndexSet(cut for gap in zip(starts, stops, strict=True) for cut in self._cut(*gap))
+
+    def joined(self, *others: "IndexSet") -> "IndexSet":
+        """The union of disjoint parts of one set."""
+        runs = chain(self._runs, *(other._runs for other in others))
+        return IndexSet(sorted(runs, key=lambda run: run[0]))
+
+    def _find(self, index: int) -> int:
+        return bisect_left(self._runs, index, key=lambda run: run[-1])
+
+    def _cut(self, start: int, stop: int) -> Iterator[range]:
+        for place in range(self._find(start), len(self._runs)):
+            run = self._runs[place]
+            if run[0] >= stop:
+                return
+            skipped = max(0, -((run[0] - start) // run.step))
+            yield range(run[0] + skipped * run.step, min(stop, run[-1] + 1), run.step)
+
+
+def _parse_run(part: str) -> range:
+    match = _PART.fullmatch(part)
+    if not match:
+        raise BadInput(f"{part!r} is not a range: write it like 7, 1-1000, 0-100:5 or 1,4,9-12")
+    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    if last < first:
+        raise BadInput(f"the range {part} runs backward: write {last}-{first}")
+    if step == 0:
+        raise BadInput(f"the range {part} has a step of 0: it must be 1 or more")
+    if last > limits.MAX_INDEX:
+        raise BadInput(f"the range {part} goes past the limit of {limits.MAX_INDEX:,} on an index")
+    return range(first, last + 1, step)

@@ -1,0 +1,40 @@
+"""Room on a node, and how much of it a task takes."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runrig_shared.units import format_cpus, format_size
+
+
+class Room(NamedTuple):
+    millicpus: int = 0
+    memory: int = 0
+
+    def plus(self, other: "Room", times: int = 1) -> "Room":
+        return Room(self.millicpus + other.millicpus * times, self.memory + other.memory * times)
+
+    def minus(self, other: "Room", times: int = 1) -> "Room":
+        return self.plus(other, -times)
+
+    def holds(self, other: "Room") -> bool:
+        return self.millicpus >= other.millicpus and self.memory >= other.memory
+
+    def count(self, other: "Room") -> int:
+        """How many of `other` fit."""
+        by_cpus = self.millicpus // max(1, other.millicpus)
+        return max(0, min(by_cpus, self.memory // max(1, other.memory)))
+
+    def share_of(self, whole: "Room") -> float:
+        """The dominant share."""
+        return max(self.millicpus / max(1, whole.millicpus), self.memory / max(1, whole.memory))
+
+    def __str__(self) -> str:
+        return f"{format_cpus(self.millicpus)} and {format_size(self.memory)} of memory"
+
+
+def total(rooms: Iterable[Room]) -> Room:
+    millicpus = memory = 0
+    for room in rooms:
+        millicpus += room.millicpus
+        memory += room.memory
+    return Room(millicpus, memory)

@@ -1,0 +1,133 @@
+"""The one asyncio shell around every service's engine."""
+
+import asyncio
+import logging
+import os
+import secrets
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from runrig_shared.bus import Bus
+from runrig_shared.codec import Message
+from runrig_shared.core import Action, Connected, Local, Now, Stopping
+from runrig_shared.engine import Engine, Service
+from runrig_shared.errors import Refusal
+from runrig_shared.events.base import Reply, Request
+from runrig_shared.events.runtime import Refused
+
+R = TypeVar("R", bound=Reply)
+
+ASK_TIMEOUT = 10.0
+FIRST_REPEAT = 0.25  # an owner that is just starting has no queue yet
+
+log = logging.getLogger("runrig.runtime")
+
+
+def now() -> Now:
+    return Now(time.monotonic(), time.time())
+
+
+class Runtime:
+    """Takes a batch of events, runs the core, commits, publishes, acknowledges."""
+
+    def __init__(
+        self, service: Service, bus: Bus, perform: Callable[[Action], None] | None = None
+    ) -> None:
+        self.engine = Engine(service, os.getpid())
+        self.active = asyncio.Event()  # it holds its store's lock
+        self.ready = asyncio.Event()  # and it has been on the bus
+        self._perform = perform
+        self._link = bus.link(service.sender, self.post, self._connected)
+        self._inbox: list[Message | Local] = []
+        self._wake = asyncio.Event()
+        self._stopping = False
+        self._asked: dict[str, asyncio.Future[Reply]] = {}
+
+    def post(self, item: Message | Local) -> None:
+        self._inbox.append(item)
+        self._wake.set()
+
+    def publish(self, message: Message) -> None:
+        self._link.publish(message)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        store = self.engine.service.store
+        try:
+            if await self._become_active():
+                await self._serve()
+        finally:
+            await self._link.close()
+            store.close()
+
+    async def ask(self, request: Request, expect: type[R], within: float = ASK_TIMEOUT) -> R:
+        """Ask until answered. Raises `Refusal` if the owner refuses, or stays silent."""
+        ask = f"{self.engine.service.sender}.{secrets.token_hex(8)}"
+        message = self.engine.stamp(request.model_copy(update={"ask": ask}), now())
+        answer = self._asked[ask] = asyncio.get_running_loop().create_future()
+        deadline, pause = time.monotonic() + within, FIRST_REPEAT
+        try:
+            while not answer.done():
+                if (left := deadline - time.monotonic()) <= 0:
+                    owner = request.key.partition(".")[2]
+                    raise Refusal("unavailable", f"the {owner} is not answering")
+                self._link.publish(message)
+                await asyncio.wait([answer], timeout=min(pause, left))
+                pause = min(pause * 2, 2.0)
+        finally:
+            del self._asked[ask]
+        if isinstance(reply := answer.result(), Refused):
+            raise Refusal(reply.code, reply.message)
+        if not isinstance(reply, expect):
+            raise Refusal("unavailable", f"expected {expect.TYPE}, and got {reply.TYPE}")
+        return reply
+
+    async def _become_active(self) -> bool:
+        service = self.engine.service
+        if not service.store.acquire():
+            log.info("another %s is active; standing by", service.name)
+            while not self._stopping and not service.store.acquire():
+                await self._sleep(0.25)
+        return not self._stopping
+
+    async def _serve(self) -> None:
+        self._turn()
+        self._link.open()
+        self.active.set()
+        while not self._stopping:
+            if self._inbox:
+                await asyncio.sleep(0)  # so that a busy service lets others in its process run
+            else:
+                await self._sleep(self.engine.wake_at() - time.monotonic())
+            self._turn()
+        self.post(Stopping())
+        self._turn()
+
+    def _turn(self) -> None:
+        batch, self._inbox = self._inbox, []
+        output = self.engine.step(batch, now())
+        self._link.bind(self.engine.bindings)
+        for message in output.messages:
+            self._link.publish(message)
+        self._link.acknowledge()
+        for reply in output.replies:
+            if (answer := self._asked.get(reply.ask)) and not answer.done():
+                answer.set_result(reply)
+        for action in output.actions:
+            assert self._perform, "this service's core asks for actions"
+            self._perform(action)
+
+    async def _sleep(self, seconds: float) -> None:
+        self._wake.clear()
+        # The loop's timers have a grain of 1 ms, and may fire that much early.
+        timer = asyncio.get_running_loop().call_later(max(seconds, 0.001), self._wake.set)
+        await self._wake.wait()
+        timer.cancel()
+
+    def _connected(self) -> None:
+        self.post(Connected())
+        self.ready.set()

@@ -1,0 +1,49 @@
+"""Secrets, their hashes, and the one token that lets a machine join."""
+
+import base64
+import hashlib
+import json
+import secrets
+from typing import NamedTuple
+
+from runrig_shared.errors import BadInput
+
+_JOIN_PREFIX = "runrig1."
+
+
+def new_secret() -> str:
+    return "rr" + secrets.token_hex(24)  # never taken for an option, and one word to a terminal
+
+
+def digest(secret: str) -> str:
+    """A secret is 192 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def node_id(secret: str) -> str:
+    """A joiner cannot choose its id, and so cannot choose another's."""
+    return digest(f"node {secret}")[:16]
+
+
+class JoinToken(NamedTuple):
+    url: str
+    cluster: str
+    secret: str
+    fingerprint: str | None = None  # of the cluster's certificate authority
+
+    def __str__(self) -> str:
+        return _JOIN_PREFIX + base64.urlsafe_b64encode(json.dumps(self).encode()).decode().rstrip(
+            "="
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> "JoinToken":
+        text = "".join(text.split())  # mail and terminals wrap long lines
+        try:
+            if text.startswith(_JOIN_PREFIX):
+                fields = json.loads(base64.urlsafe_b64decode(text[len(_JOIN_PREFIX) :] + "==="))
+                if isinstance(fields, list) and all(isinstance(each, str) for each in fields[:3]):
+                    return cls(*fields[:4])
+        except (ValueError, TypeError):
+            pass
+        raise BadInput("that is not a whole join token: get one with `runrig node invite`")
