@@ -1,0 +1,1 @@
+"""Probes a machine, and starts, limits and watches the processes on it."""

@@ -1,0 +1,147 @@
+"""Control groups, v2 or v1: the limits that this process is under, and groups for runners."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+V2, V1, WATCHDOG = "cgroup-v2", "cgroup-v1", "watchdog"
+
+
+class Place(NamedTuple):
+    kind: str
+    mount: str
+    path: str
+
+    def upward(self) -> Iterator[str]:
+        """This group and its ancestors, any of which may set a limit."""
+        path = self.path
+        while len(path) >= len(self.mount):
+            yield path
+            path = os.path.dirname(path)
+
+
+def read(folder: str, name: str) -> str:
+    try:
+        with open(os.path.join(folder, name)) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _write(folder: str, name: str, value: object) -> None:
+    with open(os.path.join(folder, name), "w") as file:
+        file.write(str(value))
+
+
+def own_place(controller: str, proc: str = "/proc/self") -> Place | None:
+    """The group of this process in whichever hierarchy has `controller`."""
+    groups = {}
+    for line in read(proc, "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        groups.update(dict.fromkeys(controllers.split(","), path))
+    for line in read(proc, "mountinfo").splitlines():
+        before, _, after = line.partition(" - ")
+        (root, mount), (kind, *_, options) = before.split()[3:5], after.split()
+        if kind == "cgroup" and controller in options.split(",") and controller in groups:
+            version, path = V1, groups[controller]
+        elif kind == "cgroup2" and controller not in groups and "" in groups:
+            version, path = V2, groups[""]
+        else:
+            continue
+        inside = os.path.relpath(path, root)  # a container sees only part of the hierarchy
+        if not inside.startswith(".."):
+            return Place(version, mount, os.path.normpath(os.path.join(mount, inside)))
+    return None
+
+
+def make_parent(name: str, place: Place | None) -> Place | None:
+    """Make a group under which runners can be given memory limits, if that is allowed."""
+    if place is None:
+        return None
+    try:
+        base = _delegate(place.path) if place.kind == V2 else place.path
+        if base is None:
+            return None
+        parent = os.path.join(base, name)
+        os.makedirs(parent, exist_ok=True)
+        if place.kind == V2:
+            _write(parent, "cgroup.subtree_control", "+memory")
+    except OSError:
+        return None
+    return place._replace(path=parent)
+
+
+def _delegate(own: str) -> str | None:
+    """In v2, only a group with no processes of its own can pass a controller to its children.
+
+    So Runrig's processes move into a leaf. Others' are not Runrig's to move, and where there
+    are any, as in a login session, the watchdog takes over.
+    """
+    base = os.path.dirname(own) if os.path.basename(own) == "runrig-services" else own
+    if "memory" not in read(base, "cgroup.controllers").split():
+        return None
+    if "memory" not in read(base, "cgroup.subtree_control").split():
+        members = read(base, "cgroup.procs").split()
+        ours = ("runrig", "beam.smp", "epmd", "erl_child_setup", "inet_gethost")
+        for pid in members:
+            if pid != "1" and not any(word in read(f"/proc/{pid}", "cmdline") for word in ours):
+                return None
+        leaf = os.path.join(base, "runrig-services")
+        os.makedirs(leaf, exist_ok=True)
+        for pid in members:
+            _write(leaf, "cgroup.procs", pid)
+        _write(base, "cgroup.subtree_control", "+memory")
+    return base
+
+
+class Group:
+    """One runner's group. The runner lives in it, so its tasks are limited from their birth.
+
+    Joining a group can take many milliseconds, which a spare runner spends ahead of time.
+    """
+
+    def __init__(self, kind: str, path: str) -> None:
+        self.kind, self.path = kind, path
+        self._limit: int | None = None
+        self._events: int | None = None
+
+    def enter(self) -> None:
+        os.makedirs(self.path, exist_ok=True)
+        _write(self.path, "cgroup.procs", os.getpid())
+        events = "memory.events" if self.kind == V2 else "memory.oom_control"
+        self._events = os.open(os.path.join(self.path, events), os.O_RDONLY)
+
+    def limit(self, memory: int | None) -> None:
+        """Swap is limited too, or a task past its limit would crawl instead of failing."""
+        if memory == self._limit:
+            return
+        if self.kind == V2:
+            _write(self.path, "memory.max", memory or "max")
+            self._if_there("memory.swap.max", 0 if memory else "max")
+        else:  # the kernel keeps memory + swap at or above memory
+            self._if_there("memory.memsw.limit_in_bytes", -1)
+            _write(self.path, "memory.limit_in_bytes", memory or -1)
+            self._if_there("memory.memsw.limit_in_bytes", memory or -1)
+        self._limit = memory
+
+    def oom_kills(self) -> int:
+        assert self._events is not None
+        words = os.pread(self._events, 1024, 0).split()
+        return int(words[words.index(b"oom_kill") + 1]) if b"oom_kill" in words else 0
+
+    def shared_memory(self) -> int:
+        """What its tasks left in tmpfs, which would count against the next allocation."""
+        words = read(self.path, "memory.stat").split()
+        return int(words[words.index("shmem") + 1]) if "shmem" in words else 0
+
+    def members(self) -> list[int]:
+        return [int(pid) for pid in read(self.path, "cgroup.procs").split()]
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            os.rmdir(self.path)
+
+    def _if_there(self, name: str, value: object) -> None:
+        if os.path.exists(os.path.join(self.path, name)):
+            _write(self.path, name, value)

@@ -1,0 +1,208 @@
+"""The agent's core: carries out orders, and reports until it is heard."""
+
+from runrig_agent import messages
+from runrig_agent.entry import spool_name
+from runrig_agent.held import LONGEST_WAIT, Held
+from runrig_agent.messages import Journalled, Progressed, Recovered
+from runrig_agent.shipping import Shipping, Source
+from runrig_shared import keys
+from runrig_shared.core import Connected, Core, Effects, Local, Now, Stopping, earliest, read
+from runrig_shared.events.agent import Machine, NodeHeartbeat, ResultsReported
+from runrig_shared.events.base import Event
+from runrig_shared.events.census import NodeDismissed, NodeWelcomed
+from runrig_shared.events.gateway import OutputStored
+from runrig_shared.events.orchestrator import Order, OrdersGiven
+from runrig_shared.events.values import STREAMS
+from runrig_shared.room import Room, total
+from runrig_shared.units import format_size
+
+UNWELCOMED_INTERVAL = 0.5
+REPORTS_PER_EVENT = 12  # each is a megabyte at most, and RabbitMQ takes messages up to 16
+
+
+class Dismissed(Local):
+    """The gateway says that the node was removed, which the census could not tell it."""
+
+
+class AgentCore(Core):
+    def __init__(self, node: str, machine: Machine, recovered: Recovered, now: Now) -> None:
+        self._node, self._machine = node, machine
+        self._bindings = frozenset({keys.to_node(node)})
+        self._held: dict[int, Held] = {}
+        self._highest = recovered.highest
+        self._shipping = Shipping(node)
+        self._welcome = NodeWelcomed(node=node, interval=0, memory=0)
+        self._beat_at = now.mono
+        self._briefed = False  # by a snapshot, which says what is confirmed already
+        self._dismissed = False
+        for grant, journalled in recovered.allocations:
+            ident, first = journalled.allocation, journalled.first
+            self._held[ident] = Held(ident, grant, confirmed=first, sent=first)
+            self._take_journal(journalled)
+
+    def bindings(self) -> frozenset[str]:
+        return self._bindings
+
+    def handle(self, event: Event | Local, now: Now) -> Effects:
+        match event:
+            case Journalled():
+                self._take_journal(event)
+            case OrdersGiven() if not self._dismissed:
+                yield from self._take_orders(event, now)
+            case Progressed():
+                yield from self._take_progress(event)
+            case OutputStored():
+                self._shipping.take_receipt(event)
+            case NodeWelcomed():
+                self._welcome, self._beat_at = event, min(self._beat_at, now.mono + event.interval)
+            case Connected():
+                self._beat_at = now.mono
+                for held in self._held.values():
+                    held.rewind()
+            case NodeDismissed() | Dismissed():
+                self._dismissed = True
+                for held in self._held.values():
+                    yield from self._give_up(held)
+            case Stopping():
+                yield self._heartbeat(leaving=True)
+                self._beat_at = now.mono + UNWELCOMED_INTERVAL
+
+    def settle(self, now: Now) -> Effects:
+        for held in [held for held in self._held.values() if held.gone and held.end]:
+            del self._held[held.id]
+            yield messages.Discard(held.id)
+        if self._dismissed and not self._held:
+            yield messages.Leave()
+        yield from self._start_waiting()
+        if self._briefed:
+            yield from self._shipping.ship(now)
+            yield from self._report(now)
+        if now.mono >= self._beat_at:
+            self._beat_at = now.mono + (self._welcome.interval or UNWELCOMED_INTERVAL)
+            yield self._heartbeat()
+
+    def wake_at(self) -> float | None:
+        if not self._briefed:
+            return self._beat_at
+        again = (held.send_again_at for held in self._held.values() if not held.gone)
+        return earliest(self._beat_at, self._shipping.wake_at(), *again)
+
+    def _heartbeat(self, leaving: bool = False) -> NodeHeartbeat:
+        return NodeHeartbeat(
+            node=self._node,
+            machine=self._machine,
+            interval=self._welcome.interval,
+            memory=self._welcome.memory,
+            leaving=leaving,
+        )
+
+    def _take_orders(self, event: OrdersGiven, now: Now) -> Effects:
+        if event.snapshot:
+            self._briefed = True
+            named = {order.allocation for order in event.orders}
+            for held in self._held.values():
+                if held.id not in named:
+                    yield from self._give_up(held)
+        for order in event.orders:
+            if order.grant and order.allocation not in self._held:
+                held = self._held[order.allocation] = Held(order.allocation, order.grant)
+                if order.allocation > self._highest:
+                    held.waiting_orders = []
+                else:  # it was started here once, and its folder has been lost
+                    held.end, held.confirmed, held.sent = "lost", order.confirmed, order.confirmed
+            if order.allocation in self._held:
+                yield from self._obey(self._held[order.allocation], order, now)
+
+    def _obey(self, held: Held, order: Order, now: Now) -> Effects:
+        if order.gone:
+            yield from self._give_up(held)
+            return
+        if done := held.confirm(order.confirmed, now.mono):
+            spools: list[str] = []
+            for entry in done:
+                if entry.spooled:
+                    yield from self._shipping.confirm(held.id, entry)
+                    spools += (spool_name(entry.task, entry.attempt, s) for s in entry.spooled)
+            yield messages.Trim(held.id, held.confirmed, spools)
+        if held.waiting_orders is not None:
+            held.waiting_orders.append(order)
+        elif not held.end and (order.positions or order.recall or order.stop or order.close):
+            yield messages.Tell(order)
+
+    def _give_up(self, held: Held) -> Effects:
+        if held.gone:
+            return
+        held.gone = True
+        for entry in held.entries[: held.sent - held.confirmed]:
+            yield from self._shipping.confirm(held.id, entry)
+        self._shipping.forget(held.id)
+        if held.waiting_orders is not None:
+            held.waiting_orders, held.end = None, "closed"
+        elif not held.end:
+            yield messages.Abandon(held.id)
+
+    def _start_waiting(self) -> Effects:
+        """The orchestrator frees a lost node's room, but here it is not free until it is empty."""
+        for held in self._held.values():
+            if held.waiting_orders is None:
+                continue
+            live = [h for h in self._held.values() if h.waiting_orders is None and not h.end]
+            if any(other.gone for other in live):
+                used = total(other.grant.room for other in live)
+                if not self._capacity().minus(used).holds(held.grant.room):
+                    return
+            self._highest = max(self._highest, held.id)
+            yield messages.Start(held.id, held.grant)
+            yield from map(messages.Tell, held.waiting_orders)
+            held.waiting_orders = None
+
+    def _capacity(self) -> Room:
+        return Room(self._machine.millicpus, self._welcome.memory or self._machine.memory)
+
+    def _take_journal(self, journalled: Journalled) -> None:
+        if held := self._held.get(journalled.allocation):
+            for entry in held.take(journalled):
+                if entry.spooled and not held.gone:
+                    self._shipping.offer_final(held.id, held.grant.job, entry)
+
+    def _take_progress(self, progress: Progressed) -> Effects:
+        held = self._held.get(progress.allocation)
+        if held is None or held.gone or held.end:
+            return
+        held.progress = progress
+        for stream, size in zip(STREAMS, progress.spooled, strict=True):
+            if size:
+                source = Source(held.id, progress.task, progress.attempt, stream)
+                self._shipping.offer(source, held.grant.job, size)
+        yield from self._relieve_memory()
+
+    def _relieve_memory(self) -> Effects:
+        """A task with no limit may pass what it reserved, until the node runs short."""
+        running = [(held, held.progress) for held in self._held.values() if held.progress]
+        held, worst = max(running, key=lambda pair: pair[1].memory - pair[0].grant.room.memory)
+        if worst.memory <= held.grant.room.memory:
+            return
+        used = sum(progress.memory for _, progress in running)
+        if used > self._capacity().memory or (yield from read(messages.MemoryIsShort())):
+            held.progress = None
+            reserved = format_size(held.grant.room.memory)
+            detail = (
+                f"it used {format_size(worst.memory)}, past the {reserved} that it reserved, "
+                "and the node ran short: ask for more with --memory"
+            )
+            yield messages.KillForMemory(held.id, worst.task, detail)
+
+    def _report(self, now: Now) -> Effects:
+        reports = []
+        for held in self._held.values():
+            if held.gone:
+                continue
+            if held.send_again_at is not None and held.send_again_at <= now.mono:
+                held.rewind()
+                held.wait = min(2 * held.wait, LONGEST_WAIT)
+                yield messages.Flush(held.id)
+            while results := held.report(self._shipping.shipped, now.mono):
+                reports.append(results)
+        for start in range(0, len(reports), REPORTS_PER_EVENT):
+            part = tuple(reports[start : start + REPORTS_PER_EVENT])
+            yield ResultsReported(node=self._node, results=part)

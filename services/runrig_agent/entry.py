@@ -1,0 +1,27 @@
+"""How one attempt ended, as a runner writes it down."""
+
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    task: int
+    attempt: int
+    spooled: tuple[str, ...]  # the streams that have a spool file
+    # From here on, the columns of the `results-reported` event, in order.
+    position: int
+    outcome: str
+    exit_code: int | None = None
+    signal: str | None = None
+    detail: str = ""
+    started: float = 0.0
+    duration: float = 0.0
+    cpu_time: float = 0.0
+    peak_memory: int = 0
+    stdout_size: int = 0
+    stderr_size: int = 0
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+
+def spool_name(task: int, attempt: int, stream: str) -> str:
+    return f"{task}.{attempt}.{stream}"

@@ -1,0 +1,74 @@
+"""An allocation as the agent holds it: chiefly, results kept until they are confirmed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from runrig_agent.entry import Entry
+from runrig_agent.messages import Journalled, Progressed
+from runrig_shared.events.agent import Results
+from runrig_shared.events.orchestrator import Grant, Order
+
+FIRST_WAIT = 1.0
+LONGEST_WAIT = 4.0
+REPORT_BYTES = 1 << 20
+
+
+@dataclass
+class Held:
+    id: int
+    grant: Grant
+    waiting_orders: list[Order] | None = None  # not None until it has been started
+    entries: list[Entry] = field(default_factory=list)  # from number `confirmed` on
+    confirmed: int = 0
+    sent: int = 0
+    end: str | None = None
+    end_sent: bool = False
+    gone: bool = False
+    progress: Progressed | None = None
+    send_again_at: float | None = None
+    wait: float = FIRST_WAIT
+
+    def take(self, journalled: Journalled) -> list[Entry]:
+        """Returns the entries that are new."""
+        new = journalled.entries[max(0, self.confirmed + len(self.entries) - journalled.first) :]
+        self.entries += new
+        self.end = self.end or journalled.end
+        if new or self.end:
+            self.progress = None
+        return new
+
+    def confirm(self, count: int, now: float) -> list[Entry]:
+        """Returns the entries that need no longer be kept."""
+        done = self.entries[: max(0, count - self.confirmed)]
+        if done:
+            del self.entries[: len(done)]
+            self.confirmed += len(done)
+            self.sent = max(self.sent, self.confirmed)
+            self.wait = FIRST_WAIT
+            owed = self.sent > self.confirmed or self.end_sent
+            self.send_again_at = now + self.wait if owed else None
+        return done
+
+    def rewind(self) -> None:
+        self.sent, self.end_sent, self.send_again_at = self.confirmed, False, None
+
+    def report(self, shipped: Callable[[int, Entry], Entry | None], now: float) -> Results | None:
+        """The next results to send, if there are any."""
+        rows, size = [], 0
+        for entry in self.entries[self.sent - self.confirmed :]:
+            ready = shipped(self.id, entry) if entry.spooled else entry
+            if ready is None or size > REPORT_BYTES:
+                break
+            rows.append(ready[3:])
+            size += len(entry.stdout) + len(entry.stderr) + 100
+        first, self.sent = self.sent, self.sent + len(rows)
+        last = self.sent == self.confirmed + len(self.entries)
+        end = self.end if last and not self.end_sent else None
+        if not rows and not end:
+            return None
+        self.end_sent |= end is not None
+        self.send_again_at = self.send_again_at or now + self.wait
+        columns = dict(zip(Results.COLUMNS, zip(*rows, strict=True), strict=False))
+        return Results.model_validate(
+            {"allocation": self.id, "first": first, "end": end, **columns}
+        )

@@ -1,0 +1,127 @@
+"""An allocation's journal: what its runner started, how each attempt ended, and its own end.
+
+It is a run of msgpack lists, in segments named for the number of their first result, so that
+confirmed results can be deleted while the runner goes on. It is the only way that results reach
+the agent, so an agent that restarts reads them as it always does.
+"""
+
+import os
+from typing import Any
+
+import msgpack
+
+from runrig_agent.entry import Entry
+
+SEGMENT_BYTES = 1 << 20
+
+_PREFIX = "journal."
+
+
+def packer() -> msgpack.Packer:
+    return msgpack.Packer(unicode_errors="surrogateescape")
+
+
+def unpacker() -> msgpack.Unpacker:
+    return msgpack.Unpacker(use_list=False, unicode_errors="surrogateescape")
+
+
+def _segments(folder: str) -> list[int]:
+    names = os.listdir(folder)
+    return sorted(int(name.removeprefix(_PREFIX)) for name in names if name.startswith(_PREFIX))
+
+
+def _segment(folder: str, first: int) -> str:
+    return os.path.join(folder, f"{_PREFIX}{first}")
+
+
+class Writer:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._pack = packer().pack
+        self._results = self._size = 0
+        self._file = self._open()
+
+    def started(self, position: int, slot: str | None) -> None:
+        self._append(("start", position, slot))
+
+    def result(self, entry: Entry) -> None:
+        self._append(("result", *entry))
+        self._results += 1
+        if self._size >= SEGMENT_BYTES:
+            full, self._file, self._size = self._file, self._open(), 0
+            os.write(full, self._pack(("next",)))
+            os.close(full)
+
+    def end(self, how: str, reusable: bool) -> None:
+        self._append(("end", how, reusable))
+        os.close(self._file)
+
+    def _open(self) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        return os.open(_segment(self._folder, self._results), flags, 0o600)
+
+    def _append(self, record: tuple[Any, ...]) -> None:
+        data = self._pack(record)
+        if os.write(self._file, data) < len(data):
+            raise OSError("the journal's disk is full")
+        self._size += len(data)
+
+
+class Reader:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._kept = _segments(folder)[:1] or [0]
+        self._file: int | None = None
+        self._records = unpacker()
+        self.count = self._kept[0]  # the number of the next result
+        self.running: int | None = None  # the position of the attempt that has no result yet
+        self.slot: str | None = None  # and its slot folder
+        self.end: str | None = None
+        self.reusable = False
+        self.damaged = False
+
+    def read(self) -> list[Entry]:
+        """The results written since the last call. What follows damage is not believed."""
+        entries: list[Entry] = []
+        while not self.damaged and (data := self._more()):
+            self._records.feed(data)
+            try:
+                for record in self._records:
+                    self._take(record, entries)
+            except (ValueError, TypeError, msgpack.UnpackException):
+                self.damaged = True
+        return entries
+
+    def trim(self, confirmed: int) -> None:
+        while len(self._kept) > 1 and self._kept[1] <= confirmed:
+            os.unlink(_segment(self._folder, self._kept.pop(0)))
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    def _more(self) -> bytes:
+        if self._file is None:
+            try:
+                self._file = os.open(_segment(self._folder, self._kept[-1]), os.O_RDONLY)
+            except FileNotFoundError:
+                return b""
+        return os.read(self._file, 1 << 17)
+
+    def _take(self, record: Any, entries: list[Entry]) -> None:
+        kind, *fields = record
+        if kind == "result":
+            entries.append(Entry(*fields))
+            self.count += 1
+            if entries[-1].position == self.running:
+                self.running = self.slot = None
+        elif kind == "start":
+            self.running, self.slot = fields
+        elif kind == "end":
+            self.end, self.reusable = fields
+        elif kind == "next":
+            self.close()
+            self._kept.append(self.count)
+        else:
+            raise ValueError(kind)

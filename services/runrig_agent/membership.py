@@ -1,0 +1,89 @@
+"""Joining a cluster with a token, and being the same node ever after."""
+
+import contextlib
+import socket
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runrig_shared import tokens
+from runrig_shared.errors import BadInput
+from runrig_shared.files import read_record, write_record
+from runrig_shared.home import Login
+from runrig_shared.http import Connection
+
+FORMAT = 1
+
+
+@dataclass
+class Membership:
+    """Kept in the work folder."""
+
+    cluster: str
+    secret: str = field(default_factory=tokens.new_secret)
+    name: str = ""  # empty until the cluster has accepted the node
+    gateway: str = ""
+    broker: str = ""
+    authority: str | None = None
+    offer: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def node(self) -> str:
+        return tokens.node_id(self.secret)
+
+    @classmethod
+    def load(cls, work: Path) -> "Membership | None":
+        record = read_record(work / "node.json", FORMAT)
+        return cls(**record) if record else None
+
+    def save(self, work: Path) -> None:
+        write_record(work / "node.json", FORMAT, asdict(self))
+
+    @staticmethod
+    def erase(work: Path) -> None:
+        for name in ("node.json", "highest-allocation"):
+            (work / name).unlink(missing_ok=True)
+
+
+def default_name() -> str:
+    return socket.gethostname().partition(".")[0] or "node"
+
+
+def join(work: Path, token: str | None, name: str | None) -> Membership:
+    member = Membership.load(work)
+    invitation = tokens.JoinToken.parse(token) if token else None
+    if member and member.name:
+        if invitation and invitation.cluster != member.cluster:
+            raise BadInput(f"{work} belongs to a node of another cluster: give another --work-dir")
+        if name and name != member.name:
+            raise BadInput(f"{work} belongs to the node {member.name}: give another --work-dir")
+        member.gateway = invitation.url if invitation else member.gateway
+        return member
+    if invitation is None:
+        raise BadInput(
+            f"no node has joined from {work} yet: give --join TOKEN, from `runrig node invite`"
+        )
+    if member is None or member.cluster != invitation.cluster:
+        member = Membership(invitation.cluster)
+        member.save(work)  # first, so that a lost answer does not cost the invitation
+    member.gateway = invitation.url
+    body = {"secret": member.secret, "name": name or default_name(), "exact": name is not None}
+    answer = _post(member, "/join", invitation.secret, body)
+    member.name, member.broker = answer["name"], answer["broker"]
+    member.save(work)
+    return member
+
+
+def renew(member: Membership, work: Path) -> str:
+    """Have the gateway make the node's login again, on whichever broker the cluster now has."""
+    broker: str = _post(member, "/node-login", member.secret, {})["broker"]
+    if broker != member.broker:
+        member.broker = broker
+        member.save(work)
+    return broker
+
+
+def _post(member: Membership, path: str, token: str, body: object) -> Any:
+    login = Login(member.gateway, token, member.authority)
+    with contextlib.closing(Connection(login, timeout=20)) as gateway:
+        return gateway.call("POST", path, body)

@@ -1,0 +1,238 @@
+"""Runner processes: starting them, keeping spares warm, finding them again, clearing up after."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from runrig_agent import cgroups, journal
+from runrig_agent.runner import tree
+from runrig_agent.runner.launch import MARK
+
+SPARES = 2
+KEEP_IDLE = 60.0  # for runners beyond the spares
+AFTER_A_DEATH = 1.0  # so that runners which cannot start do not spin
+
+_PASSED_ON = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")  # to the runner, never to its tasks
+
+log = logging.getLogger("runrig.agent")
+
+
+class Runner:
+    """The agent's end of one runner's socket."""
+
+    def __init__(self, name: str, link: socket.socket) -> None:
+        self.name, self.link = name, link
+        self.process: subprocess.Popen[bytes] | None = None  # None if an earlier agent started it
+        self.on_message: Callable[[list[Any]], None] = lambda messages: None
+        self.on_death: Callable[[], None] = lambda: None
+        self.expiry: asyncio.TimerHandle | None = None
+        self.alive = True
+        self._pack = journal.packer().pack
+        self._unsent = b""
+        link.setblocking(False)
+
+    def send(self, kind: str, body: object = None) -> None:
+        waiting, self._unsent = bool(self._unsent), self._unsent + self._pack((kind, body))
+        if self.alive and not waiting:
+            self._write()
+
+    def _write(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            self._unsent = self._unsent[self.link.send(self._unsent) :]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent = b""  # its death is seen on the reading side
+        if self._unsent:
+            loop.add_writer(self.link.fileno(), self._write)
+        else:
+            loop.remove_writer(self.link.fileno())
+
+    def hang_up(self) -> None:
+        if self.alive:
+            self.alive = False
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(self.link.fileno())
+            loop.remove_writer(self.link.fileno())
+            self.link.close()
+
+
+class Pool:
+    def __init__(self, folder: Path, parent: cgroups.Place | None) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self._folder, self._parent = folder, parent
+        self._handle = os.open(folder, os.O_RDONLY)
+        self._runners: dict[str, Runner] = {}
+        self._idle: list[Runner] = []
+        self._clearing: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    def take(self) -> Runner:
+        runner = self._idle.pop() if self._idle else self._spawn()
+        if runner.expiry:
+            runner.expiry.cancel()
+        if not self._idle:  # later, so as not to compete with the task that is starting
+            asyncio.get_running_loop().call_later(0.5, self.warm)
+        return runner
+
+    def give_back(self, runner: Runner, reusable: bool) -> None:
+        runner.on_message, runner.on_death = lambda messages: None, lambda: None
+        if reusable and runner.alive and not self._closed:
+            self._idle.append(runner)
+            runner.expiry = asyncio.get_running_loop().call_later(KEEP_IDLE, self._expire, runner)
+
+    def dismiss(self, runner: Runner) -> None:
+        """Kill it and its tasks. Its `on_death` follows."""
+        if runner.alive:
+            runner.send("abandon")
+            self._drop(runner)
+
+    def warm(self) -> None:
+        try:
+            while len(self._idle) < SPARES and not self._closed:
+                self._idle.insert(0, self._spawn())
+        except OSError as error:
+            log.warning("cannot start a spare runner: %s", error)
+
+    def adopt(self, name: str, on_death: Callable[[], None]) -> Runner | None:
+        """Find an earlier agent's runner. If it is dead, `on_death` follows its tasks' end."""
+        try:
+            runner = self._connect(name)
+        except OSError:
+            self._clear_later(name, None, on_death)
+            return None
+        runner.on_death = on_death
+        return runner
+
+    def forget_strangers(self, wanted: set[str]) -> None:
+        for leftover in self._folder.iterdir():
+            if leftover.name not in wanted:
+                self._clear_later(leftover.name, None, lambda: None)
+
+    async def close(self) -> None:
+        """Idle runners go with the agent. Busy ones stay, to be adopted."""
+        self._closed = True
+        for runner in list(self._runners.values()):
+            if runner in self._idle:
+                self._drop(runner)
+            runner.hang_up()
+        if self._clearing:
+            await asyncio.wait(self._clearing, timeout=3)
+        if self._parent:
+            cgroups.Group(self._parent.kind, self._parent.path).remove()
+        os.close(self._handle)
+
+    def _address(self, name: str) -> str:
+        return f"/proc/self/fd/{self._handle}/{name}"  # a socket's path must fit in 108 bytes
+
+    def _group(self, name: str) -> cgroups.Group | None:
+        parent = self._parent
+        return cgroups.Group(parent.kind, f"{parent.path}/{name}") if parent else None
+
+    def _spawn(self) -> Runner:
+        name, python = secrets.token_hex(8), [sys.executable, "-P", "-X", "utf8"]
+        group = self._group(name)
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(self._address(name))
+            listener.listen()
+            arguments = [name, str(listener.fileno()), *((group.kind, group.path) if group else ())]
+            runner = self._connect(name)  # first, so that it cannot wait for a dead agent
+            try:
+                with open(self._folder.parent / "runners.log", "ab") as errors:
+                    runner.process = subprocess.Popen(
+                        [*python, "-m", "runrig_agent.runner", *arguments],
+                        stdin=subprocess.DEVNULL,
+                        stdout=errors,  # not the agent's own, which a runner must not hold open
+                        stderr=errors,
+                        pass_fds=[listener.fileno()],
+                        cwd="/",
+                        env={key: os.environ[key] for key in _PASSED_ON if key in os.environ},
+                        start_new_session=True,
+                    )
+            except OSError:
+                self._drop(runner)
+                raise
+        return runner
+
+    def _connect(self, name: str) -> Runner:
+        link = socket.socket(socket.AF_UNIX)
+        try:
+            link.settimeout(1)
+            link.connect(self._address(name))
+        except OSError:
+            link.close()
+            raise
+        runner = self._runners[name] = Runner(name, link)
+        asyncio.get_running_loop().add_reader(link.fileno(), self._hear, runner, journal.unpacker())
+        return runner
+
+    def _hear(self, runner: Runner, messages: Any) -> None:
+        try:
+            data = runner.link.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if data:
+            messages.feed(data)
+            runner.on_message(list(messages))
+        else:
+            self._drop(runner)
+            asyncio.get_running_loop().call_later(AFTER_A_DEATH, self.warm)
+
+    def _expire(self, runner: Runner) -> None:
+        if runner in self._idle and len(self._idle) > SPARES:
+            self._drop(runner)
+
+    def _drop(self, runner: Runner) -> None:
+        runner.hang_up()
+        del self._runners[runner.name]
+        if runner in self._idle:
+            self._idle.remove(runner)
+        self._clear_later(runner.name, runner.process, lambda: runner.on_death())
+
+    def _clear_later(
+        self, name: str, process: subprocess.Popen[bytes] | None, then: Callable[[], None]
+    ) -> None:
+        task = asyncio.create_task(self._clear(name, process, then))
+        self._clearing.add(task)
+        task.add_done_callback(self._clearing.discard)
+
+    async def _clear(
+        self, name: str, process: subprocess.Popen[bytes] | None, then: Callable[[], None]
+    ) -> None:
+        """Kill whatever a runner left behind. Only then is its room free."""
+        group, pause = self._group(name), 0.005
+        while strays := _strays(name, process, group):
+            tree.send(strays, signal.SIGKILL)
+            await asyncio.sleep(pause := min(2 * pause, 1))
+        if process:
+            process.wait()
+        if group:
+            group.remove()
+        (self._folder / name).unlink(missing_ok=True)
+        then()
+
+
+def _strays(
+    name: str, process: subprocess.Popen[bytes] | None, group: cgroups.Group | None
+) -> list[int]:
+    found = set(group.members() if group else ())
+    mark = f"{MARK}={name}".encode()
+    session = b"%d" % process.pid if process else None  # not yet reaped, so not another's number
+    for pid in tree.everyone():
+        fields = tree.status_fields(pid)
+        if not fields or fields[0] == b"Z":
+            continue
+        if fields[3] == session or mark in tree.read(pid, "environ").split(b"\0"):
+            found.add(pid)
+    return sorted(found)

@@ -1,0 +1,4 @@
+"""The runner: a small detached process that is the parent of one allocation's tasks.
+
+It outlives its agent, and imports little, so that it starts fast and stays small.
+"""

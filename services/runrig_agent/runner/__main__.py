@@ -1,0 +1,166 @@
+"""A runner's loop. Arguments: its name, its listening socket, and its cgroup's kind and path."""
+
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from runrig_agent import journal
+from runrig_agent.cgroups import Group
+from runrig_agent.runner import tree
+from runrig_agent.runner.allocation import Allocation
+from runrig_agent.runner.task import GRACE
+
+TELL_EVERY = 0.025  # while tasks are queued, the agent hears of results in batches
+LEFT_IN_TMPFS = 1 << 20
+
+
+class Runner:
+    def __init__(self, name: str, listener: socket.socket, group: Group | None) -> None:
+        self._name, self._listener, self._group = name, listener, group
+        self._poller = select.poll()
+        self._pack = journal.packer().pack
+        self._agent: socket.socket | None = None
+        self._orders = journal.unpacker()
+        self._allocation: Allocation | None = None
+        self._told_at = 0.0
+        self._leaving = False
+        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        for number in (
+            signal.SIGCHLD,
+            signal.SIGTERM,
+            signal.SIGINT,
+            signal.SIGHUP,
+            signal.SIGQUIT,
+        ):
+            signal.signal(number, lambda *_: None)  # a handler, unlike "ignore", is not inherited
+        self._poller.register(self._signals, select.POLLIN)
+        self._poller.register(listener, select.POLLIN)
+        self._accept()
+
+    def run(self) -> None:
+        while self._allocation or (self._agent and not self._leaving):
+            ready = self._poller.poll(self._timeout())
+            now = time.monotonic()
+            exits = False
+            for descriptor, _ in ready:
+                if descriptor == self._signals:
+                    exits = self._take_signals()
+                elif self._allocation and descriptor in self._allocation.pipes:
+                    self._allocation.pull(descriptor, now)
+                elif self._agent and descriptor == self._agent.fileno():
+                    self._listen(self._agent)
+                elif descriptor == self._listener.fileno() and not self._agent:
+                    self._accept()
+            if self._allocation:
+                self._work(self._allocation, exits, now)
+
+    def _timeout(self) -> float | None:
+        allocation = self._allocation
+        if not allocation or not allocation.task:
+            return None
+        due = allocation.task.wake_at()
+        if allocation.untold:
+            due = min(due, self._told_at + TELL_EVERY)
+        return max(0, due - time.monotonic()) * 1000
+
+    def _work(self, allocation: Allocation, exits: bool, now: float) -> None:
+        if task := allocation.task:
+            if exits and task.reap():
+                allocation.finish(now)
+            elif task.tend(now):
+                self._tell_progress()
+        allocation.start_next()
+        # With no agent there will be no more tasks, and nothing should be left running for ever.
+        if not allocation.task and (allocation.closed or not self._agent):
+            self._end(allocation, "closed")
+        elif allocation.untold and (len(allocation.queue) < 2 or now >= self._told_at + TELL_EVERY):
+            allocation.untold, self._told_at = False, now
+            self._tell(None)
+
+    def _end(self, allocation: Allocation, how: str) -> None:
+        if self._group and self._group.shared_memory() > LEFT_IN_TMPFS:
+            self._leaving = True
+        allocation.journal.end(how, reusable=not self._leaving and self._agent is not None)
+        self._allocation = None
+        self._tell(None)
+
+    def _take_signals(self) -> bool:
+        numbers = os.read(self._signals, 4096)
+        if signal.SIGTERM in numbers:  # the machine is going down; its task will be requeued
+            self._leaving = True
+            if self._allocation:
+                self._allocation.abandon(GRACE)
+        return signal.SIGCHLD in numbers
+
+    def _accept(self) -> None:
+        self._agent, _ = self._listener.accept()
+        self._orders = journal.unpacker()
+        self._poller.register(self._agent, select.POLLIN)
+        self._tell_progress()
+
+    def _listen(self, agent: socket.socket) -> None:
+        try:
+            data = agent.recv(1 << 17)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._poller.unregister(agent)
+            agent.close()
+            self._agent = None
+        self._orders.feed(data)
+        for kind, body in self._orders:
+            self._obey(kind, body)
+
+    def _obey(self, kind: str, body: Any) -> None:
+        if kind == "open":
+            self._allocation = Allocation(body, self._name, self._group, self._poller)
+            if self._allocation.no_folder:
+                self._end(self._allocation, "no-folder")
+        elif not (allocation := self._allocation):
+            return  # it crossed with the allocation's end
+        elif kind == "order":
+            allocation.obey(body)
+        elif kind == "abandon":
+            allocation.abandon(GRACE)
+        elif kind == "kill" and allocation.task and allocation.task.queued.task == body["task"]:
+            allocation.task.stop("out-of-memory", body["detail"], grace=0)
+
+    def _tell_progress(self) -> None:
+        if self._allocation and (task := self._allocation.task):
+            sizes = [spool.on_disk for spool in task.spools]
+            self._tell((*task.queued[:3], task.memory, sizes))
+
+    def _tell(self, progress: object) -> None:
+        """Any message makes the agent read the journal. One that is not listening misses none."""
+        if self._agent:
+            with suppress(OSError):
+                self._agent.send(self._pack(progress), socket.MSG_DONTWAIT)
+
+
+def main() -> None:
+    name, descriptor, *place = sys.argv[1:]
+    listener = socket.socket(fileno=int(descriptor))
+    listener.set_inheritable(False)
+    os.umask(0o022)
+    tree.adopt_orphans()
+    group = Group(*place) if place else None
+    try:
+        if group:
+            group.enter()
+    except OSError as error:
+        print(f"runner {name}: using the watchdog, as its cgroup failed: {error}", file=sys.stderr)
+        group = None
+    try:
+        Runner(name, listener, group).run()
+    finally:
+        tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

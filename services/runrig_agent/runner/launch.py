@@ -1,0 +1,186 @@
+"""Starting a task's process: its account, its environment, and why it would not start."""
+
+import errno
+import os
+import pwd
+import signal
+from typing import Any, NamedTuple, NoReturn
+
+from runrig_shared import template
+from runrig_shared.units import MILLI, from_millicpus
+
+PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
+MARK = "RUNRIG_RUNNER"  # finds a runner's tasks after its death, where there is no cgroup
+
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+class StartFailed(Exception):
+    def __init__(self, detail: str, exit_code: int = 126) -> None:
+        super().__init__(detail)
+        self.exit_code = exit_code  # what a shell would give
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    home: str
+
+
+def choose_account(wanted: str, as_root: bool) -> Account:
+    """The agent's own, unless that is root: then the user's, or else one with no rights."""
+    if os.geteuid() != 0 or as_root:
+        try:
+            found = pwd.getpwuid(os.geteuid())
+        except KeyError:  # a container's arbitrary user
+            return Account(str(os.geteuid()), os.geteuid(), os.getegid(), "/")
+        return Account(found.pw_name, found.pw_uid, found.pw_gid, found.pw_dir)
+    for name in (wanted, "nobody"):
+        try:
+            found = pwd.getpwnam(name)
+        except KeyError:
+            continue
+        if found.pw_uid != 0:
+            return Account(found.pw_name, found.pw_uid, found.pw_gid, found.pw_dir)
+    return Account("nobody", 65534, 65534, "/")
+
+
+class Launcher:
+    """Starts the tasks of one grant."""
+
+    def __init__(self, grant: dict[str, Any], node: str, runner: str) -> None:
+        identity, millicpus = grant["identity"], grant["room"][0]
+        self.account = account = choose_account(identity["account"], identity["as_root"])
+        self.foreign = account.uid != os.geteuid()
+        self._grant = grant
+        self._groups = os.getgrouplist(account.name, account.gid) if self.foreign else []
+        self._programs: dict[str, str] = {}
+        env = {
+            "PATH": PLAIN_PATH,
+            "HOME": account.home,
+            "USER": account.name,
+            "LOGNAME": account.name,
+            "LANG": "C.UTF-8",
+            "OMP_NUM_THREADS": str(max(1, millicpus // MILLI)),
+            **grant["env"],
+            "RUNRIG_JOB_ID": str(grant["job"]),
+            "RUNRIG_NODE": node,
+            "RUNRIG_CPUS": str(from_millicpus(millicpus)),
+            MARK: runner,
+        }
+        self._path = env["PATH"]
+        self._env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+
+    def start(
+        self, task: int, attempt: int, item: template.Item, folder: str, outputs: tuple[int, int]
+    ) -> int:
+        grant, env = self._grant, self._env
+        argv = grant["command"]
+        if grant["sweep"]:
+            argv = template.fill(argv, task, item, grant["columns"])
+        env[b"RUNRIG_TASK_INDEX"] = b"%d" % task
+        env[b"RUNRIG_ATTEMPT"] = b"%d" % attempt
+        env[b"RUNRIG_ITEM"] = os.fsencode(template.item_text(task, item, grant["columns"]))
+        env[b"PWD"] = os.fsencode(folder)
+        try:
+            if self.foreign:
+                return self._fork(argv, folder, outputs)
+            _enter(folder)
+            return self._spawn(argv, outputs)
+        finally:
+            os.chdir("/")  # so that an idle runner keeps no disk from being unmounted
+
+    def _spawn(self, argv: list[str], outputs: tuple[int, int]) -> int:
+        program = self._programs.get(argv[0]) or _find(argv[0], self._path)
+        try:
+            pid = os.posix_spawn(
+                program,
+                argv,
+                self._env,
+                file_actions=[(os.POSIX_SPAWN_DUP2, outputs[n], n + 1) for n in (0, 1)],
+                setpgroup=0,
+                setsigdef=_IGNORED_BY_PYTHON,
+            )
+        except (OSError, ValueError) as error:
+            self._programs = {}
+            raise _diagnose(program, error) from None
+        self._programs = {argv[0]: program}
+        return pid
+
+    def _fork(self, argv: list[str], folder: str, outputs: tuple[int, int]) -> int:
+        """posix_spawn cannot change the account, and the folder must be entered as that account."""
+        heard, told = os.pipe()
+        try:
+            if (pid := os.fork()) == 0:
+                self._become_task(argv, folder, outputs, told)
+        except OSError as error:
+            os.close(heard)
+            raise _diagnose(argv[0], error) from None
+        finally:
+            os.close(told)
+        with open(heard, "rb") as pipe:
+            failure = pipe.read()  # exec closes the other end
+        if failure:
+            os.waitpid(pid, 0)
+            raise StartFailed(f"{failure[1:].decode()} (as {self.account.name})", failure[0])
+        return pid
+
+    def _become_task(
+        self, argv: list[str], folder: str, outputs: tuple[int, int], told: int
+    ) -> NoReturn:
+        program = argv[0]
+        try:
+            try:
+                os.setpgid(0, 0)
+                for number, pipe in enumerate(outputs, 1):
+                    os.fchown(pipe, self.account.uid, self.account.gid)  # for `> /dev/stdout`
+                    os.dup2(pipe, number)
+                for ignored in _IGNORED_BY_PYTHON:
+                    signal.signal(ignored, signal.SIG_DFL)
+                os.setgroups(self._groups)
+                os.setgid(self.account.gid)
+                os.setuid(self.account.uid)
+                _enter(folder)
+                program = _find(program, self._path)
+                os.execve(program, argv, self._env)
+            except (OSError, ValueError) as error:
+                raise _diagnose(program, error) from None
+        except StartFailed as failure:
+            os.write(told, bytes([failure.exit_code]) + str(failure).encode(errors="replace"))
+        finally:
+            os._exit(126)
+
+
+def _enter(folder: str) -> None:
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        raise StartFailed(f"cannot enter the folder {folder}: {error.strerror}") from None
+
+
+def _find(name: str, path: str) -> str:
+    if "/" in name:
+        return name
+    for folder in path.split(":"):
+        program = os.path.join(folder or ".", name)
+        if os.access(program, os.X_OK) and os.path.isfile(program):
+            return program
+    raise StartFailed(f"the program {name!r} was not found on the task's PATH", 127)
+
+
+def _diagnose(program: str, error: OSError | ValueError) -> StartFailed:
+    number = getattr(error, "errno", None)
+    if number == errno.ENOEXEC:
+        return StartFailed(f"{program} is not a program: a script needs a #! line")
+    if number != errno.ENOENT:
+        return StartFailed(f"cannot run {program}: {getattr(error, 'strerror', error)}")
+    try:
+        with open(program, "rb") as script:
+            first = script.readline(256)
+    except OSError:
+        return StartFailed(f"the program {program} was not found", 127)
+    if first.startswith(b"#!") and first.endswith(b"\r\n"):
+        return StartFailed(f"{program} has Windows (CRLF) line ends: convert it with dos2unix")
+    named = f" {first[2:].strip().decode(errors='replace')}" if first.startswith(b"#!") else ""
+    return StartFailed(f"the interpreter{named} that {program} needs was not found", 127)

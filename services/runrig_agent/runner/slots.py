@@ -1,0 +1,53 @@
+"""Slot folders: fresh for one attempt, and gone after it."""
+
+import os
+import stat
+
+from runrig_agent.runner.launch import Account, StartFailed
+
+
+def make(slots: str, name: str, account: Account) -> str:
+    """Under `slots`, unless the task's account cannot reach that, as when it is in root's home."""
+    foreign = account.uid != os.geteuid()
+    if foreign and not _reachable(slots):
+        slots, name = "/var/tmp", f"runrig-slot-{name}"
+    slot = os.path.join(slots, f"{name}.{os.urandom(4).hex()}")
+    try:
+        os.mkdir(slot, 0o700)
+        if foreign:
+            os.chown(slot, account.uid, account.gid)
+    except OSError as error:
+        raise StartFailed(f"cannot make the slot folder {slot}: {error.strerror}") from None
+    return slot
+
+
+def remove(slot: str) -> None:
+    try:
+        os.rmdir(slot)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        import shutil  # slow to import, and most slots are left empty
+
+        if os.geteuid() != 0:
+            _make_writable(slot)
+        shutil.rmtree(slot, ignore_errors=True)
+
+
+def _make_writable(slot: str) -> None:
+    folders = [slot]
+    for folder in folders:
+        try:
+            os.chmod(folder, 0o700)
+            with os.scandir(folder) as entries:
+                folders += [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+        except OSError:
+            continue
+
+
+def _reachable(folder: str) -> bool:
+    while os.stat(folder).st_mode & stat.S_IXOTH:
+        if folder == "/":
+            return True
+        folder = os.path.dirname(folder)
+    return False

@@ -1,0 +1,66 @@
+"""One stream of a task's output: in memory while it is small and new, then on disk."""
+
+import os
+
+from runrig_shared import limits
+
+LIVE_AFTER = 0.2  # a task that ends sooner than this after writing a little makes no file
+
+
+class Spool:
+    def __init__(self, path: str) -> None:
+        self.pipe, self.task_end = os.pipe()
+        self.size = 0
+        self.on_disk = 0
+        self.flush_at: float | None = None
+        self._path = path
+        self._file: int | None = None
+        self._head = b""
+        self._cut = False
+        self.failed = False  # the disk would not take all of it
+
+    @property
+    def spooled(self) -> bool:
+        return self._file is not None
+
+    @property
+    def inline(self) -> bytes:
+        return self._head if self.size <= limits.INLINE_OUTPUT else b""
+
+    def pull(self, now: float) -> bool:
+        """Take what is in the pipe. False once it is closed."""
+        if not (data := os.read(self.pipe, 1 << 16)):
+            return False
+        if self._cut:
+            return True
+        if self.size + len(data) > limits.MAX_OUTPUT:
+            self._cut = True
+            data = data[: limits.MAX_OUTPUT - self.size] + b"\n[runrig: output cut at its limit]\n"
+        if self.spooled or self.size + len(data) > limits.INLINE_OUTPUT:
+            self.flush(data)
+        else:
+            self.size += len(data)
+            self._head += data
+        if self.flush_at is None:
+            self.flush_at = now + LIVE_AFTER
+        return True
+
+    def flush(self, data: bytes = b"") -> None:
+        pending = self._head[self.on_disk :] + data
+        try:
+            if self._file is None:
+                self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            while pending:
+                written = os.write(self._file, pending)
+                self.on_disk += written
+                pending = pending[written:]
+        except OSError:
+            if data:
+                self._cut = self.failed = True
+        self._head += data[: limits.INLINE_OUTPUT - len(self._head)]
+        self.size = max(self.on_disk, len(self._head))
+
+    def close(self) -> None:
+        os.close(self.pipe)
+        if self._file is not None:
+            os.close(self._file)

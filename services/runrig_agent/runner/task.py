@@ -1,0 +1,181 @@
+"""One running attempt: watched against its limits until every one of its processes is gone."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from runrig_agent.cgroups import Group
+from runrig_agent.entry import Entry, spool_name
+from runrig_agent.runner import tree
+from runrig_agent.runner.launch import StartFailed
+from runrig_agent.runner.spool import Spool
+from runrig_shared.template import Item
+from runrig_shared.units import format_size, format_time
+
+STREAMS = ("stdout", "stderr")
+GRACE = 3.0  # from SIGTERM to SIGKILL
+LINGER = 0.2  # for what the main process leaves behind, such as a `tee` with lines still to write
+FIRST_SAMPLE = 0.05
+SLOWEST_SAMPLE = 0.5
+
+
+class Queued(NamedTuple):
+    position: int
+    task: int
+    attempt: int
+    item: Item
+
+
+class Limits(NamedTuple):
+    memory: int | None
+    time: float | None
+    reserved: int
+    group: Group | None  # None: memory is left to the watchdog
+
+
+class Task:
+    def __init__(self, queued: Queued, folder: str, limits: Limits) -> None:
+        self.queued = queued
+        self.spools = [
+            Spool(f"{folder}/{spool_name(queued.task, queued.attempt, stream)}")
+            for stream in STREAMS
+        ]
+        self.pid = 0
+        self.memory = 0
+        self._limits = limits
+        self._started, self._began = time.time(), time.monotonic()
+        self._oom_kills = limits.group.oom_kills() if limits.group else 0
+        self._status: int | None = None
+        self._duration = self._cpu_time = 0.0
+        self._peak = 0
+        self._verdict: tuple[str, str] | None = None
+        self._sample_at = self._began + FIRST_SAMPLE
+        self._deadline = self._began + limits.time if limits.time else None
+        self._signal: tuple[float, int] | None = None  # the next to send, and when
+
+    def born(self, pid: int) -> None:
+        self.pid = pid
+        if self._limits.memory and self._limits.group:  # the kernel must pick it, not the runner
+            with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as score:
+                score.write("1000")
+
+    def wake_at(self) -> float:
+        times = [self._sample_at, self._deadline, self._signal and self._signal[0]]
+        return min(at for at in (*times, *(spool.flush_at for spool in self.spools)) if at)
+
+    def stop(self, outcome: str, detail: str, grace: float = GRACE) -> None:
+        if self._verdict is None and (self._status is None or outcome == "out-of-memory"):
+            self._verdict = (outcome, detail)
+        if not grace or not self._signal or self._signal[1] != signal.SIGKILL:
+            self._send(signal.SIGTERM if grace else signal.SIGKILL)
+
+    def reap(self) -> bool:
+        """Collect the processes that have exited. True once none is left."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return True
+            if not pid:
+                return False
+            self._cpu_time += usage.ru_utime + usage.ru_stime
+            self._peak = max(self._peak, usage.ru_maxrss << 10)
+            if pid == self.pid and self._status is None:
+                now = time.monotonic()
+                self._status, self._duration, self._deadline = status, now - self._began, None
+                self._signal = self._signal or (now + LINGER, signal.SIGTERM)
+
+    def tend(self, now: float) -> bool:
+        """Do whatever is due. True if the agent should hear of its memory and output."""
+        news = False
+        if self._deadline and now >= self._deadline:
+            self._deadline = None
+            self.stop(
+                "timeout", f"it passed its time limit of {format_time(self._limits.time or 0)}"
+            )
+        if self._signal and now >= self._signal[0]:
+            self._send(self._signal[1])
+        if now >= self._sample_at:
+            news = self._sample(now)
+        for spool in self.spools:
+            if spool.flush_at and now >= spool.flush_at:
+                spool.flush_at, news = None, True
+                spool.flush()
+        return news
+
+    def entry(self, failure: StartFailed | None = None) -> Entry:
+        self._check_kernel_kills()
+        code = os.waitstatus_to_exitcode(self._status or 0)
+        exit_code, name = (code, None) if code >= 0 else (None, _signal_name(-code))
+        if failure:
+            outcome, detail, exit_code = "start-failed", str(failure), failure.exit_code
+        elif self._verdict:
+            outcome, detail = self._verdict
+        elif name:
+            outcome, detail = "signal", f"it was killed by {name}"
+        else:
+            outcome, detail = ("exit", f"it exited with status {code}") if code else ("ok", "")
+        if any(spool.failed for spool in self.spools):
+            detail = f"{detail}; its output was cut, as the node's disk was full".lstrip("; ")
+        out, err = self.spools
+        return Entry(
+            self.queued.task,
+            self.queued.attempt,
+            tuple(name for name, spool in zip(STREAMS, self.spools, strict=True) if spool.spooled),
+            self.queued.position,
+            outcome,
+            exit_code,
+            name,
+            detail[:1000].encode(errors="replace").decode(),
+            self._started,
+            self._duration,
+            self._cpu_time,
+            self._peak,
+            out.size,
+            err.size,
+            out.inline,
+            err.inline,
+        )
+
+    def _send(self, number: int) -> None:
+        pids = tree.descendants(os.getpid())
+        tree.send(pids, number)
+        tree.send(pids, signal.SIGCONT)
+        # SIGKILL is repeated, for whatever was being forked as it was sent.
+        self._signal = (
+            time.monotonic() + (GRACE if number == signal.SIGTERM else 0.05),
+            signal.SIGKILL,
+        )
+
+    def _sample(self, now: float) -> bool:
+        limits, before = self._limits, self.memory
+        self.memory = tree.memory(tree.descendants(os.getpid()), limits.reserved)
+        self._peak = max(self._peak, self.memory)
+        watchdog = limits.memory is not None and limits.group is None
+        pause = FIRST_SAMPLE if watchdog else min(SLOWEST_SAMPLE, now - self._began)
+        self._sample_at = now + max(pause, 20 * (time.monotonic() - now))  # 5% of a CPU at most
+        if watchdog and self.memory > limits.reserved:
+            self.stop("out-of-memory", self._over_limit(), grace=0)
+        self._check_kernel_kills()
+        return self.memory > limits.reserved or abs(self.memory - before) > limits.reserved // 100
+
+    def _check_kernel_kills(self) -> None:
+        """Exit statuses prove nothing: a shell may outlive its killed child, and exit 0."""
+        group = self._limits.group
+        if group and (kills := group.oom_kills()) > self._oom_kills:
+            self._oom_kills = kills
+            self.stop("out-of-memory", self._over_limit(), grace=0)
+
+    def _over_limit(self) -> str:
+        if self._limits.memory is None:
+            return "the kernel killed it, as the node ran out of memory"
+        return f"it passed its memory limit of {format_size(self._limits.memory)}"
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"

@@ -1,0 +1,75 @@
+"""A runner's descendants. It is their subreaper, so none can leave by forking or by setsid."""
+
+import ctypes
+import os
+from contextlib import suppress
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def read(pid: int | str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""  # it has just gone
+
+
+def status_fields(pid: int | str) -> list[bytes]:
+    """State, parent, group, session and so on. The name before them may hold anything."""
+    return read(pid, "stat").rpartition(b")")[2].split()
+
+
+def everyone() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def descendants(root: int) -> list[int]:
+    family: dict[int, list[int]] | None = None
+    if not os.path.exists(f"/proc/{root}/task/{root}/children"):  # not in every kernel
+        family = {}
+        for pid in everyone():
+            if fields := status_fields(pid):
+                family.setdefault(int(fields[1]), []).append(pid)
+    found = [root]
+    for pid in found:
+        found += _children(pid) if family is None else family.get(pid, ())
+    return found[1:]
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for each in threads for child in read(pid, f"task/{each}/children").split()]
+
+
+def send(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def memory(pids: list[int], worth_checking: int) -> int:
+    """Memory that cannot be paged out to a file.
+
+    Summing counts pages shared by forks many times. Sharing them out is slow, so it is done only
+    when the sum is above `worth_checking`.
+    """
+    rough = {pid: _kilobytes(read(pid, "status"), b"RssAnon:", b"RssShmem:") for pid in pids}
+    if len(pids) < 2 or sum(rough.values()) <= worth_checking:
+        return sum(rough.values())
+    return sum(
+        _kilobytes(read(pid, "smaps_rollup"), b"Pss_Anon:", b"Pss_Shmem:") or size
+        for pid, size in rough.items()
+    )
+
+
+def _kilobytes(text: bytes, *names: bytes) -> int:
+    return sum(int(line.split()[1]) << 10 for line in text.splitlines() if line.startswith(names))

@@ -1,0 +1,107 @@
+"""Sends spooled output to the gateway, a bounded chunk at a time, until it is durable there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runrig_agent.entry import Entry, spool_name
+from runrig_agent.messages import ReadSpool
+from runrig_shared import limits
+from runrig_shared.core import Effects, Now, read
+from runrig_shared.events.agent import CHUNK_BYTES, OutputDropped, OutputSent
+from runrig_shared.events.gateway import OutputStored
+from runrig_shared.events.values import STREAMS, Stream
+
+IN_FLIGHT = 8
+SEND_AGAIN = 2.0
+
+
+class Source(NamedTuple):
+    allocation: int
+    task: int
+    attempt: int
+    stream: Stream
+
+
+@dataclass
+class _Upload:
+    job: int
+    size: int = 0
+    stored: int = 0
+    sent_at: float | None = None
+    began: bool = False
+
+
+class Shipping:
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self._uploads: dict[Source, _Upload] = {}
+        self._unfinished: dict[Source, _Upload] = {}
+
+    def offer(self, source: Source, job: int, size: int) -> None:
+        upload = self._uploads.setdefault(source, _Upload(job))
+        upload.size = max(upload.size, size)
+        if upload.size > upload.stored:
+            self._unfinished[source] = upload
+
+    def offer_final(self, allocation: int, job: int, entry: Entry) -> None:
+        for source, size in _sources(allocation, entry):
+            if size > limits.INLINE_OUTPUT:
+                self.offer(source, job, size)
+            else:
+                self._unfinished.pop(source, None)
+
+    def shipped(self, allocation: int, entry: Entry) -> Entry | None:
+        """The entry, once the gateway has its output. A spool cut by a crash shortens it."""
+        for source, size in _sources(allocation, entry):
+            if source in self._unfinished:
+                return None
+            if size > limits.INLINE_OUTPUT and (stored := self._uploads[source].stored) < size:
+                entry = entry._replace(**{f"{source.stream}_size": stored})  # type: ignore[arg-type]
+        return entry
+
+    def confirm(self, allocation: int, entry: Entry) -> Iterator[OutputDropped]:
+        for source, size in _sources(allocation, entry):
+            self._unfinished.pop(source, None)
+            upload = self._uploads.pop(source, None)
+            if upload and upload.began and size <= limits.INLINE_OUTPUT:
+                where = source._asdict()
+                yield OutputDropped.model_validate({"node": self._node, "job": upload.job, **where})
+
+    def forget(self, allocation: int) -> None:
+        for source in [source for source in self._uploads if source.allocation == allocation]:
+            del self._uploads[source]
+            self._unfinished.pop(source, None)
+
+    def take_receipt(self, receipt: OutputStored) -> None:
+        source = Source(receipt.allocation, receipt.task, receipt.attempt, receipt.stream)
+        upload = self._unfinished.get(source)
+        if upload and receipt.size != upload.stored:  # less, if the gateway was restored
+            upload.stored, upload.sent_at = receipt.size, None
+            del self._unfinished[source]
+            self.offer(source, upload.job, 0)  # to the back of the line
+
+    def ship(self, now: Now) -> Effects:
+        for source, upload in list(self._unfinished.items())[:IN_FLIGHT]:
+            if upload.sent_at is not None and now.mono < upload.sent_at + SEND_AGAIN:
+                continue
+            size = min(CHUNK_BYTES, upload.size - upload.stored)
+            name = spool_name(*source[1:])
+            if data := (yield from read(ReadSpool(source.allocation, name, upload.stored, size))):
+                upload.sent_at, upload.began = now.mono, True
+                where = {"node": self._node, "job": upload.job, **source._asdict()}
+                yield OutputSent(**where, offset=upload.stored, data=data)
+            else:
+                del self._unfinished[source]
+
+    def wake_at(self) -> float | None:
+        uploads = list(self._unfinished.values())[:IN_FLIGHT]
+        return min(
+            (0 if u.sent_at is None else u.sent_at + SEND_AGAIN for u in uploads), default=None
+        )
+
+
+def _sources(allocation: int, entry: Entry) -> Iterator[tuple[Source, int]]:
+    for stream, size in zip(STREAMS, (entry.stdout_size, entry.stderr_size), strict=True):
+        if stream in entry.spooled:
+            yield Source(allocation, entry.task, entry.attempt, stream), size

@@ -1,0 +1,1 @@
+"""Decides who is there: owns the nodes and their liveness."""

@@ -1,0 +1,178 @@
+"""The census's core."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from runrig_census.liveness import Liveness
+from runrig_census.node import NodeRecord
+from runrig_shared import keys
+from runrig_shared.core import Change, Core, Effects, Local, Now, Steps
+from runrig_shared.errors import Refusal
+from runrig_shared.events.agent import NodeHeartbeat
+from runrig_shared.events.base import Event, StreamEvent
+from runrig_shared.events.census import NodeDismissed, NodesChanged, NodesListed, NodeWelcomed
+from runrig_shared.events.feeder import ConfigChanged
+from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes
+from runrig_shared.events.runtime import Heartbeat
+from runrig_shared.events.values import NodeInfo
+from runrig_shared.units import format_time
+
+LONGEST_INTERVAL = 10.0
+KEEP_REMOVED = 30 * 86400.0  # so that an orchestrator that was away still learns of it
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_BINDINGS = frozenset({keys.CONFIG, keys.heartbeat("census"), keys.from_node("*", "census")})
+
+
+@dataclass
+class NodeSaved(Change):
+    node: NodeRecord
+
+
+@dataclass
+class NodeForgotten(Change):
+    id: str
+
+
+@dataclass
+class SettingsSaved(Change):
+    settings: ConfigChanged
+
+
+class CensusCore(Core):
+    def __init__(self, nodes: Iterable[NodeRecord], settings: ConfigChanged) -> None:
+        self._nodes = {node.id: node for node in nodes}
+        self._settings = settings
+        self._shards: dict[int, dict[str, None]] = defaultdict(dict)
+        self._liveness = Liveness()
+        self._untold: dict[str, None] = {}
+        for node in self._nodes.values():
+            self._shards[keys.shard_of(node.id)][node.id] = None
+            if not node.lost and node.removed_at is None:
+                self._liveness.hear(node.id)
+
+    def bindings(self) -> frozenset[str]:
+        return _BINDINGS
+
+    def streams(self) -> Iterable[str]:
+        return map(keys.shard, self._shards)
+
+    def snapshot(self, key: str) -> Steps[StreamEvent | None]:
+        yield from ()
+        if (shard := keys.shard_in(key)) is None:
+            return None
+        return NodesChanged(
+            snapshot=True, shard=shard, nodes=self._infos(self._shards.get(shard, ()))
+        )
+
+    def handle(self, event: Event | Local, now: Now) -> Effects:
+        match event:
+            case NodeHeartbeat():
+                yield from self._hear(event)
+            case Heartbeat(service="census"):
+                timeout = self._settings.node_timeout
+                for ident in self._liveness.beat(now.mono, timeout):
+                    yield from self._update(ident, lost=f"silent for over {format_time(timeout)}")
+            case ConfigChanged() if event != self._settings:
+                yield from self._configure(event)
+            case EnrolNode():
+                yield from self._enrol(event)
+            case ControlNode():
+                yield from self._control(event, now)
+            case ListNodes():
+                yield NodesListed(ask=event.ask, nodes=self._infos(self._by_name().values()))
+
+    def settle(self, now: Now) -> Effects:
+        shards = defaultdict(list)
+        for ident in self._untold:
+            shards[keys.shard_of(ident)].append(ident)
+        self._untold = {}
+        for shard, idents in shards.items():
+            yield NodesChanged(shard=shard, nodes=self._infos(idents))
+
+    def _infos(self, idents: Iterable[str]) -> tuple[NodeInfo, ...]:
+        return tuple(self._nodes[ident].info(self._settings.reserved_memory) for ident in idents)
+
+    def _by_name(self) -> dict[str, str]:
+        return dict(sorted((n.name, n.id) for n in self._nodes.values() if n.removed_at is None))
+
+    def _update(self, ident: str, **changes: Any) -> Effects:
+        node = self._nodes[ident]
+        if any(getattr(node, name) != value for name, value in changes.items()):
+            self._nodes[ident] = node = node.model_copy(update=changes)
+            self._untold[ident] = None
+            yield NodeSaved(node)
+
+    def _hear(self, beat: NodeHeartbeat) -> Effects:
+        node = self._nodes.get(beat.node)
+        if node is None or node.removed_at is not None:
+            yield NodeDismissed(node=beat.node)
+            return
+        self._liveness.hear(node.id)
+        yield from self._update(node.id, machine=beat.machine, lost="", agent_stopped=beat.leaving)
+        welcome = self._welcome(node.id)
+        if (beat.interval, beat.memory) != (welcome.interval, welcome.memory):
+            yield welcome
+
+    def _welcome(self, ident: str) -> NodeWelcomed:
+        return NodeWelcomed(
+            node=ident,
+            interval=min(LONGEST_INTERVAL, self._settings.node_timeout / 4),
+            memory=self._nodes[ident].offered_memory(self._settings.reserved_memory),
+        )
+
+    def _configure(self, settings: ConfigChanged) -> Effects:
+        self._settings = settings
+        yield SettingsSaved(settings)
+        for node in self._nodes.values():
+            self._untold[node.id] = None
+            if not node.lost and node.removed_at is None:
+                self._liveness.hear(node.id)  # it is still speaking at the old pace
+                yield self._welcome(node.id)
+
+    def _enrol(self, request: EnrolNode) -> Effects:
+        if request.node not in self._nodes:
+            name, taken = request.name, self._by_name()
+            if not _NAME.fullmatch(name):
+                raise Refusal(
+                    "invalid", f"{name!r} is no name for a node: use letters, digits, '.', '_', '-'"
+                )
+            if name in taken and request.exact:
+                raise Refusal(
+                    "conflict",
+                    f"there is already a node named {name}: give another --name, "
+                    f"or have the old one removed with `runrig node remove {name}`",
+                )
+            if name in taken:
+                name = next(each for n in count(2) if (each := f"{name}-{n}") not in taken)
+            self._nodes[request.node] = NodeRecord(id=request.node, name=name, owner=request.owner)
+            self._shards[keys.shard_of(request.node)][request.node] = None
+            self._untold[request.node] = None
+            yield NodeSaved(self._nodes[request.node])
+        yield NodesListed(ask=request.ask, nodes=self._infos([request.node]))
+
+    def _control(self, request: ControlNode, now: Now) -> Effects:
+        if request.node not in self._nodes:
+            raise Refusal("not-found", f"there is no node {request.node}")
+        ident = request.node
+        if request.action == "drain":
+            yield from self._update(ident, drained=request.reason or "drained")
+        elif request.action == "resume":
+            yield from self._update(ident, drained="")
+        else:
+            self._liveness.forget(ident)
+            yield from self._update(ident, removed_at=now.wall)
+            yield NodeDismissed(node=ident)
+            yield from self._forget_removed(now.wall - KEEP_REMOVED)
+        yield NodesListed(ask=request.ask, nodes=self._infos([ident]))
+
+    def _forget_removed(self, before: float) -> Effects:
+        for node in list(self._nodes.values()):
+            if node.removed_at is not None and node.removed_at < before:
+                del self._nodes[node.id], self._shards[keys.shard_of(node.id)][node.id]
+                self._untold.pop(node.id, None)
+                yield NodeForgotten(node.id)

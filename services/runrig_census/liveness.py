@@ -1,0 +1,42 @@
+"""When a node counts as silent.
+
+Silence is measured on a clock that runs only while the census hears its own heartbeat through
+the broker. So an outage of the broker, or a census that was paused, loses no node.
+"""
+
+from runrig_shared.events.runtime import HEARTBEAT_INTERVAL
+
+OUTAGE = 2.5 * HEARTBEAT_INTERVAL
+RECONNECTING = 5.0  # agents back off, so they come back later than the census does
+
+
+class Liveness:
+    def __init__(self) -> None:
+        self._heard: dict[str, float] = {}  # oldest first
+        self._clock = 0.0
+        self._beat_at: float | None = None
+        self._counts_from = RECONNECTING
+
+    def hear(self, node: str) -> None:
+        self.forget(node)
+        self._heard[node] = self._clock
+
+    def forget(self, node: str) -> None:
+        self._heard.pop(node, None)
+
+    def beat(self, now: float, timeout: float) -> list[str]:
+        """The census has heard itself. Returns the nodes that have been silent too long."""
+        if self._beat_at is not None and now - self._beat_at <= OUTAGE:
+            self._clock += now - self._beat_at
+        else:
+            self._counts_from = self._clock + RECONNECTING
+        self._beat_at = now
+        silent = []
+        for node, heard in self._heard.items():
+            # `heard` is the beat before the node spoke, up to one interval early.
+            if self._clock - max(heard + HEARTBEAT_INTERVAL, self._counts_from) <= timeout:
+                break
+            silent.append(node)
+        for node in silent:
+            del self._heard[node]
+        return silent

@@ -1,0 +1,48 @@
+"""What the census keeps about a node, and what it tells the others."""
+
+from runrig_shared.events.agent import Machine
+from runrig_shared.events.base import Model
+from runrig_shared.events.values import NodeInfo, NodeState
+from runrig_shared.room import Room
+
+
+class NodeRecord(Model):
+    id: str
+    name: str
+    owner: str
+    machine: Machine | None = None  # None until its agent first speaks
+    drained: str = ""  # each of these is a reason, or empty
+    lost: str = "its agent has not connected yet"
+    agent_stopped: bool = False
+    removed_at: float | None = None
+
+    def offered_memory(self, reserved: int) -> int:
+        if self.machine is None:
+            return 0
+        memory = self.machine.memory
+        return memory if self.machine.memory_given else max(memory - reserved, memory // 2)
+
+    def info(self, reserved: int) -> NodeInfo:
+        state, reason = self._state()
+        if (machine := self.machine) is None:
+            return NodeInfo(id=self.id, name=self.name, state=state, reason=reason, connected=False)
+        return NodeInfo(
+            id=self.id,
+            name=self.name,
+            state=state,
+            reason=reason,
+            connected=not (self.lost or self.agent_stopped),
+            capacity=Room(machine.millicpus, self.offered_memory(reserved)),
+            only_for=None if machine.takes_all_users else self.owner,
+            enforcement=machine.enforcement,
+            labels=machine.labels,
+        )
+
+    def _state(self) -> tuple[NodeState, str]:
+        if self.removed_at is not None:
+            return "removed", ""
+        if self.lost:
+            return "lost", self.lost
+        if self.drained or self.agent_stopped:
+            return "draining", self.drained or "its agent has stopped"
+        return "up", ""

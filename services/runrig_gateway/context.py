@@ -1,0 +1,63 @@
+"""What a route has to work with."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Request, Response
+from pydantic import BaseModel, ConfigDict
+
+from runrig_gateway.accounts import Accounts, User
+from runrig_gateway.broker_logins import BrokerLogins
+from runrig_gateway.logs import LogFiles
+from runrig_gateway.news import News
+from runrig_shared.bus import Bus
+from runrig_shared.errors import Refusal
+from runrig_shared.runtime import Runtime
+
+
+@dataclass
+class Gateway:
+    runtime: Runtime
+    bus: Bus
+    accounts: Accounts
+    logs: LogFiles
+    news: News
+    url: str
+    cluster: str
+    broker: BrokerLogins | None  # None on the embedded bus
+    fingerprint: str | None = None
+    joining: asyncio.Lock = field(default_factory=asyncio.Lock)
+    closing: bool = False
+
+
+@dataclass
+class Call:
+    gateway: Gateway
+    user: User
+
+    def must_be_admin(self, to: str) -> None:
+        if not self.user.admin:
+            raise Refusal("forbidden", f"only an administrator may {to}")
+
+
+class Body(BaseModel):
+    """A misspelt field is refused, not ignored."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, separators=(",", ":")).encode()  # escapes what is not UTF-8
+
+
+async def _call(request: Request) -> Call:
+    return Call(request.app.state.gateway, request.scope["runrig.user"])
+
+
+Authenticated = Annotated[Call, Depends(_call)]
+JobId = Annotated[int, Path(ge=0, lt=1 << 62)]

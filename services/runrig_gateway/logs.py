@@ -1,0 +1,64 @@
+"""Output too big or too early to travel in a result: a folder a job, a file a stream."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from runrig_gateway.core import Log
+from runrig_shared import limits
+from runrig_shared.files import sync_folder
+
+ROOM_FOR_THE_MARK = 1 << 10
+
+log = logging.getLogger("runrig.gateway")
+
+
+class LogFiles:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "1"  # the version of this layout
+        self.problem = ""
+
+    def append(self, name: Log, offset: int, data: bytes) -> int | None:
+        if offset + len(data) > limits.MAX_OUTPUT + ROOM_FOR_THE_MARK:
+            return None
+        path = self._path(name)
+        try:
+            new = [each for each in (path, *list(path.parents)[:3]) if not each.exists()]
+            if new:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
+                if offset <= (size := file.tell()):
+                    file.write(data[size - offset :])
+                    file.flush()
+                os.fdatasync(file.fileno())
+                size = file.tell()
+            for each in new:
+                sync_folder(each.parent)
+        except OSError as error:
+            if not self.problem:
+                log.error("cannot store output, so results with much of it wait: %s", error)
+            self.problem = f"cannot store output: {error}"
+            return None
+        self.problem = ""
+        return size
+
+    def read(self, name: Log, offset: int, size: int) -> bytes:
+        try:
+            with open(self._path(name), "rb") as file:
+                return os.pread(file.fileno(), size, offset)
+        except FileNotFoundError:
+            return b""
+
+    def drop(self, name: Log) -> None:
+        self._path(name).unlink(missing_ok=True)
+
+    def jobs(self) -> list[int]:
+        names = os.listdir(self._folder) if self._folder.exists() else []
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def delete_job(self, job: int) -> None:
+        shutil.rmtree(self._folder / str(job), ignore_errors=True)
+
+    def _path(self, name: Log) -> Path:
+        return self._folder / str(name.job) / ".".join(map(str, name[1:]))

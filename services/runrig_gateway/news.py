@@ -1,0 +1,76 @@
+"""What the gateway has lately heard on the bus, for requests that wait or ask for status."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runrig_shared.events.agent import OutputSent
+from runrig_shared.events.orchestrator import JobsEnded, JobSummary
+from runrig_shared.events.runtime import HEARTBEAT_INTERVAL, Heartbeat
+
+SILENT = 3 * HEARTBEAT_INTERVAL
+KEEP_ENDED = 1000
+ENDED_FOR = 1.0  # seconds; after that the job may have been deleted
+
+
+class Watch:
+    """Wakes when its job ends or has new output. Made before asking, it misses nothing."""
+
+    def __init__(self) -> None:
+        self.event = asyncio.Event()
+
+    async def sleep(self, seconds: float) -> None:
+        timer = asyncio.get_running_loop().call_later(seconds, self.event.set)
+        try:
+            await self.event.wait()
+        finally:
+            timer.cancel()
+            self.event.clear()
+
+
+class News:
+    def __init__(self) -> None:
+        self._watches: dict[int, set[Watch]] = defaultdict(set)
+        self._ended: dict[int, tuple[float, JobSummary]] = {}
+        self._beats: dict[str, tuple[float, Heartbeat]] = {}
+
+    def hear(self, event: JobsEnded | Heartbeat | OutputSent) -> None:
+        now = time.monotonic()
+        if isinstance(event, Heartbeat):
+            self._beats[event.sender] = (now, event)
+            if event.leaving:
+                del self._beats[event.sender]
+        elif isinstance(event, OutputSent):
+            self._wake(event.job)
+        else:
+            for job in event.jobs:
+                self._ended[job.id] = (now, job)
+                self._wake(job.id)
+            while len(self._ended) > KEEP_ENDED:
+                del self._ended[next(iter(self._ended))]
+
+    def just_ended(self, job: int) -> JobSummary | None:
+        at, summary = self._ended.get(job, (0.0, None))
+        return summary if time.monotonic() - at < ENDED_FOR else None
+
+    def alive(self) -> list[Heartbeat]:
+        now = time.monotonic()
+        self._beats = {name: beat for name, beat in self._beats.items() if now - beat[0] < SILENT}
+        return [heartbeat for _, heartbeat in self._beats.values()]
+
+    @contextmanager
+    def watching(self, job: int) -> Iterator[Watch]:
+        watch = Watch()
+        self._watches[job].add(watch)
+        try:
+            yield watch
+        finally:
+            self._watches[job].discard(watch)
+            if not self._watches[job]:
+                del self._watches[job]
+
+    def _wake(self, job: int) -> None:
+        for watch in self._watches.get(job, ()):
+            watch.event.set()

@@ -1,0 +1,114 @@
+"""Reads a job's output in index order, a bounded page at a time, from a cursor."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runrig_gateway.context import Call
+from runrig_gateway.core import Log
+from runrig_shared import limits
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.events.gateway import ListTasks
+from runrig_shared.events.orchestrator import JobSummary, TasksListed, TaskView
+from runrig_shared.events.values import ENDED, Stream
+
+PAGE_BYTES = 2 << 20
+
+
+class Cursor(NamedTuple):
+    task: int = 0
+    attempt: int = 0
+    stdout: int = 0  # bytes of that attempt already given
+    stderr: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> "Cursor":
+        parts = text.split(".")
+        if len(parts) != 4 or not all(part.isdecimal() and len(part) < 19 for part in parts):
+            raise BadInput("that is not a cursor from an earlier page")
+        return cls(*map(int, parts))
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+
+@dataclass
+class Reader:
+    call: Call
+    job: int
+    streams: tuple[Stream, ...]
+    cursor: Cursor
+    task: int | None = None
+    attempt: int | None = None
+    follow: bool = False  # stop at an unfinished task, rather than pass it
+    live: bool = True  # give an attempt's output before it is known to be the last
+    pieces: list[tuple[int, Stream, bytes]] = field(default_factory=list)
+    done: bool = False
+    blocked: bool = False
+    _budget: int = 0
+
+    async def read(self) -> JobSummary:
+        """Replace `pieces` with the next page."""
+        self.pieces, self._budget = [], PAGE_BYTES
+        first = self.cursor.task if self.task is None else self.task
+        # While one task holds up the rest, there is no need to fetch them again and again.
+        listed = await self._list(first, 1 if self.blocked or self.task is not None else 1000)
+        self.blocked = False
+        if self.task is not None and [view.task for view in listed.tasks] != [self.task]:
+            raise Refusal("not-found", f"job {self.job} has no task {self.task}")
+        for view in listed.tasks:
+            if view.task != self.cursor.task:
+                self.cursor = Cursor(view.task)
+            if not await self._read_task(view):
+                return listed.job
+        waits = self.follow and listed.job.state not in ENDED
+        if listed.next is None or self.task is not None:
+            self.done = True
+        else:
+            self.done = listed.next >= listed.untouched_from and not waits
+            self.cursor = Cursor(listed.next)
+        return listed.job
+
+    async def _list(self, first: int, limit: int, attempt: int | None = None) -> TasksListed:
+        request = ListTasks(
+            caller=self.call.user.caller,
+            job=self.job,
+            first=first,
+            limit=limit,
+            attempt=attempt or self.attempt,
+            output=True,
+        )
+        return await self.call.gateway.runtime.ask(request, TasksListed)
+
+    async def _read_task(self, view: TaskView) -> bool:
+        """True if the reader can move on to the next task."""
+        begun = self.cursor.attempt
+        if begun and begun != view.attempts:  # finish the attempt that was being followed
+            (earlier,) = (await self._list(view.task, 1, begun)).tasks
+            if not self._read_attempt(earlier):
+                return False
+            self.cursor = Cursor(view.task)
+        final = view.state in ENDED
+        if (final or self.live) and not self._read_attempt(view):
+            return False
+        self.blocked = self.follow and not final
+        return not self.blocked
+
+    def _read_attempt(self, view: TaskView) -> bool:
+        """True if all that there is of it fitted in the page."""
+        if view.job is None or view.node_id is None:
+            return True
+        for stream in self.streams:
+            offset, size = getattr(self.cursor, stream), getattr(view, f"{stream}_size")
+            if size is not None and size <= limits.INLINE_OUTPUT:
+                data = getattr(view, stream)[offset:]
+            else:
+                log = Log(view.job, view.task, view.attempts, view.node_id, stream)
+                data = self.call.gateway.logs.read(log, offset, self._budget)
+            if data:
+                self.pieces.append((view.task, stream, data))
+                moved = {"attempt": view.attempts, stream: offset + len(data)}
+                self.cursor = self.cursor._replace(**moved)
+                self._budget -= len(data)
+            if self._budget <= 0:
+                return False
+        return True

@@ -1,0 +1,74 @@
+"""The cluster's health and configuration, and the pause before a shutdown."""
+
+import os
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from runrig_gateway.context import Authenticated, Body, Json
+from runrig_gateway.core import SERVICES
+from runrig_shared.config import parse_config
+from runrig_shared.events.feeder import ConfigShown
+from runrig_shared.events.gateway import ApplyConfig, PauseCluster, ShowConfig
+from runrig_shared.events.orchestrator import ClusterPaused
+
+router = APIRouter()
+
+
+class NewConfig(Body):
+    text: str = Field(max_length=1 << 20)
+
+
+class Pause(Body):
+    running: Literal["refuse", "drain", "requeue"]
+
+
+@router.get("/status")
+async def status(call: Authenticated) -> Json:
+    gateway = call.gateway
+    beats = gateway.news.alive()
+    services = []
+    for name in (*SERVICES, "agent"):
+        copies = [
+            _service(name, beat.pid, beat.problem, counters=beat.counters)
+            for beat in beats
+            if beat.service == name
+        ]
+        if name == "gateway":
+            copies = [
+                _service(name, os.getpid(), gateway.logs.problem or gateway.runtime.engine.problem)
+            ]
+        elif not copies and name != "agent":
+            copies = [_service(name, None, "it has not been heard from")]
+        services += copies
+    if gateway.broker:  # it works if the gateway's own heartbeat comes back
+        heard = any(beat.service == "gateway" for beat in beats)
+        services.append(_service("broker", None, "" if heard else "the gateway cannot reach it"))
+    return Json({"url": gateway.url, "services": services})
+
+
+@router.get("/config")
+async def show_config(call: Authenticated) -> Json:
+    return _config(await call.gateway.runtime.ask(ShowConfig(), ConfigShown))
+
+
+@router.put("/config")
+async def apply_config(body: NewConfig, call: Authenticated) -> Json:
+    call.must_be_admin("change the configuration")
+    return _config(await call.gateway.runtime.ask(ApplyConfig(text=body.text), ConfigShown))
+
+
+@router.post("/pause")
+async def pause(body: Pause, call: Authenticated) -> Json:
+    call.must_be_admin("pause the cluster")
+    paused = await call.gateway.runtime.ask(PauseCluster(running=body.running), ClusterPaused)
+    return Json({"running": paused.running, "settled": paused.settled})
+
+
+def _service(name: str, pid: int | None, problem: str, **more: Any) -> dict[str, Any]:
+    return {"name": name, "pid": pid, "healthy": not problem, "problem": problem, **more}
+
+
+def _config(shown: ConfigShown) -> Json:
+    return Json({"text": shown.text, "config": parse_config(shown.text).written})

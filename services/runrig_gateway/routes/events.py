@@ -1,0 +1,116 @@
+"""The bus, for administrators: what was on it lately, what is on it now, and a way to add to it."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from runrig_gateway.context import Authenticated, Body, Gateway, Json
+from runrig_shared import codec
+from runrig_shared.codec import Message
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.events.runtime import ListRecent, RecentListed
+
+BACKLOG = 1000  # for a follower that reads too slowly; the rest is dropped, and counted
+MAX_KEY = 255
+
+router = APIRouter()
+
+
+class Injection(Body):
+    events: list[Any] = Field(max_length=10_000)
+
+
+@router.get("/events")
+async def recent(call: Authenticated) -> Json:
+    call.must_be_admin("read the bus")
+    return Json({"events": await _recent(call.gateway)})
+
+
+@router.get("/events/dead")
+async def dead_letters(call: Authenticated) -> Json:
+    call.must_be_admin("read the bus")
+    try:
+        letters = await call.gateway.bus.dead_letters()
+    except OSError as error:
+        raise Refusal("unavailable", f"the broker is not answering: {error}") from None
+    return Json({"events": [codec.to_json(letter) for letter in letters]})
+
+
+@router.get("/events/follow")
+async def follow(call: Authenticated) -> StreamingResponse:
+    call.must_be_admin("read the bus")
+    lines = (json.dumps(event) + "\n" async for event in _follow(call.gateway))
+    return StreamingResponse(lines, media_type="application/jsonl")
+
+
+@router.post("/events")
+async def inject(body: Injection, call: Authenticated) -> Json:
+    call.must_be_admin("publish events")
+    messages = []
+    for number, fields in enumerate(body.events, 1):
+        try:
+            messages.append(codec.from_json(fields, "inject", time.time()))
+        except (codec.Undecodable, OverflowError, UnicodeError) as error:
+            raise BadInput(f"event {number}: {error}") from None
+        if len(messages[-1].key) > MAX_KEY or not messages[-1].key.isascii():
+            raise BadInput(f"event {number}: a key is at most {MAX_KEY} ASCII characters")
+    for message in messages:
+        call.gateway.runtime.publish(message)
+    return Json({"published": len(messages)})
+
+
+async def _recent(gateway: Gateway) -> list[dict[str, Any]]:
+    asked = (
+        gateway.runtime.ask(ListRecent(sender=beat.sender), RecentListed, within=2)
+        for beat in gateway.news.alive()
+    )
+    replies = await asyncio.gather(*asked, return_exceptions=True)
+    messages = {m for reply in replies if isinstance(reply, RecentListed) for m in reply.messages}
+    events = [codec.to_json(Message(*message)) for message in messages]
+    return sorted(events, key=_order)
+
+
+def _order(event: dict[str, Any]) -> tuple[float, int, str]:
+    ident = str(event.get("id"))
+    return event.get("at", 0), len(ident), ident
+
+
+async def _follow(gateway: Gateway) -> AsyncIterator[dict[str, Any]]:
+    queue: asyncio.Queue[Message] = asyncio.Queue(BACKLOG)
+    listening, dropped = asyncio.Event(), 0
+
+    def deliver(message: Message) -> None:
+        nonlocal dropped
+        link.acknowledge()
+        if queue.full():
+            dropped += 1
+        else:
+            queue.put_nowait(message)
+
+    link = gateway.bus.link(f"events-{secrets.token_hex(4)}", deliver, listening.set)
+    link.bind(frozenset({"#"}))
+    link.open()
+    try:
+        await listening.wait()
+        earlier = await _recent(gateway)
+        seen = {event.get("id") for event in earlier}
+        for event in earlier:
+            yield event
+        while not gateway.closing:
+            with contextlib.suppress(TimeoutError):
+                event = codec.to_json(await asyncio.wait_for(queue.get(), 0.5))
+                if str(event.get("id")) not in seen and event.get("type") != RecentListed.TYPE:
+                    yield event
+            if dropped:
+                count, dropped = dropped, 0
+                yield {"dropped": count}
+    finally:
+        await asyncio.shield(link.close())

@@ -1,0 +1,202 @@
+"""Submitting, listing, explaining and controlling jobs."""
+
+import asyncio
+import secrets
+import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from runrig_gateway import submissions, views
+from runrig_gateway.context import Authenticated, Body, Call, JobId, Json
+from runrig_gateway.submissions import Key, NeedsBody, Submission, UploadId
+from runrig_shared.errors import Refusal
+from runrig_shared.events import gateway as asks
+from runrig_shared.events.feeder import WaitExplained
+from runrig_shared.events.orchestrator import (
+    JobExplained,
+    JobsAccepted,
+    JobShown,
+    JobsListed,
+    TasksListed,
+)
+from runrig_shared.events.runtime import Done
+from runrig_shared.events.values import ENDED, Identity, Item, Outcome, Reason, State
+from runrig_shared.ranges import IndexSet
+
+PAGE = 1000
+LONGEST_WAIT = 60.0
+ASK_AGAIN = 1.0  # the news of a job's end can be lost
+
+router = APIRouter()
+
+
+class Items(Body):
+    first: int = Field(ge=1)
+    items: list[Item] = Field(min_length=1)
+
+
+class Control(Body):
+    jobs: list[int] = Field(max_length=PAGE)
+    tasks: str | None = None
+
+
+class Retry(NeedsBody):
+    only: list[Outcome] = Field(default_factory=list)
+    dependents: bool = False
+    key: Key | None = None
+
+
+@router.post("/jobs")
+async def submit(body: Submission, call: Authenticated) -> Json:
+    identity, upload = _identity(call, body.user), None
+    if body.upload or body.items:
+        upload = _upload_name(call, body.upload or secrets.token_hex(16))
+    spec = body.spec(upload)
+    if upload and body.items:
+        await _store_items(call, upload, body.items, 1)
+    request = asks.SubmitJob(identity=identity, job_key=_key(body.key), spec=spec, hold=body.hold)
+    return _accepted(await call.gateway.runtime.ask(request, JobsAccepted))
+
+
+@router.put("/uploads/{upload}")
+async def upload_items(upload: UploadId, body: Items, call: Authenticated) -> Json:
+    await _store_items(call, _upload_name(call, upload), body.items, body.first)
+    return Json({})
+
+
+@router.get("/jobs")
+async def list_jobs(
+    call: Authenticated,
+    user: str | None = None,
+    state: Annotated[list[State] | None, Query()] = None,
+    before: int | None = None,
+    limit: int = PAGE,
+) -> Json:
+    request = asks.ListJobs(user=user, states=tuple(state or ()), before=before, limit=limit)
+    jobs = (await call.gateway.runtime.ask(request, JobsListed)).jobs
+    more = jobs[-1].id if len(jobs) == limit else None
+    return Json({"jobs": [job.model_dump() for job in jobs], "next": more})
+
+
+@router.get("/jobs/{job}")
+async def show_job(job: JobId, call: Authenticated) -> Json:
+    shown = await call.gateway.runtime.ask(asks.ShowJob(caller=call.user.caller, job=job), JobShown)
+    return Json(views.job_in_full(shown))
+
+
+@router.get("/jobs/{job}/wait")
+async def wait_for_job(
+    job: JobId, call: Authenticated, timeout: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 30
+) -> Json:
+    """The job as it stands when it ends, or when the time is up."""
+    gateway, deadline = call.gateway, time.monotonic() + timeout
+    with gateway.news.watching(job) as watch:
+        while not (summary := gateway.news.just_ended(job)):
+            listed = await gateway.runtime.ask(asks.ListJobs(ids=(job,)), JobsListed)
+            if not listed.jobs:
+                raise Refusal("not-found", f"there is no job {job}")
+            summary, left = listed.jobs[0], deadline - time.monotonic()
+            if summary.state in ENDED or left <= 0 or gateway.closing:
+                break
+            await watch.sleep(min(left, ASK_AGAIN))
+    return Json(summary.model_dump())
+
+
+@router.get("/jobs/{job}/tasks")
+async def list_tasks(job: JobId, call: Authenticated, first: int = 0, limit: int = PAGE) -> Json:
+    request = asks.ListTasks(caller=call.user.caller, job=job, first=first, limit=limit)
+    listed = await call.gateway.runtime.ask(request, TasksListed)
+    tasks = [views.task(view, listed.columns) for view in listed.tasks]
+    return Json({"tasks": tasks, "next": listed.next})
+
+
+@router.get("/jobs/{job}/why")
+async def why(job: JobId, call: Authenticated) -> Json:
+    ask = call.gateway.runtime.ask
+    for _ in range(10):  # "starting" lasts milliseconds, and what follows it is the answer
+        explained = await ask(asks.ExplainJob(job=job), JobExplained)
+        reasons = list(explained.reasons)
+        if not explained.wants_room:
+            break
+        try:
+            reasons[:0] = (await ask(asks.ExplainWait(job=job), WaitExplained, within=3)).reasons
+        except Refusal as refusal:
+            reasons.insert(0, Reason(code="no-feeder", text=f"Nothing can start: {refusal}."))
+        if reasons[0].code != "starting":
+            break
+        await asyncio.sleep(0.05)
+    summary = f"Job {job} {_STATE_WORDS[explained.job.state]}."
+    summary += f" {reasons[0].text}" if reasons else ""
+    return Json({"summary": summary, "reasons": [reason.model_dump() for reason in reasons]})
+
+
+@router.post("/jobs/{job}/retry")
+async def retry(job: JobId, body: Retry, call: Authenticated) -> Json:
+    request = asks.RetryJob(
+        caller=call.user.caller,
+        job=job,
+        job_key=_key(body.key),
+        only=tuple(body.only),
+        dependents=body.dependents,
+        millicpus=body.millicpus(),
+        memory=body.memory_bytes(),
+        time=body.seconds(),
+    )
+    return _accepted(await call.gateway.runtime.ask(request, JobsAccepted, within=LONGEST_WAIT))
+
+
+@router.post("/jobs/{action}")
+async def control(
+    action: Literal["cancel", "hold", "release"], body: Control, call: Authenticated
+) -> Json:
+    if body.tasks is not None and action != "cancel":
+        raise Refusal("invalid", "only cancel takes part of a sweep")
+    tasks = None if body.tasks is None else IndexSet.parse(body.tasks).to_runs()
+    request = asks.ControlJobs(
+        caller=call.user.caller, action=action, jobs=tuple(body.jobs), tasks=tasks
+    )
+    listed = await call.gateway.runtime.ask(request, JobsListed)
+    return Json({"jobs": [job.model_dump() for job in listed.jobs]})
+
+
+_STATE_WORDS = {
+    "waiting": "is waiting",
+    "held": "is held",
+    "running": "is running",
+    "succeeded": "succeeded",
+    "failed": "failed",
+    "cancelled": "was cancelled",
+}
+
+
+def _identity(call: Call, name: str | None) -> Identity:
+    user = call.user
+    if name is not None and name != user.name:
+        call.must_be_admin("submit as another user")
+        user = call.gateway.accounts.user(name)
+        if user.disabled:
+            raise Refusal("forbidden", f"the user {name} is disabled")
+    as_root = user == call.user and user.owns_cluster and user.account == "root"
+    return Identity(user=user.name, account=user.account, as_root=as_root)
+
+
+def _key(given: str | None) -> str:
+    """Every job has a key, since the gateway itself may have to ask twice."""
+    return given or secrets.token_hex(16)
+
+
+def _upload_name(call: Call, upload: str) -> str:
+    return f"{call.user.name}/{upload}"
+
+
+async def _store_items(call: Call, upload: str, items: list[Item], first: int) -> None:
+    pages = tuple(submissions.pages(items, first))
+    await call.gateway.runtime.ask(asks.StoreItems(upload=upload, pages=pages), Done)
+
+
+def _accepted(reply: JobsAccepted) -> Json:
+    first, *dependents = (job.model_dump() for job in reply.jobs)
+    more = {"created": reply.created, "notices": reply.notices, "dependents": dependents}
+    return Json(first | more, 201 if reply.created else 200)

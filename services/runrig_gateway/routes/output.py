@@ -1,0 +1,70 @@
+"""Tasks' output: in pages that survive a dropped connection, or as plain bytes."""
+
+import base64
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+
+from runrig_gateway.context import Authenticated, JobId, Json
+from runrig_gateway.reading import Cursor, Reader
+from runrig_shared.events.values import STREAMS, Stream
+
+LOOK_AGAIN = 0.1  # small output comes with results, which the gateway does not hear
+
+router = APIRouter()
+
+
+@router.get("/jobs/{job}/output")
+async def output(
+    job: JobId,
+    call: Authenticated,
+    stream: Stream | None = None,
+    task: int | None = None,
+    attempt: int | None = None,
+    cursor: str = str(Cursor()),
+    follow: bool = False,
+    live: bool = True,
+    timeout: Annotated[float, Query(ge=0, le=60)] = 0,
+) -> Json:
+    streams = (stream,) if stream else STREAMS
+    reader = Reader(call, job, streams, Cursor.parse(cursor), task, attempt, follow, live)
+    started = time.monotonic()
+    with call.gateway.news.watching(job) as watch:
+        while True:
+            summary = await reader.read()
+            waited = time.monotonic() - started
+            if reader.pieces or reader.done or waited >= timeout or call.gateway.closing:
+                break
+            if reader.blocked:
+                await watch.sleep(min(timeout - waited, max(LOOK_AGAIN, waited / 4)))
+    pieces = [
+        {"task": index, "stream": name, "data": base64.b64encode(data).decode()}
+        for index, name, data in reader.pieces
+    ]
+    page = {"pieces": pieces, "next": None if reader.done else str(reader.cursor)}
+    return Json({**page, "caught_up": reader.blocked, "job": summary.model_dump()})
+
+
+@router.get("/jobs/{job}/logs")
+async def logs(
+    job: JobId,
+    call: Authenticated,
+    stream: Stream = "stdout",
+    task: int | None = None,
+    attempt: int | None = None,
+) -> StreamingResponse:
+    reader = Reader(call, job, (stream,), Cursor(), task, attempt)
+    await reader.read()  # here, so that a refusal still has a status of its own
+
+    async def everything() -> AsyncIterator[bytes]:
+        while True:
+            yield b"".join(data for _, _, data in reader.pieces)
+            if reader.done:
+                return
+            await reader.read()
+
+    headers = {"X-Content-Type-Options": "nosniff"}
+    return StreamingResponse(everything(), media_type="application/octet-stream", headers=headers)

@@ -1,0 +1,136 @@
+"""The gateway, put together: the runtime on the bus, and an HTTP server beside it."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from runrig_gateway import app
+from runrig_gateway.accounts import Accounts
+from runrig_gateway.broker_logins import BrokerLogins
+from runrig_gateway.context import Gateway
+from runrig_gateway.core import GatewayCore, Heard
+from runrig_gateway.news import News
+from runrig_gateway.store import GatewayStore
+from runrig_shared.bus import Bus
+from runrig_shared.core import Action
+from runrig_shared.database import Location
+from runrig_shared.engine import Service
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.events.gateway import ListJobs
+from runrig_shared.events.orchestrator import JobsListed
+from runrig_shared.runtime import Runtime
+
+TIDY_EVERY = 10.0
+JOBS_AT_ONCE = 1000
+
+log = logging.getLogger("runrig.gateway")
+
+
+@dataclass(frozen=True)
+class Options:
+    cluster: str
+    host: str
+    port: int
+    url: str  # as others reach it
+    owner: str
+    owner_token_hash: str
+    database: Location
+    logs: Path
+    broker: BrokerLogins | None
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the process has other services, and its own handlers
+
+
+class GatewayService:
+    def __init__(self, options: Options, bus: Bus) -> None:
+        self._options = options
+        store = GatewayStore(options.database, options.logs)
+        service = Service("gateway", "gateway", lambda now: GatewayCore(), store)
+        self.runtime = Runtime(service, bus, self._perform)
+        self._gateway = Gateway(
+            runtime=self.runtime,
+            bus=bus,
+            accounts=Accounts(store),
+            logs=store.logs,
+            news=News(),
+            url=options.url,
+            cluster=options.cluster,
+            broker=options.broker,
+        )
+        config = uvicorn.Config(
+            app.build(self._gateway),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=60,
+            timeout_graceful_shutdown=2,
+        )
+        self._server = _Server(config)
+
+    async def run(self) -> None:
+        on_the_bus = asyncio.create_task(self.runtime.run())
+        active = asyncio.create_task(self.runtime.active.wait())
+        tidying = asyncio.create_task(self._tidy())
+        try:
+            await asyncio.wait([on_the_bus, active], return_when=asyncio.FIRST_COMPLETED)
+            if active.done():
+                on_the_bus.add_done_callback(lambda _: self.stop())
+                options = self._options
+                self._gateway.accounts.load(options.owner, options.owner_token_hash)
+                with _listen(options.host, options.port) as listener:
+                    await self._server.serve([listener])
+        finally:
+            active.cancel()
+            tidying.cancel()
+            self.runtime.stop()
+            await on_the_bus
+
+    def stop(self) -> None:
+        self._gateway.closing = self._server.should_exit = True
+        if not self.runtime.active.is_set():
+            self.runtime.stop()
+
+    def _perform(self, action: Action) -> None:
+        assert isinstance(action, Heard)
+        self._gateway.news.hear(action.event)
+
+    async def _tidy(self) -> None:
+        """Delete the logs of jobs that the orchestrator no longer has, a slice at a time."""
+        logs, after = self._gateway.logs, 0
+        while True:
+            await asyncio.sleep(TIDY_EVERY)
+            try:
+                jobs = await asyncio.to_thread(logs.jobs)
+                turn = [job for job in jobs if job > after][:JOBS_AT_ONCE]
+                after = turn[-1] if len(turn) == JOBS_AT_ONCE else 0
+                if turn:
+                    listed = await self.runtime.ask(ListJobs(ids=tuple(turn)), JobsListed)
+                    for job in set(turn) - {job.id for job in listed.jobs}:
+                        await asyncio.to_thread(logs.delete_job, job)
+            except (Refusal, OSError) as error:
+                log.debug("old logs are left for later: %s", error)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise BadInput(
+            f"the gateway cannot listen on {host}:{port} ({error.strerror}): "
+            "choose another port with `runrig up --listen`"
+        ) from None

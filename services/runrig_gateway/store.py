@@ -1,0 +1,61 @@
+"""The gateway's store: its tables, and the files that hold tasks' output."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from runrig_gateway.core import Append, Drop
+from runrig_gateway.logs import LogFiles
+from runrig_shared.core import Change, Query
+from runrig_shared.database import Location, SqlStore, define_schema
+
+schema = define_schema()
+
+users = sa.Table(
+    "users",
+    schema,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("token_hash", sa.Text, nullable=False, unique=True),
+    sa.Column("admin", sa.Boolean, nullable=False),
+    sa.Column("account", sa.Text, nullable=False),
+    sa.Column("team", sa.Text),
+    sa.Column("disabled", sa.Boolean, nullable=False),
+    sa.Column("owns_cluster", sa.Boolean, nullable=False),
+)
+
+invites = sa.Table(
+    "invites",
+    schema,
+    sa.Column("secret_hash", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("uses_left", sa.Integer, nullable=False),
+    sa.Column("expires", sa.Double, nullable=False),
+)
+
+node_logins = sa.Table(
+    "node_logins",
+    schema,
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("secret_hash", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+)
+
+
+class GatewayStore(SqlStore):
+    SCHEMA = schema
+    FORMAT = "0001"
+
+    def __init__(self, database: Location, logs: Path) -> None:
+        super().__init__(database)
+        self.logs = LogFiles(logs)
+
+    def answer(self, query: Query[Any]) -> int | None:
+        assert isinstance(query, Append)
+        return self.logs.append(query.log, query.offset, query.data)
+
+    def apply(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            assert isinstance(change, Drop)
+            self.logs.drop(change.log)

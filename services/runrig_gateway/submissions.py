@@ -1,0 +1,148 @@
+"""A job as the API takes it, checked and turned into what the orchestrator keeps."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+from pydantic import Field, StrictFloat, StrictInt
+
+from runrig_gateway.context import Body
+from runrig_shared import limits, template, units
+from runrig_shared.errors import BadInput
+from runrig_shared.events.gateway import ItemPage
+from runrig_shared.events.values import Item, JobSpec
+from runrig_shared.ranges import IndexSet
+
+PAGE_ITEMS = 1000
+PAGE_BYTES = 256 << 10
+
+Key = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME)]
+UploadId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{8,64}$")]
+
+
+class NeedsBody(Body):
+    cpus: float | None = None
+    memory: StrictInt | str | None = None  # bytes, or a size such as "4G"
+    time: StrictInt | StrictFloat | str | None = None  # seconds, or a time such as "5m"
+
+    def millicpus(self) -> int | None:
+        return None if self.cpus is None else units.to_millicpus(self.cpus)
+
+    def memory_bytes(self) -> int | None:
+        size = units.parse_size(self.memory) if isinstance(self.memory, str) else self.memory
+        if size is not None and size < limits.MIN_MEMORY:
+            raise BadInput(f"memory must be {units.format_size(limits.MIN_MEMORY)} or more")
+        return size
+
+    def seconds(self) -> float | None:
+        seconds = units.parse_time(self.time) if isinstance(self.time, str) else self.time
+        if seconds is not None and seconds <= 0:
+            raise BadInput("the time limit must be more than 0: leave it out to have none")
+        return seconds
+
+
+class Submission(NeedsBody):
+    command: list[str] = Field(min_length=1)
+    name: str | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    folder: str | None = None
+    array: str | None = None
+    items: list[Item] | None = None
+    upload: UploadId | None = None
+    count: int | None = Field(default=None, ge=1)
+    columns: list[str] = Field(default_factory=list)
+    max_running: int | None = None
+    retries: int = 0
+    requeue: bool = True
+    max_failures: int | None = None
+    after: list[int] = Field(default_factory=list, max_length=limits.MAX_DEPENDENCIES)
+    after_any: list[int] = Field(default_factory=list, max_length=limits.MAX_DEPENDENCIES)
+    hold: bool = False
+    key: Key | None = None
+    user: str | None = None
+
+    def spec(self, upload: str | None) -> JobSpec:
+        """`upload` names the items, whether they came in this request or ahead of it."""
+        self._check_command()
+        if self.columns and not upload:
+            raise BadInput("columns need items")
+        if self.columns:
+            template.check_names(self.command, self.columns)
+        if not self.requeue and self.retries:
+            raise BadInput("--no-requeue starts a task at most once, so it cannot have --retries")
+        return JobSpec(
+            command=tuple(self.command),
+            name=self._name(),
+            env=self.env,
+            folder=self.folder,
+            indices=self._indices().to_runs(),
+            sweep=bool(self.array or upload),
+            items=upload,
+            columns=tuple(self.columns),
+            millicpus=self.millicpus() or units.MILLI,
+            memory=self.memory_bytes(),
+            time=self.seconds(),
+            max_running=self.max_running,
+            retries=self.retries,
+            requeue=self.requeue,
+            max_failures=self.max_failures,
+            after=tuple(sorted(set(self.after))),
+            after_any=tuple(sorted(set(self.after_any))),
+        )
+
+    def _name(self) -> str:
+        if self.name is None:
+            program = os.path.basename(self.command[0])[: limits.MAX_NAME]
+            return "".join(letter if letter.isprintable() else "?" for letter in program)
+        if len(self.name) > limits.MAX_NAME or not self.name.isprintable():
+            raise BadInput(f"a job's name is at most {limits.MAX_NAME} printable characters")
+        return self.name
+
+    def _indices(self) -> IndexSet:
+        if sum(each is not None for each in (self.array, self.items, self.upload)) > 1:
+            raise BadInput("give only one of array, items and upload")
+        if (self.upload is None) != (self.count is None):
+            raise BadInput("upload and count go together")
+        if self.items == []:
+            raise BadInput("the list of items is empty")
+        count = self.count or len(self.items or "1")
+        indices = IndexSet.parse(self.array if self.array is not None else f"1-{count}")
+        limits.check_tasks(len(indices))
+        return indices
+
+    def _check_command(self) -> None:
+        words = [*self.command, *self.env, *self.env.values(), *self.columns, self.folder or ""]
+        if _checked_size(words) > limits.MAX_COMMAND_BYTES:
+            limit = units.format_size(limits.MAX_COMMAND_BYTES)
+            raise BadInput(f"the command and its environment are past the limit of {limit}")
+        if not self.command[0]:
+            raise BadInput("the program's name is empty")
+        for name in self.env:
+            if not name or "=" in name:
+                raise BadInput(f"{name!r} cannot be the name of an environment variable")
+        if self.folder is not None and not self.folder.startswith("/"):
+            raise BadInput(f"the folder {self.folder!r} must be an absolute path")
+
+
+def pages(items: Sequence[Item], first: int) -> Iterator[ItemPage]:
+    limits.check_tasks(first + len(items) - 1)
+    start = page_bytes = 0
+    for end, item in enumerate(items, 1):
+        size = _checked_size([item] if isinstance(item, str) else item)
+        if size > limits.MAX_ITEM_BYTES:
+            limit = units.format_size(limits.MAX_ITEM_BYTES)
+            raise BadInput(f"item {first + end - 1:,} is past the limit of {limit}")
+        page_bytes += size
+        if end - start == PAGE_ITEMS or page_bytes >= PAGE_BYTES or end == len(items):
+            yield ItemPage(first=first + start, items=tuple(items[start:end]))
+            start, page_bytes = end, 0
+
+
+def _checked_size(words: Sequence[str]) -> int:
+    try:
+        data = "".join(words).encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise BadInput(f"{error.object[error.start]!r} is half of a character") from None
+    if b"\0" in data:
+        raise BadInput("an argument, variable or item holds a NUL, which no process can be given")
+    return len(data)

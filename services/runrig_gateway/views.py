@@ -1,0 +1,63 @@
+"""The JSON that the API gives. It is public: fields may be added, never changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from runrig_gateway.accounts import User
+from runrig_shared.events.orchestrator import JobShown, TaskView
+from runrig_shared.events.values import NodeInfo
+from runrig_shared.ranges import IndexSet
+from runrig_shared.units import from_millicpus
+
+
+def job_in_full(shown: JobShown) -> dict[str, Any]:
+    spec = shown.spec
+    same = {"command", "folder", "env", "columns", "memory", "time", "max_running", "retries"}
+    return {
+        **shown.job.model_dump(),
+        **spec.model_dump(include={*same, "requeue", "max_failures", "after", "after_any"}),
+        "indices": str(IndexSet.from_runs(spec.indices)) if spec.sweep else None,
+        "cpus": from_millicpus(spec.millicpus),
+        "retry_of": shown.retry_of,
+    }
+
+
+def task(view: TaskView, columns: Sequence[str]) -> dict[str, Any]:
+    item = view.item
+    return {
+        "index": view.task,
+        "item": dict(zip(columns, item, strict=True)) if isinstance(item, tuple) else item,
+        "state": view.state,
+        "outcome": view.outcome,
+        "exit_code": view.exit_code,
+        "signal": view.signal,
+        "node": view.node,
+        "attempts": view.attempts,
+        "duration": view.duration,
+        "started": view.started,
+        "cpu_time": view.cpu_time,
+        "peak_memory": view.peak_memory,
+        "detail": view.detail,
+    }
+
+
+def node(info: NodeInfo) -> dict[str, Any]:
+    return {
+        "name": info.name,
+        "state": info.state,
+        "reason": info.reason,
+        "pool": "default",
+        "trusted": True,
+        "cpus": from_millicpus(info.capacity.millicpus),
+        "memory": info.capacity.memory,
+        "gpus": [],
+        "connected": info.connected,
+        "enforcement": info.enforcement,
+        "labels": info.labels,
+        "only_for": info.only_for,
+    }
+
+
+def user(account: User) -> dict[str, Any]:
+    shown = ("name", "admin", "account", "team", "disabled")
+    return {name: getattr(account, name) for name in shown}

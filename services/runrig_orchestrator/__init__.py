@@ -1,0 +1,1 @@
+"""Decides what is true: owns jobs, tasks, attempts, allocations and earmarks."""

@@ -1,0 +1,76 @@
+"""Taking a job on: checks, the key that makes it safe to ask twice, and dependencies."""
+
+from runrig_orchestrator import lifecycle
+from runrig_orchestrator.books import Books
+from runrig_orchestrator.changes import CountItems, JobAdded, JobByKey, Summaries
+from runrig_orchestrator.job import Definition, Job, Progress
+from runrig_shared import explain, limits
+from runrig_shared.core import Effects, Now, Steps, read
+from runrig_shared.errors import Refusal
+from runrig_shared.events.gateway import SubmitJob
+from runrig_shared.events.orchestrator import JobsAccepted
+from runrig_shared.events.values import JobSpec
+from runrig_shared.ranges import IndexSet
+
+MAX_LIVE_JOBS = 1_000_000
+
+
+def submit(books: Books, request: SubmitJob, now: Now) -> Effects:
+    if known := (yield from read(JobByKey(request.identity.user, request.job_key))):
+        yield JobsAccepted(ask=request.ask, jobs=(known,), created=False)
+        return
+    yield from _check(books, request.spec)
+    progress = Progress(submitted=now.wall, hold="submitted with --hold" if request.hold else "")
+    definition = Definition(identity=request.identity, spec=request.spec)
+    job = yield from admit(books, definition, progress, request.job_key, now)
+    yield JobsAccepted(ask=request.ask, jobs=(job.summary(),), notices=notices(books, job))
+
+
+def admit(
+    books: Books, definition: Definition, progress: Progress, key: str, now: Now
+) -> Steps[Job]:
+    job = Job(books.next_job, definition, progress)
+    books.next_job += 1
+    books.add_job(job)
+    yield JobAdded(job, key)
+    if ended := tuple(parent for parent in job.spec.after if not books.is_live(parent)):
+        yield from books.save()
+        for parent in (yield from read(Summaries(ended))).values():
+            if parent.state != "succeeded":
+                lifecycle.fail_dependent(books, job, parent.id, parent.state)
+                lifecycle.end_if_done(books, job, now)
+                break
+    return job
+
+
+def notices(books: Books, job: Job) -> tuple[str, ...]:
+    if job.progress.stop:
+        return (f"It will not run: {job.progress.stop}.",)
+    nodes = []
+    for node in books.nodes.values():
+        if node.info and node.up:
+            if node.info.capacity.holds(job.needs.room_on(node.info.capacity)):
+                return ()
+            nodes.append((node.info.name, node.info.capacity))
+    reason = explain.too_big(job.needs, nodes) if nodes else explain.NO_NODES
+    return (f"{reason.text} The job will wait.",)
+
+
+def _check(books: Books, spec: JobSpec) -> Effects:
+    if len(books.jobs) >= MAX_LIVE_JOBS:
+        raise Refusal("conflict", f"the cluster is at its limit of {MAX_LIVE_JOBS:,} live jobs")
+    total = len(IndexSet.from_runs(spec.indices))
+    limits.check_tasks(total)
+    if parents := tuple(p for p in (*spec.after, *spec.after_any) if p not in books.jobs):
+        known = yield from read(Summaries(parents))
+        for parent in parents:
+            if parent not in known:
+                raise Refusal("invalid", f"there is no job {parent} to depend on")
+    if spec.items:
+        unbroken, count, widths = yield from read(CountItems(spec.items))
+        if unbroken != count or spec.indices != ((1, count, 1),):
+            raise Refusal(
+                "invalid", f"the job has {total:,} tasks, but {unbroken:,} items came in order"
+            )
+        if widths != {len(spec.columns)}:
+            raise Refusal("invalid", "every item needs one cell for each of the job's columns")

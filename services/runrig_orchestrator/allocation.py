@@ -1,0 +1,57 @@
+"""Room on a node that one job holds, and the attempts that are flowing through it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runrig_orchestrator.job import Tries
+from runrig_shared import keys
+from runrig_shared.events.orchestrator import Earmark
+from runrig_shared.events.values import NodeInfo
+from runrig_shared.room import Room
+
+
+class Attempt(NamedTuple):
+    task: int
+    tries: Tries  # this attempt included
+
+
+@dataclass(eq=False)
+class Allocation:
+    id: int
+    job: int
+    node: str
+    node_name: str
+    room: Room
+    attempts: dict[int, Attempt] = field(default_factory=dict)  # by position; the first is running
+    fed: int = 0  # the next position
+    reported: int = 0  # results applied
+    closed: bool = False
+    cancelled: set[int] = field(default_factory=set)  # positions that a user cancelled
+    evicted: bool = False  # its tasks are being stopped, to be requeued
+    recalled: int = 0  # positions below this were asked back
+    opened_at: float = 0.0
+    moved_at: float = 0.0  # when its running task began, near enough
+
+    def to_stop(self) -> list[int]:
+        return [p for p in self.attempts if self.evicted or p in self.cancelled]
+
+
+@dataclass(eq=False)
+class Node:
+    id: str
+    info: NodeInfo | None = None  # None until the census has spoken
+    allocations: set[int] = field(default_factory=set)
+    used: Room = field(default_factory=Room)
+    earmark: Earmark | None = None
+    missing_folders: dict[str, float] = field(default_factory=dict)  # and when to look again
+
+    def __post_init__(self) -> None:
+        self.shard = keys.shard_of(self.id)
+
+    @property
+    def up(self) -> bool:
+        return self.info is not None and self.info.state == "up"
+
+    @property
+    def free(self) -> Room:
+        return (self.info.capacity if self.info else Room()).minus(self.used)

@@ -1,0 +1,201 @@
+"""Tells the feeder, the schedulers and the agents what changed on the books."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from runrig_orchestrator import placement
+from runrig_orchestrator.allocation import Allocation, Node
+from runrig_orchestrator.books import Books, Draft, Untold
+from runrig_orchestrator.changes import ItemsAt
+from runrig_orchestrator.job import Job
+from runrig_shared import keys
+from runrig_shared.core import Effects, Steps, read
+from runrig_shared.events.base import StreamEvent
+from runrig_shared.events.orchestrator import (
+    Demand,
+    DemandChanged,
+    Grant,
+    Holding,
+    JobsEnded,
+    LoadChanged,
+    NodeLoad,
+    Order,
+    OrdersGiven,
+)
+from runrig_shared.events.values import Item
+from runrig_shared.room import Room
+
+ENDED_PER_EVENT = 1000
+
+
+class Announcer:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._told = {job.id: demand for job in books.jobs.values() if (demand := _demand(job))}
+
+    def announce(self) -> Effects:
+        """Most urgent first: a reader that waits on one of these hears of it soonest."""
+        books = self._books
+        untold, books.untold = books.untold, Untold()
+        for start in range(0, len(untold.ended), ENDED_PER_EVENT):
+            yield JobsEnded(jobs=tuple(untold.ended[start : start + ENDED_PER_EVENT]))
+        for node, drafts in untold.orders.items():
+            yield (yield from self._orders(node, drafts))
+        yield from self._demand_changes(untold.jobs)
+        yield from self._load_changes(untold)
+
+    def streams(self) -> Iterable[str]:
+        nodes = [node for node in self._books.nodes.values() if _is_loaded(node)]
+        yield keys.DEMAND
+        yield from sorted({keys.shard(keys.shard_of(node.id)) for node in nodes})
+        yield from (keys.to_node(node.id) for node in nodes)
+
+    def snapshot(self, key: str) -> Steps[StreamEvent | None]:
+        books = self._books
+        if key == keys.DEMAND:
+            return DemandChanged(snapshot=True, jobs=tuple(self._told.values()))
+        if keys.is_to_node(key):
+            node = books.nodes.get(keys.subject(key))
+            drafts = {
+                allocation.id: Draft(
+                    grant=True,
+                    positions=list(allocation.attempts),
+                    recall=[p for p in list(allocation.attempts)[1:] if p < allocation.recalled],
+                )
+                for allocation in (books.allocations_of(node) if node else ())
+            }
+            return (yield from self._orders(keys.subject(key), drafts, snapshot=True))
+        if (shard := keys.shard_in(key)) is not None:
+            nodes = (n for n in books.nodes.values() if n.shard == shard and _is_loaded(n))
+            return LoadChanged(snapshot=True, shard=shard, nodes=tuple(map(self._load, nodes)))
+        return None
+
+    def _demand_changes(self, touched: Iterable[int]) -> Effects:
+        changed, gone = [], []
+        for ident in touched:
+            job, told = self._books.jobs[ident], self._told.get(ident)
+            if job.progress.ended is not None and not job.allocations:
+                del self._books.jobs[ident]
+                self._books.item_pages.pop(ident, None)
+            if told and _near_enough(told, job):
+                continue
+            if demand := _demand(job):
+                self._told[ident] = demand
+                changed.append(demand)
+            elif self._told.pop(ident, None):
+                gone.append(ident)
+        if changed or gone:
+            yield DemandChanged(jobs=tuple(changed), gone=tuple(gone))
+
+    def _load_changes(self, untold: Untold) -> Effects:
+        shards: dict[int, list[str]] = defaultdict(list)
+        for ident in {**untold.nodes, **untold.verdicts}:
+            shards[keys.shard_of(ident)].append(ident)
+        for shard, idents in shards.items():
+            yield LoadChanged(
+                shard=shard,
+                nodes=tuple(self._load(self._books.nodes.get(i) or Node(i)) for i in idents),
+                verdicts=tuple(v for ident in idents for v in untold.verdicts.get(ident, ())),
+            )
+
+    def _load(self, node: Node) -> NodeLoad:
+        rooms: dict[int, Room] = defaultdict(Room)
+        for allocation in self._books.allocations_of(node):
+            rooms[allocation.job] = rooms[allocation.job].plus(allocation.room)
+        jobs = self._books.jobs
+        return NodeLoad(
+            node=node.id,
+            holdings=tuple(
+                Holding(room, jobs[job].task_seconds or jobs[job].spec.time)
+                for job, room in rooms.items()
+            ),
+            earmark=node.earmark,
+            missing_folders=tuple(node.missing_folders),
+        )
+
+    def _orders(
+        self, node: str, drafts: dict[int, Draft], snapshot: bool = False
+    ) -> Steps[OrdersGiven]:
+        orders = []
+        for ident in sorted(drafts):  # an agent takes allocations in the order of their ids
+            if allocation := self._books.allocations.get(ident):
+                orders.append((yield from self._order(allocation, drafts[ident])))
+            else:
+                orders.append(Order(allocation=ident, gone=True))
+        return OrdersGiven(node=node, orders=tuple(orders), snapshot=snapshot)
+
+    def _order(self, allocation: Allocation, draft: Draft) -> Steps[Order]:
+        job = self._books.jobs[allocation.job]
+        positions = tuple(p for p in draft.positions if p in allocation.attempts)
+        attempts = [allocation.attempts[position] for position in positions]
+        tasks = tuple(attempt.task for attempt in attempts)
+        return Order(
+            allocation=allocation.id,
+            grant=_grant(job, allocation) if draft.grant else None,
+            positions=positions,
+            tasks=tasks,
+            attempts=tuple(attempt.tries.attempts for attempt in attempts),
+            items=(yield from self._items(job, tasks)),
+            recall=tuple(draft.recall),
+            stop=tuple(allocation.to_stop()),
+            close=allocation.closed,
+            confirmed=allocation.reported,
+        )
+
+    def _items(self, job: Job, tasks: Sequence[int]) -> Steps[tuple[Item, ...]]:
+        if job.spec.items is None:
+            return ()
+        items = []
+        first, page = self._books.item_pages.get(job.id, (0, ()))
+        for task in tasks:
+            if not first <= task < first + len(page):
+                first, page = yield from read(ItemsAt(job.spec.items, task))
+            items.append(page[task - first])
+        self._books.item_pages[job.id] = (first, page)
+        return tuple(items)
+
+
+def _is_loaded(node: Node) -> bool:
+    return bool(node.allocations or node.earmark or node.missing_folders)
+
+
+def _demand(job: Job) -> Demand | None:
+    if not (wanted := placement.wanted(job)):
+        return None
+    return Demand(
+        job=job.id,
+        needs=job.needs,
+        held=len(job.allocations),
+        wanted=wanted,
+        placed=job.progress.placed,
+        finishing=not job.ready,
+    )
+
+
+def _near_enough(told: Demand, job: Job) -> bool:
+    """A long sweep's demand falls with every result, and the feeder need not hear of each."""
+    held = len(job.allocations)
+    more, told_more = placement.wanted(job) - held, told.wanted - told.held
+    same_room = (told.held, told.placed, told.finishing) == (
+        held,
+        job.progress.placed,
+        not job.ready,
+    )
+    return same_room and 0.9 * told_more <= more <= told_more
+
+
+def _grant(job: Job, allocation: Allocation) -> Grant:
+    spec = job.spec
+    return Grant(
+        job=job.id,
+        identity=job.definition.identity,
+        room=allocation.room,
+        command=spec.command,
+        env=spec.env,
+        folder=spec.folder,
+        sweep=spec.sweep,
+        columns=spec.columns,
+        memory_limit=spec.memory,
+        time_limit=spec.time,
+        at_most_once=not spec.requeue,
+    )

@@ -1,0 +1,157 @@
+"""What the core writes to its store, and what it asks of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runrig_orchestrator.allocation import Allocation
+from runrig_orchestrator.job import Definition, Job, Progress, Tries
+from runrig_shared.core import Change, Query
+from runrig_shared.events.base import Reply
+from runrig_shared.events.gateway import ItemPage, ListJobs, ListTasks, ShowJob
+from runrig_shared.events.orchestrator import Earmark, JobSummary
+from runrig_shared.events.values import Item, Outcome
+from runrig_shared.ranges import IndexSet
+
+
+class Result(NamedTuple):
+    """How one attempt ended: a row of the attempts table."""
+
+    job: int
+    task: int
+    attempt: int
+    node: str
+    node_id: str
+    final: bool
+    outcome: Outcome
+    exit_code: int | None = None
+    signal: str | None = None
+    detail: str = ""
+    started: float | None = None
+    duration: float | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    stdout_size: int | None = None  # None if it was lost: the gateway has whatever there is
+    stderr_size: int | None = None
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+
+@dataclass
+class JobAdded(Change):
+    job: Job
+    key: str
+
+
+@dataclass
+class ItemsAdded(Change):
+    upload: str
+    pages: tuple[ItemPage, ...]
+    at: float
+
+
+@dataclass
+class Booked(Change):
+    """Everything that a batch touched, as it now stands. None means gone."""
+
+    jobs: list[Job]
+    dropped: list[Job]
+    results: list[Result]
+    requeued: dict[tuple[int, int], Tries | None]
+    allocations: dict[int, Allocation | None]
+    earmarks: dict[str, Earmark | None]
+    next_allocation: int | None
+
+
+@dataclass
+class Expired(Change):
+    """Delete some of the jobs that ended, and unused items that came, before these times."""
+
+    jobs_before: float
+    uploads_before: float
+
+
+@dataclass
+class Stored:
+    """What the core is built from."""
+
+    jobs: list[Job]
+    allocations: list[Allocation]
+    earmarks: dict[str, Earmark]
+    next_job: int
+    next_allocation: int
+
+
+class Past(NamedTuple):
+    """Any job, live or ended, as the store has it."""
+
+    summary: JobSummary
+    definition: Definition
+    progress: Progress
+    dropped: IndexSet
+
+
+@dataclass
+class JobByKey(Query[JobSummary | None]):
+    user: str
+    key: str
+
+
+@dataclass
+class Summaries(Query[dict[int, JobSummary]]):
+    ids: tuple[int, ...]
+
+
+@dataclass
+class JobById(Query[Past | None]):
+    id: int
+
+
+@dataclass
+class CountItems(Query[tuple[int, int, set[int]]]):
+    """How many items an upload has with no gap from 1, how many in all, and their widths."""
+
+    upload: str
+
+
+@dataclass
+class ItemsAt(Query[tuple[int, tuple[Item, ...]]]):
+    """The page that holds an index, and its first index."""
+
+    upload: str
+    index: int
+
+
+@dataclass
+class Failures(Query[dict[Outcome, IndexSet]]):
+    """The tasks whose final attempt in this job did not succeed."""
+
+    job: int
+
+
+@dataclass
+class FailureCauses(Query[list[tuple[int, Result]]]):
+    """A job's commonest ways of failing: how many tasks, and the first of them."""
+
+    job: int
+
+
+@dataclass
+class Dependents(Query[list[int]]):
+    """Jobs that never ran because this one did not succeed, and were not retried."""
+
+    job: int
+
+
+@dataclass
+class LatestRetry(Query[int]):
+    job: int
+
+
+@dataclass
+class AnyExpired(Query[bool]):
+    before: float
+
+
+@dataclass
+class Listing(Query[Reply]):
+    request: ListJobs | ShowJob | ListTasks

@@ -1,0 +1,144 @@
+"""The orchestrator's core: hands each event to the module that deals with it."""
+
+import heapq
+from collections.abc import Iterable
+
+from runrig_orchestrator import admission, feeding, lifecycle, placement, reasons, results, retry
+from runrig_orchestrator.announcing import Announcer
+from runrig_orchestrator.books import Books
+from runrig_orchestrator.changes import AnyExpired, Expired, ItemsAdded, Listing, Stored
+from runrig_shared import keys
+from runrig_shared.core import Core, Effects, Local, Now, Steps, earliest, read
+from runrig_shared.events import gateway
+from runrig_shared.events.agent import ResultsReported
+from runrig_shared.events.base import Event, Request, StreamEvent
+from runrig_shared.events.census import NodesChanged
+from runrig_shared.events.feeder import ConfigChanged, TargetsChanged
+from runrig_shared.events.orchestrator import ClusterPaused
+from runrig_shared.events.runtime import Done
+from runrig_shared.events.scheduler import PlacementsProposed
+
+PAUSE_SECONDS = 5.0  # whoever pauses the cluster asks again, so a pause cannot outlive them
+STALL_CHECK = 0.25
+TIDY_EVERY = 10.0
+KEEP_UPLOADS = 86400.0
+
+_BINDINGS = frozenset(
+    {keys.ALL_SHARDS, keys.TARGETS, keys.CONFIG, keys.from_node("*", "orchestrator")}
+)
+
+
+class OrchestratorCore(Core):
+    def __init__(self, stored: Stored, now: Now) -> None:
+        self.books = Books(stored)
+        self._announcer = Announcer(self.books)
+        self._keep_finished: float | None = None
+        self._stall_check_at = self._tidy_at = now.mono
+
+    def bindings(self) -> frozenset[str]:
+        return _BINDINGS
+
+    def streams(self) -> Iterable[str]:
+        return self._announcer.streams()
+
+    def snapshot(self, key: str) -> Steps[StreamEvent | None]:
+        return self._announcer.snapshot(key)
+
+    def handle(self, event: Event | Local, now: Now) -> Effects:
+        match event:
+            case ResultsReported():
+                results.take(self.books, event, now)
+            case PlacementsProposed():
+                placement.consider(self.books, event, now)
+            case TargetsChanged():
+                placement.note_targets(self.books, event)
+            case NodesChanged():
+                placement.note_nodes(self.books, event, now)
+            case ConfigChanged():
+                self._keep_finished, self._tidy_at = event.keep_finished, now.mono
+            case Request():
+                yield from self._answer(event, now)
+
+    def _answer(self, request: Request, now: Now) -> Effects:
+        books = self.books
+        match request:
+            case gateway.SubmitJob():
+                yield from admission.submit(books, request, now)
+            case gateway.StoreItems():
+                yield ItemsAdded(request.upload, request.pages, now.wall)
+                yield Done(ask=request.ask)
+            case gateway.RetryJob():
+                yield from retry.retry(books, request, now)
+            case gateway.ControlJobs():
+                yield from lifecycle.control(books, request, now)
+            case gateway.ExplainJob():
+                yield from reasons.explain(books, request, now)
+            case gateway.PauseCluster():
+                yield self._pause(request, now)
+            case gateway.ListJobs() | gateway.ShowJob() | gateway.ListTasks():
+                yield from books.save()
+                yield (yield from read(Listing(request)))
+
+    def settle(self, now: Now) -> Effects:
+        books = self.books
+        yield from self._keep_time(now)
+        to_feed, books.to_feed = books.to_feed, {}
+        for ident in to_feed:
+            if allocation := books.allocations.get(ident):
+                feeding.feed(books, allocation, now)
+        for ident in list(books.earmarked):
+            job = books.jobs[ident]
+            if placement.wanted(job) <= len(job.allocations):
+                books.clear_earmark(ident)
+        yield from books.save()
+        yield from self._announcer.announce()
+
+    def wake_at(self) -> float | None:
+        books = self.books
+        return earliest(
+            books.back_offs[0][0] if books.back_offs else None,
+            self._stall_check_at if books.queueing else None,
+            books.paused_until,
+            self._tidy_at,
+        )
+
+    def _keep_time(self, now: Now) -> Effects:
+        books = self.books
+        while books.back_offs and books.back_offs[0][0] <= now.mono:
+            _, ident, task = heapq.heappop(books.back_offs)
+            if job := books.jobs.get(ident):
+                job.end_back_off(task)
+                books.untold.jobs[ident] = None
+        if books.paused_until is not None and books.paused_until <= now.mono:
+            books.paused_until = None
+        if self._stall_check_at <= now.mono:
+            self._stall_check_at = now.mono + STALL_CHECK
+            feeding.recall_stalled(books, now)
+        if self._tidy_at <= now.mono:
+            self._tidy_at = now.mono + min(TIDY_EVERY, self._keep_finished or TIDY_EVERY)
+            yield from self._tidy(now)
+
+    def _tidy(self, now: Now) -> Effects:
+        for node in self.books.nodes.values():
+            for folder in [f for f, until in node.missing_folders.items() if until <= now.mono]:
+                del node.missing_folders[folder]
+                self.books.untold.nodes[node.id] = None
+        if self._keep_finished is not None:
+            before = now.wall - self._keep_finished
+            yield from self.books.save()
+            yield Expired(before, now.wall - KEEP_UPLOADS)
+            if (yield from read(AnyExpired(before))):
+                self._tidy_at = now.mono + 0.05  # in slices, so that results are not kept waiting
+
+    def _pause(self, request: gateway.PauseCluster, now: Now) -> ClusterPaused:
+        books = self.books
+        running = sum(bool(allocation.attempts) for allocation in books.allocations.values())
+        if running and request.running == "refuse":
+            return ClusterPaused(ask=request.ask, running=running, settled=False)
+        books.paused_until = now.mono + PAUSE_SECONDS
+        for allocation in books.allocations.values():
+            feeding.wind_down(books, allocation)
+            if request.running == "requeue" and not allocation.evicted:
+                allocation.evicted = True
+                books.order(allocation)
+        return ClusterPaused(ask=request.ask, running=running, settled=not books.allocations)

@@ -1,0 +1,123 @@
+"""Feeds tasks into live allocations, in batches sized by how fast they finish."""
+
+from runrig_orchestrator.allocation import Allocation, Attempt
+from runrig_orchestrator.books import Books
+from runrig_orchestrator.job import Job, Tries
+from runrig_shared.core import Now
+from runrig_shared.room import total
+
+AHEAD_SECONDS = 0.1  # work kept queued on the node, to hide the way there and back
+MAX_DEPTH = 512
+MAX_DEPTH_WITH_ITEMS = 128  # an order holds its items, and one may be 64K
+SLOW_TASK = 2.0  # next to this, the pause between tasks does not matter
+STALLED = 0.5  # a queue that stands this long, beyond twice the usual task, is asked back
+TENURE = 0.25  # even above target, an allocation is worth more than its first few tasks
+
+
+def feed(books: Books, allocation: Allocation, now: Now) -> None:
+    if allocation.closed:
+        return
+    job = books.jobs[allocation.job]
+    if _must_yield(books, job, allocation, now):
+        # Decided again at each boundary, so whichever allocation comes free first is given up.
+        if allocation.attempts:
+            recall(books, allocation)
+        else:
+            wind_down(books, allocation)
+        return
+    depth = _depth(job)
+    if len(allocation.attempts) <= depth * 3 // 4 and not _stalled(job, allocation, now):
+        top_up(books, job, allocation, depth, now)
+    if not job.ready and len(allocation.attempts) <= 1:
+        allocation.closed = True  # now, so that its end comes with its last result
+        books.order(allocation)
+
+
+def top_up(books: Books, job: Job, allocation: Allocation, depth: int, now: Now) -> None:
+    queue = allocation.attempts
+    if any(attempt.tries.losses for attempt in queue.values()):
+        return  # it runs alone, so that a second loss is known to be its own
+    taken: list[tuple[int, Tries]] = []
+    while len(queue) + len(taken) < depth and job.open:
+        alone = job.next_was_lost()
+        if (alone and (queue or taken)) or not (requeued := job.take_requeued()):
+            break
+        books.unsaved.requeued[job.id, requeued[0]] = None
+        taken.append(requeued)
+        if alone:
+            depth = 1
+    if job.open and not job.next_was_lost():
+        taken += ((task, Tries()) for task in job.take_fresh(depth - len(queue) - len(taken)))
+    if not taken:
+        return
+
+    if not queue:
+        job.running += 1
+        allocation.moved_at = now.mono
+    draft = books.order(allocation)
+    for task, tries in taken:
+        queue[allocation.fed] = Attempt(task, Tries(tries.attempts + 1, *tries[1:]))
+        draft.positions.append(allocation.fed)
+        allocation.fed += 1
+    if len(queue) > 1:
+        books.queueing.add(allocation.id)
+    books.touch(job)
+
+
+def recall(books: Books, allocation: Allocation) -> None:
+    """Ask back the tasks behind the running one. They stay here until the agent returns them."""
+    if positions := [p for p in list(allocation.attempts)[1:] if p >= allocation.recalled]:
+        allocation.recalled = allocation.fed
+        books.order(allocation).recall += positions
+
+
+def wind_down(books: Books, allocation: Allocation) -> None:
+    """Let the running task finish, and start no other."""
+    recall(books, allocation)
+    if not allocation.closed:
+        allocation.closed = True
+        books.order(allocation)
+
+
+def recall_stalled(books: Books, now: Now) -> None:
+    """Tasks stuck behind an unexpectedly long one could be running elsewhere."""
+    for ident in sorted(books.queueing):
+        allocation = books.allocations[ident]
+        if len(allocation.attempts) <= 1:
+            books.queueing.remove(ident)
+        elif _stalled(books.jobs[allocation.job], allocation, now):
+            recall(books, allocation)
+
+
+def _stalled(job: Job, allocation: Allocation, now: Now) -> bool:
+    patience = STALLED + 2 * (job.task_seconds or 0)
+    return bool(allocation.attempts) and now.mono - allocation.moved_at > patience
+
+
+def _must_yield(books: Books, job: Job, allocation: Allocation, now: Now) -> bool:
+    node = books.nodes[allocation.node]
+    if not job.open or books.paused_until is not None or (node.info and not node.up):
+        return True
+    if now.mono - allocation.opened_at < TENURE:
+        return False
+    others = job.running - bool(allocation.attempts)
+    if job.id in books.targets and others >= books.targets[job.id]:
+        return True
+    if node.earmark is None or node.earmark.job == job.id:
+        return False
+    leaving = total(a.room for a in books.allocations_of(node) if a.closed and not a.attempts)
+    return not node.free.plus(leaving).holds(node.earmark.room)
+
+
+def _depth(job: Job) -> int:
+    """How many attempts an allocation should hold, the running one included."""
+    spec, seconds = job.spec, job.task_seconds
+    unproven = job.progress.early_failures is not None
+    if seconds is None or seconds > SLOW_TASK or unproven or not spec.requeue:
+        return 1
+    depth = 2 + int(AHEAD_SECONDS / max(seconds, 1e-4))
+    depth = min(depth, MAX_DEPTH_WITH_ITEMS if spec.items else MAX_DEPTH)
+    if spec.max_failures:
+        depth = min(depth, spec.max_failures - job.progress.failed + job.failed_before)
+    # Near the end, leave the other allocations their part.
+    return max(1, min(depth, job.unfinished // len(job.allocations)))

@@ -1,0 +1,127 @@
+"""Answers the core's queries from the tables."""
+
+from collections import defaultdict
+from functools import singledispatch
+from typing import Any
+
+import sqlalchemy as sa
+
+from runrig_orchestrator import changes, listings, retention, rows
+from runrig_orchestrator.changes import Past, Result
+from runrig_orchestrator.job import Progress
+from runrig_orchestrator.tables import attempts, definitions, dependencies, item_pages, jobs
+from runrig_shared.codec import unpack
+from runrig_shared.core import Query
+from runrig_shared.events.base import Reply
+from runrig_shared.events.orchestrator import JobSummary
+from runrig_shared.events.values import Item, Outcome
+from runrig_shared.ranges import IndexSet
+
+CAUSES_SHOWN = 5
+
+_BY_KEY = sa.select(jobs).where(
+    jobs.c.user == sa.bindparam("user"), jobs.c.key == sa.bindparam("key")
+)
+
+
+@singledispatch
+def answer(query: Query[Any], sql: sa.Connection) -> Any:
+    raise TypeError(f"no answer to {query!r}")
+
+
+@answer.register
+def _by_key(query: changes.JobByKey, sql: sa.Connection) -> JobSummary | None:
+    row = sql.execute(_BY_KEY, vars(query)).first()
+    return rows.summary_from(row) if row else None
+
+
+@answer.register
+def _summaries(query: changes.Summaries, sql: sa.Connection) -> dict[int, JobSummary]:
+    return listings.summaries(sql, query.ids)
+
+
+@answer.register
+def _by_id(query: changes.JobById, sql: sa.Connection) -> Past | None:
+    return listings.past(sql, query.id)
+
+
+@answer.register
+def _count_items(query: changes.CountItems, sql: sa.Connection) -> tuple[int, int, set[int]]:
+    pages = item_pages.c
+    found = sa.select(pages.first, pages.size, pages.width).where(pages.upload == query.upload)
+    unbroken, count, widths = 0, 0, set()
+    for first, size, width in sql.execute(found.order_by(pages.first)):
+        unbroken += size if first == unbroken + 1 else 0
+        count += size
+        widths.add(width)
+    return unbroken, count, widths
+
+
+@answer.register
+def _items_at(query: changes.ItemsAt, sql: sa.Connection) -> tuple[int, tuple[Item, ...]]:
+    return listings.item_page(sql, query.upload, query.index)
+
+
+@answer.register
+def _failures(query: changes.Failures, sql: sa.Connection) -> dict[Outcome, IndexSet]:
+    tasks = defaultdict(list)
+    failed = sa.select(attempts.c.outcome, attempts.c.task).where(_unsuccessful(query.job))
+    for outcome, task in sql.execute(failed):
+        tasks[outcome].append(task)
+    return {outcome: IndexSet.of(indices) for outcome, indices in tasks.items()}
+
+
+@answer.register
+def _causes(query: changes.FailureCauses, sql: sa.Connection) -> list[tuple[int, Result]]:
+    failed = _unsuccessful(query.job) & (attempts.c.outcome != "cancelled")
+    groups = (
+        sa.select(sa.func.count(), sa.func.min(attempts.c.task))
+        .where(failed)
+        .group_by(attempts.c.outcome, attempts.c.exit_code, attempts.c.signal)
+        .order_by(sa.func.count().desc(), sa.func.min(attempts.c.task))
+        .limit(CAUSES_SHOWN)
+    )
+    return [
+        (
+            count,
+            Result(*sql.execute(attempts.select().where(failed, attempts.c.task == task)).one()),
+        )
+        for count, task in sql.execute(groups).all()
+    ]
+
+
+@answer.register
+def _dependents(query: changes.Dependents, sql: sa.Connection) -> list[int]:
+    children = (
+        sa.select(jobs.c.id, jobs.c.progress)
+        .join_from(dependencies, jobs, dependencies.c.job == jobs.c.id)
+        .where(dependencies.c.parent == query.job)
+        .where(~sa.exists().where(definitions.c.retry_of == jobs.c.id))
+    )
+    return [
+        ident
+        for ident, progress in sql.execute(children)
+        if Progress(**unpack(progress)).dropped_as == "dependency-failed"
+    ]
+
+
+@answer.register
+def _latest_retry(query: changes.LatestRetry, sql: sa.Connection) -> int:
+    job, newest = query.job, sa.select(sa.func.max(definitions.c.job))
+    while later := sql.scalar(newest.where(definitions.c.retry_of == job)):
+        job = later
+    return job
+
+
+@answer.register
+def _any_expired(query: changes.AnyExpired, sql: sa.Connection) -> bool:
+    return sql.scalar(retention.expired(query.before).limit(1)) is not None
+
+
+@answer.register
+def _listing(query: changes.Listing, sql: sa.Connection) -> Reply:
+    return listings.answer(sql, query.request)
+
+
+def _unsuccessful(job: int) -> sa.ColumnElement[bool]:
+    return (attempts.c.job == job) & attempts.c.final & (attempts.c.outcome != "ok")

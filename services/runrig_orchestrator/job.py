@@ -1,0 +1,187 @@
+"""A job, and where each of its tasks stands.
+
+A task is in exactly one place: fresh (at or past the cursor), requeued, in an allocation,
+cancelled without a result, or final in the store.
+"""
+
+import heapq
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic import Field
+
+from runrig_shared.events.base import Model
+from runrig_shared.events.orchestrator import JobSummary, TaskCounts
+from runrig_shared.events.values import Identity, JobSpec, Needs, Outcome, State
+from runrig_shared.ranges import IndexSet, Runs
+
+EARLY_FAILURES = 100  # a job whose tasks have all failed, this many of them, is held
+NEVER_FINISHED: tuple[Outcome, ...] = ("cancelled", "dependency-failed")
+
+
+class Definition(Model):
+    """The part of a job that never changes."""
+
+    identity: Identity
+    spec: JobSpec
+    todo: Runs | None = None  # in a retry, the tasks to run; the others stand as they were
+    earlier: tuple[int, ...] = ()  # the jobs that it retries, latest first
+    carried: dict[Outcome, Runs] = Field(default_factory=dict)  # failures that it leaves alone
+
+    def to_run(self) -> IndexSet:
+        return IndexSet.from_runs(self.spec.indices if self.todo is None else self.todo)
+
+
+class Tries(NamedTuple):
+    """What has become of a task's attempts so far."""
+
+    attempts: int = 0
+    failures: int = 0
+    losses: int = 0
+
+
+@dataclass
+class Progress:
+    """The part of a job that changes, and is stored at each commit that touches it."""
+
+    submitted: float
+    started: float | None = None
+    ended: float | None = None
+    cursor: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    placed: int = 0
+    hold: str = ""  # why it is held
+    stop: str = ""  # why it is being stopped
+    end_state: State | None = None  # the state that stopping it leads to
+    dropped_as: Outcome = "cancelled"  # the outcome of tasks that it never finished
+    early_failures: int | None = 0  # tasks that have failed; None once any has succeeded
+
+
+@dataclass(eq=False)
+class Job:
+    id: int
+    definition: Definition
+    progress: Progress
+    dropped: IndexSet = field(default_factory=IndexSet)  # cancelled with no final attempt
+    requeued: dict[int, Tries] = field(default_factory=dict)
+    allocations: set[int] = field(default_factory=set)
+    running: int = 0  # allocations with a task in hand
+    waits_for: set[int] = field(default_factory=set)
+    task_seconds: float | None = None  # a moving mean
+    last_failure: str = ""
+
+    def __post_init__(self) -> None:
+        self.spec = spec = self.definition.spec
+        self.user = self.definition.identity.user
+        self.needs = Needs(
+            user=self.user, millicpus=spec.millicpus, memory=spec.memory, folder=spec.folder
+        )
+        self.total = len(IndexSet.from_runs(spec.indices))
+        self.failed_before = sum(
+            len(IndexSet.from_runs(runs))
+            for outcome, runs in self.definition.carried.items()
+            if outcome not in NEVER_FINISHED
+        )
+        self._fresh = self.definition.to_run().since(self.progress.cursor).without(self.dropped)
+        self.untried = len(self._fresh)
+        self._due = sorted(self.requeued)  # a heap
+        self.backing_off: set[int] = set()
+
+    @property
+    def open(self) -> bool:
+        """Whether it may start tasks."""
+        return not (self.progress.hold or self.progress.stop or self.waits_for)
+
+    @property
+    def ready(self) -> int:
+        return self.untried + len(self._due) if self.open else 0
+
+    @property
+    def unfinished(self) -> int:
+        progress = self.progress
+        return self.total - progress.succeeded - progress.failed - progress.cancelled
+
+    @property
+    def state(self) -> State:
+        progress = self.progress
+        if progress.ended is None:
+            return "held" if progress.hold else "running" if self.running else "waiting"
+        if progress.end_state:
+            return progress.end_state
+        return "failed" if progress.failed else "cancelled" if progress.cancelled else "succeeded"
+
+    def take_requeued(self) -> tuple[int, Tries] | None:
+        if not self._due:
+            return None
+        task = heapq.heappop(self._due)
+        return task, self.requeued.pop(task)
+
+    def next_was_lost(self) -> bool:
+        return bool(self._due) and self.requeued[self._due[0]].losses > 0
+
+    def take_fresh(self, count: int) -> list[int]:
+        tasks = self._fresh.head(count, self.progress.cursor)
+        if tasks:
+            self.progress.cursor = tasks[-1] + 1
+            self.untried -= len(tasks)
+        return tasks
+
+    def requeue(self, task: int, tries: Tries, back_off: bool = False) -> None:
+        self.requeued[task] = tries
+        if back_off:
+            self.backing_off.add(task)
+        else:
+            heapq.heappush(self._due, task)
+
+    def end_back_off(self, task: int) -> None:
+        if task in self.backing_off:
+            self.backing_off.remove(task)
+            heapq.heappush(self._due, task)
+
+    def drop_waiting(self, spans: IndexSet) -> list[int]:
+        """Cancel the waiting tasks in `spans`. Returns those that had been requeued."""
+        fresh = self._fresh.since(self.progress.cursor)
+        self._fresh = fresh.without(spans)
+        self.untried = len(self._fresh)
+        requeued = [task for task in self.requeued if task in spans]
+        for task in requeued:
+            del self.requeued[task]
+            self.backing_off.discard(task)
+        self._due = sorted(task for task in self._due if task in self.requeued)
+        self.drop(fresh.within(spans).joined(IndexSet.of(requeued)))
+        return requeued
+
+    def drop(self, tasks: IndexSet) -> None:
+        self.dropped = self.dropped.joined(tasks)
+        self.progress.cancelled += len(tasks)
+
+    def summary(self) -> JobSummary:
+        return summarise(
+            self.id, self.spec.name, self.user, self.state, self.total, self.running, self.progress
+        )
+
+
+def summarise(
+    ident: int, name: str, user: str, state: State, total: int, running: int, progress: Progress
+) -> JobSummary:
+    return JobSummary(
+        id=ident,
+        name=name,
+        user=user,
+        state=state,
+        reason=progress.stop or progress.hold,
+        held_for_failures=bool(progress.hold) and (progress.early_failures or 0) >= EARLY_FAILURES,
+        tasks=TaskCounts(
+            total=total,
+            waiting=total - running - progress.succeeded - progress.failed - progress.cancelled,
+            running=running,
+            succeeded=progress.succeeded,
+            failed=progress.failed,
+            cancelled=progress.cancelled,
+        ),
+        submitted=progress.submitted,
+        started=progress.started,
+        ended=progress.ended,
+    )

@@ -1,0 +1,119 @@
+"""Holding, cancelling and ending jobs, and what that means for jobs that depend on them."""
+
+from runrig_orchestrator import feeding
+from runrig_orchestrator.books import Books
+from runrig_orchestrator.changes import Summaries
+from runrig_orchestrator.job import EARLY_FAILURES, Job
+from runrig_shared import limits
+from runrig_shared.core import Effects, Now, read
+from runrig_shared.errors import Refusal
+from runrig_shared.events.gateway import ControlJobs
+from runrig_shared.events.orchestrator import JobsListed
+from runrig_shared.events.values import Caller, State
+from runrig_shared.ranges import IndexSet
+
+EVERY_TASK = IndexSet([range(limits.MAX_INDEX + 1)])
+
+
+def check_rights(caller: Caller, job: int, user: str) -> None:
+    if not caller.admin and caller.user != user:
+        raise Refusal("forbidden", f"job {job} belongs to {user}")
+
+
+def control(books: Books, request: ControlJobs, now: Now) -> Effects:
+    """All the jobs named, or none of them. One that has ended is left as it is."""
+    found = yield from read(Summaries(request.jobs))
+    for ident in request.jobs:
+        if ident not in found:
+            raise Refusal("not-found", f"there is no job {ident}")
+        check_rights(request.caller, ident, found[ident].user)
+    jobs = [books.jobs[ident] for ident in found if books.is_live(ident)]
+    tasks = None if request.tasks is None else _chosen(jobs, IndexSet.from_runs(request.tasks))
+
+    for job in jobs:
+        if job.progress.stop:
+            continue
+        if request.action == "hold":
+            hold(books, job, f"held by {request.caller.user}")
+        elif request.action == "release":
+            _release(books, job)
+        elif tasks is None:
+            stop(books, job, f"cancelled by {request.caller.user}", "cancelled")
+        else:
+            _cancel_tasks(books, job, tasks)
+    for job in jobs:
+        end_if_done(books, job, now)
+    yield from books.save()
+    found = yield from read(Summaries(request.jobs))
+    yield JobsListed(ask=request.ask, jobs=tuple(found.values()))
+
+
+def hold(books: Books, job: Job, reason: str) -> None:
+    job.progress.hold = job.progress.hold or reason
+    books.touch(job)
+    for allocation in books.allocations_of(job):
+        feeding.wind_down(books, allocation)
+
+
+def stop(books: Books, job: Job, reason: str, end_state: State) -> None:
+    job.progress.stop, job.progress.end_state, job.progress.hold = reason, end_state, ""
+    _cancel_tasks(books, job, EVERY_TASK)
+    for allocation in books.allocations_of(job):
+        allocation.closed = True
+        books.order(allocation)
+
+
+def fail_dependent(books: Books, job: Job, parent: int, state: State) -> None:
+    job.progress.dropped_as = "dependency-failed"
+    how = "failed" if state == "failed" else "was cancelled"
+    stop(books, job, f"it depends on job {parent}, which {how}", "cancelled")
+
+
+def end_if_done(books: Books, job: Job, now: Now) -> None:
+    """End it if every task is final. Its allocations may take a moment longer to close."""
+    ending = [job]
+    while ending:  # not by recursion: a chain of dependencies can be long
+        job = ending.pop()
+        if job.unfinished or job.progress.ended is not None:
+            continue
+        job.progress.ended, job.progress.hold = now.wall, ""
+        books.touch(job)
+        books.clear_earmark(job.id)
+        books.untold.ended.append(job.summary())
+        for ident in sorted(books.dependents.pop(job.id, ())):
+            child = books.jobs.get(ident)
+            if child is None or child.progress.stop or not child.unfinished:
+                continue
+            child.waits_for.discard(job.id)
+            books.touch(child)
+            if job.id in child.spec.after and job.state != "succeeded":
+                fail_dependent(books, child, job.id, job.state)
+                ending.append(child)
+
+
+def _release(books: Books, job: Job) -> None:
+    if job.progress.hold:
+        job.progress.hold = ""
+        if (job.progress.early_failures or 0) >= EARLY_FAILURES:
+            job.progress.early_failures = None  # whoever releases it has seen them
+        books.touch(job)
+
+
+def _chosen(jobs: list[Job], tasks: IndexSet) -> IndexSet:
+    spans = tasks.spelled_out()
+    for job in jobs:
+        indices = IndexSet.from_runs(job.spec.indices)
+        if not indices.within(spans):
+            raise Refusal("invalid", f"job {job.id} has no task in {tasks}: it has {indices}")
+    return spans
+
+
+def _cancel_tasks(books: Books, job: Job, spans: IndexSet) -> None:
+    for task in job.drop_waiting(spans):
+        books.unsaved.requeued[job.id, task] = None
+    books.unsaved.dropped[job.id] = job
+    books.touch(job)
+    for allocation in books.allocations_of(job):
+        if positions := {p for p, attempt in allocation.attempts.items() if attempt.task in spans}:
+            allocation.cancelled |= positions
+            books.order(allocation)

@@ -1,0 +1,183 @@
+"""Lists of jobs and tasks, read straight from the tables."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from runrig_orchestrator import lifecycle, rows
+from runrig_orchestrator.changes import Past, Result
+from runrig_orchestrator.tables import allocations, attempts, item_pages, jobs
+from runrig_shared.codec import unpack
+from runrig_shared.errors import Refusal
+from runrig_shared.events.base import Reply
+from runrig_shared.events.gateway import ListJobs, ListTasks, ShowJob
+from runrig_shared.events.orchestrator import (
+    JobShown,
+    JobsListed,
+    JobSummary,
+    TasksListed,
+    TaskView,
+)
+from runrig_shared.events.values import ENDED, Item, State
+from runrig_shared.ranges import IndexSet
+
+PAGE_BYTES = 2 << 20
+IDS_AT_ONCE = 1000
+
+_BY_IDS = sa.select(jobs).where(jobs.c.id.in_(sa.bindparam("ids", expanding=True)))
+_WHOLE_JOB = rows.WHOLE_JOBS.where(jobs.c.id == sa.bindparam("id"))
+_ALLOCATIONS = sa.select(allocations).where(allocations.c.job == sa.bindparam("job"))
+_ATTEMPTS = (
+    sa.select(attempts)
+    .where(attempts.c.job == sa.bindparam("job"))
+    .where(attempts.c.task.between(sa.bindparam("first"), sa.bindparam("last")))
+    .order_by(attempts.c.task, attempts.c.attempt)
+)
+
+
+def answer(sql: sa.Connection, request: ListJobs | ShowJob | ListTasks) -> Reply:
+    if isinstance(request, ListJobs):
+        return JobsListed(ask=request.ask, jobs=_jobs(sql, request))
+    if (job := past(sql, request.job)) is None:
+        raise Refusal("not-found", f"there is no job {request.job}")
+    if isinstance(request, ListTasks):
+        return _tasks(sql, job, request)
+    spec = job.definition.spec
+    if not request.caller.admin and request.caller.user != job.summary.user:
+        spec = spec.model_copy(update={"env": {}})
+    retry_of = next(iter(job.definition.earlier), None)
+    return JobShown(ask=request.ask, job=job.summary, spec=spec, retry_of=retry_of)
+
+
+def summaries(sql: sa.Connection, ids: Sequence[int]) -> dict[int, JobSummary]:
+    found = {
+        row.id: rows.summary_from(row)
+        for start in range(0, len(ids), IDS_AT_ONCE)
+        for row in sql.execute(_BY_IDS, {"ids": ids[start : start + IDS_AT_ONCE]})
+    }
+    return dict(sorted(found.items()))
+
+
+def past(sql: sa.Connection, job: int) -> Past | None:
+    row = sql.execute(_WHOLE_JOB, {"id": job}).first()
+    return rows.past_from(row) if row else None
+
+
+def item_page(sql: sa.Connection, upload: str, index: int) -> tuple[int, tuple[Item, ...]]:
+    pages = item_pages.c
+    found = sa.select(pages.first, pages.page).where(pages.upload == upload, pages.first <= index)
+    first, page = sql.execute(found.order_by(pages.first.desc()).limit(1)).one()
+    return first, unpack(page)
+
+
+def _jobs(sql: sa.Connection, request: ListJobs) -> tuple[JobSummary, ...]:
+    if request.ids is not None:
+        return tuple(reversed(summaries(sql, request.ids).values()))
+    query = sa.select(jobs).order_by(jobs.c.id.desc()).limit(request.limit)
+    if request.user is not None:
+        query = query.where(jobs.c.user == request.user)
+    if request.states:
+        query = query.where(jobs.c.state.in_(request.states))
+        if not set(request.states) & set(ENDED):
+            query = query.where(jobs.c.ended.is_(None))  # by an index, however long the history
+    if request.before is not None:
+        query = query.where(jobs.c.id < request.before)
+    return tuple(map(rows.summary_from, sql.execute(query)))
+
+
+def _tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksListed:
+    if request.output:
+        lifecycle.check_rights(request.caller, job.summary.id, job.summary.user)
+    spec = job.definition.spec
+    indices = IndexSet.from_runs(spec.indices).head(request.limit + 1, request.first)
+    lineage = [job, *filter(None, (past(sql, ident) for ident in job.definition.earlier))]
+    untouched_from = max(each.progress.cursor for each in lineage)
+    wanted = indices[: request.limit]
+    if request.output:  # a reader of output has no use for a page of tasks that never started
+        wanted = wanted[: bisect_left(wanted, untouched_from) + 1]
+    views: dict[int, TaskView] = {}
+    for each in lineage:
+        own = each.definition.to_run()
+        if tasks := [task for task in wanted if task in own and task not in views]:
+            views.update((view.task, view) for view in _views(sql, each, tasks, request))
+
+    page, size = [], 0
+    first, items = 0, tuple[Item, ...]()
+    for task in wanted:
+        view = views[task]
+        if spec.items and not request.output:
+            if not first <= task < first + len(items):
+                first, items = item_page(sql, spec.items, task)
+            view = view._replace(item=items[task - first])
+        page.append(view)
+        size += len(view.stdout) + len(view.stderr) + len(str(view.item or ""))
+        if size > PAGE_BYTES:
+            break
+    return TasksListed(
+        ask=request.ask,
+        job=job.summary,
+        columns=spec.columns,
+        tasks=tuple(page),
+        next=indices[len(page)] if len(page) < len(indices) else None,
+        untouched_from=untouched_from,
+    )
+
+
+def _views(
+    sql: sa.Connection, job: Past, tasks: list[int], request: ListTasks
+) -> Iterator[TaskView]:
+    ident = job.summary.id
+    span = {"job": ident, "first": tasks[0], "last": tasks[-1]}
+    results = {
+        result.task: result
+        for result in map(Result._make, sql.execute(_ATTEMPTS, span))
+        if request.attempt in (None, result.attempt)
+    }
+    running = {}
+    for allocation in map(rows.allocation_from, sql.execute(_ALLOCATIONS, {"job": ident})):
+        for task, tries in list(allocation.attempts.values())[:1]:
+            if request.attempt in (None, tries.attempts):
+                running[task] = TaskView(
+                    task,
+                    "running",
+                    attempts=tries.attempts,
+                    node=allocation.node_name,
+                    node_id=allocation.node,
+                    job=ident,
+                )
+    waiting: State = "held" if job.summary.state == "held" else "waiting"
+    for task in tasks:
+        view = running.get(task) or TaskView(task, waiting)
+        if task not in running and (result := results.get(task)):
+            view = _with_result(view, result, request.output)
+        if task in job.dropped:
+            view = view._replace(state="cancelled", outcome=job.progress.dropped_as)
+        yield view
+
+
+def _with_result(view: TaskView, result: Result, output: bool) -> TaskView:
+    state = view.state
+    if result.final:
+        state = "succeeded" if result.outcome == "ok" else "failed"
+        state = "cancelled" if result.outcome == "cancelled" else state
+    return TaskView(
+        task=view.task,
+        state=state,
+        attempts=result.attempt,
+        outcome=result.outcome,
+        exit_code=result.exit_code,
+        signal=result.signal,
+        detail=result.detail,
+        node=result.node,
+        node_id=result.node_id,
+        job=result.job,
+        started=result.started,
+        duration=result.duration,
+        cpu_time=result.cpu_time,
+        peak_memory=result.peak_memory,
+        stdout_size=result.stdout_size,
+        stderr_size=result.stderr_size,
+        stdout=result.stdout if output else b"",
+        stderr=result.stderr if output else b"",
+    )

@@ -1,0 +1,107 @@
+"""`runrig retry`: a new job with the same tasks, that runs only those that did not succeed."""
+
+from collections import deque
+
+from runrig_orchestrator import admission, lifecycle
+from runrig_orchestrator.books import Books
+from runrig_orchestrator.changes import (
+    Dependents,
+    Failures,
+    JobById,
+    JobByKey,
+    LatestRetry,
+    Past,
+)
+from runrig_orchestrator.job import NEVER_FINISHED, Definition, Job, Progress
+from runrig_shared.core import Effects, Now, Steps, read
+from runrig_shared.errors import Refusal
+from runrig_shared.events.gateway import RetryJob
+from runrig_shared.events.orchestrator import JobsAccepted
+from runrig_shared.events.values import ENDED, JobSpec, Outcome
+from runrig_shared.ranges import IndexSet
+
+
+def retry(books: Books, request: RetryJob, now: Now) -> Effects:
+    yield from books.save()
+    past = yield from read(JobById(request.job))
+    if past is None:
+        raise Refusal("not-found", f"there is no job {request.job}")
+    lifecycle.check_rights(request.caller, request.job, past.summary.user)
+    if known := (yield from read(JobByKey(past.summary.user, request.job_key))):
+        yield JobsAccepted(ask=request.ask, jobs=(known,), created=False)
+        return
+    if past.summary.state not in ENDED:
+        raise Refusal(
+            "conflict",
+            f"job {request.job} is still {past.summary.state}: wait for it, or cancel it first",
+        )
+
+    needs = request.model_dump(include={"millicpus", "memory", "time"}, exclude_none=True)
+    spec = past.definition.spec.model_copy(update=needs)
+    jobs = [(yield from _again(books, past, spec, request.only, request.job_key, now))]
+    if request.dependents:
+        for ident in (yield from _held_back_by(past)):
+            child = yield from read(JobById(ident))
+            assert child
+            if request.caller.admin or child.summary.user == request.caller.user:
+                key = f"{request.job_key}:{ident}"
+                jobs.append((yield from _again(books, child, child.definition.spec, (), key, now)))
+    yield JobsAccepted(
+        ask=request.ask,
+        jobs=tuple(job.summary() for job in jobs),
+        notices=admission.notices(books, jobs[0]),
+    )
+
+
+def _again(
+    books: Books, past: Past, spec: JobSpec, only: tuple[Outcome, ...], key: str, now: Now
+) -> Steps[Job]:
+    unsuccessful = yield from _unsuccessful(past)
+    left = {
+        outcome: tasks for outcome, tasks in unsuccessful.items() if only and outcome not in only
+    }
+    todo = IndexSet().joined(*(tasks for o, tasks in unsuccessful.items() if o not in left))
+    if not todo:
+        which = f"ended as {' or '.join(only)}" if only else "failed or was cancelled"
+        raise Refusal(
+            "conflict", f"there is nothing to retry: no task of job {past.summary.id} {which}"
+        )
+
+    after = []
+    for parent in spec.after:
+        after.append((yield from read(LatestRetry(parent))))
+    definition = Definition(
+        identity=past.definition.identity,
+        spec=spec.model_copy(update={"after": tuple(after)}),
+        todo=todo.to_runs(),
+        earlier=(past.summary.id, *past.definition.earlier),
+        carried={outcome: tasks.to_runs() for outcome, tasks in left.items()},
+    )
+    cancelled = sum(len(left.get(outcome, ())) for outcome in NEVER_FINISHED)
+    progress = Progress(
+        submitted=now.wall,
+        succeeded=past.progress.succeeded,
+        failed=sum(map(len, left.values())) - cancelled,
+        cancelled=cancelled,
+    )
+    return (yield from admission.admit(books, definition, progress, key, now))
+
+
+def _unsuccessful(past: Past) -> Steps[dict[Outcome, IndexSet]]:
+    found = yield from read(Failures(past.summary.id))
+    carried = [(o, IndexSet.from_runs(runs)) for o, runs in past.definition.carried.items()]
+    for outcome, tasks in [(past.progress.dropped_as, past.dropped), *carried]:
+        if tasks:
+            found[outcome] = tasks.joined(found.get(outcome, IndexSet()))
+    return found
+
+
+def _held_back_by(past: Past) -> Steps[list[int]]:
+    """Oldest first, which puts every job after those that it depends on."""
+    found: set[int] = set()
+    parents = deque([past.summary.id, *past.definition.earlier])
+    while parents:
+        children = set((yield from read(Dependents(parents.popleft())))) - found
+        found |= children
+        parents += sorted(children)
+    return sorted(found)

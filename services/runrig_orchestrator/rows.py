@@ -1,0 +1,67 @@
+"""Jobs and allocations to rows, and back."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from runrig_orchestrator.allocation import Allocation, Attempt
+from runrig_orchestrator.changes import Past
+from runrig_orchestrator.job import Definition, Job, Progress, Tries, summarise
+from runrig_orchestrator.tables import definitions, jobs
+from runrig_shared.codec import pack, unpack
+from runrig_shared.events.orchestrator import JobSummary
+from runrig_shared.ranges import IndexSet
+from runrig_shared.room import Room
+
+WHOLE_JOBS = sa.select(jobs, definitions.c.dropped, definitions.c.definition).join_from(
+    jobs, definitions, jobs.c.id == definitions.c.job
+)
+
+
+def progress_row(job: Job) -> dict[str, Any]:
+    return {
+        "state": job.state,
+        "running": job.running,
+        "ended": job.progress.ended,
+        "progress": pack(vars(job.progress)),
+    }
+
+
+def summary_from(row: sa.Row[Any]) -> JobSummary:
+    progress = Progress(**unpack(row.progress))
+    return summarise(row.id, row.name, row.user, row.state, row.total, row.running, progress)
+
+
+def past_from(row: sa.Row[Any]) -> Past:
+    return Past(
+        summary_from(row),
+        Definition.model_validate(unpack(row.definition)),
+        Progress(**unpack(row.progress)),
+        IndexSet.from_runs(unpack(row.dropped)),
+    )
+
+
+def allocation_row(allocation: Allocation) -> dict[str, Any]:
+    fields = {
+        "node": allocation.node,
+        "node_name": allocation.node_name,
+        "room": allocation.room,
+        "attempts": list(allocation.attempts.items()),
+        "fed": allocation.fed,
+        "reported": allocation.reported,
+        "closed": allocation.closed,
+        "cancelled": sorted(allocation.cancelled & allocation.attempts.keys()),
+        "evicted": allocation.evicted,
+        "recalled": allocation.recalled,
+    }
+    return {"id": allocation.id, "job": allocation.job, "allocation": pack(fields)}
+
+
+def allocation_from(row: sa.Row[Any]) -> Allocation:
+    fields = unpack(row.allocation)
+    fields["room"] = Room(*fields["room"])
+    fields["attempts"] = {
+        p: Attempt(task, Tries(*tries)) for p, (task, tries) in fields["attempts"]
+    }
+    fields["cancelled"] = set(fields["cancelled"])
+    return Allocation(row.id, row.job, **fields)

@@ -1,0 +1,143 @@
+"""Turns the core's changes into rows, and rows back into its state."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from runrig_orchestrator import history, retention, rows, tables
+from runrig_orchestrator.changes import Booked, Expired, ItemsAdded, JobAdded, Stored
+from runrig_orchestrator.job import Job, Tries
+from runrig_orchestrator.tables import (
+    allocations,
+    attempts,
+    definitions,
+    dependencies,
+    earmarks,
+    item_pages,
+    jobs,
+    requeued,
+)
+from runrig_shared.codec import pack
+from runrig_shared.core import Change, Query
+from runrig_shared.database import SqlStore
+from runrig_shared.events.orchestrator import Earmark
+from runrig_shared.room import Room
+
+_ID = sa.bindparam("ident", type_=sa.BigInteger)
+_ADD_JOB = jobs.insert()
+_ADD_DEFINITION = definitions.insert()
+_ADD_RESULTS = attempts.insert()
+_SET_PROGRESS = jobs.update().where(jobs.c.id == _ID)
+_SET_DROPPED = definitions.update().where(definitions.c.job == _ID)
+_END_ALLOCATION = allocations.delete().where(allocations.c.id == _ID)
+_END_REQUEUED = requeued.delete().where(
+    requeued.c.job == _ID, requeued.c.task == sa.bindparam("index")
+)
+
+
+class OrchestratorStore(SqlStore):
+    SCHEMA = tables.schema
+    FORMAT = tables.FORMAT
+
+    def load(self) -> Stored:
+        with self.guarded():
+            waiting: dict[int, dict[int, Tries]] = defaultdict(dict)
+            for job, task, *tries in self.sql.execute(sa.select(requeued)):
+                waiting[job][task] = Tries(*tries)
+            live = jobs.c.ended.is_(None) | jobs.c.id.in_(sa.select(allocations.c.job))
+            found = self.sql.execute(rows.WHOLE_JOBS.where(live).order_by(jobs.c.id))
+            held = self.sql.execute(sa.select(allocations).order_by(allocations.c.id))
+            return Stored(
+                jobs=[
+                    Job(summary.id, definition, progress, dropped, waiting[summary.id])
+                    for summary, definition, progress, dropped in map(rows.past_from, found)
+                ],
+                allocations=list(map(rows.allocation_from, held)),
+                earmarks={
+                    row.node: Earmark(row.job, Room(row.millicpus, row.memory))
+                    for row in self.sql.execute(sa.select(earmarks))
+                },
+                next_job=self.fact("next_job", 1),
+                next_allocation=self.fact("next_allocation", 1),
+            )
+
+    def answer(self, query: Query[Any]) -> Any:
+        return history.answer(query, self.sql)
+
+    def apply(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            match change:
+                case Booked():
+                    self._book(change)
+                case JobAdded():
+                    self._add_job(change.job, change.key)
+                case ItemsAdded():
+                    self._add_items(change)
+                case Expired():
+                    retention.delete_expired(self.sql, change)
+
+    def _add_job(self, job: Job, key: str) -> None:
+        spec = job.spec
+        fixed = {"id": job.id, "user": job.user, "key": key, "name": spec.name, "total": job.total}
+        self.sql.execute(_ADD_JOB, fixed | rows.progress_row(job))
+        self.sql.execute(
+            _ADD_DEFINITION,
+            {
+                "job": job.id,
+                "upload": spec.items,
+                "retry_of": next(iter(job.definition.earlier), None),
+                "dropped": pack(()),
+                "definition": pack(job.definition.model_dump()),
+            },
+        )
+        self.put(dependencies, [{"parent": parent, "job": job.id} for parent in spec.after])
+        if spec.items:
+            pages = item_pages.c
+            unclaimed = (pages.upload == spec.items) & pages.unclaimed_since.is_not(None)
+            self.sql.execute(item_pages.update().where(unclaimed).values(unclaimed_since=None))
+        self.set_fact("next_job", job.id + 1)
+
+    def _add_items(self, change: ItemsAdded) -> None:
+        if self.sql.scalar(sa.select(sa.exists().where(definitions.c.upload == change.upload))):
+            return  # a late repeat: a job's items never change
+        pages = []
+        for page in change.pages:
+            widths = {0 if isinstance(item, str) else len(item) or -1 for item in page.items}
+            pages.append(
+                {
+                    "upload": change.upload,
+                    "first": page.first,
+                    "size": len(page.items),
+                    "width": widths.pop() if len(widths) == 1 else -1,
+                    "unclaimed_since": change.at,
+                    "page": pack(page.items),
+                }
+            )
+        self.put(item_pages, pages)
+
+    def _book(self, change: Booked) -> None:
+        self._each(_ADD_RESULTS, [result._asdict() for result in change.results])
+        self._each(_SET_PROGRESS, [{"ident": j.id, **rows.progress_row(j)} for j in change.jobs])
+        self._each(
+            _SET_DROPPED,
+            [{"ident": job.id, "dropped": pack(job.dropped.to_runs())} for job in change.dropped],
+        )
+        waiting = change.requeued.items()
+        self.put(requeued, [{"job": j, "task": t, **n._asdict()} for (j, t), n in waiting if n])
+        self._each(_END_REQUEUED, [{"ident": j, "index": t} for (j, t), n in waiting if not n])
+        held = change.allocations.items()
+        self.put(allocations, [rows.allocation_row(each) for _, each in held if each])
+        self._each(_END_ALLOCATION, [{"ident": ident} for ident, each in held if not each])
+        for node, earmark in change.earmarks.items():
+            if earmark:
+                self.put(earmarks, [{"node": node, "job": earmark.job, **earmark.room._asdict()}])
+            else:
+                self.sql.execute(earmarks.delete().where(earmarks.c.node == node))
+        if change.next_allocation:
+            self.set_fact("next_allocation", change.next_allocation)
+
+    def _each(self, statement: sa.Executable, parameters: list[dict[str, Any]]) -> None:
+        if parameters:
+            self.sql.execute(statement, parameters)

@@ -1,0 +1,108 @@
+"""The orchestrator's tables. Blobs are msgpack."""
+
+import sqlalchemy as sa
+
+from runrig_shared.database import define_schema
+
+FORMAT = "0001"
+schema = define_schema()
+
+_Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # there, the row's own id
+
+# What listings need, and what changes as a job runs.
+jobs = sa.Table(
+    "jobs",
+    schema,
+    sa.Column("id", _Id, primary_key=True, autoincrement=False),
+    sa.Column("user", sa.Text, nullable=False),
+    sa.Column("key", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("total", sa.BigInteger, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("running", sa.Integer, nullable=False),
+    sa.Column("ended", sa.Double),
+    sa.Column("progress", sa.LargeBinary, nullable=False),
+    sa.UniqueConstraint("user", "key", name="jobs_by_key"),
+    sa.Index("jobs_by_user", "user", "id"),
+    sa.Index("jobs_by_end", "ended"),
+)
+
+# Apart from the above, so that a commit does not write the environment again.
+definitions = sa.Table(
+    "definitions",
+    schema,
+    sa.Column("job", _Id, primary_key=True, autoincrement=False),
+    sa.Column("upload", sa.Text, index=True),
+    sa.Column("retry_of", sa.BigInteger, index=True),
+    sa.Column("dropped", sa.LargeBinary, nullable=False),
+    sa.Column("definition", sa.LargeBinary, nullable=False),
+)
+
+dependencies = sa.Table(
+    "dependencies",
+    schema,
+    sa.Column("parent", sa.BigInteger, primary_key=True),
+    sa.Column("job", sa.BigInteger, primary_key=True, index=True),
+)
+
+item_pages = sa.Table(
+    "item_pages",
+    schema,
+    sa.Column("upload", sa.Text, primary_key=True),
+    sa.Column("first", sa.BigInteger, primary_key=True),
+    sa.Column("size", sa.Integer, nullable=False),
+    sa.Column("width", sa.Integer, nullable=False),  # 0 for lines; -1 if the items differ
+    sa.Column("unclaimed_since", sa.Double, index=True),
+    sa.Column("page", sa.LargeBinary, nullable=False),
+)
+
+requeued = sa.Table(
+    "requeued",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("task", sa.BigInteger, primary_key=True),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("failures", sa.Integer, nullable=False),
+    sa.Column("losses", sa.Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+allocations = sa.Table(
+    "allocations",
+    schema,
+    sa.Column("id", _Id, primary_key=True, autoincrement=False),
+    sa.Column("job", sa.BigInteger, nullable=False, index=True),
+    sa.Column("allocation", sa.LargeBinary, nullable=False),
+)
+
+earmarks = sa.Table(
+    "earmarks",
+    schema,
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("job", sa.BigInteger, nullable=False),
+    sa.Column("millicpus", sa.BigInteger, nullable=False),
+    sa.Column("memory", sa.BigInteger, nullable=False),
+)
+
+attempts = sa.Table(
+    "attempts",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("task", sa.BigInteger, primary_key=True),
+    sa.Column("attempt", sa.Integer, primary_key=True),
+    sa.Column("node", sa.Text, nullable=False),
+    sa.Column("node_id", sa.Text, nullable=False),
+    sa.Column("final", sa.Boolean, nullable=False),
+    sa.Column("outcome", sa.Text, nullable=False),
+    sa.Column("exit_code", sa.Integer),
+    sa.Column("signal", sa.Text),
+    sa.Column("detail", sa.Text, nullable=False),
+    sa.Column("started", sa.Double),
+    sa.Column("duration", sa.Double),
+    sa.Column("cpu_time", sa.Double),
+    sa.Column("peak_memory", sa.BigInteger),
+    sa.Column("stdout_size", sa.BigInteger),
+    sa.Column("stderr_size", sa.BigInteger),
+    sa.Column("stdout", sa.LargeBinary, nullable=False),
+    sa.Column("stderr", sa.LargeBinary, nullable=False),
+)

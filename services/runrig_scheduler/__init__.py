@@ -1,0 +1,1 @@
+"""Decides where: filters and scores its share of the nodes, and proposes."""

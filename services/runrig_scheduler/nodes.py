@@ -1,0 +1,72 @@
+"""This replica's nodes: the census's word on each, joined with the orchestrator's."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable
+
+from runrig_scheduler.survey import Survey
+from runrig_scheduler.view import NodeView
+from runrig_shared import explain
+from runrig_shared.events.census import NodesChanged
+from runrig_shared.events.orchestrator import LoadChanged, NodeLoad
+from runrig_shared.events.values import NodeInfo
+from runrig_shared.room import Room, total
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self.views: dict[str, NodeView] = {}
+        self.roomy: dict[str, NodeView] = {}  # a full cluster is not searched
+        self.survey = Survey()
+        self._infos: dict[int, dict[str, NodeInfo]] = defaultdict(dict)
+        self._loads: dict[int, dict[str, NodeLoad]] = defaultdict(dict)
+        self._sizes: tuple[Room, tuple[tuple[str, Room], ...]] | None = None
+
+    def take_infos(self, event: NodesChanged) -> None:
+        infos = self._infos[event.shard]
+        touched = [*(infos if event.snapshot else ()), *(info.id for info in event.nodes)]
+        if event.snapshot:
+            infos.clear()
+        for info in event.nodes:
+            infos[info.id] = info
+            if info.state == "removed":
+                del infos[info.id]
+                self._loads[event.shard].pop(info.id, None)
+        self._sizes = None
+        self._refresh(event.shard, touched)
+
+    def take_loads(self, event: LoadChanged) -> None:
+        loads = self._loads[event.shard]
+        touched = [*(loads if event.snapshot else ()), *(load.node for load in event.nodes)]
+        if event.snapshot:
+            loads.clear()
+        loads.update((load.node, load) for load in event.nodes)
+        self._refresh(event.shard, touched)
+
+    def keep_only(self, shards: Container[int]) -> None:
+        for shard in [shard for shard in {**self._infos, **self._loads} if shard not in shards]:
+            self._loads.pop(shard, None)
+            self._refresh(shard, list(self._infos.pop(shard, ())))
+        self._sizes = None
+
+    def sizes(self) -> tuple[Room, tuple[tuple[str, Room], ...]]:
+        """The capacity of the nodes that are up, and the largest of them."""
+        if self._sizes is None:
+            up = [
+                (v.info.name, v.info.capacity) for v in self.views.values() if v.info.state == "up"
+            ]
+            self._sizes = total(room for _, room in up), explain.largest(up)
+        return self._sizes
+
+    def _refresh(self, shard: int, idents: Iterable[str]) -> None:
+        for ident in dict.fromkeys(idents):
+            before, after = self.views.get(ident), None
+            if info := self._infos.get(shard, {}).get(ident):
+                load = self._loads[shard].get(ident) or NodeLoad(node=ident)
+                after = self.views[ident] = NodeView.of(info, load)
+            else:
+                self.views.pop(ident, None)
+            if after and after.info.state == "up" and min(after.free) > 0:
+                self.roomy[ident] = after
+            else:
+                self.roomy.pop(ident, None)
+            self.survey.replace(before, after)
