@@ -1,0 +1,3 @@
+from runrig.cli import main
+
+main()

@@ -1,0 +1,82 @@
+"""The client's connection: where the cluster is, and how long to bear with it."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from runrig_shared.errors import BadInput
+from runrig_shared.home import Home, Login, read_login
+from runrig_shared.http import Connection, Unreachable
+
+Json = dict[str, Any]
+
+ENDED = ("succeeded", "failed", "cancelled")
+LIVE = ("waiting", "held", "running")
+
+
+def find_login(home: Home) -> Login:
+    """The environment first, then `runrig login`, then the cluster in this home."""
+    url, token = os.environ.get("RUNRIG_URL"), os.environ.get("RUNRIG_TOKEN")
+    logins = [each for path in (home.remote_login, home.owner_login) if (each := read_login(path))]
+    if url:  # a stored token goes only to the cluster that it is for
+        logins = [each for each in logins if each.url.rstrip("/") == url.rstrip("/")]
+    if logins:
+        return logins[0]._replace(token=token or logins[0].token)
+    if url and token:
+        return Login(url, token)
+    if url:
+        raise BadInput("RUNRIG_URL is set, so RUNRIG_TOKEN is needed too, or `runrig login`")
+    raise Unreachable(
+        f"there is no cluster in {home.path}: start one with `runrig up`, or use `runrig login`"
+    )
+
+
+class Api:
+    def __init__(self, login: Login | None = None) -> None:
+        self.login = login or find_login(Home())
+        self.connection = Connection(self.login)
+        self._patience = 0.0
+        self._tell: Callable[[str], None] = lambda text: None
+
+    def be_patient(self, seconds: float, tell: Callable[[str], None]) -> None:
+        """From now on, ride out an outage. Only for requests that are safe to repeat."""
+        self._patience, self._tell = seconds, tell
+
+    def get(self, path: str, **query: object) -> Json:
+        return self.call("GET", path, None, **query)
+
+    def post(self, path: str, body: object = None) -> Json:
+        return self.call("POST", path, body or {})
+
+    def call(self, method: str, path: str, body: object, /, **query: object) -> Json:
+        since, told = None, False
+        while True:
+            try:
+                answer: Json = self.connection.call(method, path, body, **query)
+            except Unreachable as error:
+                since = since or time.monotonic()
+                waited = time.monotonic() - since
+                if waited >= self._patience:
+                    raise
+                if waited > 2 and not told:
+                    self._tell(f"Still trying: {error}.")
+                    told = True
+                time.sleep(min(1.0, 0.05 + waited / 4))
+            else:
+                return answer
+
+    def jobs(self, before: int | None = None, **filters: object) -> Iterator[Json]:
+        """Newest first."""
+        while True:
+            page = self.get("/jobs", before=before, **filters)
+            yield from page["jobs"]
+            if (before := page["next"]) is None:
+                return
+
+    def tasks(self, job: int) -> Iterator[Json]:
+        first = 0
+        while first is not None:
+            page = self.get(f"/jobs/{job}/tasks", first=first)
+            yield from page["tasks"]
+            first = page["next"]

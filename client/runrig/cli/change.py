@@ -1,0 +1,88 @@
+"""cancel, hold and release."""
+
+import time
+
+import click
+
+from runrig.api import ENDED, Json
+from runrig.cli import options, printing
+from runrig.cli.following import STOPPING
+from runrig.cli.printing import notice
+from runrig.selection import Selector
+from runrig_shared.units import plural
+
+AT_ONCE = 1000
+
+
+@click.command()
+@click.option("--task", metavar="RANGE", help="Only these tasks of a sweep, such as 500-1000.")
+@options.as_json
+@options.several_jobs
+def cancel(selector: Selector, jobs: list[str], task: str | None, json_output: bool) -> None:
+    """Cancel jobs, and stop all their processes.
+
+    \b
+    Examples:
+      runrig cancel 12 15-20
+      runrig cancel all
+      runrig cancel last --task 500-1000
+    """
+    found = _change(selector, "cancel", jobs, tasks=task)
+    deadline = time.monotonic() + STOPPING
+    for place, job in enumerate(found):
+        if task is None and job["state"] not in ENDED:
+            left = max(0, deadline - time.monotonic())
+            found[place] = job = selector.api.get(f"/jobs/{job['id']}/wait", timeout=left)
+            if job["state"] not in ENDED:
+                notice(f"Job {job['id']} will end when its nodes have stopped its tasks.")
+    _report(
+        found,
+        ("cancelled",) if task is None else ("waiting", "held", "running", "cancelled"),
+        json_output,
+    )
+
+
+@click.command()
+@options.as_json
+@options.several_jobs
+def hold(selector: Selector, jobs: list[str], json_output: bool) -> None:
+    """Start no more of these jobs' tasks. Running ones finish.
+
+    \b
+    Example:
+      runrig hold all
+    """
+    _report(_change(selector, "hold", jobs), ("held",), json_output)
+
+
+@click.command()
+@options.as_json
+@options.several_jobs
+def release(selector: Selector, jobs: list[str], json_output: bool) -> None:
+    """Let held jobs go on.
+
+    \b
+    Example:
+      runrig release 12
+    """
+    _report(_change(selector, "release", jobs), ("waiting", "running"), json_output)
+
+
+def _change(selector: Selector, action: str, words: list[str], **more: object) -> list[Json]:
+    ids, found = selector.several(words, to_change=True), []
+    for start in range(0, len(ids), AT_ONCE):
+        body = {"jobs": ids[start : start + AT_ONCE], **more}
+        found += selector.api.post(f"/jobs/{action}", body)["jobs"]
+    return found
+
+
+def _report(jobs: list[Json], wanted: tuple[str, ...], json_output: bool) -> None:
+    if json_output:
+        printing.as_json_list(jobs)
+    if not jobs:
+        notice("There is no such job that has not ended.")
+    late = [job for job in jobs if job["state"] in ENDED and job["state"] not in wanted]
+    if len(late) == 1:
+        notice(f"Job {late[0]['id']} had already ended ({late[0]['state']}).")
+    elif late:
+        notice(f"{plural(len(late), 'job')} had already ended.")

@@ -1,0 +1,194 @@
+"""up, down, restart, status and serve."""
+
+import contextlib
+import sys
+import time
+from typing import Any
+
+import click
+
+from runrig.api import Api
+from runrig.cli import options, printing
+from runrig.cli.printing import notice
+from runrig.textfile import read_text
+from runrig_shared.config import parse_config
+from runrig_shared.errors import BadInput
+from runrig_shared.files import read_record
+from runrig_shared.home import Home, read_login
+from runrig_shared.http import Connection, Unreachable
+from runrig_shared.units import plural
+
+SERVICES = ("orchestrator", "feeder", "scheduler", "census", "gateway", "agent")
+
+
+def need_linux() -> None:
+    if sys.platform != "linux":
+        raise BadInput(
+            "services and agents need Linux. From here, `runrig login` reaches a cluster"
+        )
+
+
+@click.command()
+@click.option(
+    "--broker",
+    metavar="embedded|local|URL",
+    help="embedded: one process (the default). local: a private RabbitMQ, and a process for each "
+    "service. Or the amqp:// URL of your own.",
+)
+@click.option(
+    "--broker-api",
+    metavar="URL",
+    help="Your own broker's management API, so that each node gets a login of its own.",
+)
+@options.offer
+@click.option("--agent/--no-agent", default=None, help="Whether this machine runs tasks.")
+@click.option("--config", type=click.Path(), metavar="FILE", help="Apply this configuration.")
+@click.option("--listen", metavar="ADDRESS[:PORT]", help="Where the gateway listens.")
+@click.option("--foreground", is_flag=True, help="Stay in the foreground, logging to stderr.")
+def up(config: str | None, foreground: bool, **given: Any) -> None:
+    """Start a cluster, with an agent on this machine.
+
+    It returns when the cluster is ready. Options are remembered. Run again, it starts only what is
+    missing; with another --broker, it converts the cluster, keeping jobs and running tasks.
+
+    \b
+    Examples:
+      runrig up
+      runrig up --cpus 4 --memory 16G
+      runrig up --broker local      # so that other machines can join
+    """
+    need_linux()
+    from runrig_cluster import control
+
+    home, offer = Home(), options.take_offer(given)
+    given = {name: value for name, value in given.items() if value is not None}
+    if config:
+        given["config"] = read_text(config)
+        parse_config(given["config"], config)
+    with control.exclusively(home):
+        changed = control.configure(home, given, offer, notice)
+        if foreground:
+            control.become_main(home)
+        control.start(home, afresh=changed)
+        url = control.wait_until_ready(home)
+    notice(f"Runrig is up at {url}.")
+    if home.remote_login.exists():
+        notice("Commands still go to the cluster that you logged in to, until `runrig logout`.")
+
+
+@click.command()
+def restart() -> None:
+    """Restart the services, as after an upgrade. Tasks keep running.
+
+    \b
+    Example:
+      runrig restart
+    """
+    need_linux()
+    from runrig_cluster import control
+
+    home = Home()
+    control.connect(home)  # there must be one
+    with control.exclusively(home):
+        control.start(home, afresh=True)
+        notice(f"Runrig is up again at {control.wait_until_ready(home)}.")
+
+
+@click.command()
+@click.option("--drain", is_flag=True, help="Let running tasks finish first, and start no more.")
+@click.option("--requeue", is_flag=True, help="Stop running tasks; they run again after `up`.")
+def down(drain: bool, requeue: bool) -> None:
+    """Stop the cluster, and keep all its state.
+
+    \b
+    Examples:
+      runrig down
+      runrig down --drain
+    """
+    need_linux()
+    from runrig_cluster import control, processes
+
+    if drain and requeue:
+        raise click.UsageError("give --drain or --requeue, not both")
+    home = Home()
+    if not processes.running(home) and not processes.runners(home):
+        notice(f"No cluster is running in {home.path}.")
+        return
+    with control.exclusively(home), contextlib.closing(control.connect(home)) as gateway:
+        try:
+            _settle(gateway, "drain" if drain else "requeue" if requeue else "refuse")
+        except Unreachable as error:
+            if not requeue and processes.runners(home, busy=True):
+                raise BadInput(
+                    f"tasks are running, and {error}. Use --requeue, or `runrig up` first"
+                ) from None
+        control.stop(home)
+    notice("Runrig is down.")
+
+
+def _settle(gateway: Connection, running: str) -> None:
+    told, began = False, time.monotonic()
+    while not (state := gateway.call("POST", "/pause", {"running": running}))["settled"]:
+        tasks = plural(state["running"], "task")
+        if running == "refuse" and state["running"]:
+            raise BadInput(f"{tasks} still running: add --drain to wait, or --requeue to stop them")
+        if time.monotonic() - began > 1 and not told:
+            notice(f"Waiting for {tasks} to {'finish' if running == 'drain' else 'stop'}.")
+            told = True
+        if not (running == "drain" and state["running"]) and time.monotonic() - began > 20:
+            return  # a node is out of reach; it is dealt with after `up`
+        time.sleep(0.1)
+
+
+@click.command()
+@options.as_json
+def status(json_output: bool) -> None:
+    """Show the services, and whether each is healthy.
+
+    \b
+    Example:
+      runrig status --json
+    """
+    api, home = Api(), Home()
+    found = api.get("/status")
+    own = read_login(home.owner_login)
+    if own and own.url == api.login.url:  # only this machine knows a private broker's process
+        broker = read_record(home.run / "broker.json", 1) or {}
+        for service in found["services"]:
+            if service["name"] == "broker":
+                service["pid"] = broker.get("pid")
+    if json_output:
+        printing.as_json(found)
+        return
+    click.echo(found["url"])
+    printing.table(
+        ("SERVICE", "PID", "STATE", ""),
+        (
+            (
+                each["name"],
+                each["pid"],
+                "healthy" if each["healthy"] else "unhealthy",
+                each["problem"],
+            )
+            for each in found["services"]
+        ),
+    )
+
+
+@click.command()
+@click.argument("service", type=click.Choice(SERVICES))
+def serve(service: str) -> None:
+    """Run one service in the foreground, for containers and systemd.
+
+    It takes its settings from RUNRIG_HOME, where `runrig up` put them. A second copy of a service
+    that has a database waits as a standby.
+
+    \b
+    Example:
+      runrig serve scheduler
+    """
+    need_linux()
+    from runrig_cluster import daemon, serving
+
+    daemon.configure_logging()
+    serving.run(serving.serve(service, Home()))

@@ -1,0 +1,103 @@
+"""Staying with a job: copying its output, and saying how it ended."""
+
+import base64
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+from runrig.api import ENDED, Api, Json
+from runrig.cli.printing import notice
+from runrig.cli.progress import ProgressBar
+from runrig_shared.http import Unreachable
+
+PATIENCE = 600.0  # with a cluster that was there a moment ago
+EXPLAIN_AFTER = 3.0
+STOPPING = 15.0
+
+
+def pages(api: Api, job: int, **query: object) -> Iterator[Json]:
+    cursor = None
+    while True:
+        page = api.get(f"/jobs/{job}/output", cursor=cursor, **query)
+        api.be_patient(PATIENCE, notice)
+        yield page
+        if (cursor := page["next"]) is None:
+            return
+
+
+def write(page: Json, apart: bool) -> bool:
+    """With `apart`, a task's stderr goes to stderr. False if it left a terminal mid-line."""
+    whole, last = True, None
+    for piece in page["pieces"]:
+        target = sys.stderr if apart and piece["stream"] == "stderr" else sys.stdout
+        if last and last is not target:
+            last.buffer.flush()
+        data, last = base64.b64decode(piece["data"]), target
+        target.buffer.write(data)
+        whole = data.endswith(b"\n") or not target.isatty()
+    if last:
+        last.buffer.flush()
+    return whole
+
+
+def run_to_end(api: Api, job: Json, notices_given: bool) -> NoReturn:
+    """Stream the output and exit as the job did. Ctrl-C cancels it."""
+    ident, single = job["id"], job["tasks"]["total"] == 1
+    explain_at = None if notices_given else time.monotonic() + EXPLAIN_AFTER
+    api.be_patient(PATIENCE, notice)
+    try:
+        with ProgressBar(wanted=not single) as bar:
+            whole, timeout = True, 0.2 if bar.shown else 1
+            # A sweep's tasks are given whole and in order, and only from their last attempt.
+            for page in pages(api, ident, follow=True, live=single, timeout=timeout):
+                job = page["job"]
+                if page["pieces"]:
+                    bar.clear()
+                    whole = write(page, apart=True)
+                if whole:
+                    bar.update([job])
+                if job["held_for_failures"] and page["caught_up"] and not job["tasks"]["running"]:
+                    break
+                if explain_at and not job["started"] and time.monotonic() > explain_at:
+                    bar.clear()
+                    notice(api.get(f"/jobs/{ident}/why")["summary"])
+                    explain_at = None
+        while job["state"] not in ENDED and not job["held_for_failures"]:
+            job = api.get(f"/jobs/{ident}/wait")
+    except KeyboardInterrupt:
+        interrupt(api, ident)
+    except (Unreachable, BrokenPipeError):
+        notice(f"Job {ident} was not cancelled. `runrig logs {ident} --follow` returns to it.")
+        raise
+    sys.exit(_own_status(api, job) if single else report(api, job))
+
+
+def interrupt(api: Api, job: int) -> NoReturn:
+    api.connection.close()  # it was in the middle of a request
+    api.be_patient(5, notice)
+    api.post("/jobs/cancel", {"jobs": [job]})
+    notice(f"\nCancelled job {job}. To run what is left of it:\n  runrig retry {job}")
+    api.get(f"/jobs/{job}/wait", timeout=STOPPING)
+    sys.exit(130)
+
+
+def report(api: Api, job: Json) -> int:
+    """Say why, if it did not succeed."""
+    if job["state"] == "succeeded":
+        return 0
+    why = api.get(f"/jobs/{job['id']}/why")
+    notice("\n".join([why["summary"], *(reason["text"] for reason in why["reasons"][1:])]))
+    return 1
+
+
+def _own_status(api: Api, job: Json) -> int:
+    if job["state"] == "succeeded":
+        return 0
+    task = next(api.tasks(job["id"]))
+    if task["outcome"] != "exit":  # there, its own stderr has said why
+        report(api, job)
+    if task["outcome"] == "signal":
+        return 128 + int(getattr(signal, task["signal"], 0) or task["signal"].removeprefix("SIG"))
+    return int(task["exit_code"]) if task["outcome"] in ("exit", "start-failed") else 1

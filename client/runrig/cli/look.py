@@ -1,0 +1,182 @@
+"""jobs, show, tasks and why."""
+
+import csv
+import json
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterable
+from itertools import islice
+
+import click
+
+from runrig.api import ENDED, LIVE, Json
+from runrig.cli import options, printing
+from runrig.cli.printing import moment, notice, plain
+from runrig.selection import Selector
+from runrig_shared.units import format_size, format_time
+
+SHOWN = 50
+_STATES = click.Choice([*LIVE, *ENDED])
+_CSV_COLUMNS = (
+    *("index", "item", "state", "outcome", "exit_code", "signal", "node", "attempts", "duration"),
+    *("started", "cpu_time", "peak_memory", "detail"),
+)
+
+
+@click.command()
+@click.option("--state", multiple=True, type=_STATES, help="Only jobs in this state.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the latest N.")
+@options.as_json
+@options.whose
+def jobs(selector: Selector, state: list[str], limit: int | None, json_output: bool) -> None:
+    """List your jobs; an administrator sees everyone's.
+
+    \b
+    Examples:
+      runrig jobs
+      runrig jobs --all-users --state waiting --state running
+    """
+    user = None if not selector.user and selector.me["admin"] else selector.whose
+    most = limit or (None if json_output else SHOWN + 1)
+    found = list(
+        islice(selector.api.jobs(user=user, state=state, limit=min(most or 1000, 1000)), most)
+    )
+    if json_output:
+        printing.as_json_list(reversed(found))
+        return
+    shown = found[: limit or SHOWN]
+    header = ("ID", "NAME", "USER", "STATE", "DONE", "RUNNING", "FAILED", "SUBMITTED", "TOOK")
+    printing.table(header, map(_job_row, reversed(shown)))
+    if len(found) > len(shown):
+        notice(f"These are the latest {SHOWN}. --limit or --state shows others.")
+
+
+def _job_row(job: Json) -> tuple[object, ...]:
+    counts = job["tasks"]
+    done = f"{counts['succeeded'] + counts['failed']:,}/{counts['total']:,}"
+    took = (
+        format_time(max(0, (job["ended"] or time.time()) - job["started"]))
+        if job["started"]
+        else None
+    )
+    running, failed, submitted = counts["running"], counts["failed"], moment(job["submitted"])
+    return job["id"], job["name"], job["user"], job["state"], done, running, failed, submitted, took
+
+
+@click.command()
+@options.as_json
+@options.one_job
+def show(selector: Selector, job: str, json_output: bool) -> None:
+    """Show one job: what it asked for, and how far it is.
+
+    \b
+    Example:
+      runrig show last --json
+    """
+    found = selector.api.get(f"/jobs/{selector.one(job)}")
+    if json_output:
+        printing.as_json(found)
+        return
+    counts = [f"{count:,} {name}" for name, count in found["tasks"].items() if count]
+    needs = [f"{found['cpus']} CPU{'' if found['cpus'] == 1 else 's'}"]
+    needs += [f"{format_size(found['memory'])} of memory"] if found["memory"] else []
+    needs += [f"up to {format_time(found['time'])}"] if found["time"] else []
+    lines = {
+        "job": f"{found['id']} ({found['name']})",
+        "user": found["user"],
+        "state": found["state"] + (f": {found['reason']}" if found["reason"] else ""),
+        "tasks": ", ".join(counts),
+        "indices": found["indices"],
+        "command": shlex.join(found["command"]),
+        "folder": found["folder"] or "a fresh slot folder",
+        "needs": ", ".join(needs),
+        **{name: found[name] for name in ("max_running", "retries", "max_failures", "retry_of")},
+        **{name: ", ".join(map(str, found[name])) for name in ("after", "after_any")},
+        **{name: moment(found[name]) for name in ("submitted", "started", "ended")},
+    }
+    for name, value in lines.items():
+        if value:
+            click.echo(f"{name.replace('_', ' '):13}{plain(value)}")
+
+
+@click.command()
+@click.option("--state", multiple=True, type=_STATES, help="Only tasks in this state.")
+@click.option("--csv", "csv_output", is_flag=True, help="Print CSV, safe for a spreadsheet.")
+@options.as_json
+@options.one_job
+def tasks(
+    selector: Selector, job: str, state: list[str], csv_output: bool, json_output: bool
+) -> None:
+    """List a job's tasks, and how each ended.
+
+    \b
+    Examples:
+      runrig tasks last --state failed
+      runrig tasks 12 --csv > results.csv
+    """
+    if csv_output and json_output:
+        raise click.UsageError("give --csv or --json, not both")
+    found = (t for t in selector.api.tasks(selector.one(job)) if not state or t["state"] in state)
+    if json_output:
+        printing.as_json_list(found)
+    elif csv_output:
+        _print_csv(found)
+    else:
+        header = ("INDEX", "STATE", "OUTCOME", "EXIT", "NODE", "ATTEMPTS", "TOOK", "CPU", "MEMORY")
+        printing.table((*header, "ITEM"), map(_task_row, found))
+
+
+def _item(task: Json) -> str | None:
+    item: str | Json | None = task["item"]
+    return json.dumps(item, ensure_ascii=False) if isinstance(item, dict) else item
+
+
+def _task_row(task: Json) -> tuple[object, ...]:
+    times = (
+        None if task[name] is None else format_time(task[name]) for name in ("duration", "cpu_time")
+    )
+    memory = format_size(task["peak_memory"]) if task["peak_memory"] else None
+    end = task["signal"] or task["exit_code"]
+    head = (task["index"], task["state"], task["outcome"], end, task["node"], task["attempts"])
+    return (*head, *times, memory, _item(task))
+
+
+def _print_csv(found: Iterable[Json]) -> None:
+    rows = (
+        [_as_cell((task | {"item": _item(task)})[name]) for name in _CSV_COLUMNS] for task in found
+    )
+    if first := next(rows, None):  # before the header, so that a refusal prints nothing
+        rows = (row for part in ([first], rows) for row in part)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(_CSV_COLUMNS)
+    writer.writerows(rows)
+
+
+def _as_cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = value.encode(errors="backslashreplace").decode()
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", text) else text
+
+
+@click.command()
+@options.as_json
+@options.one_job
+def why(selector: Selector, job: str, json_output: bool) -> None:
+    """Say why a job waits, or how it failed.
+
+    \b
+    Example:
+      runrig why last
+    """
+    answer = selector.api.get(f"/jobs/{selector.one(job)}/why")
+    if json_output:
+        printing.as_json(answer)
+        return
+    click.echo(plain(answer["summary"]))
+    for reason in answer["reasons"][1:]:
+        click.echo(plain(reason["text"]))

@@ -1,0 +1,142 @@
+"""nodes, node and agent."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from runrig.api import Api
+from runrig.cli import options, printing
+from runrig.cli.cluster import need_linux
+from runrig.cli.printing import moment, notice
+from runrig_shared.units import format_size
+
+
+@click.command()
+@options.as_json
+def nodes(json_output: bool) -> None:
+    """List the nodes, and how each enforces memory limits.
+
+    \b
+    Example:
+      runrig nodes --json
+    """
+    found = Api().get("/nodes")["nodes"]
+    if json_output:
+        printing.as_json_list(found)
+        return
+    rows = []
+    for each in found:
+        notes = [each["reason"], each["only_for"] and f"only {each['only_for']}'s tasks"]
+        notes += [f"{key}={value}" for key, value in each["labels"].items()]
+        size = (each["cpus"], format_size(each["memory"]), each["enforcement"])
+        rows.append((each["name"], each["state"], *size, "; ".join(filter(None, notes))))
+    printing.table(("NAME", "STATE", "CPUS", "MEMORY", "LIMITS", ""), rows)
+
+
+@click.group()
+def node() -> None:
+    """Invite, drain, resume or remove a node.
+
+    \b
+    Examples:
+      runrig node invite --uses 10
+      runrig node drain gpu-3 --reason 'new disk'
+    """
+
+
+@node.command()
+@click.option(
+    "--uses", type=click.IntRange(1), default=1, metavar="N", help="Machines. Default: 1."
+)
+@click.option(
+    "--expires", type=options.TIME, default="1d", help="How long it is good. Default: 1d."
+)
+@click.option("--owner", metavar="USER", help="Whose machine it is. Default: yours.")
+@options.as_json
+def invite(uses: int, expires: float, owner: str | None, json_output: bool) -> None:
+    """Print a token with which a machine can join.
+
+    \b
+    Example:
+      runrig agent --join "$(runrig node invite)"
+    """
+    answer = Api().post("/invites", {"uses": uses, "expires": f"{expires:f}s", "owner": owner})
+    if json_output:
+        printing.as_json(answer)
+    else:
+        click.echo(answer["token"])
+    for text in answer["notices"]:
+        notice(text)
+    notice(f"Until {moment(answer['expires'])}, on the machine: runrig agent --join TOKEN")
+
+
+@node.command()
+@click.argument("name")
+@click.option("--reason", default="", help="Shown by `runrig nodes`.")
+def drain(name: str, reason: str) -> None:
+    """Start nothing more on a node. Running tasks finish.
+
+    \b
+    Example:
+      runrig node drain gpu-3 --reason 'new disk'
+    """
+    _change(name, "drain", reason=reason)
+
+
+@node.command()
+@click.argument("name")
+def resume(name: str) -> None:
+    """Let a node take work again.
+
+    \b
+    Example:
+      runrig node resume gpu-3
+    """
+    _change(name, "resume")
+
+
+@node.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Remove a node for good. Its tasks are stopped and requeued.
+
+    \b
+    Example:
+      runrig node remove spot-17
+    """
+    _change(name, "remove")
+
+
+def _change(name: str, action: str, **body: str) -> None:
+    changed = Api().post(f"/nodes/{quote(name, safe='', errors='replace')}/{action}", body)
+    notice(f"Node {name} is {changed['state']}.")
+
+
+@click.command()
+@click.option("--join", envvar="RUNRIG_JOIN", metavar="TOKEN", help="From `runrig node invite`.")
+@click.option("--name", help="The node's name. Default: the host's.")
+@options.offer
+@click.option(
+    "--work-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the node keeps its identity and its tasks' state.",
+)
+@click.option("--transport", type=click.Choice(["amqp"]), expose_value=False, help="Default: amqp.")
+def agent(join: str | None, name: str | None, work_dir: Path | None, **given: Any) -> None:
+    """Run an agent in the foreground, making this machine a node.
+
+    Started again with the same work folder, it is the same node, with the same options, and needs
+    no token. Its tasks keep running while it is stopped.
+
+    \b
+    Examples:
+      runrig agent --join TOKEN --cpus 8 --label room=b12
+      runrig agent
+    """
+    need_linux()
+    offer = options.take_offer(given)
+    from runrig_cluster import joined
+
+    joined.run_agent(join, name, work_dir, offer)

@@ -1,0 +1,105 @@
+"""Options and arguments that several commands share."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from runrig.api import Api
+from runrig.selection import Selector
+from runrig_shared import units
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.http import Unreachable
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Parsed(click.ParamType[Any]):
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except BadInput as error:
+            self.fail(str(error), param, ctx)
+
+
+def _cpus(text: str) -> float:
+    try:
+        cpus = float(text)
+    except ValueError:
+        raise BadInput(f"{text!r} is not a number of CPUs, such as 4 or 0.5") from None
+    return units.from_millicpus(units.to_millicpus(cpus))
+
+
+SIZE = Parsed("size", units.parse_size)
+TIME = Parsed("time", units.parse_time)
+CPUS = Parsed("n", _cpus)
+
+as_json = click.option("--json", "json_output", is_flag=True, help="Print JSON.")
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda f, each: each(f), reversed(decorators), command)
+
+
+def _with_selector(command: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(command)
+    def wrapped(user: str | None, all_users: bool, **arguments: Any) -> Any:
+        return command(Selector(Api(), user, all_users), **arguments)
+
+    return wrapped
+
+
+def _job_words(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    words = ["last"] + ["all"] * (param.nargs == -1)
+    with contextlib.suppress(Unreachable, Refusal):
+        words += [str(job["id"]) for job in Api().get("/jobs", limit=30)["jobs"]]
+    return [word for word in words if word.startswith(typed)]
+
+
+whose = together(
+    click.option("--user", metavar="NAME", help="Take this user's jobs for your own."),
+    click.option("--all-users", is_flag=True, help="Take everyone's jobs for your own."),
+    _with_selector,
+)
+one_job = together(click.argument("job", shell_complete=_job_words), whose)
+several_jobs = together(
+    click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=_job_words),
+    whose,
+)
+
+offer = together(
+    click.option("--cpus", type=CPUS, help="CPUs to offer. Default: all that it may use."),
+    click.option("--memory", type=SIZE, help="Memory to offer. Default: all but reserved_memory."),
+    click.option("--label", multiple=True, metavar="K=V", help="Describe the node."),
+    click.option(
+        "--shared-account/--no-shared-account",
+        default=None,
+        help="If not root, run other users' tasks too, under the agent's own account.",
+    ),
+    click.option(
+        "--cgroups/--no-cgroups",
+        default=None,
+        help="Whether to limit memory by cgroups where they can be had, or by the watchdog.",
+    ),
+)
+
+
+def take_offer(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of the `offer` options that were given, as an agent remembers them."""
+    cpus, labels = arguments.pop("cpus"), arguments.pop("label")
+    for label in labels:
+        if "=" not in label[1:] or len(label) > 200 or not label.isprintable() or len(labels) > 100:
+            raise BadInput(
+                f"--label {label!r}: give up to 100 of KEY=VALUE, of up to 200 characters"
+            )
+    if arguments["memory"] == 0:
+        raise BadInput("--memory must be more than 0")
+    given = {name: arguments.pop(name) for name in ("memory", "shared_account", "cgroups")}
+    given["millicpus"] = units.to_millicpus(cpus) if cpus else None
+    given["labels"] = dict(label.split("=", 1) for label in labels) or None
+    return {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,60 @@
+"""Results on stdout and notices on stderr. Users' text never steers the terminal."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import click
+
+_COLOURS = {
+    **dict.fromkeys(("succeeded", "up", "healthy"), "green"),
+    **dict.fromkeys(("failed", "lost", "quarantined", "unhealthy"), "red"),
+    **dict.fromkeys(("held", "draining", "cancelled", "disabled"), "yellow"),
+    "running": "cyan",
+}
+
+
+def plain(value: object) -> str:
+    text = "-" if value is None else str(value)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
+
+
+def notice(text: str) -> None:
+    click.echo("\n".join(map(plain, text.split("\n"))), err=True)
+
+
+def as_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def as_json_list(values: Iterable[object]) -> None:
+    """Written as it comes, since a sweep's tasks may not fit in memory."""
+    before = "["
+    for value in values:
+        sys.stdout.write(f"{before}\n  {json.dumps(value)}")
+        before = ","
+    sys.stdout.write("[]\n" if before == "[" else "\n]\n")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns are as wide as the first thousand rows need."""
+    texts = ([plain(cell) for cell in row] for row in rows)
+    first = list(islice(texts, 1000))
+    widths = [max(map(len, column)) for column in zip(header, *first, strict=True)]
+    state = header.index("STATE") if "STATE" in header and sys.stdout.isatty() else None
+    for part in ([list(header)], first, texts):
+        for row in part:
+            cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+            if state is not None and row[state] in _COLOURS:
+                cells[state] = click.style(cells[state], fg=_COLOURS[row[state]])
+            sys.stdout.write("  ".join(cells).rstrip() + "\n")
+
+
+def moment(seconds: float | None) -> str | None:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)) if seconds else None

@@ -1,0 +1,86 @@
+"""The progress bar of `run` and `wait`. It is drawn only on a terminal."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from runrig.api import Json
+from runrig_shared.units import format_time
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+RATE_OVER = 30.0  # seconds
+REDRAW = 0.1
+
+
+class ProgressBar:
+    def __init__(self, wanted: bool = True) -> None:
+        self.shown = wanted and sys.stderr.isatty()
+        self._live: Live | None = None
+        self._history: deque[tuple[float, int]] = deque()
+        self._drawn_at = time.monotonic()  # so a job that ends at once gets no bar
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.clear()
+
+    def update(self, jobs: Iterable[Json]) -> None:
+        now = time.monotonic()
+        if not self.shown or now - self._drawn_at < REDRAW:
+            return
+        self._drawn_at = now
+        tasks = [job["tasks"] for job in jobs]
+        counts = {name: sum(each[name] for each in tasks) for name in tasks[0]}
+        done = counts["total"] - counts["waiting"] - counts["running"]
+        if not self._history or self._history[-1][1] != done:
+            self._history.append((now, done))
+        while len(self._history) > 10 and self._history[1][0] < now - RATE_OVER:
+            self._history.popleft()
+        self._draw(done, counts["total"], self._words(done, counts, now))
+
+    def clear(self) -> None:
+        """Make way for other output. The next update draws it again."""
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _words(self, done: int, counts: dict[str, int], now: float) -> str:
+        words = [f"{done:,}/{counts['total']:,}", f"{counts['running']:,} running"]
+        if counts["failed"]:
+            words.append(f"[red]{counts['failed']:,} failed[/]")
+        then, done_then = self._history[0]
+        if done > done_then:
+            rate = (done - done_then) / (now - then)
+            words.append(f"{rate:,.1f}/s" if rate >= 0.1 else f"{rate * 3600:,.0f}/h")
+            words.append(f"{format_time(max(1, round((counts['total'] - done) / rate)))} left")
+        return "  ".join(words)
+
+    def _draw(self, done: int, total: int, words: str) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar as Bar
+        from rich.table import Table
+
+        line = Table.grid(padding=(0, 2))
+        line.add_row(Bar(total, done, width=24), words)
+        if self._live is None:
+            self._live = Live(
+                console=Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(line, refresh=True)

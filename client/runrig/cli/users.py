@@ -1,0 +1,151 @@
+"""user, login and logout."""
+
+import sys
+from urllib.parse import quote
+
+import click
+
+from runrig.api import Api, Json
+from runrig.cli import options, printing
+from runrig.cli.printing import notice
+from runrig_shared.home import Home, Login, read_login, write_login
+
+
+@click.group()
+def user() -> None:
+    """Add, list or disable users, and change their tokens.
+
+    \b
+    Examples:
+      runrig user add alice
+      runrig user rotate-token alice
+    """
+
+
+@user.command()
+@click.argument("name")
+@click.option("--admin", is_flag=True, help="May do everything.")
+@click.option("--team", metavar="NAME")
+@click.option("--account", metavar="LOGIN", help="Their tasks' Unix account. Default: NAME.")
+@options.as_json
+def add(json_output: bool, **body: object) -> None:
+    """Add a user, and print their token. It is not shown again.
+
+    \b
+    Example:
+      runrig user add alice --account asmith
+    """
+    _print_token(Api().post("/users", body), json_output)
+
+
+@user.command("list")
+@options.as_json
+def list_users(json_output: bool) -> None:
+    """List the users.
+
+    \b
+    Example:
+      runrig user list
+    """
+    users = Api().get("/users")["users"]
+    if json_output:
+        printing.as_json_list(users)
+        return
+    printing.table(
+        ("NAME", "ROLE", "STATE", "ACCOUNT", "TEAM"),
+        (
+            (
+                each["name"],
+                "admin" if each["admin"] else "user",
+                "disabled" if each["disabled"] else "enabled",
+                each["account"],
+                each["team"],
+            )
+            for each in users
+        ),
+    )
+
+
+@user.command()
+@click.argument("name")
+def disable(name: str) -> None:
+    """Refuse a user's token. Their jobs go on.
+
+    \b
+    Example:
+      runrig user disable alice && runrig cancel all --user alice
+    """
+    Api().post(_path(name, "disable"))
+
+
+@user.command()
+@click.argument("name")
+def enable(name: str) -> None:
+    """Accept a disabled user's token again.
+
+    \b
+    Example:
+      runrig user enable alice
+    """
+    Api().post(_path(name, "enable"))
+
+
+@user.command("rotate-token")
+@click.argument("name", required=False)
+@options.as_json
+def rotate_token(name: str | None, json_output: bool) -> None:
+    """Print a new token for a user, or for you. The old one stops working.
+
+    \b
+    Example:
+      runrig user rotate-token alice
+    """
+    api, home = Api(), Home()
+    me = api.get("/me")["name"]
+    answer = api.post(_path(name or me, "rotate-token"))
+    for path in (home.remote_login, home.owner_login) if answer["name"] == me else ():
+        if (stored := read_login(path)) and stored.token == api.login.token:
+            write_login(path, stored._replace(token=answer["token"]))
+    _print_token(answer, json_output)
+
+
+def _path(name: str, action: str) -> str:
+    return f"/users/{quote(name, safe='', errors='replace')}/{action}"
+
+
+def _print_token(answer: Json, json_output: bool) -> None:
+    if json_output:
+        printing.as_json(answer)
+    else:
+        click.echo(answer["token"])
+
+
+@click.command()
+@click.argument("url", envvar="RUNRIG_URL")
+@click.option("--token", envvar="RUNRIG_TOKEN", help="Asked for, or read from stdin, if not given.")
+def login(url: str, token: str | None) -> None:
+    """Use the cluster at URL from now on.
+
+    \b
+    Examples:
+      runrig login http://127.0.0.1:7700
+      runrig login http://127.0.0.1:7700 < token.txt
+    """
+    if token is None:
+        typed = sys.stdin.isatty()
+        token = click.prompt("Token", hide_input=True, err=True) if typed else sys.stdin.readline()
+    api = Api(Login(url.rstrip("/"), str(token).strip().removeprefix("\ufeff")))
+    name = api.get("/me")["name"]
+    write_login(Home().remote_login, api.login)
+    notice(f"Logged in to {url} as {name}.")
+
+
+@click.command()
+def logout() -> None:
+    """Forget `login`, and use this machine's own cluster again.
+
+    \b
+    Example:
+      runrig logout
+    """
+    Home().remote_login.unlink(missing_ok=True)

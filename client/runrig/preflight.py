@@ -1,0 +1,114 @@
+"""What can be known about a command on the submitter's machine, before it waits in a queue."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+
+from runrig_shared.errors import BadInput
+
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
+_INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|Rscript|julia|lua|php)[\d.]*")
+
+# A task's own, set afresh for each; and the submitter's token, which a task gets only by --env.
+_NEVER_INHERITED = re.compile(r"RUNRIG_(?!HOME$|URL$).*")
+
+
+def environment(inherit: bool, settings: Sequence[str]) -> dict[str, str]:
+    env = {}
+    if inherit:
+        env = {k: v for k, v in os.environ.items() if k and not _NEVER_INHERITED.fullmatch(k)}
+        cpus = os.environ.get("RUNRIG_CPUS", "").partition(".")[0]
+        if cpus and env.get("OMP_NUM_THREADS") == (cpus if cpus != "0" else "1"):
+            del env["OMP_NUM_THREADS"]  # it was the submitting task's, not a choice
+    for setting in settings:
+        name, has_value, value = setting.partition("=")
+        if not name:
+            raise BadInput(f"--env {setting!r} has no name: write NAME=VALUE, or NAME alone")
+        if not has_value and name not in os.environ:
+            raise BadInput(f"--env {name}: it is not set here, so write {name}=VALUE")
+        env[name] = value if has_value else os.environ[name]
+    return env
+
+
+def check_in_folder(
+    command: Sequence[str], folder: str, env: Mapping[str, str], may_appear: bool
+) -> None:
+    """With `may_appear`, a missing program is let through: an earlier job may build it."""
+    name = command[0]
+    if "/" in name:
+        program = os.path.join(folder, name)
+    else:
+        path = [os.path.join(folder, each) for each in env.get("PATH", os.defpath).split(":")]
+        program = shutil.which(name, path=":".join(path)) or ""
+    if os.path.exists(program):
+        _check_program(name, program)
+    elif not may_appear:
+        raise BadInput(f"the program {name!r} was not found{_hint(name, folder)}")
+    if os.path.basename(name) in _SHELLS and (script := _script(command)):
+        _check_line_ends(script, os.path.join(folder, script))
+
+
+def check_in_slot(command: Sequence[str]) -> None:
+    name = command[0]
+    runs_scripts = os.path.basename(name) in _SHELLS or _INTERPRETER.fullmatch(
+        os.path.basename(name)
+    )
+    for word in (name if "/" in name else None, _script(command) if runs_scripts else None):
+        if word and not os.path.isabs(word) and os.path.isfile(word):
+            raise BadInput(
+                f"{word} is a file here, and --sandbox starts the task in an empty folder: "
+                "leave --sandbox out, or name a path that the nodes have"
+            )
+    if os.path.isabs(name) and os.path.isfile(name):
+        _check_line_ends(name, name, needs_mark=True)
+
+
+def _hint(name: str, folder: str) -> str:
+    if " " in name.strip():
+        return ". No shell is involved: give each argument apart, or use sh -c '...'"
+    if "/" not in name and os.path.isfile(os.path.join(folder, name)):
+        return f" on PATH: write ./{name} for the one in this folder"
+    return ". If only the nodes have it, add --no-check"
+
+
+def _script(command: Sequence[str]) -> str | None:
+    for word in command[1:]:
+        if not word.startswith("-"):
+            return word
+        if re.fullmatch(r"-[a-z]*[cm]", word):
+            break
+    return None
+
+
+def _check_program(name: str, program: str) -> None:
+    if os.path.isdir(program):
+        raise BadInput(f"{name} is a folder, not a program")
+    _check_line_ends(name, program, needs_mark=True)
+    if not os.access(program, os.X_OK):
+        raise BadInput(f"{name} is not executable: run `chmod +x {name}`")
+    start = _start_of(program)
+    if start.startswith(b"\xef\xbb\xbf#!"):
+        raise BadInput(f"{name} has a byte-order mark before its #! line: save it as plain UTF-8")
+    if start and not start.startswith(b"#!") and b"\0" not in start:
+        raise BadInput(f"{name} has no #! line: add one, such as #!/bin/sh")
+
+
+def _check_line_ends(name: str, path: str, needs_mark: bool = False) -> None:
+    start = _start_of(path)
+    first_line = start.partition(b"\n")[0]
+    if first_line.endswith(b"\r") and (first_line.startswith(b"#!") or not needs_mark):
+        raise BadInput(
+            f"{name} has Windows (CRLF) line ends, which break it on Linux: "
+            f"convert it with `dos2unix {name}` or `sed -i 's/\\r$//' {name}`"
+        )
+
+
+def _start_of(path: str) -> bytes:
+    if not os.path.isfile(path):  # reading a pipe would take what is in it
+        return b""
+    try:
+        with open(path, "rb") as file:
+            return file.read(1024)
+    except OSError:
+        return b""

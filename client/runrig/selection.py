@@ -1,0 +1,56 @@
+"""What JOB means on the command line: an id, `last`, `all`, a range, or a list of those."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+
+from runrig.api import LIVE, Api, Json
+from runrig_shared.errors import BadInput
+from runrig_shared.ranges import IndexSet
+
+
+@dataclass
+class Selector:
+    api: Api
+    user: str | None = None
+    all_users: bool = False
+
+    @cached_property
+    def me(self) -> Json:
+        return self.api.get("/me")
+
+    @property
+    def whose(self) -> str | None:
+        return None if self.all_users else self.user or self.me["name"]
+
+    def one(self, word: str) -> int:
+        if word == "last":
+            jobs = self.api.get("/jobs", user=self.whose, limit=1)["jobs"]
+            if not jobs:
+                raise BadInput(f"there is no last job: {self.whose or 'the cluster'} has none")
+            return int(jobs[0]["id"])
+        if not (word.isascii() and word.isdecimal() and len(word) < 19):
+            raise BadInput(f"{word!r} is not a job: give its id, or `last`")
+        return int(word)
+
+    def several(self, words: Sequence[str], to_change: bool = False) -> list[int]:
+        """`all` is the jobs that have not ended. A range skips ids that cannot be meant."""
+        ids: set[int] = set()
+        for word in (part.strip() for each in words for part in each.split(",")):
+            if word == "all":
+                ids.update(job["id"] for job in self.api.jobs(user=self.whose, state=LIVE))
+            elif "-" in word:
+                ids.update(self._range(word, to_change))
+            else:
+                ids.add(self.one(word))
+        return sorted(ids)
+
+    def _range(self, word: str, to_change: bool) -> list[int]:
+        wanted = IndexSet.parse(word)
+        ((first, last, _),) = wanted.to_runs()
+        user = self.me["name"] if to_change and not self.me["admin"] else self.user
+        listed = takewhile(lambda job: job["id"] >= first, self.api.jobs(last + 1, user=user))
+        if not (ids := [job["id"] for job in listed if job["id"] in wanted]):
+            raise BadInput(f"there is no job in {word}" + (f" that is {user}'s" if user else ""))
+        return ids

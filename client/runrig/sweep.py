@@ -1,0 +1,73 @@
+"""A sweep's items, from a file of lines or rows: checked whole, then sent in pieces."""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from runrig.api import Api, Json
+from runrig.table import Table
+from runrig.textfile import TextFile
+from runrig_shared import template
+from runrig_shared.errors import BadInput
+
+Item = str | list[str]
+
+REQUEST_CHARACTERS = 512 << 10  # JSON can make one character twelve bytes
+
+
+@dataclass
+class Items:
+    read: Callable[[], Iterator[Item]]
+    count: int
+    columns: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def send(self, api: Api) -> Json:
+        """The fields of a submission that stand for these items."""
+        upload, first = secrets.token_hex(16), 1
+        for batch in self._batches():
+            if len(batch) == self.count:
+                return {"items": batch, "columns": self.columns}
+            api.call("PUT", f"/uploads/{upload}", {"first": first, "items": batch})
+            first += len(batch)
+        return {"upload": upload, "count": self.count, "columns": self.columns}
+
+    def _batches(self) -> Iterator[list[Item]]:
+        batch: list[Item] = []
+        size = 0
+        for item in self.read():
+            batch.append(item)
+            size += 1 + (len(item) if isinstance(item, str) else len(item) + sum(map(len, item)))
+            if size >= REQUEST_CHARACTERS:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+
+def from_lines(file: TextFile) -> Items:
+    """Blank lines are skipped. Nothing else is changed: a file's name may end in a space."""
+
+    def read() -> Iterator[Item]:
+        return (line.removesuffix("\n") for line in file.lines() if line.strip())
+
+    file.check_length()
+    if not (count := sum(1 for _ in read())):
+        raise BadInput(f"{file.name} has no lines, so there is nothing to run")
+    return Items(read, count)
+
+
+def from_rows(file: TextFile, command: Sequence[str]) -> Items:
+    file.check_length()
+    table = Table(file, template.names_in(command))
+    template.check_names(command, table.columns)
+    if not (count := sum(1 for _ in table.rows())):
+        raise BadInput(f"{file.name} has a header and no rows, so there is nothing to run")
+    notices = [f"Skipped above the header of {file.name}: {line!r}" for line in table.title[:3]]
+    known = {*table.columns, "index", "item"}
+    if unknown := [n for n in template.names_in(command) if n not in known and n.isidentifier()]:
+        notices.append(
+            f"{{{unknown[0]}}} is not a column, so it is left as it is. "
+            f"The columns are {', '.join(table.columns)}."
+        )
+    return Items(table.rows, count, table.columns, notices)

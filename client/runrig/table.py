@@ -1,0 +1,105 @@
+"""A CSV file for `--each-row`: its delimiter, its header, and its rows."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+from runrig.textfile import TextFile
+from runrig_shared.errors import BadInput
+
+DELIMITERS = ",;\t|"
+SAMPLE = 200  # rows looked at to find the delimiter and the header
+
+_Row = tuple[int, list[str]]  # the line on which it ends, and its cells
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+
+
+class Table:
+    """`names` are those in the command's braces. Where a row has them, it is the header."""
+
+    def __init__(self, file: TextFile, names: Collection[str]) -> None:
+        self._file, self._names = file, {name.strip().casefold() for name in names}
+        first = next(file.lines(), "")
+        declared = re.fullmatch(r'"?sep=(.)"?\n', first, re.IGNORECASE)  # Excel's convention
+        self._skip = 1 if declared else 0
+        samples = {each: self._sample(each) for each in (declared[1] if declared else DELIMITERS)}
+        self._delimiter = max(samples, key=lambda each: self._likelihood(samples[each]))
+        if not (sample := samples[self._delimiter]):
+            raise BadInput(f"{file.name} is empty")
+        self._header_line, self._header = self._find_header(sample)
+        self.title = [
+            " ".join(filter(None, cells)) for line, cells in sample if line < self._header_line
+        ]
+        self._kept = [place for place, name in enumerate(self._header) if name]
+        self.columns = [self._header[place] for place in self._kept]
+        self._check_header()
+
+    def rows(self) -> Iterator[list[str]]:
+        header, kept = self._header, self._kept
+        width = kept[-1] + 1
+        for line, cells in self._rows(self._delimiter, strict=True):
+            if line <= self._header_line or cells == header:  # files that were joined repeat it
+                continue
+            if len(cells) < width or any(cells[width:]):
+                raise BadInput(
+                    f"{self._file.name}, line {line} has {len(cells)} cells, and the header on "
+                    f"line {self._header_line} has {width}: mend the row, or quote a cell that "
+                    f"holds {self._delimiter!r}"
+                )
+            yield [cells[place] for place in kept]
+
+    def _rows(self, delimiter: str, strict: bool) -> Iterator[_Row]:
+        lines = islice(self._file.lines(), self._skip, None)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        try:
+            for cells in reader:
+                if any(cells := [cell.strip() for cell in cells]):
+                    yield reader.line_num + self._skip, cells
+        except csv.Error as error:
+            if strict:
+                line = reader.line_num + self._skip
+                raise BadInput(
+                    f"{self._file.name}, line {line}: check its quotes ({error})"
+                ) from None
+
+    def _sample(self, delimiter: str) -> list[_Row]:
+        return list(islice(self._rows(delimiter, strict=False), SAMPLE))
+
+    def _named(self, cells: list[str]) -> int:
+        return len(self._names.intersection(cell.casefold() for cell in cells))
+
+    def _likelihood(self, sample: list[_Row]) -> tuple[int, int, int]:
+        """The right delimiter finds the command's names, and makes rows of equal width."""
+        if not sample:
+            return -1, 0, 0
+        width, rows = _usual_width(sample)
+        named = max(self._named(cells) for _, cells in sample)
+        if named and width == 1:  # one column, whose cells may hold other delimiters
+            return named, rows, width
+        return named, rows if width > 1 else 0, width
+
+    def _find_header(self, sample: list[_Row]) -> _Row:
+        width, _ = _usual_width(sample)
+        best = max(
+            sample,
+            key=lambda row: (self._named(row[1]), self._named(row[1]) and len(row[1]) >= width),
+        )
+        if self._named(best[1]):
+            return best
+        # A title has one cell with something in it, however many a spreadsheet pads it to.
+        filled = max(sum(map(bool, cells)) for _, cells in sample)
+        return next(row for row in sample if sum(map(bool, row[1])) >= min(2, filled, width))
+
+    def _check_header(self) -> None:
+        where = f"{self._file.name}, line {self._header_line}"
+        if all(_NUMBER.fullmatch(name) for name in self.columns) and not self._named(self.columns):
+            raise BadInput(f"{where} looks like data: add a header row that names the columns")
+        if twice := [name for name, count in Counter(self.columns).items() if count > 1]:
+            raise BadInput(f"{where} names the column {twice[0]!r} twice: rename one")
+
+
+def _usual_width(sample: list[_Row]) -> tuple[int, int]:
+    widths = Counter(len(cells) for _, cells in sample)
+    return max(widths.items(), key=lambda each: each[::-1])

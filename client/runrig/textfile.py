@@ -1,0 +1,112 @@
+"""Text files as people save them: any line ends, and any encoding that a BOM names."""
+
+import codecs
+import contextlib
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import BinaryIO, TextIO
+
+from runrig_shared import limits
+from runrig_shared.errors import BadInput
+from runrig_shared.units import format_size
+
+_MARKS = (  # the longer first: UTF-32's mark begins with UTF-16's
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or a zip",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"\x1f\x8b": "compressed",
+}
+
+
+class TextFile:
+    """Can be read more than once, even from a pipe, so that it is checked whole before use."""
+
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        self.name, self._file = name, file
+        start = file.read(4)
+        for mark, kind in _NOT_TEXT.items():
+            if start.startswith(mark):
+                raise BadInput(f"{name} is {kind}, not text: save it as plain text or CSV")
+        self._encoding = next(
+            (each for mark, each in _MARKS if start.startswith(mark)), "utf-8-sig"
+        )
+
+    def check_length(self) -> None:
+        with self._text() as text:
+            count = 0
+            while block := text.read(1 << 20):
+                if (count := count + block.count("\n")) > limits.MAX_LINES:
+                    raise BadInput(f"{self.name} is past the limit of {limits.MAX_LINES:,} lines")
+
+    def lines(self, longest: int = limits.MAX_ITEM_BYTES) -> Iterator[str]:
+        """Each line, ending in a plain newline unless it is the last."""
+        with self._text() as text:
+            for number, line in enumerate(iter(lambda: text.readline(longest + 2), ""), 1):
+                if not line.isascii() or "\0" in line or len(line) > longest:
+                    line = self._checked(number, line, longest)
+                yield line if line[-1:] != "\x1a" else line[:-1]  # DOS's end of file
+
+    def _checked(self, number: int, line: str, longest: int) -> str:
+        where = f"{self.name}, line {number}"
+        if "\0" in line:
+            raise BadInput(
+                f"{where} holds a NUL: it is binary, or UTF-16 with no BOM. Save it as UTF-8"
+            )
+        try:
+            size = len(line.rstrip("\n").encode())
+        except UnicodeEncodeError as error:
+            byte = ord(line[error.start]) & 0xFF
+            raise BadInput(
+                f"{where} is not UTF-8 (byte 0x{byte:02x}): save the file as UTF-8"
+            ) from None
+        if size > longest:
+            raise BadInput(f"{where} is past the limit of {format_size(longest)}")
+        return line.removeprefix("\ufeff")  # from files that were joined
+
+    @contextlib.contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        self._file.seek(0)
+        text = io.TextIOWrapper(self._file, self._encoding, "surrogateescape")
+        try:
+            yield text
+        except UnicodeError as error:
+            raise BadInput(f"{self.name} is not whole {self._encoding.upper()}: {error}") from None
+        finally:
+            if not self._file.closed:
+                text.detach()
+
+
+@contextlib.contextmanager
+def open_text(path: str) -> Iterator[TextFile]:
+    """`-` is standard input."""
+    with contextlib.ExitStack() as stack:
+        try:
+            file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            if not file.seekable() or file.tell():
+                copy = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(file, copy)
+                copy.seek(0)
+                file = copy
+        except OSError as error:
+            raise BadInput(f"cannot read {path}: {error.strerror}") from None
+        yield TextFile("standard input" if path == "-" else path, file)
+
+
+def read_text(path: str, longest_line: int = limits.MAX_ITEM_BYTES) -> str:
+    """A file that must fit in one request."""
+    lines, size = [], 0
+    with open_text(path) as file:
+        for line in file.lines(longest_line):
+            if (size := size + len(line)) > limits.MAX_BODY_BYTES // 2:
+                limit = format_size(limits.MAX_BODY_BYTES // 2)
+                raise BadInput(f"{file.name} is past the limit of {limit}")
+            lines.append(line)
+    return "".join(lines)

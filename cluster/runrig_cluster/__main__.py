@@ -1,0 +1,62 @@
+"""A cluster's process: `python -m runrig_cluster ROLE HOME`, as `main` or as one service."""
+
+import fcntl
+import os
+import secrets
+import signal
+import sys
+from pathlib import Path
+
+from runrig_cluster import daemon, processes
+from runrig_cluster.settings import EMBEDDED, Settings
+from runrig_shared.errors import Refusal
+from runrig_shared.home import Home
+
+
+def main(home: Home) -> None:
+    """The whole of an embedded cluster, or the supervisor of any other."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*daemon.STOP, daemon.RELOAD})  # until it can answer
+    os.umask(0o077)
+    home.run.mkdir(exist_ok=True)
+    with open(home.run / "lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        settings = Settings.require(home)
+        if settings.broker == EMBEDDED:
+            processes.stop(home, processes.running(home).keys() - {processes.MAIN})
+            _announce(home)
+            from runrig_cluster import serving
+
+            again = serving.run(serving.embed(home, settings))
+        else:
+            from runrig_cluster.supervisor import Supervisor
+
+            supervisor = Supervisor(home, settings)
+            supervisor.take_over()
+            _announce(home)
+            again = supervisor.run()
+        if again:  # as the same process, so that an upgrade takes hold under systemd too
+            signal.pthread_sigmask(signal.SIG_BLOCK, {*daemon.STOP, daemon.RELOAD})
+            argv = processes.own_program(processes.MAIN, processes.MAIN, home).argv
+            os.execv(argv[0], argv)
+
+
+def _announce(home: Home) -> None:
+    """Every service that answers from now on has the present settings."""
+    processes.record(home, processes.MAIN, os.getpid(), life=secrets.token_hex(4))
+
+
+if __name__ == "__main__":
+    role, path = sys.argv[1:]
+    daemon.configure_logging()
+    try:
+        if role == processes.MAIN:
+            main(Home(Path(path)))
+        else:
+            from runrig_cluster import serving
+
+            serving.run(serving.serve(role, Home(Path(path))))
+    except Refusal as refusal:
+        sys.exit(f"runrig: {refusal}")

@@ -1,0 +1,133 @@
+"""Makes each service from a cluster's settings. A process imports only the services it runs."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from pathlib import Path
+from typing import Protocol
+
+from runrig_cluster.settings import EMBEDDED, REMOVED, Settings
+from runrig_shared import keys, tokens
+from runrig_shared.bus import Bus
+from runrig_shared.core import Core
+from runrig_shared.engine import Service
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.events.census import NodesListed
+from runrig_shared.events.gateway import EnrolNode
+from runrig_shared.home import Home, read_login
+from runrig_shared.runtime import Runtime
+
+log = logging.getLogger("runrig.cluster")
+
+
+class Runnable(Protocol):
+    async def run(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+def make_bus(settings: Settings) -> Bus:
+    if settings.broker == EMBEDDED:
+        from runrig_shared.bus.memory import MemoryBus
+
+        return MemoryBus()
+    from runrig_shared.bus.amqp import AmqpBus
+
+    return AmqpBus(settings.broker_url, settings.cluster)
+
+
+def make(name: str, home: Home, settings: Settings, bus: Bus) -> Runnable:
+    database = home.state / f"{name}.db"
+    match name:
+        case "orchestrator":
+            from runrig_orchestrator import service as orchestrator
+
+            return Runtime(orchestrator.service(database), bus)
+        case "feeder":
+            from runrig_feeder import service as feeder
+
+            return Runtime(feeder.service(database, settings.config, settings.config_id), bus)
+        case "census":
+            from runrig_census import service as census
+
+            return Runtime(census.service(database), bus)
+        case "scheduler":
+            from runrig_scheduler import service as scheduler
+
+            return Runtime(scheduler.service(secrets.token_hex(4)), bus)
+        case "gateway":
+            return _gateway(home, settings, bus, database)
+    return OwnAgent(home, settings, bus)
+
+
+def _gateway(home: Home, settings: Settings, bus: Bus, database: Path) -> Runnable:
+    from runrig_gateway.broker_logins import BrokerLogins
+    from runrig_gateway.service import GatewayService, Options
+
+    if (owner := read_login(home.owner_login)) is None:
+        raise BadInput(f"{home.owner_login} is missing: `runrig up` makes it again")
+    logins = None
+    if settings.broker != EMBEDDED:
+        exchange = keys.exchange(settings.cluster)
+        logins = BrokerLogins(settings.broker_url, settings.broker_api_url, exchange)
+    options = Options(
+        cluster=settings.cluster,
+        host=settings.host,
+        port=settings.ports["gateway"],
+        url=settings.url,
+        owner=settings.owner,
+        owner_token_hash=tokens.digest(owner.token),
+        database=database,
+        logs=home.output,
+        broker=logins,
+    )
+    return GatewayService(options, bus)
+
+
+class OwnAgent:
+    """The agent that comes with a cluster. It has the services' login, so it needs no token."""
+
+    def __init__(self, home: Home, settings: Settings, bus: Bus) -> None:
+        self._work, self._settings, self._bus = home.agent, settings, bus
+        self._current: Runnable | None = None
+        self._stopped = False
+
+    async def run(self) -> None:
+        from runrig_agent.membership import Membership, default_name
+        from runrig_agent.service import Agent, Offer, claim
+
+        with claim(self._work):
+            member = Membership.load(self._work) or Membership(self._settings.cluster)
+            if not member.name:
+                member.save(self._work)
+                member.name = await self._enrol(member.node, default_name())
+                member.save(self._work)
+            if self._stopped:
+                return
+            offer = Offer(**self._settings.offer)
+            agent = Agent(member.node, member.name, self._work, offer, self._bus, announced=True)
+            self._current = agent
+            await agent.run()
+            if agent.removed:
+                log.warning("this machine's node was removed; `runrig up` makes a new one")
+                Membership.erase(self._work)
+                (self._work / REMOVED).touch()
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._current:
+            self._current.stop()
+
+    async def _enrol(self, node: str, name: str) -> str:
+        asker = Runtime(Service("setup", f"setup-{node}", lambda now: Core()), self._bus)
+        running = asyncio.create_task(asker.run())
+        request = EnrolNode(node=node, name=name, owner=self._settings.owner, exact=False)
+        try:
+            while not self._stopped:
+                with contextlib.suppress(Refusal):  # the census may be starting too
+                    return (await asker.ask(request, NodesListed, within=0.1)).nodes[0].name
+            return ""
+        finally:
+            asker.stop()
+            await running

@@ -1,0 +1,117 @@
+"""A private RabbitMQ, from conda-forge, installed and run without root."""
+
+import fcntl
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from runrig_cluster.processes import Program
+from runrig_cluster.settings import LOOPBACK, Settings
+from runrig_shared.errors import BadInput
+from runrig_shared.files import write_private
+from runrig_shared.home import Home
+
+PACKAGE = "rabbitmq-server 4.*"
+
+# No busy waiting, no console, and no epmd but the one that the supervisor starts and stops.
+_ERLANG = "+sbwt none +sbwtdcpu none +sbwtdio none +B i -noinput -start_epmd false"
+
+
+def prefix() -> Path:
+    """One installation serves all of a user's clusters."""
+    return platformdirs.user_cache_path("runrig") / "rabbitmq-4"
+
+
+def install(tell: Callable[[str], None]) -> None:
+    target = prefix()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open(target.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (target / "installed").exists():
+            return
+        if importlib.util.find_spec("rattler") is None:
+            raise BadInput(
+                "--broker local needs Runrig's extra `broker`: "
+                f"install Runrig with it, or run `{sys.executable} -m pip install py-rattler`"
+            )
+        tell(f"Installing RabbitMQ from conda-forge in {target} (once; about 330 MB).")
+        shutil.rmtree(target, ignore_errors=True)
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, str(target)], capture_output=True, text=True
+        )
+        if not (target / "installed").exists():
+            cause = done.stderr.strip().splitlines()[-1:] or [f"status {done.returncode}"]
+            raise BadInput(f"RabbitMQ could not be installed: {cause[0]}")
+
+
+def programs(home: Home, settings: Settings) -> list[Program]:
+    folder, ports, installed = home.broker, settings.ports, prefix()
+    config = _config(settings)
+    write_private(folder / "rabbitmq.conf", config)
+    write_private(folder / "enabled_plugins", "[rabbitmq_management].\n")
+    env = {
+        "PATH": f"{installed / 'bin'}:/usr/bin:/bin",
+        "HOME": str(folder),
+        "LANG": "C.UTF-8",
+        "ERL_EPMD_ADDRESS": LOOPBACK,
+        "ERL_EPMD_PORT": str(ports["epmd"]),
+        "ERL_CRASH_DUMP_SECONDS": "0",
+        "RABBITMQ_ALLOW_INPUT": "1",  # its script then becomes the broker, under the same pid
+        "RABBITMQ_CONF_ENV_FILE": os.devnull,
+        "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+        "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "enabled_plugins"),
+        "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+        "RABBITMQ_LOG_BASE": str(folder),
+        "RABBITMQ_NODENAME": f"runrig-{settings.cluster}@localhost",
+        "RABBITMQ_DIST_PORT": str(ports["erlang"]),
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG,
+    }
+    server = installed / "lib" / "rabbitmq" / "sbin" / "rabbitmq-server"
+    return [
+        Program("epmd", [str(installed / "bin" / "epmd")], env),
+        Program("broker", [str(server)], env, hashlib.sha256(config.encode()).hexdigest()),
+    ]
+
+
+def wipe(home: Home) -> None:
+    """The broker holds no record of anything, so damaged data can simply go."""
+    shutil.rmtree(home.broker / "data", ignore_errors=True)
+
+
+def _config(settings: Settings) -> str:
+    ports = settings.ports
+    lines = {
+        "listeners.tcp.1": f"{LOOPBACK}:{ports['amqp']}",
+        "distribution.listener.interface": LOOPBACK,
+        "management.tcp.ip": LOOPBACK,
+        "management.tcp.port": ports["api"],
+        "management.disable_stats": "true",
+        "management_agent.disable_metrics_collector": "true",
+        "default_user": "runrig",
+        "default_pass": settings.broker_password,
+        "log.file": "false",
+        "log.console": "true",
+        "log.console.level": "warning",
+    }
+    return "".join(f"{name} = {value}\n" for name, value in lines.items())
+
+
+async def _fetch(target: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(["conda-forge"], [PACKAGE], virtual_packages=VirtualPackage.detect())
+    await install(records, target_prefix=target, show_progress=False)
+    (target / "installed").touch()
+
+
+if __name__ == "__main__":  # a process of its own, so that `runrig up` keeps none of its threads
+    import asyncio
+
+    asyncio.run(_fetch(Path(sys.argv[1])))

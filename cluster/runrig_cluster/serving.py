@@ -1,0 +1,89 @@
+"""Runs services in this process until a signal says to stop."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import uvloop
+
+from runrig_cluster import assembly, daemon, processes
+from runrig_cluster.settings import EMBEDDED, Settings
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.home import Home
+
+T = TypeVar("T")
+
+RESTART_PAUSE = 1.0
+
+log = logging.getLogger("runrig.cluster")
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    return uvloop.run(main)
+
+
+def on_signals(action: Callable[[int], None], *more: int) -> None:
+    numbers = (*daemon.STOP, *more)
+    for number in numbers:
+        asyncio.get_running_loop().add_signal_handler(number, action, number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+
+async def serve(name: str, home: Home) -> None:
+    """One service, on the broker."""
+    settings = Settings.require(home)
+    if settings.broker == EMBEDDED:
+        raise BadInput(
+            "an embedded cluster is one process: convert it with `runrig up --broker local`"
+        )
+    os.umask(0o077)
+    service = assembly.make(name, home, settings, assembly.make_bus(settings))
+    on_signals(lambda _: service.stop())
+    gc.freeze()  # what the imports made need never be scanned
+    await service.run()
+
+
+async def embed(home: Home, settings: Settings) -> bool:
+    """Every service, on the in-process bus. True if it stopped in order to start afresh."""
+    bus, stopping = assembly.make_bus(settings), asyncio.Event()
+    services = {name: assembly.make(name, home, settings, bus) for name in settings.services(home)}
+    signals: list[int] = []
+
+    def stop(number: int) -> None:
+        signals.append(number)
+        stopping.set()
+
+    async def keep_running(name: str) -> None:
+        while not stopping.is_set():
+            try:
+                await services[name].run()
+                break
+            except Refusal:
+                stopping.set()  # it would only be refused again
+                raise
+            except Exception:
+                log.exception("the %s failed, and will be restarted", name)
+                await _wait(stopping, RESTART_PAUSE)
+                services[name] = assembly.make(name, home, settings, bus)
+
+    on_signals(stop, daemon.RELOAD)
+    gc.freeze()
+    tasks = {name: asyncio.create_task(keep_running(name)) for name in services}
+    while not await _wait(stopping, 60):
+        processes.trim_logs(home)
+    for name in sorted(tasks, key=lambda name: (name != "agent", name != "gateway")):
+        services[name].stop()
+        await asyncio.wait([tasks[name]])
+    await asyncio.gather(*tasks.values())
+    return set(signals) == {daemon.RELOAD}
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()

@@ -1,0 +1,110 @@
+"""Keeps a process running for each service, and for a private broker."""
+
+import logging
+import signal
+import subprocess
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from runrig_cluster import daemon, processes, rabbitmq
+from runrig_cluster.processes import Program
+from runrig_cluster.settings import LOCAL, REMOVED, Settings
+from runrig_shared.home import Home
+
+SETTLED = 20.0  # a process that lived this long did not fail to start
+LONGEST_PAUSE = 10.0
+LOOK_EVERY = 0.5  # an earlier supervisor's processes send this one no SIGCHLD
+WIPE_AFTER = 3
+
+log = logging.getLogger("runrig.cluster")
+
+
+@dataclass
+class _Charge:
+    program: Program
+    record: dict[str, Any] = field(default_factory=dict)
+    child: subprocess.Popen[bytes] | None = None
+    started_at: float = 0.0
+    not_before: float = 0.0
+    failures: int = 0
+
+
+class Supervisor:
+    def __init__(self, home: Home, settings: Settings) -> None:
+        self._home = home
+        programs = rabbitmq.programs(home, settings) if settings.broker == LOCAL else []
+        programs += [processes.own_program(name, name, home) for name in settings.services(home)]
+        self._charges = {program.name: _Charge(program) for program in programs}
+
+    def take_over(self) -> None:
+        """Keep what is running and wanted, and stop the rest."""
+        unwanted = []
+        for name, record in processes.running(self._home).items():
+            charge = self._charges.get(name)
+            if charge and record.get("version") == charge.program.version:
+                charge.record = record
+            elif name != processes.MAIN:
+                unwanted.append(name)
+        processes.stop(self._home, unwanted)
+
+    def run(self) -> bool:
+        """True if it stopped in order to start afresh, which leaves the broker running."""
+        awaited = {*daemon.STOP, daemon.RELOAD, signal.SIGCHLD}
+        signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        trim_at, number = 0.0, None
+        while number in (None, signal.SIGCHLD):
+            for charge in self._charges.values():
+                self._tend(charge, time.monotonic())
+            if time.monotonic() > trim_at:
+                processes.trim_logs(self._home)
+                trim_at = time.monotonic() + 60
+            caught = signal.sigtimedwait(awaited, LOOK_EVERY)
+            number = caught.si_signo if caught else None
+        kept = processes.BROKER_PROCESSES if number == daemon.RELOAD else ()
+        processes.stop(self._home, [name for name in self._charges if name not in kept])
+        for charge in self._charges.values():
+            if charge.child:
+                charge.child.poll()
+        return number == daemon.RELOAD
+
+    def _tend(self, charge: _Charge, now: float) -> None:
+        name = charge.program.name
+        if charge.record:
+            status = charge.child.poll() if charge.child else None
+            if status is None and (charge.child or processes.is_alive(charge.record)):
+                return
+            # One that was killed can start again at once. One that gave up will likely again.
+            failed = status is not None and status > 0 and now - charge.started_at < SETTLED
+            charge.failures = charge.failures + 1 if failed else 0
+            charge.not_before = now + (
+                min(LONGEST_PAUSE, 0.25 * 2**charge.failures) if failed else 0
+            )
+            log.warning("the %s ended with status %s", name, status)
+            self._record(charge, charge.record["pid"])
+            charge.record, charge.child = {}, None
+            if name == "broker" and charge.failures == WIPE_AFTER:
+                rabbitmq.wipe(self._home)
+        if now < charge.not_before or (name == "agent" and (self._home.agent / REMOVED).exists()):
+            return
+        to_log = name in processes.BROKER_PROCESSES or not daemon.in_foreground()
+        try:
+            charge.child, charge.started_at = (
+                processes.start(self._home, charge.program, to_log),
+                now,
+            )
+        except OSError as error:
+            log.error("cannot start the %s: %s", name, error)
+            charge.not_before = now + LONGEST_PAUSE
+            return
+        charge.record = {"pid": charge.child.pid}
+        self._record(charge, charge.child.pid)
+
+    def _record(self, charge: _Charge, pid: int) -> None:
+        program = charge.program
+        try:
+            processes.record(
+                self._home, program.name, pid, version=program.version, failures=charge.failures
+            )
+        except OSError as error:  # a full disk is no reason to stop supervising
+            log.error("cannot record the %s: %s", program.name, error)
