@@ -131,13 +131,22 @@ def _has_children(process: psutil.Process) -> bool:
         return False
 
 
-def trim_logs(home: Home) -> None:
-    """Processes hold their logs open to append, so each is cut in place."""
-    for log in (*home.logs.glob("*.log"), home.agent / "runners.log"):
-        with suppress(OSError):
-            if log.stat().st_size > MAX_LOG_BYTES:
-                log.with_suffix(".old").write_bytes(log.read_bytes())
-                os.truncate(log, 0)
+class Housekeeping:
+    """The main process's chores. Make it before starting any child."""
+
+    EVERY = 30.0
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._inherited = [child.pid for child in psutil.Process().children()]  # across an exec
+
+    def run(self) -> None:
+        self._inherited = [pid for pid in self._inherited if not os.waitpid(pid, os.WNOHANG)[0]]
+        for log in (*self._home.logs.glob("*.log"), self._home.agent / "runners.log"):
+            with suppress(OSError):
+                if log.stat().st_size > MAX_LOG_BYTES:  # it is open for appending, so cut in place
+                    log.with_suffix(".old").write_bytes(log.read_bytes())
+                    os.truncate(log, 0)
 
 
 def _born(pid: int) -> str | None:

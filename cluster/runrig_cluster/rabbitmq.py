@@ -98,6 +98,7 @@ def _config(settings: Settings) -> str:
         "default_pass": settings.broker_password,
         "log.file": "false",
         "log.console": "true",
+        "log.console.use_colors": "off",
         "log.console.level": "warning",
     }
     return "".join(f"{name} = {value}\n" for name, value in lines.items())

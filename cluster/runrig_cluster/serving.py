@@ -71,11 +71,12 @@ async def embed(home: Home, settings: Settings) -> bool:
                 await _wait(stopping, RESTART_PAUSE)
                 services[name] = assembly.make(name, home, settings, bus)
 
+    chores = processes.Housekeeping(home)
     on_signals(stop, daemon.RELOAD)
     gc.freeze()
     tasks = {name: asyncio.create_task(keep_running(name)) for name in services}
-    while not await _wait(stopping, 60):
-        processes.trim_logs(home)
+    while not await _wait(stopping, chores.EVERY):
+        chores.run()
     for name in sorted(tasks, key=lambda name: (name != "agent", name != "gateway")):
         services[name].stop()
         await asyncio.wait([tasks[name]])

@@ -52,13 +52,13 @@ class Supervisor:
         """True if it stopped in order to start afresh, which leaves the broker running."""
         awaited = {*daemon.STOP, daemon.RELOAD, signal.SIGCHLD}
         signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-        trim_at, number = 0.0, None
+        chores, chores_at, number = processes.Housekeeping(self._home), 0.0, None
         while number in (None, signal.SIGCHLD):
             for charge in self._charges.values():
                 self._tend(charge, time.monotonic())
-            if time.monotonic() > trim_at:
-                processes.trim_logs(self._home)
-                trim_at = time.monotonic() + 60
+            if time.monotonic() > chores_at:
+                chores.run()
+                chores_at = time.monotonic() + chores.EVERY
             caught = signal.sigtimedwait(awaited, LOOK_EVERY)
             number = caught.si_signo if caught else None
         kept = processes.BROKER_PROCESSES if number == daemon.RELOAD else ()

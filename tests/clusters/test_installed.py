@@ -1,0 +1,78 @@
+"""Runrig as a user gets it: installed outside the checkout, with no extras."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import Cluster
+
+CHECKOUT = Path(__file__).parents[2]
+UV = str(Path(sys.executable).with_name("uv"))
+
+
+def run(*argv, cwd=None):
+    done = subprocess.run(list(map(str, argv)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def wheel(folder):
+    run(UV, "build", "--quiet", "--out-dir", folder / "dist", CHECKOUT)  # by way of the sdist
+    return next((folder / "dist").glob("*.whl"))
+
+
+def git_url(folder):
+    """A repository of the working tree as it is, so that the test sees uncommitted work."""
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=CHECKOUT).splitlines():
+        if (CHECKOUT / name).exists():
+            (folder / "repo" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, folder / "repo" / name)
+    for words in (
+        "init",
+        "add .",
+        "-c user.name=test -c user.email=test@example.com commit -m all",
+    ):
+        run("git", *words.split(), cwd=folder / "repo")
+    return f"git+file://{folder / 'repo'}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_runs_a_sweep(tmp_path, source):
+    python = tmp_path / "venv" / "bin" / "python"
+    run(UV, "venv", "--python", sys.executable, tmp_path / "venv")
+    run(
+        UV,
+        "pip",
+        "install",
+        "--python",
+        python,
+        "-c",
+        CHECKOUT / "constraints.txt",
+        source(tmp_path),
+    )
+    assert run(python, "-c", "import runrig; print(runrig.__file__)", cwd="/").startswith(
+        str(tmp_path / "venv")
+    )
+    with Cluster(tmp_path, str(python.with_name("runrig"))) as cluster:
+        cluster.run("up")
+        done = cluster.run("run", "--array", "1-20", "--", "expr", "{index}", "*", "{index}")
+        assert done.out.split() == [str(n * n) for n in range(1, 21)]
+        refusal = cluster.refused("up", "--broker", "local", env={"XDG_CACHE_HOME": str(tmp_path)})
+        assert "extra `broker`" in refusal
+        assert not cluster.faults()
+
+
+def test_the_demo_prints_the_known_answer_and_leaves_nothing_running(tmp_path):
+    cluster = Cluster(tmp_path)
+    env = cluster.env | {
+        "TMPDIR": str(tmp_path),
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+    }
+    done = subprocess.run(
+        ["sh", CHECKOUT / "examples" / "demo.sh"], env=env, capture_output=True, text=True
+    )
+    assert done.stdout.endswith("There are 216816 primes below 3,000,000.\n"), done.stderr
+    assert not cluster.processes()

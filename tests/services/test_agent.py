@@ -1,0 +1,198 @@
+"""A real agent, with real runners and tasks. The test plays the orchestrator and the gateway."""
+
+import os
+import secrets
+import signal
+import sys
+
+import psutil
+import pytest
+
+from runrig_agent import cgroups
+from runrig_agent.service import Agent, Offer, claim
+from runrig_shared.events.agent import NodeHeartbeat, OutputSent, ResultsReported
+from runrig_shared.events.gateway import OutputStored
+from runrig_shared.events.orchestrator import Grant, Order, OrdersGiven
+from runrig_shared.events.values import Identity
+from tests.support.cluster import GATE
+from tests.support.events import room
+from tests.support.waiting import eventually, is_running, lines_of
+
+ME = Identity(user="me", account="me", as_root=True)
+FAMILY = "sleep 600 & echo $! >> pids; setsid sleep 600 & echo $! >> pids; echo $PPID >> pids; wait"
+
+
+class Node:
+    def __init__(self, harness, folder, use_cgroups):
+        self.harness, self.folder = harness, folder
+        self.id = secrets.token_hex(4)
+        self.offer = Offer(millicpus=1000, memory=1 << 30, cgroups=use_cgroups)
+
+    async def start(self, *orders):
+        await self.harness.stop()
+        self.harness.forget()
+        with claim(self.folder / "work"):
+            await self.harness.start(
+                Agent(self.id, "n1", self.folder / "work", self.offer, self.harness.bus)
+            )
+        self.give(*orders, snapshot=True)
+
+    def give(self, *orders, snapshot=False):
+        self.harness.send(OrdersGiven(node=self.id, orders=orders, snapshot=snapshot))
+
+    def order(self, script, *words, allocation=1, tasks=1, **more):
+        command = ("sh", "-c", script, *map(str, words))
+        grant = Grant(
+            job=1,
+            identity=ME,
+            room=more.pop("room", room(1)),
+            command=command,
+            folder=str(self.folder),
+            **more,
+        )
+        numbers = tuple(range(tasks))
+        return Order(
+            allocation=allocation,
+            grant=grant,
+            positions=numbers,
+            tasks=numbers,
+            attempts=(1,) * tasks,
+            close=True,
+        )
+
+    async def report(self, such_that=lambda results: results.end):
+        reported = await self.harness.expect(
+            ResultsReported, lambda e: any(map(such_that, e.results))
+        )
+        return next(filter(such_that, reported.results))
+
+    async def outcome(self):
+        return (await self.report(lambda results: results.outcomes)).outcomes[0]
+
+    async def pids(self):
+        return list(
+            map(int, await eventually(lambda: len(p := lines_of(self.folder / "pids")) == 3 and p))
+        )
+
+
+@pytest.fixture(params=["cgroup", "watchdog"])
+async def node(request, harness, tmp_path):
+    started = Node(harness, tmp_path, request.param == "cgroup")
+    await started.start()
+    enforcement = (await harness.expect(NodeHeartbeat)).machine.enforcement
+    if request.param == "cgroup" and enforcement == cgroups.WATCHDOG:
+        pytest.skip("this account may not make cgroups here")
+    assert enforcement.startswith(request.param)
+    yield started
+    started.give(snapshot=True)
+    await eventually(lambda: not os.listdir(tmp_path / "work" / "allocations"))
+
+
+async def test_a_result_is_sent_until_confirmed_and_a_repeated_order_runs_nothing(node, tmp_path):
+    order = node.order("echo ran >> runs; echo out")
+    node.give(order)
+    assert (await node.report(lambda results: results.outcomes)).stdouts == (b"out\n",)
+    node.give(order, snapshot=True)
+    assert (await node.report(lambda results: results.outcomes)).outcomes == ("ok",)
+    node.give(Order(allocation=1, gone=True))
+    await eventually(lambda: not os.listdir(tmp_path / "work" / "allocations"))
+    await node.start(order)
+    assert (await node.report()).end == "lost"
+    assert lines_of(tmp_path / "runs") == ["ran"]
+
+
+async def test_a_restarted_agent_adopts_a_running_task(node, tmp_path):
+    order = node.order(f"echo ran >> runs; {GATE}; exit 3", "go")
+    node.give(order)
+    await eventually((tmp_path / "runs").exists)
+    await node.start(order)
+    (tmp_path / "go").touch()
+    assert (await node.report(lambda results: results.outcomes)).exit_codes == (3,)
+    assert lines_of(tmp_path / "runs") == ["ran"]
+
+
+async def test_a_task_that_ended_with_no_agent_is_reported_and_not_run_again(
+    node, harness, tmp_path
+):
+    order = node.order(f"echo $PPID >> runs; {GATE}; echo done", "go")
+    node.give(order)
+    (runner,) = await eventually(lambda: lines_of(tmp_path / "runs"))
+    await harness.stop()
+    (tmp_path / "go").touch()
+    await eventually(lambda: not is_running(int(runner)))
+    await node.start(order)
+    report = await node.report()
+    assert (report.stdouts, report.end) == ((b"done\n",), "closed")
+    assert lines_of(tmp_path / "runs") == [runner]
+
+
+@pytest.mark.parametrize("agent_is_there", [True, False])
+async def test_a_dead_runners_tasks_are_killed_before_its_room_is_given_up(
+    node, harness, agent_is_there
+):
+    order = node.order(FAMILY)
+    node.give(order)
+    *tasks, runner = await node.pids()
+    if not agent_is_there:
+        await harness.stop()
+    os.kill(runner, signal.SIGKILL)
+    if not agent_is_there:
+        await eventually(lambda: not is_running(runner))
+        await node.start(order)
+    assert (await node.report()).end == "lost"
+    assert not any(map(is_running, tasks))
+
+
+async def test_a_stale_attempt_is_stopped_before_new_work_takes_its_room(node):
+    node.give(node.order(f"trap 'sleep 0.3; exit' TERM; {FAMILY}"))
+    *tasks, runner = await node.pids()
+    (shell,) = psutil.Process(runner).children()
+    node.give(node.order(f"! kill -0 {shell.pid}", allocation=2), snapshot=True)
+    assert await node.outcome() == "ok"
+    assert not any(map(is_running, tasks))
+
+
+async def test_unstarted_tasks_are_returned_and_the_running_one_is_not(node, tmp_path):
+    node.give(node.order(f"touch began; {GATE}", "go", tasks=3))
+    await eventually((tmp_path / "began").exists)
+    node.give(Order(allocation=1, recall=(0, 1, 2)))
+    report = await node.report(lambda results: results.outcomes)
+    assert (report.positions, report.outcomes) == ((1, 2), ("returned", "returned"))
+
+
+async def test_memory_is_limited_across_the_whole_tree(node):
+    hog = "import time; kept = b'x' * (70 << 20); time.sleep(30)"
+    limit = {"memory_limit": 100 << 20, "room": room(1, 100 / 1024)}
+    node.give(node.order('"$0" -c "$1" & "$0" -c "$1"; wait', sys.executable, hog, **limit))
+    assert await node.outcome() == "out-of-memory"
+
+
+async def test_memory_shared_by_forks_is_counted_once(node):
+    forks = "import os, time; kept = b'x' * (50 << 20); os.fork(); os.fork(); time.sleep(0.5)"
+    limit = {"memory_limit": 100 << 20, "room": room(1, 100 / 1024)}
+    node.give(node.order('"$0" -c "$1"', sys.executable, forks, **limit))
+    assert await node.outcome() == "ok"
+
+
+async def test_large_output_is_durable_at_the_gateway_before_its_result_is_sent(node, harness):
+    node.give(node.order("head -c 1000000 /dev/zero"))
+    size = 0
+    while size < 1_000_000:
+        chunk = await harness.expect(OutputSent, lambda sent, size=size: sent.offset == size)
+        assert not [each for each in harness.all(ResultsReported) if each.results[0].outcomes]
+        size += len(chunk.data)
+        harness.send(OutputStored(**chunk.model_dump(), size=size))
+    assert (await node.report(lambda results: results.outcomes)).stdout_sizes == (1_000_000,)
+
+
+async def test_zeroed_blocks_in_a_journal_cost_only_what_follows_them(node, harness, tmp_path):
+    order = node.order("echo $RUNRIG_TASK_INDEX", tasks=3)
+    node.give(order)
+    await node.report()
+    await harness.stop()
+    journal = tmp_path / "work" / "allocations" / "1" / "journal.0"
+    data = journal.read_bytes()
+    journal.write_bytes(data[: data.rindex(b"\xa6result") - 3].ljust(len(data), b"\0"))
+    await node.start(order)
+    report = await node.report()
+    assert (report.stdouts, report.end) == ((b"0\n", b"1\n"), "lost")

@@ -1,0 +1,69 @@
+import pytest
+
+from runrig_feeder.service import service
+from runrig_shared.events.feeder import TargetsChanged, WindowChanged
+from runrig_shared.events.gateway import ApplyConfig, ExplainWait, ShowConfig
+from runrig_shared.events.orchestrator import DemandChanged
+from runrig_shared.events.runtime import Heartbeat
+from runrig_shared.events.scheduler import RoomForNeeds, RoomReported
+from tests.support.events import demand, room
+
+
+@pytest.fixture
+async def offer(harness, tmp_path):
+    """Tells the feeder of some demand, and answers as a scheduler with one node would."""
+    await harness.start(service(tmp_path / "db"))
+
+    async def tell(*demands, cpus=4, scheduler="scheduler-a"):
+        harness.send(Heartbeat(service="scheduler", sender=scheduler))
+        harness.send(DemandChanged(snapshot=True, jobs=demands))
+        await harness.expect(WindowChanged, lambda w: w.watch and w.scheduler == scheduler)
+        free = cpus * 1000 - sum(each.held * each.needs.millicpus for each in demands)
+        rooms = tuple(
+            RoomForNeeds(
+                needs=each.needs,
+                free=free // each.needs.millicpus,
+                possible=cpus * 1000 // each.needs.millicpus,
+                refusals={"size": 1} if each.needs.millicpus > cpus * 1000 else {},
+            )
+            for each in demands
+        )
+        size = room(cpus)
+        harness.send(
+            RoomReported(scheduler=scheduler, capacity=size, largest=(("n1", size),), rooms=rooms)
+        )
+
+    return tell
+
+
+def counts(window):
+    return {entry.job: entry.count for entry in window.entries}
+
+
+async def test_users_get_equal_shares_however_many_jobs_they_have(harness, offer):
+    await offer(demand(1, 99), demand(2, 99), demand(3, 99, user="bob"))
+    assert counts(await harness.expect(WindowChanged, counts)) == {1: 1, 2: 1, 3: 2}
+
+
+async def test_a_job_above_its_share_is_told_to_shrink(harness, offer):
+    await offer(demand(1, 99, held=4), demand(2, 1, user="bob"))
+    await harness.expect(TargetsChanged, lambda event: event.targets == ((1, 3),))
+
+
+async def test_a_job_that_stays_blocked_gets_the_earmark(harness, offer):
+    await offer(demand(1, 99, held=4), demand(2, 1, cpus=4))
+    await harness.expect(TargetsChanged, lambda event: event.earmark_for == 2)
+    assert (await harness.ask(ExplainWait(job=2))).reasons[0].code == "earmark"
+
+
+async def test_work_that_fits_nowhere_earns_no_share_and_is_explained(harness, offer):
+    await offer(demand(1, 99, cpus=8, user="bob"), demand(2, 99))
+    assert counts(await harness.expect(WindowChanged, counts)) == {2: 4}
+    (reason,) = (await harness.ask(ExplainWait(job=1))).reasons
+    assert (reason.code, "n1, has 4 CPUs" in reason.text) == ("too-big", True)
+
+
+async def test_a_refused_configuration_changes_nothing(harness, offer):
+    await harness.ask(ApplyConfig(text='cluster.node_timeout = "5s"'))
+    assert "no unit" in (await harness.ask(ApplyConfig(text="cluster.node_timeout = 9"))).message
+    assert 'node_timeout = "5s"' in (await harness.ask(ShowConfig())).text

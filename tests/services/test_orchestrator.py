@@ -1,0 +1,169 @@
+import itertools
+
+import pytest
+
+from runrig_orchestrator import results as result_rules
+from runrig_orchestrator.service import service
+from runrig_shared.events.feeder import ConfigChanged, TargetsChanged
+from runrig_shared.events.gateway import ControlJobs, ListJobs, ListTasks
+from runrig_shared.events.orchestrator import DemandChanged, JobsEnded, LoadChanged, OrdersGiven
+from runrig_shared.events.runtime import SnapshotWanted
+from runrig_shared.events.scheduler import PlacementsProposed, Proposal
+from tests.support.events import ADMIN, G, node, results, submit
+
+NUMBERS = itertools.count()
+
+
+class Orchestrator:
+    """The test plays the gateway, a scheduler, the census and the agents."""
+
+    def __init__(self, harness, database):
+        self.harness, self.database = harness, database
+
+    async def start(self):
+        await self.harness.stop()
+        await self.harness.start(service(self.database))
+        self.harness.send(node("n1"))
+
+    async def submit(self, *arguments, **more):
+        return (await self.harness.ask(submit(*arguments, **more))).jobs[0].id
+
+    async def propose(self, job, on="n1", earmark=False):
+        """The refusal, if any."""
+        proposal = Proposal(id=next(NUMBERS), job=job, node=on, earmark=earmark)
+        self.harness.send(PlacementsProposed(scheduler="s", proposals=(proposal,)))
+        changed = await self.harness.expect(
+            LoadChanged, lambda event: any(v.proposal == proposal.id for v in event.verdicts)
+        )
+        return changed.verdicts[0].refusal
+
+    async def order(self, such_that):
+        given = await self.harness.expect(
+            OrdersGiven, lambda event: not event.snapshot and any(map(such_that, event.orders))
+        )
+        return next(filter(such_that, given.orders))
+
+    async def tasks(self, job):
+        listed = await self.harness.ask(ListTasks(caller=ADMIN, job=job))
+        return [(task.state, task.outcome, task.attempts) for task in listed.tasks]
+
+
+@pytest.fixture
+async def it(harness, tmp_path):
+    orchestrator = Orchestrator(harness, tmp_path / "db")
+    await orchestrator.start()
+    return orchestrator
+
+
+async def test_a_job_goes_from_demand_to_an_order_to_its_end(it, harness):
+    job = await it.submit()
+    (demand,) = (await harness.expect(DemandChanged, lambda event: event.jobs)).jobs
+    assert (demand.job, demand.wanted, demand.held) == (job, 1, 0)
+    assert await it.propose(job) is None
+    order = await it.order(lambda order: order.grant)
+    assert (order.grant.command, order.tasks, order.close) == (("true",), (1,), True)
+    harness.send(results("n1", order.allocation, {0: "ok"}, end="closed"))
+    assert (await harness.expect(JobsEnded)).jobs[0].state == "succeeded"
+    await it.order(lambda order: order.gone)
+
+
+async def test_no_proposal_can_overbook_a_node(it, harness):
+    job, fat = await it.submit(10), await it.submit(millicpus=10, memory=2 * G)
+    assert await it.propose(job, on="unknown") == "node-not-up"
+    assert await it.propose(99) == "not-wanted"
+    assert [await it.propose(each) for each in (job, fat, job, job)] == [
+        None,
+        "no-room",
+        None,
+        "no-room",
+    ]
+    await it.start()
+    assert await it.propose(job) == "no-room"
+
+
+async def test_room_is_free_only_when_the_agent_says_that_the_processes_are_gone(it, harness):
+    job, next_job = await it.submit(millicpus=2000), await it.submit()
+    await it.propose(job)
+    await harness.ask(ControlJobs(caller=ADMIN, action="cancel", jobs=(job,)))
+    order = await it.order(lambda order: order.stop == (0,))
+    assert await it.propose(next_job) == "no-room"
+    harness.send(results("n1", order.allocation, {0: "cancelled"}, end="closed"))
+    assert await it.propose(next_job) is None
+
+
+async def test_an_earmark_keeps_room_for_its_job_alone(it, harness):
+    small, big = await it.submit(10), await it.submit(millicpus=2000)
+    await it.propose(small)
+    assert await it.propose(big, earmark=True) == "not-wanted"
+    harness.send(TargetsChanged(earmark_for=big))
+    assert await it.propose(big, earmark=True) is None
+    assert await it.propose(small) == "no-room"
+    harness.send(TargetsChanged())
+    assert await it.propose(small) is None
+
+
+async def test_repeated_early_and_foreign_results_change_nothing(it, harness):
+    job = await it.submit(3)
+    await it.propose(job)
+    harness.send(results("n2", 1, {0: "exit"}))
+    harness.send(results("n1", 1, {0: "exit"}, first=5))
+    harness.send(results("n1", 1, {0: "ok"}))
+    harness.send(results("n1", 1, {0: "exit"}))
+    harness.send(results("n1", 1, {0: "exit"}, first=1))
+    assert (await it.tasks(job))[0] == ("succeeded", "ok", 1)
+    assert (await harness.ask(ListJobs())).jobs[0].tasks.succeeded == 1
+
+
+async def test_quick_tasks_are_fed_in_batches_and_come_back_unstarted(it, harness):
+    job = await it.submit(1000)
+    await it.propose(job)
+    assert (await it.order(lambda order: order.grant)).tasks == (1,)
+    harness.send(results("n1", 1, {0: "ok"}))
+    batch = await it.order(lambda order: len(order.tasks) > 50)
+    recall = await it.order(lambda order: order.recall)  # as none of them finishes
+    assert recall.recall == batch.positions[1:]
+    harness.send(results("n1", 1, dict.fromkeys(recall.recall, "returned"), first=1))
+    await it.propose(job)
+    second = await it.order(lambda order: order.allocation == 2)
+    assert (second.tasks[0], second.attempts[0]) == (3, 1)
+
+
+async def test_a_lost_node_requeues_without_using_a_retry_but_not_for_ever(it, harness):
+    job = await it.submit()
+    for attempt in range(1, result_rules.MAX_LOSSES + 1):
+        harness.send(node("n1"))
+        assert await it.propose(job) is None
+        assert (await it.order(lambda order: order.grant)).attempts == (attempt,)
+        harness.send(node("n1", state="lost"))
+    assert await it.tasks(job) == [("failed", "lost", result_rules.MAX_LOSSES)]
+
+
+async def test_with_no_requeue_a_lost_task_fails_and_its_late_result_is_refused(it, harness):
+    job = await it.submit(requeue=False)
+    await it.propose(job)
+    harness.send(node("n1", state="lost"))
+    harness.send(results("n1", 1, {0: "ok"}, end="closed"))
+    assert await it.tasks(job) == [("failed", "lost", 1)]
+
+
+async def test_after_a_restart_a_snapshot_has_what_was_fed_and_the_key_still_holds(it, harness):
+    job = await it.submit(5, key="k")
+    await it.propose(job)
+    await it.start()
+    assert await it.submit(5, key="k") == job
+    harness.forget()
+    harness.send(SnapshotWanted(owner="orchestrator", streams=("to.n1",), node="n1"))
+    (order,) = (await harness.expect(OrdersGiven, lambda event: event.snapshot)).orders
+    assert (order.grant.job, order.tasks) == (job, (1,))
+
+
+async def test_finished_jobs_are_deleted_and_their_ids_never_used_again(it, harness):
+    ended, live = await it.submit(), await it.submit()
+    last = await it.submit()
+    await harness.ask(ControlJobs(caller=ADMIN, action="cancel", jobs=(ended, last)))
+    harness.send(ConfigChanged(node_timeout=60, reserved_memory=0, keep_finished=0.01))
+    while len(left := (await harness.ask(ListJobs())).jobs) > 1:
+        pass
+    assert left[0].id == live
+    await it.start()
+    assert await it.submit() == last + 1

@@ -1,0 +1,153 @@
+"""A real cluster, driven by the command line as a user would drive it."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from runrig_shared.home import Home, read_login
+from runrig_shared.http import Connection, Unreachable
+from tests.support.waiting import until
+
+RUNRIG = str(Path(sys.executable).with_name("runrig"))
+
+# A task that runs until the test lets it go: `sh -c GATE FILE`.
+GATE = 'while [ ! -e "$0" ]; do sleep 0.02; done'
+
+
+class Cluster:
+    def __init__(self, folder, program=RUNRIG):
+        self.folder, self.program = folder, program
+        self.home = Home(folder / "home")
+        self.cwd = folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("RUNRIG_", "OMP_"))}
+        self.env["RUNRIG_HOME"] = str(self.home.path)
+        self.agents = {}
+        self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            with process:
+                process.kill()
+        self.cwd = self.folder
+        self.run("down", "--requeue", status=None)
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+
+    def run(self, *words, status=0, env=None, stdin=None):
+        """`out` and `err` are the text of `stdout` and `stderr`."""
+        done = subprocess.run(
+            self._argv(words),
+            env=self.env | (env or {}),
+            cwd=self.cwd,
+            input=stdin or b"",
+            capture_output=True,
+            timeout=200,
+        )
+        done.out, done.err = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
+        assert "Traceback" not in done.err, done.err
+        assert status in (None, done.returncode), f"{words}: {done.returncode}\n{done.err}"
+        return done
+
+    def start(self, *words, env=None, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        options["env"] = self.env | (env or {})
+        process = subprocess.Popen(self._argv(words), cwd=self.cwd, **options)
+        self._started.append(process)
+        return process
+
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "--json", **options).stdout)
+
+    def submit(self, *words, **options):
+        return int(self.run("submit", *words, **options).out)
+
+    def refused(self, *words, **options):
+        """The message, of a command that must exit as for bad input."""
+        done = self.run(*words, status=2, **options)
+        assert not done.stdout
+        return done.err
+
+    def call(self, method, path, body=None, token=None, **query):
+        """Straight to the API, where the command line's start-up time would add up."""
+        login = read_login(self.home.owner_login)
+        with contextlib.closing(Connection(login._replace(token=token or login.token))) as gateway:
+            return gateway.call(method, path, body, **query)
+
+    def get(self, path, **query):
+        def answered():
+            with contextlib.suppress(Unreachable):
+                return self.call("GET", path, **query)
+
+        return until(answered)
+
+    def job(self, job):
+        return self.get(f"/jobs/{job}")
+
+    def tasks(self, job):
+        found, first = [], 0
+        while first is not None:
+            page = self.get(f"/jobs/{job}/tasks", first=first)
+            found, first = found + page["tasks"], page["next"]
+        return found
+
+    def reasons(self, job):
+        return [reason["code"] for reason in self.get(f"/jobs/{job}/why")["reasons"]]
+
+    def nodes(self):
+        return {node["name"]: node for node in self.get("/nodes")["nodes"]}
+
+    def wait(self, job, timeout=120):
+        """Its state at the end."""
+        ended = until(
+            lambda: (j := self.get(f"/jobs/{job}/wait", timeout=1))["ended"] and j, timeout
+        )
+        return ended["state"]
+
+    def wait_running(self, job, count=1):
+        until(lambda: self.job(job)["tasks"]["running"] == count)
+
+    def join(self, name, *options, token=None):
+        token = token or self.run("node", "invite").out.strip()
+        return self.start_agent(name, "--join", token, "--name", name, *options)
+
+    def start_agent(self, name, *options):
+        with open(self.folder / f"{name}.log", "ab") as log:
+            work = self.folder / name
+            agent = self.start("agent", "--work-dir", work, *options, stdout=log, stderr=log)
+        self.agents[name] = agent
+        until(lambda: agent.poll() is not None or self.nodes().get(name, {}).get("connected"))
+        assert agent.poll() is None, (self.folder / f"{name}.log").read_text()
+        return agent
+
+    def pids(self, name):
+        return [each["pid"] for each in self.json("status")["services"] if each["name"] == name]
+
+    def processes(self):
+        """Every process that this cluster started, runners and the broker included."""
+        found, inside = [], str(self.folder) + os.sep
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                places = [*process.cmdline(), process.environ().get("HOME", "")]
+                places.append(os.readlink(f"/proc/{process.pid}/fd/2"))
+                if process.pid != os.getpid() and any(p.startswith(inside) for p in places):
+                    found.append(process)
+        return found
+
+    def faults(self):
+        """What the services logged that they never should."""
+        logs = [*self.home.logs.glob("*.log"), *self.folder.glob("*.log")]
+        logs += [*self.folder.glob("*/runners.log"), self.home.agent / "runners.log"]
+        texts = (log.read_text(errors="replace") for log in logs if log.exists())
+        return [text[text.index("Traceback") :][:3000] for text in texts if "Traceback" in text]
+
+    def _argv(self, words):
+        return [self.program, *(word if isinstance(word, bytes) else str(word) for word in words)]

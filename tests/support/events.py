@@ -1,0 +1,48 @@
+"""Short ways to write the events that tests inject."""
+
+import secrets
+
+from runrig_shared import keys
+from runrig_shared.events.agent import Results, ResultsReported
+from runrig_shared.events.census import NodesChanged
+from runrig_shared.events.gateway import SubmitJob
+from runrig_shared.events.orchestrator import Demand
+from runrig_shared.events.values import Caller, Identity, JobSpec, Needs, NodeInfo
+from runrig_shared.room import Room
+
+G = 1 << 30
+ADMIN = Caller(user="admin", admin=True)
+ALICE = Identity(user="alice", account="alice")
+
+
+def room(cpus, gigabytes=None):
+    return Room(int(cpus * 1000), int((cpus if gigabytes is None else gigabytes) * G))
+
+
+def needs(cpus=1, user="alice", **more):
+    return Needs(user=user, millicpus=int(cpus * 1000), **more)
+
+
+def demand(job, wanted, held=0, cpus=1, user="alice", **more):
+    return Demand(job=job, needs=needs(cpus, user), wanted=wanted, held=held, placed=held, **more)
+
+
+def node(ident, cpus=2, gigabytes=None, **more):
+    info = NodeInfo(id=ident, name=ident, capacity=room(cpus, gigabytes), **more)
+    return NodesChanged(shard=keys.shard_of(ident), nodes=(info,))
+
+
+def submit(tasks=1, key=None, **more):
+    spec = JobSpec(command=("true",), indices=((1, tasks, 1),), sweep=tasks > 1, **more)
+    return SubmitJob(identity=ALICE, job_key=key or secrets.token_hex(4), spec=spec)
+
+
+def results(ident, allocation, outcomes, first=0, end=None):
+    """`outcomes` maps positions to outcomes."""
+    rows = [
+        (position, outcome, int(outcome != "ok"), None, "", 0.0, 0.001, 0.0, 0, 0, 0, b"", b"")
+        for position, outcome in outcomes.items()
+    ]
+    columns = dict(zip(Results.COLUMNS, zip(*rows, strict=True), strict=False))
+    report = Results(allocation=allocation, first=first, end=end, **columns)
+    return ResultsReported(node=ident, results=(report,))

@@ -1,0 +1,109 @@
+"""What the command line does with no cluster."""
+
+import os
+import subprocess
+import sys
+
+import click
+import pytest
+
+from runrig.cli import runrig
+from tests.support.cluster import RUNRIG
+
+
+def commands(group=runrig, path=()):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        yield (*path, name)
+        if isinstance(command, click.Group):
+            yield from commands(command, (*path, name))
+
+
+@pytest.mark.parametrize("words", list(commands()), ids=" ".join)
+def test_every_command_has_help_with_an_example(cli, words):
+    assert "Example" in cli(*words, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("submit -- no-such-program", "'no-such-program' was not found"),
+        ("submit -- ./absent.sh", "'./absent.sh' was not found"),
+        ("submit -- good.sh", "write ./good.sh"),
+        ("submit -- ./crlf.sh", "CRLF"),
+        ("submit -- bash -e crlf.sh", "CRLF"),
+        ("submit -- ./plain.sh", "no #! line"),
+        ("submit -- ./locked.sh", "chmod +x"),
+        ("submit --sandbox -- ./good.sh", "empty folder"),
+        ("submit --sandbox -- sh good.sh", "empty folder"),
+        ("submit --sandbox --chdir /tmp -- true", "cannot go with --chdir"),
+        ("submit --array 9-1 -- true", "runs backward"),
+        ("submit --array 1-999999999999 -- true", "limit of 100,000,000"),
+        ("submit --array 1-2 --each-line x -- true", "only one of"),
+        ("submit --each-line absent -- true", "cannot read absent"),
+        ("submit --memory 4 -- true", "no unit"),
+        ("submit --time soon -- true", "not a time"),
+        ("submit --cpus 0 -- true", "between 0.01"),
+        ("submit --cpus nan -- true", "between 0.01"),
+        ("submit --env NOT_SET_ANYWHERE -- true", "not set here"),
+        ("sumbit", "Did you mean submit"),
+        (
+            "config check typo.toml",
+            "line 3: unknown key node_timout in [cluster]: did you mean node_timeout",
+        ),
+        ("config check table.toml", "did you mean cluster"),
+        ("config check bare.toml", "line 2: node_timeout: the time '60' has no unit"),
+        ("config check good.sh", "not valid TOML"),
+        ("up --config typo.toml", "did you mean node_timeout"),
+        ("up --broker rabbit", "embedded, local, or a URL"),
+        ("agent --join nonsense", "not a whole join token"),
+        ("agent", "give --join"),
+        ("login nowhere --token t", "not a gateway's URL"),
+        ("restart", "no cluster"),
+    ],
+)
+def test_bad_input_exits_2_and_names_the_cause(cli, tmp_path, words, cause):
+    files = {
+        "good.sh": "#!/bin/sh\ntrue\n",
+        "crlf.sh": "#!/bin/sh\r\ntrue\r\n",
+        "plain.sh": "true\n",
+        "locked.sh": "#!/bin/sh\n",
+        "typo.toml": '# node_timout\n[cluster]\nnode_timout = "5s"\n',
+        "table.toml": "[clustre]\n",
+        "bare.toml": "[cluster]\nnode_timeout = 60\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_bytes(text.encode())
+        (tmp_path / name).chmod(0o644 if name == "locked.sh" else 0o755)
+    done = cli(*words.split())
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+def test_with_no_cluster_the_status_is_3(cli):
+    done = cli("submit", "--", "true")
+    assert (done.exit_code, "runrig up" in done.stderr) == (3, True)
+
+
+def test_dry_run_prints_commands_that_a_shell_could_run(cli):
+    done = cli("submit", "--dry-run", "--array", "0-1", "--", "echo", "a b{index}", "$x")
+    assert done.stdout == "echo 'a b0' '$x'\necho 'a b1' '$x'\n"
+
+
+def test_a_shell_completes_commands_and_options():
+    script = 'eval "$(runrig completion bash)"; COMP_WORDS=(runrig submit --each); COMP_CWORD=2; _runrig_completion runrig; echo "${COMPREPLY[@]}"'
+    env = os.environ | {"PATH": f"{os.path.dirname(RUNRIG)}:{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True)
+    assert done.stdout == "--each-line --each-row\n"
+
+
+def test_the_client_loads_nothing_heavy():
+    code = "import sys; from runrig.cli import runrig; runrig(['--help'], standalone_mode=False); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True
+    ).stdout.split()
+    assert "runrig.cli.submit" in loaded
+    assert not {"pydantic", "sqlalchemy", "aio_pika", "rich", "runrig_cluster", "asyncio"} & set(
+        loaded
+    )

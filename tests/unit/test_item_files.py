@@ -1,0 +1,123 @@
+"""Line and CSV files, as people save them."""
+
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runrig import sweep
+from runrig.textfile import TextFile
+from runrig_shared import limits
+
+PLAIN = "name,rate\nZoë,0.5\nb c,2\n"
+ROWS = [["Zoë", "0.5"], ["b c", "2"]]
+
+
+@pytest.fixture
+def read(cli, tmp_path):
+    def run(option, content, *words):
+        (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
+        done = cli("submit", "--dry-run", "--json", option, "file", "--", "echo", *words)
+        if done.exit_code:
+            assert (done.exit_code, done.stdout) == (2, "")
+            return done.stderr
+        return [command[1:] for command in json.loads(done.stdout)]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        PLAIN.rstrip(),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("utf-32"),
+        PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        PLAIN.replace(",", ";"),
+        PLAIN.replace(",", " , "),
+        PLAIN.replace("\n", ",,\n"),
+        PLAIN.replace("\n", "\n\n,\n"),
+        "sep=;\n" + PLAIN.replace(",", ";"),
+        "Runs, as of Monday, by Zoë\n\n" + PLAIN,
+        "Runs,\nSecond title,\n" + PLAIN,
+        "rate\n" + PLAIN,
+        ",name,rate\n0,Zoë,0.5\n1,b c,2\n",
+        "name,rate\nZoë,0.5\n\ufeffname,rate\nb c,2\n\x1a",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(read, content):
+    assert read("--each-row", content, "{name}", "{rate}") == ROWS
+
+
+def test_a_title_is_skipped_even_if_the_command_names_no_column(read):
+    assert read("--each-row", "Runs,,\n" + PLAIN, "{item}")[0] == ['{"name": "Zoë", "rate": "0.5"}']
+
+
+def test_decimal_commas_do_not_pass_for_delimiters(read):
+    assert read("--each-row", "a;b\n1,5;2,5\n3,5;4,5\n", "{a}", "{b}") == [
+        ["1,5", "2,5"],
+        ["3,5", "4,5"],
+    ]
+
+
+def test_one_column_with_a_title_and_odd_cells(read):
+    assert read("--each-row", 'My files\npath\n"a,b"\nc;d\n', "{path}") == [["a,b"], ["c;d"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (PLAIN + "short\n", "line 4 has 1 cells"),
+        (PLAIN + "a,b,c\n", "line 4 has 3 cells"),
+        (PLAIN + '"open,1\n', "quotes"),
+        (PLAIN.encode("cp1252"), "line 2 is not UTF-8"),
+        (PLAIN.encode("utf-16-le"), "UTF-16 with no BOM"),
+        (PLAIN.encode("utf-16")[:-1], "not whole UTF-16"),
+        (b"PK\x03\x04...", "workbook"),
+        ("name,name\n1,2\n", "twice"),
+        ("1,2\n3,4\n", "add a header"),
+        ("name,rate\n", "no rows"),
+        ("\n\n", "empty"),
+        ("Name,rate\na,1\n", "did you mean {Name}"),
+        ("names,rate\na,1\n", "did you mean {names}"),
+    ],
+)
+def test_a_table_that_cannot_be_trusted_is_refused(read, content, cause):
+    assert cause in read("--each-row", content, "{name}")
+
+
+def test_other_braces_are_left_alone(read):
+    words = ["${rates}", "{print $1}", '{"name": 1}', "{}", "{a,b}"]
+    assert read("--each-row", PLAIN, *words, "{index}")[1] == [*words, "2"]
+
+
+def test_lines_keep_their_spaces_and_blank_ones_are_skipped(read):
+    content = " a \r\n\r\n \t\r\n#b\x0cc\u2028d".encode("utf-8-sig")
+    assert read("--each-line", content, "{index}:{item}") == [["1: a "], ["2:#b\x0cc\u2028d"]]
+
+
+def test_limits_on_files_are_stated(read, monkeypatch):
+    assert "line 2 is past the limit of 64K" in read("--each-line", "a\n" + "b" * 70_000)
+    monkeypatch.setattr(limits, "MAX_LINES", 3)
+    assert "limit of 3 lines" in read("--each-line", "a\n" * 4)
+
+
+cells = st.text('ab,;\t|" \né', min_size=1, max_size=6).map(str.strip).filter(bool)
+
+
+@given(
+    st.lists(st.tuples(cells, cells), min_size=1),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8", "utf-16"]),
+)
+def test_whatever_csv_writes_is_read_back(rows, delimiter, encoding):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("x", "y"), *rows])
+    items = sweep.from_rows(TextFile("file", io.BytesIO(text.getvalue().encode(encoding))), ["{x}"])
+    assert list(map(tuple, items.read())) == rows

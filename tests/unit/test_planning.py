@@ -1,0 +1,72 @@
+from collections import Counter, defaultdict
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runrig_scheduler import planning
+from runrig_scheduler.planning import Want
+from runrig_scheduler.shards import shards_of
+from runrig_scheduler.survey import Survey
+from runrig_scheduler.view import NodeView
+from runrig_shared import keys
+from runrig_shared.events.feeder import WindowEntry
+from runrig_shared.events.orchestrator import Earmark, Holding, NodeLoad
+from runrig_shared.room import Room
+from tests.support.events import G, needs, node, room
+
+
+@st.composite
+def views(draw, ident):
+    cpus = draw(st.integers(1, 8))
+    (info,) = node(
+        ident, cpus, draw(st.integers(cpus, 16)), state=draw(st.sampled_from(["up", "up", "lost"]))
+    ).nodes
+    earmark = draw(st.sampled_from([None, None, Earmark(99, room(1))]))
+    held = (Holding(room(draw(st.integers(0, cpus))), None),)
+    return NodeView.of(info, NodeLoad(node=ident, holdings=held, earmark=earmark))
+
+
+clusters = st.fixed_dictionaries({name: views(name) for name in "abcd"})
+some_needs = st.builds(
+    needs, st.sampled_from([0.5, 1, 4]), memory=st.sampled_from([None, G, 6 * G])
+)
+
+
+@given(clusters, st.lists(st.tuples(some_needs, st.integers(0, 5), st.integers(0, 5)), max_size=6))
+def test_nothing_is_overbooked_and_nothing_that_fits_is_left_waiting(nodes, asked):
+    wants = [
+        Want(WindowEntry(job=job, needs=each, count=due), due, extra)
+        for job, (each, due, extra) in enumerate(asked)
+    ]
+    taken, placed = defaultdict(Room), Counter()
+    for choice in planning.place(wants, nodes, {}):
+        assert nodes[choice.node].info.state == "up"
+        taken[choice.node] = taken[choice.node].plus(choice.room)
+        placed[choice.job] += 1
+        assert nodes[choice.node].free_for(None).holds(taken[choice.node])
+    for entry, due, extra in wants:
+        assert placed[entry.job] <= due + extra
+        assert placed[entry.job] == due + extra or not any(
+            view.free_for(None).minus(taken[ident]).holds(entry.needs.room_on(view.info.capacity))
+            for ident, view in nodes.items()
+            if view.info.state == "up"
+        )
+
+
+@given(clusters, clusters, some_needs)
+def test_a_survey_kept_by_changes_equals_one_made_afresh(before, after, watched):
+    kept, fresh = Survey(), Survey()
+    kept.watch(watched, before.values())
+    for ident in before:
+        kept.replace(before[ident], after[ident])
+    fresh.watch(watched, after.values())
+    assert kept.everything() == fresh.everything()
+
+
+def test_every_shard_has_one_replica_and_a_newcomer_takes_only_its_part():
+    three, four = ["a", "b", "c"], ["a", "b", "c", "d"]
+    assert sorted(shard for name in four for shard in shards_of(name, four)) == list(
+        range(keys.SHARDS)
+    )
+    assert all(shards_of(name, four) <= shards_of(name, three) for name in three)
+    assert all(200 < len(shards_of(name, four)) < 312 for name in four)
