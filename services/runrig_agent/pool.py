@@ -6,7 +6,6 @@ import os
 import secrets
 import signal
 import socket
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -30,7 +29,7 @@ class Runner:
 
     def __init__(self, name: str, link: socket.socket) -> None:
         self.name, self.link = name, link
-        self.process: subprocess.Popen[bytes] | None = None  # None if an earlier agent started it
+        self.pid: int | None = None  # None if an earlier agent started it
         self.on_message: Callable[[list[Any]], None] = lambda messages: None
         self.on_death: Callable[[], None] = lambda: None
         self.expiry: asyncio.TimerHandle | None = None
@@ -140,24 +139,27 @@ class Pool:
 
     def _spawn(self) -> Runner:
         name, python = secrets.token_hex(8), [sys.executable, "-P", "-X", "utf8"]
-        group = self._group(name)
+        place = (group.kind, group.path) if (group := self._group(name)) else ()
+        log_path, appending = self._folder.parent / "runners.log", os.O_WRONLY | os.O_APPEND
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self._address(name))
             listener.listen()
-            arguments = [name, str(listener.fileno()), *((group.kind, group.path) if group else ())]
             runner = self._connect(name)  # first, so that it cannot wait for a dead agent
             try:
-                with open(self._folder.parent / "runners.log", "ab") as errors:
-                    runner.process = subprocess.Popen(
-                        [*python, "-m", "runrig_agent.runner", *arguments],
-                        stdin=subprocess.DEVNULL,
-                        stdout=errors,  # not the agent's own, which a runner must not hold open
-                        stderr=errors,
-                        pass_fds=[listener.fileno()],
-                        cwd="/",
-                        env={key: os.environ[key] for key in _PASSED_ON if key in os.environ},
-                        start_new_session=True,
-                    )
+                runner.pid = os.posix_spawn(
+                    sys.executable,
+                    [*python, "-m", "runrig_agent.runner", name, *place],
+                    {key: os.environ[key] for key in _PASSED_ON if key in os.environ},
+                    file_actions=[  # none of the agent's own, which a runner must not hold open
+                        (os.POSIX_SPAWN_DUP2, listener.fileno(), 3),
+                        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                        (os.POSIX_SPAWN_OPEN, 1, log_path, appending | os.O_CREAT, 0o600),
+                        (os.POSIX_SPAWN_DUP2, 1, 2),
+                    ],
+                    setsid=True,
+                    setsigmask=(),
+                    setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+                )
             except OSError:
                 self._drop(runner)
                 raise
@@ -198,41 +200,35 @@ class Pool:
         del self._runners[runner.name]
         if runner in self._idle:
             self._idle.remove(runner)
-        self._clear_later(runner.name, runner.process, lambda: runner.on_death())
+        self._clear_later(runner.name, runner.pid, lambda: runner.on_death())
 
-    def _clear_later(
-        self, name: str, process: subprocess.Popen[bytes] | None, then: Callable[[], None]
-    ) -> None:
-        task = asyncio.create_task(self._clear(name, process, then))
+    def _clear_later(self, name: str, pid: int | None, then: Callable[[], None]) -> None:
+        task = asyncio.create_task(self._clear(name, pid, then))
         self._clearing.add(task)
         task.add_done_callback(self._clearing.discard)
 
-    async def _clear(
-        self, name: str, process: subprocess.Popen[bytes] | None, then: Callable[[], None]
-    ) -> None:
+    async def _clear(self, name: str, pid: int | None, then: Callable[[], None]) -> None:
         """Kill whatever a runner left behind. Only then is its room free."""
         group, pause = self._group(name), 0.005
-        while strays := _strays(name, process, group):
+        while strays := _strays(name, pid, group):
             tree.send(strays, signal.SIGKILL)
             await asyncio.sleep(pause := min(2 * pause, 1))
-        if process:
-            process.wait()
+        if pid:
+            await asyncio.to_thread(os.waitpid, pid, 0)
         if group:
             group.remove()
         (self._folder / name).unlink(missing_ok=True)
         then()
 
 
-def _strays(
-    name: str, process: subprocess.Popen[bytes] | None, group: cgroups.Group | None
-) -> list[int]:
+def _strays(name: str, pid: int | None, group: cgroups.Group | None) -> list[int]:
     found = set(group.members() if group else ())
     mark = f"{MARK}={name}".encode()
-    session = b"%d" % process.pid if process else None  # not yet reaped, so not another's number
-    for pid in tree.everyone():
-        fields = tree.status_fields(pid)
+    session = b"%d" % pid if pid else None  # not yet reaped, so not another's number
+    for each in tree.everyone():
+        fields = tree.status_fields(each)
         if not fields or fields[0] == b"Z":
             continue
-        if fields[3] == session or mark in tree.read(pid, "environ").split(b"\0"):
-            found.add(pid)
+        if fields[3] == session or mark in tree.read(each, "environ").split(b"\0"):
+            found.add(each)
     return sorted(found)

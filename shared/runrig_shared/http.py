@@ -8,6 +8,7 @@ from urllib.parse import urlencode, urlsplit
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.home import Login
 
+MSGPACK = "application/msgpack"  # for tasks' output, which JSON would need in base64
 TIMEOUT = 75.0  # longer than the gateway waits for anything
 
 
@@ -35,7 +36,11 @@ class Connection:
         if not (token.isascii() and token.isprintable()):
             raise BadInput("that is not a token: it has characters that no token has")
         self._prefix = f"{parts.path}/v1"
-        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._headers = {
+            "Authorization": f"Bearer {token}",
+            "Content-Type": "application/json",
+            "Accept": f"{MSGPACK}, application/json",
+        }
         self._http = http.client.HTTPConnection(host, port, timeout=timeout)
         if parts.scheme == "https":
             import ssl
@@ -46,7 +51,11 @@ class Connection:
     def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
         response = self.open(method, path, body, **query)
         try:
-            return json.loads(response.read())
+            if response.headers.get_content_type() != MSGPACK:
+                return json.loads(response.read())
+            import msgpack
+
+            return msgpack.unpackb(response.read())
         except (OSError, http.client.HTTPException, ValueError) as error:
             raise self._lost(error) from None
 

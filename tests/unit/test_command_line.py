@@ -92,14 +92,18 @@ def test_dry_run_prints_commands_that_a_shell_could_run(cli):
 
 
 def test_a_shell_completes_commands_and_options():
-    script = 'eval "$(runrig completion bash)"; COMP_WORDS=(runrig submit --each); COMP_CWORD=2; _runrig_completion runrig; echo "${COMPREPLY[@]}"'
+    script = """eval "$(runrig completion bash)"
+        COMP_WORDS=(runrig submit --each); COMP_CWORD=2
+        _runrig_completion runrig; echo "${COMPREPLY[@]}"
+    """
     env = os.environ | {"PATH": f"{os.path.dirname(RUNRIG)}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True)
     assert done.stdout == "--each-line --each-row\n"
 
 
 def test_the_client_loads_nothing_heavy():
-    code = "import sys; from runrig.cli import runrig; runrig(['--help'], standalone_mode=False); print(*sys.modules)"
+    code = "import sys; from runrig.cli import runrig\n"
+    code += "runrig(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True
     ).stdout.split()

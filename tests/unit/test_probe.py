@@ -48,7 +48,8 @@ def test_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
 
 def test_cpus_are_counted_within_the_affinity():
     one = {min(os.sched_getaffinity(0))}
-    code = f"import os; os.sched_setaffinity(0, {one}); from runrig_agent import probe; print(probe.millicpus(None))"
+    code = f"import os; os.sched_setaffinity(0, {one})\n"
+    code += "from runrig_agent import probe; print(probe.millicpus(None))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).stdout == b"1000\n"
 
 

@@ -1,6 +1,5 @@
 """Staying with a job: copying its output, and saying how it ended."""
 
-import base64
 import signal
 import sys
 import time
@@ -34,7 +33,7 @@ def write(page: Json, apart: bool) -> bool:
         target = sys.stderr if apart and piece["stream"] == "stderr" else sys.stdout
         if last and last is not target:
             last.buffer.flush()
-        data, last = base64.b64decode(piece["data"]), target
+        data, last = piece["data"], target
         target.buffer.write(data)
         whole = data.endswith(b"\n") or not target.isatty()
     if last:

@@ -1,4 +1,4 @@
-"""A runner's loop. Arguments: its name, its listening socket, and its cgroup's kind and path."""
+"""A runner's loop. Arguments: its name, and its cgroup's kind and path. It listens on fd 3."""
 
 import os
 import select
@@ -144,9 +144,11 @@ class Runner:
 
 
 def main() -> None:
-    name, descriptor, *place = sys.argv[1:]
-    listener = socket.socket(fileno=int(descriptor))
+    name, *place = sys.argv[1:]
+    listener = socket.socket(fileno=3)
     listener.set_inheritable(False)
+    os.closerange(4, os.sysconf("SC_OPEN_MAX"))
+    os.chdir("/")
     os.umask(0o022)
     tree.adopt_orphans()
     group = Group(*place) if place else None

@@ -1,16 +1,18 @@
 """Tasks' output: in pages that survive a dropped connection, or as plain bytes."""
 
-import base64
 import time
+from base64 import b64encode
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
 from runrig_gateway.context import Authenticated, JobId, Json
 from runrig_gateway.reading import Cursor, Reader
+from runrig_shared.codec import pack
 from runrig_shared.events.values import STREAMS, Stream
+from runrig_shared.http import MSGPACK
 
 LOOK_AGAIN = 0.1  # small output comes with results, which the gateway does not hear
 
@@ -28,7 +30,8 @@ async def output(
     follow: bool = False,
     live: bool = True,
     timeout: Annotated[float, Query(ge=0, le=60)] = 0,
-) -> Json:
+    accept: Annotated[str, Header()] = "",
+) -> Response:
     streams = (stream,) if stream else STREAMS
     reader = Reader(call, job, streams, Cursor.parse(cursor), task, attempt, follow, live)
     started = time.monotonic()
@@ -40,12 +43,17 @@ async def output(
                 break
             if reader.blocked:
                 await watch.sleep(min(timeout - waited, max(LOOK_AGAIN, waited / 4)))
-    pieces = [
-        {"task": index, "stream": name, "data": base64.b64encode(data).decode()}
-        for index, name, data in reader.pieces
-    ]
-    page = {"pieces": pieces, "next": None if reader.done else str(reader.cursor)}
-    return Json({**page, "caught_up": reader.blocked, "job": summary.model_dump()})
+    packed = MSGPACK in accept
+    page = {
+        "pieces": [
+            {"task": index, "stream": name, "data": data if packed else b64encode(data).decode()}
+            for index, name, data in reader.pieces
+        ],
+        "next": None if reader.done else str(reader.cursor),
+        "caught_up": reader.blocked,
+        "job": summary.model_dump(),
+    }
+    return Response(pack(page), media_type=MSGPACK) if packed else Json(page)
 
 
 @router.get("/jobs/{job}/logs")
