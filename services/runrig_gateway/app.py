@@ -13,6 +13,7 @@ from runrig_shared import limits
 from runrig_shared.errors import Refusal, StoreError
 from runrig_shared.units import format_size
 
+ROUTERS = [module.router for module in (jobs, output, nodes, users, cluster, events)]
 STATUS = {
     "invalid": 400,
     "unauthorised": 401,
@@ -33,8 +34,8 @@ def error(code: str, message: str, status: int | None = None) -> Json:
 def build(gateway: Gateway) -> ASGIApp:
     app = FastAPI(openapi_url=None, default_response_class=Json)
     app.state.gateway = gateway
-    for module in (jobs, output, nodes, users, cluster, events):
-        app.include_router(module.router, prefix="/v1")
+    for router in ROUTERS:
+        app.include_router(router, prefix="/v1")
     for kind in (Refusal, StoreError, HTTPException, ValidationError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     return _Guard(app, gateway)

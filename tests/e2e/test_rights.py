@@ -9,15 +9,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from runrig_gateway.routes import cluster as cluster_routes
-from runrig_gateway.routes import events, jobs, nodes, output, users
+from runrig_gateway.app import ROUTERS
 from runrig_shared import limits
 from runrig_shared.errors import Refusal
 
 ROUTES = [
     (method, "/v1" + re.sub(r"\{\w+\}", "1", route.path))
-    for module in (cluster_routes, events, jobs, nodes, output, users)
-    for route in module.router.routes
+    for router in ROUTERS
+    for route in router.routes
     for method in route.methods
 ]
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -59,6 +60,8 @@ class Cluster:
 
     def start(self, *words, env=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        # A shell may have started the tests with Ctrl-C ignored, which children inherit.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         options["env"] = self.env | (env or {})
         process = subprocess.Popen(self._argv(words), cwd=self.cwd, **options)
         self._started.append(process)

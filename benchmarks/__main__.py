@@ -1,0 +1,15 @@
+import argparse
+import importlib
+import os
+import platform
+
+BENCHMARKS = ("short_tasks", "accept")
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=")
+parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default: all")
+names = parser.parse_args().names or BENCHMARKS
+if unknown := set(names) - set(BENCHMARKS):
+    parser.error(f"there is no benchmark {unknown.pop()}")
+print(f"{len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}", flush=True)
+for name in names:
+    importlib.import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,46 @@
+"""Each peer is a process of its own, which reads a number of tasks and prints their seconds."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+# HyperQueue and Slurm cannot be told to listen on loopback alone, so they get a network to
+# themselves. Slurm also needs a second address to resolve its own name.
+_ALONE = ["unshare", "--net"] if os.geteuid() == 0 else ["unshare", "--net", "--map-root-user"]
+_LOOPBACK = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
+
+
+class Peer:
+    def __init__(self, process):
+        self._process = process
+
+    def time(self, tasks):
+        print(tasks, file=self._process.stdin, flush=True)
+        return float(self._process.stdout.readline())
+
+
+@contextlib.contextmanager
+def peer(name):
+    """None, with the reason printed, if it cannot start here."""
+    alone = [*_ALONE, "sh", "-c", _LOOPBACK, "sh"] if name in ("hyperqueue", "slurm") else []
+    argv = [*alone, sys.executable, "-m", f"{__name__}.{name}_peer"]
+    with subprocess.Popen(
+        argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        line = ""
+        for line in map(str.strip, process.stdout):
+            if line == "ready":
+                break
+        if line == "ready":
+            yield Peer(process)
+        else:
+            print(f"{name} is left out: {line or 'it did not start'}", flush=True)
+            yield None
+
+
+def serve(measure):
+    measure(1)  # warm
+    print("ready", flush=True)
+    for line in sys.stdin:
+        print(measure(int(line)), flush=True)

@@ -1,0 +1,30 @@
+"""The public surface is all in the manual."""
+
+import re
+from pathlib import Path
+
+from runrig_gateway import app
+from runrig_shared.events.base import EVENT_TYPES
+from tests.unit.test_command_line import commands
+
+ROOT = Path(__file__).parents[2]
+
+
+def missing(names, page):
+    text = (ROOT / "docs" / page).read_text()
+    return [name for name in names if not re.search(rf"`{re.escape(name)}[` ]", text)]
+
+
+def test_every_event_command_and_route_is_described():
+    assert not missing(EVENT_TYPES, "events.md")
+    assert not missing(map(" ".join, commands()), "commands.md")
+    routes = (route for router in app.ROUTERS for route in router.routes)
+    assert not missing(
+        (f"{m} /v1{route.path}" for route in routes for m in route.methods), "http.md"
+    )
+
+
+def test_links_lead_somewhere():
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
