@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from runrig.api import Api, Json
-from runrig.table import Table
+from runrig.table import Table, is_units_row
 from runrig.textfile import TextFile
 from runrig_shared import template
 from runrig_shared.errors import BadInput
@@ -48,22 +48,35 @@ class Items:
 def from_lines(file: TextFile) -> Items:
     """Blank lines are skipped. Nothing else is changed: a file's name may end in a space."""
 
-    def read() -> Iterator[Item]:
+    def read() -> Iterator[str]:
         return (line.removesuffix("\n") for line in file.lines() if line.strip())
 
     file.check_length()
-    if not (count := sum(1 for _ in read())):
+    count, padded = 0, None
+    for line in read():
+        count += 1
+        padded = padded or (line if line != line.strip() else None)
+    if not count:
         raise BadInput(f"{file.name} has no lines, so there is nothing to run")
-    return Items(read, count)
+    notices = [f"Spaces around an item are kept, as in {padded[:80]!r}."] if padded else []
+    return Items(read, count, notices=notices)
 
 
 def from_rows(file: TextFile, command: Sequence[str]) -> Items:
     file.check_length()
     table = Table(file, template.names_in(command))
     template.check_names(command, table.columns)
-    if not (count := sum(1 for _ in table.rows())):
+    count, start, last = 0, list[list[str]](), list[str]()
+    for last in table.rows():
+        if (count := count + 1) <= 20:
+            start.append(last)
+    if not count:
         raise BadInput(f"{file.name} has a header and no rows, so there is nothing to run")
     notices = [f"Skipped above the header of {file.name}: {line!r}" for line in table.title[:3]]
+    if is_units_row(start):
+        notices.append(f"The first row looks like units, and is run as a task: {start[0]}")
+    if count > 1 and last[0].casefold().rstrip(":") in ("total", "totals", "sum", "grand total"):
+        notices.append(f"The last row looks like a total, and is run as a task: {last}")
     known = {*table.columns, "index", "item"}
     if unknown := [n for n in template.names_in(command) if n not in known and n.isidentifier()]:
         notices.append(

@@ -103,3 +103,9 @@ class Table:
 def _usual_width(sample: list[_Row]) -> tuple[int, int]:
     widths = Counter(len(cells) for _, cells in sample)
     return max(widths.items(), key=lambda each: each[::-1])
+
+
+def is_units_row(rows: list[list[str]]) -> bool:
+    """Whether the first row has no number in any column where the others all have one."""
+    numeric = [c for c in zip(*rows, strict=True) if all(map(_NUMBER.fullmatch, c[1:]))]
+    return len(rows) > 2 and bool(numeric) and not any(_NUMBER.fullmatch(c[0]) for c in numeric)

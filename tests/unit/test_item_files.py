@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from runrig import sweep
 from runrig.textfile import TextFile
 from runrig_shared import limits
+from tests.support.cluster import RUNRIG
 
 PLAIN = "name,rate\nZoë,0.5\nb c,2\n"
 ROWS = [["Zoë", "0.5"], ["b c", "2"]]
@@ -100,6 +102,29 @@ def test_other_braces_are_left_alone(read):
 def test_lines_keep_their_spaces_and_blank_ones_are_skipped(read):
     content = " a \r\n\r\n \t\r\n#b\x0cc\u2028d".encode("utf-8-sig")
     assert read("--each-line", content, "{index}:{item}") == [["1: a "], ["2:#b\x0cc\u2028d"]]
+
+
+@pytest.mark.parametrize(
+    ("option", "content", "notice"),
+    [
+        ("--each-line", "a\nb \n", "Spaces around an item are kept, as in 'b '"),
+        ("--each-row", PLAIN + "Total,2.5\n", "looks like a total"),
+        ("--each-row", PLAIN.replace("rate\n", "rate\n,1/s\n"), "looks like units"),
+        ("--each-row", "Runs\n" + PLAIN, "Skipped above the header of file: 'Runs'"),
+        ("--each-row", "x,y\na,1\n", "{name} is not a column"),
+    ],
+)
+def test_what_may_be_a_slip_is_run_as_it_is_with_a_notice(cli, tmp_path, option, content, notice):
+    (tmp_path / "file").write_text(content)
+    done = cli("submit", "--dry-run", option, "file", "--", "echo", "{name}")
+    assert (done.exit_code, notice in done.stderr) == (0, True)
+
+
+def test_items_pass_unchanged_in_an_ascii_locale():
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    argv = [RUNRIG, "submit", "--dry-run", "--each-line", "-", "--", "/bin/echo", "{item}"]
+    done = subprocess.run(argv, env=env, input="Zoë".encode(), capture_output=True)
+    assert done.stdout == "/bin/echo 'Zoë'\n".encode()
 
 
 def test_limits_on_files_are_stated(read, monkeypatch):

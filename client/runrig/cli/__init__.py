@@ -1,6 +1,7 @@
 """The `runrig` command. A command's module is loaded only when it is needed."""
 
 import importlib
+import io
 import os
 import sys
 from typing import NoReturn
@@ -100,4 +101,6 @@ def runrig() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack some of a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     runrig(prog_name="runrig", windows_expand_args=False)

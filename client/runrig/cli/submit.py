@@ -224,7 +224,7 @@ def _print_commands(commands: Iterator[list[str]] | list[list[str]], json_output
         for command in commands:
             line = shlex.join(command)
             line = printing.plain(line) if sys.stdout.isatty() else line
-            sys.stdout.buffer.write(os.fsencode(line) + b"\n")
+            sys.stdout.buffer.write(line.encode(errors="surrogateescape") + b"\n")
     sys.stdout.flush()
 
 
