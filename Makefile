@@ -20,7 +20,7 @@ $(BIN)/uv:
 	$(PYTHON) tools/bootstrap.py $(VENV)
 
 $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable '.[broker]'
+	$(INSTALL) --editable '.[broker,postgres]'
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.run

@@ -106,7 +106,7 @@ class AgentCore(Core):
         for order in event.orders:
             if order.grant and order.allocation not in self._held:
                 held = self._held[order.allocation] = Held(order.allocation, order.grant)
-                if order.allocation > self._highest:
+                if order.allocation > self._highest and not order.confirmed:
                     held.waiting_orders = []
                 else:  # it was started here once, and its folder has been lost
                     held.end, held.confirmed, held.sent = "lost", order.confirmed, order.confirmed

@@ -17,11 +17,13 @@ from runrig_shared.events.base import Event, StreamEvent
 from runrig_shared.events.census import NodeDismissed, NodesChanged, NodesListed, NodeWelcomed
 from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes
+from runrig_shared.events.orchestrator import NodeFaulted
 from runrig_shared.events.runtime import Heartbeat
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.units import format_time
 
 LONGEST_INTERVAL = 10.0
+QUARANTINE = 3600.0
 KEEP_REMOVED = 30 * 86400.0  # so that an orchestrator that was away still learns of it
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
@@ -77,6 +79,12 @@ class CensusCore(Core):
                 timeout = self._settings.node_timeout
                 for ident in self._liveness.beat(now.mono, timeout):
                     yield from self._update(ident, lost=f"silent for over {format_time(timeout)}")
+                yield from self._end_quarantines(now)
+            case NodeFaulted() if event.node in self._nodes:
+                if not self._nodes[event.node].quarantined:
+                    yield from self._update(
+                        event.node, quarantined=event.reason, quarantined_at=now.wall
+                    )
             case ConfigChanged() if event != self._settings:
                 yield from self._configure(event)
             case EnrolNode():
@@ -106,6 +114,12 @@ class CensusCore(Core):
             self._nodes[ident] = node = node.model_copy(update=changes)
             self._untold[ident] = None
             yield NodeSaved(node)
+
+    def _end_quarantines(self, now: Now) -> Effects:
+        """The fault may have passed, or been one job's. If not, it will soon show again."""
+        for node in [node for node in self._nodes.values() if node.quarantined]:
+            if now.wall - node.quarantined_at > QUARANTINE:
+                yield from self._update(node.id, quarantined="")
 
     def _hear(self, beat: NodeHeartbeat) -> Effects:
         node = self._nodes.get(beat.node)
@@ -162,7 +176,7 @@ class CensusCore(Core):
         if request.action == "drain":
             yield from self._update(ident, drained=request.reason or "drained")
         elif request.action == "resume":
-            yield from self._update(ident, drained="")
+            yield from self._update(ident, drained="", quarantined="")
         else:
             self._liveness.forget(ident)
             yield from self._update(ident, removed_at=now.wall)

@@ -13,6 +13,8 @@ class NodeRecord(Model):
     machine: Machine | None = None  # None until its agent first speaks
     drained: str = ""  # each of these is a reason, or empty
     lost: str = "its agent has not connected yet"
+    quarantined: str = ""
+    quarantined_at: float = 0.0
     agent_stopped: bool = False
     removed_at: float | None = None
 
@@ -43,6 +45,8 @@ class NodeRecord(Model):
             return "removed", ""
         if self.lost:
             return "lost", self.lost
+        if self.quarantined:
+            return "quarantined", self.quarantined
         if self.drained or self.agent_stopped:
             return "draining", self.drained or "its agent has stopped"
         return "up", ""

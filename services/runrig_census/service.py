@@ -23,6 +23,7 @@ nodes = sa.Table(
 
 
 class CensusStore(SqlStore):
+    SERVICE = "census"
     SCHEMA = schema
     FORMAT = "0001"
 

@@ -135,9 +135,12 @@ class FeederCore(Core):
         gone = self._demands.keys() - {d.job for d in event.jobs} if event.snapshot else event.gone
         for demand in event.jobs:
             job, user = demand.job, demand.needs.user
-            if (before := self._demands.get(job)) is None:
-                self._needs[demand.needs] += 1
-                self._idle_needs.pop(demand.needs, None)
+            before = self._demands.get(job)
+            self._needs[demand.needs] += 1
+            self._idle_needs.pop(demand.needs, None)
+            if before:
+                self._release(before.needs)
+            if before is None:
                 self._users.join(user)
                 self._jobs.setdefault(user, Turns()).join(job)
             elif demand.placed != before.placed or demand.wanted <= demand.held:
@@ -148,12 +151,15 @@ class FeederCore(Core):
         self._stale = True
 
     def _forget(self, demand: Demand) -> None:
-        needs, user = demand.needs, demand.needs.user
+        user = demand.needs.user
         self._unblock(demand.job)
         self._jobs[user].leave(demand.job)
         if not self._jobs[user].served:
             del self._jobs[user]
             self._users.leave(user)
+        self._release(demand.needs)
+
+    def _release(self, needs: Needs) -> None:
         self._needs[needs] -= 1
         if not self._needs[needs]:
             del self._needs[needs]

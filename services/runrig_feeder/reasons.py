@@ -19,6 +19,7 @@ _REFUSALS = {
     "account": "{nodes} that will run only its owner's tasks, as its agent is not root and has no "
     "--shared-account",
     "size": "{nodes} too small for a task of {needs}",
+    "failed-there": "{nodes} avoided for now, as its tasks failed there",
     "draining": "{nodes} draining",
     "quarantined": "{nodes} in quarantine",
     "lost": "{nodes} lost",

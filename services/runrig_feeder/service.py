@@ -9,6 +9,7 @@ from runrig_shared.engine import Service
 
 
 class FeederStore(SqlStore):
+    SERVICE = "feeder"
     SCHEMA = define_schema()
     FORMAT = "0001"
 

@@ -16,7 +16,7 @@ from runrig_gateway.broker_logins import BrokerLogins
 from runrig_gateway.context import Gateway
 from runrig_gateway.core import GatewayCore, Heard
 from runrig_gateway.news import News
-from runrig_gateway.store import GatewayStore
+from runrig_gateway.store import GatewayStoreWithLogs
 from runrig_shared.bus import Bus
 from runrig_shared.core import Action
 from runrig_shared.database import Location
@@ -54,7 +54,7 @@ class _Server(uvicorn.Server):
 class GatewayService:
     def __init__(self, options: Options, bus: Bus) -> None:
         self._options = options
-        store = GatewayStore(options.database, options.logs)
+        store = GatewayStoreWithLogs(options.database, options.logs)
         service = Service("gateway", "gateway", lambda now: GatewayCore(), store)
         self.runtime = Runtime(service, bus, self._perform)
         self._gateway = Gateway(

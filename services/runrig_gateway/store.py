@@ -44,9 +44,12 @@ node_logins = sa.Table(
 
 
 class GatewayStore(SqlStore):
+    SERVICE = "gateway"
     SCHEMA = schema
     FORMAT = "0001"
 
+
+class GatewayStoreWithLogs(GatewayStore):
     def __init__(self, database: Location, logs: Path) -> None:
         super().__init__(database)
         self.logs = LogFiles(logs)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runrig_orchestrator.job import Tries
+from runrig_orchestrator.requeued import Tries
 from runrig_shared import keys
 from runrig_shared.events.orchestrator import Earmark
 from runrig_shared.events.values import NodeInfo
@@ -44,6 +44,10 @@ class Node:
     used: Room = field(default_factory=Room)
     earmark: Earmark | None = None
     missing_folders: dict[str, float] = field(default_factory=dict)  # and when to look again
+    failures: int = 0  # in a row
+    failed: dict[tuple[int, int], None] = field(default_factory=dict)  # the latest: job and task
+    strikes: int = 0  # signs, during those failures, that the fault is the node's
+    last_failure: str = ""
 
     def __post_init__(self) -> None:
         self.shard = keys.shard_of(self.id)

@@ -18,6 +18,7 @@ from runrig_shared.events.orchestrator import (
     Holding,
     JobsEnded,
     LoadChanged,
+    NodeFaulted,
     NodeLoad,
     Order,
     OrdersGiven,
@@ -43,6 +44,7 @@ class Announcer:
             yield (yield from self._orders(node, drafts))
         yield from self._demand_changes(untold.jobs)
         yield from self._load_changes(untold)
+        yield from (NodeFaulted(node=node, reason=why) for node, why in untold.faults.items())
 
     def streams(self) -> Iterable[str]:
         nodes = [node for node in self._books.nodes.values() if _is_loaded(node)]
@@ -181,7 +183,7 @@ def _near_enough(told: Demand, job: Job) -> bool:
         job.progress.placed,
         not job.ready,
     )
-    return same_room and 0.9 * told_more <= more <= told_more
+    return same_room and told.needs == job.needs and 0.9 * told_more <= more <= told_more
 
 
 def _grant(job: Job, allocation: Allocation) -> Grant:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.changes import Booked, Result, Stored
-from runrig_orchestrator.job import Job, Tries
+from runrig_orchestrator.job import Job
+from runrig_orchestrator.requeued import Tries
 from runrig_shared.core import Effects
 from runrig_shared.events.orchestrator import Earmark, JobSummary, Verdict
 from runrig_shared.events.values import Item
@@ -37,6 +38,7 @@ class Untold:
     jobs: dict[int, None] = field(default_factory=dict)
     ended: list[JobSummary] = field(default_factory=list)
     nodes: dict[str, None] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)  # reasons, by node
     verdicts: dict[str, list[Verdict]] = field(default_factory=lambda: defaultdict(list))
     orders: dict[str, dict[int, Draft]] = field(default_factory=lambda: defaultdict(dict))
 
@@ -54,6 +56,8 @@ class Books:
         self.earmarked: dict[int, str] = {}  # the node, by job
         self.paused_until: float | None = None
         self.back_offs: list[tuple[float, int, int]] = []  # a heap of time, job, task
+        self.avoiding: dict[tuple[int, str], float] = {}  # by job and node: until when, at most
+        self.failing: set[str] = set()  # nodes whose latest result is a failure
         self.queueing: set[int] = set()  # allocations with tasks waiting behind the running one
         self.item_pages: dict[int, tuple[int, tuple[Item, ...]]] = {}  # the last read, by job
         self.to_feed: dict[int, None] = {}
@@ -121,11 +125,14 @@ class Books:
         self.unsaved.allocations[allocation.id] = allocation
         return self.untold.orders[allocation.node].setdefault(allocation.id, Draft())
 
-    def requeue(self, job: Job, task: int, tries: Tries, not_before: float | None = None) -> None:
-        job.requeue(task, tries, back_off=not_before is not None)
+    def requeue(self, job: Job, task: int, tries: Tries) -> None:
+        job.requeued.add(task, tries)
         self.unsaved.requeued[job.id, task] = tries
-        if not_before is not None:
-            heapq.heappush(self.back_offs, (not_before, job.id, task))
+
+    def back_off(self, job: Job, task: int, tries: Tries, failed_on: str, until: float) -> None:
+        job.requeued.add(task, tries, failed_on)
+        self.unsaved.requeued[job.id, task] = tries
+        heapq.heappush(self.back_offs, (until, job.id, task))
 
     def set_earmark(self, node: Node, earmark: Earmark | None) -> None:
         if node.earmark:

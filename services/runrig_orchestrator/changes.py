@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from runrig_orchestrator.allocation import Allocation
-from runrig_orchestrator.job import Definition, Job, Progress, Tries
+from runrig_orchestrator.job import Definition, Job, Progress
+from runrig_orchestrator.requeued import Tries
 from runrig_shared.core import Change, Query
 from runrig_shared.events.base import Reply
 from runrig_shared.events.gateway import ItemPage, ListJobs, ListTasks, ShowJob
@@ -79,6 +80,7 @@ class Stored:
     earmarks: dict[str, Earmark]
     next_job: int
     next_allocation: int
+    void_below: int = 0  # these allocations came from a backup, and their nodes have moved on
 
 
 class Past(NamedTuple):

@@ -3,7 +3,16 @@
 import heapq
 from collections.abc import Iterable
 
-from runrig_orchestrator import admission, feeding, lifecycle, placement, reasons, results, retry
+from runrig_orchestrator import (
+    admission,
+    feeding,
+    lifecycle,
+    placement,
+    reasons,
+    results,
+    retry,
+    suspicion,
+)
 from runrig_orchestrator.announcing import Announcer
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import AnyExpired, Expired, ItemsAdded, Listing, Stored
@@ -34,6 +43,9 @@ class OrchestratorCore(Core):
         self._announcer = Announcer(self.books)
         self._keep_finished: float | None = None
         self._stall_check_at = self._tidy_at = now.mono
+        for allocation in stored.allocations:
+            if allocation.id < stored.void_below:
+                results.end(self.books, allocation, "the cluster was restored from a backup", now)
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
@@ -97,7 +109,7 @@ class OrchestratorCore(Core):
         books = self.books
         return earliest(
             books.back_offs[0][0] if books.back_offs else None,
-            self._stall_check_at if books.queueing else None,
+            self._stall_check_at if books.queueing or books.avoiding else None,
             books.paused_until,
             self._tidy_at,
         )
@@ -106,14 +118,14 @@ class OrchestratorCore(Core):
         books = self.books
         while books.back_offs and books.back_offs[0][0] <= now.mono:
             _, ident, task = heapq.heappop(books.back_offs)
-            if job := books.jobs.get(ident):
-                job.end_back_off(task)
-                books.untold.jobs[ident] = None
+            if (job := books.jobs.get(ident)) and task in job.requeued.backing_off:
+                suspicion.end_back_off(books, job, task, now)
         if books.paused_until is not None and books.paused_until <= now.mono:
             books.paused_until = None
         if self._stall_check_at <= now.mono:
             self._stall_check_at = now.mono + STALL_CHECK
             feeding.recall_stalled(books, now)
+            suspicion.relent(books, now)
         if self._tidy_at <= now.mono:
             self._tidy_at = now.mono + min(TIDY_EVERY, self._keep_finished or TIDY_EVERY)
             yield from self._tidy(now)

@@ -2,7 +2,8 @@
 
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.job import Job, Tries
+from runrig_orchestrator.job import Job
+from runrig_orchestrator.requeued import Tries
 from runrig_shared.core import Now
 from runrig_shared.room import total
 
@@ -28,7 +29,7 @@ def feed(books: Books, allocation: Allocation, now: Now) -> None:
     depth = _depth(job)
     if len(allocation.attempts) <= depth * 3 // 4 and not _stalled(job, allocation, now):
         top_up(books, job, allocation, depth, now)
-    if not job.ready and len(allocation.attempts) <= 1:
+    if not allocation.attempts or (not job.ready and len(allocation.attempts) == 1):
         allocation.closed = True  # now, so that its end comes with its last result
         books.order(allocation)
 
@@ -38,16 +39,15 @@ def top_up(books: Books, job: Job, allocation: Allocation, depth: int, now: Now)
     if any(attempt.tries.losses for attempt in queue.values()):
         return  # it runs alone, so that a second loss is known to be its own
     taken: list[tuple[int, Tries]] = []
-    while len(queue) + len(taken) < depth and job.open:
-        alone = job.next_was_lost()
-        if (alone and (queue or taken)) or not (requeued := job.take_requeued()):
-            break
-        books.unsaved.requeued[job.id, requeued[0]] = None
-        taken.append(requeued)
-        if alone:
+    while len(queue) + len(taken) < depth and (tries := job.requeued.next_for(allocation.node)):
+        if tries.losses:
             depth = 1
-    if job.open and not job.next_was_lost():
-        taken += ((task, Tries()) for task in job.take_fresh(depth - len(queue) - len(taken)))
+            if queue or taken:
+                break
+        task = job.requeued.take_for(allocation.node)
+        books.unsaved.requeued[job.id, task] = None
+        taken.append((task, tries))
+    taken += ((task, Tries()) for task in job.take_fresh(depth - len(queue) - len(taken)))
     if not taken:
         return
 
@@ -97,6 +97,8 @@ def _stalled(job: Job, allocation: Allocation, now: Now) -> bool:
 def _must_yield(books: Books, job: Job, allocation: Allocation, now: Now) -> bool:
     node = books.nodes[allocation.node]
     if not job.open or books.paused_until is not None or (node.info and not node.up):
+        return True
+    if node.id in job.doubts:
         return True
     if now.mono - allocation.opened_at < TENURE:
         return False

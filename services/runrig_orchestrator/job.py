@@ -4,12 +4,11 @@ A task is in exactly one place: fresh (at or past the cursor), requeued, in an a
 cancelled without a result, or final in the store.
 """
 
-import heapq
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from pydantic import Field
 
+from runrig_orchestrator.requeued import Requeued
 from runrig_shared.events.base import Model
 from runrig_shared.events.orchestrator import JobSummary, TaskCounts
 from runrig_shared.events.values import Identity, JobSpec, Needs, Outcome, State
@@ -30,14 +29,6 @@ class Definition(Model):
 
     def to_run(self) -> IndexSet:
         return IndexSet.from_runs(self.spec.indices if self.todo is None else self.todo)
-
-
-class Tries(NamedTuple):
-    """What has become of a task's attempts so far."""
-
-    attempts: int = 0
-    failures: int = 0
-    losses: int = 0
 
 
 @dataclass
@@ -65,17 +56,19 @@ class Job:
     definition: Definition
     progress: Progress
     dropped: IndexSet = field(default_factory=IndexSet)  # cancelled with no final attempt
-    requeued: dict[int, Tries] = field(default_factory=dict)
+    requeued: Requeued = field(default_factory=Requeued)
     allocations: set[int] = field(default_factory=set)
     running: int = 0  # allocations with a task in hand
     waits_for: set[int] = field(default_factory=set)
     task_seconds: float | None = None  # a moving mean
     last_failure: str = ""
+    failing_on: set[str] = field(default_factory=set)  # nodes where its latest result is a failure
+    doubts: set[str] = field(default_factory=set)  # nodes that get no more until another answers
 
     def __post_init__(self) -> None:
         self.spec = spec = self.definition.spec
         self.user = self.definition.identity.user
-        self.needs = Needs(
+        self._needs = Needs(
             user=self.user, millicpus=spec.millicpus, memory=spec.memory, folder=spec.folder
         )
         self.total = len(IndexSet.from_runs(spec.indices))
@@ -86,8 +79,13 @@ class Job:
         )
         self._fresh = self.definition.to_run().since(self.progress.cursor).without(self.dropped)
         self.untried = len(self._fresh)
-        self._due = sorted(self.requeued)  # a heap
-        self.backing_off: set[int] = set()
+
+    @property
+    def needs(self) -> Needs:
+        avoid = self.doubts if self.untried else self.doubts | self.requeued.all_avoid()
+        return (
+            self._needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else self._needs
+        )
 
     @property
     def open(self) -> bool:
@@ -96,7 +94,7 @@ class Job:
 
     @property
     def ready(self) -> int:
-        return self.untried + len(self._due) if self.open else 0
+        return self.untried + self.requeued.due if self.open else 0
 
     @property
     def unfinished(self) -> int:
@@ -112,15 +110,6 @@ class Job:
             return progress.end_state
         return "failed" if progress.failed else "cancelled" if progress.cancelled else "succeeded"
 
-    def take_requeued(self) -> tuple[int, Tries] | None:
-        if not self._due:
-            return None
-        task = heapq.heappop(self._due)
-        return task, self.requeued.pop(task)
-
-    def next_was_lost(self) -> bool:
-        return bool(self._due) and self.requeued[self._due[0]].losses > 0
-
     def take_fresh(self, count: int) -> list[int]:
         tasks = self._fresh.head(count, self.progress.cursor)
         if tasks:
@@ -128,28 +117,12 @@ class Job:
             self.untried -= len(tasks)
         return tasks
 
-    def requeue(self, task: int, tries: Tries, back_off: bool = False) -> None:
-        self.requeued[task] = tries
-        if back_off:
-            self.backing_off.add(task)
-        else:
-            heapq.heappush(self._due, task)
-
-    def end_back_off(self, task: int) -> None:
-        if task in self.backing_off:
-            self.backing_off.remove(task)
-            heapq.heappush(self._due, task)
-
     def drop_waiting(self, spans: IndexSet) -> list[int]:
         """Cancel the waiting tasks in `spans`. Returns those that had been requeued."""
         fresh = self._fresh.since(self.progress.cursor)
         self._fresh = fresh.without(spans)
         self.untried = len(self._fresh)
-        requeued = [task for task in self.requeued if task in spans]
-        for task in requeued:
-            del self.requeued[task]
-            self.backing_off.discard(task)
-        self._due = sorted(task for task in self._due if task in self.requeued)
+        requeued = self.requeued.remove(spans)
         self.drop(fresh.within(spans).joined(IndexSet.of(requeued)))
         return requeued
 

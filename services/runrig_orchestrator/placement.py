@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from runrig_orchestrator import feeding, results
+from runrig_orchestrator import feeding, results, suspicion
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
@@ -48,7 +48,7 @@ def _refusal(books: Books, proposal: Proposal) -> Why | None:
         return "not-wanted"
     if node is None or node.info is None or not node.up:
         return "node-not-up"
-    if node.info.only_for not in (None, job.user):
+    if node.info.only_for not in (None, job.user) or node.id in job.needs.avoid:
         return "no-room"
     room = job.needs.room_on(node.info.capacity)
     if proposal.earmark:
@@ -96,6 +96,8 @@ def note_nodes(books: Books, event: NodesChanged, now: Now) -> None:
     for info in event.nodes:
         node = books.node(info.id)
         resized = node.info is not None and node.info.capacity != info.capacity
+        if node.info and node.info.state == "quarantined" and info.state == "up":
+            suspicion.clear(books, node)
         node.info = info
         if node.earmark and (resized or not node.up):
             books.set_earmark(node, None)
@@ -107,4 +109,5 @@ def note_nodes(books: Books, event: NodesChanged, now: Now) -> None:
             else:
                 feeding.wind_down(books, allocation)
         if info.state == "removed":
+            suspicion.clear(books, node)
             del books.nodes[node.id]

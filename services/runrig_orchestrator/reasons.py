@@ -51,11 +51,11 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
         yield Reason(
             code="max-running", text=f"It is at its --max-running of {job.spec.max_running}."
         )
-    if job.backing_off:
+    if failed := len(job.requeued.backing_off):
         due = min(at for at, ident, _ in books.back_offs if ident == job.id) - now.mono
         yield Reason(
             code="back-off",
-            text=f"{plural(len(job.backing_off), 'task')} failed ({job.last_failure}) and will be "
+            text=f"{plural(failed, 'task')} failed ({job.last_failure}) and will be "
             f"tried again, the next in {format_time(max(0, due))}.",
         )
     if job.running:

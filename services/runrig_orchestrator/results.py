@@ -1,6 +1,6 @@
 """What a result means for its task: final, tried again, or requeued."""
 
-from runrig_orchestrator import lifecycle
+from runrig_orchestrator import lifecycle, suspicion
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books, Draft
 from runrig_orchestrator.changes import Result
@@ -107,6 +107,11 @@ def _conclude(
         usual = result.duration if job.task_seconds is None else job.task_seconds
         job.task_seconds = 0.8 * usual + 0.2 * result.duration
 
+    if result.outcome != "ok":
+        job.last_failure = result.detail or result.outcome
+    if position not in allocation.cancelled:
+        suspicion.note(books, job, result, now)
+
     if result.outcome == "ok":
         progress.succeeded += 1
         progress.early_failures = None
@@ -123,18 +128,16 @@ def _conclude(
             cause += f": the task has now been lost {tries.losses} times, so it is not tried again"
         else:
             books.requeue(job, task, tries)
-        result = result._replace(outcome="lost", detail=cause, final=task not in job.requeued)
+        result = result._replace(outcome="lost", detail=cause, final=task not in job.requeued.tries)
         progress.failed += result.final
     else:
         if progress.early_failures is not None and not tries.failures:
             progress.early_failures += 1
         tries = tries._replace(failures=tries.failures + 1)
         if tries.failures <= job.spec.retries:
-            books.requeue(job, task, tries, now.mono + back_off(tries.failures))
+            books.back_off(job, task, tries, allocation.node, now.mono + back_off(tries.failures))
             result = result._replace(final=False)
         progress.failed += result.final
-    if result.outcome != "ok":
-        job.last_failure = result.detail or result.outcome
     books.unsaved.results.append(result)
 
 

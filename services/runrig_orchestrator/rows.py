@@ -6,7 +6,8 @@ import sqlalchemy as sa
 
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.changes import Past
-from runrig_orchestrator.job import Definition, Job, Progress, Tries, summarise
+from runrig_orchestrator.job import Definition, Job, Progress, summarise
+from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.tables import definitions, jobs
 from runrig_shared.codec import pack, unpack
 from runrig_shared.events.orchestrator import JobSummary

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from runrig_orchestrator import history, retention, rows, tables
 from runrig_orchestrator.changes import Booked, Expired, ItemsAdded, JobAdded, Stored
-from runrig_orchestrator.job import Job, Tries
+from runrig_orchestrator.job import Job
+from runrig_orchestrator.requeued import Requeued, Tries
 from runrig_orchestrator.tables import (
     allocations,
     attempts,
@@ -38,6 +39,7 @@ _END_REQUEUED = requeued.delete().where(
 
 
 class OrchestratorStore(SqlStore):
+    SERVICE = "orchestrator"
     SCHEMA = tables.schema
     FORMAT = tables.FORMAT
 
@@ -51,7 +53,7 @@ class OrchestratorStore(SqlStore):
             held = self.sql.execute(sa.select(allocations).order_by(allocations.c.id))
             return Stored(
                 jobs=[
-                    Job(summary.id, definition, progress, dropped, waiting[summary.id])
+                    Job(summary.id, definition, progress, dropped, Requeued(waiting[summary.id]))
                     for summary, definition, progress, dropped in map(rows.past_from, found)
                 ],
                 allocations=list(map(rows.allocation_from, held)),
@@ -61,7 +63,14 @@ class OrchestratorStore(SqlStore):
                 },
                 next_job=self.fact("next_job", 1),
                 next_allocation=self.fact("next_allocation", 1),
+                void_below=self.fact("void_below", 0),
             )
+
+    def after_restore(self, now: float) -> None:
+        """Agents refuse an allocation whose id they have seen, so leap past any that they have."""
+        beyond = max(self.fact("next_allocation", 1), int(now * 1000))
+        self.set_fact("next_allocation", beyond)
+        self.set_fact("void_below", beyond)
 
     def answer(self, query: Query[Any]) -> Any:
         return history.answer(query, self.sql)

@@ -25,7 +25,17 @@ def has_the_folder(node: NodeView, needs: Needs) -> str | None:
     return "folder" if needs.folder in node.load.missing_folders else None
 
 
-FILTERS: tuple[Filter, ...] = (is_up, is_big_enough, serves_the_user, has_the_folder)
+def is_not_avoided(node: NodeView, needs: Needs) -> str | None:
+    return "failed-there" if node.info.id in needs.avoid else None
+
+
+FILTERS: tuple[Filter, ...] = (
+    is_up,
+    is_big_enough,
+    serves_the_user,
+    has_the_folder,
+    is_not_avoided,
+)
 
 
 def refusal(node: NodeView, needs: Needs) -> str | None:

@@ -23,7 +23,7 @@ from runrig_shared.core import (
     Stopping,
     earliest,
 )
-from runrig_shared.errors import Refusal, StoreError
+from runrig_shared.errors import Refusal, StoreError, Superseded
 from runrig_shared.events.agent import NodeHeartbeat
 from runrig_shared.events.base import Event, Reply, Request, StreamEvent
 from runrig_shared.events.runtime import (
@@ -115,6 +115,8 @@ class Engine:
             batch = pending.popleft()
             try:
                 self._run(batch, now, out)
+            except Superseded:
+                raise
             except StoreError as error:
                 self._abandon(str(error), now.mono + HEARTBEAT_INTERVAL)
                 self._refuse(batch, self.problem, now, out)
@@ -174,6 +176,8 @@ class Engine:
             self._rebind()
             batch.snapshots = dict.fromkeys(self.core.streams())
         core = self.core
+        if now.mono >= self._beat_at:
+            self.service.store.check()
         for item in inputs:
             if isinstance(item, Local):
                 self._drive(core.handle(item, now), batch)

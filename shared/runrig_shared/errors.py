@@ -22,3 +22,7 @@ class BadInput(Refusal, ValueError):
 
 class StoreError(Exception):
     """The store could not be read or written, through no fault of the event in hand."""
+
+
+class Superseded(StoreError):
+    """This copy of a service lost its store's lock, and a standby has taken it."""

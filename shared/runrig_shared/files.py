@@ -7,6 +7,20 @@ from typing import Any
 
 from runrig_shared.errors import BadInput
 
+_NETWORKED = {
+    "nfs",
+    "nfs4",
+    "cifs",
+    "smb3",
+    "afs",
+    "ceph",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "fuse.sshfs",
+    "fuse.glusterfs",
+}
+
 
 def write_private(path: Path, text: str) -> None:
     """Replace `path` durably, readable by its owner alone."""
@@ -46,3 +60,18 @@ def read_record(path: Path, version: int) -> dict[str, Any] | None:
     if found > version:
         raise BadInput(f"{path} has format {found}, from a newer Runrig: upgrade this one")
     return record
+
+
+def check_local(folder: Path, mounts: Path = Path("/proc/self/mountinfo")) -> None:
+    """SQLite's locks and shared memory do not work over a network, and the database would rot."""
+    real, found = folder.resolve(), ("", "")
+    for line in mounts.read_text(errors="surrogateescape").splitlines():
+        before, _, after = line.partition(" - ")
+        mount = before.split()[4].replace("\\040", " ")
+        if real.is_relative_to(mount) and len(mount) >= len(found[0]):
+            found = (mount, after.split()[0])
+    if found[1] in _NETWORKED:
+        raise BadInput(
+            f"{folder} is on a network file system ({found[1]}), where SQLite is not safe: set "
+            "RUNRIG_HOME to a folder on a local disk, or use `runrig up --database postgresql://...`"
+        )

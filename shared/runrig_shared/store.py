@@ -13,6 +13,9 @@ class Store:
         """Become the one active copy of the service, or say that another is."""
         return True
 
+    def check(self) -> None:
+        """Raise if the store, or the lock on it, has been lost."""
+
     def next_epoch(self, at_least: int) -> int:
         return at_least
 

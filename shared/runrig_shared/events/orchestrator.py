@@ -114,6 +114,17 @@ class OrdersGiven(StreamEvent):
         return keys.to_node(self.node)
 
 
+class NodeFaulted(Event):
+    """Tasks fail on this node, and succeed on others. Sent again on each new sign of it."""
+
+    node: Word
+    reason: str
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("census")
+
+
 class TaskCounts(Model):
     total: int
     waiting: int

@@ -88,6 +88,7 @@ class Needs(Model):
     millicpus: Millicpus = MILLI
     memory: Memory | None = None
     folder: str | None = None
+    avoid: tuple[str, ...] = ()  # nodes on which its tasks have just failed
 
     def room_on(self, capacity: Room) -> Room:
         """With no memory given, a task reserves the node's memory for each CPU that it has."""

@@ -1,9 +1,9 @@
-"""A service's own SQL database: its lock, its format's version, and one transaction a batch."""
+"""The store of a service that keeps its state in tables: one transaction a batch."""
 
-import fcntl
-import os
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,9 @@ import sqlalchemy as sa
 
 from runrig_shared.codec import pack, unpack
 from runrig_shared.core import Change, Query
+from runrig_shared.database.backends import Location, backend_for
 from runrig_shared.errors import StoreError
 from runrig_shared.store import Store
-
-Location = Path
 
 
 def define_schema() -> sa.MetaData:
@@ -33,15 +32,17 @@ def define_schema() -> sa.MetaData:
 class SqlStore(Store):
     """Subclasses turn changes into statements in `apply`, and answer queries in `answer`."""
 
+    SERVICE: str
     SCHEMA: sa.MetaData
-    FORMAT: str
+    FORMAT: str  # the latest revision in the folder `migrations`, beside the subclass
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)))
-        sa.event.listen(self._engine, "connect", _make_durable)
+    def __init__(self, location: Location) -> None:
+        self.backend = backend_for(location, self.SERVICE)
         self._connection: sa.Connection | None = None
-        self._lock: int | None = None
+
+    @classmethod
+    def migrations(cls) -> Path:
+        return Path(inspect.getfile(cls)).with_name("migrations")
 
     def apply(self, changes: Sequence[Change]) -> None:
         raise NotImplementedError
@@ -49,14 +50,17 @@ class SqlStore(Store):
     def answer(self, query: Query[Any]) -> Any:
         raise NotImplementedError
 
+    def after_restore(self, now: float) -> None:
+        """Mend whatever is no longer true of state that has come from a backup."""
+
     @property
     def sql(self) -> sa.Connection:
         if self._connection is None:
-            connection = self._engine.connect()
+            connection = self.backend.connect()
             try:
-                self._check_format(connection)
+                self._bring_up_to_date(connection)
             except BaseException:
-                connection.close()
+                self.backend.discard(connection)
                 raise
             self._connection = connection
         return self._connection
@@ -66,22 +70,25 @@ class SqlStore(Store):
         """Tell the store's faults, such as a full disk, from faults in the statement."""
         try:
             yield
-        except (sa.exc.IntegrityError, sa.exc.ProgrammingError, sa.exc.DataError):
+        except (sa.exc.IntegrityError, sa.exc.DataError):
             raise
         except sa.exc.DBAPIError as error:
-            raise StoreError(f"the database {self._path} failed: {error.orig}") from error
+            cause = str(error.orig).strip().partition("\n")[0]
+            if "malformed" in cause or "not a database" in cause:
+                advice = "`runrig repair` keeps what is sound, and `runrig restore` uses a backup"
+                raise StoreError(
+                    f"the database {self.backend.name} is damaged: {advice}"
+                ) from error
+            raise StoreError(f"the database {self.backend.name} failed: {cause}") from error
         except OSError as error:
             raise StoreError(str(error)) from error
 
     def acquire(self) -> bool:
-        if self._lock is None:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = os.open(f"{self._path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        return self.backend.acquire()
+
+    def check(self) -> None:
+        with self.guarded():
+            self.backend.check(self.sql)
 
     def next_epoch(self, at_least: int) -> int:
         with self.guarded():
@@ -106,19 +113,14 @@ class SqlStore(Store):
         connection, self._connection = self._connection, None
         if connection is not None:
             with suppress(sa.exc.SQLAlchemyError):
-                connection.invalidate()  # closing is the one rollback that cannot fail
-                connection.close()
+                self.backend.discard(connection)
 
     def close(self) -> None:
         self.rollback()
-        self._engine.dispose()
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self.backend.close()
 
     def fact(self, name: str, default: Any = None) -> Any:
-        facts = self.SCHEMA.tables["facts"]
-        value = self.sql.scalar(sa.select(facts.c.value).where(facts.c.name == name))
+        value = self.sql.scalar(_FACT, {"name": name})
         return default if value is None else unpack(value)
 
     def set_fact(self, name: str, value: object) -> None:
@@ -129,41 +131,47 @@ class SqlStore(Store):
         if rows:
             self.sql.execute(_upsert(table), rows)
 
-    def _check_format(self, connection: sa.Connection) -> None:
-        version = self.SCHEMA.tables["alembic_version"]
-        found = None
-        if sa.inspect(connection).has_table(version.name):
-            found = connection.scalar(sa.select(version.c.version_num))
-        if found is None:
+    def _bring_up_to_date(self, connection: sa.Connection) -> None:
+        if (found := format_of(connection)) is None:
+            self.backend.creating()
             self.SCHEMA.create_all(connection)
-            connection.execute(version.insert().values(version_num=self.FORMAT))
+            connection.execute(
+                self.SCHEMA.tables["alembic_version"].insert(), {"version_num": self.FORMAT}
+            )
         elif found != self.FORMAT:
-            raise StoreError(f"{self._path} has format {found}, from a newer Runrig: upgrade")
+            from runrig_shared.database import migrations
+
+            if not migrations.is_known(self.migrations(), found):
+                raise StoreError(f"{self.backend.name} has format {found}, from a newer Runrig")
+            migrations.upgrade(connection, self.migrations())
         connection.commit()
+        self.backend.created()
 
 
-_UPSERTS: dict[sa.Table, sa.TextClause] = {}
+_FACT = sa.text("SELECT value FROM facts WHERE name = :name")
 
 
+def format_of(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    found: str | None = connection.exec_driver_sql(
+        "SELECT version_num FROM alembic_version"
+    ).scalar()
+    return found
+
+
+@cache
 def _upsert(table: sa.Table) -> sa.TextClause:
-    # As text, since SQLAlchemy compiles its own ON CONFLICT afresh on every execution.
-    if table not in _UPSERTS:
-        names = [column.name for column in table.columns]
-        key = [column.name for column in table.primary_key]
-        updates = ", ".join(f'"{name}" = excluded."{name}"' for name in names if name not in key)
-        _UPSERTS[table] = sa.text(
-            f"INSERT INTO {table.name} ({_quoted(names)}) "
-            f"VALUES ({', '.join(f':{name}' for name in names)}) "
-            f"ON CONFLICT ({_quoted(key)}) DO "
-            + (f"UPDATE SET {updates}" if updates else "NOTHING")
-        )
-    return _UPSERTS[table]
+    """As text, which reads the same to SQLite and to PostgreSQL."""
+    names = [column.name for column in table.columns]
+    key = [column.name for column in table.primary_key]
+    updates = ", ".join(f'"{name}" = excluded."{name}"' for name in names if name not in key)
+    return sa.text(
+        f"INSERT INTO {table.name} ({_quoted(names)}) "
+        f"VALUES ({', '.join(f':{name}' for name in names)}) "
+        f"ON CONFLICT ({_quoted(key)}) DO " + (f"UPDATE SET {updates}" if updates else "NOTHING")
+    )
 
 
 def _quoted(names: Sequence[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
-
-
-def _make_durable(connection: Any, _record: object) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 67108864"):
-        connection.execute(f"PRAGMA {pragma}")

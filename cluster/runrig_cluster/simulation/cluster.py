@@ -1,0 +1,104 @@
+"""A whole cluster in a simulated world, and a way to ask things of it."""
+
+import dataclasses
+from collections.abc import Callable
+
+from runrig_census import service as census
+from runrig_cluster.simulation.disk import Disk, LogSizes, emptied
+from runrig_cluster.simulation.machine import SimulatedMachine, Surroundings
+from runrig_cluster.simulation.world import Process, World
+from runrig_cluster.stores import STORES
+from runrig_feeder import service as feeder
+from runrig_gateway.core import GatewayCore
+from runrig_orchestrator import service as orchestrator
+from runrig_scheduler import service as scheduler
+from runrig_shared.core import Core
+from runrig_shared.database import Backend
+from runrig_shared.engine import Output, Service
+from runrig_shared.events.base import Reply, Request
+from runrig_shared.events.gateway import EnrolNode
+from runrig_shared.events.runtime import Refused
+from runrig_shared.room import Room
+
+ASK_AGAIN = 1.0
+
+
+class SimulatedCluster:
+    def __init__(self, world: World, config: str, schedulers: int, around: Surroundings) -> None:
+        self.world, self._around = world, around
+        self.disks: dict[str, Disk] = {}
+        self.logs = LogSizes()
+        self.machines: dict[Process, SimulatedMachine] = {}
+        self.schedulers = [self._scheduler(number) for number in range(schedulers)]
+        self.orchestrator = self._stateful("orchestrator", orchestrator.service)
+        self.feeder = self._stateful("feeder", lambda at: feeder.service(at, config, "given"))
+        self.census = self._stateful("census", census.service)
+        gateway = Service("gateway", "gateway", lambda now: GatewayCore(), self.logs)
+        self.services = [*self.schedulers, self.orchestrator, self.feeder, self.census]
+        self.services.append(Process(world, "gateway", lambda life: gateway))
+        self.unanswered: dict[str, Callable[[Reply], None]] = {}
+        self._asked = 0
+        self._client = Process(
+            world, "client", lambda life: Service("client", "client", lambda now: Core())
+        )
+        self._client.on_output = self._take_replies
+        for process in (*self.services, self._client):
+            process.start()
+
+    def add_node(self, name: str, capacity: Room) -> Process:
+        machine = SimulatedMachine(f"n{len(self.machines)}", capacity, self._around)
+
+        def make(life: int) -> Service:
+            machine.post = process.post
+            return machine.agent()
+
+        def perform(output: Output) -> None:
+            for action in output.actions:
+                machine.perform(action)
+
+        process = Process(self.world, machine.node, make)
+        process.on_output, process.on_crash = perform, machine.lose_agent
+        self.machines[process] = machine
+        self.ask(EnrolNode(node=machine.node, name=name, owner="admin"), lambda _: process.start())
+        return process
+
+    def ask(self, request: Request, then: Callable[[Reply], None] = lambda reply: None) -> None:
+        """Until it is answered, as the gateway does for a client that does not give up."""
+        self._asked += 1
+        ask, client = f"client.{self._asked}", self._client
+        assert client.engine
+        message = client.engine.stamp(request.model_copy(update={"ask": ask}), client.now)
+        self.unanswered[ask] = then
+
+        def send() -> None:
+            if ask in self.unanswered:
+                self.world.send(client, message)
+                self.world.after(ASK_AGAIN, send)
+
+        send()
+
+    def close(self) -> None:
+        for process in self.services:
+            process.on_crash = lambda: None
+            process.crash()
+
+    def _take_replies(self, output: Output) -> None:
+        for reply in output.replies:
+            later = isinstance(reply, Refused) and reply.code == "unavailable"
+            if reply.ask in self.unanswered and not later:
+                self.unanswered.pop(reply.ask)(reply)
+
+    def _scheduler(self, number: int) -> Process:
+        return Process(
+            self.world, f"scheduler{number}", lambda life: scheduler.service(f"{number}x{life}")
+        )
+
+    def _stateful(self, name: str, make: Callable[[Backend], Service]) -> Process:
+        backend, disk = emptied(STORES[name]), self.disks.setdefault(name, Disk())
+
+        def on_the_disk(life: int) -> Service:
+            service = make(backend)
+            disk.store = service.store
+            return dataclasses.replace(service, store=disk)
+
+        return Process(self.world, name, on_the_disk)

@@ -1,0 +1,134 @@
+"""The promises, checked against what was committed and what really ran."""
+
+from collections import defaultdict
+
+from runrig_agent.core import AgentCore
+from runrig_cluster.simulation.cluster import SimulatedCluster
+from runrig_cluster.simulation.machine import Run, SimulatedMachine
+from runrig_cluster.simulation.world import Process
+from runrig_gateway.core import Log
+from runrig_orchestrator.changes import Booked, JobAdded, Result
+from runrig_orchestrator.core import OrchestratorCore
+from runrig_shared import limits
+from runrig_shared.core import Change
+from runrig_shared.engine import Output
+from runrig_shared.events.orchestrator import JobSummary
+from runrig_shared.events.values import ENDED, JobSpec
+from runrig_shared.room import total
+
+
+class Broken(BaseException):
+    """A promise was not kept. No engine can mistake it for a handler's fault, and go on."""
+
+
+def require(holds: object, promise: str) -> None:
+    if not holds:
+        raise Broken(promise)
+
+
+class Promises:
+    def __init__(self) -> None:
+        self.cluster: SimulatedCluster
+        self.nodes_may_be_lost = False
+        self.specs: dict[int, JobSpec] = {}  # of committed jobs
+        self.ended: dict[int, JobSummary] = {}
+        self.runs: dict[tuple[int, int], list[Run]] = defaultdict(list)
+        self._keys: dict[str, int] = {}
+        self._finals: dict[int, dict[int, Result]] = defaultdict(dict)
+        self._todo: dict[int, set[int]] = {}
+
+    def watch(self, cluster: SimulatedCluster) -> None:
+        self.cluster = cluster
+        cluster.disks["orchestrator"].on_commit = self._committed
+        cluster.world.after_step = self._stepped
+
+    def acknowledged(self, key: str, job: JobSummary) -> None:
+        require(self._keys.get(key) == job.id, f"job {job.id} was acknowledged, and is not stored")
+
+    def started(self, machine: SimulatedMachine, run: Run) -> None:
+        require(
+            machine.capacity.holds(machine.in_use), f"node {machine.node} runs more than it holds"
+        )
+        earlier = self.runs[run.job, run.task]
+        earlier.append(run)
+        spec = self.specs[run.job]
+        require(spec.requeue or len(earlier) == 1, f"{run} started again under --no-requeue")
+        if not self.nodes_may_be_lost:
+            failed = all(each.outcome in ("exit", "timeout") for each in earlier[:-1])
+            require(failed, f"{run} ran again, though no node was lost")
+        for parent in spec.after:
+            done = parent in self.ended and self.ended[parent].state == "succeeded"
+            require(done, f"{run} started before job {parent} had succeeded")
+
+    def unfinished(self) -> str | None:
+        """What is still left anywhere. Once all work has ended, nothing may be."""
+        if live := sorted(self.specs.keys() - self.ended.keys()):
+            return f"jobs {live} have not ended"
+        if self.cluster.unanswered:
+            return "a request has no answer"
+        for process in self.cluster.world.processes:
+            core = process.engine.core if process.engine else None
+            if core is None:
+                return f"the {process.name} is not working"
+            if isinstance(core, OrchestratorCore) and (core.books.jobs or core.books.earmarked):
+                return "the orchestrator still holds a job or an earmark"
+            if isinstance(core, AgentCore) and self.cluster.machines[process].runners:
+                return f"node {process.name} still holds an allocation"
+        return None
+
+    def _stepped(self, process: Process, output: Output) -> None:
+        engine = process.engine
+        assert engine
+        healthy = engine.problem in ("", "the disk is full") and not engine.counters["dead_letters"]
+        require(healthy, f"the {process.name} failed: {engine.problem or 'a dead letter'}")
+        if isinstance(engine.core, OrchestratorCore):
+            books = engine.core.books
+            for machine in self.cluster.machines.values():
+                held = total(a.room for a in books.allocations.values() if a.node == machine.node)
+                require(machine.capacity.holds(held), f"node {machine.node} is overbooked")
+            for job in books.jobs.values():
+                most = job.spec.max_running or len(job.allocations)
+                require(len(job.allocations) <= most, f"job {job.id} is past its --max-running")
+
+    def _committed(self, changes: list[Change]) -> None:
+        for change in changes:
+            if isinstance(change, JobAdded):
+                require(change.key not in self._keys, f"the key {change.key} made a second job")
+                require(change.job.id not in self.specs, f"the id {change.job.id} was used twice")
+                self._keys[change.key], self.specs[change.job.id] = change.job.id, change.job.spec
+                self._todo[change.job.id] = set(change.job.definition.to_run())
+            for result in change.results if isinstance(change, Booked) else ():
+                self._accepted(result)
+        for job in (job for each in changes if isinstance(each, Booked) for job in each.jobs):
+            summary = job.summary()
+            require(
+                self.ended.get(job.id, summary) == summary, f"job {job.id} changed after its end"
+            )
+            if summary.state in ENDED:
+                self.ended[job.id] = summary
+                accounted = sorted([*self._finals[job.id], *job.dropped])
+                require(
+                    accounted == sorted(self._todo[job.id]), f"job {job.id} lost count of a task"
+                )
+
+    def _accepted(self, result: Result) -> None:
+        name, finals = f"task {result.task} of job {result.job}", self._finals[result.job]
+        require(result.task not in finals, f"{name} got a result after its final one")
+        if result.final:
+            finals[result.task] = result
+        require(
+            result.outcome in ("ok", "cancelled") or result.detail, f"{name} failed unexplained"
+        )
+        if result.outcome in ("ok", "exit"):
+            real = [(r.node, r.attempt, r.outcome) for r in self.runs[result.job, result.task]]
+            claimed = (result.node_id, result.attempt, result.outcome)
+            require(claimed in real, f"{name} got a result that no run of it had")
+        require(
+            result.outcome != "lost" or self.nodes_may_be_lost, f"{name} was lost with no cause"
+        )
+        if (result.stdout_size or 0) > limits.INLINE_OUTPUT:
+            log = Log(result.job, result.task, result.attempt, result.node_id, "stdout")
+            stored = self.cluster.logs.sizes.get(log)
+            require(
+                stored == result.stdout_size, f"{name} has ended, and its output cannot be read"
+            )

@@ -1,0 +1,92 @@
+"""One seed's run: its workload under its faults, then calm, in which all work must finish.
+
+python -m runrig_cluster.simulation.seeds FIRST [COUNT]
+"""
+
+import logging
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+from runrig_cluster.simulation import workload
+from runrig_cluster.simulation.cluster import SimulatedCluster
+from runrig_cluster.simulation.faults import NODE_TIMEOUT, Faults
+from runrig_cluster.simulation.machine import Surroundings
+from runrig_cluster.simulation.promises import Broken, Promises
+from runrig_cluster.simulation.world import Weather, World
+from runrig_shared.room import Room
+
+STORM = 8.0  # seconds in which jobs come and faults strike
+CALM = 600.0
+
+
+def run_seed(seed: int) -> tuple[int, int, float]:
+    """Returns its steps, runs and end, which a replay repeats. Raises `Broken`, with the seed."""
+    world, promises = World(seed), Promises()
+    random = world.random
+    broken_node = "n1" if random.random() < 0.15 else None
+    conduct = partial(workload.conduct, broken_node)
+    around = Surroundings(lambda: world.now, world.after, conduct, promises.started)
+    config = f'cluster.node_timeout = "{NODE_TIMEOUT}s"'
+    cluster = SimulatedCluster(world, config, random.choice([1, 1, 2, 3]), around)
+    try:
+        promises.watch(cluster)
+        for number in range(random.randint(1, 3)):
+            cpus = random.choice([1, 2, 4]) if number else 2
+            cluster.add_node(f"node{number}", Room(cpus * 1000, cpus << 30))
+        _storm_and_calm(cluster, promises)
+    except Broken as broken:
+        raise Broken(f"seed {seed}, at {world.now:.3f} s: {broken}") from None
+    finally:
+        cluster.close()
+    return world.steps, sum(map(len, promises.runs.values())), world.now
+
+
+def _storm_and_calm(cluster: SimulatedCluster, promises: Promises) -> None:
+    world, random = cluster.world, cluster.world.random
+    users, faults = workload.Workload(cluster, promises), Faults(cluster)
+    promises.nodes_may_be_lost = harsh = random.random() < 0.7
+    world.weather = Weather(
+        latency=random.choice([0.001, 0.02]),
+        loss=random.choice([0, 0.02, 0.2]) if harsh else 0,
+        repeats=random.choice([0, 0.05, 0.3]),
+        disorder=random.choice([0, 0.05, 0.3]),
+    )
+    kinds = faults.harmless_to_tasks() + (2 * faults.harmful() if harsh else [])
+    kinds = random.sample(kinds, random.randint(1, 5))  # a few kinds, often, find more than all
+    for action, most in ((users.submit, 6), (users.meddle, 6), (lambda: random.choice(kinds)(), 8)):
+        for _ in range(random.randint(1, most)):
+            world.after(random.uniform(0, STORM), action)
+    world.run_until(STORM + random.choice([0, 0, 2 * NODE_TIMEOUT]))
+
+    faults.heal()
+    while left := promises.unfinished():
+        if world.now > CALM:
+            raise Broken(f"long after the last fault, {left}")
+        users.let_go()
+        world.run_until(world.now + 2)
+
+
+def _try(seed: int) -> str | None:
+    try:
+        run_seed(seed)
+    except Broken as broken:
+        return str(broken)
+    return None
+
+
+def main(first: int, count: int = 1) -> None:
+    if count > 1:
+        logging.disable()
+    with ProcessPoolExecutor(min(count, len(os.sched_getaffinity(0)))) as pool:
+        failed = 0
+        for failure in filter(None, pool.map(_try, range(first, first + count), chunksize=10)):
+            print(failure, flush=True)
+            failed += 1
+    print(f"{count - failed} passed, {failed} failed")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

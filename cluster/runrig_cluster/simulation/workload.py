@@ -1,0 +1,108 @@
+"""What users do: jobs of every kind, and the commands that change them."""
+
+import zlib
+from functools import partial
+from typing import Literal
+
+from runrig_cluster.simulation.cluster import SimulatedCluster
+from runrig_cluster.simulation.machine import Conduct
+from runrig_cluster.simulation.promises import Promises, require
+from runrig_shared.events import gateway as asks
+from runrig_shared.events.base import Reply
+from runrig_shared.events.feeder import WaitExplained
+from runrig_shared.events.orchestrator import Grant, JobExplained, JobsAccepted
+from runrig_shared.events.values import Caller, Identity, JobSpec
+
+ADMIN = Caller(user="admin", admin=True)
+
+
+def conduct(broken_node: str | None, node: str, grant: Grant, task: int, attempt: int) -> Conduct:
+    """The command holds the usual seconds, the rate of failure, and the size of the output."""
+    seconds, failing, output = map(float, grant.command)
+    luck = zlib.crc32(f"{grant.job} {task} {attempt}".encode())
+    stretch = 8 if luck % 23 == 0 else 0.5 + luck % 100 / 100
+    succeeds = luck % 997 / 997 >= failing and node != broken_node
+    return Conduct(min(6, seconds * stretch), succeeds, int(output) if luck % 3 == 0 else 0)
+
+
+class Workload:
+    def __init__(self, cluster: SimulatedCluster, promises: Promises) -> None:
+        self._cluster, self._promises, self._random = cluster, promises, cluster.world.random
+        self._acknowledged: list[int] = []
+        self._keys = 0
+
+    def submit(self) -> None:
+        pick, chance = self._random.choice, self._random.random
+        seconds, requeue = pick([0.005, 0.05, 0.5, 2.0]), chance() > 0.25
+        tasks = pick([1, 1, 3, 8] if seconds > 0.1 else [1, 10, 40])
+        parents = tuple(self._acknowledged[-1:]) if chance() < 0.3 else ()
+        strictly = chance() < 0.5
+        spec = JobSpec(
+            command=(str(seconds), str(pick([0, 0, 0, 0.2, 1])), str(pick([0, 10, 9000]))),
+            indices=((1, tasks, 1),),
+            millicpus=pick([500, 1000, 1000, 2000]),
+            memory=pick([None, None, 1 << 30]),
+            max_running=pick([None, None, 1, 2]),
+            retries=pick([0, 0, 1, 2]) if requeue else 0,
+            requeue=requeue,
+            max_failures=pick([None, None, 2]),
+            after=parents if strictly else (),
+            after_any=() if strictly else parents,
+        )
+        user, key = pick(["ann", "bob", "cy"]), self._key()
+        request = asks.SubmitJob(identity=Identity(user=user, account=user), job_key=key, spec=spec)
+        self._cluster.ask(request, partial(self._accepted, key))
+
+    def meddle(self) -> None:
+        if not self._acknowledged:
+            return
+        job, ask = self._random.choice(self._acknowledged), self._cluster.ask
+        match self._random.choice(["cancel", "part", "hold", "retry", "why", "why", "drain"]):
+            case "cancel":
+                ask(asks.ControlJobs(caller=ADMIN, action="cancel", jobs=(job,)))
+            case "part":
+                ask(
+                    asks.ControlJobs(
+                        caller=ADMIN, action="cancel", jobs=(job,), tasks=((2, 30, 3),)
+                    )
+                )
+            case "hold":
+                ask(asks.ControlJobs(caller=ADMIN, action="hold", jobs=(job,)))
+            case "retry":
+                key = self._key()
+                ask(asks.RetryJob(caller=ADMIN, job=job, job_key=key), partial(self._accepted, key))
+            case "why":
+                ask(asks.ExplainJob(job=job), self._explained)
+            case "drain":
+                self._control(self._random.choice(list(self._cluster.machines)).name, "drain")
+
+    def let_go(self) -> None:
+        """Undo holds and drains. A late repeat of one may need undoing again."""
+        if live := tuple(job for job in self._promises.specs if job not in self._promises.ended):
+            self._cluster.ask(asks.ControlJobs(caller=ADMIN, action="release", jobs=live))
+            for agent in self._cluster.machines:
+                self._control(agent.name, "resume")
+
+    def _control(self, node: str, action: Literal["drain", "resume"]) -> None:
+        self._cluster.ask(asks.ControlNode(action=action, node=node))
+
+    def _key(self) -> str:
+        self._keys += 1
+        return f"key{self._keys}"
+
+    def _accepted(self, key: str, reply: Reply) -> None:
+        if isinstance(reply, JobsAccepted):
+            self._promises.acknowledged(key, reply.jobs[0])
+            self._acknowledged.append(reply.jobs[0].id)
+
+    def _explained(self, reply: Reply) -> None:
+        require(isinstance(reply, JobExplained), f"an acknowledged job is unknown: {reply}")
+        assert isinstance(reply, JobExplained)
+        silent = f"job {reply.job.id} cannot say why it is {reply.job.state}"
+        if reply.wants_room:
+            self._cluster.ask(
+                asks.ExplainWait(job=reply.job.id),
+                lambda why: require(isinstance(why, WaitExplained) and why.reasons, silent),
+            )
+        else:
+            require(reply.reasons, silent)

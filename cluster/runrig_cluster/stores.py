@@ -1,0 +1,12 @@
+"""The stores of the services that have state, in the order in which a backup reads them."""
+
+from runrig_census.service import CensusStore
+from runrig_feeder.service import FeederStore
+from runrig_gateway.store import GatewayStore
+from runrig_orchestrator.store import OrchestratorStore
+from runrig_shared.database import SqlStore
+
+# Jobs first: whatever they name, such as a node or a user, is then in the backup too.
+STORES: dict[str, type[SqlStore]] = {
+    store.SERVICE: store for store in (OrchestratorStore, FeederStore, CensusStore, GatewayStore)
+}

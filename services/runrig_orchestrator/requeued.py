@@ -1,0 +1,76 @@
+"""A job's tasks that have been fed before, and wait to be fed again."""
+
+import heapq
+from typing import NamedTuple
+
+from runrig_shared.ranges import IndexSet
+
+
+class Tries(NamedTuple):
+    """What has become of a task's attempts so far."""
+
+    attempts: int = 0
+    failures: int = 0
+    losses: int = 0
+
+
+class Requeued:
+    """Only the tries are stored. After a restart, every task is due, and may go anywhere."""
+
+    def __init__(self, tries: dict[int, Tries] | None = None) -> None:
+        self.tries = tries or {}
+        self.backing_off: dict[int, str] = {}  # the node on which each failed
+        self._due: dict[str | None, list[int]] = {}  # heaps, by the node that they avoid
+        if self.tries:
+            self._due[None] = sorted(self.tries)
+
+    @property
+    def due(self) -> int:
+        return len(self.tries) - len(self.backing_off)
+
+    def all_avoid(self) -> set[str]:
+        """The node, if there is one, that none of the due tasks may go to."""
+        return {node for node in self._due if node} if len(self._due) == 1 else set()
+
+    def avoided(self) -> list[str]:
+        return [node for node in self._due if node]
+
+    def add(self, task: int, tries: Tries, failed_on: str | None = None) -> None:
+        self.tries[task] = tries
+        if failed_on:
+            self.backing_off[task] = failed_on
+        else:
+            heapq.heappush(self._due.setdefault(None, []), task)
+
+    def end_back_off(self, task: int, avoid: bool) -> None:
+        node = self.backing_off.pop(task)
+        heapq.heappush(self._due.setdefault(node if avoid else None, []), task)
+
+    def stop_avoiding(self, node: str) -> None:
+        if tasks := self._due.pop(node, None):
+            self._due[None] = sorted(self._due.get(None, []) + tasks)
+
+    def next_for(self, node: str) -> Tries | None:
+        heap = self._heap_for(node)
+        return self.tries[heap[1][0]] if heap else None
+
+    def take_for(self, node: str) -> int:
+        heap = self._heap_for(node)
+        assert heap
+        task = heapq.heappop(heap[1])
+        if not heap[1]:
+            del self._due[heap[0]]
+        del self.tries[task]
+        return task
+
+    def remove(self, unwanted: IndexSet) -> list[int]:
+        removed = [task for task in self.tries if task in unwanted]
+        for task in removed:
+            del self.tries[task]
+            self.backing_off.pop(task, None)
+        heaps = ((n, sorted(t for t in heap if t in self.tries)) for n, heap in self._due.items())
+        self._due = {node: heap for node, heap in heaps if heap}
+        return removed
+
+    def _heap_for(self, node: str) -> tuple[str | None, list[int]] | None:
+        return next((each for each in self._due.items() if each[0] != node), None)
