@@ -2,15 +2,21 @@
 # apart from RabbitMQ, which goes in the user's cache folder.
 
 PYTHON ?= python3
+COMPOSE ?= docker compose
+STACK_ARGS ?= --build
+SEEDS ?= 0 10000
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: help setup demo test check format bench constraints clean
+.PHONY: help setup demo test soak check format bench stack test-stack constraints clean
 
 help:
 	@echo "make demo         run a sweep on a throwaway cluster"
 	@echo "make test         run the tests, on both transports"
+	@echo "make soak         run 10,000 seeds of the simulator; SEEDS='FIRST COUNT' for others"
+	@echo "make stack        start the container stack, and log in to it"
+	@echo "make test-stack   try the stack on podman, with stand-in images (root, on Debian)"
 	@echo "make check        ruff, mypy and import-linter"
 	@echo "make format       let ruff mend what it can"
 	@echo "make bench        measure Runrig beside its peers"
@@ -38,6 +44,17 @@ demo: $(VENV)/.run
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+soak: $(VENV)/.run
+	$(BIN)/python -m runrig_cluster.simulation.seeds $(SEEDS)
+
+stack: $(VENV)/.run
+	$(COMPOSE) up --detach --wait $(STACK_ARGS)
+	@$(COMPOSE) exec -T gateway python3 -m runrig_cluster.stack token \
+		| $(BIN)/runrig login https://127.0.0.1:$${RUNRIG_PORT:-7700}
+
+test-stack: $(VENV)/.dev
+	bash tests/stack/run.sh
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runrig_cluster import daemon, processes
 from runrig_cluster.settings import EMBEDDED, Settings
-from runrig_shared.errors import Refusal
+from runrig_shared.errors import Refusal, StoreError
 from runrig_shared.home import Home
 
 
@@ -58,5 +58,5 @@ if __name__ == "__main__":
             from runrig_cluster import serving
 
             serving.run(serving.serve(role, Home(Path(path))))
-    except Refusal as refusal:
+    except (Refusal, StoreError) as refusal:
         sys.exit(f"runrig: {refusal}")

@@ -38,8 +38,8 @@ def make_bus(settings: Settings) -> Bus:
 
 
 def make(name: str, home: Home, settings: Settings, bus: Bus) -> Runnable:
-    database = home.state / f"{name}.db"
-    match name:
+    database = settings.store(home, name)
+    match name.partition("-")[0]:
         case "orchestrator":
             from runrig_orchestrator import service as orchestrator
 
@@ -61,7 +61,7 @@ def make(name: str, home: Home, settings: Settings, bus: Bus) -> Runnable:
     return OwnAgent(home, settings, bus)
 
 
-def _gateway(home: Home, settings: Settings, bus: Bus, database: Path) -> Runnable:
+def _gateway(home: Home, settings: Settings, bus: Bus, database: Path | str) -> Runnable:
     from runrig_gateway.broker_logins import BrokerLogins
     from runrig_gateway.service import GatewayService, Options
 
@@ -69,8 +69,9 @@ def _gateway(home: Home, settings: Settings, bus: Bus, database: Path) -> Runnab
         raise BadInput(f"{home.owner_login} is missing: `runrig up` makes it again")
     logins = None
     if settings.broker != EMBEDDED:
+        nearby = {"gateway": settings.stack["inner_broker"]} if settings.stack else {}
         exchange = keys.exchange(settings.cluster)
-        logins = BrokerLogins(settings.broker_url, settings.broker_api_url, exchange)
+        logins = BrokerLogins(settings.nodes_broker_url, settings.broker_api_url, exchange, nearby)
     options = Options(
         cluster=settings.cluster,
         host=settings.host,
@@ -81,6 +82,8 @@ def _gateway(home: Home, settings: Settings, bus: Bus, database: Path) -> Runnab
         database=database,
         logs=home.output,
         broker=logins,
+        tls=home.tls if settings.has_tls else None,
+        standing_invite_hash=settings.stack.get("invite_hash"),
     )
     return GatewayService(options, bus)
 

@@ -10,6 +10,7 @@ from runrig_agent import membership
 from runrig_agent.membership import Membership
 from runrig_agent.service import Agent, Offer, claim
 from runrig_cluster import daemon, serving
+from runrig_shared import trust
 from runrig_shared.bus.amqp import AmqpBus
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.home import Home
@@ -46,8 +47,15 @@ async def _serve(member: Membership, work: Path) -> bool:
             log.debug("the gateway cannot help either: %s", error)
         return None
 
-    bus = AmqpBus(member.broker, member.cluster, node=member.node, renew=renew)
+    bus = AmqpBus(
+        member.broker,
+        member.cluster,
+        node=member.node,
+        renew=renew,
+        tls=trust.for_broker(member.authority),
+    )
     agent = Agent(member.node, member.name, work, Offer(**member.offer), bus)
     serving.on_signals(lambda _: agent.stop())
-    await agent.run()
+    async with serving.showing_health(agent.runtime):
+        await agent.run()
     return agent.removed

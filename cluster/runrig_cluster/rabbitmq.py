@@ -44,7 +44,9 @@ def install(tell: Callable[[str], None]) -> None:
         tell(f"Installing RabbitMQ from conda-forge in {target} (once; about 330 MB).")
         shutil.rmtree(target, ignore_errors=True)
         done = subprocess.run(
-            [sys.executable, "-P", "-m", __name__, str(target)], capture_output=True, text=True
+            [sys.executable, "-P", "-m", "runrig_cluster.conda", PACKAGE, str(target)],
+            capture_output=True,
+            text=True,
         )
         if not (target / "installed").exists():
             cause = done.stderr.strip().splitlines()[-1:] or [f"status {done.returncode}"]
@@ -53,7 +55,7 @@ def install(tell: Callable[[str], None]) -> None:
 
 def programs(home: Home, settings: Settings) -> list[Program]:
     folder, ports, installed = home.broker, settings.ports, prefix()
-    config = _config(settings)
+    config = _config(home, settings)
     write_private(folder / "rabbitmq.conf", config)
     write_private(folder / "enabled_plugins", "[rabbitmq_management].\n")
     env = {
@@ -85,7 +87,7 @@ def wipe(home: Home) -> None:
     shutil.rmtree(home.broker / "data", ignore_errors=True)
 
 
-def _config(settings: Settings) -> str:
+def _config(home: Home, settings: Settings) -> str:
     ports = settings.ports
     lines = {
         "listeners.tcp.1": f"{LOOPBACK}:{ports['amqp']}",
@@ -101,18 +103,12 @@ def _config(settings: Settings) -> str:
         "log.console.use_colors": "off",
         "log.console.level": "warning",
     }
+    if settings.has_tls:
+        lines |= {
+            "listeners.ssl.1": f"{settings.host}:{ports['amqps']}",
+            "ssl_options.certfile": home.tls / "server.pem",
+            "ssl_options.keyfile": home.tls / "server.key",
+            "ssl_options.verify": "verify_none",  # nodes prove themselves by their logins
+            "# for": settings.public_host,  # a new certificate restarts the broker
+        }
     return "".join(f"{name} = {value}\n" for name, value in lines.items())
-
-
-async def _fetch(target: Path) -> None:
-    from rattler import VirtualPackage, install, solve
-
-    records = await solve(["conda-forge"], [PACKAGE], virtual_packages=VirtualPackage.detect())
-    await install(records, target_prefix=target, show_progress=False)
-    (target / "installed").touch()
-
-
-if __name__ == "__main__":  # a process of its own, so that `runrig up` keeps none of its threads
-    import asyncio
-
-    asyncio.run(_fetch(Path(sys.argv[1])))

@@ -6,14 +6,15 @@ import gc
 import logging
 import os
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from pathlib import Path
 from typing import Any, TypeVar
 
 import uvloop
 
 from runrig_cluster import assembly, daemon, processes
 from runrig_cluster.settings import EMBEDDED, Settings
-from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.errors import BadInput, Refusal, StoreError
 from runrig_shared.home import Home
 
 T = TypeVar("T")
@@ -45,7 +46,27 @@ async def serve(name: str, home: Home) -> None:
     service = assembly.make(name, home, settings, assembly.make_bus(settings))
     on_signals(lambda _: service.stop())
     gc.freeze()  # what the imports made need never be scanned
-    await service.run()
+    async with showing_health(getattr(service, "runtime", service)):
+        await service.run()
+
+
+@contextlib.asynccontextmanager
+async def showing_health(runtime: object) -> AsyncIterator[None]:
+    """Touch RUNRIG_HEALTH_FILE each second while healthy, for a container's health check."""
+
+    async def show(path: Path) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if getattr(runtime, "healthy", True):
+                path.touch()  # noqa: ASYNC240
+
+    path = os.environ.get("RUNRIG_HEALTH_FILE")
+    showing = asyncio.create_task(show(Path(path))) if path else None
+    try:
+        yield
+    finally:
+        if showing:
+            showing.cancel()
 
 
 async def embed(home: Home, settings: Settings) -> bool:
@@ -66,8 +87,13 @@ async def embed(home: Home, settings: Settings) -> bool:
             except Refusal:
                 stopping.set()  # it would only be refused again
                 raise
-            except Exception:
-                log.exception("the %s failed, and will be restarted", name)
+            except Exception as error:
+                log.error(
+                    "the %s will be restarted: %r",
+                    name,
+                    error,
+                    exc_info=not isinstance(error, StoreError),
+                )
                 await _wait(stopping, RESTART_PAUSE)
                 services[name] = assembly.make(name, home, settings, bus)
 

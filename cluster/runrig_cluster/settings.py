@@ -4,9 +4,10 @@ import random
 import secrets
 import socket
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
-from runrig_shared import tokens
+from runrig_shared import tokens, trust
 from runrig_shared.errors import BadInput
 from runrig_shared.files import read_record, write_record
 from runrig_shared.home import Home
@@ -16,6 +17,7 @@ EMBEDDED, LOCAL = "embedded", "local"
 LOOPBACK = "127.0.0.1"
 REMOVED = "removed"  # a file in the agent's work folder: do not start it again
 
+_ANY = {"0.0.0.0": LOOPBACK, "::": "::1"}
 _PORTS = range(20000, 32000)  # below those that Linux lends to outgoing connections
 
 
@@ -27,6 +29,10 @@ class Settings:
     broker_api: str | None = None
     broker_password: str = field(default_factory=tokens.new_secret)
     host: str = LOOPBACK
+    advertise: str | None = None
+    database: str | None = None  # a PostgreSQL URL; None for SQLite files in the home
+    schedulers: int = 1
+    stack: dict[str, str] = field(default_factory=dict)  # what only the container stack sets
     ports: dict[str, int] = field(default_factory=dict)
     agent: bool = True
     config: str | None = None  # from `up --config`; the feeder takes it up once
@@ -48,8 +54,34 @@ class Settings:
         write_record(home.settings, FORMAT, asdict(self))
 
     @property
+    def has_tls(self) -> bool:
+        return not trust.is_loopback(self.host)
+
+    @property
+    def public_host(self) -> str:
+        return self.advertise or (socket.gethostname() if self.host in _ANY else self.host)
+
+    @property
     def url(self) -> str:
-        return f"http://{_bracketed(self.host)}:{self.ports['gateway']}"
+        """As other machines reach the gateway."""
+        return self.stack.get("url") or self._url(self.public_host)
+
+    @property
+    def own_url(self) -> str:
+        return self._url(_ANY.get(self.host, self.host))
+
+    @property
+    def nodes_broker_url(self) -> str:
+        if self.broker == LOCAL and self.has_tls:
+            address = f"{bracketed(self.public_host)}:{self.ports['amqps']}"
+            return f"amqps://runrig:{self.broker_password}@{address}/"
+        return self.stack.get("nodes_broker", self.broker_url)
+
+    def store(self, home: Home, service: str) -> Path | str:
+        return self.database or home.state / f"{service}.db"
+
+    def _url(self, host: str) -> str:
+        return f"http{'s' * self.has_tls}://{bracketed(host)}:{self.ports['gateway']}"
 
     @property
     def broker_url(self) -> str:
@@ -63,13 +95,16 @@ class Settings:
 
     def services(self, home: Home) -> list[str]:
         agent = self.agent and not (home.agent / REMOVED).exists()
-        return ["orchestrator", "feeder", "census", "scheduler", "gateway"] + ["agent"] * agent
+        replicas = [f"scheduler-{number}" for number in range(2, self.schedulers + 1)]
+        return ["orchestrator", "feeder", "census", "scheduler", *replicas, "gateway"] + [
+            "agent"
+        ] * agent
 
     def choose_ports(self) -> None:
         """Each is chosen once, when first needed, and then kept."""
-        for name in ("gateway", "amqp", "api", "epmd", "erlang")[
-            : 5 if self.broker == LOCAL else 1
-        ]:
+        for name in ["gateway"] + ["amqp", "amqps", "api", "epmd", "erlang"] * (
+            self.broker == LOCAL
+        ):
             while name not in self.ports:
                 port = random.choice(_PORTS)
                 if port not in self.ports.values() and is_free(LOOPBACK, port):
@@ -85,5 +120,5 @@ def is_free(host: str, port: int) -> bool:
     return True
 
 
-def _bracketed(host: str) -> str:
+def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host

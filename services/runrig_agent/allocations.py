@@ -70,6 +70,10 @@ class Allocations(Store):
                 adopted.add(record["runner"])
                 self._attach(each, self._pool.adopt(record["runner"], partial(self._died, each)))
         self._pool.forget_strangers(adopted)
+        for slot in self._slots.iterdir():  # left by a loss of power; named for its allocation
+            owner = slot.name.partition(".")[0]
+            if not any(str(each.id) == owner and not each.end for each in self._open.values()):
+                slots.remove(str(slot))
         self._pool.warm()
 
     def recover(self) -> Recovered:

@@ -57,7 +57,10 @@ def join(work: Path, token: str | None, name: str | None) -> Membership:
             raise BadInput(f"{work} belongs to a node of another cluster: give another --work-dir")
         if name and name != member.name:
             raise BadInput(f"{work} belongs to the node {member.name}: give another --work-dir")
-        member.gateway = invitation.url if invitation else member.gateway
+        if invitation and invitation.url != member.gateway:  # the gateway has moved, or has TLS
+            member.gateway, member.authority = invitation.url, None
+            secret = tokens.with_fingerprint(member.secret, invitation.fingerprint)
+            member.broker = _post(member, "/node-login", secret, {})["broker"]
         return member
     if invitation is None:
         raise BadInput(
@@ -68,7 +71,7 @@ def join(work: Path, token: str | None, name: str | None) -> Membership:
         member.save(work)  # first, so that a lost answer does not cost the invitation
     member.gateway = invitation.url
     body = {"secret": member.secret, "name": name or default_name(), "exact": name is not None}
-    answer = _post(member, "/join", invitation.secret, body)
+    answer = _post(member, "/join", tokens.with_fingerprint(*invitation[2:]), body)
     member.name, member.broker = answer["name"], answer["broker"]
     member.save(work)
     return member
@@ -86,4 +89,6 @@ def renew(member: Membership, work: Path) -> str:
 def _post(member: Membership, path: str, token: str, body: object) -> Any:
     login = Login(member.gateway, token, member.authority)
     with contextlib.closing(Connection(login, timeout=20)) as gateway:
-        return gateway.call("POST", path, body)
+        answer = gateway.call("POST", path, body)
+        member.authority = gateway.authority
+    return answer

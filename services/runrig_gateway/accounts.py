@@ -91,6 +91,11 @@ class Accounts:
             sql.execute(invites.insert().values(**row, expires=expires))
         return secret
 
+    def keep_invite(self, secret_hash: str, owner: str) -> None:
+        row = {"secret_hash": secret_hash, "owner": owner, "uses_left": 1 << 30, "expires": 1e18}
+        with self._transaction():
+            self._store.put(invites, [row])
+
     def is_invite(self, secret: str) -> bool:
         with self._transaction() as sql:
             known = sa.exists().where(invites.c.secret_hash == tokens.digest(secret))

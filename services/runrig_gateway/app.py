@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runrig_gateway.context import Gateway, Json
 from runrig_gateway.routes import cluster, events, jobs, nodes, output, users
-from runrig_shared import limits
+from runrig_shared import limits, trust
 from runrig_shared.errors import Refusal, StoreError
 from runrig_shared.units import format_size
 
@@ -64,6 +64,7 @@ class _Guard:
 
     def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
         self._app, self._accounts = app, gateway.accounts
+        self._authority = gateway.authority
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, received = Headers(scope=scope), 0
@@ -84,7 +85,10 @@ class _Guard:
             return
         if not known:
             cause = "the token is wrong or no longer valid" if token else "a bearer token is needed"
-            await error("unauthorised", cause)(scope, receive, send)
+            refusal = error("unauthorised", cause)
+            if self._authority:  # a newcomer checks it against the fingerprint in their token
+                refusal.headers[trust.HEADER] = trust.as_header(self._authority)
+            await refusal(scope, receive, send)
         elif int(headers.get("content-length", 0)) > limits.MAX_BODY_BYTES:
             await error("too-large", TOO_LARGE)(scope, receive, send)
         else:

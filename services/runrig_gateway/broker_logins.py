@@ -6,7 +6,7 @@ import json
 import re
 import urllib.error
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
 from runrig_shared.errors import Refusal
@@ -17,8 +17,11 @@ class BrokerLogins:
     url: str  # as nodes reach the broker, with the cluster's own login
     api: str | None  # RabbitMQ's management API; without it, nodes share the cluster's login
     exchange: str
+    nearby: dict[str, str] = field(
+        default_factory=dict
+    )  # its address, by the gateway's other names
 
-    async def grant(self, node: str, password: str) -> str:
+    async def grant(self, node: str, password: str, reached_as: str | None) -> str:
         """Make or remake the node's login, and give the URL to connect with."""
         if self.api is None:
             return self.url
@@ -32,9 +35,8 @@ class BrokerLogins:
         await self._call("PUT", f"topic-permissions/{where}", {"exchange": self.exchange, **topics})
         resources = {"configure": f"^{queues}$", "write": both, "read": both}
         await self._call("PUT", f"permissions/{where}", resources)
-        return parts._replace(
-            netloc=f"{user}:{password}@{parts.netloc.rpartition('@')[2]}"
-        ).geturl()
+        address = self.nearby.get(reached_as or "", parts.netloc.rpartition("@")[2])
+        return parts._replace(netloc=f"{user}:{password}@{address}").geturl()
 
     async def revoke(self, node: str) -> None:
         """The broker also closes the connections that use it."""

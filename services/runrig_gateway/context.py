@@ -12,6 +12,7 @@ from runrig_gateway.accounts import Accounts, User
 from runrig_gateway.broker_logins import BrokerLogins
 from runrig_gateway.logs import LogFiles
 from runrig_gateway.news import News
+from runrig_shared import trust
 from runrig_shared.bus import Bus
 from runrig_shared.errors import Refusal
 from runrig_shared.runtime import Runtime
@@ -27,9 +28,13 @@ class Gateway:
     url: str
     cluster: str
     broker: BrokerLogins | None  # None on the embedded bus
-    fingerprint: str | None = None
+    authority: str | None = None  # its certificate, if the gateway has TLS
     joining: asyncio.Lock = field(default_factory=asyncio.Lock)
     closing: bool = False
+
+    @property
+    def fingerprint(self) -> str | None:
+        return trust.fingerprint(self.authority) if self.authority else None
 
 
 @dataclass

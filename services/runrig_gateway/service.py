@@ -21,7 +21,7 @@ from runrig_shared.bus import Bus
 from runrig_shared.core import Action
 from runrig_shared.database import Location
 from runrig_shared.engine import Service
-from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.errors import BadInput, Refusal, StoreError
 from runrig_shared.events.gateway import ListJobs
 from runrig_shared.events.orchestrator import JobsListed
 from runrig_shared.runtime import Runtime
@@ -43,6 +43,8 @@ class Options:
     database: Location
     logs: Path
     broker: BrokerLogins | None
+    tls: Path | None = None  # the folder with its certificate, its key and its authority
+    standing_invite_hash: str | None = None  # lets the container stack's own agents join
 
 
 class _Server(uvicorn.Server):
@@ -66,11 +68,14 @@ class GatewayService:
             url=options.url,
             cluster=options.cluster,
             broker=options.broker,
+            authority=(options.tls / "authority.pem").read_text() if options.tls else None,
         )
         config = uvicorn.Config(
             app.build(self._gateway),
             http="httptools",
             ws="none",
+            ssl_certfile=options.tls and options.tls / "server.pem",
+            ssl_keyfile=options.tls and options.tls / "server.key",
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -89,9 +94,8 @@ class GatewayService:
             await asyncio.wait([on_the_bus, active], return_when=asyncio.FIRST_COMPLETED)
             if active.done():
                 on_the_bus.add_done_callback(lambda _: self.stop())
-                options = self._options
-                self._gateway.accounts.load(options.owner, options.owner_token_hash)
-                with _listen(options.host, options.port) as listener:
+                await self._load_accounts()
+                with _listen(self._options.host, self._options.port) as listener:
                     await self._server.serve([listener])
         finally:
             active.cancel()
@@ -103,6 +107,20 @@ class GatewayService:
         self._gateway.closing = self._server.should_exit = True
         if not self.runtime.active.is_set():
             self.runtime.stop()
+
+    async def _load_accounts(self) -> None:
+        accounts, options = self._gateway.accounts, self._options
+        while not self._gateway.closing:
+            try:
+                accounts.load(options.owner, options.owner_token_hash)
+                if options.standing_invite_hash:
+                    accounts.keep_invite(options.standing_invite_hash, options.owner)
+            except StoreError as error:
+                if isinstance(options.database, Path):  # a server may come back; a file will not
+                    raise BadInput(str(error)) from None
+                await asyncio.sleep(1)
+            else:
+                return
 
     def _perform(self, action: Action) -> None:
         assert isinstance(action, Heard)

@@ -45,7 +45,9 @@ class OrchestratorCore(Core):
         self._stall_check_at = self._tidy_at = now.mono
         for allocation in stored.allocations:
             if allocation.id < stored.void_below:
-                results.end(self.books, allocation, "the cluster was restored from a backup", now)
+                results.end(self.books, allocation, "the cluster was restored or repaired", now)
+        for job in stored.jobs:  # a repair may have written off the last of its tasks
+            lifecycle.end_if_done(self.books, job, now)
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS

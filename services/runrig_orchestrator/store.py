@@ -1,12 +1,12 @@
 """Turns the core's changes into rows, and rows back into its state."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from runrig_orchestrator import history, retention, rows, tables
+from runrig_orchestrator import history, mending, retention, rows, tables
 from runrig_orchestrator.changes import Booked, Expired, ItemsAdded, JobAdded, Stored
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.requeued import Requeued, Tries
@@ -71,6 +71,10 @@ class OrchestratorStore(SqlStore):
         beyond = max(self.fact("next_allocation", 1), int(now * 1000))
         self.set_fact("next_allocation", beyond)
         self.set_fact("void_below", beyond)
+
+    def after_repair(self) -> Iterator[str]:
+        self.set_fact("next_job", max(self.fact("next_job", 1), mending.highest_job(self.sql) + 1))
+        return mending.mend(self.sql)
 
     def answer(self, query: Query[Any]) -> Any:
         return history.answer(query, self.sql)

@@ -64,7 +64,6 @@ requeued = sa.Table(
     sa.Column("attempts", sa.Integer, nullable=False),
     sa.Column("failures", sa.Integer, nullable=False),
     sa.Column("losses", sa.Integer, nullable=False),
-    sqlite_with_rowid=False,
 )
 
 allocations = sa.Table(

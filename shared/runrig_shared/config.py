@@ -40,7 +40,8 @@ class Config:
         )
 
 
-def parse_config(text: str, source: str = "configuration") -> Config:
+def parse_config(text: str, source: str = "configuration", besides: Collection[str] = ()) -> Config:
+    """`besides` names tables that the caller reads for itself."""
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -54,8 +55,8 @@ def parse_config(text: str, source: str = "configuration") -> Config:
     for name in document:
         if name in _CLUSTER_KEYS:
             raise refuse(name, f"{name} belongs under [cluster]")
-        if name != "cluster":
-            raise refuse(name, f"unknown table [{name}]{_suggest(name, ['cluster'])}")
+        if name != "cluster" and name not in besides:
+            raise refuse(name, f"unknown table [{name}]{suggest(name, ['cluster', *besides])}")
     cluster = document.get("cluster", {})
     if not isinstance(cluster, dict):
         raise refuse("cluster", "cluster must be a table: write [cluster]")
@@ -63,7 +64,7 @@ def parse_config(text: str, source: str = "configuration") -> Config:
     written = {key: default for key, (default, _) in _CLUSTER_KEYS.items()}
     for key, value in cluster.items():
         if key not in _CLUSTER_KEYS:
-            raise refuse(key, f"unknown key {key} in [cluster]{_suggest(key, _CLUSTER_KEYS)}")
+            raise refuse(key, f"unknown key {key} in [cluster]{suggest(key, _CLUSTER_KEYS)}")
         try:
             _CLUSTER_KEYS[key][1](str(value))
         except BadInput as error:
@@ -79,6 +80,6 @@ def parse_config(text: str, source: str = "configuration") -> Config:
     )
 
 
-def _suggest(name: str, known: Collection[str]) -> str:
+def suggest(name: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(name.lower(), known, n=1)
     return f": did you mean {close[0]}?" if close else f": the known ones are {', '.join(known)}"

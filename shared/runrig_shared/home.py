@@ -29,6 +29,7 @@ class Home:
         self.output = self.path / "output"
         self.agent = self.path / "agent"
         self.broker = self.path / "broker"
+        self.tls = self.path / "tls"
         self.run = self.path / "run"
         self.logs = self.path / "logs"
 

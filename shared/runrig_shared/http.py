@@ -5,6 +5,7 @@ import json
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+from runrig_shared import trust
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.home import Login
 
@@ -41,12 +42,12 @@ class Connection:
             "Content-Type": "application/json",
             "Accept": f"{MSGPACK}, application/json",
         }
+        self.authority = login.authority
+        self._secure, self._fingerprint = parts.scheme == "https", token.partition(".")[2]
         self._http = http.client.HTTPConnection(host, port, timeout=timeout)
-        if parts.scheme == "https":
-            import ssl
-
-            context = ssl.create_default_context(cadata=login.authority)
-            self._http = http.client.HTTPSConnection(host, port, timeout=timeout, context=context)
+        self._address, self._timeout = (host, port), timeout
+        if not self._secure and not trust.is_loopback(host):
+            raise BadInput(f"{self.url} would carry the token in the clear: use https://")
 
     def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
         response = self.open(method, path, body, **query)
@@ -67,8 +68,8 @@ class Connection:
         data = None if body is None else json.dumps(body).encode()
         try:
             if self._http.sock is None:
-                self._http.connect()
-        except OSError as error:
+                self._connect()
+        except (OSError, http.client.HTTPException) as error:
             raise self._lost(error, never_sent=True) from None
         try:
             self._http.request(method, target, data, self._headers)
@@ -87,6 +88,18 @@ class Connection:
 
     def close(self) -> None:
         self._http.close()
+
+    def _connect(self) -> None:
+        if self._secure and not isinstance(self._http, http.client.HTTPSConnection):
+            if self._fingerprint and not self.authority:
+                self.authority = trust.fetch_authority(
+                    *self._address, self._fingerprint, self._timeout
+                )
+            context = trust.pinned(self.authority)
+            self._http = http.client.HTTPSConnection(
+                *self._address, timeout=self._timeout, context=context
+            )
+        self._http.connect()
 
     def _lost(self, cause: object, never_sent: bool = False) -> Unreachable:
         self.close()

@@ -44,6 +44,11 @@ class Runtime:
         self._stopping = False
         self._asked: dict[str, asyncio.Future[Reply]] = {}
 
+    @property
+    def healthy(self) -> bool:
+        """A standby is healthy too."""
+        return not self.active.is_set() or (self._link.up and not self.engine.problem)
+
     def post(self, item: Message | Local) -> None:
         self._inbox.append(item)
         self._wake.set()

@@ -16,8 +16,15 @@ def new_secret() -> str:
 
 
 def digest(secret: str) -> str:
-    """A secret is 192 random bits, so a slow hash would add nothing."""
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    """A secret is 192 random bits, so a slow hash would add nothing.
+
+    A token may have the fingerprint of the cluster's authority after a dot, for its holder's use.
+    """
+    return hashlib.sha256(secret.partition(".")[0].encode(errors="replace")).hexdigest()
+
+
+def with_fingerprint(secret: str, fingerprint: str | None) -> str:
+    return f"{secret}.{fingerprint}" if fingerprint else secret
 
 
 def node_id(secret: str) -> str:

@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from runrig import __version__
-from runrig_shared.errors import Refusal
+from runrig_shared.errors import Refusal, StoreError
 from runrig_shared.http import Unreachable
 
 SECTIONS = {
@@ -23,6 +23,9 @@ SECTIONS = {
         "status": "cluster",
         "serve": "cluster",
         "config": "config",
+        "backup": "state",
+        "restore": "state",
+        "repair": "state",
     },
     "Machines and people": {
         "nodes": "nodes",
@@ -32,7 +35,12 @@ SECTIONS = {
         "login": "users",
         "logout": "users",
     },
-    "More": {"events": "events", "inject": "events", "completion": "completion"},
+    "More": {
+        "simulate": "simulate",
+        "events": "events",
+        "inject": "events",
+        "completion": "completion",
+    },
 }
 _MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
 
@@ -69,7 +77,7 @@ class _Commands(click.Group):
             sys.exit(141)
         except KeyboardInterrupt:
             sys.exit(130)
-        except Unreachable as error:
+        except (Unreachable, StoreError) as error:
             _fail(error, 3)
         except (Refusal, OSError) as error:
             _fail(error, 2)

@@ -43,7 +43,14 @@ def need_linux() -> None:
 @options.offer
 @click.option("--agent/--no-agent", default=None, help="Whether this machine runs tasks.")
 @click.option("--config", type=click.Path(), metavar="FILE", help="Apply this configuration.")
-@click.option("--listen", metavar="ADDRESS[:PORT]", help="Where the gateway listens.")
+@click.option("--database", metavar="URL", help="Keep state in PostgreSQL, not in SQLite.")
+@click.option("--schedulers", type=click.IntRange(1, 64), metavar="N", help="Replicas. Default: 1.")
+@click.option(
+    "--listen", metavar="ADDRESS[:PORT]", help="Default: loopback. Any other address has TLS."
+)
+@click.option(
+    "--advertise", metavar="HOST", help="The name by which other machines reach this one."
+)
 @click.option("--foreground", is_flag=True, help="Stay in the foreground, logging to stderr.")
 def up(config: str | None, foreground: bool, **given: Any) -> None:
     """Start a cluster, with an agent on this machine.
@@ -55,10 +62,10 @@ def up(config: str | None, foreground: bool, **given: Any) -> None:
     Examples:
       runrig up
       runrig up --cpus 4 --memory 16G
-      runrig up --broker local      # so that other machines can join
+      runrig up --broker local --listen 0.0.0.0     # so that other machines can join
     """
     need_linux()
-    from runrig_cluster import control
+    from runrig_cluster import configuring, control
 
     home, offer = Home(), options.take_offer(given)
     given = {name: value for name, value in given.items() if value is not None}
@@ -66,7 +73,7 @@ def up(config: str | None, foreground: bool, **given: Any) -> None:
         given["config"] = read_text(config)
         parse_config(given["config"], config)
     with control.exclusively(home):
-        changed = control.configure(home, given, offer, notice)
+        changed = configuring.configure(home, given, offer, notice)
         if foreground:
             control.become_main(home)
         control.start(home, afresh=changed)
@@ -160,7 +167,9 @@ def status(json_output: bool) -> None:
     if json_output:
         printing.as_json(found)
         return
-    click.echo(found["url"])
+    click.echo(
+        found["url"] + (f" (fingerprint {found['fingerprint']})" if found["fingerprint"] else "")
+    )
     printing.table(
         ("SERVICE", "PID", "STATE", ""),
         (

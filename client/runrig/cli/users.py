@@ -9,6 +9,7 @@ from runrig.api import Api, Json
 from runrig.cli import options, printing
 from runrig.cli.printing import notice
 from runrig_shared.home import Home, Login, read_login, write_login
+from runrig_shared.tokens import with_fingerprint
 
 
 @click.group()
@@ -123,7 +124,11 @@ def _print_token(answer: Json, json_output: bool) -> None:
 @click.command()
 @click.argument("url", envvar="RUNRIG_URL")
 @click.option("--token", envvar="RUNRIG_TOKEN", help="Asked for, or read from stdin, if not given.")
-def login(url: str, token: str | None) -> None:
+@click.option(
+    "--fingerprint",
+    help="Of the cluster's authority, from `runrig status`, for a token made before it had TLS.",
+)
+def login(url: str, token: str | None, fingerprint: str | None) -> None:
     """Use the cluster at URL from now on.
 
     \b
@@ -134,9 +139,10 @@ def login(url: str, token: str | None) -> None:
     if token is None:
         typed = sys.stdin.isatty()
         token = click.prompt("Token", hide_input=True, err=True) if typed else sys.stdin.readline()
-    api = Api(Login(url.rstrip("/"), str(token).strip().removeprefix("\ufeff")))
+    token = with_fingerprint(str(token).strip().removeprefix("\ufeff"), fingerprint)
+    api = Api(Login(url.rstrip("/"), token))
     name = api.get("/me")["name"]
-    write_login(Home().remote_login, api.login)
+    write_login(Home().remote_login, api.login._replace(authority=api.connection.authority))
     notice(f"Logged in to {url} as {name}.")
 
 

@@ -11,6 +11,7 @@ from runrig_shared.core import Connected, Local, Now
 from runrig_shared.engine import Engine, Output, Service
 
 START = 1_800_000_000.0  # the wall clock at time 0
+SOON = 0.1
 GRAIN = 0.001  # of timers, as in the runtime
 
 
@@ -85,6 +86,7 @@ class Process:
         self.on_crash: Callable[[], None] = lambda: None
         self.clock_error = 0.0
         self.paused = False
+        self.eager = False  # its short timers fire even in a world without timers
         self.life = 0
         self._inbox: list[Message | Local] = []
         self._bindings: frozenset[str] = frozenset()
@@ -143,8 +145,9 @@ class Process:
         self.on_output(output)
         self.world.steps += 1
         self.world.after_step(self, output)
-        if self.world.timers:
-            self._wake(max(GRAIN, self.engine.wake_at() - self.world.now))
+        delay = max(GRAIN, self.engine.wake_at() - self.world.now)
+        if self.world.timers or (self.eager and delay < SOON):
+            self._wake(delay)
 
     def _wake(self, delay: float) -> None:
         at = self.world.now + delay

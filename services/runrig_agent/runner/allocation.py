@@ -72,7 +72,7 @@ class Allocation:
             try:
                 try:
                     if grant["folder"] is None:
-                        name = f"{grant['job']}.{queued.task}.{queued.attempt}"
+                        name = f"{os.path.basename(self._opening['folder'])}.{queued.position}"
                         self._slot = slots.make(
                             self._opening["slots"], name, self._launcher.account
                         )

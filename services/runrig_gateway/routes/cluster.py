@@ -45,7 +45,7 @@ async def status(call: Authenticated) -> Json:
     if gateway.broker:  # it works if the gateway's own heartbeat comes back
         heard = any(beat.service == "gateway" for beat in beats)
         services.append(_service("broker", None, "" if heard else "the gateway cannot reach it"))
-    return Json({"url": gateway.url, "services": services})
+    return Json({"url": gateway.url, "fingerprint": gateway.fingerprint, "services": services})
 
 
 @router.get("/config")

@@ -72,6 +72,8 @@ async def invite(body: Invitation, call: Authenticated) -> Json:
             "The node will get the cluster's own login on the broker, and so all its rights. "
             "For a login of its own, run `runrig up --broker-api URL`."
         )
+    if gateway.authority is None:
+        notices.append("Only this machine can join until you run `runrig up --listen 0.0.0.0`.")
     owner = gateway.accounts.user(body.owner or call.user.name).name
     expires = now + parse_time(body.expires)
     secret = gateway.accounts.add_invite(owner, body.uses, expires, now)
@@ -94,17 +96,18 @@ async def join(body: Joining, request: Request) -> Json:
             )
             (node,) = (await gateway.runtime.ask(enrol, NodesListed)).nodes
             accounts.add_node(invitation, body.secret, node.name)
-    return await _login(gateway, body.secret)
+    return await _login(request, body.secret)
 
 
 @router.post("/node-login")
 async def node_login(request: Request) -> Json:
     """For an agent that the broker refuses, or that cannot find it."""
-    return await _login(request.app.state.gateway, request.scope["runrig.token"])
+    return await _login(request, request.scope["runrig.token"].partition(".")[0])
 
 
-async def _login(gateway: Gateway, secret: str) -> Json:
-    url = await _broker(gateway).grant(tokens.node_id(secret), secret)
+async def _login(request: Request, secret: str) -> Json:
+    gateway: Gateway = request.app.state.gateway
+    url = await _broker(gateway).grant(tokens.node_id(secret), secret, request.url.hostname)
     if (name := gateway.accounts.node_name(secret)) is None:  # removed in the meantime
         await _broker(gateway).revoke(tokens.node_id(secret))
         raise Refusal("forbidden", "this node has been removed")

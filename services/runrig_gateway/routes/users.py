@@ -1,11 +1,12 @@
 """Users and their tokens."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter
 
 from runrig_gateway import views
-from runrig_gateway.context import Authenticated, Body, Json
+from runrig_gateway.context import Authenticated, Body, Call, Json
+from runrig_shared.tokens import with_fingerprint
 
 router = APIRouter()
 
@@ -33,15 +34,14 @@ async def add_user(body: NewUser, call: Authenticated) -> Json:
     call.must_be_admin("add a user")
     accounts = call.gateway.accounts
     token = accounts.add_user(body.name, body.admin, body.account, body.team)
-    return Json({**views.user(accounts.user(body.name)), "token": token}, 201)
+    return Json(_with_token(call, body.name, token), 201)
 
 
 @router.post("/users/{name}/rotate-token")
 async def rotate_token(name: str, call: Authenticated) -> Json:
     if name != call.user.name:
         call.must_be_admin("change another user's token")
-    accounts = call.gateway.accounts
-    return Json({**views.user(accounts.user(name)), "token": accounts.rotate_token(name)})
+    return Json(_with_token(call, name, call.gateway.accounts.rotate_token(name)))
 
 
 @router.post("/users/{name}/{action}")
@@ -49,3 +49,8 @@ async def switch(name: str, action: Literal["disable", "enable"], call: Authenti
     call.must_be_admin(f"{action} a user")
     call.gateway.accounts.set_disabled(name, action == "disable")
     return Json(views.user(call.gateway.accounts.user(name)))
+
+
+def _with_token(call: Call, name: str, secret: str) -> dict[str, Any]:
+    token = with_fingerprint(secret, call.gateway.fingerprint)
+    return {**views.user(call.gateway.accounts.user(name)), "token": token}

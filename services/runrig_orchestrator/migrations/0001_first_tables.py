@@ -122,5 +122,4 @@ def upgrade() -> None:
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("losses", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("job", "task"),
-        sqlite_with_rowid=False,
     )

@@ -11,6 +11,9 @@ MAX_DEAD_LETTERS = 1000
 class Link(Protocol):
     """One reader's queue, and its way to publish. Calls never block, and take effect in order."""
 
+    @property
+    def up(self) -> bool: ...
+
     def open(self) -> None:
         """Connect, and connect again whenever the connection is lost."""
 

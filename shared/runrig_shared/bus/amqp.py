@@ -58,7 +58,7 @@ class AmqpBus:
             url += ("&" if "?" in url else "?") + "heartbeat=10"
         return await aio_pika.connect(
             url,
-            ssl_context=self.tls,
+            ssl_context=self.tls if url.startswith("amqps:") else None,
             timeout=CONNECT_TIMEOUT,
             client_properties={"connection_name": f"runrig {name}"},
         )
@@ -106,6 +106,10 @@ class AmqpLink:
         self._up = self._closing = False
         self._delivered = self._handled = self._acknowledged = 0
         self._acknowledged_at = 0.0
+
+    @property
+    def up(self) -> bool:
+        return self._up
 
     def open(self) -> None:
         self._task = asyncio.create_task(self._stay_connected())

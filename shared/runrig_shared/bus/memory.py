@@ -52,6 +52,10 @@ class MemoryLink:
         self._wildcards: list[str] = []
         self._open = False
 
+    @property
+    def up(self) -> bool:
+        return self._open
+
     def wants(self, key: str) -> bool:
         return key in self._patterns or any(keys.matches(each, key) for each in self._wildcards)
 

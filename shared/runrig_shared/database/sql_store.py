@@ -53,6 +53,10 @@ class SqlStore(Store):
     def after_restore(self, now: float) -> None:
         """Mend whatever is no longer true of state that has come from a backup."""
 
+    def after_repair(self) -> Iterator[str]:
+        """Make the tables agree after rows were lost, and say what that means for users."""
+        return iter(())
+
     @property
     def sql(self) -> sa.Connection:
         if self._connection is None:

@@ -1,0 +1,158 @@
+"""A cluster's state as one zip file, which restores to SQLite or to PostgreSQL alike."""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import msgpack
+import sqlalchemy as sa
+
+from runrig_cluster.settings import Settings
+from runrig_cluster.stores import STORES
+from runrig_shared.codec import pack
+from runrig_shared.database import SqlStore, migrations
+from runrig_shared.database.sql_store import format_of
+from runrig_shared.errors import BadInput
+from runrig_shared.files import sync_folder
+from runrig_shared.home import Home
+
+FORMAT = 1
+ROWS_AT_ONCE = 200
+
+_FILES = ("cluster.json", "owner.json", "agent/node.json", "tls", "output")
+
+
+def make(home: Home, target: Path) -> None:
+    """The cluster may be running. Output is copied last, so all that the results name is there."""
+    settings, draft = Settings.require(home), target.with_name(f".{target.name}.part")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                formats = {name: _dump(name, settings, home, archive) for name in STORES}
+                for path in _files(home):
+                    with contextlib.suppress(FileNotFoundError):  # it has just expired
+                        archive.write(path, f"files/{path.relative_to(home.path)}")
+                archive.writestr("manifest.json", json.dumps({"format": FORMAT, "stores": formats}))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+        sync_folder(target.absolute().parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def restore(home: Home, source: Path, database: str | None, force: bool) -> Path | None:
+    """Into a home whose cluster is down. Returns where its old state was put, if it had any."""
+    archive, formats = _opened(source)
+    with archive, contextlib.ExitStack() as stack:
+        before = Settings.load(home)
+        where = Settings(owner="", database=database or (before and before.database) or None)
+        aside = None
+        if before:
+            if not force:
+                raise BadInput(f"{home.path} has a cluster: add --force to replace it")
+            aside = _put_aside(home)
+        stores = {name: kind(where.store(home, name)) for name, kind in STORES.items()}
+        for store in stores.values():
+            stack.callback(store.close)
+            _empty(store, force)
+        for name, store in stores.items():
+            with archive.open(f"stores/{name}") as rows:
+                _load(store, formats[name], rows)
+        for member in archive.infolist():
+            if member.filename.startswith("files/"):
+                _extract(archive, member, home)
+        settings = Settings.require(home)
+        settings.database = where.database
+        settings.save(home)
+        os.sync()
+    return aside
+
+
+def _files(home: Home) -> Iterator[Path]:
+    for name in _FILES:
+        yield from filter(Path.is_file, (home.path / name, *(home.path / name).rglob("*")))
+
+
+def _dump(name: str, settings: Settings, home: Home, archive: zipfile.ZipFile) -> str | None:
+    store = STORES[name](settings.store(home, name))
+    with contextlib.closing(store), store.guarded(), store.backend.read_only() as sql:
+        with archive.open(f"stores/{name}", "w", force_zip64=True) as out:
+            for table in _tables(sql).values():
+                found = sql.execute(table.select().execution_options(yield_per=ROWS_AT_ONCE))
+                for rows in found.partitions():
+                    out.write(pack((table.name, list(found.keys()), list(map(tuple, rows)))))
+        return format_of(sql)
+
+
+def _tables(sql: sa.Connection) -> dict[str, sa.Table]:
+    """As they are, which may be as an older Runrig had them."""
+    schema = sa.MetaData()
+    schema.reflect(sql)
+    return {name: table for name, table in schema.tables.items() if name != "alembic_version"}
+
+
+def _opened(source: Path) -> tuple[zipfile.ZipFile, dict[str, str]]:
+    """Checked whole, before anything is touched."""
+    try:
+        with zipfile.ZipFile(source) as archive:
+            manifest = json.loads(archive.read("manifest.json"))
+            if broken := archive.testzip():
+                raise BadInput(f"{source} is damaged, at {broken}")
+    except (zipfile.BadZipFile, zlib.error, KeyError):
+        raise BadInput(f"{source} is not a whole backup of a Runrig cluster") from None
+    known = manifest["format"] <= FORMAT and all(
+        migrations.is_known(STORES[name].migrations(), version)
+        for name, version in manifest["stores"].items()
+    )
+    if not known:
+        raise BadInput(f"{source} is from a newer Runrig: upgrade this one")
+    return zipfile.ZipFile(source), manifest["stores"]
+
+
+def _put_aside(home: Home) -> Path:
+    aside = home.path / f"before-restore-{int(time.time())}"
+    aside.mkdir(mode=0o700)
+    for name in ("state", "output", "tls", "agent", "broker", "cluster.json", "owner.json"):
+        if (home.path / name).exists():
+            (home.path / name).rename(aside / name)
+    return aside
+
+
+def _empty(store: SqlStore, force: bool) -> None:
+    if not store.acquire():
+        raise BadInput(f"{store.backend.name} is in use by a running {store.SERVICE}")
+    with store.guarded():
+        if store.fact("epoch") and not force:
+            raise BadInput(f"{store.backend.name} holds a cluster: add --force to delete it")
+        store.SCHEMA.drop_all(store.sql)  # undone, unless the backup loads whole
+
+
+def _load(store: SqlStore, version: str, rows: IO[bytes]) -> None:
+    with store.guarded():
+        migrations.upgrade(store.sql, store.migrations(), version)
+        tables = _tables(store.sql)
+        for name, columns, batch in msgpack.Unpacker(rows, max_buffer_size=1 << 30):
+            store.sql.execute(
+                tables[name].insert(), [dict(zip(columns, row, strict=True)) for row in batch]
+            )
+        migrations.upgrade(store.sql, store.migrations())
+        store.after_restore(time.time())
+    store.commit()
+
+
+def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, home: Home) -> None:
+    path = home.path / member.filename.removeprefix("files/")
+    if not path.resolve().is_relative_to(home.path.resolve()):
+        raise BadInput(f"the backup names a file outside the home: {member.filename}")
+    path.parent.mkdir(mode=0o711, parents=True, exist_ok=True)
+    with archive.open(member) as data, open(path, "wb") as file:
+        path.chmod(0o600)
+        shutil.copyfileobj(data, file)

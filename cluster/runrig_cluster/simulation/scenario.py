@@ -1,0 +1,187 @@
+"""`runrig simulate`: a cluster and its jobs from a file, run with no faults."""
+
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from runrig_cluster.simulation.cluster import SimulatedCluster
+from runrig_cluster.simulation.machine import Conduct, Run, Surroundings
+from runrig_cluster.simulation.world import World
+from runrig_shared import limits, units
+from runrig_shared.config import parse_config, suggest
+from runrig_shared.errors import BadInput
+from runrig_shared.events.base import Reply
+from runrig_shared.events.gateway import SubmitJob
+from runrig_shared.events.orchestrator import JobsAccepted
+from runrig_shared.events.values import Identity, JobSpec
+from runrig_shared.room import Room
+
+T = TypeVar("T")
+
+MAX_NODES = 10_000
+FIRST_TICK = 1.0
+
+_KEYS = {
+    "nodes": ("name", "count", "cpus", "memory"),
+    "jobs": ("name", "user", "class", "at", "tasks", "cpus", "memory", "duration", "time"),
+}
+
+
+@dataclass
+class Planned:
+    name: str
+    at: float
+    request: SubmitJob
+    running: int = 0
+    succeeded: int = 0
+    evictions: int = 0
+    first_start: float | None = None
+
+
+@dataclass
+class Scenario:
+    config: str
+    nodes: list[tuple[str, Room]]
+    jobs: list[Planned]
+
+
+class _Table:
+    def __init__(self, source: str, kind: str, number: int, values: object) -> None:
+        self._where = f"{source}, [[{kind}]] number {number}"
+        if not isinstance(values, dict):
+            raise BadInput(f"{source}: write each of the {kind} under [[{kind}]]")
+        self._values = values
+        for key in values.keys() - set(_KEYS[kind]):
+            raise BadInput(f"{self._where}: unknown key {key}{suggest(key, _KEYS[kind])}")
+
+    def get(self, key: str, parse: Callable[[str], T], default: str | None = None) -> T:
+        if (value := self._values.get(key, default)) is None:
+            raise BadInput(f"{self._where}: {key} is missing")
+        try:
+            return parse(str(value))
+        except ValueError as error:
+            raise BadInput(f"{self._where}: {key}: {error}") from None
+
+    def optional(self, key: str, parse: Callable[[str], T]) -> T | None:
+        return self.get(key, parse) if key in self._values else None
+
+
+def _count(most: int, text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= most:
+        raise BadInput(f"{text!r} is not a whole number from 1 to {most:,}")
+    return int(text)
+
+
+def _cpus(text: str) -> int:
+    return units.to_millicpus(float(text))
+
+
+def _some(parse: Callable[[str], T], text: str) -> T:
+    if not (amount := parse(text)):
+        raise BadInput("it must be more than 0")
+    return amount
+
+
+def _class(text: str) -> None:
+    if text != "normal":
+        raise BadInput(f"there is no class {text}: every job is in the class normal")
+
+
+def parse(text: str, source: str) -> Scenario:
+    config = parse_config(text, source, besides=_KEYS).as_toml()
+    document, size = tomllib.loads(text), partial(_some, units.parse_size)
+
+    def tables(kind: str) -> list[_Table]:
+        found = document.get(kind, [])
+        found = found if isinstance(found, list) else [None]
+        return [_Table(source, kind, number, values) for number, values in enumerate(found, 1)]
+
+    nodes: list[tuple[str, Room]] = []
+    for table in tables("nodes"):
+        name, room = (
+            table.get("name", str, "node"),
+            Room(table.get("cpus", _cpus), table.get("memory", size)),
+        )
+        count = table.get("count", partial(_count, MAX_NODES - len(nodes)), "1")
+        nodes += [(f"{name}-{number}", room) for number in range(1, count + 1)]
+    jobs = []
+    for number, table in enumerate(tables("jobs"), 1):
+        table.get("class", _class, "normal")
+        user = table.get("user", str, "user")
+        spec = JobSpec(
+            command=(str(table.get("duration", units.parse_time)),),
+            indices=((1, table.get("tasks", partial(_count, limits.MAX_TASKS), "1"), 1),),
+            millicpus=table.get("cpus", _cpus, "1"),
+            memory=table.optional("memory", size),
+            time=table.optional("time", partial(_some, units.parse_time)),
+        )
+        request = SubmitJob(
+            identity=Identity(user=user, account=user), job_key=str(number), spec=spec
+        )
+        jobs.append(
+            Planned(
+                table.get("name", str, f"job-{number}"),
+                table.get("at", units.parse_time, "0s"),
+                request,
+            )
+        )
+    if not nodes or len(dict(nodes)) < len(nodes):
+        raise BadInput(f"{source} needs [[nodes]], each with a name of its own")
+    return Scenario(config, nodes, jobs)
+
+
+def run(scenario: Scenario, until: float, schedulers: int) -> list[dict[str, Any]]:
+    world, by_id, runs = World(0), dict[int, Planned](), list[Run]()
+    world.timers = False
+    around = Surroundings(
+        lambda: world.now,
+        world.after,
+        lambda node, grant, task, attempt: Conduct(float(grant.command[0])),
+        lambda machine, run: runs.append(run),
+    )
+    cluster = SimulatedCluster(world, scenario.config, schedulers, around)
+    cluster.feeder.eager = True  # it coalesces changes, and must act on them without a tick
+
+    def accepted(job: Planned, reply: Reply) -> None:
+        if not isinstance(reply, JobsAccepted):
+            raise BadInput(f"the job {job.name} was refused: {getattr(reply, 'message', reply)}")
+        by_id[reply.jobs[0].id] = job
+
+    try:
+        for name, room in scenario.nodes:
+            cluster.add_node(name, room)
+        world.run_until(0)
+        for job in scenario.jobs:
+            world.after(job.at, partial(cluster.ask, job.request, partial(accepted, job)))
+        _run_quickly(cluster, until)
+    finally:
+        cluster.close()
+    for each in runs:
+        job = by_id[each.job]
+        job.running += each.outcome is None
+        job.succeeded += each.outcome == "ok"
+        job.evictions += each.outcome == "cancelled"
+        job.first_start = each.began if job.first_start is None else job.first_start
+    shown = ("name", "running", "succeeded", "evictions", "first_start")
+    return [{name: getattr(job, name) for name in shown} for job in scenario.jobs]
+
+
+def _run_quickly(cluster: SimulatedCluster, until: float) -> None:
+    """Timers fire at growing intervals while nothing happens, so a quiet hour costs a few steps.
+
+    Nothing is lost here, so agents need no timers, and the census none to miss them by.
+    """
+    world, pause, ticked = cluster.world, FIRST_TICK, 0.0
+    while world.now < until:
+        due = min(until, world.next_at() or until)
+        tick = ticked + pause
+        if due >= ticked + FIRST_TICK:
+            world.now = ticked = min(tick, due)
+            for scheduler in cluster.schedulers:  # first, or the feeder would give them up
+                scheduler.step()
+            world.after(0, cluster.orchestrator.step)
+            world.after(0, cluster.feeder.step)
+        pause = FIRST_TICK if due <= tick else 4 * pause
+        world.run_until(min(tick, due))

@@ -1,0 +1,98 @@
+"""Sets up the container stack: `python -m runrig_cluster.stack init|token`.
+
+Each kind of container gets a volume with only the secrets that it needs.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from runrig_cluster import tls
+from runrig_cluster.settings import Settings, bracketed
+from runrig_shared import tokens, trust
+from runrig_shared.files import write_private
+from runrig_shared.home import Home, Login, read_login, write_login
+
+SETUP = Path("/setup")
+UID = 10001  # the image's own user
+GATEWAY_PORT, BROKER_PORT = 7700, 5671
+DATABASES = ("orchestrator", "feeder", "census", "gateway")
+
+
+def init(home: Home) -> None:
+    """Secrets are made once. The addresses follow the environment at each start."""
+    settings = Settings.load(home) or _first_settings(home)
+    host = settings.advertise = os.environ["RUNRIG_ADVERTISE"]
+    address = f"{bracketed(host)}:{os.environ['RUNRIG_BROKER_PORT']}"
+    settings.stack["nodes_broker"] = f"amqps://runrig:{settings.broker_password}@{address}/"
+    settings.stack["url"] = f"https://{bracketed(host)}:{os.environ['RUNRIG_PORT']}"
+    tls.ensure(home.tls, settings.cluster, [host, "gateway", "rabbitmq"])
+    _set_up_broker(home, settings)
+    settings.save(home)
+    for path in (home.path, *home.path.glob("*"), *home.tls.glob("*")):
+        os.chown(path, UID, UID)
+
+
+def token(home: Home) -> str:
+    login = read_login(home.owner_login)
+    assert login
+    assert login.authority
+    return tokens.with_fingerprint(login.token, trust.fingerprint(login.authority))
+
+
+def _first_settings(home: Home) -> Settings:
+    settings = Settings(owner="admin", host="0.0.0.0", ports={"gateway": GATEWAY_PORT}, agent=False)
+    password, invitation = tokens.new_secret(), tokens.new_secret()
+    settings.broker = f"amqp://runrig:{settings.broker_password}@rabbitmq/"
+    settings.broker_api = "http://rabbitmq:15672"
+    settings.database = f"postgresql://runrig:{password}@postgres/{{service}}"
+    settings.stack = {
+        "inner_broker": f"rabbitmq:{BROKER_PORT}",
+        "invite_hash": tokens.digest(invitation),
+    }
+
+    tls.ensure(home.tls, settings.cluster, [])
+    authority = (home.tls / "authority.pem").read_text()
+    write_login(home.owner_login, Login(settings.own_url, tokens.new_secret(), authority))
+    inside = f"https://gateway:{GATEWAY_PORT}"
+    join = tokens.JoinToken(inside, settings.cluster, invitation, trust.fingerprint(authority))
+    _share("agent/token", str(join))
+    _share("postgres/password", tokens.new_secret())
+    _share(
+        "postgres/databases.sql",
+        f"CREATE ROLE runrig LOGIN PASSWORD '{password}';\n"
+        + "".join(f"CREATE DATABASE {name} OWNER runrig;\n" for name in DATABASES),
+    )
+    return settings
+
+
+def _set_up_broker(home: Home, settings: Settings) -> None:
+    for name in ("server.pem", "server.key"):
+        _share(f"rabbitmq/{name}", (home.tls / name).read_text())
+    _share("rabbitmq/enabled_plugins", "[rabbitmq_management].\n")
+    lines = {
+        "default_user": "runrig",
+        "default_pass": settings.broker_password,
+        "listeners.ssl.1": BROKER_PORT,
+        "ssl_options.certfile": "/setup/server.pem",
+        "ssl_options.keyfile": "/setup/server.key",
+        "ssl_options.verify": "verify_none",
+        "log.console": "true",
+    }
+    _share(
+        "rabbitmq/rabbitmq.conf", "".join(f"{name} = {value}\n" for name, value in lines.items())
+    )
+
+
+def _share(name: str, text: str) -> None:
+    """Readable by whichever account the other image uses. No other container has the volume."""
+    write_private(SETUP / name, text)
+    (SETUP / name).chmod(0o644)
+    (SETUP / name).parent.chmod(0o755)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["token"]:
+        print(token(Home()))
+    else:
+        init(Home())

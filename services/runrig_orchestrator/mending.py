@@ -1,0 +1,105 @@
+"""Makes the tables agree again after some of their rows were lost."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from runrig_orchestrator import history, listings, rows
+from runrig_orchestrator.changes import CountItems, Past, Result
+from runrig_orchestrator.tables import allocations, attempts, definitions, jobs, requeued
+from runrig_shared.codec import pack
+from runrig_shared.ranges import IndexSet
+from runrig_shared.units import plural
+
+_BY_JOB = (definitions, attempts, requeued, allocations)
+
+
+def highest_job(sql: sa.Connection) -> int:
+    columns = (jobs.c.id, *(table.c.job for table in _BY_JOB))
+    return max(sql.scalar(sa.select(sa.func.max(column))) or 0 for column in columns)
+
+
+def mend(sql: sa.Connection) -> Iterator[str]:
+    known = set(sql.scalars(sa.select(jobs.c.id)))
+    for table in _BY_JOB:
+        known.update(sql.scalars(sa.select(table.c.job).distinct()))
+    lost: set[int] = set()
+    for ident in sorted(known):
+        job = _whole(sql, ident)
+        if job is None or not all(earlier in known - lost for earlier in job.definition.earlier):
+            lost.add(ident)
+            sql.execute(jobs.delete().where(jobs.c.id == ident))
+            for table in _BY_JOB:
+                sql.execute(table.delete().where(table.c.job == ident))
+        elif missing := _unaccounted(sql, job):
+            tasks = f"{plural(len(missing), 'task')} of job {ident}"
+            if job.progress.ended is None and job.definition.spec.requeue and not job.progress.stop:
+                _requeue(sql, job, missing)
+                yield f"The state of {tasks} is lost, so they will run again."
+            else:
+                _write_off(sql, job, missing)
+                yield f"The results of {tasks} are lost. `runrig retry {ident}` runs them again."
+    if lost:
+        yield f"These jobs are lost: {IndexSet.of(lost)}."
+
+
+def _whole(sql: sa.Connection, ident: int) -> Past | None:
+    try:
+        job = listings.past(sql, ident)
+    except (ValueError, TypeError):  # zeroes, inside a row that could be read
+        return None
+    if job and (upload := job.definition.spec.items):
+        unbroken, _, _ = history.answer(CountItems(upload), sql)
+        return job if unbroken == job.summary.tasks.total else None
+    return job
+
+
+def _unaccounted(sql: sa.Connection, job: Past) -> list[int]:
+    ident = job.summary.id
+    seen = set(
+        sql.scalars(sa.select(attempts.c.task).where(attempts.c.job == ident, attempts.c.final))
+    )
+    seen.update(sql.scalars(sa.select(requeued.c.task).where(requeued.c.job == ident)))
+    for row in sql.execute(allocations.select().where(allocations.c.job == ident)):
+        seen.update(attempt.task for attempt in rows.allocation_from(row).attempts.values())
+    fed = job.definition.to_run().within(IndexSet([range(job.progress.cursor)]))
+    return [task for task in fed if task not in seen and task not in job.dropped]
+
+
+def _recount(sql: sa.Connection, job: Past) -> None:
+    """Take the missing tasks out of whichever counts had them."""
+    progress, own = job.progress, attempts.c.job == job.summary.id
+    finals = sa.select(attempts.c.outcome, sa.func.count()).where(own, attempts.c.final)
+    counts = dict(map(tuple, sql.execute(finals.group_by(attempts.c.outcome))))
+    carried = {o: len(IndexSet.from_runs(runs)) for o, runs in job.definition.carried.items()}
+    earlier = job.summary.tasks.total - len(job.definition.to_run()) - sum(carried.values())
+    progress.succeeded = earlier + counts.pop("ok", 0)
+    never = carried.pop("cancelled", 0) + carried.pop("dependency-failed", 0)
+    progress.cancelled = never + len(job.dropped) + counts.pop("cancelled", 0)
+    progress.failed = sum(counts.values()) + sum(carried.values())
+    sql.execute(
+        jobs.update().where(jobs.c.id == job.summary.id).values(progress=pack(vars(progress)))
+    )
+
+
+def _next_attempt(sql: sa.Connection, job: int, task: int) -> int:
+    own = (attempts.c.job == job) & (attempts.c.task == task)
+    return (sql.scalar(sa.select(sa.func.max(attempts.c.attempt)).where(own)) or 0) + 1
+
+
+def _requeue(sql: sa.Connection, job: Past, tasks: list[int]) -> None:
+    ident = job.summary.id
+    for task in tasks:  # the lost attempt keeps its number, and so its output at the gateway
+        tries = {"attempts": _next_attempt(sql, ident, task), "failures": 0, "losses": 0}
+        sql.execute(requeued.insert().values(job=ident, task=task, **tries))
+    _recount(sql, job)
+
+
+def _write_off(sql: sa.Connection, job: Past, tasks: list[int]) -> None:
+    ident, detail = job.summary.id, "its result was in a damaged part of the database"
+    for task in tasks:
+        result = Result(
+            ident, task, _next_attempt(sql, ident, task), "?", "none", True, "lost", detail=detail
+        )
+        sql.execute(attempts.insert(), result._asdict())
+    _recount(sql, job)

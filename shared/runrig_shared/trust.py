@@ -1,0 +1,56 @@
+"""Trusting a cluster's own authority, which a token names by its fingerprint."""
+
+import base64
+import contextlib
+import hashlib
+import http.client
+import ipaddress
+import ssl
+
+from runrig_shared.errors import BadInput
+
+HEADER = "Runrig-Authority"  # on a gateway's 401: its authority's certificate, DER in base64
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def fingerprint(authority: str) -> str:
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(authority)).hexdigest()
+
+
+def as_header(authority: str) -> str:
+    return base64.b64encode(ssl.PEM_cert_to_DER_cert(authority)).decode()
+
+
+def fetch_authority(host: str, port: int | None, expected: str, timeout: float) -> str:
+    """Nothing secret is sent, and nothing is believed but a certificate with that fingerprint."""
+    anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
+    link = http.client.HTTPSConnection(host, port, timeout=timeout, context=anyone)
+    with contextlib.closing(link), contextlib.suppress(ValueError):
+        link.request("GET", "/")
+        with link.getresponse() as response:
+            offered = ssl.DER_cert_to_PEM_cert(base64.b64decode(response.headers.get(HEADER, "")))
+        if fingerprint(offered) == expected:
+            return offered
+    raise BadInput(f"{host} is not the cluster that this token is for: its authority differs")
+
+
+def pinned(authority: str | None) -> ssl.SSLContext:
+    """An authority signs only its own cluster, so the name used to reach it does not matter."""
+    context = ssl.create_default_context(cadata=authority)
+    context.check_hostname = authority is None
+    return context
+
+
+def for_broker(authority: str | None) -> ssl.SSLContext:
+    """A broker may be the cluster's own, or one that the system's authorities vouch for."""
+    context = ssl.create_default_context()
+    if authority:
+        context.load_verify_locations(cadata=authority)
+    return context

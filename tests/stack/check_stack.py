@@ -1,0 +1,54 @@
+"""compose.yaml, as `make test-stack` runs it. `make test` leaves this file alone."""
+
+import json
+import subprocess
+
+from runrig_shared.home import read_login, write_login
+from tests.support.cluster import Cluster
+from tests.support.waiting import until
+
+
+def compose(*words):
+    done = subprocess.run(["docker-compose", *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_stack_runs_a_sweep_scales_and_outlives_killed_containers(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        make = ["make", "stack", "COMPOSE=docker-compose --progress quiet", "STACK_ARGS=--no-build"]
+        started = subprocess.run(make, env=cluster.env, capture_output=True, text=True)
+        assert started.returncode == 0, started.stderr + compose("logs", "--tail", "15")
+        write_login(cluster.home.owner_login, read_login(cluster.home.remote_login))
+        assert all(service["healthy"] for service in cluster.json("status")["services"])
+        assert cluster.run("run", "--sandbox", "--", "id", "-un").out == "runrig\n"
+        containers = map(json.loads, compose("ps", "--format", "json").splitlines())
+        published = {p["PublishedPort"] for each in containers for p in each["Publishers"] or ()}
+        assert published - {0} == {7700, 5671}
+
+        scaled = (
+            "up",
+            "-d",
+            "--no-build",
+            "--no-recreate",
+            "--scale",
+            "scheduler=3",
+            "--scale",
+            "agent=4",
+        )
+        compose(*scaled)
+        cluster.join("outside", "--shared-account")
+        until(lambda: [node["state"] for node in cluster.nodes().values()] == ["up"] * 5)
+        until(lambda: len(cluster.pids("scheduler")) == 3)
+
+        script = "sleep 0.1; echo {index}; head -c 9000 /dev/zero >&2"
+        job = cluster.submit("--sandbox", "--array", "1-1500", "--", "sh", "-c", script)
+        until(lambda: cluster.job(job)["tasks"]["succeeded"] > 50)
+        for name in ("orchestrator-1", "agent-2", "postgres-1"):
+            subprocess.run(["podman", "kill", f"runrig-{name}"], check=True)
+        compose(*scaled)
+        assert cluster.wait(job, 400) == "succeeded"
+        assert cluster.run("logs", job).out.split() == [str(n) for n in range(1, 1501)]
+        assert len(cluster.run("logs", job, "--stderr").stdout) == 1500 * 9000
+        assert {task["node"] for task in cluster.tasks(job)} == set(cluster.nodes())
+        assert "Traceback" not in compose("logs")
