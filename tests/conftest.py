@@ -2,13 +2,16 @@ import os
 import secrets
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
 
+from runrig.cli import runrig
 from runrig_shared.bus.amqp import AmqpBus
 from runrig_shared.bus.memory import MemoryBus
 from tests.support.broker import running_broker
 from tests.support.cluster import Cluster
 from tests.support.harness import Harness
+from tests.support.postgres import running_postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,6 +31,12 @@ def broker(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
 @pytest.fixture(params=["memory", pytest.param("rabbitmq", marks=WITH_BROKER)])
 def bus(request):
     if request.param == "memory":
@@ -42,8 +51,33 @@ async def harness(bus):
 
 
 @pytest.fixture
+def on_broker(own_cluster, broker):
+    """Starts `own_cluster` on the shared broker, with no agent."""
+
+    def up(*options, node_timeout="60s"):
+        (own_cluster.folder / "runrig.toml").write_text(f'cluster.node_timeout = "{node_timeout}"')
+        urls = ("--broker", broker.broker_url, "--broker-api", broker.broker_api_url)
+        own_cluster.run("up", *urls, "--no-agent", "--config", "runrig.toml", *options)
+        return own_cluster
+
+    return up
+
+
+@pytest.fixture
 def own_cluster(tmp_path):
     """A home with nothing running in it yet."""
     with Cluster(tmp_path) as cluster:
         yield cluster
         assert not cluster.faults()
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """The command line in this process, in an empty folder, with no cluster."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RUNRIG_HOME", str(tmp_path / "home"))
+    for name in ("RUNRIG_URL", "RUNRIG_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    return lambda *words: CliRunner().invoke(
+        runrig, words, prog_name="runrig", catch_exceptions=False
+    )

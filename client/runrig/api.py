@@ -58,6 +58,8 @@ class Api:
                 since = since or time.monotonic()
                 waited = time.monotonic() - since
                 if waited >= self._patience:
+                    if error.never_sent and self.login == read_login(Home().owner_login):
+                        error.args = (f"{error}. `runrig up` starts it",)
                     raise
                 if waited > 2 and not told:
                     self._tell(f"Still trying: {error}.")

@@ -31,6 +31,11 @@ def environment(inherit: bool, settings: Sequence[str]) -> dict[str, str]:
     return env
 
 
+def umask() -> int:
+    os.umask(mask := os.umask(0o077))  # there is no way just to read it
+    return mask
+
+
 def check_in_folder(
     command: Sequence[str], folder: str, env: Mapping[str, str], may_appear: bool
 ) -> None:

@@ -77,10 +77,25 @@ def from_rows(file: TextFile, command: Sequence[str]) -> Items:
         notices.append(f"The first row looks like units, and is run as a task: {start[0]}")
     if count > 1 and last[0].casefold().rstrip(":") in ("total", "totals", "sum", "grand total"):
         notices.append(f"The last row looks like a total, and is run as a task: {last}")
-    known = {*table.columns, "index", "item"}
-    if unknown := [n for n in template.names_in(command) if n not in known and n.isidentifier()]:
-        notices.append(
-            f"{{{unknown[0]}}} is not a column, so it is left as it is. "
-            f"The columns are {', '.join(table.columns)}."
-        )
     return Items(table.rows, count, table.columns, notices)
+
+
+def unfilled(command: Sequence[str], env: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Notices of what looks meant to be filled in, and will not be."""
+    known, notices = [*columns, "index", "item"], []
+    names = [
+        f"{{{name}}}"
+        for name in template.names_in(command)
+        if name not in known and name.isidentifier()
+    ]
+    if unknown := names or [word for word in command if word == "{}"]:
+        filled = ", ".join(f"{{{name}}}" for name in known)
+        notices.append(f"{unknown[0]} is left as it is. Only these are filled in: {filled}.")
+    for name in known:
+        if any(f"${{{name}}}" in word for word in command):
+            notices.append(f"${{{name}}} is left for a shell. To fill it in, write {{{name}}}.")
+        if any(f"{{{name}}}" in setting for setting in env):
+            notices.append(
+                f"{{{name}}} is not filled in --env. Tasks get RUNRIG_TASK_INDEX and RUNRIG_ITEM."
+            )
+    return notices

@@ -21,6 +21,7 @@ class Table:
 
     def __init__(self, file: TextFile, names: Collection[str]) -> None:
         self._file, self._names = file, {name.strip().casefold() for name in names}
+        self._names -= {"index", "item"}  # Runrig's own, which a data cell may well hold
         first = next(file.lines(), "")
         declared = re.fullmatch(r'"?sep=(.)"?\n', first, re.IGNORECASE)  # Excel's convention
         self._skip = 1 if declared else 0
@@ -40,7 +41,7 @@ class Table:
         header, kept = self._header, self._kept
         width = kept[-1] + 1
         for line, cells in self._rows(self._delimiter, strict=True):
-            if line <= self._header_line or cells == header:  # files that were joined repeat it
+            if line <= self._header_line or (width > 1 and cells == header):  # as in joined files
                 continue
             if len(cells) < width or any(cells[width:]):
                 raise BadInput(

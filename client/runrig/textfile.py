@@ -58,7 +58,8 @@ class TextFile:
         where = f"{self.name}, line {number}"
         if "\0" in line:
             raise BadInput(
-                f"{where} holds a NUL: it is binary, or UTF-16 with no BOM. Save it as UTF-8"
+                f"{where} holds a NUL: it is binary, UTF-16 with no BOM, or from -print0. "
+                "Give UTF-8 text, with an item on each line"
             )
         try:
             size = len(line.rstrip("\n").encode())

@@ -31,6 +31,8 @@ def configure(home: Home, options: dict[str, Any], offer: dict[str, Any], tell: 
         _listen_on(settings, listen)
     if options.get("broker", settings.broker) != settings.broker:
         settings.broker_api = None
+        if options["broker"] == EMBEDDED:
+            tell("Nodes that joined cannot reach an embedded cluster, and will be lost.")
     for name, value in options.items():
         setattr(settings, name, value)
     settings.offer |= offer

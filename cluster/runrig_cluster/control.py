@@ -23,6 +23,8 @@ READY_TIMEOUT = 120.0
 @contextlib.contextmanager
 def exclusively(home: Home) -> Iterator[None]:
     """One `up`, `restart` or `down` at a time."""
+    if home.path.is_file():
+        raise BadInput(f"RUNRIG_HOME must be a folder, and {home.path} is a file")
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(home.path / "control.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

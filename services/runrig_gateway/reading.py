@@ -55,6 +55,8 @@ class Reader:
         self.blocked = False
         if self.task is not None and [view.task for view in listed.tasks] != [self.task]:
             raise Refusal("not-found", f"job {self.job} has no task {self.task}")
+        if self.attempt and not listed.job.sweep and not listed.tasks[0].attempts:
+            raise Refusal("not-found", f"job {self.job} has had no attempt {self.attempt}")
         for view in listed.tasks:
             if view.task != self.cursor.task:
                 self.cursor = Cursor(view.task)

@@ -46,6 +46,7 @@ class Submission(NeedsBody):
     name: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
     folder: str | None = None
+    umask: int = 0o022
     array: str | None = None
     items: list[Item] | None = None
     upload: UploadId | None = None
@@ -75,6 +76,7 @@ class Submission(NeedsBody):
             name=self._name(),
             env=self.env,
             folder=self.folder,
+            umask=self.umask,
             indices=self._indices().to_runs(),
             sweep=bool(self.array or upload),
             items=upload,

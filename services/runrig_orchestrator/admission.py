@@ -29,6 +29,7 @@ def submit(books: Books, request: SubmitJob, now: Now) -> Effects:
 def admit(
     books: Books, definition: Definition, progress: Progress, key: str, now: Now
 ) -> Steps[Job]:
+    progress.sweep = definition.spec.sweep
     job = Job(books.next_job, definition, progress)
     books.next_job += 1
     books.add_job(job)
@@ -46,12 +47,18 @@ def admit(
 def notices(books: Books, job: Job) -> tuple[str, ...]:
     if job.progress.stop:
         return (f"It will not run: {job.progress.stop}.",)
-    nodes = []
+    nodes, private = [], False
     for node in books.nodes.values():
-        if node.info and node.up:
+        if node.info and node.up and node.info.only_for not in (None, job.user):
+            private = True
+        elif node.info and node.up:
             if node.info.capacity.holds(job.needs.room_on(node.info.capacity)):
                 return ()
             nodes.append((node.info.name, node.info.capacity))
+    if private and not nodes:
+        return (
+            "Every node runs only its owner's tasks (see --shared-account). The job will wait.",
+        )
     reason = explain.too_big(job.needs, nodes) if nodes else explain.NO_NODES
     return (f"{reason.text} The job will wait.",)
 

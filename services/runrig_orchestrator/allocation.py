@@ -46,7 +46,7 @@ class Node:
     missing_folders: dict[str, float] = field(default_factory=dict)  # and when to look again
     failures: int = 0  # in a row
     failed: dict[tuple[int, int], None] = field(default_factory=dict)  # the latest: job and task
-    strikes: int = 0  # signs, during those failures, that the fault is the node's
+    strikes: set[tuple[int, int]] = field(default_factory=set)  # those that look like its own
     last_failure: str = ""
 
     def __post_init__(self) -> None:

@@ -195,6 +195,7 @@ def _grant(job: Job, allocation: Allocation) -> Grant:
         command=spec.command,
         env=spec.env,
         folder=spec.folder,
+        umask=spec.umask,
         sweep=spec.sweep,
         columns=spec.columns,
         memory_limit=spec.memory,

@@ -36,6 +36,7 @@ class Progress:
     """The part of a job that changes, and is stored at each commit that touches it."""
 
     submitted: float
+    sweep: bool = False  # here, where listings can see it
     started: float | None = None
     ended: float | None = None
     cursor: int = 0
@@ -144,6 +145,7 @@ def summarise(
         name=name,
         user=user,
         state=state,
+        sweep=progress.sweep,
         reason=progress.stop or progress.hold,
         held_for_failures=bool(progress.hold) and (progress.early_failures or 0) >= EARLY_FAILURES,
         tasks=TaskCounts(

@@ -70,7 +70,7 @@ def _recount(sql: sa.Connection, job: Past) -> None:
     """Take the missing tasks out of whichever counts had them."""
     progress, own = job.progress, attempts.c.job == job.summary.id
     finals = sa.select(attempts.c.outcome, sa.func.count()).where(own, attempts.c.final)
-    counts = dict(map(tuple, sql.execute(finals.group_by(attempts.c.outcome))))
+    counts = {row[0]: row[1] for row in sql.execute(finals.group_by(attempts.c.outcome))}
     carried = {o: len(IndexSet.from_runs(runs)) for o, runs in job.definition.carried.items()}
     earlier = job.summary.tasks.total - len(job.definition.to_run()) - sum(carried.values())
     progress.succeeded = earlier + counts.pop("ok", 0)

@@ -37,7 +37,7 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
     if progress.hold:
         yield Reason(
             code="held",
-            text=f"It is held: {progress.hold}. `runrig release {job.id}` lets it go on.",
+            text=f"The reason: {progress.hold}. `runrig release {job.id}` lets it go on.",
         )
     for parent in sorted(job.waits_for):
         until = "succeed" if parent in job.spec.after else "end"
@@ -58,9 +58,12 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
             text=f"{plural(failed, 'task')} failed ({job.last_failure}) and will be "
             f"tried again, the next in {format_time(max(0, due))}.",
         )
+    nodes = (books.nodes[allocation.node].info for allocation in books.allocations_of(job))
+    for name in sorted({info.name for info in nodes if info and not info.connected}):
+        yield Reason(code="no-agent", text=f"It has a task on {name}, whose agent has stopped.")
     if job.running:
-        nodes = sorted({a.node_name for a in books.allocations_of(job) if a.attempts})
-        where = ", ".join(nodes) if len(nodes) <= 5 else plural(len(nodes), "node")
+        names = sorted({a.node_name for a in books.allocations_of(job) if a.attempts})
+        where = ", ".join(names) if len(names) <= 5 else plural(len(names), "node")
         yield Reason(
             code="running", text=f"It has {plural(job.running, 'task')} running on {where}."
         )

@@ -54,6 +54,8 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
 
     if report.end == "no-folder" and job.spec.folder:
         books.nodes[allocation.node].missing_folders[job.spec.folder] = now.mono + LOOK_AGAIN
+        if job.progress.early_failures == 0 and len(job.allocations) == 1:
+            job.progress.started = None  # nothing of it has run after all
     if report.end:
         died = f"its runner on {allocation.node_name} died" if report.end == "lost" else None
         end(books, allocation, died, now)

@@ -11,6 +11,7 @@ from runrig_orchestrator.changes import (
     JobByKey,
     LatestRetry,
     Past,
+    Summaries,
 )
 from runrig_orchestrator.job import NEVER_FINISHED, Definition, Job, Progress
 from runrig_shared.core import Effects, Now, Steps, read
@@ -30,11 +31,7 @@ def retry(books: Books, request: RetryJob, now: Now) -> Effects:
     if known := (yield from read(JobByKey(past.summary.user, request.job_key))):
         yield JobsAccepted(ask=request.ask, jobs=(known,), created=False)
         return
-    if past.summary.state not in ENDED:
-        raise Refusal(
-            "conflict",
-            f"job {request.job} is still {past.summary.state}: wait for it, or cancel it first",
-        )
+    yield from _check(past)
 
     needs = request.model_dump(include={"millicpus", "memory", "time"}, exclude_none=True)
     spec = past.definition.spec.model_copy(update=needs)
@@ -51,6 +48,26 @@ def retry(books: Books, request: RetryJob, now: Now) -> Effects:
         jobs=tuple(job.summary() for job in jobs),
         notices=admission.notices(books, jobs[0]),
     )
+
+
+def _check(past: Past) -> Effects:
+    job = past.summary
+    if job.state not in ENDED:
+        how = (
+            "being stopped: wait for it"
+            if past.progress.stop
+            else f"{job.state}: wait for it, or cancel it"
+        )
+        raise Refusal("conflict", f"job {job.id} is still {how}")
+    for parent in past.definition.spec.after:
+        latest = yield from read(LatestRetry(parent))
+        found = (yield from read(Summaries((latest,)))).get(latest)
+        if found and found.state in ("failed", "cancelled"):
+            raise Refusal(
+                "conflict",
+                f"job {job.id} depends on job {latest}, which did not succeed: "
+                f"use `runrig retry {latest} --dependents`",
+            )
 
 
 def _again(

@@ -1,8 +1,9 @@
 """Tells a broken node from a broken job, so that one node cannot burn a sweep or its retries.
 
 A broken node fails fast, and so would take most of the work. After a few failures in a row, while
-the job is doing no worse elsewhere, it gets one task for each result from another node. Each time
-that such a result is a success, or that a task which failed there succeeds elsewhere, is a strike.
+the job is doing better elsewhere, it gets one task for each result from another node. A strike is
+a success elsewhere of a task that failed there, or of one that lies between two that did: a bad
+stretch of a sweep gives neither.
 """
 
 from runrig_orchestrator import feeding
@@ -31,7 +32,7 @@ def note(books: Books, job: Job, result: Result, now: Now) -> None:
 
 
 def clear(books: Books, node: Node) -> None:
-    node.failures, node.failed, node.strikes = 0, {}, 0
+    node.failures, node.failed, node.strikes = 0, {}, set()
     books.failing.discard(node.id)
 
 
@@ -62,18 +63,27 @@ def relent(books: Books, now: Now) -> None:
 def _succeeded(books: Books, job: Job, node: Node, task: int) -> None:
     clear(books, node)
     job.failing_on.discard(node.id)
+    _trust_again(books, job)
     for suspect in (books.nodes[ident] for ident in sorted(books.failing)):
-        if suspect.id in job.doubts or (job.id, task) in suspect.failed:
-            suspect.strikes += 1
-            if suspect.strikes >= STRIKES and suspect.failures >= DOUBT_AFTER and suspect.up:
-                books.untold.faults[suspect.id] = (
-                    f"{suspect.failures} tasks in a row failed here while job {job.id} succeeded "
-                    f"on other nodes (the latest: {suspect.last_failure})"
-                )
-    job.doubts.clear()
+        if (job.id, task) in suspect.failed:
+            suspect.strikes.add((job.id, task))
+        elif suspect.id in job.failing_on:
+            own = [failed for ident, failed in suspect.failed if ident == job.id]
+            if own and min(own) < task < max(own):
+                # However many succeed between the same two failures, they are one sign.
+                suspect.strikes.add((job.id, max(failed for failed in own if failed < task)))
+        if len(suspect.strikes) >= STRIKES and suspect.failures >= DOUBT_AFTER and suspect.up:
+            books.untold.faults[suspect.id] = (
+                f"{suspect.failures} tasks in a row failed here, while others of the same job "
+                f"succeeded on other nodes (the latest: {suspect.last_failure})"
+            )
 
 
 def _failed(books: Books, job: Job, node: Node, task: int, now: Now) -> None:
+    if not node.failures:  # a node that was doing well fails too, so it may be the job's doing
+        _trust_again(books, job)
+        for ident in job.failing_on & books.failing:
+            books.nodes[ident].strikes.clear()
     node.failures += 1
     node.last_failure = job.last_failure
     node.failed[job.id, task] = None
@@ -81,17 +91,21 @@ def _failed(books: Books, job: Job, node: Node, task: int, now: Now) -> None:
         del node.failed[next(iter(node.failed))]
     books.failing.add(node.id)
     job.failing_on.add(node.id)
-    if any(a.node not in job.failing_on for a in books.allocations_of(job) if a.attempts):
-        if node.failures >= DOUBT_AFTER and 2 * len(job.failing_on) <= _nodes_used(books, job):
-            job.doubts.add(node.id)
-            books.avoiding.setdefault((job.id, node.id), now.mono + AVOID_FOR)
-            for allocation in books.allocations_of(node):
-                if allocation.job == job.id:
-                    feeding.wind_down(books, allocation)
-    else:  # it is failing wherever it runs
+
+    hopeful = any(a.node not in job.failing_on for a in books.allocations_of(job) if a.attempts)
+    outnumbered = 2 * len(job.failing_on) <= _nodes_used(books, job)
+    if node.failures >= DOUBT_AFTER and hopeful and outnumbered:
+        job.doubts.add(node.id)
+        books.avoiding.setdefault((job.id, node.id), now.mono + AVOID_FOR)
+        for allocation in books.allocations_of(node):
+            if allocation.job == job.id:
+                feeding.wind_down(books, allocation)
+
+
+def _trust_again(books: Books, job: Job) -> None:
+    if job.doubts:
         job.doubts.clear()
-        for ident in job.failing_on & books.failing:
-            books.nodes[ident].strikes = 0
+        books.untold.jobs[job.id] = None
 
 
 def _nodes_used(books: Books, job: Job) -> int:

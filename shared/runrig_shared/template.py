@@ -8,7 +8,7 @@ from runrig_shared.errors import BadInput
 
 Item = str | Sequence[str] | None  # a line, a row's cells, or nothing for an array
 
-_BRACES = re.compile(r"\{([^{}]+)\}")
+_BRACES = re.compile(r"(?<!\$)\{([^{}]+)\}")  # `${NAME}` is a shell's
 
 
 def item_text(index: int, item: Item, columns: Sequence[str]) -> str:
@@ -30,13 +30,8 @@ def fill(command: Sequence[str], index: int, item: Item, columns: Sequence[str])
 
 
 def names_in(command: Sequence[str]) -> list[str]:
-    """What stands in braces, other than a shell's `${NAME}`."""
-    return [
-        match[1]
-        for word in command
-        for match in _BRACES.finditer(word)
-        if not word.endswith("$", 0, match.start())
-    ]
+    """What stands in braces."""
+    return [match[1] for word in command for match in _BRACES.finditer(word)]
 
 
 def check_names(command: Sequence[str], columns: Sequence[str]) -> None:

@@ -11,11 +11,8 @@ from tests.support.waiting import is_running, lines_of, until
 
 
 @pytest.fixture
-def cluster(own_cluster, broker):
-    own_cluster.run(
-        "up", "--broker", broker.broker_url, "--broker-api", broker.broker_api_url, "--no-agent"
-    )
-    return own_cluster
+def cluster(on_broker):
+    return on_broker()
 
 
 def test_an_embedded_cluster_is_converted_under_a_running_task_and_a_second_agent_joins(

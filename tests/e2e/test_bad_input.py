@@ -19,6 +19,7 @@ from tests.support.waiting import until
         (("submit", "--name", "a\x1b[0m", "--", "true"), "printable"),
         (("submit", "--no-requeue", "--retries", 1, "--", "true"), "at most once"),
         (("submit", "--user", "nobody-here", "--", "true"), "no user nobody-here"),
+        (("jobs", "--user", "nobody-here"), "no user nobody-here"),
         (("show", 999999), "no job 999999"),
         (("wait", 999999), "no job 999999"),
         (("cancel", "999998-999999"), "no job in"),

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -82,6 +83,15 @@ def test_a_folder_that_no_node_has_is_never_replaced_by_another(cluster, tmp_pat
     until(lambda: cluster.reasons(job)[0] == "folder")
     assert str(tmp_path / "absent") in cluster.json("why", job)["summary"]
     assert [(task["state"], task["attempts"]) for task in cluster.tasks(job)] == [("waiting", 0)]
+    running = cluster.start("run", "--chdir", tmp_path / "absent", "--", "pwd")
+    assert b"No node can take it" in [running.stderr.readline() for _ in range(2)][-1]
+    assert cluster.job(job)["started"] is None
+
+
+def test_a_task_has_its_submitters_umask_and_a_closed_stdout_is_no_fault(cluster, tmp_path):
+    script = 'umask 027; "$0" run -- sh -c "touch made; echo text" >&-'
+    subprocess.run(["sh", "-c", script, cluster.program], env=cluster.env, cwd=tmp_path, check=True)
+    assert (tmp_path / "made").stat().st_mode & 0o777 == 0o640
 
 
 def test_hold_and_release(cluster):
@@ -103,6 +113,7 @@ def test_retries_back_off_and_are_counted(cluster, tmp_path):
     assert cluster.tasks(job)[0]["attempts"] == 3
     assert cluster.run("logs", job).out == "attempt 3\n"
     assert cluster.run("logs", job, "--attempt", 1).out == "attempt 1\n"
+    assert "no attempt 4" in cluster.refused("logs", job, "--attempt", 4)
 
 
 def test_the_same_key_returns_the_same_job(cluster, tmp_path):

@@ -25,6 +25,7 @@ def test_a_failure_ends_its_dependents_and_retry_brings_them_back(cluster, tmp_p
     assert {task["outcome"] for task in cluster.tasks(grandchild)} == {"dependency-failed"}
     assert cluster.wait(tidy) == "succeeded"
 
+    assert f"runrig retry {parent} --dependents" in cluster.refused("retry", child)
     (tmp_path / "mended").touch()
     again = cluster.json("retry", parent, "--dependents")
     new_child, new_grandchild = (job["id"] for job in again["dependents"])

@@ -91,6 +91,7 @@ def test_a_sweep_whose_first_hundred_tasks_fail_is_held(cluster, tmp_path):
     done = cluster.run("run", "--array", "1-1000", "--", "test", "-e", "mended", status=1)
     assert "first 100 tasks all failed" in done.err
     assert "exited with status 1" in done.err
+    cluster.run("wait", "last", status=1)
     shown = cluster.json("show", "last")
     assert shown["state"] == "held"
     assert 100 <= shown["tasks"]["failed"] <= 104
@@ -98,6 +99,14 @@ def test_a_sweep_whose_first_hundred_tasks_fail_is_held(cluster, tmp_path):
     cluster.run("release", "last")
     cluster.wait(shown["id"])
     assert cluster.job(shown["id"])["tasks"]["succeeded"] == 1000 - shown["tasks"]["failed"]
+
+
+def test_a_sweep_of_one_behaves_as_any_sweep(cluster):
+    script = "echo $RUNRIG_ATTEMPT; sleep 0.4; exit 7"
+    assert (
+        cluster.run("run", "--array", 5, "--retries", 1, "--", "sh", "-c", script, status=1).out
+        == "2\n"
+    )
 
 
 def test_one_success_keeps_a_failing_sweep_going(cluster):

@@ -196,3 +196,9 @@ async def test_zeroed_blocks_in_a_journal_cost_only_what_follows_them(node, harn
     await node.start(order)
     report = await node.report()
     assert (report.stdouts, report.end) == ((b"0\n", b"1\n"), "lost")
+
+
+async def test_slot_folders_left_by_a_loss_of_power_are_removed(node, tmp_path):
+    (tmp_path / "work" / "slots" / "7.0.abcd" / "results").mkdir(parents=True)
+    await node.start()
+    assert not os.listdir(tmp_path / "work" / "slots")

@@ -6,6 +6,7 @@ from runrig_shared.events.agent import Machine, NodeHeartbeat
 from runrig_shared.events.census import NodeDismissed, NodesChanged, NodeWelcomed
 from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes
+from runrig_shared.events.orchestrator import NodeFaulted
 from tests.support.events import G
 
 
@@ -52,6 +53,14 @@ async def test_a_drain_outlives_heartbeats_and_a_restart(harness, tmp_path):
     harness.send(beat())
     (node,) = (await harness.ask(ListNodes())).nodes
     assert (node.state, node.reason) == ("draining", "new disk")
+
+
+async def test_a_faulted_node_is_quarantined_until_it_is_resumed(harness):
+    harness.send(beat())
+    harness.send(NodeFaulted(node="n1", reason="all fail"))
+    harness.send(beat())
+    assert (await harness.ask(ListNodes())).nodes[0].state == "quarantined"
+    assert (await harness.ask(ControlNode(action="resume", node="n1"))).nodes[0].state == "up"
 
 
 async def test_unknown_and_removed_nodes_are_dismissed(harness):

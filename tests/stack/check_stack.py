@@ -1,6 +1,7 @@
 """compose.yaml, as `make test-stack` runs it. `make test` leaves this file alone."""
 
 import json
+import os
 import subprocess
 
 from runrig_shared.home import read_login, write_login
@@ -17,7 +18,7 @@ def compose(*words):
 def test_the_stack_runs_a_sweep_scales_and_outlives_killed_containers(tmp_path):
     with Cluster(tmp_path) as cluster:
         make = ["make", "stack", "COMPOSE=docker-compose --progress quiet", "STACK_ARGS=--no-build"]
-        started = subprocess.run(make, env=cluster.env, capture_output=True, text=True)
+        started = subprocess.run(make, env=os.environ | cluster.env, capture_output=True, text=True)
         assert started.returncode == 0, started.stderr + compose("logs", "--tail", "15")
         write_login(cluster.home.owner_login, read_login(cluster.home.remote_login))
         assert all(service["healthy"] for service in cluster.json("status")["services"])

@@ -9,13 +9,19 @@ from runrig_cluster.settings import LOCAL, Settings
 from runrig_shared.home import Home
 from tests.support.waiting import until
 
+ACK_TIMEOUT = 8  # seconds, not RabbitMQ's half hour, so that a test can outlast it
+
 
 @contextlib.contextmanager
 def running_broker(folder):
     home, settings = Home(folder), Settings(owner="test", broker=LOCAL)
     settings.choose_ports()
     rabbitmq.install(print)
-    started = [processes.start(home, program) for program in rabbitmq.programs(home, settings)]
+    programs = rabbitmq.programs(home, settings)
+    programs[-1].env["RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS"] += (
+        f" -rabbit consumer_timeout {ACK_TIMEOUT * 1000} -rabbit channel_tick_interval 500"
+    )
+    started = [processes.start(home, program) for program in programs]
     try:
         until(lambda: _answers(settings.broker_api_url), 120)
         yield settings

@@ -27,6 +27,7 @@ class Cluster:
         self.cwd = folder
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("RUNRIG_", "OMP_"))}
         self.env["RUNRIG_HOME"] = str(self.home.path)
+        self.prefix = []  # such as nsenter
         self.agents = {}
         self._started = []
 
@@ -132,7 +133,9 @@ class Cluster:
         return agent
 
     def pids(self, name):
-        return [each["pid"] for each in self.json("status")["services"] if each["name"] == name]
+        if name == "broker":
+            return [each["pid"] for each in self.json("status")["services"] if each["name"] == name]
+        return [each["pid"] for each in self.get("/status")["services"] if each["name"] == name]
 
     def processes(self):
         """Every process that this cluster started, runners and the broker included."""
@@ -153,4 +156,8 @@ class Cluster:
         return [text[text.index("Traceback") :][:3000] for text in texts if "Traceback" in text]
 
     def _argv(self, words):
-        return [self.program, *(word if isinstance(word, bytes) else str(word) for word in words)]
+        return [
+            *self.prefix,
+            self.program,
+            *(word if isinstance(word, bytes) else str(word) for word in words),
+        ]

@@ -60,7 +60,9 @@ def test_every_command_has_help_with_an_example(cli, words):
         ("agent --join nonsense", "not a whole join token"),
         ("agent", "give --join"),
         ("login nowhere --token t", "not a gateway's URL"),
-        ("restart", "no cluster"),
+        ("submit --chdir good.sh -- true", "not a folder"),
+        ("up --database mysql://db", "postgresql://"),
+        ("up --advertise head", "--listen"),
     ],
 )
 def test_bad_input_exits_2_and_names_the_cause(cli, tmp_path, words, cause):

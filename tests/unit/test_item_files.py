@@ -61,6 +61,11 @@ def test_a_title_is_skipped_even_if_the_command_names_no_column(read):
     assert read("--each-row", "Runs,,\n" + PLAIN, "{item}")[0] == ['{"name": "Zoë", "rate": "0.5"}']
 
 
+def test_data_never_passes_for_a_header(read):
+    assert read("--each-row", "name,kind\na,page\nb,index\n", "{index}") == [["1"], ["2"]]
+    assert read("--each-row", "x\ny\nx\n", "{x}") == [["y"], ["x"]]
+
+
 def test_decimal_commas_do_not_pass_for_delimiters(read):
     assert read("--each-row", "a;b\n1,5;2,5\n3,5;4,5\n", "{a}", "{b}") == [
         ["1,5", "2,5"],
@@ -95,7 +100,7 @@ def test_a_table_that_cannot_be_trusted_is_refused(read, content, cause):
 
 
 def test_other_braces_are_left_alone(read):
-    words = ["${rates}", "{print $1}", '{"name": 1}', "{}", "{a,b}"]
+    words = ["${rates}", "${rate}", "${index}", "{print $1}", '{"name": 1}', "{}", "{a,b}"]
     assert read("--each-row", PLAIN, *words, "{index}")[1] == [*words, "2"]
 
 
@@ -111,7 +116,8 @@ def test_lines_keep_their_spaces_and_blank_ones_are_skipped(read):
         ("--each-row", PLAIN + "Total,2.5\n", "looks like a total"),
         ("--each-row", PLAIN.replace("rate\n", "rate\n,1/s\n"), "looks like units"),
         ("--each-row", "Runs\n" + PLAIN, "Skipped above the header of file: 'Runs'"),
-        ("--each-row", "x,y\na,1\n", "{name} is not a column"),
+        ("--each-row", "x,y\na,1\n", "{name} is left as it is"),
+        ("--each-line", "a\n", "Only these are filled in: {index}, {item}"),
     ],
 )
 def test_what_may_be_a_slip_is_run_as_it_is_with_a_notice(cli, tmp_path, option, content, notice):

@@ -109,6 +109,9 @@ def runrig() -> None:
 
 
 def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # as after `>&-`
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack some of a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     runrig(prog_name="runrig", windows_expand_args=False)

@@ -95,7 +95,8 @@ def restart() -> None:
     from runrig_cluster import control
 
     home = Home()
-    control.connect(home)  # there must be one
+    if not home.settings.exists():
+        raise Unreachable(f"there is no cluster in {home.path}: start one with `runrig up`")
     with control.exclusively(home):
         control.start(home, afresh=True)
         notice(f"Runrig is up again at {control.wait_until_ready(home)}.")
@@ -143,7 +144,13 @@ def _settle(gateway: Connection, running: str) -> None:
             notice(f"Waiting for {tasks} to {'finish' if running == 'drain' else 'stop'}.")
             told = True
         if not (running == "drain" and state["running"]) and time.monotonic() - began > 20:
-            return  # a node is out of reach; it is dealt with after `up`
+            away = [n["name"] for n in gateway.call("GET", "/nodes")["nodes"] if not n["connected"]]
+            where = ", ".join(away) or "a node that does not answer"
+            notice(
+                f"{tasks} on {where} could not be stopped. "
+                "That happens when the cluster and the node's agent are both running again."
+            )
+            return
         time.sleep(0.1)
 
 

@@ -43,12 +43,12 @@ def write(page: Json, apart: bool) -> bool:
 
 def run_to_end(api: Api, job: Json, notices_given: bool) -> NoReturn:
     """Stream the output and exit as the job did. Ctrl-C cancels it."""
-    ident, single = job["id"], job["tasks"]["total"] == 1
+    ident, single = job["id"], not job["sweep"]
     explain_at = None if notices_given else time.monotonic() + EXPLAIN_AFTER
     api.be_patient(PATIENCE, notice)
     try:
         with ProgressBar(wanted=not single) as bar:
-            whole, timeout = True, 0.2 if bar.shown else 1
+            whole, timeout, held = True, 0.2 if bar.shown else 1, job["state"] == "held"
             # A sweep's tasks are given whole and in order, and only from their last attempt.
             for page in pages(api, ident, follow=True, live=single, timeout=timeout):
                 job = page["job"]
@@ -59,7 +59,9 @@ def run_to_end(api: Api, job: Json, notices_given: bool) -> NoReturn:
                     bar.update([job])
                 if job["held_for_failures"] and page["caught_up"] and not job["tasks"]["running"]:
                     break
-                if explain_at and not job["started"] and time.monotonic() > explain_at:
+                newly_held, held = job["state"] == "held" and not held, job["state"] == "held"
+                overdue = explain_at and not job["started"] and time.monotonic() > explain_at
+                if (newly_held and not job["held_for_failures"]) or overdue:
                     bar.clear()
                     notice(api.get(f"/jobs/{ident}/why")["summary"])
                     explain_at = None

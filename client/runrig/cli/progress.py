@@ -53,7 +53,7 @@ class ProgressBar:
         """Make way for other output. The next update draws it again."""
         if self._live:
             self._live.stop()
-            self._live = None
+            self._live, self._drawn_at = None, 0.0
 
     def _words(self, done: int, counts: dict[str, int], now: float) -> str:
         words = [f"{done:,}/{counts['total']:,}", f"{counts['running']:,} running"]
@@ -83,4 +83,5 @@ class ProgressBar:
                 redirect_stderr=False,
             )
             self._live.start()
+            self._live.console.show_cursor()  # or Ctrl-Z would leave the shell without one
         self._live.update(line, refresh=True)

@@ -135,6 +135,8 @@ def retry(selector: Selector, job: str, wait: bool, json_output: bool, **body: A
       runrig retry 12 --only out-of-memory --memory 16G
     """
     api, path = selector.api, f"/jobs/{selector.one(job)}/retry"
+    if wait and json_output:
+        raise click.UsageError("--wait prints the tasks' output, so it cannot go with --json")
     if wait:
         new = _send_unbroken(api, path, body)
         following.run_to_end(api, new, notices_given=bool(new["notices"]))
@@ -158,6 +160,10 @@ def _prepared(given: dict[str, Any], json_output: bool) -> Iterator[tuple[Api, J
             items = sweep.from_rows(files.enter_context(open_text(given["each_row"])), command)
         for text in items.notices if items else ():
             notice(text)
+        for text in (
+            sweep.unfilled(command, given["env"], items.columns if items else ()) if sweeps else ()
+        ):
+            notice(text)
         if given["dry_run"]:
             _print_commands(
                 _commands(command, indices, items) if sweeps else [command], json_output
@@ -174,6 +180,8 @@ def _body(given: dict[str, Any], is_sweep: bool) -> Json:
     if sandbox and given["chdir"]:
         raise BadInput("--sandbox runs in a fresh slot folder, so it cannot go with --chdir")
     inherit = given["inherit_env"] == "all" or not (sandbox or given["inherit_env"])
+    if given["key"] == "":
+        raise BadInput("--key is empty: give it some text, or leave it out")
     env = preflight.environment(inherit, given["env"])
     folder = None if sandbox else _folder(given["chdir"])
     if given["no_check"] or (is_sweep and "{" in command[0]):
@@ -183,6 +191,8 @@ def _body(given: dict[str, Any], is_sweep: bool) -> Json:
     elif os.path.isdir(folder):
         may_appear = bool(given["after"] or given["after_any"] or given["hold"])
         preflight.check_in_folder(command, folder, env, may_appear)
+    elif os.path.exists(folder):
+        raise BadInput(f"--chdir {folder} is not a folder")
     else:
         notice(f"{folder} is not on this machine. The job will run only on nodes that have it.")
     same = ("command", "name", "array", "cpus", "memory", "time", "retries", "hold", "key", "user")
@@ -190,6 +200,7 @@ def _body(given: dict[str, Any], is_sweep: bool) -> Json:
         **{name: given[name] for name in (*same, "max_running", "max_failures")},
         "env": env,
         "folder": folder,
+        "umask": preflight.umask(),
         "requeue": not given["no_requeue"],
     }
 

@@ -33,8 +33,8 @@ def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output
     with ProgressBar() as bar:
         for ident in found:
             told = False
-            while (job := found[ident])["state"] not in ENDED:
-                if job["state"] == "held" and not told:
+            while not _is_over(job := found[ident]):
+                if job["state"] == "held" and not job["held_for_failures"] and not told:
                     bar.clear()
                     notice(f"Job {ident} is held: {job['reason']}.")
                     told = True
@@ -42,7 +42,7 @@ def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output
                     break
                 api.be_patient(min(left, following.PATIENCE), notice)
                 try:
-                    pause = min(left, 0.25 if bar.shown else 5)
+                    pause = min(left, 0.25 if bar.shown else 1)
                     found[ident] = api.get(f"/jobs/{ident}/wait", timeout=pause)
                     if bar.shown and len(found) > 1:
                         found |= {j["id"]: j for j in api.jobs(state=LIVE) if j["id"] in found}
@@ -53,11 +53,16 @@ def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output
     _conclude(selector, list(found.values()), json_output)
 
 
+def _is_over(job: Json) -> bool:
+    """A sweep held for its failures needs a person, and a script must not wait for ever."""
+    return job["state"] in ENDED or (job["held_for_failures"] and not job["tasks"]["running"])
+
+
 def _conclude(selector: Selector, jobs: list[Json], json_output: bool) -> None:
     if json_output:
         printing.as_json_list(jobs)
         sys.stdout.flush()
-    if unfinished := [job for job in jobs if job["state"] not in ENDED]:
+    if unfinished := [job for job in jobs if not _is_over(job)]:
         notice(f"The time is up, and job {unfinished[0]['id']} is still {unfinished[0]['state']}.")
         sys.exit(124)
     sys.exit(max((following.report(selector.api, job) for job in jobs), default=0))

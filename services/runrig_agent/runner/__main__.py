@@ -149,7 +149,6 @@ def main() -> None:
     listener.set_inheritable(False)
     os.closerange(4, os.sysconf("SC_OPEN_MAX"))
     os.chdir("/")
-    os.umask(0o022)
     tree.adopt_orphans()
     group = Group(*place) if place else None
     try:

@@ -83,12 +83,14 @@ class Launcher:
         env[b"RUNRIG_ATTEMPT"] = b"%d" % attempt
         env[b"RUNRIG_ITEM"] = os.fsencode(template.item_text(task, item, grant["columns"]))
         env[b"PWD"] = os.fsencode(folder)
+        os.umask(grant["umask"])
         try:
             if self.foreign:
                 return self._fork(argv, folder, outputs)
             _enter(folder)
             return self._spawn(argv, outputs)
         finally:
+            os.umask(0o077)
             os.chdir("/")  # so that an idle runner keeps no disk from being unmounted
 
     def _spawn(self, argv: list[str], outputs: tuple[int, int]) -> int:

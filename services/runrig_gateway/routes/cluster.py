@@ -31,7 +31,7 @@ async def status(call: Authenticated) -> Json:
     services = []
     for name in (*SERVICES, "agent"):
         copies = [
-            _service(name, beat.pid, beat.problem, counters=beat.counters)
+            _service(name, beat.pid, beat.problem, sender=beat.sender, counters=beat.counters)
             for beat in beats
             if beat.service == name
         ]

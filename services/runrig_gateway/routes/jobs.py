@@ -74,6 +74,8 @@ async def list_jobs(
     before: int | None = None,
     limit: int = PAGE,
 ) -> Json:
+    if user is not None:
+        call.gateway.accounts.user(user)  # a misspelt name must not pass for one with no jobs
     request = asks.ListJobs(user=user, states=tuple(state or ()), before=before, limit=limit)
     jobs = (await call.gateway.runtime.ask(request, JobsListed)).jobs
     more = jobs[-1].id if len(jobs) == limit else None

@@ -77,6 +77,7 @@ class Grant(Model):
     command: tuple[str, ...]
     env: dict[str, str] = Field(default_factory=dict)
     folder: str | None = None
+    umask: int = 0o022
     sweep: bool = False
     columns: tuple[str, ...] = ()
     memory_limit: int | None = None
@@ -139,6 +140,7 @@ class JobSummary(Model):
     name: str
     user: str
     state: State
+    sweep: bool
     reason: str
     held_for_failures: bool
     tasks: TaskCounts

@@ -66,6 +66,7 @@ class JobSpec(Model):
     name: str = ""
     env: dict[str, str] = Field(default_factory=dict)
     folder: str | None = None  # None: a fresh slot folder
+    umask: int = Field(default=0o022, ge=0, le=0o777)
     indices: Indices = Field(default=((1, 1, 1),), min_length=1)
     sweep: bool = False
     items: str | None = None  # the upload that holds one item for each index

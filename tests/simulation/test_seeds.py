@@ -1,0 +1,82 @@
+"""The promises under faults. `make soak` runs many more seeds."""
+
+import logging
+import os
+import subprocess
+import sys
+
+import pytest
+
+from runrig_agent.shipping import Shipping
+from runrig_cluster.simulation.disk import Disk
+from runrig_cluster.simulation.promises import Broken
+from runrig_cluster.simulation.seeds import run_seed
+from runrig_orchestrator import admission, placement, results
+from runrig_orchestrator.changes import JobByKey
+
+
+@pytest.fixture(autouse=True)
+def _quiet(caplog):
+    caplog.set_level(logging.CRITICAL, "runrig")
+
+
+@pytest.mark.parametrize("first", range(0, 300, 25))
+def test_the_promises_hold(first):
+    runs = sum(run_seed(seed)[1] for seed in range(first, first + 25))
+    assert runs > 100
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    code = (
+        "from runrig_cluster.simulation.seeds import run_seed; print(list(map(run_seed, range(8))))"
+    )
+    env = os.environ | {"PYTHONHASHSEED": "random"}
+    elsewhere = subprocess.run(
+        [sys.executable, "-c", code], env=env, capture_output=True, text=True
+    )
+    assert elsewhere.stdout == f"{list(map(run_seed, range(8)))}\n"
+
+
+def no_recheck_of_a_proposals_room(patch):
+    checked = placement._refusal
+    patch.setattr(
+        placement,
+        "_refusal",
+        lambda *given: None if checked(*given) == "no-room" else checked(*given),
+    )
+
+
+def keys_are_not_looked_up(patch):
+    patch.setattr(admission, "JobByKey", lambda user, key: JobByKey(user, "never"))
+
+
+def a_result_does_not_wait_for_its_output(patch):
+    patch.setattr(Shipping, "shipped", lambda self, allocation, entry: entry)
+
+
+def a_lost_nodes_tasks_count_as_unstarted(patch):
+    end = results.end
+    patch.setattr(
+        results, "end", lambda books, allocation, lost, now: end(books, allocation, None, now)
+    )
+
+
+def a_failed_commit_is_ignored(patch):
+    commit = Disk.commit
+    patch.setattr(Disk, "commit", lambda self: self.rollback() if self.full else commit(self))
+
+
+@pytest.mark.parametrize(
+    ("plant", "complaint"),
+    [
+        (no_recheck_of_a_proposals_room, "overbooked"),
+        (keys_are_not_looked_up, "orchestrator failed"),
+        (a_result_does_not_wait_for_its_output, "output cannot be read"),
+        (a_lost_nodes_tasks_count_as_unstarted, "again under --no-requeue"),
+        (a_failed_commit_is_ignored, "is not stored|have not ended"),
+    ],
+)
+def test_a_bug_put_in_on_purpose_is_caught_and_its_seed_named(monkeypatch, plant, complaint):
+    plant(monkeypatch)
+    with pytest.raises(Broken, match=rf"seed \d+, .*({complaint})"):
+        list(map(run_seed, range(400)))

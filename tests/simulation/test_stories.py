@@ -1,0 +1,176 @@
+"""Particular faults, played out on the simulator, where time can be asserted on."""
+
+import itertools
+
+import pytest
+
+from runrig_cluster.simulation.cluster import SimulatedCluster
+from runrig_cluster.simulation.machine import Conduct, Surroundings
+from runrig_cluster.simulation.promises import Promises
+from runrig_cluster.simulation.world import World
+from runrig_shared.events.gateway import ListNodes
+from runrig_shared.events.values import Identity
+from tests.support.events import room, submit
+
+
+class Story:
+    def __init__(self, conduct, nodes, schedulers=1, cpus=1):
+        self.world, self.promises = World(0), Promises()
+        self.world.weather.latency = 0.001
+        around = Surroundings(
+            lambda: self.world.now, self.world.after, conduct, self.promises.started
+        )
+        self.cluster = SimulatedCluster(
+            self.world, 'cluster.node_timeout = "10s"', schedulers, around
+        )
+        self.promises.watch(self.cluster)
+        self.agents = [self.cluster.add_node(f"n{n}", room(cpus)) for n in range(nodes)]
+        self.run(2)
+
+    def run(self, seconds):
+        self.world.run_until(self.world.now + seconds)
+
+    def ask(self, request):
+        replies = []
+        self.cluster.ask(request, replies.append)
+        while not replies:
+            self.run(0.01)
+        return replies[0]
+
+    def submit(self, *arguments, user="alice", **more):
+        request = submit(*arguments, **more).model_copy(
+            update={"identity": Identity(user=user, account=user)}
+        )
+        return self.ask(request).jobs[0].id
+
+    def finish(self, job):
+        while job not in self.promises.ended:
+            assert self.world.now < 3000
+            self.run(1)
+        return self.promises.ended[job].tasks
+
+    def nodes(self):
+        return {node.name: node for node in self.ask(ListNodes()).nodes}
+
+    def runs(self):
+        return sorted(
+            (r for runs in self.promises.runs.values() for r in runs), key=lambda r: r.began
+        )
+
+
+@pytest.fixture
+def story():
+    made = []
+    yield lambda *arguments, **more: made.append(Story(*arguments, **more)) or made[-1]
+    for each in made:
+        each.cluster.close()
+
+
+def lasting(seconds):
+    return lambda node, grant, task, attempt: Conduct(seconds)
+
+
+def broken_on_n0(node, grant, task, attempt):
+    return Conduct(0.001, succeeds=False) if node == "n0" else Conduct(5)
+
+
+def test_a_broken_node_is_quarantined_before_it_burns_a_sweep(story):
+    it = story(broken_on_n0, nodes=3)
+    assert it.finish(it.submit(60)).failed <= 15
+    states = {name: node.state for name, node in it.nodes().items()}
+    assert states == {"n0": "quarantined", "n1": "up", "n2": "up"}
+    assert "succeeded on other nodes" in it.nodes()["n0"].reason
+
+
+def test_a_retry_goes_to_another_node_even_if_it_must_wait_for_one(story):
+    it = story(broken_on_n0, nodes=2)
+    jobs = [it.submit(retries=1) for _ in range(8)]
+    assert [it.finish(job).succeeded for job in jobs] == [1] * 8
+    assert it.nodes()["n0"].state == "quarantined"
+
+
+def test_with_one_node_a_retry_does_not_wait_for_another(story):
+    it = story(broken_on_n0, nodes=1)
+    it.finish(it.submit(retries=2))
+    assert it.runs()[-1].began - it.runs()[0].began == pytest.approx(1 + 2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "fails",
+    [
+        lambda task: 100 <= task < 400,
+        lambda task: task % 2,
+        lambda task: task > 5,
+        lambda task: task % 50 < 20,
+    ],
+)
+@pytest.mark.parametrize("seconds", [0.002, 0.5])
+def test_a_jobs_own_failures_quarantine_no_node(story, fails, seconds):
+    it = story(
+        lambda node, grant, task, attempt: Conduct(
+            0.001 if fails(task) else seconds, not fails(task)
+        ),
+        nodes=3,
+    )
+    assert it.finish(it.submit(500)).failed == sum(map(bool, map(fails, range(1, 501))))
+    assert {node.state for node in it.nodes().values()} == {"up"}
+
+
+@pytest.mark.parametrize("error", [-3600, 3600])
+def test_a_jump_of_every_clock_loses_no_node_and_cuts_no_task_short(story, error):
+    it = story(lasting(40), nodes=2)
+    job = it.submit(2, time=50)
+    it.run(5)
+    for number, process in enumerate(it.world.processes):
+        process.clock_error = error * (-1) ** number
+    it.cluster.orchestrator.crash()
+    it.cluster.orchestrator.start()
+    assert it.finish(job).succeeded == len(it.runs()) == 2
+
+
+def test_a_node_that_slept_half_an_hour_comes_back_once_and_stays(story):
+    it = story(lasting(1), nodes=1)
+    it.agents[0].paused = True
+    it.world.weather.cut = {(each.name, "n0") for each in it.cluster.services}
+    it.run(1800)
+    assert it.nodes()["n0"].state == "lost"
+    it.world.weather.cut = set()
+    it.agents[0].resume()
+    job = it.submit(30)
+    for _ in range(40):
+        it.run(1)
+        assert it.nodes()["n0"].state == "up"
+    assert it.finish(job).succeeded == len(it.runs()) == 30
+
+
+def test_a_node_that_vanishes_before_its_task_starts_costs_no_retry(story):
+    it = story(lasting(1), nodes=2)
+    it.promises.nodes_may_be_lost = True
+    it.agents[0].crash()
+    assert it.finish(it.submit(2)).succeeded == 2
+
+
+def test_a_killed_schedulers_nodes_get_work_again_within_five_seconds(story):
+    it = story(lasting(1), nodes=12, schedulers=3)
+    it.cluster.schedulers[0].crash()
+    died = it.world.now
+    it.finish(it.submit(12 * 10))
+    first = {run.node: run.began for run in reversed(it.runs())}
+    assert len(first) == 12
+    assert 1 < max(first.values()) - died < 5
+
+
+@pytest.mark.parametrize("schedulers", [1, 2, 4])
+def test_jobs_start_in_the_feeders_order_with_any_number_of_schedulers(story, schedulers):
+    it = story(
+        lambda node, grant, task, attempt: Conduct(3 + grant.job * 0.37 % 2),
+        nodes=6,
+        schedulers=schedulers,
+    )
+    jobs = [it.submit() for _ in range(40)]
+    latecomer = it.submit(user="bob")
+    it.finish(jobs[-1])
+    started = [run.job for run in it.runs()]
+    assert started.index(latecomer) == 6
+    began = {run.job: run.began for run in it.runs()}
+    assert all(began[a] <= began[b] + 0.02 for a, b in itertools.pairwise(jobs))
