@@ -23,7 +23,7 @@ TURN = 1.0  # seconds for which the order among equals stands
 EARMARK_AFTER = 0.5  # most waits are over sooner, and an earmark costs a commit
 SCHEDULER_TIMEOUT = 2.5
 PAUSE_PER_JOB = 5e-6  # with many jobs, changes are coalesced for longer
-IDLE_NEEDS = 16  # needs still watched after their last job, as the next is often alike
+IDLE_NEEDS = 64  # needs still watched after their last job, as the next is often alike
 
 _BINDINGS = frozenset({keys.DEMAND, keys.ROOM})
 

@@ -81,10 +81,12 @@ def _spread(
         for replica in replicas
         if (report := replica.rooms.get(entry.needs))
     }
-    # First to whoever had it, who may have proposed it already; then to the roomiest.
+    # First to whoever had it, who may have proposed it already. Then jobs start from different
+    # replicas in turn, so that each does its part of the work.
     had = {replica.name for replica in replicas if entry.job in replica.window}
+    names, first = list(free), entry.job % max(1, len(free))
     part: Counter[str] = Counter()
-    for name in sorted(free, key=lambda name: (name not in had, -free[name], name)):
+    for name in sorted(names[first:] + names[:first], key=lambda name: name not in had):
         if (some := min(count, free[name])) > 0:
             part[name] = some
             count -= some

@@ -9,6 +9,8 @@ from runrig_scheduler.view import NodeView
 from runrig_shared.events.scheduler import RoomForNeeds
 from runrig_shared.events.values import Needs
 
+PLENTY = 32
+
 
 @dataclass
 class _Tally:
@@ -26,6 +28,12 @@ class _Tally:
             code = None if free else "earmark" if node.free.holds(room) else "busy"
         if code:
             self.refusals[code] += sign
+
+    def much_as_told(self) -> bool:
+        """While there is plenty of room, the feeder need not hear of each task that takes some."""
+        if (told := self.told) is None or told.possible != self.possible:
+            return False
+        return self.free > PLENTY and abs(self.free - told.free) <= self.free // 8
 
     def report(self, needs: Needs) -> RoomForNeeds:
         refusals = dict(+self.refusals)
@@ -58,7 +66,7 @@ class Survey:
     def changes(self) -> tuple[RoomForNeeds, ...]:
         changed = []
         for needs, tally in self._tallies.items() if self._touched else ():
-            if (report := tally.report(needs)) != tally.told:
+            if not tally.much_as_told() and (report := tally.report(needs)) != tally.told:
                 tally.told = report
                 changed.append(report)
         self._touched = False
