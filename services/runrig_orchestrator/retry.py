@@ -18,7 +18,7 @@ from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
 from runrig_shared.events.gateway import RetryJob
 from runrig_shared.events.orchestrator import JobsAccepted
-from runrig_shared.events.values import ENDED, JobSpec, Outcome
+from runrig_shared.events.values import ENDED, Caller, JobSpec, Outcome
 from runrig_shared.ranges import IndexSet
 
 
@@ -34,12 +34,13 @@ def retry(books: Books, request: RetryJob, now: Now) -> Effects:
     yield from _check(past)
 
     needs = request.model_dump(include={"millicpus", "memory", "time"}, exclude_none=True)
-    spec = past.definition.spec.model_copy(update=needs)
+    spec, past = past.definition.spec.model_copy(update=needs), _on_behalf(past, request.caller)
     jobs = [(yield from _again(books, past, spec, request.only, request.job_key, now))]
     if request.dependents:
         for ident in (yield from _held_back_by(past)):
             child = yield from read(JobById(ident))
             assert child
+            child = _on_behalf(child, request.caller)
             if request.caller.admin or child.summary.user == request.caller.user:
                 key = f"{request.job_key}:{ident}"
                 jobs.append((yield from _again(books, child, child.definition.spec, (), key, now)))
@@ -48,6 +49,15 @@ def retry(books: Books, request: RetryJob, now: Now) -> Effects:
         jobs=tuple(job.summary() for job in jobs),
         notices=admission.notices(books, jobs[0]),
     )
+
+
+def _on_behalf(past: Past, caller: Caller) -> Past:
+    """A task runs as root only if root itself asked for it."""
+    identity = past.definition.identity
+    identity = identity.model_copy(
+        update={"as_root": identity.as_root and caller.user == identity.user}
+    )
+    return past._replace(definition=past.definition.model_copy(update={"identity": identity}))
 
 
 def _check(past: Past) -> Effects:

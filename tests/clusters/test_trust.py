@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import secrets
 import shutil
 import subprocess
 
@@ -26,7 +27,7 @@ async def attempt(member, action):
         async with await aio_pika.connect(member.broker) as connection:
             channel = await connection.channel()
             queue = await channel.declare_queue(
-                f"{exchange}.node-{member.node}.test", exclusive=True
+                f"{exchange}.node-{member.node}.{secrets.token_hex(4)}", exclusive=True
             )
             await action(channel, queue, await channel.get_exchange(exchange, ensure=False))
     except aio_pika.exceptions.AMQPError as error:

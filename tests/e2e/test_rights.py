@@ -137,6 +137,12 @@ class TestUnderAnAgentThatIsRoot:
         assert self.account(cluster, env=new_user(account="root", admin=True)[1]) == "nobody"
         assert self.account(cluster, "--user", "root", env=new_user(admin=True)[1]) == "nobody"
 
+    def test_another_administrators_retry_does_not_run_as_root(self, cluster, new_user):
+        job = cluster.submit("--sandbox", "--", "sh", "-c", "id -un; false")
+        cluster.wait(job)
+        again = cluster.run("retry", job, "--wait", env=new_user(admin=True)[1], status=1)
+        assert again.out == "nobody\n"
+
     def test_a_task_cannot_start_in_a_folder_closed_to_its_account(
         self, cluster, new_user, tmp_path
     ):

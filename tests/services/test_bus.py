@@ -1,6 +1,7 @@
 """The contract that every transport keeps."""
 
 import asyncio
+import random
 
 import pytest
 
@@ -55,6 +56,15 @@ async def test_order_holds_past_any_window_of_acknowledgements(link):
     for message in sent:
         sender.publish(message)
     await eventually(lambda: len(heard) == len(sent))
+    assert heard == sent
+
+
+async def test_a_message_may_be_bigger_than_the_broker_allows(link):
+    (sender, _), (_, heard) = await link(), await link("key")
+    sent = [Message("key", random.Random(0).randbytes(21 << 20)), Message("key", b"next")]
+    for message in sent:
+        sender.publish(message)
+    await eventually(lambda: len(heard) == 2)
     assert heard == sent
 
 

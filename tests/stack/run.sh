@@ -40,7 +40,7 @@ parent=$(awk -F: '$2 == "memory" || $1 == "0" { print $3; exit }' /proc/self/cgr
     done
 } >"$work/cgroups.yaml"
 
-podman system service --time 0 "unix://$work/podman.sock" &
+podman system service --time 0 "unix://$work/podman.sock" 2>"$work/podman.log" &
 engine=$!
 # podman leaves health checks to systemd's timers, which may not be here.
 while sleep 2; do

@@ -18,7 +18,7 @@ from aiormq import Channel as WireChannel
 from aiormq.abc import DeliveredMessage
 
 from runrig_shared import keys
-from runrig_shared.bus import MAX_DEAD_LETTERS
+from runrig_shared.bus import MAX_DEAD_LETTERS, parts
 from runrig_shared.codec import Message
 
 PREFETCH = 512
@@ -101,6 +101,7 @@ class AmqpLink:
         self._connected = connected
         self._patterns: frozenset[str] = frozenset()
         self._waiting: deque[Message] = deque(maxlen=MAX_WAITING)
+        self._joiner = parts.Joiner()
         self._work = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._up = self._closing = False
@@ -121,7 +122,7 @@ class AmqpLink:
 
     def publish(self, message: Message) -> None:
         if self._up:
-            self._waiting.append(message)
+            self._waiting.extend(parts.split(message))
             self._work.set()
 
     def acknowledge(self) -> None:
@@ -214,4 +215,5 @@ class AmqpLink:
 
     async def _on_delivery(self, message: DeliveredMessage) -> None:
         self._delivered = message.delivery_tag or self._delivered
-        self._deliver(Message(message.routing_key or "", message.body))
+        if whole := self._joiner.take(Message(message.routing_key or "", message.body)):
+            self._deliver(whole)
