@@ -1,3 +1,4 @@
+import contextlib
 import random
 import sys
 
@@ -46,24 +47,18 @@ def test_a_sweep_with_small_and_large_outputs_keeps_its_order(cluster):
 
 
 def test_huge_output_passes_through_without_filling_any_service(cluster):
-    def peaks():
-        found = {}
-        for process in cluster.processes():
-            if "runrig" in " ".join(process.cmdline()[1:]) and "beam" not in process.name():
-                found[process.pid] = process.memory_info().rss
-        return found
+    def sizes():
+        for process in processes:  # a spare runner may go, and another process take its number
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if (rss := process.memory_info().rss) and process.is_running():
+                    yield process, rss
 
-    before, size, most = peaks(), 300 << 20, 0
+    processes = [each for each in cluster.processes() if "beam" not in each.name()]
+    before, size, most, total = dict(sizes()), 300 << 20, 0, 0
     running = cluster.start("run", "--", "head", "-c", size, "/dev/zero")
-    total = 0
     while block := running.stdout.read(20 << 20):
         total += len(block)
-        grown = (
-            psutil.Process(p).memory_info().rss - rss
-            for p, rss in before.items()
-            if psutil.pid_exists(p)
-        )
-        most = max(most, *grown)
+        most = max(most, *(rss - before[process] for process, rss in sizes()))
     assert (total, running.wait()) == (size, 0)
     assert most < 60 << 20
 

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from runrig_feeder.service import service
@@ -14,8 +16,14 @@ async def offer(harness, tmp_path):
     """Tells the feeder of some demand, and answers as a scheduler with one node would."""
     await harness.start(service(tmp_path / "db"))
 
-    async def tell(*demands, cpus=4, scheduler="scheduler-a"):
-        harness.send(Heartbeat(service="scheduler", sender=scheduler))
+    scheduler = "scheduler-a"
+
+    async def beat():
+        while True:
+            harness.send(Heartbeat(service="scheduler", sender=scheduler))
+            await asyncio.sleep(0.3)
+
+    async def tell(*demands, cpus=4):
         harness.send(DemandChanged(snapshot=True, jobs=demands))
         await harness.expect(WindowChanged, lambda w: w.watch and w.scheduler == scheduler)
         free = cpus * 1000 - sum(each.held * each.needs.millicpus for each in demands)
@@ -33,7 +41,9 @@ async def offer(harness, tmp_path):
             RoomReported(scheduler=scheduler, capacity=size, largest=(("n1", size),), rooms=rooms)
         )
 
-    return tell
+    beating = asyncio.create_task(beat())
+    yield tell
+    beating.cancel()
 
 
 def counts(window):
