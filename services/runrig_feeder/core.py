@@ -1,29 +1,27 @@
 """The feeder's core: from demand and reports of room to targets and the window."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
 from runrig_feeder import reasons, shares, window
+from runrig_feeder.demands import Demands
 from runrig_feeder.replicas import Replica, Reports
-from runrig_feeder.shares import Deal, Turns
+from runrig_feeder.shares import Deal
 from runrig_shared import keys
 from runrig_shared.config import Config, parse_config
 from runrig_shared.core import Change, Core, Effects, Local, Now, Steps, earliest
 from runrig_shared.events.base import Event, StreamEvent
 from runrig_shared.events.feeder import ConfigChanged, ConfigShown, TargetsChanged, WaitExplained
 from runrig_shared.events.gateway import ApplyConfig, ExplainWait, ShowConfig
-from runrig_shared.events.orchestrator import Demand, DemandChanged
+from runrig_shared.events.orchestrator import DemandChanged
 from runrig_shared.events.runtime import Heartbeat
 from runrig_shared.events.scheduler import RoomReported
-from runrig_shared.events.values import Needs
 
 TURN = 1.0  # seconds for which the order among equals stands
 EARMARK_AFTER = 0.5  # most waits are over sooner, and an earmark costs a commit
 SCHEDULER_TIMEOUT = 2.5
-PAUSE_PER_JOB = 5e-6  # with many jobs, changes are coalesced for longer
-IDLE_NEEDS = 64  # needs still watched after their last job, as the next is often alike
+PAUSE_PER_JOB = 1e-6  # with many jobs, changes are coalesced for longer
 
 _BINDINGS = frozenset({keys.DEMAND, keys.ROOM})
 
@@ -37,18 +35,14 @@ class FeederCore(Core):
     def __init__(self, config_text: str, now: Now) -> None:
         self._config: Config = parse_config(config_text)
         self._config_changed = False
-        self._demands: dict[int, Demand] = {}
-        self._needs: Counter[Needs] = Counter()
-        self._idle_needs: dict[Needs, None] = {}
-        self._users: Turns[str] = Turns()
-        self._jobs: dict[str, Turns[int]] = {}
+        self._demands = Demands(now.mono)
         self._replicas: dict[str, Replica] = {}
         self._blocked_since: dict[int, float] = {}
         self._dealt = Deal()
         self._targets = TargetsChanged()
         self._earmark_for: int | None = None
         self._stale = False
-        self._charged_at = self._turn_at = self._rest_until = now.mono
+        self._turn_at = self._rest_until = now.mono
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
@@ -69,7 +63,7 @@ class FeederCore(Core):
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:
             case DemandChanged():
-                self._charge(now)
+                self._demands.charge(self._reports().capacity, now.mono)
                 self._take_demand(event)
             case RoomReported():
                 self._replica(event.scheduler, now).take_report(event)
@@ -80,7 +74,7 @@ class FeederCore(Core):
                 self._replica(event.sender, now)
             case ExplainWait():
                 found = reasons.why_waiting(
-                    event.job, self._demands, self._reports(), self._dealt, self._earmark_for
+                    event.job, self._demands.by_job, self._reports(), self._dealt, self._earmark_for
                 )
                 yield WaitExplained(ask=event.ask, reasons=tuple(found))
             case ApplyConfig():
@@ -99,17 +93,17 @@ class FeederCore(Core):
             if now.mono >= replica.heard_at + SCHEDULER_TIMEOUT:
                 del self._replicas[replica.name]
                 self._stale = True
-        if self._demands and now.mono >= self._turn_at:
+        if self._demands.by_job and now.mono >= self._turn_at:
             self._next_turn(now)
         if self._stale and now.mono >= self._rest_until:
             self._stale = False
-            self._rest_until = now.mono + PAUSE_PER_JOB * len(self._demands)
+            self._rest_until = now.mono + PAUSE_PER_JOB * len(self._demands.by_job)
             yield from self._recalculate(now)
 
     def wake_at(self) -> float | None:
         return earliest(
             self._rest_until if self._stale else None,
-            self._turn_at if self._demands else None,
+            self._turn_at if self._demands.by_job else None,
             *(replica.heard_at + SCHEDULER_TIMEOUT for replica in self._replicas.values()),
         )
 
@@ -132,68 +126,36 @@ class FeederCore(Core):
         return self._replicas[name]
 
     def _take_demand(self, event: DemandChanged) -> None:
-        gone = self._demands.keys() - {d.job for d in event.jobs} if event.snapshot else event.gone
+        known = self._demands.by_job
+        gone = known.keys() - {d.job for d in event.jobs} if event.snapshot else event.gone
         for demand in event.jobs:
-            job, user = demand.job, demand.needs.user
-            before = self._demands.get(job)
-            self._needs[demand.needs] += 1
-            self._idle_needs.pop(demand.needs, None)
-            if before:
-                self._release(before.needs)
-            if before is None:
-                self._users.join(user)
-                self._jobs.setdefault(user, Turns()).join(job)
-            elif demand.placed != before.placed or demand.wanted <= demand.held:
-                self._unblock(job)
-            self._demands[job] = demand
-        for job in sorted(self._demands.keys() & set(gone)):
-            self._forget(self._demands.pop(job))
+            before = known.get(demand.job)
+            if before and (demand.placed != before.placed or demand.wanted <= demand.held):
+                self._unblock(demand.job)
+            self._demands.put(demand)
+        for job in sorted(job for job in gone if job in known):
+            self._unblock(job)
+            self._demands.remove(job)
         self._stale = True
-
-    def _forget(self, demand: Demand) -> None:
-        user = demand.needs.user
-        self._unblock(demand.job)
-        self._jobs[user].leave(demand.job)
-        if not self._jobs[user].served:
-            del self._jobs[user]
-            self._users.leave(user)
-        self._release(demand.needs)
-
-    def _release(self, needs: Needs) -> None:
-        self._needs[needs] -= 1
-        if not self._needs[needs]:
-            del self._needs[needs]
-            self._idle_needs[needs] = None
-            if len(self._idle_needs) > IDLE_NEEDS:
-                del self._idle_needs[next(iter(self._idle_needs))]
 
     def _unblock(self, job: int) -> None:
         self._blocked_since.pop(job, None)
         if self._earmark_for == job:
             self._earmark_for = None
 
-    def _charge(self, now: Now) -> None:
-        seconds, self._charged_at = now.mono - self._charged_at, now.mono
-        if not seconds:
-            return
-        capacity = self._reports().capacity
-        for demand in self._demands.values():
-            if demand.held and capacity.millicpus:
-                used = demand.needs.room_on(capacity).share_of(capacity) * demand.held * seconds
-                self._users.charge(demand.needs.user, used)
-                self._jobs[demand.needs.user].charge(demand.job, used)
-
     def _next_turn(self, now: Now) -> None:
-        self._charge(now)
+        self._demands.charge(self._reports().capacity, now.mono)
+        self._demands.advance()
         self._turn_at = now.mono + TURN
-        self._users.advance()
-        for turns in self._jobs.values():
-            turns.advance()
-        self._stale |= any(demand.wanted > demand.held for demand in self._demands.values())
+        self._stale |= any(each.wanted > each.held for each in self._demands.by_job.values())
 
     def _recalculate(self, now: Now) -> Effects:
-        demands, reports, users = self._demands, self._reports(), self._users.served
-        dealt = shares.deal(demands.values(), reports.capacity, reports.possible, users, self._jobs)
+        demands, reports = self._demands.by_job, self._reports()
+        users, jobs = self._demands.users.served, self._demands.jobs
+        contenders = list(
+            self._demands.contenders(lambda needs: reports.possible(needs) + window.LOOK_AHEAD)
+        )
+        dealt = shares.deal(contenders, reports.capacity, reports.possible, users, jobs)
         self._dealt = dealt
         short = [
             job
@@ -203,7 +165,7 @@ class FeederCore(Core):
         self._choose_earmark(short, reports, now)
 
         # Nobody gives room up unless somebody lacks it.
-        over = [d.job for d in demands.values() if short and d.held > dealt.targets[d.job]]
+        over = [d.job for d in contenders if short and d.held > dealt.targets[d.job]]
         targets = TargetsChanged(
             targets=tuple((job, dealt.targets[job]) for job in over), earmark_for=self._earmark_for
         )
@@ -211,26 +173,26 @@ class FeederCore(Core):
             self._targets = targets
             yield targets
 
-        waiting = (d for d in demands.values() if d.wanted > d.held and reports.possible(d.needs))
+        waiting = (d for d in contenders if d.wanted > d.held and reports.possible(d.needs))
         first = [self._earmark_for] if self._earmark_for else []
         ranked = chain(
             (demands[job] for job in (*first, *dealt.due)),
-            shares.in_line(waiting, dealt, users, self._jobs),
+            shares.in_line(waiting, dealt, users, jobs),
         )
         replicas = [self._replicas[name] for name in sorted(self._replicas)]
         parts = window.divide(window.build(ranked, dealt, reports, self._earmark_for), replicas)
-        watch = {**self._needs, **self._idle_needs}
+        watch = self._demands.watched()
         for replica in replicas:
             if change := replica.send(parts[replica.name], watch, tuple(parts)):
                 yield change
 
     def _choose_earmark(self, short: list[int], reports: Reports, now: Now) -> None:
         """It goes to the job that has been due longest, and stays until that job starts."""
-        blocked = [job for job in short if not reports.free(self._demands[job].needs)]
+        blocked = [job for job in short if not reports.free(self._demands.by_job[job].needs)]
         for job in blocked:
             self._blocked_since.setdefault(job, now.mono)
         holder = self._earmark_for
-        if holder is not None and reports.possible(self._demands[holder].needs):
+        if holder is not None and reports.possible(self._demands.by_job[holder].needs):
             return
         ripe = [job for job in blocked if now.mono - self._blocked_since[job] >= EARMARK_AFTER]
         self._earmark_for = min(ripe, key=self._blocked_since.__getitem__, default=None)

@@ -189,7 +189,7 @@ def test_ctrl_c_on_wait_and_logs_only_detaches(cluster, tmp_path):
 
 def test_retry_by_outcome_with_new_needs_and_again(cluster, tmp_path):
     (tmp_path / "items").write_text("fine\nslow\nbad\n")
-    script = "case {item} in slow) test -e mended || sleep 60;; bad) test -e mended || exit 1;; esac; echo {item}"
+    script = "test -e mended || case {item} in slow) sleep 60;; bad) exit 1;; esac; echo {item}"
     cluster.run("run", "--each-line", "items", "--time", "2s", "--", "sh", "-c", script, status=1)
     assert [task["outcome"] for task in cluster.json("tasks", "last")] == ["ok", "timeout", "exit"]
     (tmp_path / "mended").touch()

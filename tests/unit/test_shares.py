@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runrig_feeder import shares
+from runrig_feeder.demands import Demands
 from runrig_feeder.shares import Turns
 from tests.support.events import demand, room
 
@@ -55,6 +56,15 @@ def test_no_target_passes_demand_and_one_task_at_most_passes_the_cluster(demands
     assert not any(targets[each.job] for each in demands if each.needs.millicpus > cpus * 1000)
     sizes = [each.needs.millicpus for each in demands for _ in range(targets[each.job])]
     assert sum(sizes) - max(sizes, default=0) < cpus * 1000
+
+
+@given(loads(st.sampled_from([1, 3])), st.integers(1, 6))
+def test_leaving_out_the_back_of_each_line_changes_no_target(load, cpus):
+    demands = Demands(0)
+    for each in load:
+        demands.put(each)
+    contenders = list(demands.contenders(lambda needs: cpus * 1000 // needs.millicpus))
+    assert dealt(contenders, cpus).targets == dealt(load, cpus).targets
 
 
 def test_memory_counts_where_it_is_the_larger_part():
