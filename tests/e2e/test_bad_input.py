@@ -98,6 +98,7 @@ def test_events_are_injected_and_seen_and_bad_ones_are_dead_lettered(cluster):
     cluster.run("inject", "-", stdin="\n".join(map(json.dumps, lines)).encode())
     while (reply := json.loads(following.stdout.readline()))["body"]["ask"] != "me.1":
         pass
+    following.kill()
     assert {node["name"] for node in reply["body"]["nodes"]} == set(cluster.nodes())
     assert reply in seen("--type", "nodes-listed")
 

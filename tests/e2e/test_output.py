@@ -53,12 +53,15 @@ def test_huge_output_passes_through_without_filling_any_service(cluster):
                 if (rss := process.memory_info().rss) and process.is_running():
                     yield process, rss
 
+    stalled = cluster.start("events", "--follow")  # nobody reads what it prints
+    stalled.stdout.readline()
     processes = [each for each in cluster.processes() if "beam" not in each.name()]
     before, size, most, total = dict(sizes()), 300 << 20, 0, 0
     running = cluster.start("run", "--", "head", "-c", size, "/dev/zero")
     while block := running.stdout.read(20 << 20):
         total += len(block)
         most = max(most, *(rss - before[process] for process, rss in sizes()))
+    stalled.kill()
     assert (total, running.wait()) == (size, 0)
     assert most < 60 << 20
 

@@ -7,6 +7,7 @@ import pytest
 
 from runrig_shared import keys
 from runrig_shared.bus import MAX_DEAD_LETTERS
+from runrig_shared.bus.memory import MemoryLink
 from runrig_shared.codec import Message
 from tests.support.waiting import eventually
 
@@ -75,6 +76,15 @@ async def test_a_change_of_keys_holds_for_what_is_published_after_it(link):
     both.publish(Message("new", b""))
     await eventually(lambda: heard)
     assert heard == [Message("new", b"")]
+
+
+async def test_a_heartbeat_does_not_wait_for_a_long_change_of_keys(link):
+    (sender, _), (_, heard) = await link(), await link("heartbeat.*", "after")
+    sender.bind(frozenset(f"shard.{number}" for number in range(50)))
+    sender.publish(Message("after", b""))
+    sender.publish(Message("heartbeat.scheduler", b""))
+    await eventually(lambda: len(heard) == 2)
+    assert isinstance(sender, MemoryLink) or heard[0].key == "heartbeat.scheduler"
 
 
 async def test_closing_sends_what_was_waiting(link):

@@ -18,7 +18,7 @@ from runrig_shared.codec import Message
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.events.runtime import ListRecent, RecentListed
 
-BACKLOG = 1000  # for a follower that reads too slowly; the rest is dropped, and counted
+BACKLOG_BYTES = 4 << 20  # for a follower that reads too slowly; the rest is dropped, and counted
 MAX_KEY = 255
 
 router = APIRouter()
@@ -84,16 +84,17 @@ def _order(event: dict[str, Any]) -> tuple[float, int, str]:
 
 
 async def _follow(gateway: Gateway) -> AsyncIterator[dict[str, Any]]:
-    queue: asyncio.Queue[Message] = asyncio.Queue(BACKLOG)
-    listening, dropped = asyncio.Event(), 0
+    queue: asyncio.Queue[Message] = asyncio.Queue()
+    listening, dropped, backlog = asyncio.Event(), 0, 0
 
     def deliver(message: Message) -> None:
-        nonlocal dropped
+        nonlocal dropped, backlog
         link.acknowledge()
-        if queue.full():
+        if backlog > BACKLOG_BYTES:
             dropped += 1
         else:
             queue.put_nowait(message)
+            backlog += len(message.body) + len(message.key)
 
     link = gateway.bus.link(f"events-{secrets.token_hex(4)}", deliver, listening.set)
     link.bind(frozenset({"#"}))
@@ -106,7 +107,10 @@ async def _follow(gateway: Gateway) -> AsyncIterator[dict[str, Any]]:
             yield event
         while not gateway.closing:
             with contextlib.suppress(TimeoutError):
-                event = codec.to_json(await asyncio.wait_for(queue.get(), 0.5))
+                async with asyncio.timeout(0.5):
+                    message = await queue.get()
+                backlog -= len(message.body) + len(message.key)
+                event = codec.to_json(message)
                 if str(event.get("id")) not in seen and event.get("type") != RecentListed.TYPE:
                     yield event
             if dropped:

@@ -9,7 +9,10 @@ MAX_DEAD_LETTERS = 1000
 
 
 class Link(Protocol):
-    """One reader's queue, and its way to publish. Calls never block, and take effect in order."""
+    """One reader's queue, and its way to publish.
+
+    Calls never block, and take effect in order, but a heartbeat may overtake a change of keys.
+    """
 
     @property
     def up(self) -> bool: ...

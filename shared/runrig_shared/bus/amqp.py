@@ -179,7 +179,7 @@ class AmqpLink:
         assert isinstance(wire, WireChannel)
         self._delivered = self._handled = self._acknowledged = 0
         self._waiting.clear()
-        bound = await self._rebind(queue, frozenset())
+        bound = await self._rebind(queue, wire, frozenset())
         await wire.basic_consume(queue.name, self._on_delivery)
         log.info("connected to the broker at %s", self._bus.address)
         self._up = True
@@ -189,7 +189,7 @@ class AmqpLink:
             if wire.is_closed:
                 raise ConnectionError("the broker closed the channel")
             if bound is not self._patterns:
-                bound = await self._rebind(queue, bound)
+                bound = await self._rebind(queue, wire, bound)
             elif self._waiting or self._handled > self._acknowledged:
                 await self._send(wire)
             elif self._closing:
@@ -197,12 +197,19 @@ class AmqpLink:
             else:
                 await self._work.wait()
 
-    async def _rebind(self, queue: AbstractQueue, bound: frozenset[str]) -> frozenset[str]:
-        wanted = self._patterns
-        for pattern in wanted - bound:
-            await queue.bind(self._bus.exchange, pattern)
-        for pattern in bound - wanted:
-            await queue.unbind(self._bus.exchange, pattern)
+    async def _rebind(
+        self, queue: AbstractQueue, wire: WireChannel, bound: frozenset[str]
+    ) -> frozenset[str]:
+        wanted, exchange = self._patterns, self._bus.exchange
+        for pattern in (*(wanted - bound), *(bound - wanted)):
+            await (queue.bind if pattern in wanted else queue.unbind)(exchange, pattern)
+            # Hundreds of keys take seconds. A scheduler that fell silent for that long would be
+            # given up, its shards would move, and the other schedulers would fall silent in turn.
+            for beat in [each for each in self._waiting if each.key.startswith(keys.heartbeat(""))]:
+                self._waiting.remove(beat)
+                await wire.basic_publish(
+                    beat.body, exchange=exchange, routing_key=beat.key, wait=False
+                )
         return wanted
 
     async def _send(self, wire: WireChannel) -> None:
