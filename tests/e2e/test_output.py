@@ -1,4 +1,5 @@
 import contextlib
+import os
 import random
 import sys
 
@@ -68,7 +69,11 @@ def test_huge_output_passes_through_without_filling_any_service(cluster):
 
 def test_silent_tasks_make_no_files(cluster):
     def files():
-        return sum(1 for _ in cluster.folder.rglob("*"))
+        count = 0
+        for _, folders, names in os.walk(cluster.folder):  # it bears with folders that vanish
+            count += len(folders) + len(names)
+            folders[:] = set(folders) - {"broker"}  # whose queues come and go
+        return count
 
     before = files()
     job = cluster.submit("--array", "1-3000", "--", "true")
