@@ -16,6 +16,7 @@ MAX_NAME = 200
 MAX_COMMAND_BYTES = 1 << 20  # arguments and environment together
 MAX_ITEM_BYTES = 64 << 10
 MAX_BODY_BYTES = 8 << 20
+MAX_CONFIG_BYTES = 1 << 20
 INLINE_OUTPUT = 8 << 10  # per stream; more than this goes to the gateway
 MAX_OUTPUT = 1 << 30  # per stream and attempt; the rest is dropped, with a mark
 

@@ -10,7 +10,8 @@ from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.machine import Conduct, Run, Surroundings
 from runrig_cluster.simulation.world import World
 from runrig_shared import limits, units
-from runrig_shared.config import parse_config, suggest
+from runrig_shared.config import parse_config
+from runrig_shared.config.table import suggest
 from runrig_shared.errors import BadInput
 from runrig_shared.events.base import Reply
 from runrig_shared.events.gateway import SubmitJob

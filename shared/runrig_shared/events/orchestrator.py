@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from runrig_shared import keys
-from runrig_shared.events.base import Count, Event, Model, Reply, StreamEvent, Word
+from runrig_shared.events.base import Count, Event, Model, Reply, Seconds, StreamEvent, Word
 from runrig_shared.events.values import Identity, Item, JobSpec, Needs, Outcome, Reason, State
 from runrig_shared.room import Room
 
@@ -85,6 +85,13 @@ class Grant(Model):
     at_most_once: bool = False
 
 
+class Eviction(Model):
+    """The signal that warns a task, and how long it then has before it is killed."""
+
+    warning: str = "SIGTERM"
+    grace: Seconds = 0.0
+
+
 class Order(Model):
     """What to do in one allocation. Carrying it out twice does no harm.
 
@@ -99,6 +106,8 @@ class Order(Model):
     items: tuple[Item, ...] = ()
     recall: tuple[int, ...] = ()  # positions to give back if not yet started
     stop: tuple[int, ...] = ()  # positions to give back or kill
+    eviction: Eviction | None = None  # set where `stop` is an eviction
+    time_limit: float | None = None  # in place of the grant's, for the running task too
     close: bool = False  # nothing more will be fed
     confirmed: Count = 0  # how many of its results are durable
     gone: bool = False  # it is no longer on the books: stop it and forget it

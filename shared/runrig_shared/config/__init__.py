@@ -1,0 +1,71 @@
+"""The configuration file. Plain dataclasses, so that the client can check one without pydantic."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from runrig_shared import limits
+from runrig_shared.config import allotments, shares
+from runrig_shared.config.allotments import Allotment
+from runrig_shared.config.classes import Classes
+from runrig_shared.config.pools import Pools
+from runrig_shared.config.shares import Queue, Shares
+from runrig_shared.config.table import Table, suggest, time_from
+from runrig_shared.errors import BadInput
+from runrig_shared.units import format_size, parse_size
+
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "cluster": {"node_timeout": "60s", "reserved_memory": "1G", "keep_finished": "30d"},
+    "pools": {},
+    "classes": {},
+    "allotments": {},
+    "shares": shares.SHARES_DEFAULTS,
+    "queue": shares.QUEUE_DEFAULTS,
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    node_timeout: float
+    reserved_memory: int
+    keep_finished: float
+    pools: Pools
+    classes: Classes
+    allotments: dict[str, Allotment]  # over all fixed-share and reserve classes; or `default`
+    shares: Shares
+    queue: Queue
+    written: dict[str, dict[str, Any]]  # as the file spells it, with the defaults
+
+    def as_toml(self) -> str:
+        import tomli_w
+
+        return tomli_w.dumps(self.written)
+
+
+def parse_config(text: str, source: str = "configuration", besides: Collection[str] = ()) -> Config:
+    """`besides` names tables that the caller reads for itself."""
+    if len(text) > limits.MAX_CONFIG_BYTES:
+        raise BadInput(f"{source} is past the limit of {format_size(limits.MAX_CONFIG_BYTES)}")
+    document = Table.load(text, source)
+    for name in document.values:
+        if home := next((table for table, keys in _DEFAULTS.items() if name in keys), None):
+            raise document.refuse(name, f"{name} belongs under [{home}]")
+        if name not in _DEFAULTS and name not in besides:
+            known = [*_DEFAULTS, *besides]
+            raise document.refuse(name, f"unknown table [{name}]{suggest(name, known)}")
+    tables = {name: document.table(name) for name in _DEFAULTS}
+    for name, table in tables.items():
+        table.values = _DEFAULTS[name] | table.values
+
+    cluster, pools = tables["cluster"].only(_DEFAULTS["cluster"]), Pools(tables["pools"])
+    return Config(
+        node_timeout=cluster.get("node_timeout", time_from("1s"), 0.0),
+        reserved_memory=cluster.get("reserved_memory", lambda size: parse_size(str(size)), 0),
+        keep_finished=cluster.get("keep_finished", time_from("1s"), 0.0),
+        pools=pools,
+        classes=Classes(tables["classes"], pools),
+        allotments=allotments.read_each(tables["allotments"]),
+        shares=shares.read_shares(tables["shares"]),
+        queue=shares.read_queue(tables["queue"]),
+        written={name: table.values for name, table in tables.items() if table.values},
+    )

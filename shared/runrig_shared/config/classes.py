@@ -1,0 +1,153 @@
+"""Classes: ways of being served. A class inherits every key but `abstract` and `default`."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from runrig_shared.config import allotments, pools
+from runrig_shared.config import table as values
+from runrig_shared.config.allotments import Allotment
+from runrig_shared.config.pools import Pools
+from runrig_shared.config.table import Table, suggest
+from runrig_shared.errors import BadInput, Refusal
+
+Policy = Literal["fair-share", "fixed-share", "reserve"]
+
+NORMAL = "normal"
+MAX_CLASSES = 500
+PRIORITIES: dict[Policy, int] = {"fair-share": 10, "fixed-share": 5, "reserve": 1}
+WARNINGS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+class Cap(NamedTuple):
+    tasks: int | None = None
+    fraction: float | None = None  # of the room that the class may use
+
+
+@dataclass(frozen=True)
+class JobClass:
+    name: str
+    policy: Policy = "fair-share"
+    pool: str = pools.DEFAULT
+    priority: int = PRIORITIES["fair-share"]
+    weight: int = 100
+    preempt: bool = False
+    warning: str = "SIGTERM"
+    grace: float = 30.0
+    users: tuple[str, ...] = ()  # empty: anyone
+    cap: Cap | None = None
+    per_user: Allotment | None = None
+    allotments: dict[str, Allotment] = field(default_factory=dict)
+    default_time: float | None = None
+    max_time: float | None = None
+
+
+def _weight(value: object) -> int:
+    if not (weight := values.whole(value)):
+        raise BadInput("it must be 1 or more")
+    return weight
+
+
+def _cap(value: object) -> Cap:
+    if type(value) is int and value > 0:
+        return Cap(tasks=values.whole(value))
+    found = re.fullmatch(r"(\d{1,3}(?:\.\d{1,9})?) ?%", str(value), re.ASCII)
+    if not found or not 0 < float(found[1]) <= 100:
+        raise BadInput(f'{value!r} is not a count of tasks, such as 20, or a part, such as "25%"')
+    return Cap(fraction=float(found[1]) / 100)
+
+
+_INHERITED = {
+    "policy": values.one_of(*PRIORITIES),
+    "pool": values.name,
+    "priority": values.whole,
+    "weight": _weight,
+    "preempt": values.flag,
+    "warning": values.one_of(*WARNINGS),
+    "grace": values.time_from("0s", 86400),
+    "users": values.names,
+    "cap": _cap,
+    "default_time": values.time_from("1ms"),
+    "max_time": values.time_from("1ms"),
+}
+_KEYS = (*_INHERITED, "per_user", "allotments", "parent", "abstract", "default")
+
+
+class Classes:
+    def __init__(self, section: Table, known_pools: Pools) -> None:
+        tables = {table.name: table.only(_KEYS) for table in section.tables(MAX_CLASSES)}
+        written = {name: _written(table) for name, table in tables.items()}
+        self.by_name: dict[str, JobClass] = {}
+        self._defaults: dict[Policy, JobClass] = {}
+        for name, lineage in values.ancestry(tables, "class").items():
+            table, keys = tables[name], dict[str, Any]()
+            for ancestor in reversed(lineage):
+                keys |= written[ancestor]
+            keys.setdefault("priority", PRIORITIES[keys.get("policy", "fair-share")])
+            if not table.get("abstract", values.flag, False):
+                self._add(JobClass(name, **keys), table, known_pools)
+            elif table.get("default", values.flag, False):
+                raise table.refuse("default", f"the class {name} is abstract, so not the default")
+        marked = self._defaults.get("fair-share") or self._defaults.get("fixed-share")
+        self.default = marked or self.by_name.setdefault(NORMAL, JobClass(NORMAL))
+
+    def __getitem__(self, name: str) -> JobClass:
+        """A job whose class has been removed is served in the default one."""
+        return self.by_name.get(name, self.default)
+
+    def for_user(self, name: str, user: str) -> JobClass:
+        """The class that a user asks for, by name or as the default."""
+        if name and name not in self.by_name:
+            raise BadInput(f"there is no class {name}{suggest(name, self.by_name)}")
+        found = self[name]
+        if found.users and user not in found.users:
+            raise Refusal("forbidden", f"{user} is not among the users of the class {found.name}")
+        return found
+
+    def for_reserving(self) -> JobClass:
+        reserving = (each for each in self.by_name.values() if each.policy == "reserve")
+        if found := self._defaults.get("reserve") or next(reserving, None):
+            return found
+        raise BadInput(
+            "no class allows reservations: add [classes.reserve] with "
+            'policy = "reserve" to the configuration'
+        )
+
+    def _add(self, new: JobClass, table: Table, known_pools: Pools) -> None:
+        if new.pool not in known_pools.by_name:
+            raise table.refuse(
+                "pool",
+                f"the class {new.name} names the pool {new.pool}, which is not defined"
+                + suggest(new.pool, known_pools.by_name),
+            )
+        if new.preempt and new.policy != "fair-share":
+            raise table.refuse(
+                "preempt", f"{new.policy} work is never evicted: set preempt = false"
+            )
+        if new.default_time and new.max_time and new.default_time > new.max_time:
+            raise table.refuse("default_time", f"the default_time of {new.name} is past max_time")
+        for other in self.by_name.values():
+            if other.priority == new.priority and other.policy != new.policy:
+                raise table.refuse(
+                    "priority",
+                    f"priority {new.priority} is used by two policies: {other.name} is "
+                    f"{other.policy}, and {new.name} is {new.policy}",
+                )
+        marked = table.get("default", values.flag, False)
+        if marked and (first := self._defaults.setdefault(new.policy, new)) is not new:
+            raise table.refuse(
+                "default", f"{first.name} and {new.name} are both the default for {new.policy}"
+            )
+        self.by_name[new.name] = new
+
+
+def _written(table: Table) -> dict[str, Any]:
+    given = table.values
+    keys: dict[str, Any] = {
+        key: table.get(key, parse, None) for key, parse in _INHERITED.items() if key in given
+    }
+    if "per_user" in given:
+        keys["per_user"] = allotments.read(table.table("per_user"))
+    if "allotments" in given:
+        keys["allotments"] = allotments.read_each(table.table("allotments"))
+    return keys

@@ -1,0 +1,179 @@
+"""Reads a TOML file's tables, and refuses a bad value with its file, line and cause."""
+
+import difflib
+import math
+import re
+import tomllib
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+from runrig_shared.errors import BadInput
+from runrig_shared.units import parse_time
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+NAME = re.compile(r"[\w-][\w.@$+-]{0,63}")
+LARGEST = 2**32 - 1
+
+
+class Table:
+    def __init__(self, text: str, source: str, path: tuple[str, ...], values: dict[str, Any]):
+        self._text, self._source, self._path, self.values = text, source, path, values
+
+    @classmethod
+    def load(cls, text: str, source: str) -> "Table":
+        try:
+            return cls(text, source, (), tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            twice = " A name or key may appear only once." * ("Cannot" in str(error))
+            raise BadInput(f"{source} is not valid TOML: {error}.{twice}") from None
+        except (RecursionError, ValueError):
+            raise BadInput(f"{source} holds a value too deep or too long to read") from None
+
+    @property
+    def name(self) -> str:
+        return self._path[-1]
+
+    def refuse(self, key: str | None, cause: str) -> BadInput:
+        path = (*self._path, key) if key is not None and key in self.values else self._path
+        return BadInput(f"{self._source}, line {_line_of(self._text, path)}: {cause}")
+
+    def only(self, known: Collection[str]) -> "Table":
+        for key in self.values:
+            if key not in known:
+                where = ".".join(self._path)
+                raise self.refuse(key, f"unknown key {key} in [{where}]{suggest(key, known)}")
+        return self
+
+    def table(self, key: str) -> "Table":
+        path, values = (*self._path, key), self.values.get(key, {})
+        if not isinstance(values, dict):
+            raise self.refuse(key, f"{key} must be a table: write [{'.'.join(path)}]")
+        return Table(self._text, self._source, path, values)
+
+    def tables(self, most: int) -> Iterator["Table"]:
+        """Those under it, each named by its key."""
+        if len(self.values) > most:
+            raise self.refuse(None, f"[{self.name}] is past the limit of {most:,} entries")
+        for key in self.values:
+            if not NAME.fullmatch(key):
+                raise self.refuse(key, bad_name(key))
+            yield self.table(key)
+
+    def get(self, key: str, parse: Callable[[Any], T], default: D) -> T | D:
+        try:
+            return parse(self.values[key]) if key in self.values else default
+        except BadInput as error:
+            raise self.refuse(key, f"{key}: {error}") from None
+
+
+def suggest(name: str, known: Collection[str]) -> str:
+    if close := difflib.get_close_matches(name.lower(), known, n=1):
+        return f": did you mean {close[0]}?"
+    more = ", and more" * (len(known) > 20)
+    return f": the known ones are {', '.join(list(known)[:20])}{more}" if known else ""
+
+
+def bad_name(text: str) -> str:
+    return f"{text[:80]!r} is not a name: use up to 64 letters, digits, '.', '_' and '-'"
+
+
+def name(value: object) -> str:
+    if not isinstance(value, str) or not NAME.fullmatch(value):
+        raise BadInput(bad_name(str(value)))
+    return value
+
+
+def texts(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(each, str) and each for each in value):
+        raise BadInput('it must be a list, such as ["one", "two"]')
+    return tuple(value)
+
+
+def names(value: object) -> tuple[str, ...]:
+    return tuple(map(name, texts(value)))
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise BadInput(f"{value!r} is not true or false, written without quotes")
+    return value
+
+
+def whole(value: object) -> int:
+    if type(value) is not int or not 0 <= value <= LARGEST:
+        raise BadInput(f"{value!r} is not a whole number from 0 to {LARGEST:,}")
+    return value
+
+
+def number(value: object) -> float:
+    if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value <= LARGEST:
+        raise BadInput(f"{value!r} is not a number from 0 to {LARGEST:,}")
+    return float(value)
+
+
+def one_of(*choices: T) -> Callable[[object], T]:
+    def parse(value: object) -> T:
+        for choice in choices:
+            if value == choice:
+                return choice
+        raise BadInput(f"{value!r} is unknown{suggest(str(value), list(map(str, choices)))}")
+
+    return parse
+
+
+def time_from(least: str, most: float = math.inf) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        if (seconds := parse_time(str(value))) < parse_time(least):
+            raise BadInput(f"{value!r} is too short: the least is {least}")
+        if seconds > most:
+            raise BadInput(f"{value!r} is too long: the most is {most:g}s")
+        return seconds
+
+    return parse
+
+
+def ancestry(tables: dict[str, Table], kind: str) -> dict[str, tuple[str, ...]]:
+    """Each table's name, then those of its `parent`, and so on up."""
+    lines = {}
+    for start, table in tables.items():
+        line = [start]
+        while parent := table.get("parent", name, ""):
+            if parent not in tables:
+                raise table.refuse(
+                    "parent",
+                    f"the {kind} {line[-1]} names the parent {parent}, which is not defined"
+                    + suggest(parent, tables),
+                )
+            if parent in line:
+                cycle = " > ".join([*line[line.index(parent) :], parent])
+                raise table.refuse("parent", f"there is a {kind} cycle: {cycle}")
+            line.append(parent)
+            table = tables[parent]
+        lines[start] = tuple(line)
+    return lines
+
+
+def _line_of(text: str, path: tuple[str, ...]) -> int:
+    """tomllib keeps no positions, so find the shortest start of the file that has the key."""
+    lines = text.split("\n")
+
+    def has(count: int) -> bool:
+        for end in range(count, min(count + 200, len(lines)) + 1):  # a value may span lines
+            try:
+                found: Any = tomllib.loads("\n".join(lines[:end]) + "\n")
+            except tomllib.TOMLDecodeError:
+                continue
+            for key in path:
+                if not isinstance(found, dict) or key not in found:
+                    return False
+                found = found[key]
+            break
+        return True
+
+    low, high = 1, len(lines)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if has(middle) else (middle + 1, high)
+    return low
