@@ -24,6 +24,12 @@ class Dismissed(Local):
     """The gateway says that the node was removed, which the census could not tell it."""
 
 
+def _is_news_to_runner(held: Held, order: Order) -> bool:
+    """A changed limit comes with every order, and most orders only confirm results."""
+    new_limit = order.time_limit not in (None, held.time_limit)
+    return bool(order.positions or order.recall or order.stop or order.close or new_limit)
+
+
 class AgentCore(Core):
     def __init__(self, node: str, machine: Machine, recovered: Recovered, now: Now) -> None:
         self._node, self._machine = node, machine
@@ -126,7 +132,8 @@ class AgentCore(Core):
             yield messages.Trim(held.id, held.confirmed, spools)
         if held.waiting_orders is not None:
             held.waiting_orders.append(order)
-        elif not held.end and (order.positions or order.recall or order.stop or order.close):
+        elif not held.end and _is_news_to_runner(held, order):
+            held.time_limit = order.time_limit
             yield messages.Tell(order)
 
     def _give_up(self, held: Held) -> Effects:

@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     stderr_size: int = 0
     stdout: bytes = b""
     stderr: bytes = b""
+    io_bytes: int = 0
 
 
 def spool_name(task: int, attempt: int, stream: str) -> str:

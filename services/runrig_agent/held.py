@@ -24,6 +24,7 @@ class Held:
     end: str | None = None
     end_sent: bool = False
     gone: bool = False
+    time_limit: float | None = None  # the latest that this agent has told the runner
     progress: Progressed | None = None
     send_again_at: float | None = None
     wait: float = FIRST_WAIT

@@ -4,22 +4,46 @@ import os
 import secrets
 import signal
 import sys
+import time
 
 import psutil
 import pytest
 
-from runrig_agent import cgroups
+from runrig_agent import cgroups, messages
 from runrig_agent.service import Agent, Offer, claim
-from runrig_shared.events.agent import NodeHeartbeat, OutputSent, ResultsReported
+from runrig_cluster.simulation.machine import TIME_TO_DIE, Conduct, SimulatedMachine, Surroundings
+from runrig_cluster.simulation.world import World
+from runrig_shared.events.agent import NodeHeartbeat, OutputSent, Results, ResultsReported
 from runrig_shared.events.gateway import OutputStored
-from runrig_shared.events.orchestrator import Grant, Order, OrdersGiven
+from runrig_shared.events.orchestrator import Eviction, Grant, Order, OrdersGiven
 from runrig_shared.events.values import Identity
 from tests.support.cluster import GATE
+from tests.support.events import results as report_of
 from tests.support.events import room
 from tests.support.waiting import eventually, is_running, lines_of
 
 ME = Identity(user="me", account="me", as_root=True)
 FAMILY = "sleep 600 & echo $! >> pids; setsid sleep 600 & echo $! >> pids; echo $PPID >> pids; wait"
+# Writes down each warning, and goes on until the file `go` appears. The shell waits as its parent.
+STUBBORN = """
+import os, signal, time
+def note(number, frame):
+    with open("heard", "a") as file:
+        print(signal.Signals(number).name, file=file)
+signal.signal(signal.SIGTERM, note)
+signal.signal(signal.SIGUSR1, note)
+open("began", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.005)
+open("saved", "w").close()
+"""
+
+# For what does not depend on the transport, or on how memory is enforced.
+once = pytest.mark.parametrize(("bus", "node"), [("memory", "watchdog")], indirect=True)
+
+
+def evict(warning="SIGUSR1", grace=600):
+    return Order(allocation=1, stop=(0,), eviction=Eviction(warning=warning, grace=grace))
 
 
 class Node:
@@ -68,6 +92,22 @@ class Node:
 
     async def outcome(self):
         return (await self.report(lambda results: results.outcomes)).outcomes[0]
+
+    async def run_stubborn(self, script='"$0" -Sc "$1"; exit', **more):
+        self.give(self.order(script, sys.executable, STUBBORN, **more))
+        await eventually((self.folder / "began").exists)
+
+    async def heard(self, *names):
+        await eventually(lambda: lines_of(self.folder / "heard") == list(names))
+
+    async def repeat_until_result(self, *orders):
+        def again():
+            self.give(*orders)
+            reports = self.harness.all(ResultsReported)
+            return any(results.outcomes for each in reports for results in each.results)
+
+        await eventually(again)
+        return await self.report(lambda results: results.outcomes)
 
     async def pids(self):
         return list(
@@ -202,3 +242,116 @@ async def test_slot_folders_left_by_a_loss_of_power_are_removed(node, tmp_path):
     (tmp_path / "work" / "slots" / "7.0.abcd" / "results").mkdir(parents=True)
     await node.start()
     assert not os.listdir(tmp_path / "work" / "slots")
+
+
+@once
+async def test_an_evicted_task_that_saves_and_exits_0_is_still_cancelled(node, tmp_path):
+    await node.run_stubborn('exec "$0" -Sc "$1"')
+    node.give(evict())
+    await node.heard("SIGUSR1")
+    (tmp_path / "go").touch()
+    report = await node.report(lambda results: results.outcomes)
+    assert (report.outcomes, report.exit_codes) == (("cancelled",), (0,))
+
+
+@once
+async def test_a_child_gets_one_warning_and_its_whole_grace_though_its_shell_dies(node, tmp_path):
+    await node.run_stubborn()
+    warned = time.monotonic()
+    report = await node.repeat_until_result(evict(grace=0.6))
+    assert time.monotonic() - warned >= 0.6 <= report.durations[0]
+    assert (report.outcomes, report.signals) == (("cancelled",), ("SIGUSR1",))
+    assert lines_of(tmp_path / "heard") == ["SIGUSR1"]
+
+
+@once
+async def test_an_eviction_with_no_grace_kills_at_once(node, tmp_path):
+    await node.run_stubborn()
+    node.give(evict(grace=0))
+    report = await node.report(lambda results: results.outcomes)
+    assert (report.outcomes, report.signals) == (("cancelled",), ("SIGKILL",))
+    assert not (tmp_path / "heard").exists()
+
+
+@once
+async def test_a_cancel_cuts_a_long_grace_and_repeating_it_changes_nothing(node, tmp_path):
+    await node.run_stubborn()
+    node.give(evict())
+    await node.heard("SIGUSR1")
+    report = await node.repeat_until_result(Order(allocation=1, stop=(0,)), evict())
+    assert report.outcomes == ("cancelled",)
+    assert lines_of(tmp_path / "heard") == ["SIGUSR1", "SIGTERM"]
+
+
+@once
+async def test_a_time_limit_holds_in_a_grace_and_does_not_lengthen_it(node):
+    await node.run_stubborn()
+    node.give(evict(grace=1))
+    await node.heard("SIGUSR1")
+    node.give(Order(allocation=1, time_limit=0.001))
+    await node.heard("SIGUSR1", "SIGTERM")
+    report = await node.report(lambda results: results.outcomes)
+    assert (report.outcomes, report.durations[0] < 3) == (("cancelled",), True)
+
+
+@once
+async def test_a_shorter_limit_stops_the_running_task_and_later_ones(node, tmp_path):
+    node.give(node.order("touch began; exec sleep 600", tasks=2))
+    await eventually((tmp_path / "began").exists)
+    node.give(Order(allocation=1, time_limit=0.01))
+    await node.report()
+    await node.start(node.order(""))  # to hear all its results at once
+    assert (await node.report()).outcomes == ("timeout", "timeout")
+
+
+@once
+async def test_a_longer_limit_outlasts_the_grants_and_a_restart(node, tmp_path):
+    order = node.order("touch began; exec sleep 600", time_limit=0.5)
+    node.give(order, Order(allocation=1, time_limit=600))
+    await eventually((tmp_path / "began").exists)
+    await node.start(order.model_copy(update={"time_limit": 0.7}))
+    report = await node.report(lambda results: results.outcomes)
+    assert (report.outcomes, report.durations[0] >= 0.7) == (("timeout",), True)
+
+
+@once
+async def test_bytes_written_to_storage_are_counted_for_their_own_attempt(node, tmp_path):
+    before = psutil.Process().io_counters().write_bytes
+    (tmp_path / "probe").write_bytes(bytes(1 << 16))
+    if psutil.Process().io_counters().write_bytes == before:
+        pytest.skip("the kernel counts no blocks on this file system")
+    order = node.order("[ -e big ] || head -c 4194304 /dev/zero > big", tasks=2)
+    node.give(order)
+    await node.report()
+    await node.start(order)
+    writer, idler = (await node.report()).io_bytes
+    assert idler < 4 << 20 <= writer < 8 << 20
+
+
+def test_results_from_an_agent_that_counts_no_io_are_accepted():
+    (report,) = report_of("n", 1, {0: "ok", 1: "ok"}, io_bytes=9).results
+    assert Results.model_validate(report.model_dump(exclude={"io_bytes"})).io_bytes == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("order", "ends"),
+    [
+        (evict(grace=60), [("cancelled", 10 + TIME_TO_DIE), ("timeout", 50)]),
+        (evict(grace=0), [("cancelled", 10), ("timeout", 50)]),
+        (Order(allocation=1, time_limit=5), [("timeout", 10), ("timeout", 5)]),
+        (Order(allocation=1, time_limit=70), [("timeout", 70), ("timeout", 70)]),
+        (Order(allocation=1, time_limit=200), [("ok", 100), ("ok", 100)]),
+    ],
+)
+def test_a_simulated_machine_obeys_evictions_and_new_limits(order, ends):
+    world, heard = World(0), []
+    around = Surroundings(lambda: world.now, world.after, lambda *_: Conduct(100))
+    machine = SimulatedMachine("n", room(1), around)
+    machine.post = lambda journalled: heard.extend(journalled.entries)
+    grant = Grant(job=1, identity=ME, room=room(1), command=("x",), time_limit=50)
+    machine.perform(messages.Start(1, grant))
+    feed = Order(allocation=1, positions=(0, 1), tasks=(0, 1), attempts=(1, 1))
+    machine.perform(messages.Tell(feed))
+    world.after(10, lambda: machine.perform(messages.Tell(order)))
+    world.run_until(1000)
+    assert [(entry.outcome, round(entry.duration, 6)) for entry in heard] == ends

@@ -37,11 +37,11 @@ def submit(tasks=1, key=None, **more):
     return SubmitJob(identity=ALICE, job_key=key or secrets.token_hex(4), spec=spec)
 
 
-def results(ident, allocation, outcomes, first=0, end=None):
+def results(ident, allocation, outcomes, first=0, end=None, io_bytes=0):
     """`outcomes` maps positions to outcomes."""
+    rest = (None, "", 0.0, 0.001, 0.0, 0, 0, 0, b"", b"", io_bytes)
     rows = [
-        (position, outcome, int(outcome != "ok"), None, "", 0.0, 0.001, 0.0, 0, 0, 0, b"", b"")
-        for position, outcome in outcomes.items()
+        (position, outcome, int(outcome != "ok"), *rest) for position, outcome in outcomes.items()
     ]
     columns = dict(zip(Results.COLUMNS, zip(*rows, strict=True), strict=False))
     report = Results(allocation=allocation, first=first, end=end, **columns)

@@ -45,10 +45,13 @@ class Run:
 class _Runner:
     id: int
     grant: Grant
+    time_limit: float | None
     queue: deque[tuple[int, int, int]] = field(default_factory=deque)
     next_position: int = 0
     closed: bool = False
     run: Run | None = None
+    conduct: Conduct = field(default=Conduct(0))  # of `run`
+    plans: int = 0  # a timer cannot be taken back, so only the latest counts
     entries: list[Entry] = field(default_factory=list)  # from number `trimmed` on
     trimmed: int = 0
     flushed: int | None = None  # how many entries would survive a loss of power
@@ -94,7 +97,7 @@ class SimulatedMachine(Store):
     def perform(self, action: Action) -> None:
         match action:
             case messages.Start(ident, grant):
-                self.runners[ident], self._highest = _Runner(ident, grant), ident
+                self.runners[ident], self._highest = _Runner(ident, grant, grant.time_limit), ident
                 if grant.at_most_once:
                     self._highest_on_disk = ident
             case messages.Tell(order):
@@ -162,8 +165,13 @@ class SimulatedMachine(Store):
             self._journal(
                 runner, [Entry(task, n, (), position, "returned") for position, task, n in back]
             )
+        if order.time_limit not in (None, runner.time_limit):
+            runner.time_limit = order.time_limit
+            if runner.run:
+                self._plan_end(runner, runner.run)
         if (run := runner.run) and run.position in order.stop:
-            self._around.after(TIME_TO_DIE, lambda: self._finish(runner, run, "cancelled", 0))
+            dying = min(TIME_TO_DIE, order.eviction.grace) if order.eviction else TIME_TO_DIE
+            self._around.after(dying, lambda: self._finish(runner, run, "cancelled", 0))
         runner.closed |= order.close
         self._advance(runner)
 
@@ -175,14 +183,24 @@ class SimulatedMachine(Store):
             grant, around = runner.grant, self._around
             runner.run = run = Run(self.node, grant.job, task, attempt, position, around.now())
             around.on_start(self, run)
-            seconds, succeeds, output = around.conduct(self.node, grant, task, attempt)
-            outcome = "ok" if succeeds else "exit"
-            if grant.time_limit and seconds > grant.time_limit:
-                seconds, outcome = grant.time_limit, "timeout"
-            around.after(seconds, lambda: self._finish(runner, run, outcome, output))
+            runner.conduct = around.conduct(self.node, grant, task, attempt)
+            self._plan_end(runner, run)
         elif runner.closed or self.post is None:
             runner.end = "closed"
             self._journal(runner, [])
+
+    def _plan_end(self, runner: _Runner, run: Run) -> None:
+        seconds, succeeds, output = runner.conduct
+        outcome = "ok" if succeeds else "exit"
+        if runner.time_limit and seconds > runner.time_limit:
+            seconds, outcome = runner.time_limit, "timeout"
+        plan = runner.plans = runner.plans + 1
+
+        def end() -> None:
+            if runner.plans == plan:
+                self._finish(runner, run, outcome, output)
+
+        self._around.after(max(0.0, seconds - (self._around.now() - run.began)), end)
 
     def _finish(self, runner: _Runner, run: Run, outcome: str, output: int) -> None:
         if runner.run is not run:

@@ -49,8 +49,15 @@ class Allocation:
             for queued in [queued for queued in self.queue if queued.position in back]:
                 self._record(Entry(queued.task, queued.attempt, (), queued.position, "returned"))
             self.queue = deque(queued for queued in self.queue if queued.position not in back)
+        if order["time_limit"] not in (None, self._limits.time):
+            self._limits = self._limits._replace(time=order["time_limit"])
+            if self.task:
+                self.task.limit(self._limits)
         if self.task and self.task.queued.position in order["stop"]:
-            self.task.stop("cancelled", "it was cancelled")
+            if eviction := order["eviction"]:
+                self.task.evict(eviction["warning"], eviction["grace"])
+            else:
+                self.task.stop("cancelled", "it was cancelled")
         self.closed |= order["close"]
 
     def abandon(self, grace: float) -> None:

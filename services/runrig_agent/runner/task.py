@@ -17,6 +17,8 @@ from runrig_shared.units import format_size, format_time
 STREAMS = ("stdout", "stderr")
 GRACE = 3.0  # from SIGTERM to SIGKILL
 LINGER = 0.2  # for what the main process leaves behind, such as a `tee` with lines still to write
+KILL_AGAIN = 0.05  # for whatever was being forked as SIGKILL was sent
+BLOCK = 512  # rusage's unit, whatever the file system's
 FIRST_SAMPLE = 0.05
 SLOWEST_SAMPLE = 0.5
 
@@ -49,11 +51,13 @@ class Task:
         self._oom_kills = limits.group.oom_kills() if limits.group else 0
         self._status: int | None = None
         self._duration = self._cpu_time = 0.0
-        self._peak = 0
+        self._peak = self._blocks = 0
         self._verdict: tuple[str, str] | None = None
         self._sample_at = self._began + FIRST_SAMPLE
         self._deadline = self._began + limits.time if limits.time else None
-        self._signal: tuple[float, int] | None = None  # the next to send, and when
+        self._linger_until: float | None = None
+        self._kill_at: float | None = None  # set once it is being stopped, and never put off
+        self._terminated = self._evicted = False
 
     def born(self, pid: int) -> None:
         self.pid = pid
@@ -62,14 +66,25 @@ class Task:
                 score.write("1000")
 
     def wake_at(self) -> float:
-        times = [self._sample_at, self._deadline, self._signal and self._signal[0]]
+        times = [self._sample_at, self._deadline, self._linger_until, self._kill_at]
         return min(at for at in (*times, *(spool.flush_at for spool in self.spools)) if at)
 
     def stop(self, outcome: str, detail: str, grace: float = GRACE) -> None:
         if self._verdict is None and (self._status is None or outcome == "out-of-memory"):
             self._verdict = (outcome, detail)
-        if not grace or not self._signal or self._signal[1] != signal.SIGKILL:
-            self._send(signal.SIGTERM if grace else signal.SIGKILL)
+        self._terminate(grace)
+
+    def evict(self, warning: str, grace: float) -> None:
+        """A task that has ended, or is being stopped already, has no use for a warning."""
+        if self._status is None and self._kill_at is None:
+            self._verdict, self._evicted = ("cancelled", "it was evicted"), True
+            self._end_within(grace, signal.Signals.__members__.get(warning, signal.SIGTERM))
+
+    def limit(self, limits: Limits) -> None:
+        """A new time limit counts from the task's start."""
+        self._limits = limits
+        if self._status is None or self._evicted:
+            self._deadline = self._began + limits.time if limits.time else None
 
     def reap(self) -> bool:
         """Collect the processes that have exited. True once none is left."""
@@ -82,10 +97,14 @@ class Task:
                 return False
             self._cpu_time += usage.ru_utime + usage.ru_stime
             self._peak = max(self._peak, usage.ru_maxrss << 10)
+            self._blocks += usage.ru_inblock + usage.ru_oublock
             if pid == self.pid and self._status is None:
                 now = time.monotonic()
-                self._status, self._duration, self._deadline = status, now - self._began, None
-                self._signal = self._signal or (now + LINGER, signal.SIGTERM)
+                self._status, self._duration = status, now - self._began
+                if not self._evicted:  # or a child may still be saving a checkpoint
+                    self._deadline, self._linger_until = None, now + LINGER
+            elif self._evicted:
+                self._duration = time.monotonic() - self._began
 
     def tend(self, now: float) -> bool:
         """Do whatever is due. True if the agent should hear of its memory and output."""
@@ -95,8 +114,11 @@ class Task:
             self.stop(
                 "timeout", f"it passed its time limit of {format_time(self._limits.time or 0)}"
             )
-        if self._signal and now >= self._signal[0]:
-            self._send(self._signal[1])
+        if self._linger_until and now >= self._linger_until:
+            self._linger_until = None
+            self._terminate(GRACE)
+        if self._kill_at and now >= self._kill_at:
+            self._kill()
         if now >= self._sample_at:
             news = self._sample(now)
         for spool in self.spools:
@@ -137,17 +159,31 @@ class Task:
             err.size,
             out.inline,
             err.inline,
+            self._blocks * BLOCK,
         )
+
+    def _terminate(self, grace: float) -> None:
+        """SIGTERM is sent once: many programs take a second as the word to drop everything."""
+        self._end_within(grace, None if self._terminated else signal.SIGTERM)
+
+    def _end_within(self, grace: float, warning: int | None) -> None:
+        if not grace:
+            self._kill()
+            return
+        if warning:
+            self._send(warning)
+            self._terminated = warning == signal.SIGTERM
+        due = time.monotonic() + grace
+        self._kill_at = min(due, self._kill_at or due)
+
+    def _kill(self) -> None:
+        self._send(signal.SIGKILL)
+        self._kill_at = time.monotonic() + KILL_AGAIN
 
     def _send(self, number: int) -> None:
         pids = tree.descendants(os.getpid())
         tree.send(pids, number)
         tree.send(pids, signal.SIGCONT)
-        # SIGKILL is repeated, for whatever was being forked as it was sent.
-        self._signal = (
-            time.monotonic() + (GRACE if number == signal.SIGTERM else 0.05),
-            signal.SIGKILL,
-        )
 
     def _sample(self, now: float) -> bool:
         limits, before = self._limits, self.memory

@@ -64,6 +64,10 @@ class Results(Model):
     stderr_sizes: tuple[Count, ...] = ()
     stdouts: tuple[Inline, ...] = ()  # empty where the gateway has it
     stderrs: tuple[Inline, ...] = ()
+    # Read from storage and written to it. An older agent does not send this column.
+    io_bytes: tuple[Count, ...] = Field(
+        default_factory=lambda fields: (0,) * len(fields.get("positions", ()))
+    )
     # Set once its processes are gone. Only if `lost` may a task with no result have started.
     end: Literal["closed", "no-folder", "lost"] | None = None
 
@@ -81,6 +85,7 @@ class Results(Model):
         "stderr_sizes",
         "stdouts",
         "stderrs",
+        "io_bytes",
     )
 
     @model_validator(mode="after")
