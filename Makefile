@@ -30,7 +30,7 @@ $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.run
-	$(INSTALL) --group dev
+	$(INSTALL) --editable '.[plot]' --group dev
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.run
