@@ -1,5 +1,6 @@
 """Classes: ways of being served. A class inherits every key but `abstract` and `default`."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -89,7 +90,7 @@ class Classes:
             elif table.get("default", values.flag, False):
                 raise table.refuse("default", f"the class {name} is abstract, so not the default")
         marked = self._defaults.get("fair-share") or self._defaults.get("fixed-share")
-        self.default = marked or self.by_name.setdefault(NORMAL, JobClass(NORMAL))
+        self.default = marked or self._normal(tables)
 
     def __getitem__(self, name: str) -> JobClass:
         """A job whose class has been removed is served in the default one."""
@@ -112,6 +113,20 @@ class Classes:
             "no class allows reservations: add [classes.reserve] with "
             'policy = "reserve" to the configuration'
         )
+
+    def _normal(self, tables: dict[str, Table]) -> JobClass:
+        """With no class marked as the default, it is `normal`, which need not be written."""
+        if NORMAL not in tables:
+            taken = {each.priority for each in self.by_name.values() if each.policy != "fair-share"}
+            free = (n for n in itertools.count(PRIORITIES["fair-share"]) if n not in taken)
+            self.by_name[NORMAL] = JobClass(NORMAL, priority=next(free))
+        elif NORMAL not in self.by_name or self.by_name[NORMAL].policy == "reserve":
+            raise tables[NORMAL].refuse(
+                None,
+                f"{NORMAL} takes the jobs that name no class, so it cannot be abstract or reserve: "
+                "rename it, or give another class default = true",
+            )
+        return self.by_name[NORMAL]
 
     def _add(self, new: JobClass, table: Table, known_pools: Pools) -> None:
         if new.pool not in known_pools.by_name:

@@ -1,10 +1,11 @@
 """Reads a TOML file's tables, and refuses a bad value with its file, line and cause."""
 
 import difflib
+import itertools
 import math
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from runrig_shared.errors import BadInput
@@ -69,8 +70,9 @@ class Table:
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    if close := difflib.get_close_matches(name.lower(), known, n=1):
-        return f": did you mean {close[0]}?"
+    spelled = {each.lower(): each for each in known}
+    if close := difflib.get_close_matches(name.lower(), spelled, n=1):
+        return f": did you mean {spelled[close[0]]}?"
     more = ", and more" * (len(known) > 20)
     return f": the known ones are {', '.join(list(known)[:20])}{more}" if known else ""
 
@@ -134,7 +136,7 @@ def time_from(least: str, most: float = math.inf) -> Callable[[object], float]:
     return parse
 
 
-def ancestry(tables: dict[str, Table], kind: str) -> dict[str, tuple[str, ...]]:
+def ancestry(tables: Mapping[str, Table], kind: str) -> dict[str, tuple[str, ...]]:
     """Each table's name, then those of its `parent`, and so on up."""
     lines = {}
     for start, table in tables.items():
@@ -147,7 +149,7 @@ def ancestry(tables: dict[str, Table], kind: str) -> dict[str, tuple[str, ...]]:
                     + suggest(parent, tables),
                 )
             if parent in line:
-                cycle = " > ".join([*line[line.index(parent) :], parent])
+                cycle = " > ".join([parent, *reversed(line[line.index(parent) :])])  # parents first
                 raise table.refuse("parent", f"there is a {kind} cycle: {cycle}")
             line.append(parent)
             table = tables[parent]
@@ -160,9 +162,11 @@ def _line_of(text: str, path: tuple[str, ...]) -> int:
     lines = text.split("\n")
 
     def has(count: int) -> bool:
-        for end in range(count, min(count + 200, len(lines)) + 1):  # a value may span lines
+        # A value may span lines. Closing a list gets past any number of them at once.
+        ends = range(count, min(count + 200, len(lines)) + 1)
+        for end, closer in itertools.product(ends, ("\n", "\n]")):
             try:
-                found: Any = tomllib.loads("\n".join(lines[:end]) + "\n")
+                found: Any = tomllib.loads("\n".join(lines[:end]) + closer)
             except tomllib.TOMLDecodeError:
                 continue
             for key in path:
