@@ -16,6 +16,7 @@ SECTIONS = {
     "Run work": {"submit": "submit", "run": "submit", "wait": "watch", "retry": "submit"},
     "Look at it": {"jobs": "look", "show": "look", "tasks": "look", "logs": "watch", "why": "look"},
     "Change it": {"cancel": "change", "hold": "change", "release": "change"},
+    "Sharing": {"shares": "shares", "usage": "usage"},
     "Run a cluster": {
         "up": "cluster",
         "down": "cluster",

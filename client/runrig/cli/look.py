@@ -1,12 +1,8 @@
 """jobs, show, tasks and why."""
 
-import csv
 import json
-import re
 import shlex
-import sys
 import time
-from collections.abc import Iterable
 from itertools import islice
 
 import click
@@ -122,7 +118,7 @@ def tasks(
     if json_output:
         printing.as_json_list(found)
     elif csv_output:
-        _print_csv(found)
+        printing.as_csv(_CSV_COLUMNS, (task | {"item": _item(task)} for task in found))
     else:
         header = ("INDEX", "STATE", "OUTCOME", "EXIT", "NODE", "ATTEMPTS", "TOOK", "CPU", "MEMORY")
         printing.table((*header, "ITEM"), map(_task_row, found))
@@ -141,26 +137,6 @@ def _task_row(task: Json) -> tuple[object, ...]:
     end = task["signal"] or task["exit_code"]
     head = (task["index"], task["state"], task["outcome"], end, task["node"], task["attempts"])
     return (*head, *times, memory, _item(task))
-
-
-def _print_csv(found: Iterable[Json]) -> None:
-    rows = (
-        [_as_cell((task | {"item": _item(task)})[name]) for name in _CSV_COLUMNS] for task in found
-    )
-    if first := next(rows, None):  # before the header, so that a refusal prints nothing
-        rows = (row for part in ([first], rows) for row in part)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(_CSV_COLUMNS)
-    writer.writerows(rows)
-
-
-def _as_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    text = value.encode(errors="backslashreplace").decode()
-    formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return f"'{text}" if formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", text) else text
 
 
 @click.command()

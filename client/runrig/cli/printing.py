@@ -1,10 +1,12 @@
 """Results on stdout and notices on stderr. Users' text never steers the terminal."""
 
+import csv
 import json
+import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
 
 import click
 
@@ -40,6 +42,21 @@ def as_json_list(values: Iterable[object]) -> None:
         sys.stdout.write(f"{before}\n  {json.dumps(value)}")
         before = ","
     sys.stdout.write("[]\n" if before == "[" else "\n]\n")
+
+
+def as_csv(columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:
+    rows = ([_as_cell(record[name]) for name in columns] for record in records)
+    first = list(islice(rows, 1))  # before the header, so that a refusal prints nothing
+    csv.writer(sys.stdout, lineterminator="\n").writerows(chain([columns], first, rows))
+
+
+def _as_cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = value.encode(errors="backslashreplace").decode()
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", text) else text
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
