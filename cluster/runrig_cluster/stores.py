@@ -1,7 +1,7 @@
 """The stores of the services that have state, in the order in which a backup reads them."""
 
 from runrig_census.service import CensusStore
-from runrig_feeder.service import FeederStore
+from runrig_feeder.store import FeederStore
 from runrig_gateway.store import GatewayStore
 from runrig_orchestrator.store import OrchestratorStore
 from runrig_shared.database import SqlStore

@@ -10,6 +10,7 @@ from typing import Any
 from runrig_census.liveness import Liveness
 from runrig_census.node import NodeRecord
 from runrig_shared import keys
+from runrig_shared.config import parse_config
 from runrig_shared.core import Change, Core, Effects, Local, Now, Steps
 from runrig_shared.errors import Refusal
 from runrig_shared.events.agent import NodeHeartbeat
@@ -42,13 +43,13 @@ class NodeForgotten(Change):
 
 @dataclass
 class SettingsSaved(Change):
-    settings: ConfigChanged
+    text: str
 
 
 class CensusCore(Core):
-    def __init__(self, nodes: Iterable[NodeRecord], settings: ConfigChanged) -> None:
+    def __init__(self, nodes: Iterable[NodeRecord], config: str) -> None:
         self._nodes = {node.id: node for node in nodes}
-        self._settings = settings
+        self._config_text, self._settings = config, parse_config(config)
         self._shards: dict[int, dict[str, None]] = defaultdict(dict)
         self._liveness = Liveness()
         self._untold: dict[str, None] = {}
@@ -85,8 +86,8 @@ class CensusCore(Core):
                     yield from self._update(
                         event.node, quarantined=event.reason, quarantined_at=now.wall
                     )
-            case ConfigChanged() if event != self._settings:
-                yield from self._configure(event)
+            case ConfigChanged() if event.text != self._config_text:
+                yield from self._configure(event.text)
             case EnrolNode():
                 yield from self._enrol(event)
             case ControlNode():
@@ -103,7 +104,7 @@ class CensusCore(Core):
             yield NodesChanged(shard=shard, nodes=self._infos(idents))
 
     def _infos(self, idents: Iterable[str]) -> tuple[NodeInfo, ...]:
-        return tuple(self._nodes[ident].info(self._settings.reserved_memory) for ident in idents)
+        return tuple(self._nodes[ident].info(self._settings) for ident in idents)
 
     def _by_name(self) -> dict[str, str]:
         return dict(sorted((n.name, n.id) for n in self._nodes.values() if n.removed_at is None))
@@ -139,9 +140,9 @@ class CensusCore(Core):
             memory=self._nodes[ident].offered_memory(self._settings.reserved_memory),
         )
 
-    def _configure(self, settings: ConfigChanged) -> Effects:
-        self._settings = settings
-        yield SettingsSaved(settings)
+    def _configure(self, text: str) -> Effects:
+        self._config_text, self._settings = text, parse_config(text)
+        yield SettingsSaved(text)
         for node in self._nodes.values():
             self._untold[node.id] = None
             if not node.lost and node.removed_at is None:

@@ -1,5 +1,6 @@
 """What the census keeps about a node, and what it tells the others."""
 
+from runrig_shared.config import Config
 from runrig_shared.events.agent import Machine
 from runrig_shared.events.base import Model
 from runrig_shared.events.values import NodeInfo, NodeState
@@ -24,20 +25,23 @@ class NodeRecord(Model):
         memory = self.machine.memory
         return memory if self.machine.memory_given else max(memory - reserved, memory // 2)
 
-    def info(self, reserved: int) -> NodeInfo:
-        state, reason = self._state()
+    def info(self, config: Config) -> NodeInfo:
+        (state, reason), pool = self._state(), config.pools.of_node(self.name)
         if (machine := self.machine) is None:
-            return NodeInfo(id=self.id, name=self.name, state=state, reason=reason, connected=False)
+            return NodeInfo(
+                id=self.id, name=self.name, state=state, reason=reason, connected=False, pool=pool
+            )
         return NodeInfo(
             id=self.id,
             name=self.name,
             state=state,
             reason=reason,
             connected=not (self.lost or self.agent_stopped),
-            capacity=Room(machine.millicpus, self.offered_memory(reserved)),
+            capacity=Room(machine.millicpus, self.offered_memory(config.reserved_memory)),
             only_for=None if machine.takes_all_users else self.owner,
             enforcement=machine.enforcement,
             labels=machine.labels,
+            pool=pool,
         )
 
     def _state(self) -> tuple[NodeState, str]:

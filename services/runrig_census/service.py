@@ -7,11 +7,9 @@ import sqlalchemy as sa
 from runrig_census.core import CensusCore, NodeForgotten, NodeSaved, SettingsSaved
 from runrig_census.node import NodeRecord
 from runrig_shared.codec import pack, unpack
-from runrig_shared.config import parse_config
 from runrig_shared.core import Change
 from runrig_shared.database import Location, SqlStore, define_schema
 from runrig_shared.engine import Service
-from runrig_shared.events.feeder import ConfigChanged
 
 schema = define_schema()
 nodes = sa.Table(
@@ -27,12 +25,11 @@ class CensusStore(SqlStore):
     SCHEMA = schema
     FORMAT = "0001"
 
-    def load(self) -> tuple[list[NodeRecord], ConfigChanged]:
+    def load(self) -> tuple[list[NodeRecord], str]:
         with self.guarded():
             found = self.sql.scalars(sa.select(nodes.c.node).order_by(nodes.c.id))
             records = [NodeRecord.model_validate(unpack(node)) for node in found]
-            settings = self.fact("settings", vars(parse_config("")))
-        return records, ConfigChanged.model_validate(settings)
+            return records, self.fact("config", "")
 
     def apply(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -41,8 +38,8 @@ class CensusStore(SqlStore):
                     self.put(nodes, [{"id": node.id, "node": pack(node.model_dump())}])
                 case NodeForgotten(ident):
                     self.sql.execute(nodes.delete().where(nodes.c.id == ident))
-                case SettingsSaved(settings):
-                    self.set_fact("settings", settings.model_dump())
+                case SettingsSaved(text):
+                    self.set_fact("config", text)
 
 
 def service(database: Location) -> Service:

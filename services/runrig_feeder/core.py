@@ -1,48 +1,51 @@
 """The feeder's core: from demand and reports of room to targets and the window."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import chain
 
-from runrig_feeder import reasons, shares, window
+from runrig_feeder import reasons, showing, shrinking, window
+from runrig_feeder.changes import ConfigSaved, EarlierConfig, Stored, UsageReport
 from runrig_feeder.demands import Demands
+from runrig_feeder.ledger import Ledger
 from runrig_feeder.replicas import Replica, Reports
-from runrig_feeder.shares import Deal
+from runrig_feeder.sharing import Sharing
 from runrig_shared import keys
-from runrig_shared.config import Config, parse_config
-from runrig_shared.core import Change, Core, Effects, Local, Now, Steps, earliest
-from runrig_shared.events.base import Event, StreamEvent
-from runrig_shared.events.feeder import ConfigChanged, ConfigShown, TargetsChanged, WaitExplained
-from runrig_shared.events.gateway import ApplyConfig, ExplainWait, ShowConfig
-from runrig_shared.events.orchestrator import DemandChanged
+from runrig_shared.config import parse_config
+from runrig_shared.core import Core, Effects, Local, Now, Steps, Stopping, earliest, read
+from runrig_shared.errors import Refusal
+from runrig_shared.events import gateway
+from runrig_shared.events.base import Event, Request, StreamEvent
+from runrig_shared.events.feeder import (
+    ConfigChanged,
+    ConfigShown,
+    SharesShown,
+    TargetsChanged,
+    WaitExplained,
+)
+from runrig_shared.events.orchestrator import DemandChanged, UsageTotalled
 from runrig_shared.events.runtime import Heartbeat
 from runrig_shared.events.scheduler import RoomReported
 
 TURN = 1.0  # seconds for which the order among equals stands
-EARMARK_AFTER = 0.5  # most waits are over sooner, and an earmark costs a commit
 SCHEDULER_TIMEOUT = 2.5
-PAUSE_PER_JOB = 1e-6  # with many jobs, changes are coalesced for longer
+# With many jobs, changes are coalesced for longer: about as long as a recalculation takes.
+PAUSE_PER_JOB = 1e-6
+PAUSE_PER_CLAIM = 2e-5
 
-_BINDINGS = frozenset({keys.DEMAND, keys.ROOM})
-
-
-@dataclass
-class ConfigSaved(Change):
-    text: str
+_BINDINGS = frozenset({keys.DEMAND, keys.ROOM, keys.USAGE})
 
 
 class FeederCore(Core):
-    def __init__(self, config_text: str, now: Now) -> None:
-        self._config: Config = parse_config(config_text)
-        self._config_changed = False
-        self._demands = Demands(now.mono)
+    def __init__(self, stored: Stored, now: Now) -> None:
+        self._text, self._version = stored.config, stored.version
+        self._config = parse_config(stored.config)
+        self._demands = Demands()
+        self._ledger = Ledger(stored, self._config.shares, now)
+        self._sharing = Sharing(self._config, self._ledger.predictor, now)
+        self._window = window.Window()
         self._replicas: dict[str, Replica] = {}
-        self._blocked_since: dict[int, float] = {}
-        self._dealt = Deal()
         self._targets = TargetsChanged()
-        self._earmark_for: int | None = None
-        self._stale = False
-        self._turn_at = self._rest_until = now.mono
+        self._stale = self._forecasts_changed = False
+        self._turn_at = self.rests_until = now.mono
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
@@ -53,7 +56,7 @@ class FeederCore(Core):
     def snapshot(self, key: str) -> Steps[StreamEvent | None]:
         yield from ()
         if key == keys.CONFIG:
-            return self._settings()
+            return ConfigChanged(snapshot=True, text=self._text)
         if key == keys.TARGETS:
             return self._targets.model_copy(update={"snapshot": True})
         return next(
@@ -63,60 +66,103 @@ class FeederCore(Core):
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:
             case DemandChanged():
-                self._demands.charge(self._reports().capacity, now.mono)
                 self._take_demand(event)
             case RoomReported():
-                self._replica(event.scheduler, now).take_report(event)
-                self._stale = True
+                self._stale |= self._replica(event.scheduler, now).take_report(event, now.mono)
+                self._forecasts_changed |= bool(event.forecasts) and len(self._replicas) > 1
+            case UsageTotalled():
+                self._ledger.take(event, now)
             case Heartbeat(service="scheduler", leaving=True):
                 self._stale |= self._replicas.pop(event.sender, None) is not None
             case Heartbeat(service="scheduler"):
                 self._replica(event.sender, now)
-            case ExplainWait():
-                found = reasons.why_waiting(
-                    event.job, self._demands.by_job, self._reports(), self._dealt, self._earmark_for
-                )
-                yield WaitExplained(ask=event.ask, reasons=tuple(found))
-            case ApplyConfig():
-                self._config = parse_config(event.text)
-                self._config_changed = True
-                yield ConfigSaved(event.text)
-                yield ConfigShown(ask=event.ask, text=self._config.as_toml())
-            case ShowConfig():
-                yield ConfigShown(ask=event.ask, text=self._config.as_toml())
+            case Stopping():
+                yield from self._ledger.save(now)
+            case Request():
+                yield from self._answer(event, now)
 
     def settle(self, now: Now) -> Effects:
-        if self._config_changed:
-            self._config_changed = False
-            yield self._settings()
         for replica in list(self._replicas.values()):
             if now.mono >= replica.heard_at + SCHEDULER_TIMEOUT:
                 del self._replicas[replica.name]
                 self._stale = True
-        if self._demands.by_job and now.mono >= self._turn_at:
-            self._next_turn(now)
-        if self._stale and now.mono >= self._rest_until:
+        if self._demands.hungry and now.mono >= self._turn_at:
+            self._sharing.turns.advance(now.mono)
+            self._turn_at, self._stale = now.mono + max(TURN, 10 * self._pause()), True
+        if self._stale and now.mono >= self.rests_until:
             self._stale = False
-            self._rest_until = now.mono + PAUSE_PER_JOB * len(self._demands.by_job)
-            yield from self._recalculate(now)
+            reports = Reports(list(self._replicas.values()))
+            self._sharing.recalculate(self._config, self._demands, reports, self._ledger.usage, now)
+            self.rests_until = now.mono + self._pause()
+            yield from self._publish()
+        elif self._forecasts_changed and not self._stale:
+            yield from self._publish()
+        if (save_at := self._ledger.wake_at()) is not None and save_at <= now.mono:
+            yield from self._ledger.save(now)
 
     def wake_at(self) -> float | None:
         return earliest(
-            self._rest_until if self._stale else None,
-            self._turn_at if self._demands.by_job else None,
+            self.rests_until if self._stale else None,
+            self._turn_at if self._demands.hungry else None,
+            self._ledger.wake_at(),
             *(replica.heard_at + SCHEDULER_TIMEOUT for replica in self._replicas.values()),
         )
 
-    def _settings(self) -> ConfigChanged:
-        return ConfigChanged(
-            snapshot=True,
-            node_timeout=self._config.node_timeout,
-            reserved_memory=self._config.reserved_memory,
-            keep_finished=self._config.keep_finished,
-        )
+    def _pause(self) -> float:
+        jobs, claims = self._demands.by_job, self._sharing.claims.all
+        return PAUSE_PER_JOB * len(jobs) + PAUSE_PER_CLAIM * len(claims)
 
-    def _reports(self) -> Reports:
-        return Reports(self._replicas.values())
+    def _answer(self, request: Request, now: Now) -> Effects:
+        match request:
+            case gateway.ExplainWait():
+                reports = Reports(self._replicas.values())
+                found = reasons.why_waiting(request.job, self._demands, reports, self._sharing, now)
+                yield WaitExplained(ask=request.ask, reasons=tuple(found))
+            case gateway.ApplyConfig():
+                if request.text != self._text:
+                    yield from self._apply(request.text, now)
+                yield ConfigShown(
+                    ask=request.ask, text=self._config.as_toml(), version=self._version
+                )
+            case gateway.ShowConfig():
+                yield from self._show_config(request)
+            case gateway.ShowShares():
+                usage = self._ledger.usage
+                yield SharesShown(
+                    ask=request.ask,
+                    version=self._version,
+                    half_life=usage.settings.half_lives.size,
+                    branches=tuple(showing.branches(usage, self._demands, now.wall)),
+                )
+            case gateway.ShowUsage():
+                yield from self._ledger.save(now)
+                yield (yield from read(UsageReport(request)))
+
+    def _apply(self, text: str, now: Now) -> Effects:
+        config = parse_config(text)
+        for job, demand in self._demands.by_job.items():
+            name = demand.job_class
+            if name in self._config.classes.by_name and name not in config.classes.by_name:
+                raise Refusal(
+                    "conflict",
+                    f"the class {name} is in use, by job {job} for one: let its jobs end, or "
+                    f"move them with `runrig update {job} --class NAME`",
+                )
+        self._text, self._config, self._stale = text, config, True
+        self._version += 1
+        self._ledger.configure(config.shares, now)
+        yield ConfigSaved(self._version, text)
+        yield ConfigChanged(snapshot=True, text=text)  # before the reply, so its effects are there
+
+    def _show_config(self, request: gateway.ShowConfig) -> Effects:
+        version, config = self._version, self._config
+        if request.version is not None and request.version != version:
+            if (text := (yield from read(EarlierConfig(request.version)))) is None:
+                raise Refusal(
+                    "not-found", f"version {request.version} is not kept: the latest is {version}"
+                )
+            version, config = request.version, parse_config(text)
+        yield ConfigShown(ask=request.ask, text=config.as_toml(), version=version)
 
     def _replica(self, name: str, now: Now) -> Replica:
         if name not in self._replicas:
@@ -129,70 +175,23 @@ class FeederCore(Core):
         known = self._demands.by_job
         gone = known.keys() - {d.job for d in event.jobs} if event.snapshot else event.gone
         for demand in event.jobs:
-            before = known.get(demand.job)
-            if before and (demand.placed != before.placed or demand.wanted <= demand.held):
-                self._unblock(demand.job)
             self._demands.put(demand)
         for job in sorted(job for job in gone if job in known):
-            self._unblock(job)
             self._demands.remove(job)
+        for ran in event.ran:
+            self._ledger.predictor.learn(ran)
         self._stale = True
 
-    def _unblock(self, job: int) -> None:
-        self._blocked_since.pop(job, None)
-        if self._earmark_for == job:
-            self._earmark_for = None
-
-    def _next_turn(self, now: Now) -> None:
-        self._demands.charge(self._reports().capacity, now.mono)
-        self._demands.advance()
-        self._turn_at = now.mono + TURN
-        self._stale |= any(each.wanted > each.held for each in self._demands.by_job.values())
-
-    def _recalculate(self, now: Now) -> Effects:
-        demands, reports = self._demands.by_job, self._reports()
-        users, jobs = self._demands.users.served, self._demands.jobs
-        contenders = list(
-            self._demands.contenders(lambda needs: reports.possible(needs) + window.LOOK_AHEAD)
-        )
-        dealt = shares.deal(contenders, reports.capacity, reports.possible, users, jobs)
-        self._dealt = dealt
-        short = [
-            job
-            for job in dealt.due
-            if reports.free(demands[job].needs) < dealt.targets[job] - demands[job].held
-        ]
-        self._choose_earmark(short, reports, now)
-
-        # Nobody gives room up unless somebody lacks it.
-        over = [d.job for d in contenders if short and d.held > dealt.targets[d.job]]
-        targets = TargetsChanged(
-            targets=tuple((job, dealt.targets[job]) for job in over), earmark_for=self._earmark_for
-        )
+    def _publish(self) -> Effects:
+        claims, permits = self._sharing.claims, self._sharing.permits
+        self._forecasts_changed = False
+        targets, surplus = shrinking.targets(claims, permits)
         if targets != self._targets:
             self._targets = targets
             yield targets
-
-        waiting = (d for d in contenders if d.wanted > d.held and reports.possible(d.needs))
-        first = [self._earmark_for] if self._earmark_for else []
-        ranked = chain(
-            (demands[job] for job in (*first, *dealt.due)),
-            shares.in_line(waiting, dealt, users, jobs),
-        )
         replicas = [self._replicas[name] for name in sorted(self._replicas)]
-        parts = window.divide(window.build(ranked, dealt, reports, self._earmark_for), replicas)
-        watch = self._demands.watched()
+        parts = window.divide(self._window.build(claims, permits), replicas)
+        watch, backfill = self._demands.watched(), self._config.queue.backfill
         for replica in replicas:
-            if change := replica.send(parts[replica.name], watch, tuple(parts)):
+            if change := replica.send(parts[replica.name], watch, tuple(parts), surplus, backfill):
                 yield change
-
-    def _choose_earmark(self, short: list[int], reports: Reports, now: Now) -> None:
-        """It goes to the job that has been due longest, and stays until that job starts."""
-        blocked = [job for job in short if not reports.free(self._demands.by_job[job].needs)]
-        for job in blocked:
-            self._blocked_since.setdefault(job, now.mono)
-        holder = self._earmark_for
-        if holder is not None and reports.possible(self._demands.by_job[holder].needs):
-            return
-        ripe = [job for job in blocked if now.mono - self._blocked_since[job] >= EARMARK_AFTER]
-        self._earmark_for = min(ripe, key=self._blocked_since.__getitem__, default=None)

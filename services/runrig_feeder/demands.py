@@ -1,82 +1,87 @@
-"""What every job could use, and how long each user and job has been served."""
+"""What every job could use, kept in lines of jobs that are served alike."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from runrig_feeder.shares import Turns
 from runrig_shared.events.orchestrator import Demand
 from runrig_shared.events.values import Needs
-from runrig_shared.room import Room
 
-IDLE_NEEDS = 64  # needs still watched after their last job, as the next is often alike
+IDLE_NEEDS = 16  # needs still watched after their last job, as the next is often alike
+
+
+class Kind(NamedTuple):
+    needs: Needs
+    job_class: str
+    project: str
+    priority: int
+    time_limit: float | None
+
+    @classmethod
+    def of(cls, job: Demand) -> "Kind":
+        return cls(job.needs, job.job_class, job.project, job.priority, job.time_limit)
+
+
+class Line:
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+        self.holding: dict[int, Demand] = {}
+        self.waiting: dict[int, Demand] = {}  # those that hold nothing
+
+    def front(self, most: int) -> list[Demand]:
+        """Those further back could get nothing, so a long line costs little."""
+        if len(self.waiting) <= most:
+            return [*self.holding.values(), *self.waiting.values()]
+        first = heapq.nsmallest(most, ((each.since, job) for job, each in self.waiting.items()))
+        return [*self.holding.values(), *(self.waiting[job] for _, job in first)]
 
 
 class Demands:
-    def __init__(self, now: float) -> None:
+    def __init__(self) -> None:
         self.by_job: dict[int, Demand] = {}
-        self.holding: dict[int, Demand] = {}
-        self.users: Turns[str] = Turns()
-        self.jobs: dict[str, Turns[int]] = {}
-        self._by_needs: dict[Needs, set[int]] = {}
+        self.lines: dict[Kind, Line] = {}
+        self.hungry: set[int] = set()  # jobs that could use more than they hold
+        self._line_of: dict[int, Line] = {}
+        self._lines_with: Counter[Needs] = Counter()
         self._idle_needs: dict[Needs, None] = {}
-        self._charged_at = now
+        self._watched: Mapping[Needs, object] | None = None
 
-    def watched(self) -> dict[Needs, object]:
-        return {**self._by_needs, **self._idle_needs}
+    def watched(self) -> Mapping[Needs, object]:
+        """The same object for as long as they are the same."""
+        if self._watched is None:
+            self._watched = {**self._lines_with, **self._idle_needs}
+        return self._watched
 
     def put(self, demand: Demand) -> None:
-        job, needs = demand.job, demand.needs
-        before, self.by_job[job] = self.by_job.get(job), demand
-        self._by_needs.setdefault(needs, set()).add(job)
-        self._idle_needs.pop(needs, None)
-        if before is None:
-            self.users.join(needs.user)
-            self.jobs.setdefault(needs.user, Turns()).join(job)
-        elif before.needs != needs:
-            self._release(before)
-        if demand.held:
-            self.holding[job] = demand
-        else:
-            self.holding.pop(job, None)
+        job, kind = demand.job, Kind.of(demand)
+        if (line := self.lines.get(kind)) is None:
+            line = self.lines[kind] = Line(kind)
+            self._lines_with[kind.needs] += 1
+            if self._idle_needs.pop(kind.needs, True) and self._lines_with[kind.needs] == 1:
+                self._watched = None
+        if job in self.by_job:
+            self._leave(job, keep=line)
+        self.by_job[job], self._line_of[job] = demand, line
+        (line.holding if demand.held else line.waiting)[job] = demand
+        if demand.wanted > demand.held:
+            self.hungry.add(job)
 
     def remove(self, job: int) -> None:
-        demand = self.by_job.pop(job)
-        user = demand.needs.user
-        self.holding.pop(job, None)
-        self.jobs[user].leave(job)
-        if not self.jobs[user].served:
-            del self.jobs[user]
-            self.users.leave(user)
-        self._release(demand)
+        self._leave(job, keep=None)
 
-    def contenders(self, most: Callable[[Needs], int]) -> Iterator[Demand]:
-        """Jobs that hold room, and the first in line of each set of needs.
-
-        Those further back could get nothing, so a long queue of like jobs costs little.
-        """
-        yield from self.holding.values()
-        for needs, jobs in self._by_needs.items():
-            served = self.jobs[needs.user].served
-            line = [(served[job], job) for job in jobs.difference(self.holding)]
-            yield from (self.by_job[job] for _, job in heapq.nsmallest(most(needs), line))
-
-    def charge(self, capacity: Room, now: float) -> None:
-        seconds, self._charged_at = now - self._charged_at, now
-        for job in sorted(self.holding) if seconds and capacity.millicpus else ():
-            needs, held = self.holding[job].needs, self.holding[job].held
-            used = needs.room_on(capacity).share_of(capacity) * held * seconds
-            self.users.charge(needs.user, used)
-            self.jobs[needs.user].charge(job, used)
-
-    def advance(self) -> None:
-        self.users.advance()
-        for turns in self.jobs.values():
-            turns.advance()
-
-    def _release(self, demand: Demand) -> None:
-        self._by_needs[demand.needs].remove(demand.job)
-        if not self._by_needs[demand.needs]:
-            del self._by_needs[demand.needs]
-            self._idle_needs[demand.needs] = None
+    def _leave(self, job: int, keep: Line | None) -> None:
+        line = self._line_of.pop(job)
+        del (line.holding if self.by_job.pop(job).held else line.waiting)[job]
+        self.hungry.discard(job)
+        if line is keep or line.holding or line.waiting:
+            return
+        needs = line.kind.needs
+        del self.lines[line.kind]
+        self._lines_with[needs] -= 1
+        if not self._lines_with[needs]:
+            del self._lines_with[needs]
+            self._idle_needs[needs] = None
             if len(self._idle_needs) > IDLE_NEEDS:
                 del self._idle_needs[next(iter(self._idle_needs))]
+                self._watched = None

@@ -1,11 +1,11 @@
 """The live schedulers, what each has reported, and what each has been sent."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from runrig_shared.events.feeder import WindowChanged, WindowEntry
-from runrig_shared.events.scheduler import RoomForNeeds, RoomReported
+from runrig_shared.events.feeder import Target, WindowChanged, WindowEntry
+from runrig_shared.events.scheduler import Forecast, RoomForNeeds, RoomReported
 from runrig_shared.events.values import Needs
 from runrig_shared.room import Room, total
 
@@ -14,39 +14,63 @@ from runrig_shared.room import Room, total
 class Replica:
     name: str
     heard_at: float
-    capacity: Room = field(default_factory=Room)
+    pools: dict[str, Room] = field(default_factory=dict)
     largest: tuple[tuple[str, Room], ...] = ()
     rooms: dict[Needs, RoomForNeeds] = field(default_factory=dict)
+    forecasts: dict[int, tuple[Forecast, float]] = field(default_factory=dict)  # and when made
+    surplus: tuple[Target, ...] = ()
+    backfill: bool = True
     peers: tuple[str, ...] = ()
     window: dict[int, WindowEntry] = field(default_factory=dict)
-    watched: dict[Needs, None] = field(default_factory=dict)
+    watched: Mapping[Needs, object] = field(default_factory=dict)
 
-    def take_report(self, report: RoomReported) -> None:
-        self.capacity, self.largest = report.capacity, report.largest
+    def take_report(self, report: RoomReported, now: float) -> bool:
+        """True if more than its forecasts has changed."""
+        changed = bool(report.rooms) or report.snapshot or report.pools != self.pools
+        self.pools, self.largest = report.pools, report.largest
         if report.snapshot:
             self.rooms = {}
         self.rooms.update((r.needs, r) for r in report.rooms if r.needs in self.watched)
+        self.forecasts.update((f.job, (f, now)) for f in report.forecasts if f.job in self.window)
+        return changed
 
     def send(
-        self, entries: Sequence[WindowEntry], watch: Collection[Needs], peers: tuple[str, ...]
+        self,
+        entries: Sequence[WindowEntry],
+        watch: Mapping[Needs, object],
+        peers: tuple[str, ...],
+        surplus: tuple[Target, ...],
+        backfill: bool,
     ) -> WindowChanged | None:
         """The change from what it was last sent, if there is any."""
+        order = tuple(entry.job for entry in entries)
+        sent = self.window
+        changed = [e for e in entries if (old := sent.get(e.job)) is not e and old != e]
+        added = dropped = tuple[Needs, ...]()
+        if watch is not self.watched:
+            added = tuple(needs for needs in watch if needs not in self.watched)
+            dropped = tuple(needs for needs in self.watched if needs not in watch)
+        before = (tuple(sent), self.peers, self.surplus, self.backfill)
+        if before == (order, peers, surplus, backfill) and not (changed or added or dropped):
+            return None
         change = WindowChanged(
             snapshot=not self.peers,  # it may have been given up for dead, and kept old state
             scheduler=self.name,
             schedulers=peers,
-            order=tuple(entry.job for entry in entries),
-            entries=tuple(entry for entry in entries if self.window.get(entry.job) != entry),
-            watch=tuple(needs for needs in watch if needs not in self.watched),
-            unwatch=tuple(needs for needs in self.watched if needs not in watch),
+            order=order,
+            entries=tuple(changed),
+            watch=added,
+            unwatch=dropped,
+            surplus=surplus,
+            backfill=backfill,
         )
-        same = (change.order, peers) == (tuple(self.window), self.peers)
-        if same and not (change.entries or change.watch or change.unwatch):
-            return None
         for needs in change.unwatch:
             self.rooms.pop(needs, None)
         self.window = {entry.job: entry for entry in entries}
-        self.watched, self.peers = dict.fromkeys(watch), peers
+        self.watched, self.peers, self.surplus, self.backfill = watch, peers, surplus, backfill
+        for job in list(self.forecasts):
+            if job not in self.window or not self.window[job].permit:
+                del self.forecasts[job]
         return change
 
     def snapshot(self) -> WindowChanged:
@@ -57,6 +81,8 @@ class Replica:
             order=tuple(self.window),
             entries=tuple(self.window.values()),
             watch=tuple(self.watched),
+            surplus=self.surplus,
+            backfill=self.backfill,
         )
 
 
@@ -65,33 +91,39 @@ class Reports:
 
     def __init__(self, replicas: Collection[Replica]) -> None:
         self.replicas = replicas
-        self.capacity = total(replica.capacity for replica in replicas)
-        self._sums: dict[Needs, RoomForNeeds | None] = {}
+        self.pools: dict[str, Room] = {}
+        for pool, room in (each for replica in replicas for each in replica.pools.items()):
+            self.pools[pool] = room.plus(self.pools.get(pool, Room()))
+        self._capacities: dict[tuple[str, ...], Room] = {}
+
+    def capacity(self, pools: tuple[str, ...]) -> Room:
+        if pools not in self._capacities:
+            self._capacities[pools] = total(self.pools.get(pool, Room()) for pool in pools)
+        return self._capacities[pools]
 
     def room_for(self, needs: Needs) -> RoomForNeeds | None:
         """None until a replica has room for it, or all have said that they have not."""
-        if needs not in self._sums:
-            self._sums[needs] = self._add_up(needs)
-        return self._sums[needs]
-
-    def possible(self, needs: Needs) -> int:
-        room = self.room_for(needs)
-        return room.possible if room else self.capacity.count(needs.room_on(self.capacity))
-
-    def free(self, needs: Needs) -> int:
-        room = self.room_for(needs)
-        return room.free if room else self.possible(needs)
-
-    def _add_up(self, needs: Needs) -> RoomForNeeds | None:
-        rooms = [replica.rooms[needs] for replica in self.replicas if needs in replica.rooms]
+        rooms = [room for replica in self.replicas if (room := replica.rooms.get(needs))]
         if len(rooms) == len(self.replicas) == 1:
             return rooms[0]
         free = sum(room.free for room in rooms)
         if not rooms or (not free and len(rooms) < len(self.replicas)):
             return None
+        pools, refusals = Counter[str](), Counter[str]()
+        for room in rooms:
+            pools.update(room.pools)
+            refusals.update(room.refusals)
         return RoomForNeeds(
             needs=needs,
             free=free,
+            earmarked=sum(room.earmarked for room in rooms),
             possible=sum(room.possible for room in rooms),
-            refusals=sum((Counter(room.refusals) for room in rooms), Counter()),
+            pools=pools,
+            whole=total(room.whole for room in rooms),
+            refusals=refusals,
         )
+
+    def expected_start(self, job: int, now: float) -> float | None:
+        made = (replica.forecasts[job] for replica in self.replicas if job in replica.forecasts)
+        starts = [at + forecast.start - now for forecast, at in made if forecast.start is not None]
+        return max(0.0, min(starts)) if starts else None

@@ -1,45 +1,82 @@
 """The window: a bounded list of what should start next, and each scheduler's part of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from runrig_feeder.replicas import Replica, Reports
-from runrig_feeder.shares import Deal
+from runrig_feeder.claims import LOOK_AHEAD, Claim, Claims, Shape
+from runrig_feeder.permits import Permits
+from runrig_feeder.replicas import Replica
+from runrig_shared.allowances import Tally
 from runrig_shared.events.feeder import WindowEntry
-from runrig_shared.events.orchestrator import Demand
-from runrig_shared.events.values import Needs
 
 # Two bounds, so that jobs with no room now cannot crowd out jobs that would fit.
 MAX_FITTING = 1024
 MAX_BLOCKED = 128
-LOOK_AHEAD = 4  # entries for equal needs beyond the room free now, ready for the next that frees
 
 
-def build(
-    ranked: Iterable[Demand], dealt: Deal, reports: Reports, earmark_for: int | None
-) -> list[WindowEntry]:
-    entries: dict[int, WindowEntry] = {}
-    listed: Counter[Needs] = Counter()
-    places = {True: MAX_FITTING, False: MAX_BLOCKED}
-    for demand in ranked:
-        needs, job = demand.needs, demand.job
-        free = reports.free(needs)
-        fits = listed[needs] < free
-        if job in entries or listed[needs] >= free + LOOK_AHEAD or not places[fits]:
-            continue
-        most = min(demand.wanted - demand.held, reports.possible(needs))
-        count = min(most, max(dealt.targets[job] - demand.held, job == earmark_for))
-        places[fits] -= 1
-        listed[needs] += 1
-        entries[job] = WindowEntry(
-            job=job,
-            needs=needs,
-            count=count,
-            extra=most - count,
-            placed=demand.placed,
-            earmark=job == earmark_for,
-        )
-    return list(entries.values())
+class Window:
+    def __init__(self) -> None:
+        self._made: dict[int, tuple[tuple[object, ...], WindowEntry]] = {}
+
+    def build(self, claims: Claims, permits: Permits) -> list[WindowEntry]:
+        chosen = _chosen(permits)
+        tally = Tally()
+        tally.held = dict(claims.tally.held)
+        counts = []
+        for claim in chosen:
+            marks = claim.job in permits.given and claim.job not in permits.forecast_only
+            counts.append(_within_caps(claim, max(claim.due, int(marks)), tally, marks))
+        before, self._made = self._made, {}
+        for claim, count in zip(chosen, counts, strict=True):
+            extra = _within_caps(claim, claim.more - count, tally, False)
+            job, demand, permit = claim.job, claim.demand, permits.given.get(claim.job)
+            earmarks = permit.tasks if permit and job not in permits.forecast_only else 0
+            gist = (count, extra, claim.seconds, earmarks, permit, demand, claim.shape.job_class)
+            if job in before and before[job][0] == gist:
+                self._made[job] = before[job]
+            elif count or extra:
+                entry = WindowEntry(
+                    job=job,
+                    needs=demand.needs,
+                    count=count,
+                    extra=extra,
+                    placed=demand.placed,
+                    seconds=claim.seconds,
+                    sure_seconds=demand.time_limit
+                    if demand.task_seconds is None
+                    else claim.seconds,
+                    limit=demand.time_limit,
+                    evictable=claim.shape.job_class.preempt,
+                    permit=permit,
+                    earmarks=earmarks,
+                )
+                self._made[job] = (gist, entry)
+        return [entry for _, entry in self._made.values()]
+
+
+def _chosen(permits: Permits) -> list[Claim]:
+    """Jobs that are due room get their places first. The order stays."""
+    listed: Counter[Shape] = Counter()
+    places, chosen = [MAX_BLOCKED, MAX_FITTING], set(permits.given)
+    for claim in sorted(permits.order, key=lambda claim: not claim.due):
+        shape = claim.shape
+        fits = listed[shape] < shape.free
+        if claim.headroom and places[fits] and listed[shape] < shape.free + LOOK_AHEAD:
+            places[fits] -= 1
+            listed[shape] += 1
+            chosen.add(claim.job)
+    return [claim for claim in permits.order if claim.job in chosen]
+
+
+def _within_caps(claim: Claim, tasks: int, tally: Tally, has_earmarks: bool) -> int:
+    """What cannot start now takes nothing from the cap, which a later job can then use."""
+    shape = claim.shape
+    for bound in shape.bounds:
+        tasks = min(tasks, tally.headroom(bound, shape.size))
+    for bound in shape.bounds:
+        taken = tasks if has_earmarks else min(tasks, shape.unmarked)
+        tally.add_in(bound.scope, shape.size.times(taken), taken)
+    return tasks
 
 
 def divide(
@@ -61,12 +98,16 @@ def divide(
     windows: dict[str, list[WindowEntry]] = {replica.name: [] for replica in replicas}
     for entry in entries:
         counts, extras = parts[entry.job, "count"], parts[entry.job, "extra"]
-        keeper = _keeper(entry, replicas) if entry.earmark else None
-        if keeper and not counts:
-            counts[keeper] = 1
-        for name in counts + extras:
-            part = {"count": counts[name], "extra": extras[name], "earmark": name == keeper}
-            windows[name].append(entry.model_copy(update=part))
+        earmarks = _best_forecasts(entry, replicas)
+        rest = entry.count + entry.extra - counts.total() - extras.total()
+        for replica in replicas:
+            name, report = replica.name, replica.rooms.get(entry.needs)
+            # Only the replica can tell who may backfill its earmarked room, so all may try.
+            backfill = min(rest - earmarks[name], report.earmarked if report else 0)
+            count, extra = counts[name] + earmarks[name], extras[name] + max(0, backfill)
+            if count or extra or entry.permit:
+                part = {"count": count, "extra": extra, "earmarks": earmarks[name]}
+                windows[name].append(entry.model_copy(update=part))
     return windows
 
 
@@ -77,7 +118,7 @@ def _spread(
         return Counter()
     size = entry.needs.millicpus
     free = {
-        replica.name: report.free + -spent[replica.name] // size
+        replica.name: report.free - report.earmarked + -spent[replica.name] // size
         for replica in replicas
         if (report := replica.rooms.get(entry.needs))
     }
@@ -94,7 +135,13 @@ def _spread(
     return part
 
 
-def _keeper(entry: WindowEntry, replicas: Sequence[Replica]) -> str | None:
-    """The replica that chooses the earmark: the one with most nodes that could take the job."""
-    rooms = [(r.rooms[entry.needs].possible, r.name) for r in replicas if entry.needs in r.rooms]
-    return max(rooms)[1] if rooms else None
+def _best_forecasts(entry: WindowEntry, replicas: Sequence[Replica]) -> Counter[str]:
+    """Earmarks go to the replicas with the best options, once all have given theirs."""
+    if not entry.earmarks or any(entry.job not in replica.forecasts for replica in replicas):
+        return Counter()
+    options = sorted(
+        (option, replica.name)
+        for replica in replicas
+        for option in replica.forecasts[entry.job][0].options
+    )
+    return Counter(name for _, name in options[: entry.earmarks])

@@ -55,6 +55,9 @@ class Accounts:
     def users(self) -> list[User]:
         return sorted(self._by_name.values())
 
+    def has(self, name: str) -> bool:
+        return name in self._by_name
+
     def user(self, name: str) -> User:
         if name not in self._by_name:
             raise Refusal("not-found", f"there is no user {name}: `runrig user add` makes one")

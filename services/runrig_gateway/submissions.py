@@ -4,19 +4,21 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from pydantic import Field, StrictFloat, StrictInt
+from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 
 from runrig_gateway.context import Body
 from runrig_shared import limits, template, units
+from runrig_shared.config import table
 from runrig_shared.errors import BadInput
 from runrig_shared.events.gateway import ItemPage
-from runrig_shared.events.values import Item, JobSpec
+from runrig_shared.events.values import Item, JobSpec, Priority
 from runrig_shared.ranges import IndexSet
 
 PAGE_ITEMS = 1000
 PAGE_BYTES = 256 << 10
 
 Key = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME)]
+Name = Annotated[str, AfterValidator(table.name)]
 UploadId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{8,64}$")]
 
 
@@ -41,7 +43,39 @@ class NeedsBody(Body):
         return seconds
 
 
-class Submission(NeedsBody):
+class Accounted(NeedsBody):
+    """Whose a job is, and how it is served."""
+
+    job_class: Name | None = Field(default=None, alias="class")
+    project: Name | None = None
+    key: Key | None = None
+    user: str | None = None
+
+
+class Reservation(Accounted):
+    node: Key | None = None
+    count: int = Field(default=1, ge=1, le=10_000)
+
+    def spec(self) -> JobSpec:
+        """Its task only waits, so that the node's loss and a cancel work as for any job."""
+        if self.node and self.count > 1:
+            raise BadInput("--node names one node, so it cannot go with --count")
+        return JobSpec(
+            command=("sleep", str(limits.MAX_SECONDS)),
+            name="reservation",
+            indices=((1, self.count, 1),),
+            sweep=self.count > 1,
+            millicpus=self.millicpus() or units.MILLI,
+            memory=self.memory_bytes(),
+            time=self.seconds(),
+            job_class=self.job_class or "",
+            project=self.project or "",
+            reservation=True,
+            node=self.node,
+        )
+
+
+class Submission(Accounted):
     command: list[str] = Field(min_length=1)
     name: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
@@ -59,8 +93,8 @@ class Submission(NeedsBody):
     after: list[int] = Field(default_factory=list, max_length=limits.MAX_DEPENDENCIES)
     after_any: list[int] = Field(default_factory=list, max_length=limits.MAX_DEPENDENCIES)
     hold: bool = False
-    key: Key | None = None
-    user: str | None = None
+    priority: Priority = 0
+    reserved: bool = False
 
     def spec(self, upload: str | None) -> JobSpec:
         """`upload` names the items, whether they came in this request or ahead of it."""
@@ -90,6 +124,10 @@ class Submission(NeedsBody):
             max_failures=self.max_failures,
             after=tuple(sorted(set(self.after))),
             after_any=tuple(sorted(set(self.after_any))),
+            job_class=self.job_class or "",
+            project=self.project or "",
+            priority=self.priority,
+            only_reserved=self.reserved,
         )
 
     def _name(self) -> str:

@@ -18,6 +18,11 @@ def job_in_full(shown: JobShown) -> dict[str, Any]:
         **spec.model_dump(include={*same, "requeue", "max_failures", "after", "after_any"}),
         "indices": str(IndexSet.from_runs(spec.indices)) if spec.sweep else None,
         "cpus": from_millicpus(spec.millicpus),
+        "class": spec.job_class,
+        "project": spec.project or None,
+        "priority": spec.priority,
+        "reservation": spec.reservation,
+        "reserved": spec.only_reserved,
         "retry_of": shown.retry_of,
     }
 
@@ -46,7 +51,7 @@ def node(info: NodeInfo) -> dict[str, Any]:
         "name": info.name,
         "state": info.state,
         "reason": info.reason,
-        "pool": "default",
+        "pool": info.pool,
         "trusted": True,
         "cpus": from_millicpus(info.capacity.millicpus),
         "memory": info.capacity.memory,

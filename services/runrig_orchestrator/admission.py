@@ -1,6 +1,6 @@
 """Taking a job on: checks, the key that makes it safe to ask twice, and dependencies."""
 
-from runrig_orchestrator import lifecycle
+from runrig_orchestrator import lifecycle, terms
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import CountItems, JobAdded, JobByKey, Summaries
 from runrig_orchestrator.job import Definition, Job, Progress
@@ -13,6 +13,7 @@ from runrig_shared.events.values import JobSpec
 from runrig_shared.ranges import IndexSet
 
 MAX_LIVE_JOBS = 1_000_000
+MAX_PROJECTS = 1000
 
 
 def submit(books: Books, request: SubmitJob, now: Now) -> Effects:
@@ -20,8 +21,14 @@ def submit(books: Books, request: SubmitJob, now: Now) -> Effects:
         yield JobsAccepted(ask=request.ask, jobs=(known,), created=False)
         return
     yield from _check(books, request.spec)
+    spec = terms.agree(books.config, request.identity.user, request.spec)
+    if (
+        spec.project
+        and books.meter.projects_besides(request.identity.user, spec.project) >= MAX_PROJECTS
+    ):
+        raise Refusal("conflict", f"a user's usage is kept under at most {MAX_PROJECTS:,} projects")
     progress = Progress(submitted=now.wall, hold="submitted with --hold" if request.hold else "")
-    definition = Definition(identity=request.identity, spec=request.spec)
+    definition = Definition(identity=request.identity, spec=spec)
     job = yield from admit(books, definition, progress, request.job_key, now)
     yield JobsAccepted(ask=request.ask, jobs=(job.summary(),), notices=notices(books, job))
 
@@ -47,8 +54,17 @@ def admit(
 def notices(books: Books, job: Job) -> tuple[str, ...]:
     if job.progress.stop:
         return (f"It will not run: {job.progress.stop}.",)
-    nodes, private = [], False
+    return (*terms.notices(books.config, job), *_nowhere(books, job))
+
+
+def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
+    if job.needs.whole or job.spec.only_reserved:
+        return ()  # `why` knows what these wait for
+    nodes, private, others = [], False, False
     for node in books.nodes.values():
+        if node.info and not job.may_use(node.info.pool) and not job.may_use(node.pool):
+            others = True
+            continue
         if node.info and node.up and node.info.only_for not in (None, job.user):
             private = True
         elif node.info and node.up:
@@ -59,6 +75,8 @@ def notices(books: Books, job: Job) -> tuple[str, ...]:
         return (
             "Every node runs only its owner's tasks (see --shared-account). The job will wait.",
         )
+    if others and not nodes:
+        return (f"No node is up in the pool {job.job_class.pool}. The job will wait.",)
     reason = explain.too_big(job.needs, nodes) if nodes else explain.NO_NODES
     return (f"{reason.text} The job will wait.",)
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from runrig_orchestrator.requeued import Tries
 from runrig_shared import keys
+from runrig_shared.config import pools
+from runrig_shared.core import Now
 from runrig_shared.events.orchestrator import Earmark
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.room import Room
@@ -31,6 +33,21 @@ class Allocation:
     recalled: int = 0  # positions below this were asked back
     opened_at: float = 0.0
     moved_at: float = 0.0  # when its running task began, near enough
+    began: float = 0.0  # the same, by the wall clock, which outlasts a restart
+    size: float = 0.0  # its dominant share of the node, in CPUs
+    reserves: bool = False  # its room is for its user's other jobs
+    seconds: float | None = None  # how long a task was predicted to take
+    lent_by: tuple[int, ...] = ()  # jobs that may evict it from their earmarked room
+    lease_until: float = 0.0  # until then, it may start tasks in earmarked room
+    evicted_for: int | None = None  # the job that needs its room; 0 if a cap was in the way
+    counted_in: str | None = None  # the pool under which its job counts it as staying
+
+    @property
+    def occupies(self) -> Room:
+        return Room() if self.reserves else self.room
+
+    def start_task(self, now: Now) -> None:
+        self.moved_at, self.began = now
 
     def to_stop(self) -> list[int]:
         return [p for p in self.attempts if self.evicted or p in self.cancelled]
@@ -42,7 +59,8 @@ class Node:
     info: NodeInfo | None = None  # None until the census has spoken
     allocations: set[int] = field(default_factory=set)
     used: Room = field(default_factory=Room)
-    earmark: Earmark | None = None
+    earmarks: dict[int, Earmark] = field(default_factory=dict)  # by job
+    reserved_for: str | None = None
     missing_folders: dict[str, float] = field(default_factory=dict)  # and when to look again
     failures: int = 0  # in a row
     failed: dict[tuple[int, int], None] = field(default_factory=dict)  # the latest: job and task
@@ -55,6 +73,12 @@ class Node:
     @property
     def up(self) -> bool:
         return self.info is not None and self.info.state == "up"
+
+    @property
+    def pool(self) -> str:
+        if self.reserved_for:
+            return pools.private(self.reserved_for)
+        return self.info.pool if self.info and self.up else ""
 
     @property
     def free(self) -> Room:

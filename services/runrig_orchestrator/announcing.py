@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from runrig_orchestrator import placement
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.books import Books, Draft, Untold
 from runrig_orchestrator.changes import ItemsAt
-from runrig_orchestrator.job import Job
+from runrig_orchestrator.demand import Told
+from runrig_orchestrator.job import BRIEF, Job
 from runrig_shared import keys
 from runrig_shared.core import Effects, Steps, read
 from runrig_shared.events.base import StreamEvent
 from runrig_shared.events.orchestrator import (
-    Demand,
     DemandChanged,
+    Eviction,
     Grant,
     Holding,
     JobsEnded,
@@ -22,9 +22,10 @@ from runrig_shared.events.orchestrator import (
     NodeLoad,
     Order,
     OrdersGiven,
+    RunTime,
 )
 from runrig_shared.events.values import Item
-from runrig_shared.room import Room
+from runrig_shared.limits import MAX_SECONDS
 
 ENDED_PER_EVENT = 1000
 
@@ -32,7 +33,7 @@ ENDED_PER_EVENT = 1000
 class Announcer:
     def __init__(self, books: Books) -> None:
         self._books = books
-        self._told = {job.id: demand for job in books.jobs.values() if (demand := _demand(job))}
+        self._told = {job.id: Told.of(job) for job in books.jobs.values() if job.wanted}
 
     def announce(self) -> Effects:
         """Most urgent first: a reader that waits on one of these hears of it soonest."""
@@ -49,13 +50,16 @@ class Announcer:
     def streams(self) -> Iterable[str]:
         nodes = [node for node in self._books.nodes.values() if _is_loaded(node)]
         yield keys.DEMAND
+        yield keys.USAGE
         yield from sorted({keys.shard(keys.shard_of(node.id)) for node in nodes})
         yield from (keys.to_node(node.id) for node in nodes)
 
     def snapshot(self, key: str) -> Steps[StreamEvent | None]:
         books = self._books
         if key == keys.DEMAND:
-            return DemandChanged(snapshot=True, jobs=tuple(self._told.values()))
+            return DemandChanged(snapshot=True, jobs=tuple(t.demand for t in self._told.values()))
+        if key == keys.USAGE:
+            return books.meter.snapshot()
         if keys.is_to_node(key):
             node = books.nodes.get(keys.subject(key))
             drafts = {
@@ -69,25 +73,29 @@ class Announcer:
             return (yield from self._orders(keys.subject(key), drafts, snapshot=True))
         if (shard := keys.shard_in(key)) is not None:
             nodes = (n for n in books.nodes.values() if n.shard == shard and _is_loaded(n))
-            return LoadChanged(snapshot=True, shard=shard, nodes=tuple(map(self._load, nodes)))
+            loads = tuple(map(self._load, nodes))
+            return LoadChanged(snapshot=True, shard=shard, nodes=loads, at=books.now.wall)
         return None
 
     def _demand_changes(self, touched: Iterable[int]) -> Effects:
-        changed, gone = [], []
+        changed, gone, ran = [], [], []
         for ident in touched:
             job, told = self._books.jobs[ident], self._told.get(ident)
             if job.progress.ended is not None and not job.allocations:
                 del self._books.jobs[ident]
                 self._books.item_pages.pop(ident, None)
-            if told and _near_enough(told, job):
+                if (seconds := job.task_seconds) is not None and not job.spec.reservation:
+                    name, limit = job.spec.name, job.spec.time
+                    ran.append(RunTime(user=job.user, name=name, time_limit=limit, seconds=seconds))
+            if told and told.is_near_enough(job):
                 continue
-            if demand := _demand(job):
-                self._told[ident] = demand
-                changed.append(demand)
+            if job.wanted:
+                self._told[ident] = Told.of(job)
+                changed.append(self._told[ident].demand)
             elif self._told.pop(ident, None):
                 gone.append(ident)
-        if changed or gone:
-            yield DemandChanged(jobs=tuple(changed), gone=tuple(gone))
+        if changed or gone or ran:
+            yield DemandChanged(jobs=tuple(changed), gone=tuple(gone), ran=tuple(ran))
 
     def _load_changes(self, untold: Untold) -> Effects:
         shards: dict[int, list[str]] = defaultdict(list)
@@ -98,21 +106,32 @@ class Announcer:
                 shard=shard,
                 nodes=tuple(self._load(self._books.nodes.get(i) or Node(i)) for i in idents),
                 verdicts=tuple(v for ident in idents for v in untold.verdicts.get(ident, ())),
+                at=self._books.now.wall,
             )
 
     def _load(self, node: Node) -> NodeLoad:
-        rooms: dict[int, Room] = defaultdict(Room)
-        for allocation in self._books.allocations_of(node):
-            rooms[allocation.job] = rooms[allocation.job].plus(allocation.room)
-        jobs = self._books.jobs
+        held = self._books.allocations_of(node)
         return NodeLoad(
             node=node.id,
-            holdings=tuple(
-                Holding(room, jobs[job].task_seconds or jobs[job].spec.time)
-                for job, room in rooms.items()
-            ),
-            earmark=node.earmark,
+            holdings=tuple(self._holding(each) for each in held if not each.reserves),
+            earmarks=tuple(node.earmarks.values()),
             missing_folders=tuple(node.missing_folders),
+            reserved_for=node.reserved_for,
+        )
+
+    def _holding(self, allocation: Allocation) -> Holding:
+        job = self._books.jobs[allocation.job]
+        return Holding(
+            allocation.room,
+            allocation.id,
+            job.id,
+            allocation.began,
+            allocation.seconds if job.task_seconds is None else job.task_seconds,
+            job.spec.time,
+            job.is_brief and self._books.now.wall - allocation.began <= BRIEF,
+            job.job_class.priority if job.job_class.preempt else None,
+            allocation.evicted or (allocation.closed and not allocation.attempts),
+            allocation.lent_by,
         )
 
     def _orders(
@@ -140,6 +159,8 @@ class Announcer:
             items=(yield from self._items(job, tasks)),
             recall=tuple(draft.recall),
             stop=tuple(allocation.to_stop()),
+            eviction=_eviction(job, allocation),
+            time_limit=(job.spec.time or MAX_SECONDS) if job.progress.time_changed else None,
             close=allocation.closed,
             confirmed=allocation.reported,
         )
@@ -158,32 +179,13 @@ class Announcer:
 
 
 def _is_loaded(node: Node) -> bool:
-    return bool(node.allocations or node.earmark or node.missing_folders)
+    return bool(node.allocations or node.earmarks or node.missing_folders)
 
 
-def _demand(job: Job) -> Demand | None:
-    if not (wanted := placement.wanted(job)):
+def _eviction(job: Job, allocation: Allocation) -> Eviction | None:
+    if allocation.evicted_for is None or allocation.cancelled & allocation.attempts.keys():
         return None
-    return Demand(
-        job=job.id,
-        needs=job.needs,
-        held=len(job.allocations),
-        wanted=wanted,
-        placed=job.progress.placed,
-        finishing=not job.ready,
-    )
-
-
-def _near_enough(told: Demand, job: Job) -> bool:
-    """A long sweep's demand falls with every result, and the feeder need not hear of each."""
-    held = len(job.allocations)
-    more, told_more = placement.wanted(job) - held, told.wanted - told.held
-    same_room = (told.held, told.placed, told.finishing) == (
-        held,
-        job.progress.placed,
-        not job.ready,
-    )
-    return same_room and told.needs == job.needs and 0.9 * told_more <= more <= told_more
+    return Eviction(warning=job.job_class.warning, grace=job.job_class.grace)
 
 
 def _grant(job: Job, allocation: Allocation) -> Grant:
@@ -191,14 +193,14 @@ def _grant(job: Job, allocation: Allocation) -> Grant:
     return Grant(
         job=job.id,
         identity=job.definition.identity,
-        room=allocation.room,
+        room=allocation.occupies,
         command=spec.command,
         env=spec.env,
         folder=spec.folder,
         umask=spec.umask,
         sweep=spec.sweep,
         columns=spec.columns,
-        memory_limit=spec.memory,
+        memory_limit=None if spec.reservation else spec.memory,
         time_limit=spec.time,
         at_most_once=not spec.requeue,
     )

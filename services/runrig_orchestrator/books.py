@@ -7,10 +7,15 @@ from dataclasses import dataclass, field
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.changes import Booked, Result, Stored
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.metering import Meter
 from runrig_orchestrator.requeued import Tries
-from runrig_shared.core import Effects
+from runrig_shared.allowances import Tally
+from runrig_shared.config import parse_config
+from runrig_shared.core import Effects, Now
+from runrig_shared.events.feeder import Permit
 from runrig_shared.events.orchestrator import Earmark, JobSummary, Verdict
 from runrig_shared.events.values import Item
+from runrig_shared.room import Room, total
 
 
 @dataclass
@@ -29,7 +34,7 @@ class Unsaved:
     results: list[Result] = field(default_factory=list)
     requeued: dict[tuple[int, int], Tries | None] = field(default_factory=dict)
     allocations: dict[int, Allocation | None] = field(default_factory=dict)
-    earmarks: dict[str, Earmark | None] = field(default_factory=dict)
+    earmarks: dict[tuple[str, int], Earmark | None] = field(default_factory=dict)
     next_allocation: int | None = None
 
 
@@ -44,16 +49,22 @@ class Untold:
 
 
 class Books:
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: Stored, now: Now) -> None:
+        self.now = now  # of the event in hand
+        self.config_text, self.config = stored.config, parse_config(stored.config)
+        self.tally = Tally()
+        self.meter = Meter(stored.usage, now.mono)
         self.jobs = {job.id: job for job in stored.jobs}
         self.allocations: dict[int, Allocation] = {}
         self.nodes: dict[str, Node] = {}
         self.next_job = stored.next_job
         self.next_allocation = stored.next_allocation
         self.dependents: dict[int, set[int]] = defaultdict(set)
-        self.targets: dict[int, int] = {}
-        self.earmark_for: int | None = None
-        self.earmarked: dict[int, str] = {}  # the node, by job
+        self.targets: dict[tuple[int, str], int] = {}  # by job and pool
+        self.floors: dict[tuple[int, str], int] = {}
+        self.permits: dict[int, Permit] = {}
+        self.earmarked: dict[int, dict[str, None]] = {}  # the nodes, by job
+        self.capacities: dict[tuple[str, ...], Room] = {}  # of sets of pools, until a node changes
         self.paused_until: float | None = None
         self.back_offs: list[tuple[float, int, int]] = []  # a heap of time, job, task
         self.avoiding: dict[tuple[int, str], float] = {}  # by job and node: until when, at most
@@ -66,11 +77,12 @@ class Books:
 
         for job in stored.jobs:
             job.running = 0
+            job.since = now.wall if job.progress.placed else job.since
             self.add_job(job)
         for allocation in stored.allocations:
             self.add_allocation(allocation)
             self.jobs[allocation.job].running += bool(allocation.attempts)
-        for node, earmark in stored.earmarks.items():
+        for node, earmark in stored.earmarks:
             self.set_earmark(self.node(node), earmark)
         self.unsaved, self.untold = Unsaved(), Untold()
 
@@ -88,6 +100,7 @@ class Books:
 
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
+        job.serve_under(self.config)
         job.waits_for = {p for p in (*job.spec.after, *job.spec.after_any) if self.is_live(p)}
         for parent in job.waits_for:
             self.dependents[parent].add(job.id)
@@ -98,11 +111,16 @@ class Books:
         self.untold.jobs[job.id] = None
 
     def add_allocation(self, allocation: Allocation) -> None:
-        node = self.node(allocation.node)
+        job, node = self.jobs[allocation.job], self.node(allocation.node)
         self.allocations[allocation.id] = allocation
-        self.jobs[allocation.job].allocations.add(allocation.id)
+        job.allocations.add(allocation.id)
         node.allocations.add(allocation.id)
-        node.used = node.used.plus(allocation.room)
+        node.used = node.used.plus(allocation.occupies)
+        self.tally.add(job.job_class, job.user, allocation.room)
+        if allocation.reserves:
+            node.reserved_for = job.user
+        self._meter(allocation)
+        self.recount(allocation)
         self.untold.nodes[node.id] = None
         self.to_feed[allocation.id] = None
         if len(allocation.attempts) > 1:
@@ -114,11 +132,49 @@ class Books:
         del self.allocations[allocation.id]
         job.allocations.remove(allocation.id)
         node.allocations.remove(allocation.id)
-        node.used = node.used.minus(allocation.room)
+        node.used = node.used.minus(allocation.occupies)
+        self.tally.add(job.job_class, job.user, allocation.room.times(-1), -1)
+        self.meter.stop(allocation.id, self.now.mono)
+        self.recount(allocation)
+        if not job.allocations:
+            job.since = self.now.wall
+        if allocation.reserves:
+            node.reserved_for = None
+            for guest in self.allocations_of(node):
+                self._meter(guest)
+                self.recount(guest)
+        if node.earmarks and not allocation.lease_until:  # what the leases counted on has changed
+            for other in self.allocations_of(node):
+                other.lease_until = min(other.lease_until, self.now.mono)
         self.queueing.discard(allocation.id)
         self.unsaved.allocations[allocation.id] = None
         self.untold.nodes[node.id] = None
         self.touch(job)
+
+    def recount(self, allocation: Allocation) -> None:
+        """Call this when it gets or loses its tasks, is evicted, or its node changes pool."""
+        node, pool = self.nodes[allocation.node], None
+        if allocation.attempts and not allocation.evicted:
+            pool = "" if allocation.reserves else node.pool
+        if pool != allocation.counted_in:
+            job = self.jobs[allocation.job]
+            if allocation.counted_in is not None:
+                job.count(allocation.counted_in, allocation.room, -1)
+            if pool is not None:
+                job.count(pool, allocation.room, 1)
+            allocation.counted_in = pool
+            self.untold.jobs[job.id] = None
+
+    def reclassify(self, job: Job) -> None:
+        """Its definition or the configuration has changed."""
+        held = self.allocations_of(job)
+        room = total(allocation.room for allocation in held)
+        self.tally.add(job.job_class, job.user, room.times(-1), -len(held))
+        job.serve_under(self.config)
+        self.tally.add(job.job_class, job.user, room, len(held))
+        self.untold.jobs[job.id] = None
+        self.untold.nodes.update(dict.fromkeys(allocation.node for allocation in held))
+        self.clear_earmarks(job.id)
 
     def order(self, allocation: Allocation) -> Draft:
         """Note that an allocation changed, and that its node must be told."""
@@ -134,17 +190,28 @@ class Books:
         self.unsaved.requeued[job.id, task] = tries
         heapq.heappush(self.back_offs, (until, job.id, task))
 
-    def set_earmark(self, node: Node, earmark: Earmark | None) -> None:
-        if node.earmark:
-            del self.earmarked[node.earmark.job]
-        node.earmark = self.unsaved.earmarks[node.id] = earmark
-        if earmark:
-            self.earmarked[earmark.job] = node.id
+    def set_earmark(self, node: Node, earmark: Earmark) -> None:
+        """One for no tasks is removed."""
+        job = earmark.job
+        if earmark.tasks:
+            node.earmarks[job] = earmark
+            self.earmarked.setdefault(job, {})[node.id] = None
+        elif node.earmarks.pop(job, None):
+            del self.earmarked[job][node.id]
+            if not self.earmarked[job]:
+                del self.earmarked[job]
+        self.unsaved.earmarks[node.id, job] = node.earmarks.get(job)
         self.untold.nodes[node.id] = None
 
-    def clear_earmark(self, job: int) -> None:
-        if job in self.earmarked:
-            self.set_earmark(self.nodes[self.earmarked[job]], None)
+    def clear_earmarks(self, job: int) -> None:
+        for node in list(self.earmarked.get(job, ())):
+            self.set_earmark(self.nodes[node], Earmark(job, Room(), 0))
+
+    def _meter(self, allocation: Allocation) -> None:
+        """A reservation pays for the whole node, so the work inside it is free."""
+        if allocation.reserves or not self.nodes[allocation.node].reserved_for:
+            job = self.jobs[allocation.job]
+            self.meter.start(allocation, (job.user, job.spec.project), self.now.mono)
 
     def save(self) -> Effects:
         """Write what has been touched. Do so before a query whose answer depends on it."""

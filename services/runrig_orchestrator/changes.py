@@ -1,11 +1,12 @@
 """What the core writes to its store, and what it asks of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from runrig_orchestrator.allocation import Allocation
 from runrig_orchestrator.job import Definition, Job, Progress
 from runrig_orchestrator.requeued import Tries
+from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
 from runrig_shared.events.base import Reply
 from runrig_shared.events.gateway import ItemPage, ListJobs, ListTasks, ShowJob
@@ -35,12 +36,28 @@ class Result(NamedTuple):
     stderr_size: int | None = None
     stdout: bytes = b""
     stderr: bytes = b""
+    io_bytes: int = 0
 
 
 @dataclass
 class JobAdded(Change):
     job: Job
     key: str
+
+
+@dataclass
+class JobRedefined(Change):
+    job: Job
+
+
+@dataclass
+class ConfigSaved(Change):
+    text: str
+
+
+@dataclass
+class UsageSaved(Change):
+    totals: dict[tuple[str, str], Counters]  # by user and project
 
 
 @dataclass
@@ -59,7 +76,7 @@ class Booked(Change):
     results: list[Result]
     requeued: dict[tuple[int, int], Tries | None]
     allocations: dict[int, Allocation | None]
-    earmarks: dict[str, Earmark | None]
+    earmarks: dict[tuple[str, int], Earmark | None]  # by node and job
     next_allocation: int | None
 
 
@@ -77,9 +94,11 @@ class Stored:
 
     jobs: list[Job]
     allocations: list[Allocation]
-    earmarks: dict[str, Earmark]
+    earmarks: list[tuple[str, Earmark]]
     next_job: int
     next_allocation: int
+    config: str = ""
+    usage: dict[tuple[str, str], Counters] = field(default_factory=dict)
     void_below: int = 0  # these allocations came from a backup, and their nodes have moved on
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from runrig_orchestrator import (
     admission,
+    earmarks,
+    eviction,
     feeding,
     lifecycle,
     placement,
@@ -12,12 +14,13 @@ from runrig_orchestrator import (
     results,
     retry,
     suspicion,
+    terms,
 )
 from runrig_orchestrator.announcing import Announcer
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import AnyExpired, Expired, ItemsAdded, Listing, Stored
 from runrig_shared import keys
-from runrig_shared.core import Core, Effects, Local, Now, Steps, earliest, read
+from runrig_shared.core import Core, Effects, Local, Now, Steps, Stopping, earliest, read
 from runrig_shared.events import gateway
 from runrig_shared.events.agent import ResultsReported
 from runrig_shared.events.base import Event, Request, StreamEvent
@@ -39,7 +42,7 @@ _BINDINGS = frozenset(
 
 class OrchestratorCore(Core):
     def __init__(self, stored: Stored, now: Now) -> None:
-        self.books = Books(stored)
+        self.books = Books(stored, now)
         self._announcer = Announcer(self.books)
         self._keep_finished: float | None = None
         self._stall_check_at = self._tidy_at = now.mono
@@ -59,6 +62,7 @@ class OrchestratorCore(Core):
         return self._announcer.snapshot(key)
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
+        self.books.now = now
         match event:
             case ResultsReported():
                 results.take(self.books, event, now)
@@ -69,7 +73,10 @@ class OrchestratorCore(Core):
             case NodesChanged():
                 placement.note_nodes(self.books, event, now)
             case ConfigChanged():
-                self._keep_finished, self._tidy_at = event.keep_finished, now.mono
+                yield from terms.configure(self.books, event.text)
+                self._keep_finished, self._tidy_at = self.books.config.keep_finished, now.mono
+            case Stopping():
+                yield from self.books.meter.read(now.mono, save=True)
             case Request():
                 yield from self._answer(event, now)
 
@@ -85,6 +92,8 @@ class OrchestratorCore(Core):
                 yield from retry.retry(books, request, now)
             case gateway.ControlJobs():
                 yield from lifecycle.control(books, request, now)
+            case gateway.UpdateJobs():
+                yield from terms.update(books, request)
             case gateway.ExplainJob():
                 yield from reasons.explain(books, request, now)
             case gateway.PauseCluster():
@@ -95,16 +104,15 @@ class OrchestratorCore(Core):
 
     def settle(self, now: Now) -> Effects:
         books = self.books
+        books.now = now
         yield from self._keep_time(now)
         to_feed, books.to_feed = books.to_feed, {}
         for ident in to_feed:
             if allocation := books.allocations.get(ident):
                 feeding.feed(books, allocation, now)
-        for ident in list(books.earmarked):
-            job = books.jobs[ident]
-            if placement.wanted(job) <= len(job.allocations):
-                books.clear_earmark(ident)
+        earmarks.trim(books)
         yield from books.save()
+        yield from books.meter.settle(now.mono)
         yield from self._announcer.announce()
 
     def wake_at(self) -> float | None:
@@ -113,6 +121,7 @@ class OrchestratorCore(Core):
             books.back_offs[0][0] if books.back_offs else None,
             self._stall_check_at if books.queueing or books.avoiding else None,
             books.paused_until,
+            books.meter.wake_at(),
             self._tidy_at,
         )
 
@@ -153,6 +162,5 @@ class OrchestratorCore(Core):
         for allocation in books.allocations.values():
             feeding.wind_down(books, allocation)
             if request.running == "requeue" and not allocation.evicted:
-                allocation.evicted = True
-                books.order(allocation)
+                eviction.evict(books, allocation, None)
         return ClusterPaused(ask=request.ask, running=running, settled=not books.allocations)

@@ -10,7 +10,6 @@ from runrig_shared.room import total
 AHEAD_SECONDS = 0.1  # work kept queued on the node, to hide the way there and back
 MAX_DEPTH = 512
 MAX_DEPTH_WITH_ITEMS = 128  # an order holds its items, and one may be 64K
-SLOW_TASK = 2.0  # next to this, the pause between tasks does not matter
 STALLED = 0.5  # a queue that stands this long, beyond twice the usual task, is asked back
 TENURE = 0.25  # even above target, an allocation is worth more than its first few tasks
 
@@ -53,7 +52,7 @@ def top_up(books: Books, job: Job, allocation: Allocation, depth: int, now: Now)
 
     if not queue:
         job.running += 1
-        allocation.moved_at = now.mono
+        allocation.start_task(now)
     draft = books.order(allocation)
     for task, tries in taken:
         queue[allocation.fed] = Attempt(task, Tries(tries.attempts + 1, *tries[1:]))
@@ -61,6 +60,7 @@ def top_up(books: Books, job: Job, allocation: Allocation, depth: int, now: Now)
         allocation.fed += 1
     if len(queue) > 1:
         books.queueing.add(allocation.id)
+    books.recount(allocation)
     books.touch(job)
 
 
@@ -98,24 +98,38 @@ def _must_yield(books: Books, job: Job, allocation: Allocation, now: Now) -> boo
     node = books.nodes[allocation.node]
     if not job.open or books.paused_until is not None or (node.info and not node.up):
         return True
-    if node.id in job.doubts:
+    if node.id in job.doubts or (node.info and not job.may_use(node.pool)):
         return True
+    if job.spec.max_running and job.running - bool(allocation.attempts) >= job.spec.max_running:
+        return True  # it has been lowered
     if now.mono - allocation.opened_at < TENURE:
         return False
-    others = job.running - bool(allocation.attempts)
-    if job.id in books.targets and others >= books.targets[job.id]:
+    target = books.targets.get((job.id, node.pool)) if books.targets else None
+    if target is not None and job.staying_in(node.pool) - bool(allocation.attempts) >= target:
         return True
-    if node.earmark is None or node.earmark.job == job.id:
+    return bool(node.earmarks) and _is_in_the_way(books, job, allocation, now)
+
+
+def _is_in_the_way(books: Books, job: Job, allocation: Allocation, now: Now) -> bool:
+    if now.mono + (job.task_seconds or 0) < allocation.lease_until:
         return False
-    leaving = total(a.room for a in books.allocations_of(node) if a.closed and not a.attempts)
-    return not node.free.plus(leaving).holds(node.earmark.room)
+    node, priority = books.nodes[allocation.node], job.job_class.priority
+    priority -= job.job_class.policy != "fair-share"  # such work gives way only to its betters
+    kept = total(
+        earmark.room
+        for other, earmark in node.earmarks.items()
+        if other != job.id and books.jobs[other].job_class.priority <= priority
+    )
+    held = books.allocations_of(node)
+    leaving = total(a.occupies for a in held if a.evicted or (a.closed and not a.attempts))
+    return not node.free.plus(leaving).holds(kept)
 
 
 def _depth(job: Job) -> int:
     """How many attempts an allocation should hold, the running one included."""
     spec, seconds = job.spec, job.task_seconds
     unproven = job.progress.early_failures is not None
-    if seconds is None or seconds > SLOW_TASK or unproven or not spec.requeue:
+    if seconds is None or not job.is_brief or unproven or not spec.requeue:
         return 1
     depth = 2 + int(AHEAD_SECONDS / max(seconds, 1e-4))
     depth = min(depth, MAX_DEPTH_WITH_ITEMS if spec.items else MAX_DEPTH)

@@ -9,17 +9,23 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from runrig_orchestrator.requeued import Requeued
+from runrig_shared.config import Config
+from runrig_shared.config.pools import private
 from runrig_shared.events.base import Model
-from runrig_shared.events.orchestrator import JobSummary, TaskCounts
+from runrig_shared.events.orchestrator import Held, JobSummary, TaskCounts
 from runrig_shared.events.values import Identity, JobSpec, Needs, Outcome, State
+from runrig_shared.limits import MAX_MEMORY
 from runrig_shared.ranges import IndexSet, Runs
+from runrig_shared.room import Room
+from runrig_shared.units import GIGABYTE
 
 EARLY_FAILURES = 100  # a job whose tasks have all failed, this many of them, is held
+BRIEF = 2.0  # seconds; next to a longer task, the pause between tasks does not matter
 NEVER_FINISHED: tuple[Outcome, ...] = ("cancelled", "dependency-failed")
 
 
 class Definition(Model):
-    """The part of a job that never changes."""
+    """The part of a job that only `runrig update` changes."""
 
     identity: Identity
     spec: JobSpec
@@ -48,6 +54,7 @@ class Progress:
     stop: str = ""  # why it is being stopped
     end_state: State | None = None  # the state that stopping it leads to
     dropped_as: Outcome = "cancelled"  # the outcome of tasks that it never finished
+    time_changed: bool = False  # so its nodes' grants may be out of date
     early_failures: int | None = 0  # tasks that have failed; None once any has succeeded
 
 
@@ -60,6 +67,8 @@ class Job:
     requeued: Requeued = field(default_factory=Requeued)
     allocations: set[int] = field(default_factory=set)
     running: int = 0  # allocations with a task in hand
+    staying: dict[str, Held] = field(default_factory=dict)  # those not being evicted, by pool
+    revision: int = 0  # of whatever the feeder must hear of, besides its counts
     waits_for: set[int] = field(default_factory=set)
     task_seconds: float | None = None  # a moving mean
     last_failure: str = ""
@@ -69,9 +78,7 @@ class Job:
     def __post_init__(self) -> None:
         self.spec = spec = self.definition.spec
         self.user = self.definition.identity.user
-        self._needs = Needs(
-            user=self.user, millicpus=spec.millicpus, memory=spec.memory, folder=spec.folder
-        )
+        self.since = self.progress.submitted
         self.total = len(IndexSet.from_runs(spec.indices))
         self.failed_before = sum(
             len(IndexSet.from_runs(runs))
@@ -81,12 +88,50 @@ class Job:
         self._fresh = self.definition.to_run().since(self.progress.cursor).without(self.dropped)
         self.untried = len(self._fresh)
 
+    def serve_under(self, config: Config) -> None:
+        """Call this before all else, and whenever its definition or the configuration changes."""
+        self.spec = spec = self.definition.spec
+        self.job_class = config.classes[spec.job_class]
+        pool, policy = config.pools[self.job_class.pool], self.job_class.policy
+        usable = pool.subtree if policy == "fair-share" else (pool.name,)
+        self._needs = Needs(
+            user=self.user,
+            millicpus=spec.millicpus,
+            memory=spec.memory and min(MAX_MEMORY, -(-spec.memory // pool.quantum) * pool.quantum),
+            folder=spec.folder,
+            pools=(private(self.user),) if spec.only_reserved else usable,
+            whole=(pool.quantum if pool.quantum > 1 else GIGABYTE) if policy == "reserve" else None,
+            node=spec.node,
+        )
+        self.revision += 1
+
+    def may_use(self, pool: str) -> bool:
+        return pool in self._needs.pools or (pool == private(self.user) and not self._needs.whole)
+
+    def count(self, pool: str, room: Room, sign: int) -> None:
+        _, tasks, held = self.staying.pop(pool, (pool, 0, Room()))
+        if tasks + sign:
+            self.staying[pool] = Held(pool, tasks + sign, held.plus(room, sign))
+
+    def staying_in(self, pool: str) -> int:
+        return self.staying[pool].tasks if pool in self.staying else 0
+
+    @property
+    def wanted(self) -> int:
+        """How many allocations it could use, those that it has included."""
+        could_use = len(self.allocations) + self.ready
+        return min(could_use, self.spec.max_running or could_use)
+
     @property
     def needs(self) -> Needs:
         avoid = self.doubts if self.untried else self.doubts | self.requeued.all_avoid()
         return (
             self._needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else self._needs
         )
+
+    @property
+    def is_brief(self) -> bool:
+        return self.task_seconds is not None and self.task_seconds <= BRIEF
 
     @property
     def open(self) -> bool:

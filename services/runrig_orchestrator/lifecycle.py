@@ -5,7 +5,7 @@ from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import Summaries
 from runrig_orchestrator.job import EARLY_FAILURES, Job
 from runrig_shared import limits
-from runrig_shared.core import Effects, Now, read
+from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
 from runrig_shared.events.gateway import ControlJobs
 from runrig_shared.events.orchestrator import JobsListed
@@ -20,14 +20,19 @@ def check_rights(caller: Caller, job: int, user: str) -> None:
         raise Refusal("forbidden", f"job {job} belongs to {user}")
 
 
-def control(books: Books, request: ControlJobs, now: Now) -> Effects:
-    """All the jobs named, or none of them. One that has ended is left as it is."""
-    found = yield from read(Summaries(request.jobs))
-    for ident in request.jobs:
+def live_jobs(books: Books, caller: Caller, idents: tuple[int, ...]) -> Steps[list[Job]]:
+    """Those that have not ended. Each must exist, and be the caller's to change."""
+    found = yield from read(Summaries(idents))
+    for ident in idents:
         if ident not in found:
             raise Refusal("not-found", f"there is no job {ident}")
-        check_rights(request.caller, ident, found[ident].user)
-    jobs = [books.jobs[ident] for ident in found if books.is_live(ident)]
+        check_rights(caller, ident, found[ident].user)
+    return [books.jobs[ident] for ident in found if books.is_live(ident)]
+
+
+def control(books: Books, request: ControlJobs, now: Now) -> Effects:
+    """All the jobs named, or none of them. One that has ended is left as it is."""
+    jobs = yield from live_jobs(books, request.caller, request.jobs)
     tasks = None if request.tasks is None else _chosen(jobs, IndexSet.from_runs(request.tasks))
 
     for job in jobs:
@@ -78,13 +83,14 @@ def end_if_done(books: Books, job: Job, now: Now) -> None:
             continue
         job.progress.ended, job.progress.hold = now.wall, ""
         books.touch(job)
-        books.clear_earmark(job.id)
+        books.clear_earmarks(job.id)
         books.untold.ended.append(job.summary())
         for ident in sorted(books.dependents.pop(job.id, ())):
             child = books.jobs.get(ident)
             if child is None or child.progress.stop or not child.unfinished:
                 continue
             child.waits_for.discard(job.id)
+            child.since = now.wall
             books.touch(child)
             if job.id in child.spec.after and job.state != "succeeded":
                 fail_dependent(books, child, job.id, job.state)
@@ -93,7 +99,7 @@ def end_if_done(books: Books, job: Job, now: Now) -> None:
 
 def _release(books: Books, job: Job) -> None:
     if job.progress.hold:
-        job.progress.hold = ""
+        job.progress.hold, job.since = "", books.now.wall
         if (job.progress.early_failures or 0) >= EARLY_FAILURES:
             job.progress.early_failures = None  # whoever releases it has seen them
         books.touch(job)

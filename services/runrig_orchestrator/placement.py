@@ -1,36 +1,22 @@
 """The last word on room: every proposal is checked here, so no scheduler can overbook a node."""
 
-from typing import Literal
-
-from runrig_orchestrator import feeding, results, suspicion
+from runrig_orchestrator import earmarks, eviction, feeding, results, suspicion
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
+from runrig_shared.allowances import allowances
 from runrig_shared.core import Now
 from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.feeder import TargetsChanged
-from runrig_shared.events.orchestrator import Earmark, Verdict
+from runrig_shared.events.orchestrator import Refusal, Verdict
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
-
-Why = Literal["not-wanted", "no-room", "node-not-up", "paused"]
-
-
-def wanted(job: Job) -> int:
-    """How many allocations the job could use, those that it has included."""
-    could_use = len(job.allocations) + job.ready
-    return min(could_use, job.spec.max_running or could_use)
+from runrig_shared.room import Room, total
+from runrig_shared.units import MILLI
 
 
 def consider(books: Books, event: PlacementsProposed, now: Now) -> None:
     for proposal in event.proposals:
-        job = books.jobs.get(proposal.job)
-        refusal = _refusal(books, proposal)
-        if job and not refusal:
-            node = books.nodes[proposal.node]
-            if proposal.earmark:
-                _earmark(books, job, node)
-            else:
-                _allocate(books, job, node, now)
+        refusal, job = _carry_out(books, proposal, now), books.jobs.get(proposal.job)
         verdict = Verdict(
             scheduler=event.scheduler,
             proposal=proposal.id,
@@ -40,68 +26,94 @@ def consider(books: Books, event: PlacementsProposed, now: Now) -> None:
         books.untold.verdicts[proposal.node].append(verdict)
 
 
-def _refusal(books: Books, proposal: Proposal) -> Why | None:
+def _carry_out(books: Books, proposal: Proposal, now: Now) -> Refusal | None:
     job, node = books.jobs.get(proposal.job), books.nodes.get(proposal.node)
     if books.paused_until is not None:
         return "paused"
-    if job is None or wanted(job) <= len(job.allocations):
+    if job is None or job.wanted <= len(job.allocations):
         return "not-wanted"
     if node is None or node.info is None or not node.up:
         return "node-not-up"
-    if node.info.only_for not in (None, job.user) or node.id in job.needs.avoid:
+    needs = job.needs
+    room = needs.room_on(node.info.capacity)
+    if proposal.earmark == 0:
+        return earmarks.make(books, job, node, room, proposal)
+    if node.info.only_for not in (None, job.user) or node.id in needs.avoid:
         return "no-room"
-    room = job.needs.room_on(node.info.capacity)
+    if not job.may_use(node.pool):
+        return "no-room"
+    if _is_capped(books, job, room):
+        return "capped"
     if proposal.earmark:
-        if job.id != books.earmark_for:
-            return "not-wanted"
-        return None if node.info.capacity.holds(room) else "no-room"
-    if node.earmark and node.earmark.job != job.id:
-        room = room.plus(node.earmark.room)
-    return None if node.free.holds(room) else "no-room"
+        return earmarks.make(books, job, node, room, proposal)
+    kept = total(e.room for j, e in node.earmarks.items() if j != job.id and j not in proposal.uses)
+    if not node.free.holds(room.plus(kept)):
+        return "no-room"
+    _allocate(books, job, node, room, proposal, now)
+    return None
 
 
-def _allocate(books: Books, job: Job, node: Node, now: Now) -> None:
+def _is_capped(books: Books, job: Job, room: Room) -> bool:
+    def capacity() -> Room:
+        pool = books.config.pools[job.job_class.pool]
+        pools = pool.subtree if job.job_class.policy == "fair-share" else (pool.name,)
+        if pools not in books.capacities:
+            up = (node.info for node in books.nodes.values() if node.info and node.up)
+            books.capacities[pools] = total(info.capacity for info in up if info.pool in pools)
+        return books.capacities[pools]
+
+    bounds = allowances(books.config, job.job_class, job.user, capacity)
+    return not all(books.tally.headroom(allowance, room) for allowance in bounds)
+
+
+def _allocate(books: Books, job: Job, node: Node, room: Room, proposal: Proposal, now: Now) -> None:
     assert node.info
+    capacity = node.info.capacity
     allocation = Allocation(
         id=books.next_allocation,
         job=job.id,
         node=node.id,
         node_name=node.info.name,
-        room=job.needs.room_on(node.info.capacity),
+        room=room,
         opened_at=now.mono,
+        size=room.share_of(capacity) * capacity.millicpus / MILLI,
+        reserves=job.spec.reservation,
+        seconds=proposal.seconds,
+        lent_by=proposal.uses if proposal.lent else (),
+        lease_until=now.mono + proposal.lease if proposal.lease else 0.0,
     )
     books.next_allocation = books.unsaved.next_allocation = allocation.id + 1
     books.add_allocation(allocation)
-    books.clear_earmark(job.id)
+    earmarks.take_one(books, job.id, node)
+    if allocation.reserves:
+        earmarks.clear_node(books, node)
     books.order(allocation).grant = True
     job.progress.placed += 1
     job.progress.started = job.progress.started or now.wall
     feeding.top_up(books, job, allocation, 1, now)  # at once, so the next proposal sees it gone
 
 
-def _earmark(books: Books, job: Job, node: Node) -> None:
-    assert node.info
-    books.clear_earmark(job.id)
-    books.set_earmark(node, Earmark(job.id, job.needs.room_on(node.info.capacity)))
-
-
 def note_targets(books: Books, event: TargetsChanged) -> None:
-    books.targets, books.earmark_for = dict(event.targets), event.earmark_for
-    for job in list(books.earmarked):
-        if job != event.earmark_for:
-            books.clear_earmark(job)
+    books.targets = {(job, pool): tasks for job, pool, tasks in event.targets}
+    books.floors = {(job, pool): tasks for job, pool, tasks in event.floors}
+    books.permits = {permit.job: permit for permit in event.permits}
+    for job in [job for job in books.earmarked if job not in books.permits]:
+        books.clear_earmarks(job)
+    for target in event.shed:
+        eviction.shed(books, target)
 
 
 def note_nodes(books: Books, event: NodesChanged, now: Now) -> None:
+    books.capacities.clear()
     for info in event.nodes:
         node = books.node(info.id)
-        resized = node.info is not None and node.info.capacity != info.capacity
-        if node.info and node.info.state == "quarantined" and info.state == "up":
+        before, node.info = node.info or info, info
+        if before.state == "quarantined" and info.state == "up":
             suspicion.clear(books, node)
-        node.info = info
-        if node.earmark and (resized or not node.up):
-            books.set_earmark(node, None)
+        if not node.up or (before.capacity, before.pool) != (info.capacity, info.pool):
+            earmarks.clear_node(books, node)
         for allocation in books.allocations_of(node):
+            books.recount(allocation)
             if info.state in ("lost", "removed"):
                 results.end(books, allocation, f"node {info.name} was {info.state}", now)
             elif node.up:

@@ -1,8 +1,8 @@
 """The orchestrator's part of `runrig why`: everything but the wait for room."""
 
+import math
 from collections.abc import Iterator
 
-from runrig_orchestrator import placement
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import FailureCauses, JobById, Past
 from runrig_orchestrator.job import Job
@@ -24,7 +24,7 @@ def explain(books: Books, request: ExplainJob, now: Now) -> Effects:
     if books.is_live(summary.id):
         job = books.jobs[summary.id]
         reasons = [*_live(books, job, now), *failures]
-        wants_room = placement.wanted(job) > len(job.allocations) and not books.paused_until
+        wants_room = job.wanted > len(job.allocations) and not books.paused_until
     else:
         reasons = [*_ended(past), *failures]
     yield JobExplained(ask=request.ask, job=summary, reasons=tuple(reasons), wants_room=wants_room)
@@ -47,7 +47,7 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
         )
     if job.ready and books.paused_until:
         yield Reason(code="paused", text="The cluster is shutting down, and starts nothing.")
-    if job.ready and len(job.allocations) == job.spec.max_running:
+    if job.ready and len(job.allocations) >= (job.spec.max_running or math.inf):
         yield Reason(
             code="max-running", text=f"It is at its --max-running of {job.spec.max_running}."
         )
@@ -61,7 +61,16 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
     nodes = (books.nodes[allocation.node].info for allocation in books.allocations_of(job))
     for name in sorted({info.name for info in nodes if info and not info.connected}):
         yield Reason(code="no-agent", text=f"It has a task on {name}, whose agent has stopped.")
-    if job.running:
+    if evicted := [a for a in books.allocations_of(job) if a.evicted_for is not None]:
+        other = f" for job {evicted[0].evicted_for}" * bool(evicted[0].evicted_for)
+        yield Reason(
+            code="evicting",
+            text=f"It has {plural(len(evicted), 'task')} being evicted{other}, to start again.",
+        )
+    if job.running and job.spec.reservation:
+        name = books.allocations_of(job)[0].node_name
+        yield Reason(code="reserved", text=f"It holds {name} for the jobs of {job.user}.")
+    elif job.running:
         names = sorted({a.node_name for a in books.allocations_of(job) if a.attempts})
         where = ", ".join(names) if len(names) <= 5 else plural(len(names), "node")
         yield Reason(

@@ -43,13 +43,14 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
         else:
             result = Result(*_whose(allocation, attempt), True, outcome, *rest)
             _conclude(books, allocation, position, attempt, result, now)
-            allocation.moved_at = now.mono
+            allocation.start_task(now)
     _give_back(books, allocation, returned)
     job.running -= had_work and not allocation.attempts
+    books.recount(allocation)
     books.order(allocation)
     books.touch(job)
     books.to_feed[allocation.id] = None
-    if not knew_pace:
+    if not knew_pace or not job.is_brief:  # schedulers go by when each long task began
         books.untold.nodes[allocation.node] = None
 
     if report.end == "no-folder" and job.spec.folder:
@@ -105,10 +106,14 @@ def _conclude(
 ) -> None:
     job, (task, tries) = books.jobs[allocation.job], attempt
     progress = job.progress
-    if result.duration is not None:
+    if result.io_bytes:
+        books.meter.add_io((job.user, job.spec.project), result.io_bytes)
+    if result.duration is not None and result.outcome not in ("cancelled", "lost"):
         usual = result.duration if job.task_seconds is None else job.task_seconds
         job.task_seconds = 0.8 * usual + 0.2 * result.duration
 
+    if job.spec.reservation and result.outcome == "timeout":  # it has simply run its course
+        result = result._replace(outcome="ok", signal=None, detail="")
     if result.outcome != "ok":
         job.last_failure = result.detail or result.outcome
     if position not in allocation.cancelled:
@@ -123,7 +128,7 @@ def _conclude(
     elif result.outcome in ("lost", "cancelled"):
         planned = result.outcome == "cancelled"
         tries = tries._replace(losses=tries.losses + (not planned))
-        cause = "it was stopped with its node" if planned else result.detail
+        cause = _why_stopped(allocation) if planned else result.detail
         if not job.spec.requeue:
             cause += ", and the job has --no-requeue"
         elif tries.losses >= MAX_LOSSES:
@@ -141,6 +146,12 @@ def _conclude(
             result = result._replace(final=False)
         progress.failed += result.final
     books.unsaved.results.append(result)
+
+
+def _why_stopped(allocation: Allocation) -> str:
+    if allocation.evicted_for is None:
+        return "it was stopped with its node"
+    return "it was evicted" + f" for job {allocation.evicted_for}" * bool(allocation.evicted_for)
 
 
 def _review(books: Books, job: Job, now: Now) -> None:

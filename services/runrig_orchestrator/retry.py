@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from runrig_orchestrator import admission, lifecycle
+from runrig_orchestrator import admission, lifecycle, terms
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import (
     Dependents,
@@ -35,15 +35,17 @@ def retry(books: Books, request: RetryJob, now: Now) -> Effects:
 
     needs = request.model_dump(include={"millicpus", "memory", "time"}, exclude_none=True)
     spec, past = past.definition.spec.model_copy(update=needs), _on_behalf(past, request.caller)
+    spec, children = terms.renew(books.config, past.summary.user, spec), []
+    for ident in (yield from _held_back_by(past)) if request.dependents else ():
+        child = yield from read(JobById(ident))
+        assert child
+        if request.caller.admin or child.summary.user == request.caller.user:
+            renewed = terms.renew(books.config, child.summary.user, child.definition.spec)
+            children.append((_on_behalf(child, request.caller), renewed))
     jobs = [(yield from _again(books, past, spec, request.only, request.job_key, now))]
-    if request.dependents:
-        for ident in (yield from _held_back_by(past)):
-            child = yield from read(JobById(ident))
-            assert child
-            child = _on_behalf(child, request.caller)
-            if request.caller.admin or child.summary.user == request.caller.user:
-                key = f"{request.job_key}:{ident}"
-                jobs.append((yield from _again(books, child, child.definition.spec, (), key, now)))
+    for child, renewed in children:
+        key = f"{request.job_key}:{child.summary.id}"
+        jobs.append((yield from _again(books, child, renewed, (), key, now)))
     yield JobsAccepted(
         ask=request.ask,
         jobs=tuple(job.summary() for job in jobs),

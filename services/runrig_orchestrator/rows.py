@@ -10,7 +10,7 @@ from runrig_orchestrator.job import Definition, Job, Progress, summarise
 from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.tables import definitions, jobs
 from runrig_shared.codec import pack, unpack
-from runrig_shared.events.orchestrator import JobSummary
+from runrig_shared.events.orchestrator import Earmark, JobSummary
 from runrig_shared.ranges import IndexSet
 from runrig_shared.room import Room
 
@@ -42,6 +42,11 @@ def past_from(row: sa.Row[Any]) -> Past:
     )
 
 
+def earmark_from(row: sa.Row[Any]) -> tuple[str, Earmark]:
+    job, room, *rest = unpack(row.earmark)
+    return row.node, Earmark(job, Room(*room), *rest)
+
+
 def allocation_row(allocation: Allocation) -> dict[str, Any]:
     fields = {
         "node": allocation.node,
@@ -53,7 +58,13 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
         "closed": allocation.closed,
         "cancelled": sorted(allocation.cancelled & allocation.attempts.keys()),
         "evicted": allocation.evicted,
+        "evicted_for": allocation.evicted_for,
         "recalled": allocation.recalled,
+        "size": allocation.size,
+        "reserves": allocation.reserves,
+        "began": allocation.began,
+        "seconds": allocation.seconds,
+        "lent_by": allocation.lent_by,
     }
     return {"id": allocation.id, "job": allocation.job, "allocation": pack(fields)}
 

@@ -7,7 +7,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from runrig_orchestrator import history, mending, retention, rows, tables
-from runrig_orchestrator.changes import Booked, Expired, ItemsAdded, JobAdded, Stored
+from runrig_orchestrator.changes import (
+    Booked,
+    ConfigSaved,
+    Expired,
+    ItemsAdded,
+    JobAdded,
+    JobRedefined,
+    Stored,
+    UsageSaved,
+)
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.requeued import Requeued, Tries
 from runrig_orchestrator.tables import (
@@ -19,20 +28,21 @@ from runrig_orchestrator.tables import (
     item_pages,
     jobs,
     requeued,
+    usage_totals,
 )
-from runrig_shared.codec import pack
+from runrig_shared.codec import pack, unpack
+from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
 from runrig_shared.database import SqlStore
-from runrig_shared.events.orchestrator import Earmark
-from runrig_shared.room import Room
 
 _ID = sa.bindparam("ident", type_=sa.BigInteger)
 _ADD_JOB = jobs.insert()
 _ADD_DEFINITION = definitions.insert()
 _ADD_RESULTS = attempts.insert()
 _SET_PROGRESS = jobs.update().where(jobs.c.id == _ID)
-_SET_DROPPED = definitions.update().where(definitions.c.job == _ID)
+_SET_DEFINITION = definitions.update().where(definitions.c.job == _ID)
 _END_ALLOCATION = allocations.delete().where(allocations.c.id == _ID)
+_END_EARMARK = earmarks.delete().where(earmarks.c.job == _ID, earmarks.c.node == sa.bindparam("at"))
 _END_REQUEUED = requeued.delete().where(
     requeued.c.job == _ID, requeued.c.task == sa.bindparam("index")
 )
@@ -57,9 +67,11 @@ class OrchestratorStore(SqlStore):
                     for summary, definition, progress, dropped in map(rows.past_from, found)
                 ],
                 allocations=list(map(rows.allocation_from, held)),
-                earmarks={
-                    row.node: Earmark(row.job, Room(row.millicpus, row.memory))
-                    for row in self.sql.execute(sa.select(earmarks))
+                earmarks=list(map(rows.earmark_from, self.sql.execute(sa.select(earmarks)))),
+                config=self.fact("config", ""),
+                usage={
+                    (row.user, row.project): Counters(*unpack(row.counters))
+                    for row in self.sql.execute(sa.select(usage_totals))
                 },
                 next_job=self.fact("next_job", 1),
                 next_allocation=self.fact("next_allocation", 1),
@@ -88,6 +100,19 @@ class OrchestratorStore(SqlStore):
                     self._add_job(change.job, change.key)
                 case ItemsAdded():
                     self._add_items(change)
+                case JobRedefined(job):
+                    definition = pack(job.definition.model_dump())
+                    self.sql.execute(_SET_DEFINITION, {"ident": job.id, "definition": definition})
+                case ConfigSaved(text):
+                    self.set_fact("config", text)
+                case UsageSaved(totals):
+                    self.put(
+                        usage_totals,
+                        [
+                            {"user": user, "project": project, "counters": pack(counters)}
+                            for (user, project), counters in totals.items()
+                        ],
+                    )
                 case Expired():
                     retention.delete_expired(self.sql, change)
 
@@ -134,7 +159,7 @@ class OrchestratorStore(SqlStore):
         self._each(_ADD_RESULTS, [result._asdict() for result in change.results])
         self._each(_SET_PROGRESS, [{"ident": j.id, **rows.progress_row(j)} for j in change.jobs])
         self._each(
-            _SET_DROPPED,
+            _SET_DEFINITION,
             [{"ident": job.id, "dropped": pack(job.dropped.to_runs())} for job in change.dropped],
         )
         waiting = change.requeued.items()
@@ -143,11 +168,9 @@ class OrchestratorStore(SqlStore):
         held = change.allocations.items()
         self.put(allocations, [rows.allocation_row(each) for _, each in held if each])
         self._each(_END_ALLOCATION, [{"ident": ident} for ident, each in held if not each])
-        for node, earmark in change.earmarks.items():
-            if earmark:
-                self.put(earmarks, [{"node": node, "job": earmark.job, **earmark.room._asdict()}])
-            else:
-                self.sql.execute(earmarks.delete().where(earmarks.c.node == node))
+        kept = change.earmarks.items()
+        self.put(earmarks, [{"node": n, "job": j, "earmark": pack(e)} for (n, j), e in kept if e])
+        self._each(_END_EARMARK, [{"at": n, "ident": j} for (n, j), e in kept if not e])
         if change.next_allocation:
             self.set_fact("next_allocation", change.next_allocation)
 

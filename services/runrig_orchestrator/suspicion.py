@@ -121,6 +121,7 @@ def _has_another_node(books: Books, job: Job, failed_on: str) -> bool:
         node.id != failed_on
         and node.info is not None
         and node.up
+        and job.may_use(node.pool)
         and node.info.only_for in (None, job.user)
         and job.spec.folder not in node.missing_folders
         and node.info.capacity.holds(job.needs.room_on(node.info.capacity))

@@ -78,9 +78,16 @@ earmarks = sa.Table(
     "earmarks",
     schema,
     sa.Column("node", sa.Text, primary_key=True),
-    sa.Column("job", sa.BigInteger, nullable=False),
-    sa.Column("millicpus", sa.BigInteger, nullable=False),
-    sa.Column("memory", sa.BigInteger, nullable=False),
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("earmark", sa.LargeBinary, nullable=False),
+)
+
+usage_totals = sa.Table(
+    "usage_totals",
+    schema,
+    sa.Column("user", sa.Text, primary_key=True),
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("counters", sa.LargeBinary, nullable=False),
 )
 
 attempts = sa.Table(
@@ -104,4 +111,5 @@ attempts = sa.Table(
     sa.Column("stderr_size", sa.BigInteger),
     sa.Column("stdout", sa.LargeBinary, nullable=False),
     sa.Column("stderr", sa.LargeBinary, nullable=False),
+    sa.Column("io_bytes", sa.BigInteger, nullable=False),
 )

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from runrig_scheduler import planning
+from runrig_scheduler.backfill import Precedence
 from runrig_scheduler.nodes import Nodes
-from runrig_scheduler.planning import Choice, Want
+from runrig_scheduler.planning import Marking, Placing, Plan, Step, Want
+from runrig_scheduler.reviews import Reviews
 from runrig_scheduler.shards import shards_of
 from runrig_shared import keys
 from runrig_shared.core import Core, Effects, Local, Now, Steps, earliest
@@ -15,16 +16,14 @@ from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.feeder import WindowChanged, WindowEntry
 from runrig_shared.events.orchestrator import LoadChanged, Verdict
 from runrig_shared.events.runtime import Heartbeat
-from runrig_shared.events.scheduler import PlacementsProposed, Proposal, RoomReported
-from runrig_shared.room import Room
+from runrig_shared.events.scheduler import Forecast, PlacementsProposed, Proposal, RoomReported
 
 VERDICT_TIMEOUT = 1.0
 REST = 0.2  # after a refusal that the next view of the node will not explain
-EARMARK_EVERY = 0.25
 
 
 class _Pending(NamedTuple):
-    choice: Choice
+    step: Step
     expires: float
 
 
@@ -37,11 +36,14 @@ class SchedulerCore(Core):
         self._peopled: set[int] = set()  # the shards that have nodes
         self._bindings = frozenset({keys.window(name)})
         self._window: dict[int, WindowEntry] = {}
+        self._precedence = Precedence({}, True)
+        self._surplus: Counter[tuple[int, str]] = Counter()
         self._pending: dict[int, _Pending] = {}
         self._accepted: dict[int, list[int]] = defaultdict(list)  # not yet in the job's entry
         self._resting: dict[int, float] = {}
+        self._reviews = Reviews()
         self._proposals = 0
-        self._earmark_at: float | None = None
+        self._clock_lead = 0.0  # of the orchestrator's wall clock, over this one's monotonic
         self._told_sizes = self._nodes.sizes()
         self._stale = False
 
@@ -55,10 +57,12 @@ class SchedulerCore(Core):
         yield from ()
         if key != keys.ROOM:
             return None
-        capacity, largest = self._nodes.sizes()
-        rooms = self._nodes.survey.everything()
         return RoomReported(
-            snapshot=True, scheduler=self._name, capacity=capacity, largest=largest, rooms=rooms
+            snapshot=True,
+            scheduler=self._name,
+            rooms=self._nodes.survey.everything(),
+            forecasts=tuple(self._reviews.told.values()),
+            **self._nodes.sizes()._asdict(),
         )
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
@@ -69,6 +73,7 @@ class SchedulerCore(Core):
             case NodesChanged() if event.shard in self._shards:
                 self._nodes.take_infos(event)
             case LoadChanged() if event.shard in self._shards:
+                self._clock_lead = event.at - now.mono
                 self._nodes.take_loads(event)
                 for verdict in event.verdicts:
                     self._take_verdict(verdict, now)
@@ -89,24 +94,25 @@ class SchedulerCore(Core):
         for job in [job for job, until in self._resting.items() if until <= now.mono]:
             del self._resting[job]
             self._stale = True
-        proposals = self._place(now) if self._stale else []
+        review = [job for job, at in self._reviews.due_at.items() if at <= now.mono]
+        forecasts: list[Forecast] = []
+        if review or (self._stale and self._window and self._nodes.roomy):
+            forecasts = yield from self._plan(review, now)
         self._stale = False
-        if self._earmark_at is not None and self._earmark_at <= now.mono:
-            proposals += self._earmark(now)
-        if proposals:
-            yield PlacementsProposed(scheduler=self._name, proposals=tuple(proposals))
 
         rooms, sizes = self._nodes.survey.changes(), self._nodes.sizes()
-        if rooms or sizes != self._told_sizes:
+        if rooms or forecasts or sizes != self._told_sizes:
             self._told_sizes = sizes
             yield RoomReported(
-                scheduler=self._name, capacity=sizes[0], largest=sizes[1], rooms=rooms
+                scheduler=self._name, rooms=rooms, forecasts=tuple(forecasts), **sizes._asdict()
             )
 
     def wake_at(self) -> float | None:
         oldest = next(iter(self._pending.values()), None)
         return earliest(
-            oldest.expires if oldest else None, self._earmark_at, *self._resting.values()
+            oldest.expires if oldest else None,
+            *self._reviews.due_at.values(),
+            *self._resting.values(),
         )
 
     def _take_window(self, event: WindowChanged, now: Now) -> None:
@@ -122,6 +128,8 @@ class SchedulerCore(Core):
 
         entries = self._window | {entry.job: entry for entry in event.entries}
         self._window = {job: entries[job] for job in event.order if job in entries}
+        self._precedence = Precedence(self._window, event.backfill)
+        self._surplus = Counter({(job, pool): tasks for job, pool, tasks in event.surplus})
         for entry in event.entries:
             self._resting.pop(entry.job, None)
         for job in list(self._accepted):
@@ -131,10 +139,8 @@ class SchedulerCore(Core):
             ]
             if not self._accepted[job]:
                 del self._accepted[job]
-        if not any(entry.earmark for entry in self._window.values()):
-            self._earmark_at = None
-        elif self._earmark_at is None:
-            self._earmark_at = now.mono
+        permitted = (job for job, entry in self._window.items() if entry.permit)
+        self._reviews.keep_only(permitted, (entry.job for entry in event.entries), now.mono)
 
     def _rebind(self) -> None:
         if len(self._shards) == keys.SHARDS:
@@ -146,43 +152,53 @@ class SchedulerCore(Core):
     def _take_verdict(self, verdict: Verdict, now: Now) -> None:
         if verdict.scheduler != self._name or verdict.proposal not in self._pending:
             return
-        job = self._pending.pop(verdict.proposal).choice.job
-        if verdict.refusal:
+        step = self._pending.pop(verdict.proposal).step
+        job = step.job
+        if isinstance(step, Marking):
+            pass  # if it was refused, the next review tries again
+        elif verdict.refusal:
             self._resting[job] = now.mono + REST
         elif job in self._window and verdict.placed > self._window[job].placed:
             self._accepted[job].append(verdict.placed)
 
     def _wants(self) -> list[Want]:
         """The window, less what has been proposed since the feeder worked it out."""
-        proposed = Counter(pending.choice.job for pending in self._pending.values())
+        proposed = Counter(
+            p.step.job for p in self._pending.values() if isinstance(p.step, Placing)
+        )
         wants = []
         for job, entry in self._window.items():
             if job not in self._resting:
-                due = entry.count - proposed[job] - len(self._accepted.get(job, ()))
-                wants.append(Want(entry, max(0, due), entry.extra + min(0, due)))
+                since = proposed[job] + len(self._accepted.get(job, ()))
+                due = entry.count - since
+                wants.append(Want(entry, max(0, due), entry.extra + min(0, due), since))
         return wants
 
-    def _place(self, now: Now) -> list[Proposal]:
-        if not self._window or not self._nodes.roomy:
-            return []
-        promised: dict[str, Room] = defaultdict(Room)
-        for (_, node, room), _ in self._pending.values():
-            promised[node] = promised[node].plus(room)
+    def _plan(self, review: list[int], now: Now) -> Steps[list[Forecast]]:
+        nodes, clock = self._nodes, now.mono + self._clock_lead
+        plan = Plan(nodes.views, nodes.roomy, self._precedence, self._surplus.copy(), clock)
+        for pending in self._pending.values():
+            plan.take(pending.step)
         proposals = []
-        for choice in planning.place(self._wants(), self._nodes.roomy, promised):
+        for step in plan.steps(self._wants(), review):
             self._proposals += 1
-            self._pending[self._proposals] = _Pending(choice, now.mono + VERDICT_TIMEOUT)
-            proposals.append(Proposal(id=self._proposals, job=choice.job, node=choice.node))
-        return proposals
+            self._pending[self._proposals] = _Pending(step, now.mono + VERDICT_TIMEOUT)
+            proposals.append(_proposal(self._proposals, step))
+        if proposals:
+            yield PlacementsProposed(scheduler=self._name, proposals=tuple(proposals))
+        self._reviews.done(review, len(nodes.views), now.mono)
+        return list(self._reviews.news(plan.forecasts, now.mono))
 
-    def _earmark(self, now: Now) -> list[Proposal]:
-        self._earmark_at = now.mono + EARMARK_EVERY
-        for entry, due, _ in self._wants():
-            if (
-                entry.earmark
-                and due
-                and (node := planning.earmark(entry, self._nodes.views.values()))
-            ):
-                self._proposals += 1
-                return [Proposal(id=self._proposals, job=entry.job, node=node, earmark=True)]
-        return []
+
+def _proposal(ident: int, step: Step) -> Proposal:
+    if isinstance(step, Placing):
+        terms = step.terms._asdict()
+        return Proposal(id=ident, job=step.job, node=step.node, seconds=step.held.seconds, **terms)
+    return Proposal(
+        id=ident,
+        job=step.job,
+        node=step.node,
+        earmark=step.earmark.tasks,
+        evict=step.evict,
+        move=step.move,
+    )

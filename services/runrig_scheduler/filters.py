@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from runrig_scheduler.view import NodeView
 from runrig_shared.events.values import Needs
+from runrig_shared.units import MILLI
 
 Filter = Callable[[NodeView, Needs], str | None]
 
@@ -12,9 +13,33 @@ def is_up(node: NodeView, needs: Needs) -> str | None:
     return None if node.info.state == "up" else node.info.state
 
 
+def is_in_the_pools(node: NodeView, needs: Needs) -> str | None:
+    if node.pool in needs.pools:
+        return None
+    if not node.reserved_for:
+        return "pool"
+    return None if node.reserved_for == needs.user and not needs.whole else "reserved"
+
+
+def is_the_one_named(node: NodeView, needs: Needs) -> str | None:
+    return None if needs.node in (None, node.info.name) else "name"
+
+
 def is_big_enough(node: NodeView, needs: Needs) -> str | None:
     capacity = node.info.capacity
     return None if capacity.holds(needs.room_on(capacity)) else "size"
+
+
+def is_the_size_to_reserve(node: NodeView, needs: Needs) -> str | None:
+    """Exactly, so that a big node is not spent on a small request. Memory decides, if given."""
+    if not needs.whole:
+        return None
+    millicpus, memory = node.info.capacity
+    if needs.memory:
+        fits = memory // needs.whole == -(-needs.memory // needs.whole)
+    else:
+        fits = needs.millicpus in (MILLI, millicpus)
+    return None if fits and needs.millicpus <= millicpus else "exact-size"
 
 
 def serves_the_user(node: NodeView, needs: Needs) -> str | None:
@@ -22,7 +47,7 @@ def serves_the_user(node: NodeView, needs: Needs) -> str | None:
 
 
 def has_the_folder(node: NodeView, needs: Needs) -> str | None:
-    return "folder" if needs.folder in node.load.missing_folders else None
+    return "folder" if needs.folder in node.missing_folders else None
 
 
 def is_not_avoided(node: NodeView, needs: Needs) -> str | None:
@@ -30,8 +55,11 @@ def is_not_avoided(node: NodeView, needs: Needs) -> str | None:
 
 
 FILTERS: tuple[Filter, ...] = (
+    is_in_the_pools,
+    is_the_one_named,
     is_up,
     is_big_enough,
+    is_the_size_to_reserve,
     serves_the_user,
     has_the_folder,
     is_not_avoided,

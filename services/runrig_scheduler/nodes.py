@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
+from typing import NamedTuple
 
 from runrig_scheduler.survey import Survey
 from runrig_scheduler.view import NodeView
@@ -9,7 +10,14 @@ from runrig_shared import explain
 from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.orchestrator import LoadChanged, NodeLoad
 from runrig_shared.events.values import NodeInfo
-from runrig_shared.room import Room, total
+from runrig_shared.room import Room
+
+
+class Sizes(NamedTuple):
+    """Of the nodes that are up: the capacity of each pool, and the largest nodes."""
+
+    pools: dict[str, Room]
+    largest: tuple[tuple[str, Room], ...]
 
 
 class Nodes:
@@ -19,7 +27,7 @@ class Nodes:
         self.survey = Survey()
         self._infos: dict[int, dict[str, NodeInfo]] = defaultdict(dict)
         self._loads: dict[int, dict[str, NodeLoad]] = defaultdict(dict)
-        self._sizes: tuple[Room, tuple[tuple[str, Room], ...]] | None = None
+        self._sizes: Sizes | None = None
 
     def take_infos(self, event: NodesChanged) -> None:
         infos = self._infos[event.shard]
@@ -48,13 +56,13 @@ class Nodes:
             self._refresh(shard, list(self._infos.pop(shard, ())))
         self._sizes = None
 
-    def sizes(self) -> tuple[Room, tuple[tuple[str, Room], ...]]:
-        """The capacity of the nodes that are up, and the largest of them."""
+    def sizes(self) -> Sizes:
         if self._sizes is None:
-            up = [
-                (v.info.name, v.info.capacity) for v in self.views.values() if v.info.state == "up"
-            ]
-            self._sizes = total(room for _, room in up), explain.largest(up)
+            up = [view for view in self.views.values() if view.info.state == "up"]
+            pools: dict[str, Room] = {}
+            for view in up:
+                pools[view.pool] = view.info.capacity.plus(pools.get(view.pool, Room()))
+            self._sizes = Sizes(pools, explain.largest((v.info.name, v.info.capacity) for v in up))
         return self._sizes
 
     def _refresh(self, shard: int, idents: Iterable[str]) -> None:
@@ -69,4 +77,6 @@ class Nodes:
                 self.roomy[ident] = after
             else:
                 self.roomy.pop(ident, None)
+            if before and after and before.pool != after.pool:
+                self._sizes = None
             self.survey.replace(before, after)

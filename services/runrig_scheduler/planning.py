@@ -1,95 +1,183 @@
-"""One pass down the window: filter, score, choose."""
+"""One pass down the window: filter, score, choose, and keep room for what must wait."""
 
 import heapq
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from runrig_scheduler import filters, scores
+from runrig_scheduler import earmarking, filters, outlook, scores, victims
+from runrig_scheduler.backfill import PLAIN, Precedence, Terms
+from runrig_scheduler.earmarking import Option
 from runrig_scheduler.view import NodeView
 from runrig_shared.events.feeder import WindowEntry
+from runrig_shared.events.orchestrator import Earmark, Holding
+from runrig_shared.events.scheduler import Forecast
 from runrig_shared.events.values import Needs
-from runrig_shared.room import Room
-
-NOTHING = Room()
 
 
 class Want(NamedTuple):
     entry: WindowEntry
     due: int
     extra: int
+    since: int = 0  # allocations proposed since the feeder made the entry
 
 
-class Choice(NamedTuple):
-    job: int
+class Placing(NamedTuple):
     node: str
-    room: Room
+    held: Holding
+    terms: Terms = PLAIN
+
+    @property
+    def job(self) -> int:
+        return self.held.job
+
+    def done_to(self, node: NodeView) -> NodeView:
+        return node.with_holding(self.held)
 
 
-def place(
-    wants: Sequence[Want], nodes: Mapping[str, NodeView], promised: Mapping[str, Room]
-) -> Iterator[Choice]:
-    """What each job is due, in order. Then what is left, a task to each in turn."""
-    chooser = _Chooser(nodes, dict(promised))
-    for entry, due, _ in wants:
-        for _ in range(due):
-            if not (choice := chooser.choose(entry)):
-                break
-            yield choice
-    extras = [(entry, extra) for entry, _, extra in wants if extra > 0]
-    while extras:
-        served = []
-        for entry, extra in extras:
-            if choice := chooser.choose(entry):
-                yield choice
-                served += [(entry, extra - 1)] * (extra > 1)
-        extras = served
+class Marking(NamedTuple):
+    node: str
+    earmark: Earmark
+    evict: tuple[int, ...] = ()
+    move: tuple[int, ...] = ()
+
+    @property
+    def job(self) -> int:
+        return self.earmark.job
+
+    def done_to(self, node: NodeView) -> NodeView:
+        return node.with_earmark(self.earmark, (*self.evict, *self.move))
 
 
-def earmark(entry: WindowEntry, nodes: Collection[NodeView]) -> str | None:
-    """The node on which to keep room for a job, unless its earmark is well placed already."""
-    waits, held = [], None
-    for node in nodes:
-        if not filters.refusal(node, entry.needs):
-            room = entry.needs.room_on(node.info.capacity)
-            wait = scores.seconds_until_free(node, room)
-            waits.append((wait, -node.free.millicpus, node.info.id))
-            if node.load.earmark and node.load.earmark.job == entry.job:
-                held = wait
-    # Moving an earmark gives up the room that it has gathered, so it must gain much.
-    if not waits or (held is not None and held <= 2 * min(waits)[0] + 1):
-        return None
-    return min(waits)[2]
+Step = Placing | Marking
 
 
-class _Chooser:
-    def __init__(self, nodes: Mapping[str, NodeView], promised: dict[str, Room]) -> None:
-        self._nodes = nodes
-        self._promised = promised
-        self._ranked: dict[tuple[Needs, bool], list[tuple[float, str]]] = {}
+class Plan:
+    """Works on its own copy of each node that it touches."""
 
-    def choose(self, entry: WindowEntry) -> Choice | None:
-        needs, job = entry.needs, entry.job if entry.earmark else None
-        if (ranked := self._ranked.get((needs, entry.earmark))) is None:
-            ranked = self._ranked[needs, entry.earmark] = self._rank(needs, job)
+    def __init__(
+        self,
+        nodes: Mapping[str, NodeView],
+        roomy: Mapping[str, NodeView],
+        precedence: Precedence,
+        surplus: Counter[tuple[int, str]],
+        now: float,
+    ) -> None:
+        self.forecasts: list[Forecast] = []
+        self._nodes, self._roomy, self._precedence = nodes, roomy, precedence
+        self._surplus, self._now = surplus, now
+        self._changed: dict[str, NodeView] = {}
+        self._ranked: dict[Needs, list[tuple[int, float, str]]] = {}
+        self._marked = {ident for ident, node in roomy.items() if node.earmarks}
+
+    def take(self, step: Step) -> Step:
+        if step.node in self._nodes:
+            node = self._changed[step.node] = step.done_to(self._view(step.node))
+            if node.earmarks:
+                self._marked.add(step.node)
+        return step
+
+    def steps(self, wants: Sequence[Want], review: Container[int]) -> Iterator[Step]:
+        """What each job is due, in order. Then what is left, a task to each in turn.
+
+        `review` names the jobs whose earmarks are to be looked at again.
+        """
+        closed: set[str] = set()
+        extras = []
+        for place, (entry, due, extra, since) in enumerate(wants):
+            if closed and not closed.isdisjoint(entry.needs.pools):
+                continue
+            placed = 0
+            while placed < due and (placing := self._choose(entry)):
+                placed += 1
+                yield self.take(placing)
+            if entry.permit and entry.job in review:
+                yield from map(self.take, self._markings(entry, since + placed))
+            if placed == due and _was_the_last_to_wait(entry, since + placed, wants[place + 1 :]):
+                closed.update(entry.needs.pools)  # until the feeder says who waits next
+            if extra > 0:
+                extras.append((entry, extra))
+        while extras:
+            served = []
+            for entry, extra in extras:
+                if placing := self._choose(entry):
+                    yield self.take(placing)
+                    served += [(entry, extra - 1)] * (extra > 1)
+            extras = served
+
+    def _view(self, ident: str) -> NodeView:
+        return self._changed.get(ident) or self._nodes[ident]
+
+    def _choose(self, entry: WindowEntry) -> Placing | None:
+        """Its own earmarked room first, and others' last."""
+        needs, job = entry.needs, entry.job
+        marked = [self._view(ident) for ident in sorted(self._marked)]
+        for node in marked if entry.permit else ():
+            if node.earmark_of(job).tasks and (placing := self._on(node, entry)):
+                return placing
+        if (ranked := self._ranked.get(needs)) is None:
+            ranked = self._ranked[needs] = self._rank(needs)
         while ranked:  # taking from the best node only makes it a better fit, until it is full
-            ident = ranked[0][1]
-            node = self._nodes[ident]
-            room = needs.room_on(node.info.capacity)
-            if self._free(node, job).holds(room):
-                self._promised[ident] = self._promised.get(ident, NOTHING).plus(room)
-                return Choice(entry.job, ident, room)
+            node = self._view(ranked[0][-1])
+            if node.free.minus(node.earmarked()).holds(needs.room_on(node.info.capacity)):
+                return self._on(node, entry)
             heapq.heappop(ranked)
-        return None
+        return next(filter(None, (self._on(node, entry) for node in marked)), None)
 
-    def _rank(self, needs: Needs, job: int | None) -> list[tuple[float, str]]:
+    def _on(self, node: NodeView, entry: WindowEntry) -> Placing | None:
+        room = entry.needs.room_on(node.info.capacity)
+        if not node.free.holds(room) or filters.refusal(node, entry.needs):
+            return None
+        if (terms := self._precedence.terms(node, entry, room, self._now)) is None:
+            return None
+        held = Holding(room, 0, entry.job, self._now, entry.seconds, entry.limit)
+        return Placing(node.info.id, held._replace(lent_by=terms.uses * terms.lent), terms)
+
+    def _rank(self, needs: Needs) -> list[tuple[int, float, str]]:
         ranked = []
-        for ident, node in self._nodes.items():
-            free, room = self._free(node, job), needs.room_on(node.info.capacity)
+        for ident, node in self._roomy.items():
+            free, room = self._changed.get(ident, node).free, needs.room_on(node.info.capacity)
             if free.holds(room) and not filters.refusal(node, needs):
-                ranked.append((scores.leftover(free, room), ident))
+                ranked.append((scores.distance(node, needs), scores.leftover(free, room), ident))
         heapq.heapify(ranked)
         return ranked
 
-    def _free(self, node: NodeView, job: int | None) -> Room:
-        promised = self._promised.get(node.info.id)
-        return node.free_for(job).minus(promised) if promised else node.free_for(job)
+    def _markings(self, entry: WindowEntry, placed: int) -> list[Marking]:
+        """The changes that make the job's earmarks the best that there are."""
+        assert entry.permit
+        nodes = [self._view(ident) for ident in self._nodes]
+        search = earmarking.Search(entry, self._precedence, self._surplus, self._now)
+        options = list(
+            search.best(nodes, entry.permit.tasks - placed, entry.permit.evicts - placed)
+        )
+        self.forecasts.append(earmarking.forecast(entry.job, options))
+        chosen: dict[str, list[Option]] = {
+            node.info.id: [] for node in nodes if node.earmarks and node.earmark_of(entry.job).tasks
+        }
+        for option in options[: max(0, entry.earmarks - placed)]:
+            chosen.setdefault(option.node, []).append(option)
+        markings = (self._marking(entry, self._view(ident), each) for ident, each in chosen.items())
+        found = [marking for marking in markings if marking]
+        return sorted(
+            found, key=lambda m: m.earmark.tasks - self._view(m.node).earmark_of(m.job).tasks
+        )
+
+    def _marking(self, entry: WindowEntry, node: NodeView, options: list[Option]) -> Marking | None:
+        evict, move = list[int](), list[int]()
+        for claim, _, held in (victim for option in options for victim in option.victims):
+            self._surplus[held.job, node.pool] -= 1
+            if not outlook.is_brief(node, held, self._now):  # or the earmark alone will do it
+                (move if claim == victims.MOVED else evict).append(held.allocation)
+        before, tasks = node.earmark_of(entry.job), len(options)
+        if tasks == before.tasks and not evict and not move:
+            return None
+        room = entry.needs.room_on(node.info.capacity).times(tasks)
+        earmark = Earmark(entry.job, room, tasks, before.clearing or bool(evict or move))
+        return Marking(node.info.id, earmark, tuple(evict), tuple(move))
+
+
+def _was_the_last_to_wait(entry: WindowEntry, placed: int, later: Sequence[Want]) -> bool:
+    if not (placed and entry.permit and entry.permit.waits):
+        return False
+    heirs = (want.entry for want in later if want.entry.permit and want.entry.permit.waits)
+    return not any(heir.needs.pools == entry.needs.pools for heir in heirs)

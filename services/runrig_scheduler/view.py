@@ -1,22 +1,59 @@
 """A node as a scheduler sees it."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
-from runrig_shared.events.orchestrator import NodeLoad
+from runrig_shared.config import pools
+from runrig_shared.events.orchestrator import Earmark, Holding, NodeLoad
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.room import Room, total
 
 
 class NodeView(NamedTuple):
     info: NodeInfo
-    load: NodeLoad
+    pool: str
     free: Room
+    holdings: tuple[Holding, ...]
+    earmarks: tuple[Earmark, ...]
+    missing_folders: tuple[str, ...]
+    reserved_for: str | None
 
     @classmethod
     def of(cls, info: NodeInfo, load: NodeLoad) -> "NodeView":
-        return cls(info, load, info.capacity.minus(total(held.room for held in load.holdings)))
+        return cls(
+            info,
+            pools.private(load.reserved_for) if load.reserved_for else info.pool,
+            info.capacity.minus(total(held.room for held in load.holdings)),
+            load.holdings,
+            load.earmarks,
+            load.missing_folders,
+            load.reserved_for,
+        )
 
-    def free_for(self, job: int | None) -> Room:
-        """The free room, less what is earmarked for another job."""
-        earmark = self.load.earmark
-        return self.free.minus(earmark.room) if earmark and earmark.job != job else self.free
+    def is_filtered_like(self, other: "NodeView") -> bool:
+        same = (self.pool, self.missing_folders) == (other.pool, other.missing_folders)
+        return same and self.info is other.info
+
+    def earmarked(self) -> Room:
+        return total(earmark.room for earmark in self.earmarks)
+
+    def earmark_of(self, job: int) -> Earmark:
+        return next((e for e in self.earmarks if e.job == job), None) or Earmark(job, Room(), 0)
+
+    def with_earmark(self, earmark: Earmark, evicted: Container[int] = ()) -> "NodeView":
+        others = tuple(each for each in self.earmarks if each.job != earmark.job)
+        return self._replace(
+            earmarks=(*others, earmark) if earmark.tasks else others,
+            holdings=tuple(
+                held._replace(leaving=True) if held.allocation in evicted else held
+                for held in self.holdings
+            ),
+        )
+
+    def with_holding(self, new: Holding) -> "NodeView":
+        view = self._replace(free=self.free.minus(new.room), holdings=(*self.holdings, new))
+        if self.earmarks and (own := self.earmark_of(new.job)).tasks:
+            return view.with_earmark(
+                own._replace(room=own.room.minus(new.room), tasks=own.tasks - 1)
+            )
+        return view

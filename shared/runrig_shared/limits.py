@@ -13,6 +13,7 @@ MAX_SECONDS = 3650 * 86400
 MAX_RETRIES = 1000
 MAX_DEPENDENCIES = 1000
 MAX_NAME = 200
+MAX_PRIORITY = 1_000_000  # of a job, either side of 0
 MAX_COMMAND_BYTES = 1 << 20  # arguments and environment together
 MAX_ITEM_BYTES = 64 << 10
 MAX_BODY_BYTES = 8 << 20

@@ -16,6 +16,9 @@ class Room(NamedTuple):
     def minus(self, other: "Room", times: int = 1) -> "Room":
         return self.plus(other, -times)
 
+    def times(self, count: int) -> "Room":
+        return Room(self.millicpus * count, self.memory * count)
+
     def holds(self, other: "Room") -> bool:
         return self.millicpus >= other.millicpus and self.memory >= other.memory
 
@@ -23,6 +26,9 @@ class Room(NamedTuple):
         """How many of `other` fit."""
         by_cpus = self.millicpus // max(1, other.millicpus)
         return max(0, min(by_cpus, self.memory // max(1, other.memory)))
+
+    def is_less_than(self, other: "Room") -> bool:
+        return other.holds(self) and self != other
 
     def share_of(self, whole: "Room") -> float:
         """The dominant share."""

@@ -6,6 +6,7 @@ from runrig_shared import limits
 from runrig_shared.errors import BadInput
 
 MILLI = 1000  # CPUs are counted in thousandths, so that fractions add up exactly
+GIGABYTE = 1 << 30
 
 _NUMBER = r"(?:\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
 _SIZE = re.compile(rf"({_NUMBER}) *(?:([kmgtp])(?:i?b?)|b)", re.ASCII)

@@ -9,7 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from runrig_cluster.stores import STORES
-from runrig_feeder.service import FeederStore
+from runrig_feeder.store import FeederStore
 from runrig_orchestrator.service import service
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.database import migrations

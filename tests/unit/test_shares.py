@@ -2,10 +2,10 @@ from collections import Counter, defaultdict
 
 from hypothesis import given
 from hypothesis import strategies as st
+from runrig_feeder.shares import Turns
 
 from runrig_feeder import shares
 from runrig_feeder.demands import Demands
-from runrig_feeder.shares import Turns
 from tests.support.events import demand, room
 
 USERS = ("alice", "bob", "carol", "dan")

@@ -15,8 +15,8 @@ from runrig_shared.http import Unreachable
 SECTIONS = {
     "Run work": {"submit": "submit", "run": "submit", "wait": "watch", "retry": "submit"},
     "Look at it": {"jobs": "look", "show": "look", "tasks": "look", "logs": "watch", "why": "look"},
-    "Change it": {"cancel": "change", "hold": "change", "release": "change"},
-    "Sharing": {"shares": "shares", "usage": "usage"},
+    "Change it": {"cancel": "change", "hold": "change", "release": "change", "update": "change"},
+    "Sharing": {"shares": "shares", "usage": "usage", "reserve": "reserve"},
     "Run a cluster": {
         "up": "cluster",
         "down": "cluster",

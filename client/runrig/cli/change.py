@@ -1,17 +1,36 @@
-"""cancel, hold and release."""
+"""cancel, hold, release and update."""
 
 import time
+from collections.abc import Callable
 
 import click
 
-from runrig.api import ENDED, Json
+from runrig.api import ENDED, LIVE, Json
 from runrig.cli import options, printing
 from runrig.cli.following import STOPPING
 from runrig.cli.printing import notice
 from runrig.selection import Selector
-from runrig_shared.units import plural
+from runrig_shared.errors import BadInput
+from runrig_shared.units import parse_time, plural
 
 AT_ONCE = 1000
+
+
+def _or_none(parse: Callable[[str], float]) -> options.Parsed:
+    def limit(text: str) -> float:
+        if text == "none":
+            return 0
+        if not (amount := parse(text)):
+            raise BadInput("it must be more than 0: write none to lift the limit")
+        return amount
+
+    return options.Parsed("limit", limit)
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 10):
+        raise BadInput(f"{text!r} is not a count of tasks")
+    return int(text)
 
 
 @click.command()
@@ -66,6 +85,28 @@ def release(selector: Selector, jobs: list[str], json_output: bool) -> None:
       runrig release 12
     """
     _report(_change(selector, "release", jobs), ("waiting", "running"), json_output)
+
+
+@click.command()
+@click.option(
+    "--time", type=_or_none(parse_time), metavar="TIME|none", help="For running tasks too."
+)
+@click.option("--max-running", type=_or_none(_count), metavar="N|none", help="At most N at once.")
+@click.option("--priority", type=options.PRIORITY, metavar="N", help=options.HIGHER)
+@click.option("--class", "class", metavar="NAME", help="Move it to this class.")
+@options.as_json
+@options.several_jobs
+def update(selector: Selector, jobs: list[str], json_output: bool, **changes: object) -> None:
+    """Change the limits, priority or class of live jobs.
+
+    \b
+    Examples:
+      runrig update 12 --time 8h
+      runrig update last --max-running none --class urgent
+    """
+    if all(value is None for value in changes.values()):
+        raise click.UsageError("give --time, --max-running, --priority or --class")
+    _report(_change(selector, "update", jobs, **changes), LIVE, json_output)
 
 
 def _change(selector: Selector, action: str, words: list[str], **more: object) -> list[Json]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from runrig import importing
 from runrig.api import Api
 from runrig.cli import options, printing
 from runrig.cli.printing import notice
@@ -71,6 +72,7 @@ def up(config: str | None, foreground: bool, **given: Any) -> None:
     given = {name: value for name, value in given.items() if value is not None}
     if config:
         given["config"] = read_text(config)
+        importing.require_toml(given["config"], config)
         parse_config(given["config"], config)
     with control.exclusively(home):
         changed = configuring.configure(home, given, offer, notice)

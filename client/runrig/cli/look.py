@@ -88,6 +88,7 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
         "command": shlex.join(found["command"]),
         "folder": found["folder"] or "a fresh slot folder",
         "needs": ", ".join(needs),
+        **{name: found[name] for name in ("class", "project", "priority")},
         **{name: found[name] for name in ("max_running", "retries", "max_failures", "retry_of")},
         **{name: ", ".join(map(str, found[name])) for name in ("after", "after_any")},
         **{name: moment(found[name]) for name in ("submitted", "started", "ended")},

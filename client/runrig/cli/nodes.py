@@ -31,8 +31,10 @@ def nodes(json_output: bool) -> None:
         notes = [each["reason"], each["only_for"] and f"only {each['only_for']}'s tasks"]
         notes += [f"{key}={value}" for key, value in each["labels"].items()]
         size = (each["cpus"], format_size(each["memory"]), each["enforcement"])
-        rows.append((each["name"], each["state"], *size, "; ".join(filter(None, notes))))
-    printing.table(("NAME", "STATE", "CPUS", "MEMORY", "LIMITS", ""), rows)
+        rows.append(
+            (each["name"], each["state"], each["pool"], *size, "; ".join(filter(None, notes)))
+        )
+    printing.table(("NAME", "STATE", "POOL", "CPUS", "MEMORY", "LIMITS", ""), rows)
 
 
 @click.group()

@@ -9,7 +9,7 @@ import click
 
 from runrig.api import Api
 from runrig.selection import Selector
-from runrig_shared import units
+from runrig_shared import limits, units
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.http import Unreachable
 
@@ -38,6 +38,8 @@ def _cpus(text: str) -> float:
 SIZE = Parsed("size", units.parse_size)
 TIME = Parsed("time", units.parse_time)
 CPUS = Parsed("n", _cpus)
+PRIORITY = click.IntRange(-limits.MAX_PRIORITY, limits.MAX_PRIORITY)
+HIGHER = "Among your own jobs, a higher one goes first."
 
 as_json = click.option("--json", "json_output", is_flag=True, help="Print JSON.")
 

@@ -71,6 +71,10 @@ _job = options.together(
     click.option("--sandbox", is_flag=True, help="Run each task in a fresh, empty slot folder."),
     click.option("--hold", is_flag=True, help="Start nothing until `runrig release`."),
     click.option("--key", metavar="TEXT", help="The same key returns the same job."),
+    click.option("--class", "class", metavar="NAME", help="How it is served. See `config show`."),
+    click.option("--project", metavar="NAME", help="Charge its usage to this project."),
+    click.option("--priority", type=options.PRIORITY, default=0, metavar="N", help=options.HIGHER),
+    click.option("--reserved", is_flag=True, help="Run only on nodes that you have reserved."),
     click.option("--user", metavar="NAME", help="Submit as this user (administrators)."),
     click.option("--no-check", is_flag=True, help="Do not look at the program on this machine."),
     click.option("--dry-run", is_flag=True, help="Print the commands, and submit nothing."),
@@ -198,6 +202,7 @@ def _body(given: dict[str, Any], is_sweep: bool) -> Json:
     same = ("command", "name", "array", "cpus", "memory", "time", "retries", "hold", "key", "user")
     return {
         **{name: given[name] for name in (*same, "max_running", "max_failures")},
+        **{name: given[name] for name in ("class", "project", "priority", "reserved")},
         "env": env,
         "folder": folder,
         "umask": preflight.umask(),

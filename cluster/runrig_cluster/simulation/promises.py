@@ -84,7 +84,9 @@ class Promises:
         if isinstance(engine.core, OrchestratorCore):
             books = engine.core.books
             for machine in self.cluster.machines.values():
-                held = total(a.room for a in books.allocations.values() if a.node == machine.node)
+                held = total(
+                    a.occupies for a in books.allocations.values() if a.node == machine.node
+                )
                 require(machine.capacity.holds(held), f"node {machine.node} is overbooked")
             for job in books.jobs.values():
                 most = job.spec.max_running or len(job.allocations)

@@ -1,5 +1,6 @@
 """`runrig simulate`: a cluster and its jobs from a file, run with no faults."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.machine import Conduct, Run, Surroundings
 from runrig_cluster.simulation.world import World
 from runrig_shared import limits, units
-from runrig_shared.config import parse_config
+from runrig_shared.config import Config, parse_config
+from runrig_shared.config.table import name as name_of
 from runrig_shared.config.table import suggest
-from runrig_shared.errors import BadInput
+from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.events.base import Reply
 from runrig_shared.events.gateway import SubmitJob
 from runrig_shared.events.orchestrator import JobsAccepted
@@ -26,7 +28,10 @@ FIRST_TICK = 1.0
 
 _KEYS = {
     "nodes": ("name", "count", "cpus", "memory"),
-    "jobs": ("name", "user", "class", "at", "tasks", "cpus", "memory", "duration", "time"),
+    "jobs": (
+        *("name", "user", "class", "project", "priority", "at"),
+        *("tasks", "max_running", "cpus", "memory", "duration", "time"),
+    ),
 }
 
 
@@ -85,13 +90,21 @@ def _some(parse: Callable[[str], T], text: str) -> T:
     return amount
 
 
-def _class(text: str) -> None:
-    if text != "normal":
-        raise BadInput(f"there is no class {text}: every job is in the class normal")
+def _class(config: Config, user: str, name: str) -> str:
+    try:
+        return config.classes.for_user(name, user).name
+    except Refusal as refusal:
+        raise BadInput(str(refusal)) from None
+
+
+def _priority(text: str) -> int:
+    if not re.fullmatch(r"-?\d{1,7}", text) or abs(int(text)) > limits.MAX_PRIORITY:
+        raise BadInput(f"{text!r} is not a whole number within {limits.MAX_PRIORITY:,} of 0")
+    return int(text)
 
 
 def parse(text: str, source: str) -> Scenario:
-    config = parse_config(text, source, besides=_KEYS).as_toml()
+    config = parse_config(text, source, besides=_KEYS)
     document, size = tomllib.loads(text), partial(_some, units.parse_size)
 
     def tables(kind: str) -> list[_Table]:
@@ -109,7 +122,6 @@ def parse(text: str, source: str) -> Scenario:
         nodes += [(f"{name}-{number}", room) for number in range(1, count + 1)]
     jobs = []
     for number, table in enumerate(tables("jobs"), 1):
-        table.get("class", _class, "normal")
         user = table.get("user", str, "user")
         spec = JobSpec(
             command=(str(table.get("duration", units.parse_time)),),
@@ -117,20 +129,25 @@ def parse(text: str, source: str) -> Scenario:
             millicpus=table.get("cpus", _cpus, "1"),
             memory=table.optional("memory", size),
             time=table.optional("time", partial(_some, units.parse_time)),
+            name=table.get("name", str, f"job-{number}"),
+            max_running=table.optional("max_running", partial(_count, limits.MAX_TASKS)),
+            job_class=table.get("class", partial(_class, config, user), ""),
+            project=table.optional("project", name_of) or "",
+            priority=table.get("priority", _priority, "0"),
         )
         request = SubmitJob(
             identity=Identity(user=user, account=user), job_key=str(number), spec=spec
         )
         jobs.append(
             Planned(
-                table.get("name", str, f"job-{number}"),
+                spec.name,
                 table.get("at", units.parse_time, "0s"),
                 request,
             )
         )
     if not nodes or len(dict(nodes)) < len(nodes):
         raise BadInput(f"{source} needs [[nodes]], each with a name of its own")
-    return Scenario(config, nodes, jobs)
+    return Scenario(config.as_toml(), nodes, jobs)
 
 
 def run(scenario: Scenario, until: float, schedulers: int) -> list[dict[str, Any]]:

@@ -14,3 +14,30 @@ def upgrade() -> None:
         sa.Column("value", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
     )
+    op.create_table(
+        "configs",
+        sa.Column("version", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("text", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("version"),
+    )
+    op.create_table(
+        "accounts",
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("account", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("user", "project"),
+    )
+    op.create_table(
+        "days",
+        sa.Column("day", sa.Integer(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("counters", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "user", "project"),
+    )
+    op.create_table(
+        "run_times",
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("history", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("user"),
+    )

@@ -1,6 +1,7 @@
 """The cluster's health and configuration, and the pause before a shutdown."""
 
 import os
+import tomllib
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -8,7 +9,6 @@ from pydantic import Field
 
 from runrig_gateway.context import Authenticated, Body, Json
 from runrig_gateway.core import SERVICES
-from runrig_shared.config import parse_config
 from runrig_shared.events.feeder import ConfigShown
 from runrig_shared.events.gateway import ApplyConfig, PauseCluster, ShowConfig
 from runrig_shared.events.orchestrator import ClusterPaused
@@ -49,8 +49,8 @@ async def status(call: Authenticated) -> Json:
 
 
 @router.get("/config")
-async def show_config(call: Authenticated) -> Json:
-    return _config(await call.gateway.runtime.ask(ShowConfig(), ConfigShown))
+async def show_config(call: Authenticated, version: int | None = None) -> Json:
+    return _config(await call.gateway.runtime.ask(ShowConfig(version=version), ConfigShown))
 
 
 @router.put("/config")
@@ -71,4 +71,5 @@ def _service(name: str, pid: int | None, problem: str, **more: Any) -> dict[str,
 
 
 def _config(shown: ConfigShown) -> Json:
-    return Json({"text": shown.text, "config": parse_config(shown.text).written})
+    written = tomllib.loads(shown.text)
+    return Json({"text": shown.text, "config": written, "version": shown.version})

@@ -6,13 +6,24 @@ import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
-from pydantic import Field
+from pydantic import Field, StrictFloat, StrictInt
 
 from runrig_gateway import submissions, views
 from runrig_gateway.context import Authenticated, Body, Call, JobId, Json
-from runrig_gateway.submissions import Key, NeedsBody, Submission, UploadId
+from runrig_gateway.submissions import (
+    Accounted,
+    Key,
+    Name,
+    NeedsBody,
+    Reservation,
+    Submission,
+    UploadId,
+)
+from runrig_shared import units
+from runrig_shared.config.table import suggest
 from runrig_shared.errors import Refusal
 from runrig_shared.events import gateway as asks
+from runrig_shared.events.census import NodesListed
 from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.orchestrator import (
     JobExplained,
@@ -42,6 +53,16 @@ class Control(Body):
     tasks: str | None = None
 
 
+class Update(Body):
+    """0 lifts a limit."""
+
+    jobs: list[int] = Field(max_length=PAGE)
+    time: StrictInt | StrictFloat | str | None = None
+    max_running: int | None = None
+    priority: int | None = None
+    job_class: Name | None = Field(default=None, alias="class")
+
+
 class Retry(NeedsBody):
     only: list[Outcome] = Field(default_factory=list)
     dependents: bool = False
@@ -50,7 +71,7 @@ class Retry(NeedsBody):
 
 @router.post("/jobs")
 async def submit(body: Submission, call: Authenticated) -> Json:
-    identity, upload = _identity(call, body.user), None
+    identity, upload = _identity(call, body), None
     if body.upload or body.items:
         upload = _upload_name(call, body.upload or secrets.token_hex(16))
     spec = body.spec(upload)
@@ -58,6 +79,17 @@ async def submit(body: Submission, call: Authenticated) -> Json:
         await _store_items(call, upload, body.items, 1)
     request = asks.SubmitJob(identity=identity, job_key=_key(body.key), spec=spec, hold=body.hold)
     return _accepted(await call.gateway.runtime.ask(request, JobsAccepted))
+
+
+@router.post("/reservations")
+async def reserve(body: Reservation, call: Authenticated) -> Json:
+    identity, ask = _identity(call, body), call.gateway.runtime.ask
+    if body.node:
+        names = [info.name for info in (await ask(asks.ListNodes(), NodesListed)).nodes]
+        if body.node not in names:
+            raise Refusal("not-found", f"there is no node {body.node}{suggest(body.node, names)}")
+    request = asks.SubmitJob(identity=identity, job_key=_key(body.key), spec=body.spec())
+    return _accepted(await ask(request, JobsAccepted))
 
 
 @router.put("/uploads/{upload}")
@@ -149,6 +181,21 @@ async def retry(job: JobId, body: Retry, call: Authenticated) -> Json:
     return _accepted(await call.gateway.runtime.ask(request, JobsAccepted, within=LONGEST_WAIT))
 
 
+@router.post("/jobs/update")
+async def update(body: Update, call: Authenticated) -> Json:
+    seconds = units.parse_time(body.time) if isinstance(body.time, str) else body.time
+    request = asks.UpdateJobs(
+        caller=call.user.caller,
+        jobs=tuple(body.jobs),
+        time=seconds,
+        max_running=body.max_running,
+        priority=body.priority,
+        job_class=body.job_class,
+    )
+    listed = await call.gateway.runtime.ask(request, JobsListed)
+    return Json({"jobs": [job.model_dump() for job in listed.jobs]})
+
+
 @router.post("/jobs/{action}")
 async def control(
     action: Literal["cancel", "hold", "release"], body: Control, call: Authenticated
@@ -173,13 +220,15 @@ _STATE_WORDS = {
 }
 
 
-def _identity(call: Call, name: str | None) -> Identity:
-    user = call.user
+def _identity(call: Call, body: Accounted) -> Identity:
+    user, name = call.user, body.user
     if name is not None and name != user.name:
         call.must_be_admin("submit as another user")
         user = call.gateway.accounts.user(name)
         if user.disabled:
             raise Refusal("forbidden", f"the user {name} is disabled")
+    if body.project and body.project != user.name and call.gateway.accounts.has(body.project):
+        raise Refusal("invalid", f"{body.project} is a user, so it cannot be a project")
     as_root = user == call.user and user.owns_cluster and user.account == "root"
     return Identity(user=user.name, account=user.account, as_root=as_root)
 

@@ -41,6 +41,7 @@ def upgrade() -> None:
         sa.Column("stderr_size", sa.BigInteger(), nullable=True),
         sa.Column("stdout", sa.LargeBinary(), nullable=False),
         sa.Column("stderr", sa.LargeBinary(), nullable=False),
+        sa.Column("io_bytes", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("job", "task", "attempt"),
     )
     op.create_table(
@@ -70,9 +71,15 @@ def upgrade() -> None:
         "earmarks",
         sa.Column("node", sa.Text(), nullable=False),
         sa.Column("job", sa.BigInteger(), nullable=False),
-        sa.Column("millicpus", sa.BigInteger(), nullable=False),
-        sa.Column("memory", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("node"),
+        sa.Column("earmark", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("node", "job"),
+    )
+    op.create_table(
+        "usage_totals",
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("counters", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("user", "project"),
     )
     op.create_table(
         "facts",

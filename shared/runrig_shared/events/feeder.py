@@ -1,8 +1,29 @@
 """Events that the feeder publishes."""
 
+from typing import NamedTuple
+
 from runrig_shared import keys
-from runrig_shared.events.base import Count, Model, Reply, StreamEvent, Word
+from runrig_shared.config.shares import Counters
+from runrig_shared.events.base import Count, Model, Reply, Seconds, StreamEvent, Word
 from runrig_shared.events.values import Needs, Reason
+
+
+class Permit(Model):
+    """Leave for a job that lacks room to have some earmarked."""
+
+    job: Count
+    tasks: Count
+    placed: Count = 0  # each allocation after this one takes one from `tasks`
+    priority: Count = 0  # its class's
+    waits: bool = False  # it may keep room for which tasks have yet to end
+    overdue: bool = False  # it has waited too long to risk a wrong prediction
+    evicts: Count = 0  # for how many of the tasks work may be evicted
+
+
+class Target(NamedTuple):
+    job: int
+    pool: str
+    tasks: int
 
 
 class WindowEntry(Model):
@@ -11,7 +32,12 @@ class WindowEntry(Model):
     count: Count  # allocations that the job is due from this scheduler
     extra: Count = 0  # more that it may have, of the room left when every count has been tried
     placed: Count = 0  # the job's count of allocations ever had, when `count` was worked out
-    earmark: bool = False  # if it fits nowhere, keep room for it
+    seconds: Seconds | None = None  # how long a task is predicted to take
+    sure_seconds: Seconds | None = None  # the same, going only by the job's own tasks or limit
+    limit: Seconds | None = None
+    evictable: bool = False
+    permit: Permit | None = None
+    earmarks: Count = 0  # the part of the permit's tasks that this scheduler may use
 
 
 class WindowChanged(StreamEvent):
@@ -23,6 +49,8 @@ class WindowChanged(StreamEvent):
     entries: tuple[WindowEntry, ...] = ()
     watch: tuple[Needs, ...] = ()  # needs to report room for
     unwatch: tuple[Needs, ...] = ()
+    surplus: tuple[Target, ...] = ()  # allocations that may be evicted for any job that is owed
+    backfill: bool = True
 
     @property
     def key(self) -> str:
@@ -30,10 +58,12 @@ class WindowChanged(StreamEvent):
 
 
 class TargetsChanged(StreamEvent):
-    """Jobs that must shrink at task boundaries, and the job that may hold an earmark."""
+    """Jobs that must shrink, and those that may hold earmarks."""
 
-    targets: tuple[tuple[Count, Count], ...] = ()  # job, allocations to keep
-    earmark_for: Count | None = None
+    targets: tuple[Target, ...] = ()  # shrink to this at task boundaries
+    floors: tuple[Target, ...] = ()  # eviction may go down to this
+    shed: tuple[Target, ...] = ()  # evict down to this now: a cap, not room, is in another's way
+    permits: tuple[Permit, ...] = ()
 
     @property
     def key(self) -> str:
@@ -41,11 +71,9 @@ class TargetsChanged(StreamEvent):
 
 
 class ConfigChanged(StreamEvent):
-    """The settings that other services act on."""
+    """The configuration, as TOML."""
 
-    node_timeout: float
-    reserved_memory: int
-    keep_finished: float
+    text: str = ""
 
     @property
     def key(self) -> str:
@@ -54,6 +82,35 @@ class ConfigChanged(StreamEvent):
 
 class ConfigShown(Reply):
     text: str
+    version: Count = 0
+
+
+class BranchView(Model):
+    """A branch of the share tree. Its targets and shares are parts of the whole."""
+
+    path: str
+    name: str
+    depth: int
+    kind: str
+    shares: int
+    configured: float
+    long_target: float
+    short_target: float
+    actual: float
+    usage: float
+    running: int
+    waiting: int
+
+
+class SharesShown(Reply):
+    version: Count
+    half_life: Seconds
+    branches: tuple[BranchView, ...]
+
+
+class UsageShown(Reply):
+    # The first day of the period, counted from 1970; user; project. None where it is not asked.
+    rows: tuple[tuple[int | None, str | None, str | None, Counters], ...]
 
 
 class WaitExplained(Reply):

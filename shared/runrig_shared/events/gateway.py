@@ -15,6 +15,7 @@ from runrig_shared.events.values import (
     Memory,
     Millicpus,
     Outcome,
+    Priority,
     State,
     Stream,
     TimeLimit,
@@ -66,6 +67,17 @@ class ControlJobs(_OfOrchestrator):
     action: Literal["cancel", "hold", "release"]
     jobs: tuple[Count, ...]
     tasks: Indices | None = None
+
+
+class UpdateJobs(_OfOrchestrator):
+    """None leaves a value as it is, and 0 lifts a limit. Answered by `jobs-listed`."""
+
+    caller: Caller
+    jobs: tuple[Count, ...]
+    time: TimeLimit | Literal[0] | None = None
+    max_running: Count | None = None
+    priority: Priority | None = None
+    job_class: str | None = None
 
 
 class PauseCluster(_OfOrchestrator):
@@ -125,9 +137,30 @@ class ApplyConfig(Request):
 
 
 class ShowConfig(Request):
-    """Answered by `config-shown`."""
+    """The running one, or an earlier version. Answered by `config-shown`."""
 
     OWNER = "feeder"
+
+    version: Count | None = None
+
+
+class ShowShares(Request):
+    """Answered by `shares-shown`."""
+
+    OWNER = "feeder"
+
+
+class ShowUsage(Request):
+    """Days count from 1970, in UTC, and both are included. Answered by `usage-shown`."""
+
+    OWNER = "feeder"
+
+    since: int
+    until: int
+    period: Literal["day", "week", "month", "all"] = "all"
+    by: tuple[Literal["user", "project"], ...] = ("user", "project")
+    user: str | None = None
+    project: str | None = None
 
 
 class EnrolNode(Request):

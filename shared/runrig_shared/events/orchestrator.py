@@ -5,9 +5,18 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from runrig_shared import keys
+from runrig_shared.config.shares import Counters
 from runrig_shared.events.base import Count, Event, Model, Reply, Seconds, StreamEvent, Word
 from runrig_shared.events.values import Identity, Item, JobSpec, Needs, Outcome, Reason, State
 from runrig_shared.room import Room
+
+
+class Held(NamedTuple):
+    """What a job holds in one pool, less what is being evicted. "" is for nodes that are not up."""
+
+    pool: str
+    tasks: int
+    room: Room
 
 
 class Demand(Model):
@@ -17,6 +26,23 @@ class Demand(Model):
     wanted: Count  # allocations that it could use, those included
     placed: Count = 0  # allocations that it has ever had
     finishing: bool = False  # no task is waiting, so it has no boundary at which to give room up
+    staying: tuple[Held, ...] = ()
+    job_class: str = ""
+    project: str = ""
+    priority: int = 0
+    name: str = ""
+    time_limit: Seconds | None = None
+    task_seconds: Seconds | None = None  # how long its own tasks have taken
+    since: float = 0.0  # when it last came to hold nothing, or was submitted
+
+
+class RunTime(Model):
+    """How long the tasks of a job that has ended took."""
+
+    user: str
+    name: str
+    time_limit: Seconds | None
+    seconds: Seconds
 
 
 class DemandChanged(StreamEvent):
@@ -24,35 +50,60 @@ class DemandChanged(StreamEvent):
 
     jobs: tuple[Demand, ...] = ()
     gone: tuple[Count, ...] = ()
+    ran: tuple[RunTime, ...] = ()
 
     @property
     def key(self) -> str:
         return keys.DEMAND
 
 
+class UsageTotalled(StreamEvent):
+    """All that each user has ever used in each project. A loss of one is made good by the next."""
+
+    totals: tuple[tuple[str, str, Counters], ...] = ()
+
+    @property
+    def key(self) -> str:
+        return keys.USAGE
+
+
 class Holding(NamedTuple):
-    """The room that one job has on a node."""
+    """One allocation, as a scheduler needs to know it."""
 
     room: Room
-    task_seconds: float | None  # how long its tasks take, if anything is known
+    allocation: int = 0
+    job: int = 0
+    began: float = 0.0  # its running task
+    seconds: float | None = None  # how long that is expected to take
+    limit: float | None = None
+    brief: bool = False  # its tasks follow each other too fast for `began` to be kept up
+    evictable: int | None = None  # its class's priority, if its class allows eviction
+    leaving: bool = False
+    lent_by: tuple[int, ...] = ()  # jobs whose earmarked room it has only until they need it
 
 
 class Earmark(NamedTuple):
     job: int
-    room: Room
+    room: Room  # for all its tasks
+    tasks: int = 1
+    clearing: bool = False  # work has been evicted for it, so nobody else may have the room
 
 
 class NodeLoad(Model):
     node: Word
     holdings: tuple[Holding, ...] = ()
-    earmark: Earmark | None = None
+    earmarks: tuple[Earmark, ...] = ()
     missing_folders: tuple[str, ...] = ()
+    reserved_for: str | None = None
+
+
+Refusal = Literal["not-wanted", "no-room", "node-not-up", "paused", "capped", "not-evictable"]
 
 
 class Verdict(Model):
     scheduler: Word
     proposal: Count
-    refusal: Literal["not-wanted", "no-room", "node-not-up", "paused"] | None = None
+    refusal: Refusal | None = None
     placed: Count = 0  # the job's count of allocations ever had, with this one
 
 
@@ -62,6 +113,7 @@ class LoadChanged(StreamEvent):
     shard: Count
     nodes: tuple[NodeLoad, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
+    at: float = 0.0  # the time by the clock that `began` is on
 
     @property
     def key(self) -> str:

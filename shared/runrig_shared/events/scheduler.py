@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from runrig_shared import keys
-from runrig_shared.events.base import Count, Event, Model, StreamEvent, Word
+from runrig_shared.events.base import Count, Event, Model, Seconds, StreamEvent, Word
 from runrig_shared.events.values import Needs
 from runrig_shared.room import Room
 
@@ -12,7 +12,14 @@ class Proposal(Model):
     id: Count
     job: Count
     node: Word
-    earmark: bool = False  # keep room there as it comes free, rather than take it now
+    seconds: Seconds | None = None  # how long a task is expected to take
+    uses: tuple[Count, ...] = ()  # jobs whose earmarked room it may take
+    lease: Seconds = 0.0  # for how long it may go on starting tasks in that room
+    lent: bool = False  # and may then be evicted for those jobs
+    # Set, it asks for no room now: keep room there for this many tasks, as it comes free.
+    earmark: Count | None = None
+    evict: tuple[Count, ...] = ()  # allocations that must give way for that
+    move: tuple[Count, ...] = ()  # smaller ones within their shares, which will start elsewhere
 
 
 class PlacementsProposed(Event):
@@ -29,17 +36,34 @@ class PlacementsProposed(Event):
 class RoomForNeeds(Model):
     needs: Needs
     free: Count  # tasks that would fit now
+    earmarked: Count = 0  # those of them that would take earmarked room
     possible: Count  # tasks that would fit if the nodes were empty
+    pools: dict[str, int] = Field(default_factory=dict)  # the same, by pool
+    whole: Room = Room()  # for needs that take whole nodes: all those that would do
     refusals: dict[str, int] = Field(default_factory=dict)  # nodes, by the filter that refused
+
+
+class Forecast(Model):
+    """Where room could be had for a job that may hold earmarks."""
+
+    job: Count
+    # For each task, best first: 0 if the room is coming free, 1 or more if work must be evicted,
+    # WAITING if tasks must end; then the seconds that would be lost, or waited.
+    options: tuple[tuple[int, float], ...] = ()
+    start: Seconds | None = None  # the wait for its first task, where there is ground to say
+
+
+WAITING = 9
 
 
 class RoomReported(StreamEvent):
     """What one scheduler's nodes could hold."""
 
     scheduler: Word
-    capacity: Room = Room()
+    pools: dict[str, Room] = Field(default_factory=dict)  # the nodes that are up
     largest: tuple[tuple[str, Room], ...] = ()  # the nodes with most CPUs and most memory
     rooms: tuple[RoomForNeeds, ...] = ()
+    forecasts: tuple[Forecast, ...] = ()
 
     @property
     def key(self) -> str:

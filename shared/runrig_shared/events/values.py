@@ -41,6 +41,7 @@ Indices = Annotated[Runs, AfterValidator(_checked)]
 Millicpus = Annotated[int, Field(ge=1, le=limits.MAX_CPUS * MILLI)]
 Memory = Annotated[int, Field(ge=1, le=limits.MAX_MEMORY)]
 TimeLimit = Annotated[float, Field(gt=0, le=limits.MAX_SECONDS)]
+Priority = Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)]
 Positive = Annotated[int, Field(ge=1, lt=1 << 62)]
 
 
@@ -60,7 +61,7 @@ class Identity(Model):
 
 
 class JobSpec(Model):
-    """What a user asked for. It never changes."""
+    """What a user asked for. Only `runrig update` changes it."""
 
     command: tuple[str, ...] = Field(min_length=1)
     name: str = ""
@@ -80,6 +81,12 @@ class JobSpec(Model):
     max_failures: Positive | None = None
     after: tuple[Count, ...] = ()
     after_any: tuple[Count, ...] = ()
+    job_class: str = ""  # empty: the default one, whose name is put here on admission
+    project: str = ""
+    priority: Priority = 0  # among its user's jobs; higher goes first
+    reservation: bool = False  # it holds a whole node, for its user's other jobs
+    node: str | None = None  # the name of the node that a reservation asks for
+    only_reserved: bool = False  # it runs only on nodes that its user has reserved
 
 
 class Needs(Model):
@@ -90,9 +97,14 @@ class Needs(Model):
     memory: Memory | None = None
     folder: str | None = None
     avoid: tuple[str, ...] = ()  # nodes on which its tasks have just failed
+    pools: tuple[str, ...] = ("default",)  # its own, then those that it may spill into
+    whole: Memory | None = None  # it takes a node whose memory equals its own, in this quantum
+    node: str | None = None
 
     def room_on(self, capacity: Room) -> Room:
         """With no memory given, a task reserves the node's memory for each CPU that it has."""
+        if self.whole:
+            return capacity
         default = capacity.memory * self.millicpus // max(self.millicpus, capacity.millicpus)
         return Room(self.millicpus, self.memory or default)
 
@@ -112,6 +124,7 @@ class NodeInfo(Model):
     only_for: str | None = None  # set where tasks would share the agent's account
     enforcement: str = "watchdog"
     labels: dict[str, str] = Field(default_factory=dict)
+    pool: str = "default"
 
 
 class Reason(Model):

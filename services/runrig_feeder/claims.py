@@ -1,0 +1,177 @@
+"""Each job's claim on the cluster, and the bins of room that bound what it can be dealt."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
+
+from runrig_feeder.demands import Demands, Kind
+from runrig_feeder.replicas import Reports
+from runrig_shared.allowances import PLENTY, Allowance, Tally, allowances
+from runrig_shared.config import Config
+from runrig_shared.config.classes import JobClass
+from runrig_shared.config.pools import Pool
+from runrig_shared.config.share_tree import Path
+from runrig_shared.events.orchestrator import Demand
+from runrig_shared.events.scheduler import RoomForNeeds
+from runrig_shared.room import Room
+
+LOOK_AHEAD = 4  # like jobs beyond the room for them, ready for the next that comes free
+
+_NO_BOUND = Room(PLENTY, PLENTY)
+
+
+class Bin:
+    """Room, or a cap, that several claims draw on."""
+
+    __slots__ = ("memory", "millicpus", "start", "tasks")
+
+    def __init__(self, tasks: int, room: Room) -> None:
+        self.start = (tasks, *room)
+        self.refill()
+
+    def refill(self) -> None:
+        self.tasks, self.millicpus, self.memory = self.start
+
+    def count(self, size: Room) -> int:
+        return min(self.tasks, self.millicpus // size[0], self.memory // size[1])
+
+    def take(self, size: Room, tasks: int) -> None:
+        self.tasks -= tasks
+        self.millicpus -= size[0] * tasks
+        self.memory -= size[1] * tasks
+
+    def shrink(self, room: Room, tasks: int) -> None:
+        """For good: this is held by work that nothing can move."""
+        self.start = (self.start[0] - tasks, self.start[1] - room[0], self.start[2] - room[1])
+
+
+@dataclass(slots=True, eq=False)
+class Shape:
+    """What is alike for all the jobs in a line."""
+
+    job_class: JobClass
+    pool: Pool
+    leaf: Path | None
+    size: Room  # of one task, on the average node
+    unit: float  # the same, as a dominant share of the top-level pool
+    report: RoomForNeeds | None
+    free: int  # tasks that fit now
+    unmarked: int  # those that need no earmarked room
+    possible: int
+    bounds: list[Allowance]
+    room_bins: tuple[Bin, ...]
+    cap_bins: tuple[Bin, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    job: int
+    demand: Demand
+    shape: Shape
+    more: int  # allocations that it could use beyond those that it has
+    staying: int = 0  # allocations that count against its share
+    fixed: int = 0  # those of them that neither a boundary nor an eviction will free
+    most: int = 0
+    seconds: float | None = None
+    rank: int = -1  # its place by tickets, if it is waiting
+    debt: float = 0.0  # how far it, or those above it, are ahead of their turns
+    count: int = 0  # in the deal in hand
+    lacks: int = 0  # allocations that free room should bring it
+    lacks_surely: int = 0  # those of them that eviction may bring it
+    headroom: int = PLENTY  # allocations that its caps would let it add now
+    due: int = 0  # `lacks`, within the headroom
+    owed: int = 0  # `lacks_surely`, likewise
+    targets: dict[str, int] | None = None  # by pool, to shrink to at task boundaries
+    floors: dict[str, int] | None = None  # and by eviction
+
+
+class Claims:
+    def __init__(self, config: Config, demands: Demands, reports: Reports) -> None:
+        self.config, self.reports = config, reports
+        self.all: list[Claim] = []
+        self.bins: dict[Hashable, Bin] = {}
+        self.tally = Tally()  # of what is held under caps and allotments
+        self.held: dict[str, Room] = {}  # by pool
+        self.evictable: dict[str, int] = {}  # by pool: the worst priority of such work there
+        self._chains: dict[tuple[str, bool], tuple[Bin, ...]] = {}
+        for kind, line in demands.lines.items():
+            shape = self._shape(kind)
+            for demand in line.front(shape.possible + LOOK_AHEAD):
+                more = min(demand.wanted - demand.held, shape.possible)
+                claim = Claim(demand.job, demand, shape, more, most=more)
+                if demand.held:
+                    self._count_holdings(claim)
+                self.all.append(claim)
+        self.waiting = [claim for claim in self.all if claim.more > 0]
+
+    def room_bins(self, pool: str, spills: bool) -> tuple[Bin, ...]:
+        """The pool's own nodes, unless work spills from it; then each subtree that it is in."""
+        if (chain := self._chains.get((pool, spills))) is None:
+            pools = self.config.pools
+            sets = [(pool,)] * (not spills) + [pools[name].subtree for name in pools[pool].lineage]
+            chain = self._chains[pool, spills] = tuple(
+                self._bin(each, PLENTY, self.reports.capacity(each)) for each in dict.fromkeys(sets)
+            )
+        return chain
+
+    def _bin(self, key: Hashable, tasks: int, room: Room) -> Bin:
+        if (found := self.bins.get(key)) is None:
+            found = self.bins[key] = Bin(tasks, room)
+        return found
+
+    def _shape(self, kind: Kind) -> Shape:
+        config, reports, needs = self.config, self.reports, kind.needs
+        job_class, pool = config.classes[kind.job_class], config.pools[needs.pools[0]]
+        report, capacity = reports.room_for(needs), reports.capacity(needs.pools)
+        if needs.whole and report and report.possible:
+            size = Room(*(part // report.possible for part in report.whole))
+        else:
+            size = needs.room_on(capacity)
+        size = size if size.memory and size.millicpus else Room(needs.millicpus, 1)
+        fit = capacity.count(size)
+        if report:
+            free, unmarked, possible = report.free, report.free - report.earmarked, report.possible
+        else:  # a guess, so that an idle cluster need not wait for the report
+            free = unmarked = possible = 0 if needs.whole else fit
+        bounds, cap_bins = [], []
+        if job_class.cap or job_class.per_user or job_class.allotments or config.allotments:
+            pools = config.pools[job_class.pool].subtree[: None if len(needs.pools) > 1 else 1]
+            bounds = allowances(config, job_class, needs.user, partial(reports.capacity, pools))
+            cap_bins = [self._bin(("cap", *b.scope), b.tasks, b.room) for b in bounds]
+        if possible < fit:  # the nodes' sizes or the filters leave less than the sum of the room
+            cap_bins.append(self._bin((size, needs.pools, possible), possible, _NO_BOUND))
+        return Shape(
+            job_class,
+            pool,
+            config.shares.tree.place(needs.user, kind.project),
+            size,
+            size.share_of(reports.capacity(config.pools[pool.lineage[-1]].subtree)),
+            report,
+            free,
+            unmarked,
+            possible,
+            bounds,
+            self.room_bins(pool.name, len(needs.pools) > 1),
+            tuple(cap_bins),
+        )
+
+    def _count_holdings(self, claim: Claim) -> None:
+        demand, shape = claim.demand, claim.shape
+        job_class, outside = shape.job_class, 0
+        fixed = job_class.policy != "fair-share" or (demand.finishing and not job_class.preempt)
+        for pool, tasks, room in demand.staying:
+            self.held[pool] = room.plus(self.held[pool]) if pool in self.held else room
+            if shape.bounds:
+                self.tally.add(job_class, demand.needs.user, room, tasks)
+            if job_class.preempt:
+                self.evictable[pool] = max(job_class.priority, self.evictable.get(pool, 0))
+            if pool in demand.needs.pools:
+                claim.staying += tasks
+                drawn_on = shape.cap_bins if fixed else ()
+            else:  # on a node that is draining, reserved, or no longer in its pools
+                outside += tasks
+                drawn_on = shape.cap_bins[: len(shape.bounds)]
+            for each in (*drawn_on, *(self.room_bins(pool, False) if fixed and pool else ())):
+                each.shrink(room, tasks)
+        claim.fixed = claim.staying * fixed
+        claim.most = max(claim.fixed, min(demand.wanted - outside, shape.possible))

@@ -1,0 +1,145 @@
+"""How much: deals each priority's room out in whole tasks.
+
+Each job first gets the whole tasks in what it deserves. The rest go singly: to those with a
+fraction left, in turn, and then as a bonus to whoever can use them.
+"""
+
+import heapq
+from collections.abc import Sequence
+
+from runrig_feeder import splitting
+from runrig_feeder.claimants import Claimant, Level
+from runrig_feeder.claims import Claim, Claims
+
+SLIVER = 1e-6  # of a task: a rounding error
+ROUND_UPS_TRIED = 4
+
+_WHOLE, _FRACTION, _BONUS = range(3)
+_Place = tuple[int, int, float, int, int, Claimant]
+
+
+def deal(claims: Claims, levels: Sequence[Level], settled: bool) -> None:
+    """Sets each claim's `count`. See `splitting` for what `settled` means."""
+    for each in claims.bins.values():
+        each.refill()
+    for level in levels:
+        for top, part in splitting.among_classes(level).items():
+            top.deserved = part
+            splitting.hand_down(top, splitting.settled if settled else splitting.corrected)
+        _Dealer(level, settled).deal()
+
+
+def _take(claim: Claim, tasks: int) -> int:
+    shape = claim.shape
+    bins, size = shape.room_bins + shape.cap_bins, shape.size
+    for each in bins:
+        if (tasks := min(tasks, each.count(size))) <= 0:
+            return 0
+    for each in bins:
+        each.take(size, tasks)
+    claim.count += tasks
+    return tasks
+
+
+def _force(claim: Claim, tasks: int) -> None:
+    for each in claim.shape.room_bins + claim.shape.cap_bins:
+        each.take(claim.shape.size, tasks)
+    claim.count += tasks
+
+
+class _Dealer:
+    def __init__(self, level: Level, settled: bool) -> None:
+        self._level, self._settled = level, settled
+        self._round_ups = ROUND_UPS_TRIED
+        self._jobs: list[Claimant] = []
+
+    def deal(self) -> None:
+        self._give_wholes(self._level.root)
+        while self._give_one(self._level.root, True):
+            pass
+
+    def _give_wholes(self, claimant: Claimant) -> None:
+        dealt = 0.0
+        for child in claimant.children:
+            if claim := child.claim:
+                claim.count = claim.fixed
+                wholes = min(claim.most, int(child.deserved / child.least + SLIVER))
+                if wholes > claim.fixed:
+                    _take(claim, wholes - claim.fixed)
+                child.dealt = claim.count * child.least
+                self._jobs.append(child)
+            else:
+                self._give_wholes(child)
+            dealt += child.dealt
+        claimant.dealt, claimant.line = dealt, None
+
+    def _give_one(self, claimant: Claimant, its_turn: bool) -> float:
+        """The share that was given to some job under it, or 0 if none can take a task."""
+        if claim := claimant.claim:
+            if claim.count < claim.most and (
+                _take(claim, 1) or (its_turn and not claim.count and self._round_up(claim))
+            ):
+                return claimant.least
+            return 0.0
+        if (line := claimant.line) is None:
+            line = claimant.line = [
+                self._place(child, number)
+                for number, child in enumerate(claimant.children)
+                if child.dealt < child.high + (not child.claim)
+            ]
+            heapq.heapify(line)
+        while line:
+            _, stage, against, _, number, child = line[0]
+            if given := self._give_one(child, its_turn and stage < _BONUS and against <= 0):
+                child.dealt += given
+                heapq.heapreplace(line, self._place(child, number))
+                return given
+            heapq.heappop(line)
+        return 0.0
+
+    def _place(self, child: Claimant, number: int) -> _Place:
+        short, least = child.deserved - child.dealt, child.least
+        if short <= least * SLIVER:
+            weight = child.shares if self._settled else child.weight
+            level = float(f"{(child.dealt + least) / weight:.9g}")
+            return child.tier, _BONUS, level, child.oldest, number, child
+        stage = _WHOLE if short >= least * (1 - SLIVER) else _FRACTION
+        if not self._settled:
+            order = child.oldest if child.claim and child.dealt else child.rank
+            return child.tier, stage, child.debt, order, number, child
+        # A fraction stays with whoever has it. Turns are taken at boundaries, not by eviction.
+        has_it = child.dealt + least * SLIVER < child.held < child.deserved + least
+        return child.tier, stage, -1.0 if has_it else child.debt, child.oldest, number, child
+
+    def _round_up(self, claim: Claim) -> bool:
+        """A part smaller than one task becomes one, at the cost of smaller tasks.
+
+        Otherwise those would always be there first, and a big task would never be due.
+        """
+        size, bins = claim.shape.size, claim.shape.room_bins + claim.shape.cap_bins
+        if not self._round_ups or any(each.start[1] < size[0] for each in bins):
+            return False
+        self._round_ups -= 1
+        richest = [
+            (job.deserved - other.count * job.least, -other.job, job.least, other)
+            for job in self._jobs
+            if (other := job.claim)
+            and other.count > other.fixed
+            and other.shape.unit < claim.shape.unit
+            and (other.staying or other.most > 1)
+        ]
+        heapq.heapify(richest)
+        taken: list[Claim] = []
+        while lacking := [each for each in bins if each.count(size) < 1]:
+            if not richest:
+                for other in taken:
+                    _force(other, 1)
+                return False
+            short, order, unit, other = heapq.heappop(richest)
+            if any(each in other.shape.room_bins + other.shape.cap_bins for each in lacking):
+                _force(other, -1)
+                taken.append(other)
+                if other.count > other.fixed:
+                    heapq.heappush(richest, (short + unit, order, unit, other))
+        self._round_ups = 0
+        return bool(_take(claim, 1))

@@ -1,0 +1,54 @@
+"""Who is next: waiting jobs by their tickets, weighted toward small, short tasks."""
+
+import math
+
+from runrig_feeder.claims import Claims
+from runrig_feeder.prediction import Predictor
+from runrig_feeder.tickets import Entrant, Standings
+from runrig_shared.config.share_tree import Path
+from runrig_shared.units import MILLI
+
+UNKNOWN_SECONDS = 3600.0
+SHORT = 10.0  # nobody cares which of two shorter tasks is the shorter
+
+
+def predict(claims: Claims, predictor: Predictor) -> None:
+    predicts = claims.config.queue.predict
+    for claim in claims.waiting:
+        claim.seconds = predictor.seconds(claim.demand) if predicts else claim.demand.time_limit
+
+
+def rank(claims: Claims, standings: Standings) -> None:
+    entrants: dict[Path, list[Entrant]] = {}
+    for claim in claims.all:
+        if (leaf := claim.shape.leaf) is not None:
+            line, demand = entrants.setdefault(leaf, []), claim.demand
+            cpus = demand.needs.millicpus / MILLI
+            if demand.held:
+                line.append(Entrant(False, -demand.priority, claim.job, cpus * demand.held))
+            if claim.more > 0:
+                line.append(Entrant(True, -demand.priority, claim.job, cpus))
+    tickets, small_first = standings.tickets(entrants), claims.config.queue.small_first
+
+    scored = []
+    for claim in claims.waiting:
+        if claim.shape.job_class.policy != "fair-share":
+            score = -claim.demand.priority * 1.0
+        elif own := tickets.get(claim.job):
+            seconds = UNKNOWN_SECONDS if claim.seconds is None else max(SHORT, claim.seconds)
+            score = round(small_first * math.log(claim.shape.unit * seconds) - math.log(own), 9)
+        else:
+            score = math.inf
+        scored.append((score, claim.job, claim))
+    scored.sort()
+
+    # Weighting must not put a user's own jobs out of the order of their priorities.
+    lines: dict[object, list[int]] = {}
+    for place, (_, _, claim) in enumerate(scored):
+        claim.rank = place
+        lines.setdefault((claim.demand.needs.user, claim.shape.leaf), []).append(place)
+    if any(claim.demand.priority for claim in claims.waiting):
+        for places in lines.values():
+            own_order = sorted(places, key=lambda place: -scored[place][2].demand.priority)
+            for place, other in zip(places, own_order, strict=True):
+                scored[other][2].rank = place

@@ -1,0 +1,51 @@
+"""The filters' refusals, in words."""
+
+from collections.abc import Iterator
+
+from runrig_feeder.replicas import Reports
+from runrig_shared import explain
+from runrig_shared.events.scheduler import RoomForNeeds
+from runrig_shared.events.values import Reason
+from runrig_shared.units import plural
+
+_WORDS = {
+    "folder": "{nodes} without the folder {needs.folder}: give --chdir a folder that the nodes "
+    "have, or use --sandbox",
+    "account": "{nodes} that will run only its owner's tasks, as its agent is not root and has no "
+    "--shared-account",
+    "size": "{nodes} too small for a task of {needs}",
+    "exact-size": "{nodes} not of exactly the size that it would reserve: `runrig nodes` shows "
+    "their sizes",
+    "failed-there": "{nodes} avoided for now, as its tasks failed there",
+    "draining": "{nodes} draining",
+    "quarantined": "{nodes} in quarantine",
+    "lost": "{nodes} lost",
+    "reserved": "{nodes} reserved",
+    "name": "{nodes} not named {needs.node}",
+    "pool": "{nodes} outside {pool}",
+}
+
+
+def lasting(room: RoomForNeeds, skip: str = "") -> Iterator[Reason]:
+    """Those that no task's end would lift."""
+    name = room.needs.pools[0]
+    pool = f"the reservations of {name[1:]}" if name.startswith("@") else f"the pool {name}"
+    for code, words in _WORDS.items():
+        if (count := room.refusals.get(code)) and code != skip:
+            text = words.format(nodes=plural(count, "node"), needs=room.needs, pool=pool)
+            yield Reason(code=code, text=f"There {'is' if count == 1 else 'are'} {text}.")
+
+
+def impossible(room: RoomForNeeds, reports: Reports) -> Iterator[Reason]:
+    if not room.refusals:
+        yield explain.NO_NODES
+        return
+    nodes = [node for replica in reports.replicas for node in replica.largest]
+    too_big = bool(nodes) and not any(size.holds(room.needs.room_on(size)) for _, size in nodes)
+    others = room.refusals.keys() & {"folder", "account", "pool", "reserved"}
+    if too_big or (nodes and "size" in room.refusals and not others):
+        yield explain.too_big(room.needs, nodes)
+        yield from lasting(room, skip="size")
+    else:
+        for reason in lasting(room):
+            yield Reason(code=reason.code, text=f"No node can take it. {reason.text}")

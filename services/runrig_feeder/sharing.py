@@ -1,0 +1,63 @@
+"""One recalculation: from demand and room to what each job is due, and the order of the window."""
+
+from runrig_feeder import claimants, counting, ranking, spilling
+from runrig_feeder.claims import Claims
+from runrig_feeder.demands import Demands
+from runrig_feeder.permits import Permits
+from runrig_feeder.prediction import Predictor
+from runrig_feeder.replicas import Reports
+from runrig_feeder.tickets import Standings
+from runrig_feeder.turns import Turns
+from runrig_feeder.usage import Usage
+from runrig_shared.config import Config
+from runrig_shared.core import Now
+
+
+class Sharing:
+    """Holds the latest result, and the little that carries over to the next."""
+
+    def __init__(self, config: Config, predictor: Predictor, now: Now) -> None:
+        self.claims = Claims(config, Demands(), Reports(()))
+        self.standings: Standings | None = None
+        self.permits = Permits()
+        self.turns = Turns(now.mono)
+        self._predictor = predictor
+
+    def recalculate(
+        self, config: Config, demands: Demands, reports: Reports, usage: Usage, now: Now
+    ) -> None:
+        claims = self.claims = Claims(config, demands, reports)
+        ranking.predict(claims, self._predictor)
+        self.standings = None
+        if config.queue.order == "arrival":
+            for claim in claims.waiting:
+                claim.rank, claim.lacks = claim.job, claim.more
+        elif claims.waiting or any(claim.shape.bounds for claim in claims.all):
+            leaves = (claim.shape.leaf for claim in claims.all)
+            self.standings = Standings(usage, filter(None, leaves), now.wall)
+            self._count(claims, self.standings, now)
+        else:
+            self.turns.follow((), now.mono)
+        for claim in claims.waiting:
+            for bound in claim.shape.bounds:
+                claim.headroom = min(claim.headroom, claims.tally.headroom(bound, claim.shape.size))
+            claim.due = min(claim.lacks, claim.headroom)
+            claim.owed = min(claim.lacks_surely, claim.headroom)
+        self.permits.renew(claims, self.standings, now.mono, now.wall)
+
+    def _count(self, claims: Claims, standings: Standings, now: Now) -> None:
+        ranking.rank(claims, standings)
+        levels = claimants.arrange(claims, standings)
+        self.turns.mark(levels)
+        if claims.evictable:
+            counting.deal(claims, levels, settled=True)
+            for claim, floors in spilling.by_pool(claims).items():
+                claim.floors = floors
+            for claim in claims.waiting:
+                claim.lacks_surely = max(0, min(claim.more, claim.count - claim.staying))
+        counting.deal(claims, levels, settled=False)
+        for claim, targets in spilling.by_pool(claims).items():
+            claim.targets = targets
+        for claim in claims.waiting:
+            claim.lacks = max(claim.lacks_surely, min(claim.more, claim.count - claim.staying))
+        self.turns.follow(levels, now.mono)

@@ -1,0 +1,133 @@
+"""The feeder's tables, and the way into and out of them. Blobs are msgpack."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from runrig_feeder.changes import ConfigSaved, EarlierConfig, LedgerSaved, Stored, UsageReport
+from runrig_feeder.usage import Account, Record
+from runrig_shared.codec import pack, unpack
+from runrig_shared.config.shares import Counters
+from runrig_shared.core import Change, Query
+from runrig_shared.database import SqlStore, define_schema
+from runrig_shared.events.feeder import UsageShown
+from runrig_shared.events.gateway import ShowUsage
+
+KEEP_VERSIONS = 100
+KEEP_DAYS = 1830
+
+schema = define_schema()
+configs = sa.Table(
+    "configs",
+    schema,
+    sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("text", sa.LargeBinary, nullable=False),
+)
+accounts = sa.Table(
+    "accounts",
+    schema,
+    sa.Column("user", sa.Text, primary_key=True),
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("account", sa.LargeBinary, nullable=False),
+)
+days = sa.Table(
+    "days",
+    schema,
+    sa.Column("day", sa.Integer, primary_key=True),
+    sa.Column("user", sa.Text, primary_key=True),
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("counters", sa.LargeBinary, nullable=False),
+)
+run_times = sa.Table(
+    "run_times",
+    schema,
+    sa.Column("user", sa.Text, primary_key=True),
+    sa.Column("history", sa.LargeBinary, nullable=False),
+)
+
+
+class FeederStore(SqlStore):
+    SERVICE = "feeder"
+    SCHEMA = schema
+    FORMAT = "0001"
+
+    def load(self, given: str | None, given_id: str) -> Stored:
+        with self.guarded():
+            latest = self.sql.execute(configs.select().order_by(configs.c.version.desc())).first()
+            stored = Stored(unpack(latest.text), latest.version) if latest else Stored()
+            if given is not None and self.fact("given_id") != given_id:
+                self.set_fact("given_id", given_id)
+                if given != stored.config:
+                    stored = Stored(given, stored.version + 1)
+                    self.apply([ConfigSaved(stored.version, given)])
+            for user, project, blob in self.sql.execute(accounts.select()):
+                (counters, at), heard = unpack(blob)
+                record = Record(Counters(*counters), at)
+                stored.accounts[Account(user, project)] = (record, Counters(*heard))
+            for user, blob in self.sql.execute(run_times.select()):
+                stored.histories[user] = dict(unpack(blob))
+        return stored
+
+    def apply(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            match change:
+                case ConfigSaved(version, text):
+                    self.put(configs, [{"version": version, "text": pack(text)}])
+                    old = configs.c.version <= version - KEEP_VERSIONS
+                    self.sql.execute(configs.delete().where(old))
+                case LedgerSaved():
+                    self._save_ledger(change)
+
+    def answer(self, query: Query[Any]) -> Any:
+        match query:
+            case EarlierConfig(version) if version < 1 << 31:
+                text = self.sql.scalar(
+                    sa.select(configs.c.text).where(configs.c.version == version)
+                )
+                return unpack(text) if text else None if version else ""
+            case UsageReport(request):
+                return self._report(request)
+        return None
+
+    def _save_ledger(self, change: LedgerSaved) -> None:
+        rows = [{**key._asdict(), "account": pack(each)} for key, each in change.accounts.items()]
+        self.put(accounts, rows)
+        histories = change.histories.items()
+        self.put(run_times, [{"user": u, "history": pack(list(h.items()))} for u, h in histories])
+        if dates := {day for day, _ in change.days}:
+            sums = dict(change.days)
+            for day, user, project, blob in self.sql.execute(
+                days.select().where(days.c.day.in_(dates))
+            ):
+                if (key := (day, Account(user, project))) in sums:
+                    sums[key] = sums[key].plus(Counters(*unpack(blob)))
+            self.put(
+                days,
+                [
+                    {"day": day, **key._asdict(), "counters": pack(c)}
+                    for (day, key), c in sums.items()
+                ],
+            )
+            self.sql.execute(days.delete().where(days.c.day < min(dates) - KEEP_DAYS))
+
+    def _report(self, request: ShowUsage) -> UsageShown:
+        query = days.select().where(days.c.day.between(request.since, request.until))
+        for column, wanted in ((days.c.user, request.user), (days.c.project, request.project)):
+            query = query if wanted is None else query.where(column == wanted)
+        sums: dict[tuple[int | None, str | None, str | None], Counters] = {}
+        for day, user, project, blob in self.sql.execute(query):
+            key = (
+                _first_day(day, request.period),
+                user if "user" in request.by else None,
+                project if "project" in request.by else None,
+            )
+            sums[key] = Counters(*unpack(blob)).plus(sums.get(key, Counters()))
+        rows = sorted((*key, counters) for key, counters in sums.items() if any(counters))
+        return UsageShown(ask=request.ask, rows=tuple(rows))
+
+
+def _first_day(day: int, period: str) -> int | None:
+    when = date(1970, 1, 1) + timedelta(day)
+    return {"day": day, "week": day - when.weekday(), "month": day - when.day + 1}.get(period)

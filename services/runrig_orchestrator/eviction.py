@@ -1,0 +1,52 @@
+"""Evicting allocations. Their tasks are warned, stopped and requeued, and use no retry."""
+
+from runrig_orchestrator import feeding
+from runrig_orchestrator.allocation import Allocation
+from runrig_orchestrator.books import Books
+from runrig_orchestrator.job import Job
+from runrig_shared.events.feeder import Target
+from runrig_shared.events.scheduler import Proposal
+from runrig_shared.room import Room
+
+FOR_A_CAP = 0
+
+
+def evict(books: Books, allocation: Allocation, for_job: int | None) -> None:
+    allocation.evicted, allocation.evicted_for = True, for_job
+    feeding.wind_down(books, allocation)
+    books.recount(allocation)
+    books.order(allocation)
+    books.untold.nodes[allocation.node] = None
+
+
+def is_allowed(books: Books, job: Job, room: Room, proposal: Proposal) -> bool:
+    """Schedulers choose on views that lag, and two may pick on one job. So check again."""
+    owed, priority = books.permits[job.id].evicts > 0, job.job_class.priority
+    taken: dict[int, int] = {}
+    for ident in (*proposal.evict, *proposal.move):
+        victim = books.allocations.get(ident)
+        if victim is None or victim.node != proposal.node or victim.counted_in is None:
+            return False
+        donor, pool = books.jobs[victim.job], victim.counted_in
+        if not donor.job_class.preempt or donor is job:
+            return False
+        if job.id in victim.lent_by or (owed and donor.job_class.priority > priority):
+            continue
+        if ident in proposal.move:
+            fair = donor.job_class.priority == priority and victim.room.is_less_than(room)
+        else:
+            taken[donor.id] = taken.get(donor.id, 0) + 1
+            floor = books.floors.get((donor.id, pool))
+            fair = floor is not None and donor.staying_in(pool) - taken[donor.id] >= floor
+        if not (owed and fair):
+            return False
+    return True
+
+
+def shed(books: Books, target: Target) -> None:
+    """Evict a job down to a target, least investment first."""
+    if (job := books.jobs.get(target.job)) and job.job_class.preempt:
+        held = [each for each in books.allocations_of(job) if each.counted_in == target.pool]
+        held.sort(key=lambda each: (each.began, each.id))
+        for allocation in held[target.tasks :]:
+            evict(books, allocation, FOR_A_CAP)
