@@ -43,6 +43,7 @@ class Level:
     root: Claimant
     claims: list[Claim] = field(default_factory=list)
     firsts: dict[Claimant, Claim] = field(default_factory=dict)  # a claim of each class
+    fair: dict[Claimant, float] = field(default_factory=dict)  # were all their work movable
 
 
 def arrange(claims: Claims, standings: Standings) -> list[Level]:

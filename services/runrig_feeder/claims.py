@@ -77,10 +77,9 @@ class Claim:
     debt: float = 0.0  # how far it, or those above it, are ahead of their turns
     count: int = 0  # in the deal in hand
     lacks: int = 0  # allocations that free room should bring it
-    lacks_surely: int = 0  # those of them that eviction may bring it
+    owed: int = 0  # those of them that eviction may bring it
     headroom: int = PLENTY  # allocations that its caps would let it add now
     due: int = 0  # `lacks`, within the headroom
-    owed: int = 0  # `lacks_surely`, likewise
     targets: dict[str, int] | None = None  # by pool, to shrink to at task boundaries
     floors: dict[str, int] | None = None  # and by eviction
 
@@ -130,7 +129,7 @@ class Claims:
         size = size if size.memory and size.millicpus else Room(needs.millicpus, 1)
         fit = capacity.count(size)
         if report:
-            free, unmarked, possible = report.free, report.free - report.earmarked, report.possible
+            free, unmarked, possible = report.free, sum(report.unmarked.values()), report.possible
         else:  # a guess, so that an idle cluster need not wait for the report
             free = unmarked = possible = 0 if needs.whole else fit
         bounds, cap_bins = [], []

@@ -68,7 +68,10 @@ class FeederCore(Core):
             case DemandChanged():
                 self._take_demand(event)
             case RoomReported():
-                self._stale |= self._replica(event.scheduler, now).take_report(event, now.mono)
+                replica = self._replica(event.scheduler, now)
+                if event.pools != replica.pools:
+                    self._sharing.patience.note_change()
+                self._stale |= replica.take_report(event, now.mono)
                 self._forecasts_changed |= bool(event.forecasts) and len(self._replicas) > 1
             case UsageTotalled():
                 self._ledger.take(event, now)
@@ -150,6 +153,7 @@ class FeederCore(Core):
                 )
         self._text, self._config, self._stale = text, config, True
         self._version += 1
+        self._sharing.patience.note_change()
         self._ledger.configure(config.shares, now)
         yield ConfigSaved(self._version, text)
         yield ConfigChanged(snapshot=True, text=text)  # before the reply, so its effects are there
@@ -174,10 +178,13 @@ class FeederCore(Core):
     def _take_demand(self, event: DemandChanged) -> None:
         known = self._demands.by_job
         gone = known.keys() - {d.job for d in event.jobs} if event.snapshot else event.gone
+        if gone or any(demand.job not in known for demand in event.jobs):
+            self._sharing.patience.note_change()
         for demand in event.jobs:
             self._demands.put(demand)
         for job in sorted(job for job in gone if job in known):
             self._demands.remove(job)
+            self._sharing.patience.forget(job)
         for ran in event.ran:
             self._ledger.predictor.learn(ran)
         self._stale = True

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from runrig_feeder import splitting
 from runrig_feeder.claimants import Claimant, Level
 from runrig_feeder.claims import Claim, Claims
+from runrig_feeder.splitting import Split
 
 SLIVER = 1e-6  # of a task: a rounding error
 ROUND_UPS_TRIED = 4
@@ -18,15 +19,17 @@ _WHOLE, _FRACTION, _BONUS = range(3)
 _Place = tuple[int, int, float, int, int, Claimant]
 
 
-def deal(claims: Claims, levels: Sequence[Level], settled: bool) -> None:
-    """Sets each claim's `count`. See `splitting` for what `settled` means."""
+def deal(claims: Claims, levels: Sequence[Level], split: Split) -> None:
+    """Sets each claim's `count`."""
     for each in claims.bins.values():
         each.refill()
     for level in levels:
+        if len(level.firsts) > 1 and split is splitting.corrected:
+            level.fair = splitting.among_classes(level, as_held=False)
         for top, part in splitting.among_classes(level).items():
             top.deserved = part
-            splitting.hand_down(top, splitting.settled if settled else splitting.corrected)
-        _Dealer(level, settled).deal()
+            splitting.hand_down(top, split)
+        _Dealer(level, split).deal()
 
 
 def _take(claim: Claim, tasks: int) -> int:
@@ -48,8 +51,9 @@ def _force(claim: Claim, tasks: int) -> None:
 
 
 class _Dealer:
-    def __init__(self, level: Level, settled: bool) -> None:
-        self._level, self._settled = level, settled
+    def __init__(self, level: Level, split: Split) -> None:
+        self._level, self._split = level, split
+        self._evicting = split is not splitting.corrected
         self._round_ups = ROUND_UPS_TRIED
         self._jobs: list[Claimant] = []
 
@@ -100,11 +104,13 @@ class _Dealer:
     def _place(self, child: Claimant, number: int) -> _Place:
         short, least = child.deserved - child.dealt, child.least
         if short <= least * SLIVER:
-            weight = child.shares if self._settled else child.weight
+            weight = child.shares if self._evicting else child.weight
             level = float(f"{(child.dealt + least) / weight:.9g}")
             return child.tier, _BONUS, level, child.oldest, number, child
         stage = _WHOLE if short >= least * (1 - SLIVER) else _FRACTION
-        if not self._settled:
+        if self._split is splitting.plain:  # this one must not depend on who holds what
+            return child.tier, stage, 0.0, child.oldest, number, child
+        if not self._evicting:
             order = child.oldest if child.claim and child.dealt else child.rank
             return child.tier, stage, child.debt, order, number, child
         # A fraction stays with whoever has it. Turns are taken at boundaries, not by eviction.
@@ -119,6 +125,8 @@ class _Dealer:
         size, bins = claim.shape.size, claim.shape.room_bins + claim.shape.cap_bins
         if not self._round_ups or any(each.start[1] < size[0] for each in bins):
             return False
+        if self._evicting and claim.demand.placed and not claim.staying:
+            return False  # its first task may evict, and the others wait their turns
         self._round_ups -= 1
         richest = [
             (job.deserved - other.count * job.least, -other.job, job.least, other)
@@ -126,7 +134,7 @@ class _Dealer:
             if (other := job.claim)
             and other.count > other.fixed
             and other.shape.unit < claim.shape.unit
-            and (other.staying or other.most > 1)
+            and (other.most > 1 or other.shape.job_class.preempt)
         ]
         heapq.heapify(richest)
         taken: list[Claim] = []

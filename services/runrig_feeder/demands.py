@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runrig_shared.events.orchestrator import Demand
 from runrig_shared.events.values import Needs
 
-IDLE_NEEDS = 16  # needs still watched after their last job, as the next is often alike
+IDLE_NEEDS = 4  # needs still watched after their last job, as the next is often alike
 
 
 class Kind(NamedTuple):

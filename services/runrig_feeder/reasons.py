@@ -35,7 +35,7 @@ def why_waiting(
         return
     if caps := list(_caps(claim, sharing)):
         yield from caps
-    elif room.free > room.earmarked:
+    elif room.unmarked:
         yield STARTING
         return
     else:

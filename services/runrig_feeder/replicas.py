@@ -109,14 +109,15 @@ class Reports:
         free = sum(room.free for room in rooms)
         if not rooms or (not free and len(rooms) < len(self.replicas)):
             return None
-        pools, refusals = Counter[str](), Counter[str]()
+        unmarked, pools, refusals = Counter[str](), Counter[str](), Counter[str]()
         for room in rooms:
+            unmarked.update(room.unmarked)
             pools.update(room.pools)
             refusals.update(room.refusals)
         return RoomForNeeds(
             needs=needs,
             free=free,
-            earmarked=sum(room.earmarked for room in rooms),
+            unmarked=unmarked,
             possible=sum(room.possible for room in rooms),
             pools=pools,
             whole=total(room.whole for room in rooms),

@@ -1,8 +1,12 @@
 """One recalculation: from demand and room to what each job is due, and the order of the window."""
 
-from runrig_feeder import claimants, counting, ranking, spilling
+from collections import Counter
+
+from runrig_feeder import claimants, counting, ranking, spilling, splitting
+from runrig_feeder.claimants import Level
 from runrig_feeder.claims import Claims
 from runrig_feeder.demands import Demands
+from runrig_feeder.patience import Patience
 from runrig_feeder.permits import Permits
 from runrig_feeder.prediction import Predictor
 from runrig_feeder.replicas import Reports
@@ -20,6 +24,7 @@ class Sharing:
         self.claims = Claims(config, Demands(), Reports(()))
         self.standings: Standings | None = None
         self.permits = Permits()
+        self.patience = Patience()
         self.turns = Turns(now.mono)
         self._predictor = predictor
 
@@ -42,7 +47,6 @@ class Sharing:
             for bound in claim.shape.bounds:
                 claim.headroom = min(claim.headroom, claims.tally.headroom(bound, claim.shape.size))
             claim.due = min(claim.lacks, claim.headroom)
-            claim.owed = min(claim.lacks_surely, claim.headroom)
         self.permits.renew(claims, self.standings, now.mono, now.wall)
 
     def _count(self, claims: Claims, standings: Standings, now: Now) -> None:
@@ -50,14 +54,21 @@ class Sharing:
         levels = claimants.arrange(claims, standings)
         self.turns.mark(levels)
         if claims.evictable:
-            counting.deal(claims, levels, settled=True)
-            for claim, floors in spilling.by_pool(claims).items():
-                claim.floors = floors
-            for claim in claims.waiting:
-                claim.lacks_surely = max(0, min(claim.more, claim.count - claim.staying))
-        counting.deal(claims, levels, settled=False)
+            self._count_for_eviction(claims, levels, now)
+        counting.deal(claims, levels, splitting.corrected)
         for claim, targets in spilling.by_pool(claims).items():
             claim.targets = targets
         for claim in claims.waiting:
-            claim.lacks = max(claim.lacks_surely, min(claim.more, claim.count - claim.staying))
+            claim.lacks = max(claim.owed, min(claim.more, claim.count - claim.staying))
         self.turns.follow(levels, now.mono)
+
+    def _count_for_eviction(self, claims: Claims, levels: list[Level], now: Now) -> None:
+        """A job keeps the greater of two counts, and is owed the lesser."""
+        counting.deal(claims, levels, splitting.plain)
+        counts, floors = {c: c.count for c in claims.waiting}, spilling.by_pool(claims)
+        counting.deal(claims, levels, splitting.settled)
+        for claim, others in spilling.by_pool(claims).items():
+            claim.floors = dict(Counter(floors[claim]) | Counter(others))
+        for claim, count in counts.items():
+            if (owed := min(claim.more, min(count, claim.count) - claim.staying)) > 0:
+                claim.owed = min(owed, self.patience.allows(claim, count, now.mono))

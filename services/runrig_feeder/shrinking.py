@@ -21,7 +21,7 @@ def targets(claims: Claims, permits: Permits) -> tuple[TargetsChanged, tuple[Tar
             headroom = claims.tally.headroom(bound, claim.shape.size)
             if claim.lacks > headroom or tasks > bound.tasks or not bound.room.holds(room):
                 tight.add(bound.scope)
-            if claim.lacks_surely > headroom:
+            if min(claim.owed, claim.shape.free) > headroom:
                 urgent.add(bound.scope)
 
     given = tuple(p for job, p in permits.given.items() if job not in permits.forecast_only)

@@ -16,14 +16,20 @@ def corrected(amount: float, rivals: list[Claimant]) -> Sequence[float]:
     return fill_tiers(amount, tiers, [each.weight for each in rivals], lows, highs)
 
 
+def plain(amount: float, rivals: list[Claimant]) -> Sequence[float]:
+    """By shares alone. Eviction never goes past this."""
+    lows, highs = [each.low for each in rivals], [each.high for each in rivals]
+    tiers = [each.tier for each in rivals]
+    return fill_tiers(amount, tiers, [each.shares for each in rivals], lows, highs)
+
+
 def settled(amount: float, rivals: list[Claimant]) -> Sequence[float]:
-    """What each holds, moved only as far as shares alone and corrected shares both demand."""
+    """What each holds, moved only as far as both of those demand."""
+    if rivals[0].claim:  # past usage does not tell one user's jobs apart
+        return plain(amount, rivals)
     lows, highs = [each.low for each in rivals], [each.high for each in rivals]
     tiers, shares = [each.tier for each in rivals], [each.shares for each in rivals]
-    plain = fill_tiers(amount, tiers, shares, lows, highs)
-    if rivals[0].claim:  # past usage does not tell one user's jobs apart
-        return plain
-    both = zip(rivals, plain, corrected(amount, rivals), strict=True)
+    both = zip(rivals, plain(amount, rivals), corrected(amount, rivals), strict=True)
     parts = [min(max(each.held, min(one, other)), max(one, other)) for each, one, other in both]
     if sum(parts) <= amount:
         return fill_tiers(amount, tiers, shares, parts, highs)

@@ -5,10 +5,10 @@ That is how three users share two CPUs, or two users share them 3:1.
 
 from collections.abc import Hashable, Sequence
 
-from runrig_feeder import splitting
 from runrig_feeder.claimants import Claimant, Level
 from runrig_feeder.filling import fill_tiers
 
+MOMENT = 0.1  # seconds of one task: what a placement on its way can cause
 PLENTY = 16  # with this many tasks, a fraction of one is not worth passing round
 
 
@@ -36,9 +36,8 @@ class Turns:
         for level in levels:
             rivals = [top for top in level.root.children if top.hungry]
             if len(rivals) > 1 and (held := sum(top.held for top in rivals)):
-                parts = splitting.among_classes(level, as_held=False)
-                whole = sum(parts[top] for top in rivals) or 1.0
-                self._note(rivals, [parts[top] * held / whole for top in rivals])
+                whole = sum(level.fair[top] for top in rivals) or 1.0
+                self._note(rivals, [level.fair[top] * held / whole for top in rivals])
             for top in rivals:
                 self._follow(top)
         kept = {key for rates in self._rates for key in rates}
@@ -75,7 +74,8 @@ class Turns:
 
     def _mark(self, claimant: Claimant, above: float) -> None:
         for child in claimant.children:
-            child.debt = self._standing.get(child.key, 0.0)
+            debt = self._standing.get(child.key, 0.0)
+            child.debt = debt if debt > MOMENT * child.least else 0.0
             if child.claim:
                 child.claim.debt = above + child.debt
             else:

@@ -7,6 +7,7 @@ from runrig_feeder.claims import LOOK_AHEAD, Claim, Claims, Shape
 from runrig_feeder.permits import Permits
 from runrig_feeder.replicas import Replica
 from runrig_shared.allowances import Tally
+from runrig_shared.config.pools import private
 from runrig_shared.events.feeder import WindowEntry
 
 # Two bounds, so that jobs with no room now cannot crowd out jobs that would fit.
@@ -25,7 +26,8 @@ class Window:
         counts = []
         for claim in chosen:
             marks = claim.job in permits.given and claim.job not in permits.forecast_only
-            counts.append(_within_caps(claim, max(claim.due, int(marks)), tally, marks))
+            waits = marks and permits.given[claim.job].waits
+            counts.append(_within_caps(claim, max(claim.due, int(marks)), tally, waits))
         before, self._made = self._made, {}
         for claim, count in zip(chosen, counts, strict=True):
             extra = _within_caps(claim, claim.more - count, tally, False)
@@ -34,7 +36,7 @@ class Window:
             gist = (count, extra, claim.seconds, earmarks, permit, demand, claim.shape.job_class)
             if job in before and before[job][0] == gist:
                 self._made[job] = before[job]
-            elif count or extra:
+            elif count or extra or permit:
                 entry = WindowEntry(
                     job=job,
                     needs=demand.needs,
@@ -68,13 +70,13 @@ def _chosen(permits: Permits) -> list[Claim]:
     return [claim for claim in permits.order if claim.job in chosen]
 
 
-def _within_caps(claim: Claim, tasks: int, tally: Tally, has_earmarks: bool) -> int:
+def _within_caps(claim: Claim, tasks: int, tally: Tally, waits: bool) -> int:
     """What cannot start now takes nothing from the cap, which a later job can then use."""
     shape = claim.shape
     for bound in shape.bounds:
         tasks = min(tasks, tally.headroom(bound, shape.size))
     for bound in shape.bounds:
-        taken = tasks if has_earmarks else min(tasks, shape.unmarked)
+        taken = tasks if waits else min(tasks, shape.free if claim.owed else shape.unmarked)
         tally.add_in(bound.scope, shape.size.times(taken), taken)
     return tasks
 
@@ -89,7 +91,7 @@ def divide(
     """
     if len(replicas) == 1:
         return {replicas[0].name: entries}
-    spent: Counter[str] = Counter()  # millicpus, by replica
+    spent: Counter[tuple[str, str]] = Counter()  # millicpus, by replica and pool
     parts: dict[tuple[int, str], Counter[str]] = {}
     for kind in ("count", "extra"):
         for entry in entries:
@@ -103,7 +105,8 @@ def divide(
         for replica in replicas:
             name, report = replica.name, replica.rooms.get(entry.needs)
             # Only the replica can tell who may backfill its earmarked room, so all may try.
-            backfill = min(rest - earmarks[name], report.earmarked if report else 0)
+            earmarked = report.free - sum(report.unmarked.values()) if report else 0
+            backfill = min(rest - earmarks[name], earmarked)
             count, extra = counts[name] + earmarks[name], extras[name] + max(0, backfill)
             if count or extra or entry.permit:
                 part = {"count": count, "extra": extra, "earmarks": earmarks[name]}
@@ -112,26 +115,24 @@ def divide(
 
 
 def _spread(
-    entry: WindowEntry, count: int, replicas: Sequence[Replica], spent: Counter[str]
+    entry: WindowEntry, count: int, replicas: Sequence[Replica], spent: Counter[tuple[str, str]]
 ) -> Counter[str]:
+    part: Counter[str] = Counter()
     if not count:
-        return Counter()
+        return part
     size = entry.needs.millicpus
-    free = {
-        replica.name: report.free - report.earmarked + -spent[replica.name] // size
-        for replica in replicas
-        if (report := replica.rooms.get(entry.needs))
-    }
+    free = {r.name: report.unmarked for r in replicas if (report := r.rooms.get(entry.needs))}
     # First to whoever had it, who may have proposed it already. Then jobs start from different
     # replicas in turn, so that each does its part of the work.
     had = {replica.name for replica in replicas if entry.job in replica.window}
     names, first = list(free), entry.job % max(1, len(free))
-    part: Counter[str] = Counter()
-    for name in sorted(names[first:] + names[:first], key=lambda name: name not in had):
-        if (some := min(count, free[name])) > 0:
-            part[name] = some
-            count -= some
-            spent[name] += some * size
+    names = sorted(names[first:] + names[:first], key=lambda name: name not in had)
+    for pool in dict.fromkeys((private(entry.needs.user), *entry.needs.pools)):
+        for name in names:
+            if (some := min(count, free[name].get(pool, 0) + -spent[name, pool] // size)) > 0:
+                part[name] += some
+                count -= some
+                spent[name, pool] += some * size
     return part
 
 

@@ -42,10 +42,10 @@ def _carry_out(books: Books, proposal: Proposal, now: Now) -> Refusal | None:
         return "no-room"
     if not job.may_use(node.pool):
         return "no-room"
-    if _is_capped(books, job, room):
-        return "capped"
     if proposal.earmark:
         return earmarks.make(books, job, node, room, proposal)
+    if _is_capped(books, job, room):
+        return "capped"
     kept = total(e.room for j, e in node.earmarks.items() if j != job.id and j not in proposal.uses)
     if not node.free.holds(room.plus(kept)):
         return "no-room"

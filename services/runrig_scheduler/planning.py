@@ -119,7 +119,7 @@ class Plan:
             ranked = self._ranked[needs] = self._rank(needs)
         while ranked:  # taking from the best node only makes it a better fit, until it is full
             node = self._view(ranked[0][-1])
-            if node.free.minus(node.earmarked()).holds(needs.room_on(node.info.capacity)):
+            if node.unmarked.holds(needs.room_on(node.info.capacity)):
                 return self._on(node, entry)
             heapq.heappop(ranked)
         return next(filter(None, (self._on(node, entry) for node in marked)), None)

@@ -34,8 +34,13 @@ class NodeView(NamedTuple):
         same = (self.pool, self.missing_folders) == (other.pool, other.missing_folders)
         return same and self.info is other.info
 
-    def earmarked(self) -> Room:
-        return total(earmark.room for earmark in self.earmarks)
+    @property
+    def unmarked(self) -> Room:
+        """What is free, and earmarked for nobody."""
+        free = self.free
+        for earmark in self.earmarks:
+            free = free.minus(earmark.room)
+        return free
 
     def earmark_of(self, job: int) -> Earmark:
         return next((e for e in self.earmarks if e.job == job), None) or Earmark(job, Room(), 0)

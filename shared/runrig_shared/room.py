@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 from runrig_shared.units import format_cpus, format_size
 
+_new = tuple.__new__  # half the cost of a named tuple's own, in the hottest loops
+
 
 class Room(NamedTuple):
     millicpus: int = 0
     memory: int = 0
 
     def plus(self, other: "Room", times: int = 1) -> "Room":
-        return Room(self.millicpus + other.millicpus * times, self.memory + other.memory * times)
+        return _new(Room, (self[0] + other[0] * times, self[1] + other[1] * times))
 
     def minus(self, other: "Room", times: int = 1) -> "Room":
-        return self.plus(other, -times)
+        return _new(Room, (self[0] - other[0] * times, self[1] - other[1] * times))
 
     def times(self, count: int) -> "Room":
         return Room(self.millicpus * count, self.memory * count)
@@ -24,8 +26,9 @@ class Room(NamedTuple):
 
     def count(self, other: "Room") -> int:
         """How many of `other` fit."""
-        by_cpus = self.millicpus // max(1, other.millicpus)
-        return max(0, min(by_cpus, self.memory // max(1, other.memory)))
+        by_cpus, by_memory = self[0] // (other[0] or 1), self[1] // (other[1] or 1)
+        least = by_cpus if by_cpus < by_memory else by_memory
+        return least if least > 0 else 0
 
     def is_less_than(self, other: "Room") -> bool:
         return other.holds(self) and self != other

@@ -11,7 +11,8 @@ from runrig_agent.shipping import Shipping
 from runrig_cluster.simulation.disk import Disk
 from runrig_cluster.simulation.promises import Broken
 from runrig_cluster.simulation.seeds import run_seed
-from runrig_orchestrator import admission, placement, results
+from runrig_orchestrator import admission, results
+from runrig_orchestrator.allocation import Node
 from runrig_orchestrator.changes import JobByKey
 
 
@@ -38,12 +39,7 @@ def test_a_seed_replays_exactly_in_another_process():
 
 
 def no_recheck_of_a_proposals_room(patch):
-    checked = placement._refusal
-    patch.setattr(
-        placement,
-        "_refusal",
-        lambda *given: None if checked(*given) == "no-room" else checked(*given),
-    )
+    patch.setattr(Node, "free", property(lambda node: node.info.capacity))
 
 
 def keys_are_not_looked_up(patch):

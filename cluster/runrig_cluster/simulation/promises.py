@@ -54,7 +54,8 @@ class Promises:
         spec = self.specs[run.job]
         require(spec.requeue or len(earlier) == 1, f"{run} started again under --no-requeue")
         if not self.nodes_may_be_lost:
-            failed = all(each.outcome in ("exit", "timeout") for each in earlier[:-1])
+            ends = ("exit", "timeout", "cancelled")  # the last, as it was evicted
+            failed = all(each.outcome in ends for each in earlier[:-1])
             require(failed, f"{run} ran again, though no node was lost")
         for parent in spec.after:
             done = parent in self.ended and self.ended[parent].state == "succeeded"
@@ -91,6 +92,9 @@ class Promises:
             for job in books.jobs.values():
                 most = job.spec.max_running or len(job.allocations)
                 require(len(job.allocations) <= most, f"job {job.id} is past its --max-running")
+                staying = [a for a in books.allocations_of(job) if a.attempts and not a.evicted]
+                counted = sum(held.tasks for held in job.staying.values())
+                require(counted == len(staying), f"job {job.id} lost count of its allocations")
 
     def _committed(self, changes: list[Change]) -> None:
         for change in changes:
@@ -124,10 +128,11 @@ class Promises:
         if result.outcome in ("ok", "exit"):
             real = [(r.node, r.attempt, r.outcome) for r in self.runs[result.job, result.task]]
             claimed = (result.node_id, result.attempt, result.outcome)
+            if self.specs[result.job].reservation:  # its time limit is its proper end
+                real += [(node, n, "ok") for node, n, outcome in real if outcome == "timeout"]
             require(claimed in real, f"{name} got a result that no run of it had")
-        require(
-            result.outcome != "lost" or self.nodes_may_be_lost, f"{name} was lost with no cause"
-        )
+        excused = self.nodes_may_be_lost or result.detail.startswith("it was evicted")
+        require(result.outcome != "lost" or excused, f"{name} was lost with no cause")
         if (result.stdout_size or 0) > limits.INLINE_OUTPUT:
             log = Log(result.job, result.task, result.attempt, result.node_id, "stdout")
             stored = self.cluster.logs.sizes.get(log)

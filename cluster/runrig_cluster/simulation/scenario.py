@@ -35,15 +35,10 @@ _KEYS = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class Planned:
-    name: str
     at: float
     request: SubmitJob
-    running: int = 0
-    succeeded: int = 0
-    evictions: int = 0
-    first_start: float | None = None
 
 
 @dataclass
@@ -138,68 +133,81 @@ def parse(text: str, source: str) -> Scenario:
         request = SubmitJob(
             identity=Identity(user=user, account=user), job_key=str(number), spec=spec
         )
-        jobs.append(
-            Planned(
-                spec.name,
-                table.get("at", units.parse_time, "0s"),
-                request,
-            )
-        )
+        jobs.append(Planned(table.get("at", units.parse_time, "0s"), request))
     if not nodes or len(dict(nodes)) < len(nodes):
         raise BadInput(f"{source} needs [[nodes]], each with a name of its own")
     return Scenario(config.as_toml(), nodes, jobs)
 
 
-def run(scenario: Scenario, until: float, schedulers: int) -> list[dict[str, Any]]:
-    world, by_id, runs = World(0), dict[int, Planned](), list[Run]()
-    world.timers = False
-    around = Surroundings(
-        lambda: world.now,
-        world.after,
-        lambda node, grant, task, attempt: Conduct(float(grant.command[0])),
-        lambda machine, run: runs.append(run),
-    )
-    cluster = SimulatedCluster(world, scenario.config, schedulers, around)
-    cluster.feeder.eager = True  # it coalesces changes, and must act on them without a tick
+class Playing:
+    """A scenario under way. Use it in a `with`."""
 
-    def accepted(job: Planned, reply: Reply) -> None:
-        if not isinstance(reply, JobsAccepted):
-            raise BadInput(f"the job {job.name} was refused: {getattr(reply, 'message', reply)}")
-        by_id[reply.jobs[0].id] = job
-
-    try:
+    def __init__(self, scenario: Scenario, schedulers: int) -> None:
+        self._world = world = World(0)
+        self._jobs, self._by_id, self._runs = scenario.jobs, dict[int, Planned](), list[Run]()
+        self._pause, self._ticked = FIRST_TICK, 0.0
+        world.timers = False
+        around = Surroundings(
+            lambda: world.now,
+            world.after,
+            lambda node, grant, task, attempt: Conduct(float(grant.command[0])),
+            lambda machine, run: self._runs.append(run),
+        )
+        self.cluster = cluster = SimulatedCluster(world, scenario.config, schedulers, around)
+        cluster.feeder.eager = True  # it coalesces changes, and must act on them without a tick
         for name, room in scenario.nodes:
             cluster.add_node(name, room)
         world.run_until(0)
         for job in scenario.jobs:
-            world.after(job.at, partial(cluster.ask, job.request, partial(accepted, job)))
-        _run_quickly(cluster, until)
-    finally:
-        cluster.close()
-    for each in runs:
-        job = by_id[each.job]
-        job.running += each.outcome is None
-        job.succeeded += each.outcome == "ok"
-        job.evictions += each.outcome == "cancelled"
-        job.first_start = each.began if job.first_start is None else job.first_start
-    shown = ("name", "running", "succeeded", "evictions", "first_start")
-    return [{name: getattr(job, name) for name in shown} for job in scenario.jobs]
+            world.after(job.at, partial(cluster.ask, job.request, partial(self._accepted, job)))
+
+    def __enter__(self) -> "Playing":
+        return self
+
+    def __exit__(self, *problem: object) -> None:
+        self.cluster.close()
+
+    def run_until(self, until: float) -> None:
+        """Timers fire at growing intervals while nothing happens, so a quiet hour is a few steps.
+
+        Nothing is lost here, so agents need no timers, and the census none to miss them by.
+        """
+        world, cluster = self._world, self.cluster
+        while world.now < until:
+            due = min(until, world.next_at() or until)
+            tick = self._ticked + self._pause
+            if due >= self._ticked + FIRST_TICK:
+                world.now = self._ticked = min(tick, due)
+                for scheduler in cluster.schedulers:  # first, or the feeder would give them up
+                    scheduler.step()
+                world.after(0, cluster.orchestrator.step)
+                world.after(0, cluster.feeder.step)
+            self._pause = FIRST_TICK if due <= tick else 4 * self._pause
+            world.run_until(min(tick, due))
+
+    def results(self) -> list[dict[str, Any]]:
+        runs: dict[Planned, list[Run]] = {job: [] for job in self._jobs}
+        for each in self._runs:
+            runs[self._by_id[each.job]].append(each)
+        return [
+            {
+                "name": job.request.spec.name,
+                "running": sum(each.outcome is None for each in own),
+                "succeeded": sum(each.outcome == "ok" for each in own),
+                "evictions": sum(each.outcome == "cancelled" for each in own),
+                "first_start": own[0].began if own else None,
+            }
+            for job, own in runs.items()
+        ]
+
+    def _accepted(self, job: Planned, reply: Reply) -> None:
+        if not isinstance(reply, JobsAccepted):
+            name, cause = job.request.spec.name, getattr(reply, "message", reply)
+            raise BadInput(f"the job {name} was refused: {cause}")
+        self._by_id[reply.jobs[0].id] = job
 
 
-def _run_quickly(cluster: SimulatedCluster, until: float) -> None:
-    """Timers fire at growing intervals while nothing happens, so a quiet hour costs a few steps.
-
-    Nothing is lost here, so agents need no timers, and the census none to miss them by.
-    """
-    world, pause, ticked = cluster.world, FIRST_TICK, 0.0
-    while world.now < until:
-        due = min(until, world.next_at() or until)
-        tick = ticked + pause
-        if due >= ticked + FIRST_TICK:
-            world.now = ticked = min(tick, due)
-            for scheduler in cluster.schedulers:  # first, or the feeder would give them up
-                scheduler.step()
-            world.after(0, cluster.orchestrator.step)
-            world.after(0, cluster.feeder.step)
-        pause = FIRST_TICK if due <= tick else 4 * pause
-        world.run_until(min(tick, due))
+def run(scenario: Scenario, until: float, schedulers: int) -> list[dict[str, Any]]:
+    with Playing(scenario, schedulers) as playing:
+        playing.run_until(until)
+        return playing.results()

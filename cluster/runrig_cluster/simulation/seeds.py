@@ -28,7 +28,7 @@ def run_seed(seed: int) -> tuple[int, int, float]:
     broken_node = "n1" if random.random() < 0.15 else None
     conduct = partial(workload.conduct, broken_node)
     around = Surroundings(lambda: world.now, world.after, conduct, promises.started)
-    config = f'cluster.node_timeout = "{NODE_TIMEOUT}s"'
+    config = workload.some_config(random)
     cluster = SimulatedCluster(world, config, random.choice([1, 1, 2, 3]), around)
     try:
         promises.watch(cluster)

@@ -2,9 +2,11 @@
 
 import zlib
 from functools import partial
+from random import Random
 from typing import Literal
 
 from runrig_cluster.simulation.cluster import SimulatedCluster
+from runrig_cluster.simulation.faults import NODE_TIMEOUT
 from runrig_cluster.simulation.machine import Conduct
 from runrig_cluster.simulation.promises import Promises, require
 from runrig_shared.events import gateway as asks
@@ -14,6 +16,25 @@ from runrig_shared.events.orchestrator import Grant, JobExplained, JobsAccepted
 from runrig_shared.events.values import Caller, Identity, JobSpec
 
 ADMIN = Caller(user="admin", admin=True)
+CLASSES = ("normal", "normal", "normal", "capped", "urgent", "fixed")
+
+_MEDDLING = ("cancel", "part", "hold", "retry", "why", "why", "drain", "update", "configure")
+
+
+def some_config(random: Random) -> str:
+    """Every class can use the first node, so all work can finish under any of these."""
+    pick = random.choice
+    return f"""
+        cluster.node_timeout = "{NODE_TIMEOUT}s"
+        pools.inner = {{ parent = "default", nodes = ["node{pick([1, 2, 9])}"] }}
+        classes.normal = {{ preempt = {pick(["true", "false"])}, grace = "1s", weight = 300 }}
+        classes.capped = {{ parent = "normal", weight = 100, cap = {pick([1, 2])} }}
+        classes.urgent = {{ priority = 7, per_user = {{ cpus = 2 }} }}
+        classes.fixed = {{ policy = "fixed-share" }}
+        classes.whole = {{ policy = "reserve" }}
+        shares.tree = {{ ann = {pick([0, 1, 5])}, {pick(["bob", "default"])} = 1 }}
+        queue.overdue_after = "{pick(["2s", "2d"])}"
+    """
 
 
 def conduct(broken_node: str | None, node: str, grant: Grant, task: int, attempt: int) -> Conduct:
@@ -48,7 +69,13 @@ class Workload:
             max_failures=pick([None, None, 2]),
             after=parents if strictly else (),
             after_any=() if strictly else parents,
+            time=pick([None, None, 3.0]),
+            job_class=pick(CLASSES),
+            priority=pick([0, 0, 1]),
         )
+        if chance() < 0.1:
+            whole = {"job_class": "whole", "millicpus": 1000, "memory": None}
+            spec = spec.model_copy(update=whole | {"reservation": chance() < 0.5})
         user, key = pick(["ann", "bob", "cy"]), self._key()
         request = asks.SubmitJob(identity=Identity(user=user, account=user), job_key=key, spec=spec)
         self._cluster.ask(request, partial(self._accepted, key))
@@ -57,7 +84,12 @@ class Workload:
         if not self._acknowledged:
             return
         job, ask = self._random.choice(self._acknowledged), self._cluster.ask
-        match self._random.choice(["cancel", "part", "hold", "retry", "why", "why", "drain"]):
+        match self._random.choice(_MEDDLING):
+            case "update":
+                job_class, time = self._random.choice(CLASSES), self._random.choice([None, 2.0])
+                ask(asks.UpdateJobs(caller=ADMIN, jobs=(job,), job_class=job_class, time=time))
+            case "configure":
+                ask(asks.ApplyConfig(text=some_config(self._random)))
             case "cancel":
                 ask(asks.ControlJobs(caller=ADMIN, action="cancel", jobs=(job,)))
             case "part":

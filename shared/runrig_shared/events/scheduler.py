@@ -36,9 +36,9 @@ class PlacementsProposed(Event):
 class RoomForNeeds(Model):
     needs: Needs
     free: Count  # tasks that would fit now
-    earmarked: Count = 0  # those of them that would take earmarked room
+    unmarked: dict[str, int] = Field(default_factory=dict)  # those that need no earmarked room
     possible: Count  # tasks that would fit if the nodes were empty
-    pools: dict[str, int] = Field(default_factory=dict)  # the same, by pool
+    pools: dict[str, int] = Field(default_factory=dict)  # the same; these two are by pool
     whole: Room = Room()  # for needs that take whole nodes: all those that would do
     refusals: dict[str, int] = Field(default_factory=dict)  # nodes, by the filter that refused
 

@@ -1,0 +1,125 @@
+"""What must hold for any pools, classes, share tree and load, on the production cores."""
+
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from runrig_cluster.simulation import scenario
+from runrig_shared.allowances import Tally, allowances
+from runrig_shared.room import total
+from tests.support.scenarios import ENDLESS, job, nodes, text
+
+USERS = ("ann", "bob", "cy", "di")
+SEEDS = int(os.environ.get("RUNRIG_TEST_SEEDS", "60"))
+
+
+def some_scenario(pick):
+    pools, machines = {}, [nodes(pick.randint(1, 3), pick.choice([2, 4]))]
+    for name in "pqr"[: pick.randint(0, 3)]:
+        parent = pick.choice([None, "default", "default", *pools])
+        pools[name] = {"nodes": [f"{name}-*"]} | ({"parent": parent} if parent else {})
+        machines.append(nodes(pick.randint(1, 3), pick.choice([1, 3, 4, 8]), name))
+    classes = {}
+    for number in range(pick.randint(1, 4)):
+        keys = {"pool": pick.choice(["default", *pools]), "weight": pick.choice([1, 100, 300])}
+        keys |= pick.choice(
+            [
+                {"preempt": True},
+                {"preempt": True},
+                {"preempt": True, "priority": 7},
+                {},
+                {"policy": "fixed-share"},
+            ]
+        )
+        keys |= pick.choice([{}, {}, {"cap": 3}, {"cap": "50%"}, {"per_user": {"cpus": 4}}])
+        classes[f"c{number}"] = keys
+    tree = {"lab": pick.randint(0, 9), "default": pick.randint(0, 3)}
+    tree |= {f"lab/{user}": pick.randint(0, 5) for user in pick.sample(USERS, pick.randint(1, 3))}
+    jobs = [
+        job(
+            f"j{number}",
+            pick.choice([1, 1, 2, 3, 4]),
+            pick.choice([1, 3, ENDLESS, ENDLESS]),
+            pick.choice(["100d", "100d", "100d", "70s"]),
+            pick.choice(list(classes)),
+            user=pick.choice(USERS),
+            at=f"{pick.choice([0, 0, 30, 90, 200])}s",
+        )
+        for number in range(pick.randint(2, 7))
+    ]
+    for each in jobs:
+        each["tasks"] = min(each["tasks"], 3) if each["duration"] == "70s" else each["tasks"]
+        each["memory"] = pick.choice([each["memory"], each["memory"], "1G"])
+    shares = pick.choice([{}, {"tree": tree}])
+    return text(machines, jobs, pools=pools, classes=classes, shares=shares)
+
+
+def bounds_of(books, each):
+    up = [node.info for node in books.nodes.values() if node.info]
+    capacity = total(info.capacity for info in up if info.pool in each.needs.pools)
+    return allowances(books.config, each.job_class, each.user, lambda: capacity)
+
+
+def tally_of(books):
+    tally = Tally()
+    for held in books.allocations.values():
+        tally.add(books.jobs[held.job].job_class, books.jobs[held.job].user, held.room)
+    return tally
+
+
+def check_counts(books, claims):
+    tally = tally_of(books)
+    for each in books.jobs.values():
+        assert len(each.allocations) <= each.total
+        for bound in bounds_of(books, each):
+            tasks, room = tally.held.get(bound.scope, (0, bound.room))
+            assert (tasks <= bound.tasks, bound.room.holds(room)) == (True, True), bound
+    dealt = Counter()
+    for claim in claims.all:
+        assert claim.count <= claim.demand.wanted
+        dealt[claim.shape.job_class.name] += claim.count
+    for name, tasks in dealt.items():
+        cap = books.config.classes[name].cap
+        assert not (cap and cap.tasks) or tasks <= cap.tasks
+
+
+def check_nothing_waits_beside_idle_room(books):
+    tally = tally_of(books)
+    for node in books.nodes.values():  # an earmark keeps its part of a cap, too
+        for ident, room, tasks, _ in node.earmarks.values():
+            tally.add(books.jobs[ident].job_class, books.jobs[ident].user, room, tasks)
+    for each in books.jobs.values():
+        for node in books.nodes.values() if each.wanted > len(each.allocations) else ():
+            room = each.needs.room_on(node.info.capacity)
+            idle = node.free.minus(total(e.room for e in node.earmarks.values()))
+            allowed = all(tally.headroom(bound, room) for bound in bounds_of(books, each))
+            assert not (allowed and each.may_use(node.pool) and idle.holds(room)), (
+                each.id,
+                node.id,
+            )
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, 10))
+def test_room_is_used_caps_hold_and_evictions_stop(first):
+    for seed in range(first, first + 10):
+        pick = random.Random(seed)
+        parsed = scenario.parse(some_scenario(pick), f"seed {seed}")
+        with scenario.Playing(parsed, pick.choice([1, 3])) as playing:
+            cluster = playing.cluster
+            books = cluster.orchestrator.engine.core.books
+            feeder = cluster.feeder.engine.core
+            try:
+                for until in (20, 60, 120, 260, 1500):
+                    playing.run_until(until)
+                    check_counts(books, feeder._sharing.claims)
+                    check_nothing_waits_beside_idle_room(books)
+                playing.run_until(20 * 86400)  # past usage evens out, and waits grow overdue
+                evictions = [each["evictions"] for each in playing.results()]
+                playing.run_until(90 * 86400)
+                assert [each["evictions"] for each in playing.results()] == evictions
+                assert sum(evictions) <= 4 * sum(room.millicpus for _, room in parsed.nodes) / 1000
+                assert not any(p.engine.counters["faults"] for p in cluster.services)
+            except AssertionError as error:
+                raise AssertionError(f"seed {seed}, at {cluster.world.now} s") from error
