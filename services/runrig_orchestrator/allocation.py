@@ -37,7 +37,8 @@ class Allocation:
     size: float = 0.0  # its dominant share of the node, in CPUs
     reserves: bool = False  # its room is for its user's other jobs
     seconds: float | None = None  # how long a task was predicted to take
-    lent_by: tuple[int, ...] = ()  # jobs that may evict it from their earmarked room
+    uses: tuple[int, ...] = ()  # jobs whose earmarked room it was let into
+    lent: bool = False  # they may evict it
     lease_until: float = 0.0  # until then, it may start tasks in earmarked room
     evicted_for: int | None = None  # the job that needs its room; 0 if a cap was in the way
     counted_in: str | None = None  # the pool under which its job counts it as staying

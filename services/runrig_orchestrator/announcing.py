@@ -131,7 +131,8 @@ class Announcer:
             job.is_brief and self._books.now.wall - allocation.began <= BRIEF,
             job.job_class.priority if job.job_class.preempt else None,
             allocation.evicted or (allocation.closed and not allocation.attempts),
-            allocation.lent_by,
+            allocation.uses,
+            allocation.lent,
         )
 
     def _orders(

@@ -30,7 +30,9 @@ def is_allowed(books: Books, job: Job, room: Room, proposal: Proposal) -> bool:
         donor, pool = books.jobs[victim.job], victim.counted_in
         if not donor.job_class.preempt or donor is job:
             return False
-        if job.id in victim.lent_by or (owed and donor.job_class.priority > priority):
+        if (victim.lent and job.id in victim.uses) or (
+            owed and donor.job_class.priority > priority
+        ):
             continue
         if ident in proposal.move:
             fair = donor.job_class.priority == priority and victim.room.is_less_than(room)

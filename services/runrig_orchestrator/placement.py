@@ -79,7 +79,8 @@ def _allocate(books: Books, job: Job, node: Node, room: Room, proposal: Proposal
         size=room.share_of(capacity) * capacity.millicpus / MILLI,
         reserves=job.spec.reservation,
         seconds=proposal.seconds,
-        lent_by=proposal.uses if proposal.lent else (),
+        uses=proposal.uses,
+        lent=proposal.lent,
         lease_until=now.mono + proposal.lease if proposal.lease else 0.0,
     )
     books.next_allocation = books.unsaved.next_allocation = allocation.id + 1

@@ -64,7 +64,8 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
         "reserves": allocation.reserves,
         "began": allocation.began,
         "seconds": allocation.seconds,
-        "lent_by": allocation.lent_by,
+        "uses": allocation.uses,
+        "lent": allocation.lent,
     }
     return {"id": allocation.id, "job": allocation.job, "allocation": pack(fields)}
 

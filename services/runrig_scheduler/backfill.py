@@ -53,7 +53,7 @@ class Precedence:
         if not self._backfill or any(earmark.clearing for earmark in binding):
             return None
         holders = [earmark.job for earmark in binding]
-        wait, spare, known = outlook.when_free(node, kept, holders, now)
+        wait, spare, known = outlook.when_free(node, kept, holders, now, to_limit=True)
         permits = (self._window[job].permit for job in holders)
         if any(permit and permit.overdue for permit in permits):
             seconds = entry.limit

@@ -131,7 +131,7 @@ class Plan:
         if (terms := self._precedence.terms(node, entry, room, self._now)) is None:
             return None
         held = Holding(room, 0, entry.job, self._now, entry.seconds, entry.limit)
-        return Placing(node.info.id, held._replace(lent_by=terms.uses * terms.lent), terms)
+        return Placing(node.info.id, held._replace(uses=terms.uses, lent=terms.lent), terms)
 
     def _rank(self, needs: Needs) -> list[tuple[int, float, str]]:
         ranked = []

@@ -35,7 +35,7 @@ def choose(
     evictable = [h for h in node.holdings if h.evictable is not None and not h.leaving]
     for held in sorted(evictable, key=lambda held: (-held.began, -held.allocation)):
         assert held.evictable is not None
-        if permit.job in held.lent_by:
+        if held.lent and permit.job in held.uses:
             claim = SURPLUS
         elif not owed or held.job == permit.job:
             continue

@@ -79,7 +79,8 @@ class Holding(NamedTuple):
     brief: bool = False  # its tasks follow each other too fast for `began` to be kept up
     evictable: int | None = None  # its class's priority, if its class allows eviction
     leaving: bool = False
-    lent_by: tuple[int, ...] = ()  # jobs whose earmarked room it has only until they need it
+    uses: tuple[int, ...] = ()  # jobs whose earmarked room it was let into
+    lent: bool = False  # and has only until they need it
 
 
 class Earmark(NamedTuple):
