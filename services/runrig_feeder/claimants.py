@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runrig_feeder.claims import Bin, Claim, Claims
-from runrig_feeder.tickets import Standings
+from runrig_feeder.tickets import Standing, Standings
 from runrig_shared.config.share_tree import Path
 
 LEAST_WEIGHT = 1e-9
@@ -55,7 +55,7 @@ def arrange(claims: Claims, standings: Standings) -> list[Level]:
         if not path:
             return top
         if (found := made.get(key := (top.key, path))) is None:
-            standing = standings.by_path[path]
+            standing = standings.by_path.get(path) or Standing(path, 0, fraction=0.0)
             found = made[key] = Claimant(
                 key,
                 0 if standing.shares else NO_SHARES,
@@ -76,10 +76,9 @@ def arrange(claims: Claims, standings: Standings) -> list[Level]:
         level.claims.append(claim)
         if job_class.policy != "fair-share":
             top.children.append(_of_job(claim, claim.job - (claim.demand.priority << 40)))
-        elif shape.leaf is None:
-            top.children.append(_of_job(claim, NO_SHARES))
         else:
-            branch(top, shape.leaf).children.append(_of_job(claim, -claim.demand.priority))
+            leaf = shape.leaf or (f"{claim.demand.needs.user} (no place)",)
+            branch(top, leaf).children.append(_of_job(claim, -claim.demand.priority))
     for level in levels.values():
         level.root.children.sort(key=lambda top: (-top.shares, top.key))
         _add_up(level.root)

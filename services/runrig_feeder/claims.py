@@ -74,6 +74,7 @@ class Claim:
     most: int = 0
     seconds: float | None = None
     rank: int = -1  # its place by tickets, if it is waiting
+    has_shares: bool = True
     debt: float = 0.0  # how far it, or those above it, are ahead of their turns
     count: int = 0  # in the deal in hand
     lacks: int = 0  # allocations that free room should bring it

@@ -1,18 +1,28 @@
 """The order of the window, and which jobs in it may hold earmarks or have work evicted."""
 
+import math
 from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 from runrig_feeder.claims import Claim, Claims
 from runrig_feeder.tickets import Standings
 from runrig_shared.config.share_tree import Path
+from runrig_shared.core import Now
 from runrig_shared.events.feeder import Permit
 from runrig_shared.room import Room, total
+from runrig_shared.units import MILLI
 
-EARMARK_AFTER = 0.5  # most waits are over sooner, and an earmark costs a commit
+EARMARK_AFTER = 0.5  # for a task that nothing smaller can overtake: an earmark costs a commit
 MOST_JOBS = 64
 MOST_TASKS = 64  # for one job at a time
 
 _Pools = tuple[str, ...]
+
+
+class _Lack(NamedTuple):
+    tasks: int
+    in_sum: bool  # the pools' free room would not do even if it were on one node
 
 
 class Permits:
@@ -22,87 +32,78 @@ class Permits:
     def __init__(self) -> None:
         self.order: list[Claim] = []
         self.given: dict[int, Permit] = {}
-        self.forecast_only: set[int] = set()  # first in line, with nobody who could overtake it
         self.overdue: set[int] = set()
         self._due_holders: dict[_Pools, int] = {}
         self._blocked_since: dict[tuple[int, int], float] = {}  # by job and its `placed`
 
-    def renew(self, claims: Claims, standings: Standings | None, mono: float, wall: float) -> None:
-        before, self.given, self.forecast_only = self.given, {}, set()
-        self.overdue = set(_overdue(claims, standings, wall)) if standings else set()
+    def renew(self, claims: Claims, standings: Standings | None, now: Now) -> None:
+        """With no `standings`, the order is that of arrival."""
+        before, self.given = self.given, {}
+        self.overdue = set(_overdue(claims, standings, now.wall)) if standings else set()
         order = sorted(claims.waiting, key=self._place)
         blocked = dict(_blocked(claims, order))
         self._blocked_since = {
-            (key := (claim.job, claim.demand.placed)): self._blocked_since.get(key, mono)
-            for claim in list(blocked)[:MOST_JOBS]
+            (key := (claim.job, claim.demand.placed)): self._blocked_since.get(key, now.mono)
+            for claim in islice(blocked, MOST_JOBS)
         }
-        self._let_wait(order, blocked, before, mono, bool(standings))
+        self._keep_due_holders(order, blocked, before)
+        self._let_wait(order, blocked, before, now.mono, by_arrival=not standings)
         self._let_evict(claims, order)
-        front = set(self._due_holders.values()).union(j for j, p in self.given.items() if p.evicts)
-        self.order = sorted(order, key=lambda c: (c.shape.job_class.priority, c.job not in front))
+        front = {*self.overdue, *self._due_holders.values()}
+        front.update(job for job, permit in self.given.items() if permit.evicts)
+        if front:
+            order.sort(key=lambda claim: (claim.shape.job_class.priority, claim.job not in front))
+        self.order = order
 
     def _place(self, claim: Claim) -> tuple[int, float, int, float, int]:
         priority, reach = claim.shape.job_class.priority, len(claim.demand.needs.pools)
         if claim.job in self.overdue:
             return priority, claim.demand.since, reach, 0.0, claim.job
-        return priority, float("inf"), reach, claim.debt, claim.rank
+        return priority, math.inf, reach, claim.debt, claim.rank
+
+    def _keep_due_holders(
+        self, order: list[Claim], blocked: dict[Claim, _Lack], before: dict[int, Permit]
+    ) -> None:
+        """Until it has had what it was gathering room for, or is no longer due any."""
+        holders, self._due_holders = self._due_holders, {}
+        for claim in order if holders else ():
+            if claim.due and holders.get(claim.demand.needs.pools) == claim.job:
+                had = before[claim.job]
+                if had.placed == claim.demand.placed or (claim in blocked and had.tasks > 1):
+                    self._give_due(claim, blocked.get(claim))
 
     def _let_wait(
         self,
         order: list[Claim],
-        blocked: dict[Claim, int],
+        blocked: dict[Claim, _Lack],
         before: dict[int, Permit],
         now: float,
-        by_shares: bool,
+        by_arrival: bool,
     ) -> None:
-        sizes = [claim.shape.size for claim in order]
-        smallest = Room(*map(min, zip(*sizes, strict=True)))
-        holders, self._due_holders = self._due_holders, {}
-        for claim in order if holders else ():  # it keeps its earmarks while it is due
-            if claim.due and holders.get(claim.demand.needs.pools) == claim.job:
-                had = before[claim.job]
-                if had.placed == claim.demand.placed or (claim in blocked and had.tasks > 1):
-                    self._give_due(claim, blocked)
+        smallest = Room(*map(min, zip(*(claim.shape.size for claim in order), strict=True)))
         firsts: set[_Pools] = set()
         for claim in order:
-            pools, job, lacks = claim.demand.needs.pools, claim.job, blocked.get(claim)
+            pools, job, lack = claim.demand.needs.pools, claim.job, blocked.get(claim)
             if job in self.given or not claim.headroom:
                 continue
-            if lacks is None:  # the room that it waited for has come, and it is about to take it
+            if lack is None:  # the room that it waited for may have come, and be about to be taken
                 old = before.get(job)
                 if old and old.waits and old.placed == claim.demand.placed and pools not in firsts:
                     self.given[job] = old.model_copy(update={"evicts": 0})
                 continue
-            overtaken = not smallest.holds(claim.shape.size)
-            ripe = now - self._blocked_since.get((job, claim.demand.placed), now) >= EARMARK_AFTER
-            if claim.due and by_shares and job not in self.overdue:
-                if pools not in self._due_holders and (overtaken or ripe):
-                    self._give_due(claim, blocked)
-            elif pools not in firsts and (claim.due or self._is_next(claim)):
-                if overtaken or job in self.overdue:
-                    firsts.add(pools)
-                    self._give(claim, lacks)
-                elif ripe and not self.forecast_only:
-                    self.forecast_only.add(job)
-                    self._give(claim, 1)
-
-    def _is_next(self, claim: Claim) -> bool:
-        return claim.job in self.overdue or not (claim.demand.held or claim.debt)
-
-    def _give_due(self, claim: Claim, blocked: dict[Claim, int]) -> None:
-        self._due_holders[claim.demand.needs.pools] = claim.job
-        self._give(claim, max(blocked.get(claim, 1), claim.due - claim.shape.unmarked))
-
-    def _give(self, claim: Claim, tasks: int, waits: bool = True, evicts: int = 0) -> None:
-        self.given[claim.job] = Permit(
-            job=claim.job,
-            tasks=min(tasks, MOST_TASKS),
-            placed=claim.demand.placed,
-            priority=claim.shape.job_class.priority,
-            waits=waits,
-            overdue=claim.job in self.overdue,
-            evicts=min(evicts, MOST_TASKS),
-        )
+            size, overdue = claim.shape.size, job in self.overdue
+            is_big = size.millicpus > MILLI or not smallest.holds(size)
+            is_ripe = (
+                now - self._blocked_since.get((job, claim.demand.placed), now) >= EARMARK_AFTER
+            )
+            if claim.due and not (by_arrival or overdue):
+                # A report of no room may only be late, so the sum of the room must agree.
+                if pools not in self._due_holders and (is_ripe or (is_big and lack.in_sum)):
+                    self._give_due(claim, lack)
+            elif pools not in firsts and (by_arrival or overdue or _has_its_turn(claim)):
+                firsts.add(pools)
+                if by_arrival or overdue or is_big or is_ripe:
+                    self._give(claim, lack.tasks)
 
     def _let_evict(self, claims: Claims, order: list[Claim]) -> None:
         for claim in order if claims.evictable else ():
@@ -111,24 +112,42 @@ class Permits:
             if lacks <= 0 or (not old and len(self.given) >= MOST_JOBS):
                 continue
             if any(claims.evictable.get(pool, -1) >= priority for pool in pools):
-                waits = old is not None and claim.job not in self.forecast_only
-                self.forecast_only.discard(claim.job)
-                self._give(claim, max(lacks, old.tasks if old else 0), waits, lacks)
+                self._give(claim, max(lacks, old.tasks if old else 0), old is not None, lacks)
+
+    def _give_due(self, claim: Claim, lack: _Lack | None) -> None:
+        self._due_holders[claim.demand.needs.pools] = claim.job
+        self._give(claim, max(lack.tasks if lack else 1, claim.due - claim.shape.unmarked))
+
+    def _give(self, claim: Claim, tasks: int, waits: bool = True, evicts: int = 0) -> None:
+        self.given[claim.job] = Permit(
+            job=claim.job,
+            tasks=min(tasks, MOST_TASKS),
+            placed=claim.demand.placed,
+            waits=waits,
+            since=claim.demand.since,
+            overdue=claim.job in self.overdue,
+            evicts=min(evicts, MOST_TASKS),
+        )
 
 
-def _blocked(claims: Claims, order: list[Claim]) -> Iterator[tuple[Claim, int]]:
-    """Those that lack room once the jobs before them have had theirs, and for how many tasks."""
+def _has_its_turn(claim: Claim) -> bool:
+    """One with no shares gets none: its earmark would stop the tasks of those who have."""
+    return claim.has_shares and not (claim.demand.held or claim.debt)
+
+
+def _blocked(claims: Claims, order: list[Claim]) -> Iterator[tuple[Claim, _Lack]]:
+    """Those that lack room once the jobs before them have had theirs."""
     left: dict[_Pools, Room] = {}
     for claim in order:
         pools, shape = claim.demand.needs.pools, claim.shape
         if pools not in left:
             held = total(claims.held[pool] for pool in pools if pool in claims.held)
             left[pools] = claims.reports.capacity(pools).minus(held)
-        fits = min(shape.free, left[pools].count(shape.size)) if shape.free else 0
-        if fits and claim.due:
+        in_sum, tasks = left[pools].count(shape.size), claim.due or 1
+        if (fits := min(shape.free, in_sum)) and claim.due:
             left[pools] = left[pools].minus(shape.size, min(fits, claim.due))
-        if fits < max(1, claim.due):
-            yield claim, max(1, claim.due) - fits
+        if fits < tasks:
+            yield claim, _Lack(tasks - fits, in_sum < tasks)
 
 
 def _overdue(claims: Claims, standings: Standings, now: float) -> Iterator[int]:

@@ -8,9 +8,6 @@ from runrig_feeder.tickets import Entrant, Standings
 from runrig_shared.config.share_tree import Path
 from runrig_shared.units import MILLI
 
-UNKNOWN_SECONDS = 3600.0
-SHORT = 10.0  # nobody cares which of two shorter tasks is the shorter
-
 
 def predict(claims: Claims, predictor: Predictor) -> None:
     predicts = claims.config.queue.predict
@@ -18,7 +15,7 @@ def predict(claims: Claims, predictor: Predictor) -> None:
         claim.seconds = predictor.seconds(claim.demand) if predicts else claim.demand.time_limit
 
 
-def rank(claims: Claims, standings: Standings) -> None:
+def rank(claims: Claims, standings: Standings, predictor: Predictor) -> None:
     entrants: dict[Path, list[Entrant]] = {}
     for claim in claims.all:
         if (leaf := claim.shape.leaf) is not None:
@@ -35,10 +32,10 @@ def rank(claims: Claims, standings: Standings) -> None:
         if claim.shape.job_class.policy != "fair-share":
             score = -claim.demand.priority * 1.0
         elif own := tickets.get(claim.job):
-            seconds = UNKNOWN_SECONDS if claim.seconds is None else max(SHORT, claim.seconds)
+            seconds = predictor.length(claim.demand, claim.seconds)
             score = round(small_first * math.log(claim.shape.unit * seconds) - math.log(own), 9)
         else:
-            score = math.inf
+            score, claim.has_shares = math.inf, False
         scored.append((score, claim.job, claim))
     scored.sort()
 

@@ -78,7 +78,7 @@ def _no_room(
     demand: Demand, claim: Claim, only_earmarked: bool, demands: Demands, sharing: Sharing
 ) -> Iterator[Reason]:
     permits, pools = sharing.permits, set(demand.needs.pools)
-    permit = None if demand.job in permits.forecast_only else permits.given.get(demand.job)
+    permit = permits.given.get(demand.job)
     rivals = [other for other in permits.order if pools.intersection(other.demand.needs.pools)]
     ahead = [each for each in rivals[: rivals.index(claim) + 1] if each.job != demand.job]
     ahead = [each for each in ahead if each.headroom]

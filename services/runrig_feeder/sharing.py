@@ -47,10 +47,10 @@ class Sharing:
             for bound in claim.shape.bounds:
                 claim.headroom = min(claim.headroom, claims.tally.headroom(bound, claim.shape.size))
             claim.due = min(claim.lacks, claim.headroom)
-        self.permits.renew(claims, self.standings, now.mono, now.wall)
+        self.permits.renew(claims, self.standings, now)
 
     def _count(self, claims: Claims, standings: Standings, now: Now) -> None:
-        ranking.rank(claims, standings)
+        ranking.rank(claims, standings, self._predictor)
         levels = claimants.arrange(claims, standings)
         self.turns.mark(levels)
         if claims.evictable:

@@ -24,7 +24,7 @@ def targets(claims: Claims, permits: Permits) -> tuple[TargetsChanged, tuple[Tar
             if min(claim.owed, claim.shape.free) > headroom:
                 urgent.add(bound.scope)
 
-    given = tuple(p for job, p in permits.given.items() if job not in permits.forecast_only)
+    given = tuple(permits.given.values())
     evicting = any(permit.evicts for permit in given)
     over, floors, shed, surplus = [], [], [], []
     for claim in claims.all:

@@ -25,15 +25,14 @@ class Window:
         tally.held = dict(claims.tally.held)
         counts = []
         for claim in chosen:
-            marks = claim.job in permits.given and claim.job not in permits.forecast_only
-            waits = marks and permits.given[claim.job].waits
-            counts.append(_within_caps(claim, max(claim.due, int(marks)), tally, waits))
+            permit = permits.given.get(claim.job)
+            waits = permit is not None and permit.waits
+            counts.append(_within_caps(claim, claim.due or int(bool(permit)), tally, waits))
         before, self._made = self._made, {}
         for claim, count in zip(chosen, counts, strict=True):
             extra = _within_caps(claim, claim.more - count, tally, False)
             job, demand, permit = claim.job, claim.demand, permits.given.get(claim.job)
-            earmarks = permit.tasks if permit and job not in permits.forecast_only else 0
-            gist = (count, extra, claim.seconds, earmarks, permit, demand, claim.shape.job_class)
+            gist = (count, extra, claim.seconds, permit, demand, claim.shape.job_class)
             if job in before and before[job][0] == gist:
                 self._made[job] = before[job]
             elif count or extra or permit:
@@ -48,9 +47,10 @@ class Window:
                     if demand.task_seconds is None
                     else claim.seconds,
                     limit=demand.time_limit,
+                    priority=claim.shape.job_class.priority,
                     evictable=claim.shape.job_class.preempt,
                     permit=permit,
-                    earmarks=earmarks,
+                    earmarks=permit.tasks if permit else 0,
                 )
                 self._made[job] = (gist, entry)
         return [entry for _, entry in self._made.values()]

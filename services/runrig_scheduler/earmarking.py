@@ -66,7 +66,7 @@ class Search:
         """The option for one more task on a node that already has `before` of them."""
         job, needs, capacity = self._entry.job, self._entry.needs, node.info.capacity
         task, ident, distance = needs.room_on(capacity), node.info.id, scores.distance(node, needs)
-        others = self._precedence.binding(node, job) if node.earmarks else ()
+        others = self._precedence.binding(node, job, self._now) if node.earmarks else ()
         need = total(earmark.room for earmark in others).plus(task, before + 1)
         if not capacity.holds(need):
             return None
@@ -75,9 +75,7 @@ class Search:
         short = need.minus(node.free).minus(total(h.room for h in node.holdings if h.leaving))
         if max(short) <= 0:
             return Option(COMING_FREE, -float(has_it) - own.clearing, distance, ident)
-        if chosen := victims.choose(
-            node, short, task, self._permit, owed, self._surplus, self._now
-        ):
+        if chosen := victims.choose(node, short, task, self._entry, owed, self._surplus, self._now):
             cost = sum(each.investment for each in chosen)
             return Option(max(each.claim for each in chosen), cost, distance, ident, chosen)
         if not self._permit.waits:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runrig_scheduler import outlook
 from runrig_scheduler.view import NodeView
-from runrig_shared.events.feeder import Permit
+from runrig_shared.events.feeder import WindowEntry
 from runrig_shared.events.orchestrator import Holding
 from runrig_shared.room import Room, total
 
@@ -25,7 +25,7 @@ def choose(
     node: NodeView,
     short: Room,
     task: Room,
-    permit: Permit,
+    entry: WindowEntry,
     owed: bool,
     surplus: Counter[tuple[int, str]],
     now: float,
@@ -35,16 +35,16 @@ def choose(
     evictable = [h for h in node.holdings if h.evictable is not None and not h.leaving]
     for held in sorted(evictable, key=lambda held: (-held.began, -held.allocation)):
         assert held.evictable is not None
-        if held.lent and permit.job in held.uses:
+        if held.lent and entry.job in held.uses:
             claim = SURPLUS
-        elif not owed or held.job == permit.job:
+        elif not owed or held.job == entry.job:
             continue
         elif left[held.job] < surplus[held.job, node.pool]:
             left[held.job] += 1
             claim = SURPLUS
-        elif held.evictable > permit.priority:
+        elif held.evictable > entry.priority:
             claim = OUTRANKED
-        elif held.evictable == permit.priority and held.room.is_less_than(task):
+        elif held.evictable == entry.priority and held.room.is_less_than(task):
             claim = MOVED
         else:
             continue

@@ -15,7 +15,7 @@ def test_room_is_shared_among_users_and_then_among_their_jobs(cluster, new_user)
     second = cluster.submit(*ENDLESS, env=alice)
     until(lambda: running(cluster, first, second) == [2, 2])
     third = cluster.submit(*ENDLESS, env=bob)
-    until(lambda: running(cluster, first, second, third) == [1, 1, 2])
+    until(lambda: running(cluster, first, second, third) == [1, 1, 2])  # once usage is even
     assert {"busy", "share"} <= set(until(lambda: "share" in (r := cluster.reasons(third)) and r))
     cluster.run("cancel", "all", env=alice)
     until(lambda: running(cluster, third) == [4])
@@ -35,7 +35,8 @@ def test_a_sweep_cannot_starve_a_task_that_needs_a_whole_node(cluster, new_user)
     until(lambda: sum(running(cluster, *sweeps)) == 4)
 
 
-def test_an_earmark_keeps_room_from_later_small_jobs(cluster, tmp_path):
+def test_an_earmark_keeps_room_from_later_small_jobs(cluster, new_user, tmp_path):
+    _, alice = new_user()  # with no history, nothing is known of how long her tasks take
     whole = max(node["cpus"] for node in cluster.nodes().values())
     blockers = cluster.submit(
         "--array", f"1-{4 // whole}", "--cpus", whole - 0.5, "--", "sh", "-c", GATE, tmp_path / "go"
@@ -44,7 +45,7 @@ def test_an_earmark_keeps_room_from_later_small_jobs(cluster, tmp_path):
     big = cluster.submit("--cpus", whole, "--", "true")
     until(lambda: cluster.reasons(big)[0] == "earmark")
     words = ("--cpus", 0.5, "--array", "1-2", "--", "sh", "-c", GATE, tmp_path / "never")
-    small = cluster.submit(*words)
+    small = cluster.submit("--sandbox", *words, env=alice)
     until(lambda: cluster.reasons(small)[0] == "earmarked")
     (tmp_path / "go").touch()
     assert cluster.wait(big) == "succeeded"

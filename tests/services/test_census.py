@@ -38,7 +38,7 @@ async def test_an_agent_that_is_not_root_serves_only_its_owner(harness):
 
 
 async def test_a_silent_node_is_lost_and_comes_back(harness):
-    harness.send(ConfigChanged(node_timeout=1, reserved_memory=0, keep_finished=60))
+    harness.send(ConfigChanged(text='cluster.node_timeout = "1s"'))
     harness.send(beat())
     assert "silent" in (await harness.expect(NodesChanged, becomes("lost"))).nodes[0].reason
     harness.send(beat())

@@ -4,7 +4,7 @@ import pytest
 
 from runrig_orchestrator import results as result_rules
 from runrig_orchestrator.service import service
-from runrig_shared.events.feeder import ConfigChanged, TargetsChanged
+from runrig_shared.events.feeder import ConfigChanged, Permit, Target, TargetsChanged
 from runrig_shared.events.gateway import ControlJobs, ListJobs, ListTasks
 from runrig_shared.events.orchestrator import DemandChanged, JobsEnded, LoadChanged, OrdersGiven
 from runrig_shared.events.runtime import SnapshotWanted
@@ -28,9 +28,9 @@ class Orchestrator:
     async def submit(self, *arguments, **more):
         return (await self.harness.ask(submit(*arguments, **more))).jobs[0].id
 
-    async def propose(self, job, on="n1", earmark=False):
+    async def propose(self, job, on="n1", **more):
         """The refusal, if any."""
-        proposal = Proposal(id=next(NUMBERS), job=job, node=on, earmark=earmark)
+        proposal = Proposal(id=next(NUMBERS), job=job, node=on, **more)
         self.harness.send(PlacementsProposed(scheduler="s", proposals=(proposal,)))
         changed = await self.harness.expect(
             LoadChanged, lambda event: any(v.proposal == proposal.id for v in event.verdicts)
@@ -94,12 +94,35 @@ async def test_room_is_free_only_when_the_agent_says_that_the_processes_are_gone
 async def test_an_earmark_keeps_room_for_its_job_alone(it, harness):
     small, big = await it.submit(10), await it.submit(millicpus=2000)
     await it.propose(small)
-    assert await it.propose(big, earmark=True) == "not-wanted"
-    harness.send(TargetsChanged(earmark_for=big))
-    assert await it.propose(big, earmark=True) is None
+    assert await it.propose(big, earmark=1) == "not-wanted"
+    harness.send(TargetsChanged(permits=(Permit(job=big, tasks=1),)))
+    assert await it.propose(big, earmark=1) is None
     assert await it.propose(small) == "no-room"
     harness.send(TargetsChanged())
     assert await it.propose(small) is None
+
+
+async def test_a_scheduler_cannot_pass_a_cap(it, harness):
+    harness.send(ConfigChanged(text="classes.normal.cap = 1"))
+    job = await it.submit(10)
+    assert [await it.propose(job), await it.propose(job)] == [None, "capped"]
+
+
+async def test_an_eviction_needs_a_class_that_allows_it_and_a_surplus(it, harness):
+    victim, needy = await it.submit(10), await it.submit(10)
+    assert [await it.propose(victim), await it.propose(victim)] == [None, None]
+    permits, floors = (Permit(job=needy, tasks=2, evicts=2),), (Target(victim, "default", 1),)
+    harness.send(TargetsChanged(permits=permits, floors=floors))
+    assert await it.propose(needy, earmark=1, evict=(2,)) == "not-evictable"
+    harness.send(ConfigChanged(text='classes.normal = {preempt = true, warning = "SIGUSR1"}'))
+    assert await it.propose(needy, earmark=2, evict=(1, 2)) == "not-evictable"
+    assert await it.propose(needy, earmark=1, evict=(2,)) is None
+    assert await it.propose(needy, earmark=2, evict=(1,)) == "not-evictable"
+
+    await it.start()  # the eviction, and whom it was for, outlast a restart
+    harness.send(results("n1", 2, {0: "cancelled"}, end="closed"))
+    assert await it.propose(victim) == "no-room"
+    assert await it.propose(needy) is None
 
 
 async def test_repeated_early_and_foreign_results_change_nothing(it, harness):
@@ -161,7 +184,7 @@ async def test_finished_jobs_are_deleted_and_their_ids_never_used_again(it, harn
     ended, live = await it.submit(), await it.submit()
     last = await it.submit()
     await harness.ask(ControlJobs(caller=ADMIN, action="cancel", jobs=(ended, last)))
-    harness.send(ConfigChanged(node_timeout=60, reserved_memory=0, keep_finished=0.01))
+    harness.send(ConfigChanged(text='cluster.keep_finished = "1s"'))
     while len(left := (await harness.ask(ListJobs())).jobs) > 1:
         pass
     assert left[0].id == live

@@ -105,6 +105,6 @@ async def test_a_standby_takes_over_with_the_state_and_a_later_epoch(harness, tm
     await harness.expect(Heartbeat, lambda beat: beat.epoch > epoch)
     harness.forget()
     harness.send(SnapshotWanted(owner="feeder", streams=(keys.CONFIG,)))
-    assert (await harness.expect(ConfigChanged)).node_timeout == 5
+    assert "5s" in (await harness.expect(ConfigChanged)).text
     standby.stop()
     await running

@@ -2,7 +2,7 @@ import pytest
 
 from runrig_scheduler.service import service
 from runrig_shared import keys
-from runrig_shared.events.feeder import WindowChanged, WindowEntry
+from runrig_shared.events.feeder import Permit, WindowChanged, WindowEntry
 from runrig_shared.events.orchestrator import Earmark, Holding, LoadChanged, NodeLoad, Verdict
 from runrig_shared.events.scheduler import PlacementsProposed, RoomReported
 from tests.support.events import G, needs, node, room
@@ -57,9 +57,7 @@ async def test_what_is_due_comes_before_anyones_extra(proposed):
 async def test_an_accepted_proposal_is_not_made_again_while_the_window_lags(proposed):
     first, second = (WindowEntry(job=job, needs=needs(), count=1) for job in (1, 2))
     assert await proposed(node("n", 8), window(first)) == [(1, "n")]
-    accepted = load(
-        "n", Holding(room(1), None), verdicts=(Verdict(scheduler=ME, proposal=1, placed=1),)
-    )
+    accepted = load("n", Holding(room(1)), verdicts=(Verdict(scheduler=ME, proposal=1, placed=1),))
     assert await proposed(accepted, window(first, second)) == [(2, "n")]
 
 
@@ -71,8 +69,13 @@ async def test_a_proposal_that_gets_no_verdict_is_made_again(proposed):
 
 
 async def test_the_earmark_goes_where_room_comes_free_soonest(proposed):
-    loads = load("slow", Holding(room(1), 3600.0)), load("quick", Holding(room(2), 5.0))
-    entry = WindowEntry(job=1, needs=needs(2), count=1, earmark=True)
+    loads = (
+        load("slow", Holding(room(1), seconds=3600.0)),
+        load("quick", Holding(room(2), seconds=5.0)),
+    )
+    entry = WindowEntry(
+        job=1, needs=needs(2), count=1, permit=Permit(job=1, tasks=1, waits=True), earmarks=1
+    )
     assert await proposed(node("slow"), node("quick"), *loads, window(entry)) == [(1, "quick")]
 
 
@@ -82,16 +85,19 @@ async def test_each_filter_reports_the_nodes_that_it_refused(harness, proposed):
         *map(node, ("free", "busy", "kept", "bare")),
         node("tiny", 1),
         node("gone", state="lost"),
+        node("elsewhere", pool="gpu"),
+        node("taken"),
+        load("taken", reserved_for="bob"),
         node("private", only_for="bob"),
-        load("busy", Holding(room(1), None)),
-        load("kept", earmark=Earmark(9, room(2))),
+        load("busy", Holding(room(1))),
+        load("kept", earmarks=(Earmark(9, room(2)),)),
         load("bare", missing_folders=("/data",)),
         window(watch=(wanted,)),
     ):
         harness.send(event)
     report = await harness.expect(RoomReported, lambda r: any(e.needs == wanted for e in r.rooms))
     found = next(each for each in report.rooms if each.needs == wanted)
-    assert (found.free, found.possible) == (1, 3)
+    assert (found.free, found.unmarked, found.possible) == (2, {"default": 1}, 3)
     assert found.refusals == dict.fromkeys(
-        ("busy", "earmark", "folder", "size", "lost", "account"), 1
+        ("busy", "earmark", "folder", "size", "lost", "account", "pool", "reserved"), 1
     )

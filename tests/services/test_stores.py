@@ -146,7 +146,7 @@ async def test_a_jobs_whole_life_is_stored_across_restarts(location):
         await restart()
         assert await tasks(3) == [("a", "succeeded"), ("\udcff", "waiting"), ("c", "waiting")]
         await harness.ask(ControlJobs(caller=ADMIN, action="cancel", jobs=(3,)))
-        harness.send(ConfigChanged(node_timeout=60, reserved_memory=0, keep_finished=0.01))
+        harness.send(ConfigChanged(text='cluster.keep_finished = "1s"'))
         while (await harness.ask(ListJobs())).jobs:
             pass
 

@@ -8,10 +8,11 @@ NODE = '[[nodes]]\ncpus = 2\nmemory = "4G"\n'
 
 
 @pytest.mark.parametrize("schedulers", ["1", "3"])
-def test_the_example_shares_equally_and_finds_room_for_the_big_task(cli, schedulers):
+def test_the_example_shares_the_cluster_and_finds_room_for_the_big_task(cli, schedulers):
     done = cli("simulate", str(EXAMPLE), "--until", "90m", "--schedulers", schedulers, "--json")
     sweep, latecomer, big = json.loads(done.stdout)["jobs"]
-    assert (sweep["running"], latecomer["running"], big["succeeded"]) == (32, 32, 1)
+    assert (sweep["running"] + latecomer["running"], big["succeeded"]) == (64, 1)
+    assert 32 <= latecomer["running"] <= 40  # it has used less so far
     assert sweep["first_start"] < 1
     assert latecomer["first_start"] == pytest.approx(20 * 60, abs=1)  # when the first tasks end
     assert 30 * 60 <= big["first_start"] <= 50 * 60

@@ -1,12 +1,13 @@
 """Short ways to write the events that tests inject."""
 
 import secrets
+import time
 
 from runrig_shared import keys
 from runrig_shared.events.agent import Results, ResultsReported
 from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.gateway import SubmitJob
-from runrig_shared.events.orchestrator import Demand
+from runrig_shared.events.orchestrator import Demand, Held
 from runrig_shared.events.values import Caller, Identity, JobSpec, Needs, NodeInfo
 from runrig_shared.room import Room
 
@@ -24,7 +25,9 @@ def needs(cpus=1, user="alice", **more):
 
 
 def demand(job, wanted, held=0, cpus=1, user="alice", **more):
-    return Demand(job=job, needs=needs(cpus, user), wanted=wanted, held=held, placed=held, **more)
+    staying = (Held("default", held, room(cpus * held)),) if held else ()
+    counts = {"wanted": wanted, "held": held, "placed": held, "staying": staying}
+    return Demand(job=job, needs=needs(cpus, user), since=time.time(), **counts, **more)
 
 
 def node(ident, cpus=2, gigabytes=None, **more):

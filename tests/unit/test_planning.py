@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runrig_scheduler import planning
+from runrig_scheduler.backfill import Precedence
 from runrig_scheduler.planning import Want
 from runrig_scheduler.shards import shards_of
 from runrig_scheduler.survey import Survey
@@ -21,9 +22,9 @@ def views(draw, ident):
     (info,) = node(
         ident, cpus, draw(st.integers(cpus, 16)), state=draw(st.sampled_from(["up", "up", "lost"]))
     ).nodes
-    earmark = draw(st.sampled_from([None, None, Earmark(99, room(1))]))
-    held = (Holding(room(draw(st.integers(0, cpus))), None),)
-    return NodeView.of(info, NodeLoad(node=ident, holdings=held, earmark=earmark))
+    earmark = draw(st.sampled_from([(), (), (Earmark(99, room(1), clearing=True),)]))
+    held = (Holding(room(draw(st.integers(0, cpus)))),)
+    return NodeView.of(info, NodeLoad(node=ident, holdings=held, earmarks=earmark))
 
 
 clusters = st.fixed_dictionaries({name: views(name) for name in "abcd"})
@@ -39,22 +40,28 @@ def test_nothing_is_overbooked_and_nothing_that_fits_is_left_waiting(nodes, aske
         for job, (each, due, extra) in enumerate(asked)
     ]
     taken, placed = defaultdict(Room), Counter()
-    for choice in planning.place(wants, nodes, {}):
+    precedence = Precedence({want.entry.job: want.entry for want in wants}, backfill=True)
+    for choice in planning.Plan(nodes, nodes, precedence, Counter(), 0.0).steps(wants, ()):
         assert nodes[choice.node].info.state == "up"
-        taken[choice.node] = taken[choice.node].plus(choice.room)
+        taken[choice.node] = taken[choice.node].plus(choice.held.room)
         placed[choice.job] += 1
-        assert nodes[choice.node].free_for(None).holds(taken[choice.node])
-    for entry, due, extra in wants:
+        assert nodes[choice.node].unmarked.holds(taken[choice.node])
+    for entry, due, extra, _ in wants:
         assert placed[entry.job] <= due + extra
         assert placed[entry.job] == due + extra or not any(
-            view.free_for(None).minus(taken[ident]).holds(entry.needs.room_on(view.info.capacity))
+            view.unmarked.minus(taken[ident]).holds(entry.needs.room_on(view.info.capacity))
             for ident, view in nodes.items()
             if view.info.state == "up"
         )
 
 
-@given(clusters, clusters, some_needs)
-def test_a_survey_kept_by_changes_equals_one_made_afresh(before, after, watched):
+@given(clusters, clusters, some_needs, st.booleans())
+def test_a_survey_kept_by_changes_equals_one_made_afresh(before, after, watched, same_nodes):
+    if same_nodes:
+        loads = {
+            i: NodeLoad(node=i, holdings=v.holdings, earmarks=v.earmarks) for i, v in after.items()
+        }
+        after = {ident: NodeView.of(before[ident].info, load) for ident, load in loads.items()}
     kept, fresh = Survey(), Survey()
     kept.watch(watched, before.values())
     for ident in before:

@@ -14,8 +14,8 @@ class Permit(Model):
     job: Count
     tasks: Count
     placed: Count = 0  # each allocation after this one takes one from `tasks`
-    priority: Count = 0  # its class's
     waits: bool = False  # it may keep room for which tasks have yet to end
+    since: float = 0.0  # when its wait began
     overdue: bool = False  # it has waited too long to risk a wrong prediction
     evicts: Count = 0  # for how many of the tasks work may be evicted
 
@@ -35,6 +35,7 @@ class WindowEntry(Model):
     seconds: Seconds | None = None  # how long a task is predicted to take
     sure_seconds: Seconds | None = None  # the same, going only by the job's own tasks or limit
     limit: Seconds | None = None
+    priority: Count = 0  # its class's
     evictable: bool = False
     permit: Permit | None = None
     earmarks: Count = 0  # the part of the permit's tasks that this scheduler may use
