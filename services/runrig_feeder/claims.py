@@ -51,6 +51,7 @@ class Shape:
 
     job_class: JobClass
     pool: Pool
+    pools: tuple[str, ...]  # all that it may use
     leaf: Path | None
     size: Room  # of one task, on the average node
     unit: float  # the same, as a dominant share of the top-level pool
@@ -143,6 +144,7 @@ class Claims:
         return Shape(
             job_class,
             pool,
+            needs.pools,
             config.shares.tree.place(needs.user, kind.project),
             size,
             size.share_of(reports.capacity(config.pools[pool.lineage[-1]].subtree)),

@@ -1,13 +1,12 @@
-"""The order of the window, and which jobs in it may hold earmarks or have work evicted."""
+"""Which jobs in the window may hold earmarks or have work evicted."""
 
-import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from runrig_feeder import ordering
 from runrig_feeder.claims import Claim, Claims
 from runrig_feeder.tickets import Standings
-from runrig_shared.config.share_tree import Path
 from runrig_shared.core import Now
 from runrig_shared.events.feeder import Permit
 from runrig_shared.room import Room, total
@@ -39,8 +38,11 @@ class Permits:
     def renew(self, claims: Claims, standings: Standings | None, now: Now) -> None:
         """With no `standings`, the order is that of arrival."""
         before, self.given = self.given, {}
-        self.overdue = set(_overdue(claims, standings, now.wall)) if standings else set()
-        order = sorted(claims.waiting, key=self._place)
+        holders = {
+            job: permit.placed for job, permit in before.items() if permit.waits and standings
+        }
+        self.overdue = set(ordering.overdue(claims, standings, now.wall)) if standings else set()
+        order = ordering.in_order(claims, self.overdue, holders, now.wall)
         blocked = dict(_blocked(claims, order))
         self._blocked_since = {
             (key := (claim.job, claim.demand.placed)): self._blocked_since.get(key, now.mono)
@@ -55,19 +57,13 @@ class Permits:
             order.sort(key=lambda claim: (claim.shape.job_class.priority, claim.job not in front))
         self.order = order
 
-    def _place(self, claim: Claim) -> tuple[int, float, int, float, int]:
-        priority, reach = claim.shape.job_class.priority, len(claim.demand.needs.pools)
-        if claim.job in self.overdue:
-            return priority, claim.demand.since, reach, 0.0, claim.job
-        return priority, math.inf, reach, claim.debt, claim.rank
-
     def _keep_due_holders(
         self, order: list[Claim], blocked: dict[Claim, _Lack], before: dict[int, Permit]
     ) -> None:
         """Until it has had what it was gathering room for, or is no longer due any."""
         holders, self._due_holders = self._due_holders, {}
         for claim in order if holders else ():
-            if claim.due and holders.get(claim.demand.needs.pools) == claim.job:
+            if claim.due and holders.get(claim.shape.pools) == claim.job:
                 had = before[claim.job]
                 if had.placed == claim.demand.placed or (claim in blocked and had.tasks > 1):
                     self._give_due(claim, blocked.get(claim))
@@ -83,7 +79,7 @@ class Permits:
         smallest = Room(*map(min, zip(*(claim.shape.size for claim in order), strict=True)))
         firsts: set[_Pools] = set()
         for claim in order:
-            pools, job, lack = claim.demand.needs.pools, claim.job, blocked.get(claim)
+            pools, job, lack = claim.shape.pools, claim.job, blocked.get(claim)
             if job in self.given or not claim.headroom:
                 continue
             if lack is None:  # the room that it waited for may have come, and be about to be taken
@@ -108,14 +104,14 @@ class Permits:
     def _let_evict(self, claims: Claims, order: list[Claim]) -> None:
         for claim in order if claims.evictable else ():
             lacks, priority = claim.owed - claim.shape.unmarked, claim.shape.job_class.priority
-            pools, old = claim.demand.needs.pools, self.given.get(claim.job)
+            pools, old = claim.shape.pools, self.given.get(claim.job)
             if lacks <= 0 or (not old and len(self.given) >= MOST_JOBS):
                 continue
             if any(claims.evictable.get(pool, -1) >= priority for pool in pools):
                 self._give(claim, max(lacks, old.tasks if old else 0), old is not None, lacks)
 
     def _give_due(self, claim: Claim, lack: _Lack | None) -> None:
-        self._due_holders[claim.demand.needs.pools] = claim.job
+        self._due_holders[claim.shape.pools] = claim.job
         self._give(claim, max(lack.tasks if lack else 1, claim.due - claim.shape.unmarked))
 
     def _give(self, claim: Claim, tasks: int, waits: bool = True, evicts: int = 0) -> None:
@@ -124,7 +120,6 @@ class Permits:
             tasks=min(tasks, MOST_TASKS),
             placed=claim.demand.placed,
             waits=waits,
-            since=claim.demand.since,
             overdue=claim.job in self.overdue,
             evicts=min(evicts, MOST_TASKS),
         )
@@ -139,7 +134,7 @@ def _blocked(claims: Claims, order: list[Claim]) -> Iterator[tuple[Claim, _Lack]
     """Those that lack room once the jobs before them have had theirs."""
     left: dict[_Pools, Room] = {}
     for claim in order:
-        pools, shape = claim.demand.needs.pools, claim.shape
+        pools, shape = claim.shape.pools, claim.shape
         if pools not in left:
             held = total(claims.held[pool] for pool in pools if pool in claims.held)
             left[pools] = claims.reports.capacity(pools).minus(held)
@@ -148,17 +143,3 @@ def _blocked(claims: Claims, order: list[Claim]) -> Iterator[tuple[Claim, _Lack]
             left[pools] = left[pools].minus(shape.size, min(fits, claim.due))
         if fits < tasks:
             yield claim, _Lack(tasks - fits, in_sum < tasks)
-
-
-def _overdue(claims: Claims, standings: Standings, now: float) -> Iterator[int]:
-    """Age wins an earmark only while the job's owner is within their share, so that an old
-    backlog cannot take the cluster one earmark at a time."""
-    since = now - claims.config.queue.overdue_after
-    late = [c for c in claims.waiting if c.demand.since < since and not c.demand.held]
-    held: dict[Path | None, float] = {}
-    for claim in claims.all if late else ():
-        held[claim.shape.leaf] = held.get(claim.shape.leaf, 0.0) + claim.staying * claim.shape.unit
-    for claim in late:
-        leaf = claim.shape.leaf
-        if not held[leaf] or (leaf is not None and held[leaf] < standings.by_path[leaf].long):
-            yield claim.job

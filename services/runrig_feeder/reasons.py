@@ -79,10 +79,12 @@ def _no_room(
 ) -> Iterator[Reason]:
     permits, pools = sharing.permits, set(demand.needs.pools)
     permit = permits.given.get(demand.job)
-    rivals = [other for other in permits.order if pools.intersection(other.demand.needs.pools)]
+    rivals = [other for other in permits.order if pools.intersection(other.shape.pools)]
     ahead = [each for each in rivals[: rivals.index(claim) + 1] if each.job != demand.job]
     ahead = [each for each in ahead if each.headroom]
     holders = [each for each in ahead if each.job in permits.given]
+    priority = claim.shape.job_class.priority
+    better = [each for each in ahead if each.shape.job_class.priority < priority]
     busy = _busy(demand, demands)
     if permit and permit.evicts:
         text = f"It is owed room for {plural(permit.evicts, 'task')}, and work that may be "
@@ -92,8 +94,9 @@ def _no_room(
     elif permit:
         overdue = " It has waited long, so it goes first." * permit.overdue
         text = f"{busy} Room is being earmarked for it, as running tasks end.{overdue}"
-        yield Reason(code="earmark", text=text)
-        return
+        if not better:
+            yield Reason(code="earmark", text=text)
+            return
     elif only_earmarked and holders:
         known = (
             "would not end in time" if claim.seconds else "has no --time, so might not end in time"
@@ -101,7 +104,7 @@ def _no_room(
         text = f"The room that is free is earmarked for job {holders[0].job}, and this one {known}."
         yield Reason(code="earmarked", text=text)
     yield Reason(code="busy", text=busy)
-    if ahead and not permit:
+    if better or (ahead and not permit):
         others = f" {plural(len(ahead) - 1, 'other job')} also come first." * (len(ahead) > 1)
         first = ahead[0]
         text = f"It is behind job {first.job} of {first.demand.needs.user}, "
@@ -135,7 +138,7 @@ def _ground(first: Claim, claim: Claim, sharing: Sharing) -> str:
         return "which is below its share"
     if first.debt < claim.debt:
         return "whose turn it is"
-    if len(first.demand.needs.pools) < len(claim.demand.needs.pools):
+    if len(first.shape.pools) < len(claim.shape.pools):
         return f"whose class belongs in the pool {theirs.pool.name}"
     targets = [standings.by_path[leaf].short if leaf else 0.0 for leaf in (theirs.leaf, ours.leaf)]
     if targets[0] > targets[1]:

@@ -15,7 +15,7 @@ def targets(claims: Claims, permits: Permits) -> tuple[TargetsChanged, tuple[Tar
     urgent: set[Scope] = set()
     for claim in claims.all:
         if claim.due > claim.shape.unmarked:
-            contested.update(claim.demand.needs.pools)
+            contested.update(claim.shape.pools)
         for bound in claim.shape.bounds:
             tasks, room = claims.tally.held.get(bound.scope, (0, bound.room))
             headroom = claims.tally.headroom(bound, claim.shape.size)

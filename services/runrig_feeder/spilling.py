@@ -6,7 +6,7 @@ from runrig_shared.room import Room
 
 def by_pool(claims: Claims) -> dict[Claim, dict[str, int]]:
     """For the deal in hand, and for the jobs that hold something."""
-    if all(len(claim.demand.needs.pools) == 1 for claim in claims.all):
+    if all(len(claim.shape.pools) == 1 for claim in claims.all):
         return {c: {c.shape.pool.name: c.count} for c in claims.all if c.demand.staying}
     spill = _Spill(claims)
     for claim in claims.all:
@@ -14,8 +14,8 @@ def by_pool(claims: Claims) -> dict[Claim, dict[str, int]]:
             spill.keep(claim)
     movable = [claim for claim in claims.all if claim.count > claim.fixed]
     # Those with least choice go first, and what a job holds is moved only if it must be.
-    for reach in sorted({len(claim.demand.needs.pools) for claim in movable}):
-        peers = [claim for claim in movable if len(claim.demand.needs.pools) == reach]
+    for reach in sorted({len(claim.shape.pools) for claim in movable}):
+        peers = [claim for claim in movable if len(claim.shape.pools) == reach]
         for claim in peers:
             if not claim.fixed:
                 spill.keep(claim)
@@ -32,16 +32,16 @@ class _Spill:
 
     def keep(self, claim: Claim) -> None:
         held = {each.pool: each.tasks for each in claim.demand.staying}
-        for pool in claim.demand.needs.pools if held else ():
+        for pool in claim.shape.pools if held else ():
             self._put(claim, pool, held.get(pool, 0))
 
     def spread(self, claim: Claim) -> None:
-        for pool in claim.demand.needs.pools:
+        for pool in claim.shape.pools:
             self._put(claim, pool, claim.count)
         # Counting goes by the average node, so a little may be left over. It stays where it is.
         parts = self.parts.setdefault(claim, {})
         for pool, tasks, _ in claim.demand.staying:
-            if pool in claim.demand.needs.pools and (rest := claim.count - sum(parts.values())):
+            if pool in claim.shape.pools and (rest := claim.count - sum(parts.values())):
                 parts[pool] = min(max(tasks, parts.get(pool, 0)), parts.get(pool, 0) + rest)
 
     def _put(self, claim: Claim, pool: str, most: int) -> None:

@@ -10,7 +10,6 @@ from runrig_shared.events.orchestrator import Earmark
 from runrig_shared.room import Room, total
 
 LEND_FOR = 60.0  # room that will be wanted sooner is not worth an eviction
-OVERTAKEN_FOR = 10  # times its own length, a holder lets shorter jobs by
 SLACK = 1e-3  # times that were equal differ after a trip through the clocks
 
 
@@ -24,40 +23,29 @@ PLAIN = Terms()
 
 
 class Precedence:
-    """Whose earmarks bind whom."""
+    """Whose earmarks bind whom. A job may take room that is kept for a later one."""
 
     def __init__(self, window: Mapping[int, WindowEntry], backfill: bool) -> None:
         self._window, self._backfill = window, backfill
         self._places = {job: place for place, job in enumerate(window)}
 
-    def binding(self, node: NodeView, job: int, now: float) -> list[Earmark]:
+    def binding(self, node: NodeView, job: int) -> list[Earmark]:
         """Room that work was evicted from binds all, but for an earlier job that evicted too."""
-        cleared, found = node.earmark_of(job).clearing, []
+        place, cleared = self._places[job], node.earmark_of(job).clearing
+        found = []
         for earmark in node.earmarks:
             holder = self._window.get(earmark.job)
-            waits = holder is not None and not self._may_overtake(self._window[job], holder, now)
-            if earmark.job != job and (waits or (earmark.clearing and not cleared)):
+            earlier = bool(holder and holder.permit) and self._places[earmark.job] < place
+            if earmark.job != job and (earlier or (earmark.clearing and not cleared)):
                 found.append(earmark)
         return found
-
-    def _may_overtake(self, entry: WindowEntry, holder: WindowEntry, now: float) -> bool:
-        """An earlier job displaces an earmark with one of its own, or if it is the shorter."""
-        if holder.permit is None:  # the earmark is about to go
-            return True
-        if self._places[entry.job] > self._places[holder.job]:
-            return False
-        if entry.permit or entry.priority < holder.priority:
-            return True
-        if entry.seconds is None or holder.seconds is None or entry.seconds > holder.seconds:
-            return False
-        return now - holder.permit.since < OVERTAKEN_FOR * holder.seconds
 
     def terms(self, node: NodeView, entry: WindowEntry, room: Room, now: float) -> Terms | None:
         if not node.free.holds(room):
             return None
         if not node.earmarks:
             return PLAIN
-        binding = self.binding(node, entry.job, now)
+        binding = self.binding(node, entry.job)
         uses = tuple(earmark.job for earmark in node.earmarks if earmark.job != entry.job)
         kept = total(earmark.room for earmark in binding)
         if node.free.minus(kept).holds(room):

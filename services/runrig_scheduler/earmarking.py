@@ -66,7 +66,7 @@ class Search:
         """The option for one more task on a node that already has `before` of them."""
         job, needs, capacity = self._entry.job, self._entry.needs, node.info.capacity
         task, ident, distance = needs.room_on(capacity), node.info.id, scores.distance(node, needs)
-        others = self._precedence.binding(node, job, self._now) if node.earmarks else ()
+        others = self._precedence.binding(node, job) if node.earmarks else ()
         need = total(earmark.room for earmark in others).plus(task, before + 1)
         if not capacity.holds(need):
             return None

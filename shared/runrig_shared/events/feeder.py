@@ -15,7 +15,6 @@ class Permit(Model):
     tasks: Count
     placed: Count = 0  # each allocation after this one takes one from `tasks`
     waits: bool = False  # it may keep room for which tasks have yet to end
-    since: float = 0.0  # when its wait began
     overdue: bool = False  # it has waited too long to risk a wrong prediction
     evicts: Count = 0  # for how many of the tasks work may be evicted
 

@@ -1,0 +1,62 @@
+"""The order of the window: by priority, then turns and tickets, but for those who go first."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from runrig_feeder.claims import Claim, Claims
+from runrig_feeder.tickets import Standings
+from runrig_shared.config.share_tree import Path
+
+OVERTAKEN_FOR = 10  # times its own length, a job with an earmark lets shorter ones by
+
+
+def overdue(claims: Claims, standings: Standings, now: float) -> Iterator[int]:
+    """Age wins an earmark only while the job's owner is within their share, so that an old
+    backlog cannot take the cluster one earmark at a time."""
+    since = now - claims.config.queue.overdue_after
+    late = [c for c in claims.waiting if c.demand.since < since and not c.demand.held]
+    held: dict[Path | None, float] = {}
+    for claim in claims.all if late else ():
+        held[claim.shape.leaf] = held.get(claim.shape.leaf, 0.0) + claim.staying * claim.shape.unit
+    for claim in late:
+        leaf = claim.shape.leaf
+        if not held[leaf] or (leaf is not None and held[leaf] < standings.by_path[leaf].long):
+            yield claim.job
+
+
+def in_order(claims: Claims, late: set[int], holders: Mapping[int, int], now: float) -> list[Claim]:
+    """`holders` has the jobs that wait on earmarks, each with its `placed` as it then was."""
+
+    def place(claim: Claim) -> tuple[int, float, int, float, int]:
+        priority, reach = claim.shape.job_class.priority, len(claim.shape.pools)
+        if claim.job in late:
+            return priority, claim.demand.since, reach, 0.0, claim.job
+        return priority, math.inf, reach, claim.debt, claim.rank
+
+    order = sorted(claims.waiting, key=place)
+    for holder in [c for c in order if c.job in holders and holders[c.job] == c.demand.placed]:
+        at = order.index(holder)
+        if not any(_displaces(claim, holder) for claim in order[:at]):
+            ahead = {c: None for c in order[:at] if c.job in late or _may_overtake(c, holder, now)}
+            order[: at + 1] = [*ahead, holder, *(c for c in order[:at] if c not in ahead)]
+    return order
+
+
+def _displaces(claim: Claim, holder: Claim) -> bool:
+    """An earlier job that does not fit either takes the earmark over, unless it is only a later
+    job of the same user."""
+    theirs, ours = claim.demand, holder.demand
+    if claim.shape.free or claim.shape.pools != holder.shape.pools or not claim.headroom:
+        return False
+    return theirs.needs.user != ours.needs.user or theirs.priority > ours.priority
+
+
+def _may_overtake(claim: Claim, holder: Claim, now: float) -> bool:
+    """Whether an earlier job may start in the room that is being gathered."""
+    if claim.shape.job_class.priority < holder.shape.job_class.priority:
+        return True
+    if len(claim.shape.pools) < len(holder.shape.pools):  # the room is its own class's
+        return True
+    if claim.seconds is None or holder.seconds is None or claim.seconds > holder.seconds:
+        return False
+    return now - holder.demand.since < OVERTAKEN_FOR * holder.seconds
