@@ -1,11 +1,11 @@
 """What one recalculation costs the feeder, on a big cluster and on a tenth of it."""
 
-import gc
 import random
 import time
 from statistics import median
 
 from benchmarks import report
+from runrig_cluster.collector import calm_the_collector
 from runrig_feeder.changes import Stored
 from runrig_feeder.core import FeederCore
 from runrig_shared.config.shares import Counters
@@ -70,13 +70,13 @@ class Feeder:
 
     def recalculate(self):
         """Milliseconds from one changed demand to the targets and the window."""
-        gc.collect()
         began = time.perf_counter()
         self.step(DemandChanged(jobs=(self.demands[0],)))
         return 1000 * (time.perf_counter() - began)
 
 
 def main():
+    calm_the_collector()  # as in a service
     rows, figures = [], {}
     for preempt in (False, True):
         small, big = Feeder(100, preempt), Feeder(1000, preempt)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import signal
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 import uvloop
 
 from runrig_cluster import assembly, daemon, processes
+from runrig_cluster.collector import calm_the_collector
 from runrig_cluster.settings import EMBEDDED, Settings
 from runrig_shared.errors import BadInput, Refusal, StoreError
 from runrig_shared.home import Home
@@ -45,7 +45,7 @@ async def serve(name: str, home: Home) -> None:
     os.umask(0o077)
     service = assembly.make(name, home, settings, assembly.make_bus(settings))
     on_signals(lambda _: service.stop())
-    gc.freeze()  # what the imports made need never be scanned
+    calm_the_collector()
     async with showing_health(getattr(service, "runtime", service)):
         await service.run()
 
@@ -99,7 +99,7 @@ async def embed(home: Home, settings: Settings) -> bool:
 
     chores = processes.Housekeeping(home)
     on_signals(stop, daemon.RELOAD)
-    gc.freeze()
+    calm_the_collector()
     tasks = {name: asyncio.create_task(keep_running(name)) for name in services}
     while not await _wait(stopping, chores.EVERY):
         chores.run()

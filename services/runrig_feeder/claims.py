@@ -94,14 +94,18 @@ class Claims:
         self.tally = Tally()  # of what is held under caps and allotments
         self.held: dict[str, Room] = {}  # by pool
         self.evictable: dict[str, int] = {}  # by pool: the worst priority of such work there
+        self.holding: list[Claim] = []
+        self.spill = False  # whether any job may use several pools
         self._chains: dict[tuple[str, bool], tuple[Bin, ...]] = {}
         for kind, line in demands.lines.items():
             shape = self._shape(kind)
+            self.spill |= len(shape.pools) > 1
             for demand in line.front(shape.possible + LOOK_AHEAD):
                 more = min(demand.wanted - demand.held, shape.possible)
                 claim = Claim(demand.job, demand, shape, more, most=more)
                 if demand.held:
                     self._count_holdings(claim)
+                    self.holding.append(claim)
                 self.all.append(claim)
         self.waiting = [claim for claim in self.all if claim.more > 0]
 

@@ -11,6 +11,7 @@ from runrig_feeder import splitting
 from runrig_feeder.claimants import Claimant, Level
 from runrig_feeder.claims import Claim, Claims
 from runrig_feeder.splitting import Split
+from runrig_shared.room import Room
 
 SLIVER = 1e-6  # of a task: a rounding error
 ROUND_UPS_TRIED = 4
@@ -36,8 +37,10 @@ def _take(claim: Claim, tasks: int) -> int:
     shape = claim.shape
     bins, size = shape.room_bins + shape.cap_bins, shape.size
     for each in bins:
-        if (tasks := min(tasks, each.count(size))) <= 0:
-            return 0
+        if (fit := each.count(size)) < tasks:
+            if fit <= 0:
+                return 0
+            tasks = fit
     for each in bins:
         each.take(size, tasks)
     claim.count += tasks
@@ -54,7 +57,10 @@ class _Dealer:
     def __init__(self, level: Level, split: Split) -> None:
         self._level, self._split = level, split
         self._evicting = split is not splitting.corrected
-        self._round_ups = ROUND_UPS_TRIED
+        sizes = {claim.shape.size for claim in level.claims}
+        self._smallest = Room(*map(min, zip(*sizes, strict=True)))
+        self._whole_pool = level.claims[0].shape.room_bins[-1]
+        self._round_ups = ROUND_UPS_TRIED if len(sizes) > 1 else 0
         self._jobs: list[Claimant] = []
 
     def deal(self) -> None:
@@ -62,14 +68,16 @@ class _Dealer:
         while self._give_one(self._level.root, True):
             pass
 
+    def _is_spent(self) -> bool:
+        return not self._round_ups and self._whole_pool.count(self._smallest) < 1
+
     def _give_wholes(self, claimant: Claimant) -> None:
         dealt = 0.0
         for child in claimant.children:
             if claim := child.claim:
                 claim.count = claim.fixed
-                wholes = min(claim.most, int(child.deserved / child.least + SLIVER))
-                if wholes > claim.fixed:
-                    _take(claim, wholes - claim.fixed)
+                if (wholes := int(child.deserved / child.least + SLIVER)) > claim.fixed:
+                    _take(claim, min(wholes, claim.most) - claim.fixed)
                 child.dealt = claim.count * child.least
                 self._jobs.append(child)
             else:
@@ -92,7 +100,7 @@ class _Dealer:
                 if child.dealt < child.high + (not child.claim)
             ]
             heapq.heapify(line)
-        while line:
+        while line and not self._is_spent():
             _, stage, against, _, number, child = line[0]
             if given := self._give_one(child, its_turn and stage < _BONUS and against <= 0):
                 child.dealt += given
@@ -105,7 +113,7 @@ class _Dealer:
         short, least = child.deserved - child.dealt, child.least
         if short <= least * SLIVER:
             weight = child.shares if self._evicting else child.weight
-            level = float(f"{(child.dealt + least) / weight:.9g}")
+            level = round((child.dealt + least) / weight, 12)
             return child.tier, _BONUS, level, child.oldest, number, child
         stage = _WHOLE if short >= least * (1 - SLIVER) else _FRACTION
         if self._split is splitting.plain:  # this one must not depend on who holds what
@@ -123,7 +131,9 @@ class _Dealer:
         Otherwise those would always be there first, and a big task would never be due.
         """
         size, bins = claim.shape.size, claim.shape.room_bins + claim.shape.cap_bins
-        if not self._round_ups or any(each.start[1] < size[0] for each in bins):
+        if not self._round_ups or size == self._smallest:
+            return False
+        if any(each.start[1] < size[0] or each.start[2] < size[1] for each in bins):
             return False
         if self._evicting and claim.demand.placed and not claim.staying:
             return False  # its first task may evict, and the others wait their turns

@@ -11,16 +11,17 @@ OVERTAKEN_FOR = 10  # times its own length, a job with an earmark lets shorter o
 
 
 def overdue(claims: Claims, standings: Standings, now: float) -> Iterator[int]:
-    """Age wins an earmark only while the job's owner is within their share, so that an old
-    backlog cannot take the cluster one earmark at a time."""
-    since = now - claims.config.queue.overdue_after
-    late = [c for c in claims.waiting if c.demand.since < since and not c.demand.held]
+    """An old backlog must not take the cluster one earmark at a time. So age counts only while
+    its owner is within their share or, with tasks too big for that, not far ahead of it."""
+    most = claims.config.queue.overdue_after
+    late = [c for c in claims.waiting if now - c.demand.since > most > c.debt and not c.demand.held]
     held: dict[Path | None, float] = {}
     for claim in claims.all if late else ():
         held[claim.shape.leaf] = held.get(claim.shape.leaf, 0.0) + claim.staying * claim.shape.unit
     for claim in late:
         leaf = claim.shape.leaf
-        if not held[leaf] or (leaf is not None and held[leaf] < standings.by_path[leaf].long):
+        share = standings.by_path[leaf].long if leaf else 0.0
+        if not held[leaf] or held[leaf] < share or 0 < share < claim.shape.unit:
             yield claim.job
 
 
@@ -57,6 +58,6 @@ def _may_overtake(claim: Claim, holder: Claim, now: float) -> bool:
         return True
     if len(claim.shape.pools) < len(holder.shape.pools):  # the room is its own class's
         return True
-    if claim.seconds is None or holder.seconds is None or claim.seconds > holder.seconds:
+    if claim.seconds is None or holder.seconds is None or claim.seconds >= holder.seconds:
         return False
     return now - holder.demand.since < OVERTAKEN_FOR * holder.seconds

@@ -76,11 +76,13 @@ class Permits:
         now: float,
         by_arrival: bool,
     ) -> None:
-        smallest = Room(*map(min, zip(*(claim.shape.size for claim in order), strict=True)))
+        smallest = Room(*map(min, zip(*{claim.shape.size for claim in order}, strict=True)))
         firsts: set[_Pools] = set()
         for claim in order:
             pools, job, lack = claim.shape.pools, claim.job, blocked.get(claim)
             if job in self.given or not claim.headroom:
+                continue
+            if pools in firsts and (not claim.due or pools in self._due_holders):
                 continue
             if lack is None:  # the room that it waited for may have come, and be about to be taken
                 old = before.get(job)

@@ -4,7 +4,7 @@ import math
 
 from runrig_feeder.claims import Claims
 from runrig_feeder.prediction import Predictor
-from runrig_feeder.tickets import Entrant, Standings
+from runrig_feeder.tickets import Standings
 from runrig_shared.config.share_tree import Path
 from runrig_shared.units import MILLI
 
@@ -16,15 +16,15 @@ def predict(claims: Claims, predictor: Predictor) -> None:
 
 
 def rank(claims: Claims, standings: Standings, predictor: Predictor) -> None:
-    entrants: dict[Path, list[Entrant]] = {}
+    entrants: dict[Path, list[tuple[bool, float, int, float]]] = {}
     for claim in claims.all:
         if (leaf := claim.shape.leaf) is not None:
             line, demand = entrants.setdefault(leaf, []), claim.demand
             cpus = demand.needs.millicpus / MILLI
             if demand.held:
-                line.append(Entrant(False, -demand.priority, claim.job, cpus * demand.held))
+                line.append((False, -demand.priority, claim.job, cpus * demand.held))
             if claim.more > 0:
-                line.append(Entrant(True, -demand.priority, claim.job, cpus))
+                line.append((True, -demand.priority, claim.job, cpus))
     tickets, small_first = standings.tickets(entrants), claims.config.queue.small_first
 
     scored = []
@@ -38,13 +38,14 @@ def rank(claims: Claims, standings: Standings, predictor: Predictor) -> None:
             score, claim.has_shares = math.inf, False
         scored.append((score, claim.job, claim))
     scored.sort()
-
-    # Weighting must not put a user's own jobs out of the order of their priorities.
-    lines: dict[object, list[int]] = {}
     for place, (_, _, claim) in enumerate(scored):
         claim.rank = place
-        lines.setdefault((claim.demand.needs.user, claim.shape.leaf), []).append(place)
+
+    # Weighting must not put a user's own jobs out of the order of their priorities.
     if any(claim.demand.priority for claim in claims.waiting):
+        lines: dict[object, list[int]] = {}
+        for place, (_, _, claim) in enumerate(scored):
+            lines.setdefault((claim.demand.needs.user, claim.shape.leaf), []).append(place)
         for places in lines.values():
             own_order = sorted(places, key=lambda place: -scored[place][2].demand.priority)
             for place, other in zip(places, own_order, strict=True):

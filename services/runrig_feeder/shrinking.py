@@ -27,8 +27,8 @@ def targets(claims: Claims, permits: Permits) -> tuple[TargetsChanged, tuple[Tar
     given = tuple(permits.given.values())
     evicting = any(permit.evicts for permit in given)
     over, floors, shed, surplus = [], [], [], []
-    for claim in claims.all:
-        if not claim.demand.staying or claim.fixed:
+    for claim in claims.holding:
+        if claim.fixed:
             continue
         scopes = {bound.scope for bound in claim.shape.bounds}
         for target, _ in _beyond(claim, claim.targets):

@@ -6,8 +6,8 @@ from runrig_shared.room import Room
 
 def by_pool(claims: Claims) -> dict[Claim, dict[str, int]]:
     """For the deal in hand, and for the jobs that hold something."""
-    if all(len(claim.shape.pools) == 1 for claim in claims.all):
-        return {c: {c.shape.pool.name: c.count} for c in claims.all if c.demand.staying}
+    if not claims.spill:
+        return {claim: {claim.shape.pool.name: claim.count} for claim in claims.holding}
     spill = _Spill(claims)
     for claim in claims.all:
         if claim.fixed:
@@ -21,7 +21,7 @@ def by_pool(claims: Claims) -> dict[Claim, dict[str, int]]:
                 spill.keep(claim)
         for claim in peers:
             spill.spread(claim)
-    return {claim: spill.parts.get(claim, {}) for claim in claims.all if claim.demand.staying}
+    return {claim: spill.parts.get(claim, {}) for claim in claims.holding}
 
 
 class _Spill:

@@ -1,6 +1,6 @@
 """Grid Engine's share tree: long- and short-term targets, and the tickets of waiting jobs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from runrig_feeder.usage import Usage
 from runrig_shared.config.share_tree import Path
 
 TICKETS = 1_000_000
+
+_Entry = tuple[bool, float, int, float]  # an `Entrant`, or a plain tuple like one
 
 
 class Entrant(NamedTuple):
@@ -61,7 +63,7 @@ class Standings:
                 self._sums[path] = self._usage.at(path, self._now)
         return self._sums[path]
 
-    def tickets(self, entrants: dict[Path, list[Entrant]]) -> dict[int, float]:
+    def tickets(self, entrants: Mapping[Path, Sequence[_Entry]]) -> dict[int, float]:
         """Of the waiting jobs, as parts of 1. They give an order, and do not add up."""
         top = self.root
         while len(top.children) == 1:
@@ -70,9 +72,9 @@ class Standings:
         return {each[2]: -each[1] for line in lines for each in line if each[0]}
 
     def _line(
-        self, branch: Standing, entrants: dict[Path, list[Entrant]]
-    ) -> Sequence[tuple[bool, float, int, float]]:
-        below: list[tuple[bool, float, int, float]] = list(entrants.get(branch.path, ()))
+        self, branch: Standing, entrants: Mapping[Path, Sequence[_Entry]]
+    ) -> Sequence[_Entry]:
+        below: list[_Entry] = list(entrants.get(branch.path, ()))
         for child in branch.children:
             below += self._line(child, entrants)
         below.sort()

@@ -47,7 +47,10 @@ class Turns:
     def _follow(self, claimant: Claimant) -> None:
         rivals = [child for child in claimant.children if child.hungry]
         if len(rivals) > 1:
-            if held := sum([each.held for each in rivals]):
+            held = sum([each.held for each in rivals])
+            if held and not claimant.low and (whole := sum([each.deserved for each in rivals])):
+                self._note(rivals, [each.deserved * held / whole for each in rivals])
+            elif held:  # what they deserve is skewed by what they cannot give up
                 tiers, weights = [each.tier for each in rivals], [each.weight for each in rivals]
                 highs = [each.high for each in rivals]
                 self._note(rivals, fill_tiers(held, tiers, weights, [0.0] * len(rivals), highs))

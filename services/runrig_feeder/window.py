@@ -62,6 +62,8 @@ def _chosen(permits: Permits) -> list[Claim]:
     places, chosen = [MAX_BLOCKED, MAX_FITTING], set(permits.given)
     for claim in sorted(permits.order, key=lambda claim: not claim.due):
         shape = claim.shape
+        if not (shape.free or places[False]):
+            continue
         fits = listed[shape] < shape.free
         if claim.headroom and places[fits] and listed[shape] < shape.free + LOOK_AHEAD:
             places[fits] -= 1

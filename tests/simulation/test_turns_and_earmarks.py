@@ -148,6 +148,13 @@ def test_an_old_backlog_does_not_override_the_shares():
     assert found["new"]["running"] >= 4
 
 
+def test_nor_does_a_backlog_of_tasks_that_take_the_whole_cluster():
+    backlog = [job(f"old{n}", 4, 1, "10m", user="old") for n in range(30)]
+    jobs = [*backlog, job("new", 4, duration="10m", at="45m")]
+    found = simulate([nodes(1, 4)], jobs, 4 * HOUR, queue={"overdue_after": "15m"})
+    assert found["new"]["succeeded"] >= 7  # of 19
+
+
 def why(machines, jobs, **config):
     """Of the last job."""
     replies = []

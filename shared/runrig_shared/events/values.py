@@ -108,6 +108,13 @@ class Needs(Model):
         default = capacity.memory * self.millicpus // max(self.millicpus, capacity.millicpus)
         return Room(self.millicpus, self.memory or default)
 
+    # Needs key the hottest dictionaries, and pydantic's own methods take several times as long.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Needs) and self.__dict__ == other.__dict__
+
+    def __hash__(self) -> int:
+        return hash((self.user, self.millicpus, self.memory, self.folder))
+
     def __str__(self) -> str:
         return (
             str(Room(self.millicpus, self.memory)) if self.memory else format_cpus(self.millicpus)
