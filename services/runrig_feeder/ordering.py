@@ -1,7 +1,8 @@
 """The order of the window: by priority, then turns and tickets, but for those who go first."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Literal
 
 from runrig_feeder.claims import Claim, Claims
 from runrig_feeder.tickets import Standings
@@ -10,19 +11,31 @@ from runrig_shared.config.share_tree import Path
 OVERTAKEN_FOR = 10  # times its own length, a job with an earmark lets shorter ones by
 
 
-def overdue(claims: Claims, standings: Standings, now: float) -> Iterator[int]:
-    """An old backlog must not take the cluster one earmark at a time. So age counts only while
-    its owner is within their share or, with tasks too big for that, not far ahead of it."""
-    most = claims.config.queue.overdue_after
-    late = [c for c in claims.waiting if now - c.demand.since > most > c.debt and not c.demand.held]
-    held: dict[Path | None, float] = {}
-    for claim in claims.all if late else ():
-        held[claim.shape.leaf] = held.get(claim.shape.leaf, 0.0) + claim.staying * claim.shape.unit
-    for claim in late:
+class Eligibility:
+    """Whether a job that is due no room may still have an earmark, which stops others' tasks."""
+
+    def __init__(self, claims: Claims, standings: Standings, now: float) -> None:
+        self._standings, self._held = standings, dict[Path | None, float]()
+        for claim in claims.holding:
+            leaf = claim.shape.leaf
+            self._held[leaf] = self._held.get(leaf, 0.0) + claim.staying * claim.shape.unit
+        # An old backlog must not take the cluster one earmark at a time. So age counts only while
+        # its owner is within their share and, with tasks too big for that, not far in debt.
+        most = claims.config.queue.overdue_after
+        self.overdue = {
+            claim.job
+            for claim in claims.waiting
+            if now - claim.demand.since > most > claim.debt and self._is_within(claim, "long")
+        }
+
+    def has_its_turn(self, claim: Claim) -> bool:
+        return claim.has_shares and not claim.debt and self._is_within(claim, "short")
+
+    def _is_within(self, claim: Claim, target: Literal["long", "short"]) -> bool:
         leaf = claim.shape.leaf
-        share = standings.by_path[leaf].long if leaf else 0.0
-        if not held[leaf] or held[leaf] < share or 0 < share < claim.shape.unit:
-            yield claim.job
+        share: float = getattr(self._standings.by_path[leaf], target) if leaf else 0.0
+        held = self._held.get(leaf, 0.0)
+        return not claim.demand.held and (not held or held < share or 0 < share < claim.shape.unit)
 
 
 def in_order(claims: Claims, late: set[int], holders: Mapping[int, int], now: float) -> list[Claim]:

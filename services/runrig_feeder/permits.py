@@ -41,7 +41,8 @@ class Permits:
         holders = {
             job: permit.placed for job, permit in before.items() if permit.waits and standings
         }
-        self.overdue = set(ordering.overdue(claims, standings, now.wall)) if standings else set()
+        eligibility = ordering.Eligibility(claims, standings, now.wall) if standings else None
+        self.overdue = eligibility.overdue if eligibility else set()
         order = ordering.in_order(claims, self.overdue, holders, now.wall)
         blocked = dict(_blocked(claims, order))
         self._blocked_since = {
@@ -49,7 +50,7 @@ class Permits:
             for claim in islice(blocked, MOST_JOBS)
         }
         self._keep_due_holders(order, blocked, before)
-        self._let_wait(order, blocked, before, now.mono, by_arrival=not standings)
+        self._let_wait(order, blocked, before, now.mono, eligibility)
         self._let_evict(claims, order)
         front = {*self.overdue, *self._due_holders.values()}
         front.update(job for job, permit in self.given.items() if permit.evicts)
@@ -74,10 +75,10 @@ class Permits:
         blocked: dict[Claim, _Lack],
         before: dict[int, Permit],
         now: float,
-        by_arrival: bool,
+        eligibility: ordering.Eligibility | None,
     ) -> None:
         smallest = Room(*map(min, zip(*{claim.shape.size for claim in order}, strict=True)))
-        firsts: set[_Pools] = set()
+        firsts, by_arrival = set[_Pools](), eligibility is None
         for claim in order:
             pools, job, lack = claim.shape.pools, claim.job, blocked.get(claim)
             if job in self.given or not claim.headroom:
@@ -98,7 +99,9 @@ class Permits:
                 # A report of no room may only be late, so the sum of the room must agree.
                 if pools not in self._due_holders and (is_ripe or (is_big and lack.in_sum)):
                     self._give_due(claim, lack)
-            elif pools not in firsts and (by_arrival or overdue or _has_its_turn(claim)):
+            elif pools not in firsts and (
+                not eligibility or overdue or eligibility.has_its_turn(claim)
+            ):
                 firsts.add(pools)
                 if by_arrival or overdue or is_big or is_ripe:
                     self._give(claim, lack.tasks)
@@ -125,11 +128,6 @@ class Permits:
             overdue=claim.job in self.overdue,
             evicts=min(evicts, MOST_TASKS),
         )
-
-
-def _has_its_turn(claim: Claim) -> bool:
-    """One with no shares gets none: its earmark would stop the tasks of those who have."""
-    return claim.has_shares and not (claim.demand.held or claim.debt)
 
 
 def _blocked(claims: Claims, order: list[Claim]) -> Iterator[tuple[Claim, _Lack]]:
