@@ -33,7 +33,7 @@ def rank(claims: Claims, standings: Standings, predictor: Predictor) -> None:
             score = -claim.demand.priority * 1.0
         elif own := tickets.get(claim.job):
             seconds = predictor.length(claim.demand, claim.seconds)
-            score = round(small_first * math.log(claim.shape.unit * seconds) - math.log(own), 9)
+            score = round(small_first * math.log(claim.shape.unit * seconds**2) - math.log(own), 9)
         else:
             score, claim.has_shares = math.inf, False
         scored.append((score, claim.job, claim))

@@ -83,7 +83,8 @@ class Books:
             self.add_allocation(allocation)
             self.jobs[allocation.job].running += bool(allocation.attempts)
         for node, earmark in stored.earmarks:
-            self.set_earmark(self.node(node), earmark)
+            if earmark.job in self.jobs:  # a repair may have lost it
+                self.set_earmark(self.node(node), earmark)
         self.unsaved, self.untold = Unsaved(), Untold()
 
     def node(self, ident: str) -> Node:

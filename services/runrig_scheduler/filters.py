@@ -31,15 +31,16 @@ def is_big_enough(node: NodeView, needs: Needs) -> str | None:
 
 
 def is_the_size_to_reserve(node: NodeView, needs: Needs) -> str | None:
-    """Exactly, so that a big node is not spent on a small request. Memory decides, if given."""
+    """Exactly, in CPUs or in memory, so that a big node is not spent on a small request."""
     if not needs.whole:
         return None
     millicpus, memory = node.info.capacity
+    spare = [millicpus - needs.millicpus]
     if needs.memory:
-        fits = memory // needs.whole == -(-needs.memory // needs.whole)
-    else:
-        fits = needs.millicpus in (MILLI, millicpus)
-    return None if fits and needs.millicpus <= millicpus else "exact-size"
+        spare.append(memory // needs.whole + -needs.memory // needs.whole)
+    elif needs.millicpus == MILLI:  # it asked for no size
+        return None
+    return None if min(spare) == 0 else "exact-size"
 
 
 def serves_the_user(node: NodeView, needs: Needs) -> str | None:
