@@ -1,4 +1,4 @@
-"""The order of the window: by priority, then turns and tickets, but for those who go first."""
+"""The order of the window: by priority, then tickets, but for those who go first."""
 
 import math
 from collections.abc import Mapping
@@ -41,11 +41,11 @@ class Eligibility:
 def in_order(claims: Claims, late: set[int], holders: Mapping[int, int], now: float) -> list[Claim]:
     """`holders` has the jobs that wait on earmarks, each with its `placed` as it then was."""
 
-    def place(claim: Claim) -> tuple[int, float, int, float, int]:
+    def place(claim: Claim) -> tuple[int, float, int, int]:
         priority, reach = claim.shape.job_class.priority, len(claim.shape.pools)
         if claim.job in late:
-            return priority, claim.demand.since, reach, 0.0, claim.job
-        return priority, math.inf, reach, claim.debt, claim.rank
+            return priority, claim.demand.since, reach, claim.job
+        return priority, math.inf, reach, claim.rank
 
     order = sorted(claims.waiting, key=place)
     for holder in [c for c in order if c.job in holders and holders[c.job] == c.demand.placed]:
@@ -58,11 +58,15 @@ def in_order(claims: Claims, late: set[int], holders: Mapping[int, int], now: fl
 
 def _displaces(claim: Claim, holder: Claim) -> bool:
     """An earlier job that does not fit either takes the earmark over, unless it is only a later
-    job of the same user."""
+    job of the same user, or its user has been having more than their turn."""
     theirs, ours = claim.demand, holder.demand
     if claim.shape.free or claim.shape.pools != holder.shape.pools or not claim.headroom:
         return False
-    return theirs.needs.user != ours.needs.user or theirs.priority > ours.priority
+    if claim.shape.job_class.priority < holder.shape.job_class.priority:
+        return True
+    if theirs.needs.user == ours.needs.user:
+        return theirs.priority > ours.priority
+    return claim.debt <= holder.debt
 
 
 def _may_overtake(claim: Claim, holder: Claim, now: float) -> bool:

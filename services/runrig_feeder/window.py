@@ -57,12 +57,17 @@ class Window:
 
 
 def _chosen(permits: Permits) -> list[Claim]:
-    """Jobs that are due room get their places first. The order stays."""
+    """Jobs that are due room get their places first. The order stays.
+
+    One that neither fits nor is due is listed only if it has no rival. Who should have the next
+    room that comes free depends on whose it was, and a lone scheduler would not wait to be told.
+    """
+    rivals = {(c.shape.leaf, c.shape.job_class.name, c.shape.size) for c in permits.order}
     listed: Counter[Shape] = Counter()
     places, chosen = [MAX_BLOCKED, MAX_FITTING], set(permits.given)
     for claim in sorted(permits.order, key=lambda claim: not claim.due):
         shape = claim.shape
-        if not (shape.free or places[False]):
+        if not shape.free and not (places[False] and (claim.due or len(rivals) == 1)):
             continue
         fits = listed[shape] < shape.free
         if claim.headroom and places[fits] and listed[shape] < shape.free + LOOK_AHEAD:
