@@ -139,7 +139,7 @@ def _blocked(claims: Claims, order: list[Claim]) -> Iterator[tuple[Claim, _Lack]
             held = total(claims.held[pool] for pool in pools if pool in claims.held)
             left[pools] = claims.reports.capacity(pools).minus(held)
         in_sum, tasks = left[pools].count(shape.size), claim.due or 1
-        if (fits := min(shape.free, in_sum)) and claim.due:
-            left[pools] = left[pools].minus(shape.size, min(fits, claim.due))
+        if (fits := min(shape.free, in_sum)) and claim.headroom:
+            left[pools] = left[pools].minus(shape.size, min(fits, tasks))
         if fits < tasks:
             yield claim, _Lack(tasks - fits, in_sum < tasks)

@@ -31,6 +31,8 @@ class Window:
         before, self._made = self._made, {}
         for claim, count in zip(chosen, counts, strict=True):
             extra = _within_caps(claim, claim.more - count, tally, False)
+            if not (claim.due or claim.shape.free) and claim.job in permits.given:
+                count = extra = 0  # it keeps its earmark, and is asked about again when room comes
             job, demand, permit = claim.job, claim.demand, permits.given.get(claim.job)
             gist = (count, extra, claim.seconds, permit, demand, claim.shape.job_class)
             if job in before and before[job][0] == gist:

@@ -93,7 +93,13 @@ class Plan:
                 yield self.take(placing)
             if entry.permit and entry.job in review:
                 yield from map(self.take, self._markings(entry, since + placed))
-            if placed == due and _was_the_last_to_wait(entry, since + placed, wants[place + 1 :]):
+            if (
+                entry.permit
+                and not (entry.count or entry.permit.evicts)
+                and self._has_its_room(entry)
+            ):
+                closed.update(entry.needs.pools)  # until the feeder says whether it is still first
+            elif placed == due and _was_the_last_to_wait(entry, since + placed, wants[place + 1 :]):
                 closed.update(entry.needs.pools)  # until the feeder says who waits next
             if extra > 0:
                 extras.append((entry, extra))
@@ -104,6 +110,10 @@ class Plan:
                     yield self.take(placing)
                     served += [(entry, extra - 1)] * (extra > 1)
             extras = served
+
+    def _has_its_room(self, entry: WindowEntry) -> bool:
+        own = ((node, node.earmark_of(entry.job)) for node in map(self._view, self._marked))
+        return any(earmark.tasks and node.free.holds(earmark.room) for node, earmark in own)
 
     def _view(self, ident: str) -> NodeView:
         return self._changed.get(ident) or self._nodes[ident]
