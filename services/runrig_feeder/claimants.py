@@ -28,6 +28,8 @@ class Claimant:
     held: float = 0.0
     least: float = 0.0  # its smallest task
     hungry: bool = False
+    has_won: bool = False
+    is_branch: bool = False
     rank: int = 0  # of its foremost job
     oldest: int = 0
     debt: float = 0.0
@@ -61,6 +63,7 @@ def arrange(claims: Claims, standings: Standings) -> list[Level]:
                 0 if standing.shares else NO_SHARES,
                 standing.shares or 1.0,
                 max(standing.fraction, LEAST_WEIGHT),
+                is_branch=True,
             )
             branch(top, path[:-1]).children.append(found)
         return found
@@ -91,7 +94,7 @@ def _of_job(claim: Claim, tier: int) -> Claimant:
     unit = claim.shape.unit
     job = Claimant(claim.job, tier, claim=claim, least=unit, hungry=claim.more > 0)
     job.low, job.high, job.held = claim.fixed * unit, claim.most * unit, claim.staying * unit
-    job.rank, job.oldest = claim.rank, claim.job
+    job.rank, job.oldest, job.has_won = claim.rank, claim.job, claim.has_won
     return job
 
 
@@ -116,6 +119,7 @@ def _add_up(claimant: Claimant) -> dict[Bin, float]:
             claimant.low += child.low
             claimant.high += child.high
             claimant.held += child.held
+            claimant.has_won |= child.has_won
         ranks = [child.rank for child in children if child.hungry]
         claimant.hungry, claimant.rank = bool(ranks), min(ranks, default=-1)
         claimant.least = min([child.least for child in children])

@@ -75,6 +75,7 @@ class Claim:
     most: int = 0
     seconds: float | None = None
     rank: int = -1  # its place by tickets, if it is waiting
+    has_won: bool = False  # it was once dealt more than its part, as its turn
     has_shares: bool = True
     debt: float = 0.0  # how far it, or those above it, are ahead of their turns
     count: int = 0  # in the deal in hand

@@ -67,6 +67,9 @@ class _Dealer:
         self._give_wholes(self._level.root)
         while self._give_one(self._level.root, True):
             pass
+        for job in self._jobs if self._split is not splitting.plain else ():
+            if job.claim and job.dealt > max(job.held, job.deserved) + job.least * SLIVER:
+                job.claim.has_won = True
 
     def _is_spent(self) -> bool:
         return not self._round_ups and self._whole_pool.count(self._smallest) < 1
@@ -117,12 +120,15 @@ class _Dealer:
             return child.tier, _BONUS, level, child.oldest, number, child
         stage = _WHOLE if short >= least * (1 - SLIVER) else _FRACTION
         if self._split is splitting.plain:  # this one must not depend on who holds what
-            return child.tier, stage, 0.0, child.oldest, number, child
+            largest = -round(short, 12) if child.is_branch else 0.0
+            return child.tier, stage, largest, child.oldest, number, child
         if not self._evicting:
             order = child.oldest if child.claim and child.dealt else child.rank
             return child.tier, stage, child.debt, order, number, child
-        # A fraction stays with whoever has it. Turns are taken at boundaries, not by eviction.
-        has_it = child.dealt + least * SLIVER < child.held < child.deserved + least
+        # A fraction that was won as a turn is kept. Turns end at boundaries, not by eviction.
+        has_it = (
+            child.has_won and child.dealt + least * SLIVER < child.held < child.deserved + least
+        )
         return child.tier, stage, -1.0 if has_it else child.debt, child.oldest, number, child
 
     def _round_up(self, claim: Claim) -> bool:
@@ -135,7 +141,7 @@ class _Dealer:
             return False
         if any(each.start[1] < size[0] or each.start[2] < size[1] for each in bins):
             return False
-        if self._evicting and claim.demand.placed and not claim.staying:
+        if self._evicting and claim.demand.placed and not (claim.staying and claim.has_won):
             return False  # its first task may evict, and the others wait their turns
         self._round_ups -= 1
         richest = [

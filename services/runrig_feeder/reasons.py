@@ -8,12 +8,14 @@ from runrig_feeder.claims import Claim
 from runrig_feeder.demands import Demands, Kind
 from runrig_feeder.replicas import Reports
 from runrig_feeder.sharing import Sharing
-from runrig_shared.allowances import PLENTY, Allowance
+from runrig_shared import explain
+from runrig_shared.config.pools import private
 from runrig_shared.core import Now
 from runrig_shared.events.orchestrator import Demand
+from runrig_shared.events.scheduler import RoomForNeeds
 from runrig_shared.events.values import Reason
 from runrig_shared.room import Room
-from runrig_shared.units import format_cpus, format_size, format_time, plural
+from runrig_shared.units import format_cpus, format_time, plural
 
 STARTING = Reason(code="starting", text="It is being placed.")
 
@@ -27,7 +29,7 @@ def why_waiting(
     demand = demands.by_job.get(job)
     room = reports.room_for(demand.needs) if demand else None
     if demand and room and not room.possible:
-        yield from refusals.impossible(room, reports)
+        yield from list(_reservations(demand, room, demands)) or refusals.impossible(room, reports)
         return
     claim = _claim_for(demand, sharing) if demand else None
     if not (demand and room and claim):
@@ -39,9 +41,20 @@ def why_waiting(
         yield STARTING
         return
     else:
-        yield from _no_room(demand, claim, bool(room.free), demands, sharing)
+        yield from _no_room(demand, claim, demands, reports, sharing)
         yield from _expected(job, reports, now)
     yield from refusals.lasting(room)
+
+
+def _reservations(demand: Demand, room: RoomForNeeds, demands: Demands) -> Iterator[Reason]:
+    user = demand.needs.user
+    whole = [each for each in demands.by_job.values() if each.needs.whole and each.held]
+    if demand.needs.pools == (private(user),) and not any(e.needs.user == user for e in whole):
+        text = f"It has --reserved, and {user} holds no node: `runrig reserve` takes one."
+        yield Reason(code="no-reservation", text=text)
+    elif whole and "reserved" in room.refusals:
+        who = ", ".join(f"job {each.job} of {each.needs.user}" for each in whole[:3])
+        yield Reason(code="reserved", text=f"The nodes that could take it are held by {who}.")
 
 
 def _claim_for(demand: Demand, sharing: Sharing) -> Claim | None:
@@ -55,60 +68,42 @@ def _caps(claim: Claim, sharing: Sharing) -> Iterator[Reason]:
     tally, size = sharing.claims.tally, claim.shape.size
     for bound in claim.shape.bounds:
         if not tally.headroom(bound, size):
-            (name, user), (tasks, held) = bound.scope, tally.held.get(bound.scope, (0, Room()))
-            if not user:
-                text = f"The class {name} has a cap of {_amount(bound)}, and has"
+            (_, user), (tasks, held) = bound.scope, tally.held.get(bound.scope, (0, Room()))
+            text = explain.bound(bound)
+            if not tasks:
+                text += f", so a task of {size} can never start."
             else:
-                where = f"the class {name}" if name else "fixed-share and reserve classes"
-                text = f"The allotment of {user} in {where} is {_amount(bound)}, and {user} has"
-            text += f" {plural(tasks, 'task')} running" + f", with {held}" * bool(tasks)
-            text += f". A task of this job takes {size}." if bound.tasks == PLENTY else "."
+                text += f", and {user or 'it'} has {plural(tasks, 'task')} running, with {held}."
             yield Reason(code="allotment" if user else "cap", text=text)
 
 
-def _amount(bound: Allowance) -> str:
-    tasks, (millicpus, memory) = bound.tasks, bound.room
-    words = [plural(tasks, "task")] if tasks < PLENTY else []
-    words += [format_cpus(millicpus)] if millicpus < PLENTY else []
-    words += [f"{format_size(memory)} of memory"] if memory < PLENTY else []
-    return " and ".join(words)
-
-
 def _no_room(
-    demand: Demand, claim: Claim, only_earmarked: bool, demands: Demands, sharing: Sharing
+    demand: Demand, claim: Claim, demands: Demands, reports: Reports, sharing: Sharing
 ) -> Iterator[Reason]:
     permits, pools = sharing.permits, set(demand.needs.pools)
-    permit = permits.given.get(demand.job)
+    permit, priority = permits.given.get(demand.job), claim.shape.job_class.priority
     rivals = [other for other in permits.order if pools.intersection(other.shape.pools)]
-    ahead = [each for each in rivals[: rivals.index(claim) + 1] if each.job != demand.job]
-    ahead = [each for each in ahead if each.headroom]
+    ahead = [c for c in rivals[: rivals.index(claim) + 1] if c.job != demand.job and c.headroom]
     holders = [each for each in ahead if each.job in permits.given]
-    priority = claim.shape.job_class.priority
-    better = [each for each in ahead if each.shape.job_class.priority < priority]
+    outranked = any(each.shape.job_class.priority < priority for each in ahead)
     busy = _busy(demand, demands)
-    if permit and permit.evicts:
-        text = f"It is owed room for {plural(permit.evicts, 'task')}, and work that may be "
-        yield Reason(
-            code="evicting", text=f"{text}evicted is being cleared for it where it can be."
-        )
-    elif permit:
+    if permit and permit.evicts and reports.is_being_cleared(demand.job):
+        text = f"Work is being evicted for it: it is owed room for {plural(permit.evicts, 'task')}."
+        yield Reason(code="evicting", text=text)
+    elif holders and (claim.shape.free or claim.owed):
+        known = "would not end" if claim.seconds else "has no --time, so might not end"
+        text = f"The room that it could have is earmarked for job {holders[0].job}, and this one "
+        yield Reason(code="earmarked", text=f"{text}{known} in time.")
+    elif permit and permit.waits and not outranked:
         overdue = " It has waited long, so it goes first." * permit.overdue
         text = f"{busy} Room is being earmarked for it, as running tasks end.{overdue}"
-        if not better:
-            yield Reason(code="earmark", text=text)
-            return
-    elif only_earmarked and holders:
-        known = (
-            "would not end in time" if claim.seconds else "has no --time, so might not end in time"
-        )
-        text = f"The room that is free is earmarked for job {holders[0].job}, and this one {known}."
-        yield Reason(code="earmarked", text=text)
+        yield Reason(code="earmark", text=text)
+        return
     yield Reason(code="busy", text=busy)
-    if better or (ahead and not permit):
-        others = f" {plural(len(ahead) - 1, 'other job')} also come first." * (len(ahead) > 1)
-        first = ahead[0]
+    if ahead:
+        first, more = ahead[0], f", and behind {len(ahead) - 1:,} more" * (len(ahead) > 1)
         text = f"It is behind job {first.job} of {first.demand.needs.user}, "
-        yield Reason(code="behind", text=f"{text}{_ground(first, claim, sharing)}.{others}")
+        yield Reason(code="behind", text=f"{text}{_ground(first, claim, sharing)}{more}.")
     if claim.shape.job_class.policy == "fair-share" and sharing.standings:
         yield _share(demand, claim, sharing)
 
@@ -116,11 +111,11 @@ def _no_room(
 def _busy(demand: Demand, demands: Demands) -> str:
     held: Counter[str] = Counter()
     for other in demands.by_job.values():
-        here = (each.tasks for each in other.staying if each.pool in demand.needs.pools)
+        here = (each.room.millicpus for each in other.staying if each.pool in demand.needs.pools)
         held[other.needs.user] += sum(here)
-    holders = ", ".join(f"{user} has {count:,}" for user, count in held.most_common(3) if count)
+    most = [f"{user} has {format_cpus(cpus)}" for user, cpus in held.most_common(3) if cpus]
     what = "is wholly free" if demand.needs.whole else f"has room free for a task of {demand.needs}"
-    return f"No node {what}" + (f" (of the running tasks, {holders})." if holders else ".")
+    return f"No node {what}" + (f" ({', '.join(most)})." if most else ".")
 
 
 def _ground(first: Claim, claim: Claim, sharing: Sharing) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from runrig_shared.events.feeder import Target, WindowChanged, WindowEntry
-from runrig_shared.events.scheduler import Forecast, RoomForNeeds, RoomReported
+from runrig_shared.events.scheduler import WAITING, Forecast, RoomForNeeds, RoomReported
 from runrig_shared.events.values import Needs
 from runrig_shared.room import Room, total
 
@@ -123,6 +123,10 @@ class Reports:
             whole=total(room.whole for room in rooms),
             refusals=refusals,
         )
+
+    def is_being_cleared(self, job: int) -> bool:
+        made = (replica.forecasts[job][0] for replica in self.replicas if job in replica.forecasts)
+        return any(stage < WAITING for forecast in made for stage, _ in forecast.options)
 
     def expected_start(self, job: int, now: float) -> float | None:
         made = (replica.forecasts[job] for replica in self.replicas if job in replica.forecasts)

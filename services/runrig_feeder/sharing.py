@@ -27,6 +27,7 @@ class Sharing:
         self.patience = Patience()
         self.turns = Turns(now.mono)
         self._predictor = predictor
+        self._winners: set[int] = set()
 
     def recalculate(
         self, config: Config, demands: Demands, reports: Reports, usage: Usage, now: Now
@@ -51,6 +52,8 @@ class Sharing:
 
     def _count(self, claims: Claims, standings: Standings, now: Now) -> None:
         ranking.rank(claims, standings, self._predictor)
+        for claim in claims.all if self._winners else ():
+            claim.has_won = claim.job in self._winners
         levels = claimants.arrange(claims, standings)
         self.turns.mark(levels)
         if claims.evictable:
@@ -60,6 +63,7 @@ class Sharing:
             claim.targets = targets
         for claim in claims.waiting:
             claim.lacks = max(claim.owed, min(claim.more, claim.count - claim.staying))
+        self._winners = {claim.job for claim in claims.all if claim.has_won}
         self.turns.follow(levels, now.mono)
 
     def _count_for_eviction(self, claims: Claims, levels: list[Level], now: Now) -> None:

@@ -58,8 +58,11 @@ def notices(books: Books, job: Job) -> tuple[str, ...]:
 
 
 def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
-    if job.needs.whole or job.spec.only_reserved:
-        return ()  # `why` knows what these wait for
+    if job.spec.only_reserved:
+        held = any(node.reserved_for == job.user for node in books.nodes.values())
+        return () if held else (f"{job.user} holds no reserved node. The job will wait for one.",)
+    if job.needs.whole:
+        return ()  # only a scheduler knows which nodes would do
     nodes, private, others = [], False, False
     for node in books.nodes.values():
         if node.info and not job.may_use(node.info.pool) and not job.may_use(node.pool):

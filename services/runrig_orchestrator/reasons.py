@@ -68,8 +68,9 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
             text=f"It has {plural(len(evicted), 'task')} being evicted{other}, to start again.",
         )
     if job.running and job.spec.reservation:
-        name = books.allocations_of(job)[0].node_name
-        yield Reason(code="reserved", text=f"It holds {name} for the jobs of {job.user}.")
+        held = ", ".join(sorted(each.node_name for each in books.allocations_of(job)))
+        part = f": {job.running:,} of {plural(job.total, 'node')}" * (job.running < job.total)
+        yield Reason(code="reserved", text=f"It holds {held} for the jobs of {job.user}{part}.")
     elif job.running:
         names = sorted({a.node_name for a in books.allocations_of(job) if a.attempts})
         where = ", ".join(names) if len(names) <= 5 else plural(len(names), "node")

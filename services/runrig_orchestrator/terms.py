@@ -7,12 +7,15 @@ from runrig_orchestrator import lifecycle
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import ConfigSaved, JobRedefined, Summaries
 from runrig_orchestrator.job import Job
+from runrig_shared import explain
+from runrig_shared.allowances import PLENTY, allowances
 from runrig_shared.config import Config, parse_config
 from runrig_shared.core import Effects, read
 from runrig_shared.errors import BadInput
 from runrig_shared.events.gateway import UpdateJobs
 from runrig_shared.events.orchestrator import JobsListed
 from runrig_shared.events.values import JobSpec
+from runrig_shared.room import Room
 from runrig_shared.units import format_time
 
 
@@ -46,6 +49,10 @@ def notices(config: Config, job: Job) -> Iterator[str]:
             f"Tasks in the class {job_class.name} may be evicted, and under --no-requeue an "
             "evicted task fails."
         )
+    least = Room(job.needs.millicpus, job.needs.memory or 0)
+    for bound in allowances(config, job_class, job.user, lambda: Room(PLENTY, PLENTY)):
+        if not bound.room.holds(least):
+            yield f"{explain.bound(bound)}, which is less than one task takes. The job will wait."
     if job_class.policy == "fair-share" and not config.shares.tree.place(job.user, project):
         who = f"{job.user}, in the project {project}," if project else job.user
         yield f"The share tree has no place for {who} so the job gets only room that others leave."

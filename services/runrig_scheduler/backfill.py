@@ -1,5 +1,6 @@
 """Whether a task may start on a node that has earmarks, and on what terms."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from runrig_shared.events.orchestrator import Earmark
 from runrig_shared.room import Room, total
 
 LEND_FOR = 60.0  # room that will be wanted sooner is not worth an eviction
+MARGIN = 4  # on a job's own run times, once the holder is overdue
+UNKNOWN = 12 * 3600.0
 SLACK = 1e-3  # times that were equal differ after a trip through the clocks
 
 
@@ -55,12 +58,19 @@ class Precedence:
         holders = [earmark.job for earmark in binding]
         wait, spare, known = outlook.when_free(node, kept, holders, now, to_limit=True)
         permits = (self._window[job].permit for job in holders)
-        if any(permit and permit.overdue for permit in permits):
-            seconds = entry.limit
-        else:
-            seconds = entry.seconds if known else entry.sure_seconds
-        if spare.holds(room) or (seconds is not None and seconds <= wait + SLACK):
+        seconds = _length(entry, known, any(permit and permit.overdue for permit in permits))
+        if spare.holds(room) or seconds <= wait + SLACK:
             return Terms(uses, min(wait, outlook.FOR_EVER))
         if entry.evictable and wait > LEND_FOR:
             return Terms(uses, min(wait, outlook.FOR_EVER), lent=True)
         return None
+
+
+def _length(entry: WindowEntry, known: bool, overdue: bool) -> float:
+    """How long to reckon on. A guess is not set against a guess, nor against an overdue job."""
+    sure = math.inf if entry.sure_seconds is None else entry.sure_seconds
+    if overdue:
+        return min(MARGIN * sure, entry.limit or math.inf)
+    if known:
+        return math.inf if entry.seconds is None else entry.seconds
+    return UNKNOWN if math.isinf(sure) else sure  # or a node could stand idle for weeks

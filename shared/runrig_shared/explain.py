@@ -1,9 +1,11 @@
-"""The words for a job that no node can hold, which `submit` and `why` both give."""
+"""The words for a job that cannot start, which `submit` and `why` both give."""
 
 from collections.abc import Iterable
 
+from runrig_shared.allowances import PLENTY, Allowance
 from runrig_shared.events.values import Needs, Reason
 from runrig_shared.room import Room
+from runrig_shared.units import format_cpus, format_size, plural
 
 NO_NODES = Reason(code="no-nodes", text="No node is up: start one with `runrig agent`.")
 
@@ -24,3 +26,14 @@ def too_big(needs: Needs, nodes: Iterable[tuple[str, Room]]) -> Reason:
     for name, room in others:
         text += f"; {name} has {room}"
     return Reason(code="too-big", text=f"{text}.")
+
+
+def bound(allowance: Allowance) -> str:
+    (name, user), tasks, (millicpus, memory) = allowance
+    words = [plural(tasks, "task")] if tasks < PLENTY else []
+    words += [format_cpus(millicpus)] if millicpus < PLENTY else []
+    words += [f"{format_size(memory)} of memory"] if memory < PLENTY else []
+    if not user:
+        return f"The class {name} has a cap of {' and '.join(words)}"
+    where = f"the class {name}" if name else "fixed-share and reserve classes"
+    return f"The allotment of {user} in {where} is {' and '.join(words)}"

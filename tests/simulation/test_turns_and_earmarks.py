@@ -81,6 +81,26 @@ def test_small_tasks_within_their_share_are_moved_to_make_a_gap(schedulers):
     assert starts(found)["big"] == 300
 
 
+def test_a_task_too_big_for_its_share_is_evicted_once_and_then_has_its_turn():
+    small = [job(name, duration="1h", at="1h") for name in "bc"]
+    found = simulate([nodes(1, 8)], [job("a", 8, 1, "5h"), *small], 20 * HOUR, classes=PREEMPT)
+    assert (starts(found)["b"], found["a"]["evictions"], found["a"]["succeeded"]) == (HOUR, 1, 1)
+
+
+def test_the_largest_fractions_decide_who_keeps_a_task():
+    jobs = [job(user, tasks=4, at=f"{hour}h") for hour, user in enumerate("abc")]
+    tree = {"tree": {"a": 10, "b": 70, "c": 20}}
+    found = simulate([nodes(1, 4)], jobs, 9 * HOUR, classes=PREEMPT, shares=tree)
+    assert column(found) == {"a": 0, "b": 3, "c": 1}
+
+
+def test_a_node_does_not_stand_idle_for_weeks_behind_a_task_with_no_limit():
+    jobs = [job("hog", 1, 1, "20d"), job("big", 4, 1, at="1m"), job("s", duration="6h", at="2m")]
+    found = simulate([nodes(1, 4)], jobs, 21 * 24 * HOUR)
+    assert found["s"]["succeeded"] > 3 * 4 * 17
+    assert found["big"]["first_start"] <= (20 * 24 + 6) * HOUR
+
+
 def test_a_cap_is_shared_by_eviction_though_room_is_free():
     classes = {"normal": {"preempt": True, "cap": "50%"}}
     found = simulate([nodes(4, 4)], [job("a"), job("b", at="1m")], classes=classes)

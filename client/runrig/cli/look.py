@@ -136,7 +136,8 @@ def _task_row(task: Json) -> tuple[object, ...]:
     )
     memory = format_size(task["peak_memory"]) if task["peak_memory"] else None
     end = task["signal"] or task["exit_code"]
-    head = (task["index"], task["state"], task["outcome"], end, task["node"], task["attempts"])
+    outcome = "evicted" if task["detail"].startswith("it was evicted") else task["outcome"]
+    head = (task["index"], task["state"], outcome, end, task["node"], task["attempts"])
     return (*head, *times, memory, _item(task))
 
 

@@ -33,9 +33,12 @@ def reserve(json_output: bool, job_class: str | None, **body: Any) -> None:
       runrig run --reserved -- ./benchmark
       runrig reserve --count 2 --memory 64G
     """
-    job = Api().post("/reservations", body | {"class": job_class, "key": secrets.token_hex(16)})
+    api = Api()
+    job = api.post("/reservations", body | {"class": job_class, "key": secrets.token_hex(16)})
     for text in job["notices"]:
         notice(text)
+    for reason in api.get(f"/jobs/{job['id']}/why")["reasons"][:1]:
+        notice(reason["text"])
     if json_output:
         printing.as_json(job)
     else:

@@ -54,7 +54,7 @@ def _what_if(path: str) -> Json:
 
 def _draw(tree: Json) -> None:
     header = ("NAME", "KIND", "SHARES", "CONFIGURED", "LONG", "SHORT", "ACTUAL")
-    printing.table((*header, "RUNNING", "WAITING"), map(_row, tree["branches"]))
+    printing.table((*header, "RUNNING TASKS", "WAITING JOBS"), map(_row, tree["branches"]))
     life = tree["half_life"]
     decay = f"halves in {format_time(life)}" if life else "never decays"
     notice(f"This is version {tree['version']} of the configuration. Usage {decay}.")
