@@ -28,7 +28,9 @@ class Eligibility:
             if now - claim.demand.since > most > claim.debt and self._is_within(claim, "long")
         }
 
-    def has_its_turn(self, claim: Claim) -> bool:
+    def may_lead(self, claim: Claim) -> bool:
+        if claim.job in self.overdue:
+            return True
         return claim.has_shares and not claim.debt and self._is_within(claim, "short")
 
     def _is_within(self, claim: Claim, target: Literal["long", "short"]) -> bool:

@@ -1,15 +1,14 @@
 """Which jobs in the window may hold earmarks or have work evicted."""
 
-from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from runrig_feeder import ordering
 from runrig_feeder.claims import Claim, Claims
+from runrig_feeder.fitting import Fitting, Lack
 from runrig_feeder.tickets import Standings
 from runrig_shared.core import Now
 from runrig_shared.events.feeder import Permit
-from runrig_shared.room import Room, total
+from runrig_shared.room import Room
 from runrig_shared.units import MILLI
 
 EARMARK_AFTER = 0.5  # for a task that nothing smaller can overtake: an earmark costs a commit
@@ -17,11 +16,6 @@ MOST_JOBS = 64
 MOST_TASKS = 64  # for one job at a time
 
 _Pools = tuple[str, ...]
-
-
-class _Lack(NamedTuple):
-    tasks: int
-    in_sum: bool  # the pools' free room would not do even if it were on one node
 
 
 class Permits:
@@ -32,6 +26,7 @@ class Permits:
         self.order: list[Claim] = []
         self.given: dict[int, Permit] = {}
         self.overdue: set[int] = set()
+        self.leaders: set[int] = set()
         self._due_holders: dict[_Pools, int] = {}
         self._blocked_since: dict[tuple[int, int], float] = {}  # by job and its `placed`
 
@@ -44,13 +39,20 @@ class Permits:
         eligibility = ordering.Eligibility(claims, standings, now.wall) if standings else None
         self.overdue = eligibility.overdue if eligibility else set()
         order = ordering.in_order(claims, self.overdue, holders, now.wall)
-        blocked = dict(_blocked(claims, order))
+        fitting = Fitting(
+            claims, order, eligibility.may_lead if eligibility else lambda claim: True
+        )
+        blocked, self.leaders = fitting.blocked, fitting.leaders
         self._blocked_since = {
             (key := (claim.job, claim.demand.placed)): self._blocked_since.get(key, now.mono)
             for claim in islice(blocked, MOST_JOBS)
         }
         self._keep_due_holders(order, blocked, before)
-        self._let_wait(order, blocked, before, now.mono, eligibility)
+        for claim in order if before else ():  # its room has come, and it is about to take it
+            old = before.get(claim.job) if claim.job in self.leaders else None
+            if old and old.waits and old.placed == claim.demand.placed:
+                self.given.setdefault(claim.job, old.model_copy(update={"evicts": 0}))
+        self._let_wait(claims, fitting, now.mono, by_arrival=eligibility is None)
         self._let_evict(claims, order)
         front = {*self.overdue, *self._due_holders.values()}
         front.update(job for job, permit in self.given.items() if permit.evicts)
@@ -59,7 +61,7 @@ class Permits:
         self.order = order
 
     def _keep_due_holders(
-        self, order: list[Claim], blocked: dict[Claim, _Lack], before: dict[int, Permit]
+        self, order: list[Claim], blocked: dict[Claim, Lack], before: dict[int, Permit]
     ) -> None:
         """Until it has had what it was gathering room for, or is no longer due any."""
         holders, self._due_holders = self._due_holders, {}
@@ -69,42 +71,30 @@ class Permits:
                 if had.placed == claim.demand.placed or (claim in blocked and had.tasks > 1):
                     self._give_due(claim, blocked.get(claim))
 
-    def _let_wait(
-        self,
-        order: list[Claim],
-        blocked: dict[Claim, _Lack],
-        before: dict[int, Permit],
-        now: float,
-        eligibility: ordering.Eligibility | None,
-    ) -> None:
-        smallest = Room(*map(min, zip(*{claim.shape.size for claim in order}, strict=True)))
-        firsts, by_arrival = set[_Pools](), eligibility is None
-        for claim in order:
-            pools, job, lack = claim.shape.pools, claim.job, blocked.get(claim)
-            if job in self.given or not claim.headroom:
+    def _let_wait(self, claims: Claims, fitting: Fitting, now: float, by_arrival: bool) -> None:
+        smallest = Room(
+            *map(min, zip(*{claim.shape.size for claim in claims.waiting}, strict=True))
+        )
+        for claim, lack in fitting.blocked.items():
+            pools, size, job = claim.shape.pools, claim.shape.size, claim.job
+            is_first = fitting.firsts.get(pools) is claim
+            if job in self.given or not (is_first or pools not in self._due_holders):
                 continue
-            if pools in firsts and (not claim.due or pools in self._due_holders):
-                continue
-            if lack is None:  # the room that it waited for may have come, and be about to be taken
-                old = before.get(job)
-                if old and old.waits and old.placed == claim.demand.placed and pools not in firsts:
-                    self.given[job] = old.model_copy(update={"evicts": 0})
-                continue
-            size, overdue = claim.shape.size, job in self.overdue
             is_big = size.millicpus > MILLI or not smallest.holds(size)
             is_ripe = (
                 now - self._blocked_since.get((job, claim.demand.placed), now) >= EARMARK_AFTER
             )
-            if claim.due and not (by_arrival or overdue):
-                # A report of no room may only be late, so the sum of the room must agree.
-                if pools not in self._due_holders and (is_ripe or (is_big and lack.in_sum)):
-                    self._give_due(claim, lack)
-            elif pools not in firsts and (
-                not eligibility or overdue or eligibility.has_its_turn(claim)
-            ):
-                firsts.add(pools)
-                if by_arrival or overdue or is_big or is_ripe:
+            if by_arrival or job in self.overdue:
+                if is_first:
                     self._give(claim, lack.tasks)
+            elif (
+                claim.due
+                and pools not in self._due_holders
+                and (is_ripe or (is_big and lack.surely))
+            ):
+                self._give_due(claim, lack)
+            elif is_first and (is_big or is_ripe):
+                self._give(claim, lack.tasks)
 
     def _let_evict(self, claims: Claims, order: list[Claim]) -> None:
         for claim in order if claims.evictable else ():
@@ -115,7 +105,7 @@ class Permits:
             if any(claims.evictable.get(pool, -1) >= priority for pool in pools):
                 self._give(claim, max(lacks, old.tasks if old else 0), old is not None, lacks)
 
-    def _give_due(self, claim: Claim, lack: _Lack | None) -> None:
+    def _give_due(self, claim: Claim, lack: Lack | None) -> None:
         self._due_holders[claim.shape.pools] = claim.job
         self._give(claim, max(lack.tasks if lack else 1, claim.due - claim.shape.unmarked))
 
@@ -128,18 +118,3 @@ class Permits:
             overdue=claim.job in self.overdue,
             evicts=min(evicts, MOST_TASKS),
         )
-
-
-def _blocked(claims: Claims, order: list[Claim]) -> Iterator[tuple[Claim, _Lack]]:
-    """Those that lack room once the jobs before them have had theirs."""
-    left: dict[_Pools, Room] = {}
-    for claim in order:
-        pools, shape = claim.shape.pools, claim.shape
-        if pools not in left:
-            held = total(claims.held[pool] for pool in pools if pool in claims.held)
-            left[pools] = claims.reports.capacity(pools).minus(held)
-        in_sum, tasks = left[pools].count(shape.size), claim.due or 1
-        if (fits := min(shape.free, in_sum)) and claim.headroom:
-            left[pools] = left[pools].minus(shape.size, min(fits, tasks))
-        if fits < tasks:
-            yield claim, _Lack(tasks - fits, in_sum < tasks)

@@ -27,11 +27,12 @@ class Window:
         for claim in chosen:
             permit = permits.given.get(claim.job)
             waits = permit is not None and permit.waits
-            counts.append(_within_caps(claim, claim.due or int(bool(permit)), tally, waits))
+            tasks = claim.due or int(permit is not None or claim.job in permits.leaders)
+            counts.append(_within_caps(claim, tasks, tally, waits))
         before, self._made = self._made, {}
         for claim, count in zip(chosen, counts, strict=True):
             extra = _within_caps(claim, claim.more - count, tally, False)
-            if not (claim.due or claim.shape.free) and claim.job in permits.given:
+            if claim.job in permits.given and not (claim.due or claim.job in permits.leaders):
                 count = extra = 0  # it keeps its earmark, and is asked about again when room comes
             job, demand, permit = claim.job, claim.demand, permits.given.get(claim.job)
             gist = (count, extra, claim.seconds, permit, demand, claim.shape.job_class)
@@ -67,7 +68,7 @@ def _chosen(permits: Permits) -> list[Claim]:
     rivals = {(c.shape.leaf, c.shape.job_class.name, c.shape.size) for c in permits.order}
     listed: Counter[Shape] = Counter()
     places, chosen = [MAX_BLOCKED, MAX_FITTING], set(permits.given)
-    for claim in sorted(permits.order, key=lambda claim: not claim.due):
+    for claim in sorted(permits.order, key=lambda c: not (c.due or c.job in permits.leaders)):
         shape = claim.shape
         if not shape.free and not (places[False] and (claim.due or len(rivals) == 1)):
             continue

@@ -1,0 +1,44 @@
+"""Goes down the order, and works out who will find room once those before have had theirs."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from runrig_feeder.claims import Claim, Claims
+from runrig_shared.room import Room, total
+
+
+class Lack(NamedTuple):
+    tasks: int
+    surely: bool  # of what it is due, and not merely by a report that may be late
+
+
+class Fitting:
+    def __init__(
+        self, claims: Claims, order: list[Claim], may_lead: Callable[[Claim], bool]
+    ) -> None:
+        """A job that `may_lead` keeps its place for one task, though it is due none."""
+        self.blocked: dict[Claim, Lack] = {}
+        self.leaders: set[int] = set()  # such jobs, where they fit and nobody before them waits
+        self.firsts: dict[tuple[str, ...], Claim] = {}  # the first that waits, by its pools
+        left: dict[tuple[str, ...], tuple[Room, Room]] = {}  # after all of them; after the due
+        for claim in order:
+            pools, shape = claim.shape.pools, claim.shape
+            leads = pools not in self.firsts and claim.headroom > 0 and may_lead(claim)
+            if not (claim.due or leads):
+                continue
+            if pools not in left:
+                held = total(claims.held[pool] for pool in pools if pool in claims.held)
+                left[pools] = (claims.reports.capacity(pools).minus(held),) * 2
+            (room, after_due), tasks = left[pools], claim.due or 1
+            fits = min(tasks, shape.free, room.count(shape.size))
+            if fits < tasks:
+                self.blocked[claim] = Lack(tasks - fits, after_due.count(shape.size) < claim.due)
+                if leads:
+                    self.firsts[pools] = claim
+            elif leads:
+                self.leaders.add(claim.job)
+            if fits:
+                left[pools] = (
+                    room.minus(shape.size, fits),
+                    after_due.minus(shape.size, min(fits, claim.due)),
+                )
