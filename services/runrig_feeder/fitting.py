@@ -18,12 +18,17 @@ class Fitting:
     ) -> None:
         """A job that `may_lead` keeps its place for one task, though it is due none."""
         self.blocked: dict[Claim, Lack] = {}
-        self.leaders: set[int] = set()  # such jobs, where they fit and nobody before them waits
+        self.leaders: set[int] = set()  # such jobs, where they fit
+        self.clear: set[int] = set()  # those of them before whom nobody waits
         self.firsts: dict[tuple[str, ...], Claim] = {}  # the first that waits, by its pools
         left: dict[tuple[str, ...], tuple[Room, Room]] = {}  # after all of them; after the due
         for claim in order:
             pools, shape = claim.shape.pools, claim.shape
-            leads = pools not in self.firsts and claim.headroom > 0 and may_lead(claim)
+            behind = pools in self.firsts
+            leads = (shape.free > 0 or not behind) and claim.headroom > 0 and may_lead(claim)
+            if leads and behind:  # whether it may backfill is for a scheduler to say
+                self.leaders.add(claim.job)
+                leads = False
             if not (claim.due or leads):
                 continue
             if pools not in left:
@@ -37,6 +42,7 @@ class Fitting:
                     self.firsts[pools] = claim
             elif leads:
                 self.leaders.add(claim.job)
+                self.clear.add(claim.job)
             if fits:
                 left[pools] = (
                     room.minus(shape.size, fits),

@@ -28,7 +28,7 @@ class Permits:
         self.overdue: set[int] = set()
         self.leaders: set[int] = set()
         self._due_holders: dict[_Pools, int] = {}
-        self._blocked_since: dict[tuple[int, int], float] = {}  # by job and its `placed`
+        self._blocked_since: dict[tuple[int, int, bool], float] = {}
 
     def renew(self, claims: Claims, standings: Standings | None, now: Now) -> None:
         """With no `standings`, the order is that of arrival."""
@@ -44,12 +44,12 @@ class Permits:
         )
         blocked, self.leaders = fitting.blocked, fitting.leaders
         self._blocked_since = {
-            (key := (claim.job, claim.demand.placed)): self._blocked_since.get(key, now.mono)
+            (key := _wait_of(claim)): self._blocked_since.get(key, now.mono)
             for claim in islice(blocked, MOST_JOBS)
         }
         self._keep_due_holders(order, blocked, before)
         for claim in order if before else ():  # its room has come, and it is about to take it
-            old = before.get(claim.job) if claim.job in self.leaders else None
+            old = before.get(claim.job) if claim.job in fitting.clear else None
             if old and old.waits and old.placed == claim.demand.placed:
                 self.given.setdefault(claim.job, old.model_copy(update={"evicts": 0}))
         self._let_wait(claims, fitting, now.mono, by_arrival=eligibility is None)
@@ -81,9 +81,7 @@ class Permits:
             if job in self.given or not (is_first or pools not in self._due_holders):
                 continue
             is_big = size.millicpus > MILLI or not smallest.holds(size)
-            is_ripe = (
-                now - self._blocked_since.get((job, claim.demand.placed), now) >= EARMARK_AFTER
-            )
+            is_ripe = now - self._blocked_since.get(_wait_of(claim), now) >= EARMARK_AFTER
             if by_arrival or job in self.overdue:
                 if is_first:
                     self._give(claim, lack.tasks)
@@ -118,3 +116,8 @@ class Permits:
             overdue=claim.job in self.overdue,
             evicts=min(evicts, MOST_TASKS),
         )
+
+
+def _wait_of(claim: Claim) -> tuple[int, int, bool]:
+    """A wait begins anew when the job gets room, or comes to be due some."""
+    return claim.job, claim.demand.placed, claim.due > 0
