@@ -32,9 +32,10 @@ class Window:
         before, self._made = self._made, {}
         for claim, count in zip(chosen, counts, strict=True):
             extra = _within_caps(claim, claim.more - count, tally, False)
-            if claim.job in permits.given and not (claim.due or claim.job in permits.leaders):
+            if claim.job in permits.given and not (claim.due or claim.shape.free):
                 count = extra = 0  # it keeps its earmark, and is asked about again when room comes
             job, demand, permit = claim.job, claim.demand, permits.given.get(claim.job)
+            sure = demand.time_limit if demand.task_seconds is None else claim.seconds
             gist = (count, extra, claim.seconds, permit, demand, claim.shape.job_class)
             if job in before and before[job][0] == gist:
                 self._made[job] = before[job]
@@ -46,9 +47,7 @@ class Window:
                     extra=extra,
                     placed=demand.placed,
                     seconds=claim.seconds,
-                    sure_seconds=demand.time_limit
-                    if demand.task_seconds is None
-                    else claim.seconds,
+                    sure_seconds=sure,
                     limit=demand.time_limit,
                     priority=claim.shape.job_class.priority,
                     evictable=claim.shape.job_class.preempt,

@@ -2,7 +2,8 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from runrig_scheduler import earmarking, filters, outlook, scores, victims
@@ -93,13 +94,10 @@ class Plan:
                 yield self.take(placing)
             if entry.permit and entry.job in review:
                 yield from map(self.take, self._markings(entry, since + placed))
-            if (
-                entry.permit
-                and not (entry.count or entry.permit.evicts)
-                and self._has_its_room(entry)
-            ):
+            later = islice(wants, place + 1, None)
+            if not entry.count and self._has_its_room(entry):
                 closed.update(entry.needs.pools)  # until the feeder says whether it is still first
-            elif placed == due and _was_the_last_to_wait(entry, since + placed, wants[place + 1 :]):
+            elif placed == due and _was_the_last_to_wait(entry, since + placed, later):
                 closed.update(entry.needs.pools)  # until the feeder says who waits next
             if extra > 0:
                 extras.append((entry, extra))
@@ -112,6 +110,8 @@ class Plan:
             extras = served
 
     def _has_its_room(self, entry: WindowEntry) -> bool:
+        if entry.permit is None or entry.permit.evicts:
+            return False
         own = ((node, node.earmark_of(entry.job)) for node in map(self._view, self._marked))
         return any(earmark.tasks and node.free.holds(earmark.room) for node, earmark in own)
 
@@ -186,7 +186,7 @@ class Plan:
         return Marking(node.info.id, earmark, tuple(evict), tuple(move))
 
 
-def _was_the_last_to_wait(entry: WindowEntry, placed: int, later: Sequence[Want]) -> bool:
+def _was_the_last_to_wait(entry: WindowEntry, placed: int, later: Iterable[Want]) -> bool:
     if not (placed and entry.permit and entry.permit.waits):
         return False
     heirs = (want.entry for want in later if want.entry.permit and want.entry.permit.waits)

@@ -51,7 +51,11 @@ def some_scenario(pick):
     ]
     for each in jobs:
         each["tasks"] = min(each["tasks"], 3) if each["duration"] == "70s" else each["tasks"]
-        each["memory"] = pick.choice([each["memory"], each["memory"], "1G"])
+        each["memory"] = pick.choice([each["memory"], each["memory"], "1G", None])
+        if each["memory"] is None:
+            del each["memory"]
+    for each in machines:
+        each["memory"] = pick.choice([each["memory"], each["memory"], "32G"])
     shares = pick.choice([{}, {"tree": tree}])
     return text(machines, jobs, pools=pools, classes=classes, shares=shares)
 

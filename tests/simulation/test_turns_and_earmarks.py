@@ -107,6 +107,14 @@ def test_a_cap_is_shared_by_eviction_though_room_is_free():
     assert (column(found), found["a"]["evictions"]) == ({"a": 4, "b": 4}, 4)
 
 
+@both
+def test_a_task_with_no_memory_given_takes_a_free_node_far_smaller_than_the_average(schedulers):
+    machines = [nodes(1, 4) | {"memory": "256G"}, nodes(1, 4, "lean")]
+    jobs = [job("a", 4, 1) | {"memory": "256G"}, job("b", 4, 1, at="1m")]
+    del jobs[1]["memory"]
+    assert starts(simulate(machines, jobs, 600, schedulers)) == {"a": 0, "b": 60}
+
+
 def test_memory_is_reserved_in_whole_quanta():
     small = job("a") | {"cpus": 0.1, "memory": "1.2G"}
     found = simulate([nodes(2, 7)], [small], pools={"default": {"quantum": "2G"}})
