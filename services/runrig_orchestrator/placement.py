@@ -10,6 +10,7 @@ from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.feeder import TargetsChanged
 from runrig_shared.events.orchestrator import Refusal, Verdict
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
+from runrig_shared.limits import MIN_MEMORY
 from runrig_shared.room import Room, total
 from runrig_shared.units import MILLI
 
@@ -44,16 +45,19 @@ def _carry_out(books: Books, proposal: Proposal, now: Now) -> Refusal | None:
         return "no-room"
     if proposal.earmark:
         return earmarks.make(books, job, node, room, proposal)
-    if _is_capped(books, job, room):
+    if (granted := _within_caps(books, job, room)) is None:
         return "capped"
     kept = total(e.room for j, e in node.earmarks.items() if j != job.id and j not in proposal.uses)
     if not node.free.holds(room.plus(kept)):
         return "no-room"
-    _allocate(books, job, node, room, proposal, now)
+    _allocate(books, job, node, granted, proposal, now)
     return None
 
 
-def _is_capped(books: Books, job: Job, room: Room) -> bool:
+def _within_caps(books: Books, job: Job, room: Room) -> Room | None:
+    """The feeder counts a task with no memory given by the average node. On a bigger one it
+    reserves only what its caps leave."""
+
     def capacity() -> Room:
         pool = books.config.pools[job.job_class.pool]
         pools = pool.subtree if job.job_class.policy == "fair-share" else (pool.name,)
@@ -62,8 +66,13 @@ def _is_capped(books: Books, job: Job, room: Room) -> bool:
             books.capacities[pools] = total(info.capacity for info in up if info.pool in pools)
         return books.capacities[pools]
 
-    bounds = allowances(books.config, job.job_class, job.user, capacity)
-    return not all(books.tally.headroom(allowance, room) for allowance in bounds)
+    for allowance in allowances(books.config, job.job_class, job.user, capacity):
+        if not (job.needs.memory or job.needs.whole):
+            left = books.tally.left(allowance).memory
+            room = room._replace(memory=min(room.memory, max(left, MIN_MEMORY)))
+        if not books.tally.headroom(allowance, room):
+            return None
+    return room
 
 
 def _allocate(books: Books, job: Job, node: Node, room: Room, proposal: Proposal, now: Now) -> None:

@@ -60,7 +60,10 @@ class Tally:
         if count + tasks:
             self.held[scope] = (count + tasks, held.plus(room))
 
+    def left(self, allowance: Allowance) -> Room:
+        return allowance.room.minus(self.held.get(allowance.scope, (0, Room()))[1])
+
     def headroom(self, allowance: Allowance, room: Room) -> int:
         """How many more tasks of this size the allowance takes."""
-        count, held = self.held.get(allowance.scope, (0, Room()))
-        return max(0, min(allowance.tasks - count, allowance.room.minus(held).count(room)))
+        count = self.held.get(allowance.scope, (0, Room()))[0]
+        return max(0, min(allowance.tasks - count, self.left(allowance).count(room)))

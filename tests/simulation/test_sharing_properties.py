@@ -60,10 +60,12 @@ def some_scenario(pick):
     return text(machines, jobs, pools=pools, classes=classes, shares=shares)
 
 
+def capacity_for(books, each):
+    return total(node.info.capacity for node in books.nodes.values() if each.may_use(node.pool))
+
+
 def bounds_of(books, each):
-    up = [node.info for node in books.nodes.values() if node.info]
-    capacity = total(info.capacity for info in up if info.pool in each.needs.pools)
-    return allowances(books.config, each.job_class, each.user, lambda: capacity)
+    return allowances(books.config, each.job_class, each.user, lambda: capacity_for(books, each))
 
 
 def tally_of(books):
@@ -98,7 +100,8 @@ def check_nothing_waits_beside_idle_room(books):
         for node in books.nodes.values() if each.wanted > len(each.allocations) else ():
             room = each.needs.room_on(node.info.capacity)
             idle = node.free.minus(total(e.room for e in node.earmarks.values()))
-            allowed = all(tally.headroom(bound, room) for bound in bounds_of(books, each))
+            counted = each.needs.room_on(capacity_for(books, each))
+            allowed = all(tally.headroom(bound, counted) for bound in bounds_of(books, each))
             assert not (allowed and each.may_use(node.pool) and idle.holds(room)), (
                 each.id,
                 node.id,
