@@ -18,6 +18,7 @@ class _Spell:
     changes: int
     placed: int
     tasks: int = 0
+    capped: bool = False
 
 
 class Patience:
@@ -30,6 +31,12 @@ class Patience:
 
     def forget(self, job: int) -> None:
         self._spells.pop(job, None)
+
+    def note_cap(self, claim: Claim) -> None:
+        """Work is shed for a job that only a cap holds back. Each time counts, placed or not."""
+        spell, capped = self._spells[claim.job], min(claim.owed, claim.shape.free) > claim.headroom
+        spell.placed -= spell.capped and not capped
+        spell.capped = capped
 
     def allows(self, claim: Claim, share: int, now: float) -> int:
         """For how many more tasks, of a job that lacks some of its `share`."""

@@ -55,7 +55,7 @@ class Permits:
         self._let_wait(claims, fitting, now.mono, by_arrival=eligibility is None)
         self._let_evict(claims, order)
         front = {*self.overdue, *self._due_holders.values()}
-        front.update(job for job, permit in self.given.items() if permit.evicts)
+        front.update(claim.job for claim in (order if claims.evictable else ()) if claim.owed)
         if front:
             order.sort(key=lambda claim: (claim.shape.job_class.priority, claim.job not in front))
         self.order = order

@@ -48,6 +48,8 @@ class Sharing:
             for bound in claim.shape.bounds:
                 claim.headroom = min(claim.headroom, claims.tally.headroom(bound, claim.shape.size))
             claim.due = min(claim.lacks, claim.headroom)
+            if claim.owed:
+                self.patience.note_cap(claim)
         self.permits.renew(claims, self.standings, now)
 
     def _count(self, claims: Claims, standings: Standings, now: Now) -> None:
