@@ -149,9 +149,10 @@ def _best_forecasts(entry: WindowEntry, replicas: Sequence[Replica]) -> Counter[
     """Earmarks go to the replicas with the best options, once all have given theirs."""
     if not entry.earmarks or any(entry.job not in replica.forecasts for replica in replicas):
         return Counter()
-    options = sorted(
-        (option, replica.name)
-        for replica in replicas
-        for option in replica.forecasts[entry.job][0].options
-    )
-    return Counter(name for _, name in options[: entry.earmarks])
+    options = []
+    for replica in replicas:
+        had = replica.window[entry.job].earmarks if entry.job in replica.window else 0
+        for place, (stage, cost) in enumerate(replica.forecasts[entry.job][0].options):
+            # Whoever has one keeps it in a close call, or equals would pass it back and forth.
+            options.append((stage, cost / 2 - 2 if place < had else cost, replica.name))
+    return Counter(name for _, _, name in sorted(options)[: entry.earmarks])

@@ -137,6 +137,19 @@ def test_only_what_will_be_gone_in_time_is_backfilled(schedulers):
     assert found == {"long": 0, "big": 3600, "slow": 4200, "unknown": 4200, "quick": 120}
 
 
+def test_replicas_with_equal_options_do_not_pass_an_earmark_back_and_forth():
+    jobs = [job("a", 3, 6), job("big", 4, 1, at="1m")]
+    with scenario.Playing(scenario.parse(text([nodes(6, 4)], jobs), "equal"), 3) as playing:
+        world = playing.cluster.world
+
+        def count_steps(process, output):
+            assert world.steps < 2000
+
+        world.after_step = count_steps
+        playing.run_until(HOUR)
+        assert len(playing.cluster.orchestrator.engine.core.books.earmarked[2]) == 1
+
+
 def test_a_generous_limit_gives_way_to_the_users_history():
     mine = {"tasks": 1, "duration": "30s", "time": "1d", "user": "ann"}
     jobs = [*BLOCKED, job("first", **mine), job("second", at="2m", **mine)]
