@@ -20,7 +20,8 @@ class Window:
         self._made: dict[int, tuple[tuple[object, ...], WindowEntry]] = {}
 
     def build(self, claims: Claims, permits: Permits) -> list[WindowEntry]:
-        chosen = _chosen(permits)
+        rivals = {(c.shape.leaf, c.shape.job_class.name, c.shape.size) for c in permits.order}
+        chosen = _chosen(permits, contested := len(rivals) > 1)
         tally = Tally()
         tally.held = dict(claims.tally.held)
         counts = []
@@ -32,7 +33,7 @@ class Window:
         before, self._made = self._made, {}
         for claim, count in zip(chosen, counts, strict=True):
             extra = _within_caps(claim, claim.more - count, tally, False)
-            if claim.job in permits.given and not (claim.due or claim.shape.free):
+            if contested and claim.job in permits.given and not (claim.due or claim.shape.free):
                 count = extra = 0  # it keeps its earmark, and is asked about again when room comes
             job, demand, permit = claim.job, claim.demand, permits.given.get(claim.job)
             sure = demand.time_limit if demand.task_seconds is None else claim.seconds
@@ -58,18 +59,17 @@ class Window:
         return [entry for _, entry in self._made.values()]
 
 
-def _chosen(permits: Permits) -> list[Claim]:
+def _chosen(permits: Permits, contested: bool) -> list[Claim]:
     """Jobs that are due room get their places first. The order stays.
 
     One that neither fits nor is due is listed only if it has no rival. Who should have the next
     room that comes free depends on whose it was, and a lone scheduler would not wait to be told.
     """
-    rivals = {(c.shape.leaf, c.shape.job_class.name, c.shape.size) for c in permits.order}
     listed: Counter[Shape] = Counter()
     places, chosen = [MAX_BLOCKED, MAX_FITTING], set(permits.given)
     for claim in sorted(permits.order, key=lambda c: not (c.due or c.job in permits.leaders)):
         shape = claim.shape
-        if not shape.free and not (places[False] and (claim.due or len(rivals) == 1)):
+        if not shape.free and not (places[False] and (claim.due or not contested)):
             continue
         fits = listed[shape] < shape.free
         if claim.headroom and places[fits] and listed[shape] < shape.free + LOOK_AHEAD:
