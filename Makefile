@@ -7,7 +7,8 @@ STACK_ARGS ?= --build
 SEEDS ?= 0 10000
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+# Under PYTHONDONTWRITEBYTECODE, each of the many processes would compile all that it imports.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
 .PHONY: help setup demo test soak check format bench stack test-stack constraints clean
 
@@ -43,6 +44,7 @@ demo: $(VENV)/.run
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q client cluster services shared
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 soak: $(VENV)/.run
