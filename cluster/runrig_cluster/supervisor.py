@@ -59,7 +59,10 @@ class Supervisor:
             if time.monotonic() > chores_at:
                 chores.run()
                 chores_at = time.monotonic() + chores.EVERY
-            caught = signal.sigtimedwait(awaited, LOOK_EVERY)
+            # Paused past its timeout, this call returns a made-up signal. So its answer is not
+            # used, and the one that is cannot be interrupted.
+            signal.sigtimedwait({signal.SIGCHLD}, LOOK_EVERY)
+            caught = signal.sigtimedwait(awaited, 0)
             number = caught.si_signo if caught else None
         kept = processes.BROKER_PROCESSES if number == daemon.RELOAD else ()
         processes.stop(self._home, [name for name in self._charges if name not in kept])
