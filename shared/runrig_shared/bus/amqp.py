@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import aio_pika
-from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractQueue
+from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
 from aiormq import Channel as WireChannel
 from aiormq.abc import DeliveredMessage
 
@@ -79,11 +79,17 @@ class AmqpBus:
             await self.declare(await connection.channel())
 
     async def dead_letters(self) -> list[Message]:
-        letters = []
+        """They are never acknowledged, so they are put back. A round trip for each could
+        outlast the broker's patience with that, so they come in one stream."""
+        letters: list[Message] = []
+        coming: asyncio.Queue[AbstractIncomingMessage] = asyncio.Queue()
         async with await self.connect("dead letters") as connection:
             dead = await self.declare(await connection.channel())
-            while letter := await dead.get(fail=False):  # never acknowledged, so put back
-                letters.append(Message(letter.routing_key or "", letter.body))
+            await dead.consume(coming.put)
+            with contextlib.suppress(TimeoutError):  # another reader has the rest
+                for _ in range(dead.declaration_result.message_count or 0):
+                    letter = await asyncio.wait_for(coming.get(), CONNECT_TIMEOUT / 2)
+                    letters.append(Message(letter.routing_key or "", letter.body))
         return letters
 
 
