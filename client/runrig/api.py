@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from runrig import interrupts
 from runrig_shared.errors import BadInput
 from runrig_shared.home import Home, Login, read_login
 from runrig_shared.http import Connection, Unreachable
@@ -52,6 +53,7 @@ class Api:
     def call(self, method: str, path: str, body: object, /, **query: object) -> Json:
         since, told = None, False
         while True:
+            interrupts.check()
             try:
                 answer: Json = self.connection.call(method, path, body, **query)
             except Unreachable as error:

@@ -52,11 +52,13 @@ class Connection:
     def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
         response = self.open(method, path, body, **query)
         try:
+            with response:  # left to its finalizer, closing it could swallow a Ctrl-C
+                data = response.read()
             if response.headers.get_content_type() != MSGPACK:
-                return json.loads(response.read())
+                return json.loads(data)
             import msgpack
 
-            return msgpack.unpackb(response.read())
+            return msgpack.unpackb(data)
         except (OSError, http.client.HTTPException, ValueError) as error:
             raise self._lost(error) from None
 

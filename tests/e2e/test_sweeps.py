@@ -6,11 +6,25 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
 from tests.support.cluster import GATE
 from tests.support.waiting import lines_of, until
+
+UNLUCKY = """
+import signal
+from runrig.cli import following, main
+
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+following.write = lambda page, apart: bool(Garbage())
+main()
+"""
 
 
 def test_an_array_with_a_step_gives_its_output_in_index_order(cluster):
@@ -172,6 +186,17 @@ def test_ctrl_c_cancels_and_retry_gets_every_tasks_output(cluster, tmp_path):
     assert cluster.run("logs", job).out.split() == everything
     assert sorted(lines_of(tmp_path / "ran"), key=int) == everything
     assert [task["state"] for task in cluster.tasks(job)] == ["succeeded"] * 40
+
+
+def test_ctrl_c_that_lands_in_a_finalizer_still_cancels(cluster, tmp_path):
+    program = tmp_path / "unlucky.py"
+    program.write_text(UNLUCKY)
+    words = ("run", "--", "sh", "-c", f"echo here; {GATE}", tmp_path / "go")
+    done = subprocess.run(
+        [sys.executable, program, *words], env=cluster.env, capture_output=True, timeout=60
+    )
+    assert done.returncode == 130
+    assert cluster.job(int(done.stderr.split()[-1]))["state"] == "cancelled"
 
 
 def test_ctrl_c_on_wait_and_logs_only_detaches(cluster, tmp_path):

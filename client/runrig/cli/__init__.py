@@ -3,12 +3,13 @@
 import importlib
 import io
 import os
+import signal
 import sys
 from typing import NoReturn
 
 import click
 
-from runrig import __version__
+from runrig import __version__, interrupts
 from runrig_shared.errors import Refusal, StoreError
 from runrig_shared.http import Unreachable
 
@@ -77,6 +78,7 @@ class _Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(141)
         except KeyboardInterrupt:
+            interrupts.take()
             sys.exit(130)
         except (Unreachable, StoreError) as error:
             _fail(error, 3)
@@ -115,4 +117,6 @@ def main() -> None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack some of a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # not if it is ignored
+        interrupts.watch()
     runrig(prog_name="runrig", windows_expand_args=False)

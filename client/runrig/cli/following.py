@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
+from runrig import interrupts
 from runrig.api import ENDED, Api, Json
 from runrig.cli.printing import notice
 from runrig.cli.progress import ProgressBar
@@ -76,6 +77,7 @@ def run_to_end(api: Api, job: Json, notices_given: bool) -> NoReturn:
 
 
 def interrupt(api: Api, job: int) -> NoReturn:
+    interrupts.take()
     api.connection.close()  # it was in the middle of a request
     api.be_patient(5, notice)
     api.post("/jobs/cancel", {"jobs": [job]})

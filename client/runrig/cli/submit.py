@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from runrig import preflight, sweep
+from runrig import interrupts, preflight, sweep
 from runrig.api import Api, Json
 from runrig.cli import following, options, printing
 from runrig.cli.printing import notice
@@ -273,11 +273,11 @@ def _send_unbroken(api: Api, path: str, body: Json) -> Json:
 
     def note(*_: object) -> None:
         pressed.append(True)
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a second one is obeyed
+        interrupts.watch()  # a second one is obeyed
 
     signal.signal(signal.SIGINT, note)
     job = _send(api, path, body)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    interrupts.watch()
     if pressed:
         following.interrupt(api, job["id"])
     return job
