@@ -31,7 +31,7 @@ $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.run
-	$(INSTALL) --editable '.[plot]' --group dev
+	$(INSTALL) --editable '.[opencl,plot]' --group dev
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.run

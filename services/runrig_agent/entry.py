@@ -22,6 +22,8 @@ class Entry(NamedTuple):
     stdout: bytes = b""
     stderr: bytes = b""
     io_bytes: int = 0
+    outputs: str = ""
+    slot: str = ""
 
 
 def spool_name(task: int, attempt: int, stream: str) -> str:

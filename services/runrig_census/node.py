@@ -42,6 +42,9 @@ class NodeRecord(Model):
             enforcement=machine.enforcement,
             labels=machine.labels,
             pool=pool,
+            host=machine.host,
+            gpus=machine.gpus,
+            cached=machine.cached,
         )
 
     def _state(self) -> tuple[NodeState, str]:
@@ -53,4 +56,6 @@ class NodeRecord(Model):
             return "quarantined", self.quarantined
         if self.drained or self.agent_stopped:
             return "draining", self.drained or "its agent has stopped"
+        if self.machine and self.machine.trouble:
+            return "draining", self.machine.trouble
         return "up", ""

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 
 from runrig_gateway.context import Body
-from runrig_shared import limits, template, units
+from runrig_shared import limits, requirements, template, units
 from runrig_shared.config import table
 from runrig_shared.errors import BadInput
 from runrig_shared.events.gateway import ItemPage
@@ -75,8 +75,22 @@ class Reservation(Accounted):
         )
 
 
-class Submission(Accounted):
-    command: list[str] = Field(min_length=1)
+class GpusBody(Body):
+    gpus: StrictInt | None = Field(default=None, ge=0, le=limits.MAX_GPUS)
+    gpu_memory: StrictInt | str | None = None
+
+    def gpu_bytes(self) -> int | None:
+        given = self.gpu_memory
+        size = units.parse_size(given) if isinstance(given, str) else given
+        if size is not None and size < 1 << 20:
+            raise BadInput("--gpu-memory must be 1M or more")
+        if size and self.gpus == 0:
+            raise BadInput("--gpu-memory is reserved on a GPU, so it cannot go with --gpus 0")
+        return size
+
+
+class Submission(Accounted, GpusBody):
+    command: list[str] = Field(default_factory=list)
     name: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
     folder: str | None = None
@@ -95,6 +109,10 @@ class Submission(Accounted):
     hold: bool = False
     priority: Priority = 0
     reserved: bool = False
+    require: dict[str, str] = Field(default_factory=dict)
+    memory_growth: float | None = Field(default=None, ge=1.1, le=100)
+    app: Name | None = None
+    flops: float | None = Field(default=None, ge=1, le=1e30)
 
     def spec(self, upload: str | None) -> JobSpec:
         """`upload` names the items, whether they came in this request or ahead of it."""
@@ -105,6 +123,9 @@ class Submission(Accounted):
             template.check_names(self.command, self.columns)
         if not self.requeue and self.retries:
             raise BadInput("--no-requeue starts a task at most once, so it cannot have --retries")
+        if not self.requeue and self.memory_growth:
+            raise BadInput("--no-requeue starts a task at most once, so its memory cannot grow")
+        require = requirements.checked(self.require)
         return JobSpec(
             command=tuple(self.command),
             name=self._name(),
@@ -128,11 +149,23 @@ class Submission(Accounted):
             project=self.project or "",
             priority=self.priority,
             only_reserved=self.reserved,
+            gpus=self._gpus(requirements.concern_gpus(require)),
+            gpu_memory=self.gpu_bytes(),
+            require=require,
+            memory_growth=self.memory_growth,
+            app=self.app,
+            flops=self.flops,
         )
+
+    def _gpus(self, required: bool) -> int:
+        """To ask something of a GPU is to ask for one."""
+        if self.gpus == 0 and required:
+            raise BadInput("--require asks something of a GPU, so it cannot go with --gpus 0")
+        return self.gpus or int(required or self.gpu_memory is not None)
 
     def _name(self) -> str:
         if self.name is None:
-            program = os.path.basename(self.command[0])[: limits.MAX_NAME]
+            program = (self.app or os.path.basename(self.command[0]))[: limits.MAX_NAME]
             return "".join(letter if letter.isprintable() else "?" for letter in program)
         if len(self.name) > limits.MAX_NAME or not self.name.isprintable():
             raise BadInput(f"a job's name is at most {limits.MAX_NAME} printable characters")
@@ -155,8 +188,10 @@ class Submission(Accounted):
         if _checked_size(words) > limits.MAX_COMMAND_BYTES:
             limit = units.format_size(limits.MAX_COMMAND_BYTES)
             raise BadInput(f"the command and its environment are past the limit of {limit}")
-        if not self.command[0]:
+        if not self.app and not (self.command and self.command[0]):
             raise BadInput("the program's name is empty")
+        if self.app and self.folder:
+            raise BadInput("an app runs in a slot folder, so it cannot be given a folder")
         for name in self.env:
             if not name or "=" in name:
                 raise BadInput(f"{name!r} cannot be the name of an environment variable")

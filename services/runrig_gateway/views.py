@@ -24,6 +24,8 @@ def job_in_full(shown: JobShown) -> dict[str, Any]:
         "reservation": spec.reservation,
         "reserved": spec.only_reserved,
         "retry_of": shown.retry_of,
+        **spec.model_dump(include={"gpus", "gpu_memory", "memory_growth", "app", "flops"}),
+        "require": dict(spec.require),
     }
 
 
@@ -43,6 +45,9 @@ def task(view: TaskView, columns: Sequence[str]) -> dict[str, Any]:
         "cpu_time": view.cpu_time,
         "peak_memory": view.peak_memory,
         "detail": view.detail,
+        "gpus": view.gpus,
+        "version": view.version or None,
+        "slot": view.slot or None,
     }
 
 
@@ -55,7 +60,8 @@ def node(info: NodeInfo) -> dict[str, Any]:
         "trusted": True,
         "cpus": from_millicpus(info.capacity.millicpus),
         "memory": info.capacity.memory,
-        "gpus": [],
+        "gpus": [gpu.as_json() for gpu in info.gpus],
+        "platform": next(iter(info.host.platforms), None),
         "connected": info.connected,
         "enforcement": info.enforcement,
         "labels": info.labels,

@@ -204,4 +204,11 @@ def _grant(job: Job, allocation: Allocation) -> Grant:
         memory_limit=None if spec.reservation else spec.memory,
         time_limit=spec.time,
         at_most_once=not spec.requeue,
+        inputs=spec.inputs,
+        outputs=spec.outputs,
+        keep_slot=spec.keep_slot,
+        setup=spec.setup,
+        checkpoint=spec.checkpoint,
+        checkpoint_every=spec.checkpoint_every,
+        earlier=job.definition.earlier if spec.checkpoint else (),
     )

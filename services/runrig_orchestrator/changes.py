@@ -9,7 +9,7 @@ from runrig_orchestrator.requeued import Tries
 from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
 from runrig_shared.events.base import Reply
-from runrig_shared.events.gateway import ItemPage, ListJobs, ListTasks, ShowJob
+from runrig_shared.events.gateway import ItemPage, ListJobs, ListManifests, ListTasks, ShowJob
 from runrig_shared.events.orchestrator import Earmark, JobSummary
 from runrig_shared.events.values import Item, Outcome
 from runrig_shared.ranges import IndexSet
@@ -37,6 +37,10 @@ class Result(NamedTuple):
     stdout: bytes = b""
     stderr: bytes = b""
     io_bytes: int = 0
+    outputs: str = ""
+    slot: str = ""
+    gpus: str = ""  # UUIDs, with spaces between
+    version: str = ""
 
 
 @dataclass
@@ -175,4 +179,4 @@ class AnyExpired(Query[bool]):
 
 @dataclass
 class Listing(Query[Reply]):
-    request: ListJobs | ShowJob | ListTasks
+    request: ListJobs | ShowJob | ListTasks | ListManifests

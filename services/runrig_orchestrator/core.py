@@ -98,7 +98,12 @@ class OrchestratorCore(Core):
                 yield from reasons.explain(books, request, now)
             case gateway.PauseCluster():
                 yield self._pause(request, now)
-            case gateway.ListJobs() | gateway.ShowJob() | gateway.ListTasks():
+            case (
+                gateway.ListJobs()
+                | gateway.ShowJob()
+                | gateway.ListTasks()
+                | gateway.ListManifests()
+            ):
                 yield from books.save()
                 yield (yield from read(Listing(request)))
 

@@ -7,15 +7,16 @@ import sqlalchemy as sa
 
 from runrig_orchestrator import lifecycle, rows
 from runrig_orchestrator.changes import Past, Result
-from runrig_orchestrator.tables import allocations, attempts, item_pages, jobs
+from runrig_orchestrator.tables import allocations, attempts, item_pages, jobs, manifests
 from runrig_shared.codec import unpack
 from runrig_shared.errors import Refusal
 from runrig_shared.events.base import Reply
-from runrig_shared.events.gateway import ListJobs, ListTasks, ShowJob
+from runrig_shared.events.gateway import ListJobs, ListManifests, ListTasks, ShowJob
 from runrig_shared.events.orchestrator import (
     JobShown,
     JobsListed,
     JobSummary,
+    ManifestsListed,
     TasksListed,
     TaskView,
 )
@@ -36,7 +37,11 @@ _ATTEMPTS = (
 )
 
 
-def answer(sql: sa.Connection, request: ListJobs | ShowJob | ListTasks) -> Reply:
+def answer(sql: sa.Connection, request: ListJobs | ShowJob | ListTasks | ListManifests) -> Reply:
+    if isinstance(request, ListManifests):
+        digest = manifests.c.digest
+        page = sa.select(digest).where(digest > request.after).distinct().order_by(digest)
+        return ManifestsListed(ask=request.ask, manifests=tuple(sql.scalars(page.limit(10_000))))
     if isinstance(request, ListJobs):
         return JobsListed(ask=request.ask, jobs=_jobs(sql, request))
     if (job := past(sql, request.job)) is None:
@@ -45,7 +50,7 @@ def answer(sql: sa.Connection, request: ListJobs | ShowJob | ListTasks) -> Reply
         return _tasks(sql, job, request)
     spec = job.definition.spec
     if not request.caller.admin and request.caller.user != job.summary.user:
-        spec = spec.model_copy(update={"env": {}})
+        spec = spec.model_copy(update={"env": {}, "inputs": None, "large_inputs": ()})
     retry_of = next(iter(job.definition.earlier), None)
     return JobShown(ask=request.ask, job=job.summary, spec=spec, retry_of=retry_of)
 
@@ -146,11 +151,13 @@ def _views(
                     node_id=allocation.node,
                     job=ident,
                 )
+    may_read = request.caller.admin or request.caller.user == job.summary.user
     waiting: State = "held" if job.summary.state == "held" else "waiting"
     for task in tasks:
         view = running.get(task) or TaskView(task, waiting)
         if task not in running and (result := results.get(task)):
             view = _with_result(view, result, request.output)
+            view = view._replace(outputs=result.outputs) if may_read and result.outputs else view
         if task in job.dropped:
             view = view._replace(state="cancelled", outcome=job.progress.dropped_as)
         yield view
@@ -180,4 +187,7 @@ def _with_result(view: TaskView, result: Result, output: bool) -> TaskView:
         stderr_size=result.stderr_size,
         stdout=result.stdout if output else b"",
         stderr=result.stderr if output else b"",
+        gpus=tuple(result.gpus.split()),
+        version=result.version,
+        slot=result.slot,
     )

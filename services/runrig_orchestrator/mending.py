@@ -6,12 +6,13 @@ import sqlalchemy as sa
 
 from runrig_orchestrator import history, listings, rows
 from runrig_orchestrator.changes import CountItems, Past, Result
-from runrig_orchestrator.tables import allocations, attempts, definitions, jobs, requeued
+from runrig_orchestrator.requeued import Tries
+from runrig_orchestrator.tables import allocations, attempts, definitions, jobs, manifests, requeued
 from runrig_shared.codec import pack
 from runrig_shared.ranges import IndexSet
 from runrig_shared.units import plural
 
-_BY_JOB = (definitions, attempts, requeued, allocations)
+_BY_JOB = (definitions, attempts, requeued, allocations, manifests)
 
 
 def highest_job(sql: sa.Connection) -> int:
@@ -39,8 +40,21 @@ def mend(sql: sa.Connection) -> Iterator[str]:
             else:
                 _write_off(sql, job, missing)
                 yield f"The results of {tasks} are lost. `runrig retry {ident}` runs them again."
+    _list_manifests(sql)
     if lost:
         yield f"These jobs are lost: {IndexSet.of(lost)}."
+
+
+def _list_manifests(sql: sa.Connection) -> None:
+    """Afresh, or the gateway would delete the files of rows that were lost."""
+    sql.execute(manifests.delete())
+    outputs = sa.select(attempts.c.outputs, attempts.c.job).where(attempts.c.outputs != "")
+    found = {(digest, job) for digest, job in sql.execute(outputs)}
+    for job in map(rows.past_from, sql.execute(rows.WHOLE_JOBS)):
+        if inputs := job.definition.spec.inputs:
+            found.add((inputs, job.summary.id))
+    for digest, ident in found:
+        sql.execute(manifests.insert().values(digest=digest, job=ident))
 
 
 def _whole(sql: sa.Connection, ident: int) -> Past | None:
@@ -90,7 +104,7 @@ def _next_attempt(sql: sa.Connection, job: int, task: int) -> int:
 def _requeue(sql: sa.Connection, job: Past, tasks: list[int]) -> None:
     ident = job.summary.id
     for task in tasks:  # the lost attempt keeps its number, and so its output at the gateway
-        tries = {"attempts": _next_attempt(sql, ident, task), "failures": 0, "losses": 0}
+        tries = Tries(_next_attempt(sql, ident, task))._asdict()
         sql.execute(requeued.insert().values(job=ident, task=task, **tries))
     _recount(sql, job)
 

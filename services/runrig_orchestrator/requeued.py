@@ -12,6 +12,7 @@ class Tries(NamedTuple):
     attempts: int = 0
     failures: int = 0
     losses: int = 0
+    memory: int = 0  # what it needs, once it has been killed for having too little
 
 
 class Requeued:

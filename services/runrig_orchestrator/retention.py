@@ -10,6 +10,7 @@ from runrig_orchestrator.tables import (
     dependencies,
     item_pages,
     jobs,
+    manifests,
 )
 
 JOBS_AT_ONCE = 100
@@ -39,5 +40,6 @@ def delete_expired(sql: sa.Connection, change: Expired) -> None:
         sql.execute(jobs.delete().where(jobs.c.id == job))
         sql.execute(definitions.delete().where(definitions.c.job == job))
         sql.execute(dependencies.delete().where(dependencies.c.job == job))
+        sql.execute(manifests.delete().where(manifests.c.job == job))
         if upload and not sql.scalar(sa.select(sa.exists().where(definitions.c.upload == upload))):
             sql.execute(item_pages.delete().where(item_pages.c.upload == upload))

@@ -33,7 +33,10 @@ def retry(books: Books, request: RetryJob, now: Now) -> Effects:
         return
     yield from _check(past)
 
-    needs = request.model_dump(include={"millicpus", "memory", "time"}, exclude_none=True)
+    changeable = {"millicpus", "memory", "time", "gpus", "gpu_memory"}
+    needs = request.model_dump(include=changeable, exclude_none=True)
+    if request.gpu_memory and not (request.gpus or past.definition.spec.gpus):
+        needs["gpus"] = 1
     spec, past = past.definition.spec.model_copy(update=needs), _on_behalf(past, request.caller)
     spec, children = terms.renew(books.config, past.summary.user, spec), []
     for ident in (yield from _held_back_by(past)) if request.dependents else ():

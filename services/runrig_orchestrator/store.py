@@ -27,6 +27,7 @@ from runrig_orchestrator.tables import (
     earmarks,
     item_pages,
     jobs,
+    manifests,
     requeued,
     usage_totals,
 )
@@ -131,6 +132,8 @@ class OrchestratorStore(SqlStore):
             },
         )
         self.put(dependencies, [{"parent": parent, "job": job.id} for parent in spec.after])
+        if spec.inputs:
+            self.put(manifests, [{"digest": spec.inputs, "job": job.id}])
         if spec.items:
             pages = item_pages.c
             unclaimed = (pages.upload == spec.items) & pages.unclaimed_since.is_not(None)
@@ -157,6 +160,8 @@ class OrchestratorStore(SqlStore):
 
     def _book(self, change: Booked) -> None:
         self._each(_ADD_RESULTS, [result._asdict() for result in change.results])
+        outputs = {(result.outputs, result.job) for result in change.results if result.outputs}
+        self.put(manifests, [{"digest": digest, "job": job} for digest, job in sorted(outputs)])
         self._each(_SET_PROGRESS, [{"ident": j.id, **rows.progress_row(j)} for j in change.jobs])
         self._each(
             _SET_DEFINITION,

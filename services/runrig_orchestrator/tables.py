@@ -64,6 +64,7 @@ requeued = sa.Table(
     sa.Column("attempts", sa.Integer, nullable=False),
     sa.Column("failures", sa.Integer, nullable=False),
     sa.Column("losses", sa.Integer, nullable=False),
+    sa.Column("memory", sa.BigInteger, nullable=False),
 )
 
 allocations = sa.Table(
@@ -112,4 +113,16 @@ attempts = sa.Table(
     sa.Column("stdout", sa.LargeBinary, nullable=False),
     sa.Column("stderr", sa.LargeBinary, nullable=False),
     sa.Column("io_bytes", sa.BigInteger, nullable=False),
+    sa.Column("outputs", sa.Text, nullable=False),
+    sa.Column("slot", sa.Text, nullable=False),
+    sa.Column("gpus", sa.Text, nullable=False),
+    sa.Column("version", sa.Text, nullable=False),
+)
+
+# Every job's inputs and outputs, which the gateway must keep.
+manifests = sa.Table(
+    "manifests",
+    schema,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("job", sa.BigInteger, primary_key=True, index=True),
 )

@@ -5,6 +5,8 @@ import zlib
 SHARDS = 1024
 ALL_SHARDS = "shard.*"
 CONFIG = "config"
+APPS = "apps"
+SPEEDS = "speeds"
 DEMAND = "demand"
 TARGETS = "targets"
 USAGE = "usage"

@@ -15,7 +15,14 @@ from runrig_shared.http import Unreachable
 
 SECTIONS = {
     "Run work": {"submit": "submit", "run": "submit", "wait": "watch", "retry": "submit"},
-    "Look at it": {"jobs": "look", "show": "look", "tasks": "look", "logs": "watch", "why": "look"},
+    "Look at it": {
+        "jobs": "look",
+        "show": "look",
+        "tasks": "look",
+        "logs": "watch",
+        "why": "look",
+        "fetch": "fetch",
+    },
     "Change it": {"cancel": "change", "hold": "change", "release": "change", "update": "change"},
     "Sharing": {"shares": "shares", "usage": "usage", "reserve": "reserve"},
     "Run a cluster": {
@@ -25,6 +32,7 @@ SECTIONS = {
         "status": "cluster",
         "serve": "cluster",
         "config": "config",
+        "app": "apps",
         "backup": "state",
         "restore": "state",
         "repair": "state",
@@ -33,6 +41,7 @@ SECTIONS = {
         "nodes": "nodes",
         "node": "nodes",
         "agent": "nodes",
+        "probe": "probe",
         "user": "users",
         "login": "users",
         "logout": "users",

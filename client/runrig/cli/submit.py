@@ -17,7 +17,7 @@ from runrig.cli import following, options, printing
 from runrig.cli.printing import notice
 from runrig.selection import Selector
 from runrig.textfile import open_text
-from runrig_shared import limits, template
+from runrig_shared import limits, requirements, template
 from runrig_shared.errors import BadInput
 from runrig_shared.http import Unreachable
 from runrig_shared.ranges import IndexSet
@@ -40,6 +40,10 @@ _needs = options.together(
     click.option("--cpus", type=options.CPUS, help="CPUs for one task; 0.5 is fine. Default: 1."),
     click.option("--memory", type=options.SIZE, help="Memory limit for one task, such as 4G."),
     click.option("--time", type=options.TIME, help="Time limit for one task, such as 1h30m."),
+    click.option(
+        "--gpus", type=click.IntRange(0, limits.MAX_GPUS), metavar="N", help="GPUs for one task."
+    ),
+    click.option("--gpu-memory", type=options.SIZE, help="Share a GPU, reserving this much of it."),
 )
 _job = options.together(
     click.option("--array", metavar="RANGE", help="A task for each index: 1-1000, 0-90:10, 1,5."),
@@ -47,6 +51,25 @@ _job = options.together(
     click.option("--each-row", type=_FILE, help="A task for each row of a CSV, with {COLUMN}."),
     click.option("--max-running", type=_COUNT, metavar="N", help="At most N tasks at once."),
     _needs,
+    click.option(
+        "--require",
+        multiple=True,
+        metavar="K=V",
+        help="A node's label; or a GPU's model, vendor, least capability or least gpu_memory.",
+    ),
+    click.option("--app", metavar="NAME", help="Run the app's best version, with these arguments."),
+    click.option(
+        "--flops",
+        type=click.FloatRange(1, 1e30),
+        metavar="N",
+        help="Operations in one task of the app, by which its versions' speeds are judged.",
+    ),
+    click.option(
+        "--memory-growth",
+        type=click.FloatRange(1.1, 100),
+        metavar="FACTOR",
+        help="Try a task that is killed for memory again, with this many times as much.",
+    ),
     click.option(
         "--retries",
         type=click.IntRange(0, limits.MAX_RETRIES),
@@ -78,7 +101,7 @@ _job = options.together(
     click.option("--user", metavar="NAME", help="Submit as this user (administrators)."),
     click.option("--no-check", is_flag=True, help="Do not look at the program on this machine."),
     click.option("--dry-run", is_flag=True, help="Print the commands, and submit nothing."),
-    click.argument("command", nargs=-1, required=True, metavar="-- COMMAND [ARG]..."),
+    click.argument("command", nargs=-1, metavar="-- COMMAND [ARG]..."),
 )
 
 
@@ -180,7 +203,9 @@ def _prepared(given: dict[str, Any], json_output: bool) -> Iterator[tuple[Api, J
 
 
 def _body(given: dict[str, Any], is_sweep: bool) -> Json:
-    command, sandbox = given["command"], given["sandbox"]
+    command, sandbox = given["command"], given["sandbox"] or bool(given["app"])
+    if not command and not given["app"]:
+        raise click.UsageError("Missing the command: give it after --")
     if sandbox and given["chdir"]:
         raise BadInput("--sandbox runs in a fresh slot folder, so it cannot go with --chdir")
     inherit = given["inherit_env"] == "all" or not (sandbox or given["inherit_env"])
@@ -188,7 +213,7 @@ def _body(given: dict[str, Any], is_sweep: bool) -> Json:
         raise BadInput("--key is empty: give it some text, or leave it out")
     env = preflight.environment(inherit, given["env"])
     folder = None if sandbox else _folder(given["chdir"])
-    if given["no_check"] or (is_sweep and "{" in command[0]):
+    if given["no_check"] or given["app"] or (is_sweep and "{" in command[0]):
         pass
     elif folder is None:
         preflight.check_in_slot(command)
@@ -203,6 +228,8 @@ def _body(given: dict[str, Any], is_sweep: bool) -> Json:
     return {
         **{name: given[name] for name in (*same, "max_running", "max_failures")},
         **{name: given[name] for name in ("class", "project", "priority", "reserved")},
+        **{name: given[name] for name in ("gpus", "gpu_memory", "memory_growth", "app", "flops")},
+        "require": requirements.from_words(given["require"]),
         "env": env,
         "folder": folder,
         "umask": preflight.umask(),

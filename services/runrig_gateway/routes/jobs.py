@@ -12,6 +12,7 @@ from runrig_gateway import submissions, views
 from runrig_gateway.context import Authenticated, Body, Call, JobId, Json
 from runrig_gateway.submissions import (
     Accounted,
+    GpusBody,
     Key,
     Name,
     NeedsBody,
@@ -24,7 +25,7 @@ from runrig_shared.config.table import suggest
 from runrig_shared.errors import Refusal
 from runrig_shared.events import gateway as asks
 from runrig_shared.events.census import NodesListed
-from runrig_shared.events.feeder import WaitExplained
+from runrig_shared.events.feeder import AppsListed, WaitExplained
 from runrig_shared.events.orchestrator import (
     JobExplained,
     JobsAccepted,
@@ -63,7 +64,7 @@ class Update(Body):
     job_class: Name | None = Field(default=None, alias="class")
 
 
-class Retry(NeedsBody):
+class Retry(NeedsBody, GpusBody):
     only: list[Outcome] = Field(default_factory=list)
     dependents: bool = False
     key: Key | None = None
@@ -75,6 +76,8 @@ async def submit(body: Submission, call: Authenticated) -> Json:
     if body.upload or body.items:
         upload = _upload_name(call, body.upload or secrets.token_hex(16))
     spec = body.spec(upload)
+    if spec.app:
+        await _check_app(call, spec.app)
     if upload and body.items:
         await _store_items(call, upload, body.items, 1)
     request = asks.SubmitJob(identity=identity, job_key=_key(body.key), spec=spec, hold=body.hold)
@@ -177,6 +180,8 @@ async def retry(job: JobId, body: Retry, call: Authenticated) -> Json:
         millicpus=body.millicpus(),
         memory=body.memory_bytes(),
         time=body.seconds(),
+        gpus=body.gpus,
+        gpu_memory=body.gpu_bytes(),
     )
     return _accepted(await call.gateway.runtime.ask(request, JobsAccepted, within=LONGEST_WAIT))
 
@@ -231,6 +236,17 @@ def _identity(call: Call, body: Accounted) -> Identity:
         raise Refusal("invalid", f"{body.project} is a user, so it cannot be a project")
     as_root = user == call.user and user.owns_cluster and user.account == "root"
     return Identity(user=user.name, account=user.account, as_root=as_root)
+
+
+async def _check_app(call: Call, name: str) -> None:
+    ask = call.gateway.runtime.ask
+    records = (await ask(asks.ListApps(app=name), AppsListed)).records
+    if not records:
+        names = {each.version.app for each in (await ask(asks.ListApps(), AppsListed)).records}
+        hint = suggest(name, sorted(names)) or ": `runrig app add` registers one"
+        raise Refusal("not-found", f"there is no app {name}{hint}")
+    if not any(each.state == "current" for each in records):
+        raise Refusal("conflict", f"every version of the app {name} is deprecated")
 
 
 def _key(given: str | None) -> str:

@@ -42,6 +42,10 @@ def upgrade() -> None:
         sa.Column("stdout", sa.LargeBinary(), nullable=False),
         sa.Column("stderr", sa.LargeBinary(), nullable=False),
         sa.Column("io_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("outputs", sa.Text(), nullable=False),
+        sa.Column("slot", sa.Text(), nullable=False),
+        sa.Column("gpus", sa.Text(), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("job", "task", "attempt"),
     )
     op.create_table(
@@ -128,5 +132,13 @@ def upgrade() -> None:
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("losses", sa.Integer(), nullable=False),
+        sa.Column("memory", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("job", "task"),
     )
+    op.create_table(
+        "manifests",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", "job"),
+    )
+    op.create_index(op.f("ix_manifests_job"), "manifests", ["job"], unique=False)

@@ -6,9 +6,9 @@ from pydantic import Field, model_validator
 
 from runrig_shared import keys, limits
 from runrig_shared.events.base import Count, Event, Model, Seconds, Word
+from runrig_shared.events.hardware import Gpu, Host, Short
 from runrig_shared.events.values import Memory, Millicpus, Outcome, Stream
 
-Short = Annotated[str, Field(max_length=limits.MAX_NAME)]
 Detail = Annotated[str, Field(max_length=1000)]
 Inline = Annotated[bytes, Field(max_length=limits.INLINE_OUTPUT)]
 ExitCode = Annotated[int, Field(ge=0, le=255)]
@@ -35,6 +35,10 @@ class Machine(Model):
     enforcement: Short = "watchdog"
     takes_all_users: bool = True
     labels: dict[Short, Short] = Field(default_factory=dict, max_length=100)
+    host: Host = Host()
+    gpus: tuple[Gpu, ...] = Field(default=(), max_length=limits.MAX_GPUS)
+    cached: tuple[Short, ...] = Field(default=(), max_length=256)  # as in `LargeFiles`
+    trouble: Detail = ""  # why it takes no work for now
 
 
 class NodeHeartbeat(_FromNode):
@@ -68,6 +72,13 @@ class Results(Model):
     io_bytes: tuple[Count, ...] = Field(
         default_factory=lambda fields: (0,) * len(fields.get("positions", ()))
     )
+    # The manifest of its outputs, and its slot folder if that was kept. Empty where there is none.
+    outputs: tuple[Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")], ...] = Field(
+        default_factory=lambda fields: ("",) * len(fields.get("positions", ()))
+    )
+    slots: tuple[Annotated[str, Field(max_length=4096)], ...] = Field(
+        default_factory=lambda fields: ("",) * len(fields.get("positions", ()))
+    )
     # Set once its processes are gone. Only if `lost` may a task with no result have started.
     end: Literal["closed", "no-folder", "lost"] | None = None
 
@@ -86,6 +97,8 @@ class Results(Model):
         "stdouts",
         "stderrs",
         "io_bytes",
+        "outputs",
+        "slots",
     )
 
     @model_validator(mode="after")

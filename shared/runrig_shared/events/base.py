@@ -10,6 +10,7 @@ from runrig_shared import keys
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]  # safe in a key and a file name
 Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # the SHA-256 of a file
 Ask = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}\.[A-Za-z0-9_-]{1,64}$")]
 
 EVENT_TYPES: dict[str, type["Event"]] = {}

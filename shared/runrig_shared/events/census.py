@@ -1,6 +1,7 @@
 """Events that the census publishes."""
 
 from runrig_shared import keys
+from runrig_shared.events.apps import Pace
 from runrig_shared.events.base import Count, Event, Reply, StreamEvent, Word
 from runrig_shared.events.values import NodeInfo
 
@@ -14,6 +15,19 @@ class NodesChanged(StreamEvent):
     @property
     def key(self) -> str:
         return keys.shard(self.shard)
+
+
+class SpeedsChanged(StreamEvent):
+    """All app versions that have run often enough to judge a node that has not run them.
+
+    A pace here is of seconds times the peak FLOPS of what ran it, for each operation.
+    """
+
+    versions: tuple[tuple[str, Pace], ...] = ()
+
+    @property
+    def key(self) -> str:
+        return keys.SPEEDS
 
 
 class NodeWelcomed(Event):

@@ -1,11 +1,12 @@
 """Events that the feeder publishes."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from runrig_shared import keys
 from runrig_shared.config.shares import Counters
+from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.base import Count, Model, Reply, Seconds, StreamEvent, Word
-from runrig_shared.events.values import Needs, Reason
+from runrig_shared.events.values import LargeFiles, Needs, Reason
 
 
 class Permit(Model):
@@ -38,6 +39,7 @@ class WindowEntry(Model):
     evictable: bool = False
     permit: Permit | None = None
     earmarks: Count = 0  # the part of the permit's tasks that this scheduler may use
+    files: LargeFiles = ()
 
 
 class WindowChanged(StreamEvent):
@@ -78,6 +80,27 @@ class ConfigChanged(StreamEvent):
     @property
     def key(self) -> str:
         return keys.CONFIG
+
+
+class AppsChanged(StreamEvent):
+    """All the current app versions."""
+
+    versions: tuple[AppVersion, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return keys.APPS
+
+
+class AppRecord(Model):
+    version: AppVersion
+    state: Literal["current", "superseded", "deprecated"]
+    added: float
+    added_by: str
+
+
+class AppsListed(Reply):
+    records: tuple[AppRecord, ...]
 
 
 class ConfigShown(Reply):

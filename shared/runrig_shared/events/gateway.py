@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from runrig_shared import keys
+from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.base import Count, Event, Model, Request, Word
 from runrig_shared.events.values import (
     Caller,
@@ -58,6 +59,8 @@ class RetryJob(_OfOrchestrator):
     millicpus: Millicpus | None = None
     memory: Memory | None = None
     time: TimeLimit | None = None
+    gpus: Count | None = None
+    gpu_memory: Memory | None = None
 
 
 class ControlJobs(_OfOrchestrator):
@@ -120,6 +123,12 @@ class ExplainJob(_OfOrchestrator):
     job: Count
 
 
+class ListManifests(_OfOrchestrator):
+    """Those that jobs still refer to, in order, from after this one. See `manifests-listed`."""
+
+    after: str = ""
+
+
 class ExplainWait(Request):
     """Why a job that could start has no more room. Answered by `wait-explained`."""
 
@@ -161,6 +170,34 @@ class ShowUsage(Request):
     by: tuple[Literal["user", "project"], ...] = ("user", "project")
     user: str | None = None
     project: str | None = None
+
+
+class AddApp(Request):
+    """Answered by `apps-listed`, with those versions."""
+
+    OWNER = "feeder"
+
+    versions: tuple[AppVersion, ...]
+    user: str
+
+
+class DeprecateApp(Request):
+    """None matches any. Answered by `apps-listed`, with the versions that matched."""
+
+    OWNER = "feeder"
+
+    app: str
+    number: Count | None = None
+    platform: str | None = None
+    plan_class: str | None = None
+
+
+class ListApps(Request):
+    """Answered by `apps-listed`."""
+
+    OWNER = "feeder"
+
+    app: str | None = None
 
 
 class EnrolNode(Request):

@@ -6,8 +6,18 @@ from pydantic import Field
 
 from runrig_shared import keys
 from runrig_shared.config.shares import Counters
-from runrig_shared.events.base import Count, Event, Model, Reply, Seconds, StreamEvent, Word
-from runrig_shared.events.values import Identity, Item, JobSpec, Needs, Outcome, Reason, State
+from runrig_shared.events.apps import Choice
+from runrig_shared.events.base import Count, Digest, Event, Model, Reply, Seconds, StreamEvent, Word
+from runrig_shared.events.values import (
+    Identity,
+    Item,
+    JobSpec,
+    LargeFiles,
+    Needs,
+    Outcome,
+    Reason,
+    State,
+)
 from runrig_shared.room import Room
 
 
@@ -34,6 +44,7 @@ class Demand(Model):
     time_limit: Seconds | None = None
     task_seconds: Seconds | None = None  # how long its own tasks have taken
     since: float = 0.0  # when it last came to hold nothing, or was submitted
+    files: LargeFiles = ()
 
 
 class RunTime(Model):
@@ -136,6 +147,16 @@ class Grant(Model):
     memory_limit: int | None = None
     time_limit: float | None = None
     at_most_once: bool = False
+    gpus: tuple[str, ...] = ()  # by UUID
+    gpu_memory: int | None = None  # reserved on each, where they are shared
+    app_files: Digest | None = None  # a manifest, as `inputs` is
+    inputs: Digest | None = None
+    outputs: tuple[str, ...] = ()
+    keep_slot: bool = False
+    setup: str | None = None
+    checkpoint: str | None = None
+    checkpoint_every: float = 600.0
+    earlier: tuple[int, ...] = ()  # the jobs that it retries, whose checkpoints serve it too
 
 
 class Eviction(Model):
@@ -182,6 +203,25 @@ class NodeFaulted(Event):
 
     node: Word
     reason: str
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("census")
+
+
+class Run(Model):
+    """Tasks of an app that succeeded in one allocation."""
+
+    node: Word
+    choice: Choice
+    flops: float | None  # in each, if the job said
+    seconds: tuple[Seconds, ...]
+
+
+class RunsMeasured(Event):
+    """It may be lost, which only delays what the census learns."""
+
+    runs: tuple[Run, ...]
 
     @property
     def key(self) -> str:
@@ -259,6 +299,10 @@ class TaskView(NamedTuple):
     stderr_size: int | None = None
     stdout: bytes = b""  # only when asked for, and small enough to have come with the result
     stderr: bytes = b""
+    gpus: tuple[str, ...] = ()
+    version: str = ""  # the app version's id
+    outputs: str = ""  # a manifest; only for a caller who may read the job's output
+    slot: str = ""  # where it was kept
 
 
 class TasksListed(Reply):
@@ -273,6 +317,10 @@ class JobExplained(Reply):
     job: JobSummary
     reasons: tuple[Reason, ...]
     wants_room: bool  # if so, the feeder has the deciding reason
+
+
+class ManifestsListed(Reply):
+    manifests: tuple[Digest, ...]  # none, once there are no more
 
 
 class ClusterPaused(Reply):

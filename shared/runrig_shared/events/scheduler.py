@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from runrig_shared import keys
+from runrig_shared.events.apps import Choice
 from runrig_shared.events.base import Count, Event, Model, Seconds, StreamEvent, Word
 from runrig_shared.events.values import Needs
 from runrig_shared.room import Room
@@ -20,6 +21,8 @@ class Proposal(Model):
     earmark: Count | None = None
     evict: tuple[Count, ...] = ()  # allocations that must give way for that
     move: tuple[Count, ...] = ()  # smaller ones within their shares, which will start elsewhere
+    room: Room | None = None  # where the scheduler chose it: with GPUs, or for an app
+    choice: Choice | None = None
 
 
 class PlacementsProposed(Event):
@@ -39,8 +42,11 @@ class RoomForNeeds(Model):
     unmarked: dict[str, int] = Field(default_factory=dict)  # those that need no earmarked room
     possible: Count  # tasks that would fit if the nodes were empty
     pools: dict[str, int] = Field(default_factory=dict)  # the same; these two are by pool
-    whole: Room = Room()  # for needs that take whole nodes: all those that would do
+    whole: Room = Room()  # where a task's size depends on the node: that of all the possible ones
     refusals: dict[str, int] = Field(default_factory=dict)  # nodes, by the filter that refused
+    stranding: dict[str, int] = Field(default_factory=dict)  # of `unmarked`, those that idle GPUs
+    # App versions that nodes refuse: the version, the cause, how many nodes, and some names.
+    versions: tuple[tuple[str, str, int, tuple[str, ...]], ...] = ()
 
 
 class Forecast(Model):

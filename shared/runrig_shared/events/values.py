@@ -5,10 +5,13 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from runrig_shared import limits
-from runrig_shared.events.base import Count, Model, Word
+from runrig_shared.events.apps import Pace
+from runrig_shared.events.base import Count, Digest, Model, Word
+from runrig_shared.events.hardware import Gpu, Host
 from runrig_shared.ranges import IndexSet, Runs
+from runrig_shared.requirements import Requirements
 from runrig_shared.room import Room
-from runrig_shared.units import MILLI, format_cpus
+from runrig_shared.units import MILLI, format_cpus, format_size, plural
 
 State = Literal["waiting", "held", "running", "succeeded", "failed", "cancelled"]
 Outcome = Literal[
@@ -43,6 +46,8 @@ Memory = Annotated[int, Field(ge=1, le=limits.MAX_MEMORY)]
 TimeLimit = Annotated[float, Field(gt=0, le=limits.MAX_SECONDS)]
 Priority = Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)]
 Positive = Annotated[int, Field(ge=1, lt=1 << 62)]
+# Files worth going to a node for: the first 16 digits of each one's digest, and its size.
+LargeFiles = Annotated[tuple[tuple[str, Count], ...], Field(max_length=8)]
 
 
 class Caller(Model):
@@ -63,7 +68,7 @@ class Identity(Model):
 class JobSpec(Model):
     """What a user asked for. Only `runrig update` changes it."""
 
-    command: tuple[str, ...] = Field(min_length=1)
+    command: tuple[str, ...]  # with an app, the arguments of its program
     name: str = ""
     env: dict[str, str] = Field(default_factory=dict)
     folder: str | None = None  # None: a fresh slot folder
@@ -87,6 +92,19 @@ class JobSpec(Model):
     reservation: bool = False  # it holds a whole node, for its user's other jobs
     node: str | None = None  # the name of the node that a reservation asks for
     only_reserved: bool = False  # it runs only on nodes that its user has reserved
+    gpus: int = Field(default=0, ge=0, le=limits.MAX_GPUS)
+    gpu_memory: Memory | None = None  # on each of them, which others may then share
+    require: Requirements = ()
+    memory_growth: float | None = Field(default=None, gt=1, le=100)
+    app: str | None = None
+    flops: float | None = Field(default=None, gt=0, allow_inf_nan=False)  # in one task
+    inputs: Digest | None = None  # a manifest
+    large_inputs: LargeFiles = ()
+    outputs: tuple[str, ...] = Field(default=(), max_length=limits.MAX_OUTPUT_PATTERNS)
+    keep_slot: bool = False
+    setup: str | None = None
+    checkpoint: str | None = None
+    checkpoint_every: TimeLimit = 600.0
 
 
 class Needs(Model):
@@ -100,6 +118,10 @@ class Needs(Model):
     pools: tuple[str, ...] = ("default",)  # its own, then those that it may spill into
     whole: Memory | None = None  # it takes a node whose memory equals its own, in this quantum
     node: str | None = None
+    gpus: Count = 0
+    gpu_memory: Memory | None = None
+    require: Requirements = ()
+    app: str | None = None
 
     def room_on(self, capacity: Room) -> Room:
         """With no memory given, a task reserves the node's memory for each CPU that it has."""
@@ -116,9 +138,14 @@ class Needs(Model):
         return hash((self.user, self.millicpus, self.memory, self.folder))
 
     def __str__(self) -> str:
-        return (
-            str(Room(self.millicpus, self.memory)) if self.memory else format_cpus(self.millicpus)
-        )
+        parts = [format_cpus(self.millicpus)]
+        parts += [f"{format_size(self.memory)} of memory"] if self.memory else []
+        if self.gpus and self.gpu_memory:
+            each = "a GPU" if self.gpus == 1 else f"each of {self.gpus} GPUs"
+            parts.append(f"{format_size(self.gpu_memory)} on {each}")
+        elif self.gpus:
+            parts.append(plural(self.gpus, "GPU"))
+        return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
 
 
 class NodeInfo(Model):
@@ -132,6 +159,10 @@ class NodeInfo(Model):
     enforcement: str = "watchdog"
     labels: dict[str, str] = Field(default_factory=dict)
     pool: str = "default"
+    host: Host = Host()
+    gpus: tuple[Gpu, ...] = ()
+    cached: tuple[str, ...] = ()  # its large files, named as in `LargeFiles`
+    paces: tuple[tuple[str, str, Pace], ...] = ()  # by app version's id, and device
 
 
 class Reason(Model):

@@ -1,0 +1,5 @@
+"""Adding, listing and deprecating app versions."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Uploading and downloading files."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
