@@ -8,6 +8,7 @@ from runrig_shared import limits
 from runrig_shared.config import allotments, shares
 from runrig_shared.config.allotments import Allotment
 from runrig_shared.config.classes import Classes
+from runrig_shared.config.plan_classes import PlanClasses
 from runrig_shared.config.pools import Pools
 from runrig_shared.config.shares import Queue, Shares
 from runrig_shared.config.table import Table, suggest, time_from
@@ -21,6 +22,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "allotments": {},
     "shares": shares.SHARES_DEFAULTS,
     "queue": shares.QUEUE_DEFAULTS,
+    "plan_classes": {},
+    "min_gpu_memory": {},
 }
 
 
@@ -34,6 +37,7 @@ class Config:
     allotments: dict[str, Allotment]  # over all fixed-share and reserve classes; or `default`
     shares: Shares
     queue: Queue
+    plan_classes: PlanClasses
     written: dict[str, dict[str, Any]]  # as the file spells it, with the defaults
 
     def as_toml(self) -> str:
@@ -67,5 +71,6 @@ def parse_config(text: str, source: str = "configuration", besides: Collection[s
         allotments=allotments.read_each(tables["allotments"]),
         shares=shares.read_shares(tables["shares"]),
         queue=shares.read_queue(tables["queue"]),
+        plan_classes=PlanClasses(tables["plan_classes"], tables["min_gpu_memory"]),
         written={name: table.values for name, table in tables.items() if table.values},
     )

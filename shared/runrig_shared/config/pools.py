@@ -74,7 +74,7 @@ class Pools:
                 other = self._listed[pattern]
                 raise table.refuse("nodes", f"{pattern} is listed twice: it is in pool {other}")
             self._listed[pattern] = table.name
-        if regex := table.get("regex", _regex, None):
+        if regex := table.get("regex", values.regex, None):
             if regex in self._regexes:
                 raise table.refuse("regex", f"pool {self._regexes[regex]} has the same regex")
             self._regexes[regex] = table.name
@@ -84,12 +84,3 @@ def _quantum(value: object) -> int:
     if (size := parse_size(str(value))) < 1 << 20:
         raise BadInput(f"{value!r} is too small: the least is 1M")
     return size
-
-
-def _regex(value: object) -> re.Pattern[str]:
-    if not isinstance(value, str) or not value:
-        raise BadInput("it must be a regular expression, in quotes, and not empty")
-    try:
-        return re.compile(value)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise BadInput(f"{value!r} is malformed: {error}") from None

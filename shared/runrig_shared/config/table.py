@@ -115,6 +115,15 @@ def number(value: object) -> float:
     return float(value)
 
 
+def regex(value: object) -> re.Pattern[str]:
+    if not isinstance(value, str) or not value:
+        raise BadInput("it must be a regular expression, in quotes, and not empty")
+    try:
+        return re.compile(value)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise BadInput(f"{value!r} is malformed: {error}") from None
+
+
 def one_of(*choices: T) -> Callable[[object], T]:
     def parse(value: object) -> T:
         for choice in choices:
