@@ -144,7 +144,7 @@ class Allocations(Store):
         runner.on_death = partial(self._died, each)
         self._attach(each, runner)
         opening = {"folder": str(folder), "slots": str(self._slots), "node": self._node_name}
-        runner.send("open", {**opening, "grant": fields})
+        runner.send("open", {**opening, "grant": fields, "devices": {}, "staged": False})
 
     def _attach(self, each: _Open, runner: Runner | None) -> None:
         each.runner = runner

@@ -1,6 +1,7 @@
 """The agent's core: carries out orders, and reports until it is heard."""
 
 from runrig_agent import messages
+from runrig_agent.departure import Departure
 from runrig_agent.entry import spool_name
 from runrig_agent.held import LONGEST_WAIT, Held
 from runrig_agent.messages import Journalled, Progressed, Recovered
@@ -12,11 +13,13 @@ from runrig_shared.events.base import Event
 from runrig_shared.events.census import NodeDismissed, NodeWelcomed
 from runrig_shared.events.gateway import OutputStored
 from runrig_shared.events.orchestrator import Order, OrdersGiven
+from runrig_shared.events.runtime import SnapshotWanted
 from runrig_shared.events.values import STREAMS
 from runrig_shared.room import Room, total
 from runrig_shared.units import format_size
 
 UNWELCOMED_INTERVAL = 0.5
+DEPARTING = "its agent is leaving, as it has no work"
 REPORTS_PER_EVENT = 12  # each is a megabyte at most, and RabbitMQ takes messages up to 16
 
 
@@ -31,7 +34,14 @@ def _is_news_to_runner(held: Held, order: Order) -> bool:
 
 
 class AgentCore(Core):
-    def __init__(self, node: str, machine: Machine, recovered: Recovered, now: Now) -> None:
+    def __init__(
+        self,
+        node: str,
+        machine: Machine,
+        recovered: Recovered,
+        now: Now,
+        idle_exit: float | None = None,
+    ) -> None:
         self._node, self._machine = node, machine
         self._bindings = frozenset({keys.to_node(node)})
         self._held: dict[int, Held] = {}
@@ -41,6 +51,9 @@ class AgentCore(Core):
         self._beat_at = now.mono
         self._briefed = False  # by a snapshot, which says what is confirmed already
         self._dismissed = False
+        self._departure = Departure(idle_exit)
+        self._adopted = {journalled.allocation for _, journalled in recovered.allocations}
+        self._left_running: set[int] = set()  # these do not delay a departure
         for grant, journalled in recovered.allocations:
             ident, first = journalled.allocation, journalled.first
             self._held[ident] = Held(ident, grant, confirmed=first, sent=first)
@@ -61,6 +74,11 @@ class AgentCore(Core):
                 self._shipping.take_receipt(event)
             case NodeWelcomed():
                 self._welcome, self._beat_at = event, min(self._beat_at, now.mono + event.interval)
+                self._departure.take_welcome(now.mono)
+            case messages.MachineChanged():
+                self._machine, self._beat_at = event.machine, now.mono
+            case messages.Inspected():
+                self._departure.after, self._left_running = 0, self._adopted - {event.allocation}
             case Connected():
                 self._beat_at = now.mono
                 for held in self._held.values():
@@ -83,29 +101,57 @@ class AgentCore(Core):
         if self._briefed:
             yield from self._shipping.ship(now)
             yield from self._report(now)
+        if self._departure.after is not None:
+            yield from self._depart_if_idle(now)
         if now.mono >= self._beat_at:
-            self._beat_at = now.mono + (self._welcome.interval or UNWELCOMED_INTERVAL)
+            self._beat_at = now.mono + (self._interval() or UNWELCOMED_INTERVAL)
             yield self._heartbeat()
 
     def wake_at(self) -> float | None:
+        due = earliest(self._beat_at, self._departure.wake_at())
         if not self._briefed:
-            return self._beat_at
+            return due
         again = (held.send_again_at for held in self._held.values() if not held.gone)
-        return earliest(self._beat_at, self._shipping.wake_at(), *again)
+        return earliest(due, self._shipping.wake_at(), *again)
+
+    def _interval(self) -> float:
+        """The census answers a heartbeat that has none, and so shows that it has heard."""
+        departure = self._departure
+        return 0 if departure.announced and not departure.heard else self._welcome.interval
 
     def _heartbeat(self, leaving: bool = False) -> NodeHeartbeat:
+        machine = self._machine
+        if self._departure.announced and not machine.trouble:
+            machine = machine.model_copy(update={"trouble": DEPARTING})
         return NodeHeartbeat(
             node=self._node,
-            machine=self._machine,
-            interval=self._welcome.interval,
+            machine=machine,
+            interval=self._interval(),
             memory=self._welcome.memory,
             leaving=leaving,
+            idle=leaving and self._departure.cleared and not self._held,
         )
+
+    def _depart_if_idle(self, now: Now) -> Effects:
+        departure = self._departure
+        announced = departure.announced
+        if self._held.keys() - self._left_running:
+            departure.stay()
+        elif departure.idle(now.mono):
+            streams = tuple(self._bindings)
+            yield SnapshotWanted(owner="orchestrator", streams=streams, node=self._node)
+        if departure.announced != announced:
+            self._beat_at = now.mono
+        if departure.done:
+            yield messages.Depart()
 
     def _take_orders(self, event: OrdersGiven, now: Now) -> Effects:
         if event.snapshot:
+            if not self._briefed:
+                self._departure.stay()  # until now it could not have been given work
             self._briefed = True
             named = {order.allocation for order in event.orders}
+            self._departure.take_snapshot()
             for held in self._held.values():
                 if held.id not in named:
                     yield from self._give_up(held)
@@ -154,9 +200,10 @@ class AgentCore(Core):
             if held.waiting_orders is None:
                 continue
             live = [h for h in self._held.values() if h.waiting_orders is None and not h.end]
-            if any(other.gone for other in live):
-                used = total(other.grant.room for other in live)
-                if not self._capacity().minus(used).holds(held.grant.room):
+            if stale := [other for other in live if other.gone]:
+                wanted = total(Room(*each.grant.room[:2]) for each in (*live, held))
+                in_use = {uuid for other in stale for uuid in other.grant.gpus}
+                if not self._capacity().holds(wanted) or in_use.intersection(held.grant.gpus):
                     return
             self._highest = max(self._highest, held.id)
             yield messages.Start(held.id, held.grant)

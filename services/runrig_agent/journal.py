@@ -11,8 +11,12 @@ from typing import Any
 import msgpack
 
 from runrig_agent.entry import Entry
+from runrig_shared.template import Item
 
 SEGMENT_BYTES = 1 << 20
+# Notes on an attempt: its setup succeeded; it is being stopped with its machine; it was stopped
+# while it was writing its checkpoint.
+SET_UP, STOPPING, TORN = "set-up", "stopping", "torn"
 
 _PREFIX = "journal."
 
@@ -43,6 +47,13 @@ class Writer:
 
     def started(self, position: int, slot: str | None) -> None:
         self._append(("start", position, slot))
+
+    def waits(self, position: int, task: int, attempt: int, item: Item) -> None:
+        """For the agent to fill a slot."""
+        self._append(("wait", position, task, attempt, item))
+
+    def note(self, what: str, position: int) -> None:
+        self._append(("note", what, position))
 
     def result(self, entry: Entry) -> None:
         self._append(("result", *entry))
@@ -76,6 +87,8 @@ class Reader:
         self.count = self._kept[0]  # the number of the next result
         self.running: int | None = None  # the position of the attempt that has no result yet
         self.slot: str | None = None  # and its slot folder
+        self.waiting: tuple[int, int, int, Item] | None = None  # the latest to ask for a slot
+        self.notes: set[tuple[str, int]] = set()  # for the agent to take out
         self.end: str | None = None
         self.reusable = False
         self.damaged = False
@@ -116,8 +129,16 @@ class Reader:
             self.count += 1
             if entries[-1].position == self.running:
                 self.running = self.slot = None
+            if self.waiting and entries[-1].position == self.waiting[0]:
+                self.waiting = None
         elif kind == "start":
             self.running, self.slot = fields
+        elif kind == "wait":
+            position, task, attempt, item = fields
+            self.waiting = (position, task, attempt, item)
+        elif kind == "note":
+            what, position = fields
+            self.notes.add((what, position))
         elif kind == "end":
             self.end, self.reusable = fields
         elif kind == "next":

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from runrig_agent.entry import Entry
 from runrig_shared.core import Action, Local, Query
+from runrig_shared.events.agent import Machine
 from runrig_shared.events.orchestrator import Grant, Order
 
 
@@ -24,6 +25,18 @@ class Progressed(Local):
     attempt: int
     memory: int
     spooled: tuple[int, int]  # bytes of stdout and stderr on disk
+
+
+@dataclass
+class MachineChanged(Local):
+    machine: Machine
+
+
+@dataclass
+class Inspected(Local):
+    """The slot that the agent was to leave is there. It goes once that allocation has ended."""
+
+    allocation: int
 
 
 @dataclass
@@ -80,6 +93,10 @@ class Discard(Action):
 
 class Leave(Action):
     """The node was removed, and nothing is running on it any more."""
+
+
+class Depart(Action):
+    """The node is idle, and nothing more will be placed on it."""
 
 
 @dataclass

@@ -77,9 +77,9 @@ class Runner:
                 self._tell_progress()
         allocation.start_next()
         # With no agent there will be no more tasks, and nothing should be left running for ever.
-        if not allocation.task and (allocation.closed or not self._agent):
+        if not allocation.task and (allocation.spent or not self._agent):
             self._end(allocation, "closed")
-        elif allocation.untold and (len(allocation.queue) < 2 or now >= self._told_at + TELL_EVERY):
+        elif allocation.untold and (not allocation.busy or now >= self._told_at + TELL_EVERY):
             allocation.untold, self._told_at = False, now
             self._tell(None)
 
@@ -113,6 +113,8 @@ class Runner:
             self._poller.unregister(agent)
             agent.close()
             self._agent = None
+            if self._allocation:
+                self._allocation.lose_agent()
         self._orders.feed(data)
         for kind, body in self._orders:
             self._obey(kind, body)
@@ -126,6 +128,8 @@ class Runner:
             return  # it crossed with the allocation's end
         elif kind == "order":
             allocation.obey(body)
+        elif kind == "slot":
+            allocation.take_slot(body)
         elif kind == "abandon":
             allocation.abandon(GRACE)
         elif kind == "kill" and allocation.task and allocation.task.queued.task == body["task"]:
@@ -133,7 +137,8 @@ class Runner:
 
     def _tell_progress(self) -> None:
         if self._allocation and (task := self._allocation.task):
-            sizes = [spool.on_disk for spool in task.spools]
+            live = not self._allocation.setting_up  # its output counts only if it fails
+            sizes = [spool.on_disk * live for spool in task.spools]
             self._tell((*task.queued[:3], task.memory, sizes))
 
     def _tell(self, progress: object) -> None:

@@ -4,6 +4,7 @@ import errno
 import os
 import pwd
 import signal
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from runrig_shared import template
@@ -12,6 +13,7 @@ from runrig_shared.units import MILLI, from_millicpus
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 MARK = "RUNRIG_RUNNER"  # finds a runner's tasks after its death, where there is no cgroup
 
+_NEVER_INHERITED = ("RUNRIG_SETUP", "RUNRIG_GPU_MEMORY")  # by a job that a task submits
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
@@ -49,7 +51,9 @@ def choose_account(wanted: str, as_root: bool) -> Account:
 class Launcher:
     """Starts the tasks of one grant."""
 
-    def __init__(self, grant: dict[str, Any], node: str, runner: str) -> None:
+    def __init__(
+        self, grant: dict[str, Any], node: str, runner: str, devices: dict[str, str]
+    ) -> None:
         identity, millicpus = grant["identity"], grant["room"][0]
         self.account = account = choose_account(identity["account"], identity["as_root"])
         self.foreign = account.uid != os.geteuid()
@@ -63,18 +67,24 @@ class Launcher:
             "LOGNAME": account.name,
             "LANG": "C.UTF-8",
             "OMP_NUM_THREADS": str(max(1, millicpus // MILLI)),
-            **grant["env"],
+            **{name: text for name, text in grant["env"].items() if name not in _NEVER_INHERITED},
+            **devices,
             "RUNRIG_JOB_ID": str(grant["job"]),
             "RUNRIG_NODE": node,
             "RUNRIG_CPUS": str(from_millicpus(millicpus)),
             MARK: runner,
         }
-        self._path = env["PATH"]
+        self._path = self._own_path = env["PATH"]
         self._env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
 
-    def start(
-        self, task: int, attempt: int, item: template.Item, folder: str, outputs: tuple[int, int]
-    ) -> int:
+    def use_setup(self, folder: str) -> None:
+        self._path, self._programs = f"{folder}/bin:{self._own_path}", {}
+        self._env |= {b"RUNRIG_SETUP": os.fsencode(folder), b"PATH": os.fsencode(self._path)}
+
+    def describe(
+        self, task: int, attempt: int, item: template.Item, folder: str
+    ) -> tuple[Sequence[str], dict[bytes, bytes]]:
+        """An attempt's arguments and environment."""
         grant, env = self._grant, self._env
         argv = grant["command"]
         if grant["sweep"]:
@@ -83,7 +93,11 @@ class Launcher:
         env[b"RUNRIG_ATTEMPT"] = b"%d" % attempt
         env[b"RUNRIG_ITEM"] = os.fsencode(template.item_text(task, item, grant["columns"]))
         env[b"PWD"] = os.fsencode(folder)
-        os.umask(grant["umask"])
+        return argv, env
+
+    def start(self, argv: Sequence[str], folder: str, outputs: tuple[int, int]) -> int:
+        """In the environment that was last described."""
+        os.umask(self._grant["umask"])
         try:
             if self.foreign:
                 return self._fork(argv, folder, outputs)
@@ -93,12 +107,12 @@ class Launcher:
             os.umask(0o077)
             os.chdir("/")  # so that an idle runner keeps no disk from being unmounted
 
-    def _spawn(self, argv: list[str], outputs: tuple[int, int]) -> int:
+    def _spawn(self, argv: Sequence[str], outputs: tuple[int, int]) -> int:
         program = self._programs.get(argv[0]) or _find(argv[0], self._path)
         try:
             pid = os.posix_spawn(
                 program,
-                argv,
+                list(argv),
                 self._env,
                 file_actions=[(os.POSIX_SPAWN_DUP2, outputs[n], n + 1) for n in (0, 1)],
                 setpgroup=0,
@@ -110,7 +124,7 @@ class Launcher:
         self._programs = {argv[0]: program}
         return pid
 
-    def _fork(self, argv: list[str], folder: str, outputs: tuple[int, int]) -> int:
+    def _fork(self, argv: Sequence[str], folder: str, outputs: tuple[int, int]) -> int:
         """posix_spawn cannot change the account, and the folder must be entered as that account."""
         heard, told = os.pipe()
         try:
@@ -129,7 +143,7 @@ class Launcher:
         return pid
 
     def _become_task(
-        self, argv: list[str], folder: str, outputs: tuple[int, int], told: int
+        self, argv: Sequence[str], folder: str, outputs: tuple[int, int], told: int
     ) -> NoReturn:
         program = argv[0]
         try:
@@ -145,7 +159,7 @@ class Launcher:
                 os.setuid(self.account.uid)
                 _enter(folder)
                 program = _find(program, self._path)
-                os.execve(program, argv, self._env)
+                os.execve(program, list(argv), self._env)
             except (OSError, ValueError) as error:
                 raise _diagnose(program, error) from None
         except StartFailed as failure:

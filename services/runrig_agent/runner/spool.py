@@ -64,3 +64,7 @@ class Spool:
         os.close(self.pipe)
         if self._file is not None:
             os.close(self._file)
+
+    def discard(self) -> None:
+        if self._file is not None:
+            os.unlink(self._path)

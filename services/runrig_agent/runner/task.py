@@ -46,6 +46,8 @@ class Task:
         ]
         self.pid = 0
         self.memory = 0
+        self.checkpoint: str | None = None
+        self.stopped = False  # it was told to, even if its main process had exited by then
         self._limits = limits
         self._started, self._began = time.time(), time.monotonic()
         self._oom_kills = limits.group.oom_kills() if limits.group else 0
@@ -57,7 +59,12 @@ class Task:
         self._deadline = self._began + limits.time if limits.time else None
         self._linger_until: float | None = None
         self._kill_at: float | None = None  # set once it is being stopped, and never put off
-        self._terminated = self._evicted = False
+        self._terminated = self._evicted = self._killed = self._caught_writing = False
+
+    @property
+    def torn(self) -> bool:
+        """A signal found it writing its checkpoint, and it did not go on to exit in good order."""
+        return self._caught_writing and (self._killed or self._status != 0)
 
     def born(self, pid: int) -> None:
         self.pid = pid
@@ -70,6 +77,7 @@ class Task:
         return min(at for at in (*times, *(spool.flush_at for spool in self.spools)) if at)
 
     def stop(self, outcome: str, detail: str, grace: float = GRACE) -> None:
+        self.stopped = True
         if self._verdict is None and (self._status is None or outcome == "out-of-memory"):
             self._verdict = (outcome, detail)
         self._terminate(grace)
@@ -182,6 +190,12 @@ class Task:
 
     def _send(self, number: int) -> None:
         pids = tree.descendants(os.getpid())
+        if self.checkpoint and not self._killed:
+            tree.send(
+                pids, signal.SIGSTOP
+            )  # so that what is seen is still so when the signal lands
+            self._caught_writing = tree.writes_in(pids, self.checkpoint)
+            self._killed = number == signal.SIGKILL
         tree.send(pids, number)
         tree.send(pids, signal.SIGCONT)
 

@@ -56,6 +56,19 @@ def send(pids: list[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def writes_in(pids: list[int], path: str) -> bool:
+    """Whether any has that file, or one in that folder, open for writing."""
+    for pid in pids:
+        with suppress(OSError):
+            for name in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    link = f"/proc/{pid}/fd/{name}"
+                    inside = f"{os.readlink(link)}/".startswith(f"{path}/")
+                    if inside and os.lstat(link).st_mode & 0o200:  # a link's mode is the open's
+                        return True
+    return False
+
+
 def memory(pids: list[int], worth_checking: int) -> int:
     """Memory that cannot be paged out to a file.
 

@@ -48,6 +48,7 @@ class NodeHeartbeat(_FromNode):
     interval: Seconds = 0  # what it was last told; 0 if nothing yet
     memory: Count = 0  # likewise
     leaving: bool = False
+    idle: bool = False  # it leaves holding nothing, so the silence that follows is no fault
 
 
 class Results(Model):
