@@ -1,0 +1,24 @@
+"""What an agent started here would find, for `runrig probe`."""
+
+from typing import Any
+
+from runrig_agent import cgroups, probe, probing
+from runrig_shared.events.hardware import dotted
+from runrig_shared.units import from_millicpus
+
+
+def describe(opencl_cpus: bool) -> dict[str, Any]:
+    found = probing.find(opencl_cpus)
+    host = found.host
+    return {
+        "platforms": list(host.platforms),
+        "os": host.os,
+        "libc": dotted(host.libc),
+        "cpu": host.cpu,
+        "cpus": from_millicpus(probe.millicpus(cgroups.own_place("cpu"))),
+        "cpu_flops": host.flops,
+        "cpu_flags": host.cpu_flags.split(),
+        "memory": probe.memory(cgroups.own_place("memory")),
+        "gpus": [gpu.as_json() for gpu in found.gpus],
+        "notes": list(found.notes),
+    }

@@ -1,0 +1,42 @@
+"""How much of a card's memory is held by processes outside Runrig."""
+
+from collections.abc import Callable, Mapping
+
+STEP = 256 << 20
+TINY = 128 << 20  # a display server's, on a card that shows nothing
+LOOKS_TO_FALL = 4
+
+
+def measure(
+    used: int,
+    processes: Mapping[int, int],
+    reserved: int,
+    ours: Callable[[int], bool],
+    exists: Callable[[int], bool],
+) -> int:
+    """Use with no known owner, as in a container, is foreign only beyond what tasks reserved."""
+    own = strangers = 0
+    for pid, size in processes.items():
+        if ours(pid):
+            own += size
+        elif exists(pid):  # asked second, so that a task that ends meanwhile is no stranger
+            strangers += size
+    return strangers + max(0, used - strangers - max(own, reserved))
+
+
+def rounded(size: int) -> int:
+    return 0 if size < TINY else -(-size // STEP) * STEP
+
+
+class Steady:
+    """A figure that rises at once, but falls by a single step only when that has lasted."""
+
+    def __init__(self) -> None:
+        self._shown = self._looks_lower = 0
+
+    def take(self, size: int) -> int:
+        size = rounded(size)
+        self._looks_lower = self._looks_lower + 1 if size == self._shown - STEP else 0
+        if self._looks_lower in (0, LOOKS_TO_FALL):
+            self._shown, self._looks_lower = size, 0
+        return self._shown
