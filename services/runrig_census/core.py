@@ -9,6 +9,7 @@ from typing import Any
 
 from runrig_census.liveness import Liveness
 from runrig_census.node import NodeRecord
+from runrig_census.paces import Paces
 from runrig_shared import keys
 from runrig_shared.config import parse_config
 from runrig_shared.core import Change, Core, Effects, Local, Now, Steps
@@ -18,7 +19,7 @@ from runrig_shared.events.base import Event, StreamEvent
 from runrig_shared.events.census import NodeDismissed, NodesChanged, NodesListed, NodeWelcomed
 from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes
-from runrig_shared.events.orchestrator import NodeFaulted
+from runrig_shared.events.orchestrator import NodeFaulted, RunsMeasured
 from runrig_shared.events.runtime import Heartbeat
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.units import format_time
@@ -47,7 +48,8 @@ class SettingsSaved(Change):
 
 
 class CensusCore(Core):
-    def __init__(self, nodes: Iterable[NodeRecord], config: str) -> None:
+    def __init__(self, nodes: Iterable[NodeRecord], config: str, paces: Paces) -> None:
+        self._paces = paces
         self._nodes = {node.id: node for node in nodes}
         self._config_text, self._settings = config, parse_config(config)
         self._shards: dict[int, dict[str, None]] = defaultdict(dict)
@@ -62,10 +64,12 @@ class CensusCore(Core):
         return _BINDINGS
 
     def streams(self) -> Iterable[str]:
-        return map(keys.shard, self._shards)
+        return keys.SPEEDS, *map(keys.shard, self._shards)
 
     def snapshot(self, key: str) -> Steps[StreamEvent | None]:
         yield from ()
+        if key == keys.SPEEDS:
+            return self._paces.speeds(snapshot=True)
         if (shard := keys.shard_in(key)) is None:
             return None
         return NodesChanged(
@@ -86,6 +90,8 @@ class CensusCore(Core):
                     yield from self._update(
                         event.node, quarantined=event.reason, quarantined_at=now.wall
                     )
+            case RunsMeasured():
+                self._measure(event, now)
             case ConfigChanged() if event.text != self._config_text:
                 yield from self._configure(event.text)
             case EnrolNode():
@@ -96,6 +102,7 @@ class CensusCore(Core):
                 yield NodesListed(ask=event.ask, nodes=self._infos(self._by_name().values()))
 
     def settle(self, now: Now) -> Effects:
+        yield from self._paces.settle()
         shards = defaultdict(list)
         for ident in self._untold:
             shards[keys.shard_of(ident)].append(ident)
@@ -104,7 +111,7 @@ class CensusCore(Core):
             yield NodesChanged(shard=shard, nodes=self._infos(idents))
 
     def _infos(self, idents: Iterable[str]) -> tuple[NodeInfo, ...]:
-        return tuple(self._nodes[ident].info(self._settings) for ident in idents)
+        return tuple(self._nodes[i].info(self._settings, self._paces.of_node(i)) for i in idents)
 
     def _by_name(self) -> dict[str, str]:
         return dict(sorted((n.name, n.id) for n in self._nodes.values() if n.removed_at is None))
@@ -115,6 +122,12 @@ class CensusCore(Core):
             self._nodes[ident] = node = node.model_copy(update=changes)
             self._untold[ident] = None
             yield NodeSaved(node)
+
+    def _measure(self, event: RunsMeasured, now: Now) -> None:
+        for run in event.runs:
+            if run.node in self._nodes and self._nodes[run.node].removed_at is None:
+                news = self._paces.take(run, now.wall)
+                self._untold |= dict.fromkeys(sorted(news & self._nodes.keys()))
 
     def _end_quarantines(self, now: Now) -> Effects:
         """The fault may have passed, or been one job's. If not, it will soon show again."""
@@ -180,6 +193,7 @@ class CensusCore(Core):
             yield from self._update(ident, drained="", quarantined="")
         else:
             self._liveness.forget(ident)
+            self._paces.forget_node(ident)
             yield from self._update(ident, removed_at=now.wall)
             yield NodeDismissed(node=ident)
             yield from self._forget_removed(now.wall - KEEP_REMOVED)

@@ -2,6 +2,7 @@
 
 from runrig_shared.config import Config
 from runrig_shared.events.agent import Machine
+from runrig_shared.events.apps import Pace
 from runrig_shared.events.base import Model
 from runrig_shared.events.values import NodeInfo, NodeState
 from runrig_shared.room import Room
@@ -25,7 +26,7 @@ class NodeRecord(Model):
         memory = self.machine.memory
         return memory if self.machine.memory_given else max(memory - reserved, memory // 2)
 
-    def info(self, config: Config) -> NodeInfo:
+    def info(self, config: Config, paces: tuple[tuple[str, str, Pace], ...] = ()) -> NodeInfo:
         (state, reason), pool = self._state(), config.pools.of_node(self.name)
         if (machine := self.machine) is None:
             return NodeInfo(
@@ -45,6 +46,7 @@ class NodeRecord(Model):
             host=machine.host,
             gpus=machine.gpus,
             cached=machine.cached,
+            paces=paces,
         )
 
     def _state(self) -> tuple[NodeState, str]:

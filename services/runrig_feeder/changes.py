@@ -6,7 +6,7 @@ from runrig_feeder.prediction import History
 from runrig_feeder.usage import Account, Record
 from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
-from runrig_shared.events.feeder import UsageShown
+from runrig_shared.events.feeder import AppRecord, UsageShown
 from runrig_shared.events.gateway import ShowUsage
 
 
@@ -24,11 +24,18 @@ class LedgerSaved(Change):
 
 
 @dataclass
+class AppsSaved(Change):
+    records: list[AppRecord]
+    forgotten: list[str]  # by id
+
+
+@dataclass
 class Stored:
     config: str = ""
     version: int = 0
     accounts: dict[Account, tuple[Record, Counters]] = field(default_factory=dict)
     histories: dict[str, History] = field(default_factory=dict)
+    apps: list[AppRecord] = field(default_factory=list)
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from runrig_feeder import reasons, showing, shrinking, window
+from runrig_feeder.apps import Apps
 from runrig_feeder.changes import ConfigSaved, EarlierConfig, Stored, UsageReport
 from runrig_feeder.demands import Demands
 from runrig_feeder.ledger import Ledger
@@ -38,6 +39,7 @@ class FeederCore(Core):
     def __init__(self, stored: Stored, now: Now) -> None:
         self._text, self._version = stored.config, stored.version
         self._config = parse_config(stored.config)
+        self._apps = Apps(stored.apps)
         self._demands = Demands()
         self._ledger = Ledger(stored, self._config.shares, now)
         self._sharing = Sharing(self._config, self._ledger.predictor, now)
@@ -51,12 +53,14 @@ class FeederCore(Core):
         return _BINDINGS
 
     def streams(self) -> Iterable[str]:
-        return keys.CONFIG, keys.TARGETS
+        return keys.CONFIG, keys.APPS, keys.TARGETS
 
     def snapshot(self, key: str) -> Steps[StreamEvent | None]:
         yield from ()
         if key == keys.CONFIG:
             return ConfigChanged(snapshot=True, text=self._text)
+        if key == keys.APPS:
+            return self._apps.snapshot()
         if key == keys.TARGETS:
             return self._targets.model_copy(update={"snapshot": True})
         return next(
@@ -129,6 +133,8 @@ class FeederCore(Core):
                 )
             case gateway.ShowConfig():
                 yield from self._show_config(request)
+            case gateway.AddApp() | gateway.DeprecateApp() | gateway.ListApps():
+                yield from self._apps.answer(request, self._config.plan_classes, now.wall)
             case gateway.ShowShares():
                 usage = self._ledger.usage
                 yield SharesShown(
@@ -151,6 +157,7 @@ class FeederCore(Core):
                     f"the class {name} is in use, by job {job} for one: let its jobs end, or "
                     f"move them with `runrig update {job} --class NAME`",
                 )
+        self._apps.check_config(self._config.plan_classes, config.plan_classes)
         self._text, self._config, self._stale = text, config, True
         self._version += 1
         self._sharing.patience.note_change()

@@ -6,13 +6,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from runrig_feeder.changes import ConfigSaved, EarlierConfig, LedgerSaved, Stored, UsageReport
+from runrig_feeder.changes import (
+    AppsSaved,
+    ConfigSaved,
+    EarlierConfig,
+    LedgerSaved,
+    Stored,
+    UsageReport,
+)
 from runrig_feeder.usage import Account, Record
 from runrig_shared.codec import pack, unpack
 from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
 from runrig_shared.database import SqlStore, define_schema
-from runrig_shared.events.feeder import UsageShown
+from runrig_shared.events.feeder import AppRecord, UsageShown
 from runrig_shared.events.gateway import ShowUsage
 
 KEEP_VERSIONS = 100
@@ -46,6 +53,12 @@ run_times = sa.Table(
     sa.Column("user", sa.Text, primary_key=True),
     sa.Column("history", sa.LargeBinary, nullable=False),
 )
+apps = sa.Table(
+    "apps",
+    schema,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("record", sa.LargeBinary, nullable=False),
+)
 
 
 class FeederStore(SqlStore):
@@ -68,6 +81,8 @@ class FeederStore(SqlStore):
                 stored.accounts[Account(user, project)] = (record, Counters(*heard))
             for user, blob in self.sql.execute(run_times.select()):
                 stored.histories[user] = dict(unpack(blob))
+            for blob in self.sql.scalars(sa.select(apps.c.record)):
+                stored.apps.append(AppRecord.model_validate(unpack(blob)))
         return stored
 
     def apply(self, changes: Sequence[Change]) -> None:
@@ -79,6 +94,10 @@ class FeederStore(SqlStore):
                     self.sql.execute(configs.delete().where(old))
                 case LedgerSaved():
                     self._save_ledger(change)
+                case AppsSaved(records, forgotten):
+                    rows = [{"id": r.version.id, "record": pack(r.model_dump())} for r in records]
+                    self.put(apps, rows)
+                    self.sql.execute(apps.delete().where(apps.c.id.in_(forgotten)))
 
     def answer(self, query: Query[Any]) -> Any:
         match query:

@@ -20,3 +20,17 @@ def upgrade() -> None:
         sa.Column("node", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "paces",
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("device", sa.LargeBinary(), nullable=False),
+        sa.Column("pace", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("node", "version", "device"),
+    )
+    op.create_table(
+        "figures",
+        sa.Column("app", sa.Text(), nullable=False),
+        sa.Column("flops", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("app"),
+    )

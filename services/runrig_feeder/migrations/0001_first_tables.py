@@ -41,3 +41,9 @@ def upgrade() -> None:
         sa.Column("history", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("user"),
     )
+    op.create_table(
+        "apps",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )

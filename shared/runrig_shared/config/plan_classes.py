@@ -30,6 +30,9 @@ class Span(NamedTuple):
     most: Version = ()
 
 
+ANY = Span()
+
+
 @dataclass(frozen=True)
 class PlanClass:
     scale: float = 1.0  # of the speed of its CPUs, or of its GPUs' peak
@@ -40,16 +43,16 @@ class PlanClass:
     memory_per_thread: int = 0
     cpu_flags: tuple[str, ...] = ()
     os_regex: re.Pattern[str] | None = None
-    libc: Span = Span()
+    libc: Span = ANY
     gpu: str = ""  # one of DEVICES, or empty for a class that runs on CPUs alone
     gpus: float = 1.0
     cpu_share: float = 0.1  # of the work
     min_gpu_memory: int = 0
     tests_free_memory: bool = False
-    capability: Span = Span()
-    cuda: Span = Span()
-    opencl: Span = Span()
-    driver: Span = Span()
+    capability: Span = ANY
+    cuda: Span = ANY
+    opencl: Span = ANY
+    driver: Span = ANY
 
 
 def _cuda(scale: float, capability: Span, cuda: Version, driver: Version) -> PlanClass:
@@ -73,7 +76,7 @@ _BUILT_IN = {
     "nci": PlanClass(1.01, cpus=0.01),
     "sse3": PlanClass(1.1, cpu_flags=("pni",)),
     **{flag: PlanClass(scale, cpu_flags=(flag,)) for flag, scale in _FLAGS.items()},
-    "cuda": _cuda(0.20, Span(), (), (177, 0)),  # BOINC's stops at compute capability 1.x
+    "cuda": _cuda(0.20, ANY, (), (177, 0)),  # BOINC's stops at compute capability 1.x
     "cuda23": _cuda(0.21, Span((1, 0), (1,)), (2, 3), (190, 38)),
     "cuda_fermi": _cuda(0.22, Span((2, 0)), (3, 0), (195, 0)),
 }

@@ -1,0 +1,136 @@
+"""How fast each app version has run, on each node's devices and over all nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runrig_shared import limits, speeds
+from runrig_shared.core import Change, Effects
+from runrig_shared.events.apps import Pace
+from runrig_shared.events.census import SpeedsChanged
+from runrig_shared.events.orchestrator import Run
+
+# Past each of these, what has gone longest without a run is forgotten.
+MAX_ON_NODE = 100
+MAX_VERSIONS = 2000
+
+EVERYWHERE = ""  # in place of a node
+SHORTEST = 0.001  # seconds, so that no speed is infinite
+
+
+class Key(NamedTuple):
+    node: str
+    version: str
+    device: str = ""
+
+
+class Kept(NamedTuple):
+    app: str
+    pace: Pace
+    at: float  # its latest run
+
+
+@dataclass
+class PacesSaved(Change):
+    """None is for one that is forgotten."""
+
+    paces: dict[Key, Kept | None] = field(default_factory=dict)
+    figures: dict[str, float | None] = field(default_factory=dict)
+
+
+class Paces:
+    def __init__(self, kept: dict[Key, Kept], figures: dict[str, float]) -> None:
+        self._kept: dict[str, dict[Key, Kept]] = defaultdict(dict)  # by node, the stalest first
+        for key in sorted(kept, key=lambda each: (kept[each].at, each)):
+            self._kept[key.node][key] = kept[key]
+        self._figures = figures  # by app: the operations in a task whose job does not say
+        self._told = {key: each.pace for key, each in kept.items()}
+        self._unsaved = PacesSaved()
+        self._speeds_untold = False
+
+    def of_node(self, node: str) -> tuple[tuple[str, str, Pace], ...]:
+        keys = sorted(self._kept.get(node, ()))
+        return tuple((key.version, key.device, self._told[key]) for key in keys)
+
+    def speeds(self, snapshot: bool = False) -> SpeedsChanged:
+        told = ((key.version, self._told[key]) for key in sorted(self._kept[EVERYWHERE]))
+        return SpeedsChanged(
+            snapshot=snapshot, versions=tuple(each for each in told if _counts(each[1]))
+        )
+
+    def take(self, run: Run, wall: float) -> set[str]:
+        """Returns the nodes of which schedulers should now hear."""
+        choice, app = run.choice, run.choice.version.app
+        if not run.seconds or not choice.planned:
+            return set()
+        seconds = [min(max(each, SHORTEST), limits.MAX_SECONDS) for each in run.seconds]
+        flops = run.flops if run.flops and run.flops >= 1 else self._figures.get(app)
+        if flops is None:  # so its first version starts as fast as planned, and sets the scale
+            flops = self._figures[app] = self._unsaved.figures[app] = seconds[0] * choice.planned
+        samples = [each / flops for each in seconds]
+
+        news = set()
+        key = Key(run.node, choice.version.id, choice.device)
+        pace = self._add(key, app, samples, wall)
+        told = self._told.get(key, Pace())
+        if told.samples <= speeds.MEASURED or _has_moved(told, pace):
+            self._told[key] = pace
+            news.add(run.node)
+
+        key = Key(EVERYWHERE, choice.version.id)
+        pace = self._add(key, app, (each * choice.peak for each in samples), wall)
+        told = self._told.setdefault(key, Pace())
+        if _counts(pace) and (not _counts(told) or _has_moved(told, pace)):
+            self._told[key], self._speeds_untold = pace, True
+        return news | self._trim(run.node)
+
+    def forget_node(self, node: str) -> None:
+        for key in list(self._kept.get(node, ())):
+            self._forget(key)
+        self._kept.pop(node, None)
+
+    def settle(self) -> Effects:
+        if self._unsaved.paces:
+            unsaved, self._unsaved = self._unsaved, PacesSaved()
+            yield unsaved
+        if self._speeds_untold:
+            self._speeds_untold = False
+            yield self.speeds()
+
+    def _add(self, key: Key, app: str, samples: Iterable[float], wall: float) -> Pace:
+        before = self._kept[key.node].pop(key, None)
+        pace = before.pace if before else Pace()
+        for sample in samples:
+            pace = speeds.add_sample(pace, sample, everywhere=key.node == EVERYWHERE)
+        self._kept[key.node][key] = self._unsaved.paces[key] = Kept(app, pace, wall)
+        return pace
+
+    def _trim(self, node: str) -> set[str]:
+        """An app's figure goes only with the last of the paces that were measured by it."""
+        if len(self._kept[node]) > MAX_ON_NODE:
+            self._forget(next(iter(self._kept[node])))
+        if len(everywhere := self._kept[EVERYWHERE]) <= MAX_VERSIONS:
+            return set()
+        stalest, (app, *_) = next(iter(everywhere.items()))
+        self._speeds_untold |= _counts(self._told[stalest])
+        gone = [key for key in self._told if key.version == stalest.version]
+        for key in gone:
+            self._forget(key)
+        if all(each.app != app for each in everywhere.values()):
+            self._figures.pop(app, None)
+            self._unsaved.figures[app] = None
+        return {key.node for key in gone} - {EVERYWHERE}
+
+    def _forget(self, key: Key) -> None:
+        del self._kept[key.node][key], self._told[key]
+        self._unsaved.paces[key] = None
+
+
+def _counts(everywhere: Pace) -> bool:
+    return everywhere.samples > speeds.MEASURED_EVERYWHERE
+
+
+def _has_moved(told: Pace, pace: Pace) -> bool:
+    """Far enough to change a choice. Each change of a node makes schedulers survey it again."""
+    return pace.samples >= 2 * told.samples or abs(pace.mean - told.mean) > told.mean / 10
