@@ -1,12 +1,13 @@
 import pytest
 
-from runrig_census import liveness
+from runrig_census import liveness, paces
 from runrig_census.service import service
 from runrig_shared.events.agent import Machine, NodeHeartbeat
-from runrig_shared.events.census import NodeDismissed, NodesChanged, NodeWelcomed
+from runrig_shared.events.apps import AppVersion, Choice
+from runrig_shared.events.census import NodeDismissed, NodesChanged, NodeWelcomed, SpeedsChanged
 from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes
-from runrig_shared.events.orchestrator import NodeFaulted
+from runrig_shared.events.orchestrator import NodeFaulted, Run, RunsMeasured
 from tests.support.events import G
 
 
@@ -78,3 +79,74 @@ async def test_a_name_is_used_once(harness):
     assert (await harness.ask(again.model_copy(update={"exact": False}))).nodes[
         0
     ].name == "gpu.lab-2"
+
+
+def ran(*seconds, app="fit", number=1, device="1", flops=None, planned=1e9, node="n1"):
+    version = AppVersion(app=app, platform="any", number=number, files="a" * 64, main="m")
+    choice = Choice(version=version, device=device, planned=planned, peak=2e9)
+    return RunsMeasured(runs=(Run(node=node, choice=choice, flops=flops, seconds=seconds),))
+
+
+async def paces_after(harness, *events):
+    for event in (beat(), *events):
+        harness.send(event)
+    (node,) = (await harness.ask(ListNodes())).nodes
+    return {(ident, device): pace for ident, device, pace in node.paces}
+
+
+def about(samples, mean):
+    return samples, pytest.approx(mean, rel=1e-6, abs=0)
+
+
+async def test_a_pace_is_kept_for_each_version_and_device(harness):
+    found = await paces_after(
+        harness,
+        ran(2, 4, flops=1e9),
+        ran(1, flops=1e10, device="A100"),
+        ran(0, flops=1e3, number=2),
+        ran(9, node="stranger"),
+        ran(number=3),
+    )
+    assert found == {
+        ("fit 1 any", "1"): about(2, 3e-9),
+        ("fit 1 any", "A100"): about(1, 1e-10),
+        ("fit 2 any", "1"): about(1, 1e-6),
+    }
+    await harness.expect(NodesChanged, lambda event: any(len(n.paces) == 3 for n in event.nodes))
+
+
+async def test_without_flops_an_app_keeps_the_scale_of_its_first_run(harness, tmp_path):
+    assert await paces_after(harness, ran(10)) == {("fit 1 any", "1"): about(1, 1 / 1e9)}
+    await harness.stop()
+    await harness.start(service(tmp_path / "db"))
+    assert await paces_after(harness, ran(2, number=2, planned=7e11)) == {
+        ("fit 1 any", "1"): about(1, 1 / 1e9),
+        ("fit 2 any", "1"): about(1, 1 / 5e9),
+    }
+
+
+async def test_a_pace_is_told_only_when_it_could_change_a_choice(harness):
+    told = []
+    for seconds in [1.0] * 30 + [10.0] * 2:
+        told += (await paces_after(harness, ran(seconds, flops=1))).values()
+    assert sorted({pace.samples for pace in told}) == [*range(1, 12), 22, 32]
+
+
+async def test_a_version_is_told_to_all_once_it_has_run_over_a_hundred_times(harness):
+    for event in (ran(*[3] * 100, flops=1e9), ran(3, flops=1e9)):
+        await paces_after(harness, event)
+    event = await harness.expect(SpeedsChanged, lambda event: event.versions)
+    assert event.versions == (("fit 1 any", about(101, 3 * 2e9 / 1e9)),)
+
+
+async def test_the_stalest_paces_are_forgotten(harness, tmp_path, monkeypatch):
+    monkeypatch.setattr(paces, "MAX_ON_NODE", 3)
+    monkeypatch.setattr(paces, "MAX_VERSIONS", 2)
+    found = await paces_after(harness, *(ran(1, device=device) for device in "12314"))
+    assert {device for _, device in found} == {"1", "3", "4"}
+    found = await paces_after(harness, ran(1, app="plot"), ran(1, app="sum"))
+    assert {ident for ident, _ in found} == {"plot 1 any", "sum 1 any"}
+    await harness.stop()
+    await harness.start(service(tmp_path / "db"))
+    assert await paces_after(harness) == found
+    assert (await paces_after(harness, ran(500)))["fit 1 any", "1"] == about(1, 1 / 1e9)
