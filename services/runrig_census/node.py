@@ -1,11 +1,11 @@
 """What the census keeps about a node, and what it tells the others."""
 
+from runrig_shared import ways
 from runrig_shared.config import Config
 from runrig_shared.events.agent import Machine
 from runrig_shared.events.apps import Pace
 from runrig_shared.events.base import Model
 from runrig_shared.events.values import NodeInfo, NodeState
-from runrig_shared.room import Room
 
 
 class NodeRecord(Model):
@@ -38,7 +38,9 @@ class NodeRecord(Model):
             state=state,
             reason=reason,
             connected=not (self.lost or self.agent_stopped),
-            capacity=Room(machine.millicpus, self.offered_memory(config.reserved_memory)),
+            capacity=ways.capacity(
+                machine.millicpus, self.offered_memory(config.reserved_memory), machine.gpus
+            ),
             only_for=None if machine.takes_all_users else self.owner,
             enforcement=machine.enforcement,
             labels=machine.labels,

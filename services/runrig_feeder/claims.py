@@ -6,7 +6,7 @@ from functools import partial
 
 from runrig_feeder.demands import Demands, Kind
 from runrig_feeder.replicas import Reports
-from runrig_shared.allowances import PLENTY, Allowance, Tally, allowances
+from runrig_shared.allowances import NO_BOUND, PLENTY, Allowance, Tally, allowances
 from runrig_shared.config import Config
 from runrig_shared.config.classes import JobClass
 from runrig_shared.config.pools import Pool
@@ -17,32 +17,36 @@ from runrig_shared.room import Room
 
 LOOK_AHEAD = 4  # like jobs beyond the room for them, ready for the next that comes free
 
-_NO_BOUND = Room(PLENTY, PLENTY)
+# Jobs compete for earmarks within a lane: the same pools, and GPUs or none.
+Lane = tuple[tuple[str, ...], bool]
 
 
 class Bin:
     """Room, or a cap, that several claims draw on."""
 
-    __slots__ = ("memory", "millicpus", "start", "tasks")
+    __slots__ = ("memory", "millicpus", "milligpus", "start", "tasks")
 
     def __init__(self, tasks: int, room: Room) -> None:
-        self.start = (tasks, *room)
+        self.start = (tasks, *room[:3])
         self.refill()
 
     def refill(self) -> None:
-        self.tasks, self.millicpus, self.memory = self.start
+        self.tasks, self.millicpus, self.memory, self.milligpus = self.start
 
     def count(self, size: Room) -> int:
-        return min(self.tasks, self.millicpus // size[0], self.memory // size[1])
+        tasks = min(self.tasks, self.millicpus // size[0], self.memory // size[1])
+        return min(tasks, self.milligpus // size[2]) if size[2] else tasks
 
     def take(self, size: Room, tasks: int) -> None:
         self.tasks -= tasks
         self.millicpus -= size[0] * tasks
         self.memory -= size[1] * tasks
+        self.milligpus -= size[2] * tasks
 
     def shrink(self, room: Room, tasks: int) -> None:
         """For good: this is held by work that nothing can move."""
-        self.start = (self.start[0] - tasks, self.start[1] - room[0], self.start[2] - room[1])
+        most, millicpus, memory, milligpus = self.start
+        self.start = (most - tasks, millicpus - room[0], memory - room[1], milligpus - room[2])
 
 
 @dataclass(slots=True, eq=False)
@@ -62,6 +66,7 @@ class Shape:
     bounds: list[Allowance]
     room_bins: tuple[Bin, ...]
     cap_bins: tuple[Bin, ...]
+    lane: Lane
 
 
 @dataclass(slots=True, eq=False)
@@ -129,8 +134,9 @@ class Claims:
         config, reports, needs = self.config, self.reports, kind.needs
         job_class, pool = config.classes[kind.job_class], config.pools[needs.pools[0]]
         report, capacity = reports.room_for(needs), reports.capacity(needs.pools)
-        if needs.whole and report and report.possible:
-            size = Room(*(part // report.possible for part in report.whole))
+        varies = needs.whole or not needs.is_plain
+        if varies and report and report.possible:
+            size = report.whole.average(report.possible)
         else:
             size = needs.room_on(capacity)
         size = size if size.memory and size.millicpus else Room(needs.millicpus, 1)
@@ -138,14 +144,14 @@ class Claims:
         if report:
             free, unmarked, possible = report.free, sum(report.unmarked.values()), report.possible
         else:  # a guess, so that an idle cluster need not wait for the report
-            free = unmarked = possible = 0 if needs.whole else fit
+            free = unmarked = possible = 0 if varies else fit
         bounds, cap_bins = [], []
         if job_class.cap or job_class.per_user or job_class.allotments or config.allotments:
             pools = config.pools[job_class.pool].subtree[: None if len(needs.pools) > 1 else 1]
             bounds = allowances(config, job_class, needs.user, partial(reports.capacity, pools))
             cap_bins = [self._bin(("cap", *b.scope), b.tasks, b.room) for b in bounds]
         if possible < fit:  # the nodes' sizes or the filters leave less than the sum of the room
-            cap_bins.append(self._bin((size, needs.pools, possible), possible, _NO_BOUND))
+            cap_bins.append(self._bin((size, needs.pools, possible), possible, NO_BOUND))
         return Shape(
             job_class,
             pool,
@@ -160,6 +166,7 @@ class Claims:
             bounds,
             self.room_bins(pool.name, len(needs.pools) > 1),
             tuple(cap_bins),
+            (needs.pools, size.milligpus > 0 and not needs.whole),
         )
 
     def _count_holdings(self, claim: Claim) -> None:

@@ -11,7 +11,7 @@ from runrig_feeder import splitting
 from runrig_feeder.claimants import Claimant, Level
 from runrig_feeder.claims import Claim, Claims
 from runrig_feeder.splitting import Split
-from runrig_shared.room import Room
+from runrig_shared.room import Room, least
 
 SLIVER = 1e-6  # of a task: a rounding error
 ROUND_UPS_TRIED = 4
@@ -58,7 +58,7 @@ class _Dealer:
         self._level, self._split = level, split
         self._evicting = split is not splitting.corrected
         sizes = {claim.shape.size for claim in level.claims}
-        self._smallest = Room(*map(min, zip(*sizes, strict=True)))
+        self._smallest = least(sizes)
         self._whole_pool = level.claims[0].shape.room_bins[-1]
         self._round_ups = ROUND_UPS_TRIED if len(sizes) > 1 else 0
         self._jobs: list[Claimant] = []
@@ -139,7 +139,7 @@ class _Dealer:
         size, bins = claim.shape.size, claim.shape.room_bins + claim.shape.cap_bins
         if not self._round_ups or size == self._smallest:
             return False
-        if any(each.start[1] < size[0] or each.start[2] < size[1] for each in bins):
+        if any(not Room(*each.start[1:]).holds(size) for each in bins):
             return False
         if self._evicting and claim.demand.placed and not (claim.staying and claim.has_won):
             return False  # its first task may evict, and the others wait their turns

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from runrig_feeder.claims import Claim, Claims
+from runrig_feeder.claims import Claim, Claims, Lane
 from runrig_shared.room import Room, total
 
 
@@ -20,11 +20,11 @@ class Fitting:
         self.blocked: dict[Claim, Lack] = {}
         self.leaders: set[int] = set()  # such jobs, where they fit
         self.clear: set[int] = set()  # those of them before whom nobody waits
-        self.firsts: dict[tuple[str, ...], Claim] = {}  # the first that waits, by its pools
+        self.firsts: dict[Lane, Claim] = {}  # the first that waits
         left: dict[tuple[str, ...], tuple[Room, Room]] = {}  # after all of them; after the due
         for claim in order:
             pools, shape = claim.shape.pools, claim.shape
-            behind = pools in self.firsts
+            behind = shape.lane in self.firsts
             leads = (shape.free > 0 or not behind) and claim.headroom > 0 and may_lead(claim)
             if leads and behind:  # whether it may backfill is for a scheduler to say
                 self.leaders.add(claim.job)
@@ -39,7 +39,7 @@ class Fitting:
             if fits < tasks:
                 self.blocked[claim] = Lack(tasks - fits, after_due.count(shape.size) < claim.due)
                 if leads:
-                    self.firsts[pools] = claim
+                    self.firsts[shape.lane] = claim
             elif leads:
                 self.leaders.add(claim.job)
                 self.clear.add(claim.job)

@@ -62,7 +62,7 @@ def _displaces(claim: Claim, holder: Claim) -> bool:
     """An earlier job that does not fit either takes the earmark over, unless it is only a later
     job of the same user, or its user has been having more than their turn."""
     theirs, ours = claim.demand, holder.demand
-    if claim.shape.free or claim.shape.pools != holder.shape.pools or not claim.headroom:
+    if claim.shape.free or claim.shape.lane != holder.shape.lane or not claim.headroom:
         return False
     if claim.shape.job_class.priority < holder.shape.job_class.priority:
         return True

@@ -3,23 +3,21 @@
 from itertools import islice
 
 from runrig_feeder import ordering
-from runrig_feeder.claims import Claim, Claims
+from runrig_feeder.claims import Claim, Claims, Lane
 from runrig_feeder.fitting import Fitting, Lack
 from runrig_feeder.tickets import Standings
 from runrig_shared.core import Now
 from runrig_shared.events.feeder import Permit
-from runrig_shared.room import Room
+from runrig_shared.room import least
 from runrig_shared.units import MILLI
 
 EARMARK_AFTER = 0.5  # for a task that nothing smaller can overtake: an earmark costs a commit
 MOST_JOBS = 64
 MOST_TASKS = 64  # for one job at a time
 
-_Pools = tuple[str, ...]
-
 
 class Permits:
-    """In each set of pools, two jobs may wait on an earmark: one that is due room, and the first
+    """In each lane, two jobs may wait on an earmark: one that is due room, and the first
     that does not fit. Besides them, any job that is owed room may have it cleared."""
 
     def __init__(self) -> None:
@@ -27,7 +25,7 @@ class Permits:
         self.given: dict[int, Permit] = {}
         self.overdue: set[int] = set()
         self.leaders: set[int] = set()
-        self._due_holders: dict[_Pools, int] = {}
+        self._due_holders: dict[Lane, int] = {}
         self._blocked_since: dict[tuple[int, int, bool], float] = {}
 
     def renew(self, claims: Claims, standings: Standings | None, now: Now) -> None:
@@ -66,19 +64,17 @@ class Permits:
         """Until it has had what it was gathering room for, or is no longer due any."""
         holders, self._due_holders = self._due_holders, {}
         for claim in order if holders else ():
-            if claim.due and holders.get(claim.shape.pools) == claim.job:
+            if claim.due and holders.get(claim.shape.lane) == claim.job:
                 had = before[claim.job]
                 if had.placed == claim.demand.placed or (claim in blocked and had.tasks > 1):
                     self._give_due(claim, blocked.get(claim))
 
     def _let_wait(self, claims: Claims, fitting: Fitting, now: float, by_arrival: bool) -> None:
-        smallest = Room(
-            *map(min, zip(*{claim.shape.size for claim in claims.waiting}, strict=True))
-        )
+        smallest = least({claim.shape.size for claim in claims.waiting})
         for claim, lack in fitting.blocked.items():
-            pools, size, job = claim.shape.pools, claim.shape.size, claim.job
-            is_first = fitting.firsts.get(pools) is claim
-            if job in self.given or not (is_first or pools not in self._due_holders):
+            lane, size, job = claim.shape.lane, claim.shape.size, claim.job
+            is_first = fitting.firsts.get(lane) is claim
+            if job in self.given or not (is_first or lane not in self._due_holders):
                 continue
             is_big = size.millicpus > MILLI or not smallest.holds(size)
             is_ripe = now - self._blocked_since.get(_wait_of(claim), now) >= EARMARK_AFTER
@@ -87,7 +83,7 @@ class Permits:
                     self._give(claim, lack.tasks)
             elif (
                 claim.due
-                and pools not in self._due_holders
+                and lane not in self._due_holders
                 and (is_ripe or (is_big and lack.surely))
             ):
                 self._give_due(claim, lack)
@@ -104,7 +100,7 @@ class Permits:
                 self._give(claim, max(lacks, old.tasks if old else 0), old is not None, lacks)
 
     def _give_due(self, claim: Claim, lack: Lack | None) -> None:
-        self._due_holders[claim.shape.pools] = claim.job
+        self._due_holders[claim.shape.lane] = claim.job
         self._give(claim, max(lack.tasks if lack else 1, claim.due - claim.shape.unmarked))
 
     def _give(self, claim: Claim, tasks: int, waits: bool = True, evicts: int = 0) -> None:

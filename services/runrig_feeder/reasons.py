@@ -14,7 +14,7 @@ from runrig_shared.core import Now
 from runrig_shared.events.orchestrator import Demand
 from runrig_shared.events.scheduler import RoomForNeeds
 from runrig_shared.events.values import Reason
-from runrig_shared.room import Room
+from runrig_shared.room import Room, format_gpus
 from runrig_shared.units import format_cpus, format_time, plural
 
 STARTING = Reason(code="starting", text="It is being placed.")
@@ -30,6 +30,7 @@ def why_waiting(
     room = reports.room_for(demand.needs) if demand else None
     if demand and room and not room.possible:
         yield from list(_reservations(demand, room, demands)) or refusals.impossible(room, reports)
+        yield from refusals.versions(room)
         return
     claim = _claim_for(demand, sharing) if demand else None
     if not (demand and room and claim):
@@ -44,6 +45,7 @@ def why_waiting(
         yield from _no_room(demand, claim, demands, reports, sharing)
         yield from _expected(job, reports, now)
     yield from refusals.lasting(room)
+    yield from refusals.versions(room)
 
 
 def _reservations(demand: Demand, room: RoomForNeeds, demands: Demands) -> Iterator[Reason]:
@@ -110,10 +112,11 @@ def _no_room(
 
 def _busy(demand: Demand, demands: Demands) -> str:
     held: Counter[str] = Counter()
+    kind, words = (2, format_gpus) if demand.needs.gpus else (0, format_cpus)
     for other in demands.by_job.values():
-        here = (each.room.millicpus for each in other.staying if each.pool in demand.needs.pools)
+        here = (each.room[:3][kind] for each in other.staying if each.pool in demand.needs.pools)
         held[other.needs.user] += sum(here)
-    most = [f"{user} has {format_cpus(cpus)}" for user, cpus in held.most_common(3) if cpus]
+    most = [f"{user} has {words(some)}" for user, some in held.most_common(3) if some]
     what = "is wholly free" if demand.needs.whole else f"has room free for a task of {demand.needs}"
     return f"No node {what}" + (f" ({', '.join(most)})." if most else ".")
 

@@ -16,6 +16,7 @@ _WORDS = {
     "size": "{nodes} too small for a task of {needs}",
     "exact-size": "{nodes} not of exactly the size that it would reserve: `runrig nodes` shows "
     "their sizes",
+    "app": "{nodes} that can run no current version of the app {needs.app}",
     "failed-there": "{nodes} avoided for now, as its tasks failed there",
     "draining": "{nodes} draining",
     "quarantined": "{nodes} in quarantine",
@@ -34,6 +35,19 @@ def lasting(room: RoomForNeeds, skip: str = "") -> Iterator[Reason]:
         if (count := room.refusals.get(code)) and code != skip:
             text = words.format(nodes=plural(count, "node"), needs=room.needs, pool=pool)
             yield Reason(code=code, text=f"There {'is' if count == 1 else 'are'} {text}.")
+    for code in explain.HARDWARE:
+        if count := room.refusals.get(code):
+            yield explain.hardware(code, count, room.needs)
+
+
+def versions(room: RoomForNeeds) -> Iterator[Reason]:
+    refused: dict[tuple[str, str], tuple[int, tuple[str, ...]]] = {}
+    for version, cause, count, names in room.versions:  # each replica has told of its own nodes
+        before, named = refused.get((version, cause), (0, ()))
+        refused[version, cause] = (before + count, (*named, *names))
+    for (version, cause), (count, names) in sorted(refused.items()):
+        who = ", ".join(sorted(names)) + f" and {count - len(names):,} more" * (count > len(names))
+        yield Reason(code="version-refused", text=f"{version} is refused by {who}: {cause}.")
 
 
 def impossible(room: RoomForNeeds, reports: Reports) -> Iterator[Reason]:
@@ -42,7 +56,14 @@ def impossible(room: RoomForNeeds, reports: Reports) -> Iterator[Reason]:
         return
     nodes = [node for replica in reports.replicas for node in replica.largest]
     too_big = bool(nodes) and not any(size.holds(room.needs.room_on(size)) for _, size in nodes)
-    others = room.refusals.keys() & {"folder", "account", "pool", "reserved"}
+    others = room.refusals.keys() & {
+        "folder",
+        "account",
+        "pool",
+        "reserved",
+        "app",
+        *explain.HARDWARE,
+    }
     if too_big or (nodes and "size" in room.refusals and not others):
         yield explain.too_big(room.needs, nodes)
         yield from lasting(room, skip="size")

@@ -122,6 +122,7 @@ class Reports:
             pools=pools,
             whole=total(room.whole for room in rooms),
             refusals=refusals,
+            versions=tuple(each for room in rooms for each in room.versions),
         )
 
     def is_being_cleared(self, job: int) -> bool:

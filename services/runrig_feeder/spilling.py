@@ -52,7 +52,8 @@ class _Spill:
             claim.demand.needs,
             claim.shape.report,
         )
-        size: Room = claim.shape.size if needs.whole else needs.room_on(self._capacity[pool])
+        fixed = needs.whole or not needs.is_plain
+        size: Room = claim.shape.size if fixed else needs.room_on(self._capacity[pool])
         most = min(most, claim.count - sum(parts.values()), self._left[pool].count(size))
         if report:
             most = min(most, report.pools.get(pool, 0) - parts.get(pool, 0))

@@ -67,11 +67,15 @@ def among_classes(level: Level, as_held: bool = True) -> dict[Claimant, float]:
     shapes = {claim.shape for claim in level.claims if claim.most > claim.fixed}
     millicpus = max([shape.size[0] / shape.unit for shape in shapes], default=1.0)
     memory = max([shape.size[1] / shape.unit for shape in shapes], default=1.0)
+    gpus = {(shape.size[2], shape.unit) for shape in shapes if shape.size[2]}
 
     parts = {top: top.high for top in level.firsts}
     for each in sorted(inside, key=lambda each: -depths[each]):
         rivals = inside[each]
         amount = max(0.0, min(each.millicpus / millicpus, each.memory / memory))
+        # Tasks for which no GPU can be had must not bound the others.
+        rates = [size / unit for size, unit in gpus if size <= each.milligpus]
+        amount = min(amount, each.milligpus / max(rates)) if rates else amount
         amount += sum(top.low for top in rivals)
         lows = [top.low * as_held for top in rivals]
         split = fill(amount, [top.shares for top in rivals], lows, [parts[top] for top in rivals])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 from runrig_feeder.claims import LOOK_AHEAD, Claim, Claims, Shape
 from runrig_feeder.permits import Permits
@@ -54,6 +55,7 @@ class Window:
                     evictable=claim.shape.job_class.preempt,
                     permit=permit,
                     earmarks=permit.tasks if permit else 0,
+                    files=demand.files,
                 )
                 self._made[job] = (gist, entry)
         return [entry for _, entry in self._made.values()]
@@ -130,15 +132,17 @@ def _spread(
     if not count:
         return part
     size = entry.needs.millicpus
-    free = {r.name: report.unmarked for r in replicas if (report := r.rooms.get(entry.needs))}
+    free = {r.name: report for r in replicas if (report := r.rooms.get(entry.needs))}
     # First to whoever had it, who may have proposed it already. Then jobs start from different
     # replicas in turn, so that each does its part of the work.
     had = {replica.name for replica in replicas if entry.job in replica.window}
     names, first = list(free), entry.job % max(1, len(free))
     names = sorted(names[first:] + names[:first], key=lambda name: name not in had)
     for pool in dict.fromkeys((private(entry.needs.user), *entry.needs.pools)):
-        for name in names:
-            if (some := min(count, free[name].get(pool, 0) + -spent[name, pool] // size)) > 0:
+        for on_gpu_nodes, name in product((False, True), names):
+            fit = free[name].unmarked.get(pool, 0)
+            fit -= 0 if on_gpu_nodes else free[name].stranding.get(pool, 0)
+            if (some := min(count, fit + -spent[name, pool] // size)) > 0:
                 part[name] += some
                 count -= some
                 spent[name, pool] += some * size

@@ -1,10 +1,12 @@
 """Taking a job on: checks, the key that makes it safe to ask twice, and dependencies."""
 
+from collections import Counter
+
 from runrig_orchestrator import lifecycle, terms
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import CountItems, JobAdded, JobByKey, Summaries
 from runrig_orchestrator.job import Definition, Job, Progress
-from runrig_shared import explain, limits
+from runrig_shared import explain, limits, ways
 from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
 from runrig_shared.events.gateway import SubmitJob
@@ -63,17 +65,22 @@ def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
         return () if held else (f"{job.user} holds no reserved node. The job will wait for one.",)
     if job.needs.whole:
         return ()  # only a scheduler knows which nodes would do
-    nodes, private, others = [], False, False
+    nodes, private, others, unfit = [], False, False, Counter[str]()
     for node in books.nodes.values():
         if node.info and not job.may_use(node.info.pool) and not job.may_use(node.pool):
             others = True
             continue
         if node.info and node.up and node.info.only_for not in (None, job.user):
             private = True
+        elif node.info and node.up and (code := ways.refusal(node.info, job.needs)):
+            unfit[code] += 1
         elif node.info and node.up:
             if node.info.capacity.holds(job.needs.room_on(node.info.capacity)):
                 return ()
             nodes.append((node.info.name, node.info.capacity))
+    if unfit and not nodes:
+        causes = " ".join(explain.hardware(*each, job.needs).text for each in unfit.items())
+        return (f"No node can take it. {causes} The job will wait.",)
     if private and not nodes:
         return (
             "Every node runs only its owner's tasks (see --shared-account). The job will wait.",

@@ -7,6 +7,7 @@ from runrig_orchestrator.requeued import Tries
 from runrig_shared import keys
 from runrig_shared.config import pools
 from runrig_shared.core import Now
+from runrig_shared.events.apps import Choice
 from runrig_shared.events.orchestrator import Earmark
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.room import Room
@@ -42,10 +43,17 @@ class Allocation:
     lease_until: float = 0.0  # until then, it may start tasks in earmarked room
     evicted_for: int | None = None  # the job that needs its room; 0 if a cap was in the way
     counted_in: str | None = None  # the pool under which its job counts it as staying
+    memory_limit: int | None = None
+    choice: Choice | None = None
+    outdated: bool = False  # another version may now be better
 
     @property
     def occupies(self) -> Room:
         return Room() if self.reserves else self.room
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        return tuple(part[0] for part in self.room.parts)
 
     def start_task(self, now: Now) -> None:
         self.moved_at, self.began = now
@@ -80,6 +88,11 @@ class Node:
         if self.reserved_for:
             return pools.private(self.reserved_for)
         return self.info.pool if self.info and self.up else ""
+
+    def has_lost_gpu_of(self, allocation: Allocation) -> bool:
+        if self.info is None or not allocation.room.parts or allocation.reserves:
+            return False
+        return not {gpu.uuid for gpu in self.info.gpus}.issuperset(allocation.gpus)
 
     @property
     def free(self) -> Room:

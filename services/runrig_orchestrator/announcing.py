@@ -22,6 +22,8 @@ from runrig_shared.events.orchestrator import (
     NodeLoad,
     Order,
     OrdersGiven,
+    Run,
+    RunsMeasured,
     RunTime,
 )
 from runrig_shared.events.values import Item
@@ -43,6 +45,8 @@ class Announcer:
             yield JobsEnded(jobs=tuple(untold.ended[start : start + ENDED_PER_EVENT]))
         for node, drafts in untold.orders.items():
             yield (yield from self._orders(node, drafts))
+        if untold.runs:  # now, since telling the feeder takes ended jobs off the books
+            yield RunsMeasured(runs=tuple(self._runs(untold.runs)))
         yield from self._demand_changes(untold.jobs)
         yield from self._load_changes(untold)
         yield from (NodeFaulted(node=node, reason=why) for node, why in untold.faults.items())
@@ -76,6 +80,12 @@ class Announcer:
             loads = tuple(map(self._load, nodes))
             return LoadChanged(snapshot=True, shard=shard, nodes=loads, at=books.now.wall)
         return None
+
+    def _runs(self, runs: dict[Allocation, list[float]]) -> Iterable[Run]:
+        for held, seconds in runs.items():
+            assert held.choice
+            flops = self._books.jobs[held.job].spec.flops
+            yield Run(node=held.node, choice=held.choice, flops=flops, seconds=tuple(seconds))
 
     def _demand_changes(self, touched: Iterable[int]) -> Effects:
         changed, gone, ran = [], [], []
@@ -190,20 +200,31 @@ def _eviction(job: Job, allocation: Allocation) -> Eviction | None:
 
 
 def _grant(job: Job, allocation: Allocation) -> Grant:
-    spec = job.spec
+    spec, room = job.spec, allocation.occupies
+    command, env, files = spec.command, spec.env, None
+    if version := allocation.choice and allocation.choice.version:
+        command, files = (f"./{version.main}", *command), version.files
+        env = env | {
+            "RUNRIG_APP_VERSION": str(version.number),
+            "RUNRIG_PLAN_CLASS": version.plan_class,
+        }
+    shared = 0 if job.needs.whole else min((part[2] for part in room.parts), default=0)
     return Grant(
         job=job.id,
         identity=job.definition.identity,
-        room=allocation.occupies,
-        command=spec.command,
-        env=spec.env,
+        room=room,
+        command=command,
+        env=env,
         folder=spec.folder,
         umask=spec.umask,
         sweep=spec.sweep,
         columns=spec.columns,
-        memory_limit=None if spec.reservation else spec.memory,
+        memory_limit=None if spec.reservation else allocation.memory_limit,
         time_limit=spec.time,
         at_most_once=not spec.requeue,
+        gpus=tuple(part[0] for part in room.parts),
+        gpu_memory=shared or None,
+        app_files=files,
         inputs=spec.inputs,
         outputs=spec.outputs,
         keep_slot=spec.keep_slot,

@@ -43,6 +43,7 @@ class Untold:
     jobs: dict[int, None] = field(default_factory=dict)
     ended: list[JobSummary] = field(default_factory=list)
     nodes: dict[str, None] = field(default_factory=dict)
+    runs: dict[Allocation, list[float]] = field(default_factory=dict)  # seconds of apps' tasks
     faults: dict[str, str] = field(default_factory=dict)  # reasons, by node
     verdicts: dict[str, list[Verdict]] = field(default_factory=lambda: defaultdict(list))
     orders: dict[str, dict[int, Draft]] = field(default_factory=lambda: defaultdict(dict))
@@ -69,6 +70,7 @@ class Books:
         self.back_offs: list[tuple[float, int, int]] = []  # a heap of time, job, task
         self.avoiding: dict[tuple[int, str], float] = {}  # by job and node: until when, at most
         self.failing: set[str] = set()  # nodes whose latest result is a failure
+        self.growing: set[int] = set()  # jobs with tasks that wait for more memory
         self.queueing: set[int] = set()  # allocations with tasks waiting behind the running one
         self.item_pages: dict[int, tuple[int, tuple[Item, ...]]] = {}  # the last read, by job
         self.to_feed: dict[int, None] = {}
@@ -102,6 +104,8 @@ class Books:
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
         job.serve_under(self.config)
+        if job.requeued.outgrown:
+            self.growing.add(job.id)
         job.waits_for = {p for p in (*job.spec.after, *job.spec.after_any) if self.is_live(p)}
         for parent in job.waits_for:
             self.dependents[parent].add(job.id)
@@ -184,6 +188,8 @@ class Books:
 
     def requeue(self, job: Job, task: int, tries: Tries) -> None:
         job.requeued.add(task, tries)
+        if job.requeued.outgrown:
+            self.growing.add(job.id)
         self.unsaved.requeued[job.id, task] = tries
 
     def back_off(self, job: Job, task: int, tries: Tries, failed_on: str, until: float) -> None:

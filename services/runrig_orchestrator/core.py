@@ -8,6 +8,7 @@ from runrig_orchestrator import (
     earmarks,
     eviction,
     feeding,
+    growth,
     lifecycle,
     placement,
     reasons,
@@ -25,7 +26,7 @@ from runrig_shared.events import gateway
 from runrig_shared.events.agent import ResultsReported
 from runrig_shared.events.base import Event, Request, StreamEvent
 from runrig_shared.events.census import NodesChanged
-from runrig_shared.events.feeder import ConfigChanged, TargetsChanged
+from runrig_shared.events.feeder import AppsChanged, ConfigChanged, TargetsChanged
 from runrig_shared.events.orchestrator import ClusterPaused
 from runrig_shared.events.runtime import Done
 from runrig_shared.events.scheduler import PlacementsProposed
@@ -36,7 +37,7 @@ TIDY_EVERY = 10.0
 KEEP_UPLOADS = 86400.0
 
 _BINDINGS = frozenset(
-    {keys.ALL_SHARDS, keys.TARGETS, keys.CONFIG, keys.from_node("*", "orchestrator")}
+    {keys.ALL_SHARDS, keys.TARGETS, keys.CONFIG, keys.APPS, keys.from_node("*", "orchestrator")}
 )
 
 
@@ -72,6 +73,8 @@ class OrchestratorCore(Core):
                 placement.note_targets(self.books, event)
             case NodesChanged():
                 placement.note_nodes(self.books, event, now)
+            case AppsChanged():
+                placement.note_apps(self.books)
             case ConfigChanged():
                 yield from terms.configure(self.books, event.text)
                 self._keep_finished, self._tidy_at = self.books.config.keep_finished, now.mono
@@ -115,6 +118,7 @@ class OrchestratorCore(Core):
         for ident in to_feed:
             if allocation := books.allocations.get(ident):
                 feeding.feed(books, allocation, now)
+        growth.raise_memory(books)
         earmarks.trim(books)
         yield from books.save()
         yield from books.meter.settle(now.mono)

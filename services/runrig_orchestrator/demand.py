@@ -28,6 +28,7 @@ class Told(NamedTuple):
             time_limit=spec.time,
             task_seconds=job.task_seconds,
             since=job.since,
+            files=spec.large_inputs,
         )
         return cls(demand, job.revision)
 

@@ -10,27 +10,26 @@ from runrig_shared.room import Room
 
 
 def make(books: Books, job: Job, node: Node, room: Room, proposal: Proposal) -> Refusal | None:
+    """`room` is for all its tasks."""
     assert node.info
     tasks, before = proposal.earmark or 0, node.earmarks.get(job.id)
     if _kept(books, job) - (before.tasks if before else 0) + tasks > _allowed(books, job):
         return "not-wanted"
-    if not node.info.capacity.holds(room.times(tasks)):
+    if not node.info.capacity.holds(room):
         return "no-room"
     victims = (*proposal.evict, *proposal.move)
-    if victims and not eviction.is_allowed(books, job, room, proposal):
+    if victims and not eviction.is_allowed(books, job, room.average(tasks or 1), proposal):
         return "not-evictable"
     for ident in victims:
         eviction.evict(books, books.allocations[ident], job.id)
     clearing = bool(victims or (before and before.clearing))
-    books.set_earmark(node, Earmark(job.id, room.times(tasks), tasks, clearing))
+    books.set_earmark(node, Earmark(job.id, room, tasks, clearing))
     return None
 
 
-def take_one(books: Books, job: int, node: Node) -> None:
+def take_one(books: Books, job: int, node: Node, taken: Room | None = None) -> None:
     if earmark := node.earmarks.get(job):
-        each = Room(*(part // earmark.tasks for part in earmark.room))
-        less = earmark._replace(room=earmark.room.minus(each), tasks=earmark.tasks - 1)
-        books.set_earmark(node, less)
+        books.set_earmark(node, earmark.less_one(taken))
 
 
 def clear_node(books: Books, node: Node) -> None:

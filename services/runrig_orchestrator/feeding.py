@@ -12,6 +12,7 @@ MAX_DEPTH = 512
 MAX_DEPTH_WITH_ITEMS = 128  # an order holds its items, and one may be 64K
 STALLED = 0.5  # a queue that stands this long, beyond twice the usual task, is asked back
 TENURE = 0.25  # even above target, an allocation is worth more than its first few tasks
+CHOOSE_AGAIN = 60.0  # a faster device may have come free for an app
 
 
 def feed(books: Books, allocation: Allocation, now: Now) -> None:
@@ -102,8 +103,12 @@ def _must_yield(books: Books, job: Job, allocation: Allocation, now: Now) -> boo
         return True
     if job.spec.max_running and job.running - bool(allocation.attempts) >= job.spec.max_running:
         return True  # it has been lowered
-    if now.mono - allocation.opened_at < TENURE:
+    if allocation.memory_limit != job.memory or node.has_lost_gpu_of(allocation):
+        return True
+    if (age := now.mono - allocation.opened_at) < TENURE:
         return False
+    if allocation.choice and (allocation.outdated or age > CHOOSE_AGAIN):
+        return True
     target = books.targets.get((job.id, node.pool)) if books.targets else None
     if target is not None and job.staying_in(node.pool) - bool(allocation.attempts) >= target:
         return True
@@ -122,7 +127,8 @@ def _is_in_the_way(books: Books, job: Job, allocation: Allocation, now: Now) -> 
     )
     held = books.allocations_of(node)
     leaving = total(a.occupies for a in held if a.evicted or (a.closed and not a.attempts))
-    return not node.free.plus(leaving).holds(kept)
+    own = allocation.occupies
+    return not node.free.plus(leaving).plus(own).minus(kept).holds(own)
 
 
 def _depth(job: Job) -> int:

@@ -56,6 +56,7 @@ class Progress:
     dropped_as: Outcome = "cancelled"  # the outcome of tasks that it never finished
     time_changed: bool = False  # so its nodes' grants may be out of date
     early_failures: int | None = 0  # tasks that have failed; None once any has succeeded
+    memory: int | None = None  # what --memory-growth has raised its tasks' memory to
 
 
 @dataclass(eq=False)
@@ -87,6 +88,7 @@ class Job:
         )
         self._fresh = self.definition.to_run().since(self.progress.cursor).without(self.dropped)
         self.untried = len(self._fresh)
+        self.requeued.offer_memory(self.memory)
 
     def serve_under(self, config: Config) -> None:
         """Call this before all else, and whenever its definition or the configuration changes."""
@@ -94,14 +96,19 @@ class Job:
         self.job_class = config.classes[spec.job_class]
         pool, policy = config.pools[self.job_class.pool], self.job_class.policy
         usable = pool.subtree if policy == "fair-share" else (pool.name,)
+        memory = self.memory
         self._needs = Needs(
             user=self.user,
             millicpus=spec.millicpus,
-            memory=spec.memory and min(MAX_MEMORY, -(-spec.memory // pool.quantum) * pool.quantum),
+            memory=memory and min(MAX_MEMORY, -(-memory // pool.quantum) * pool.quantum),
             folder=spec.folder,
             pools=(private(self.user),) if spec.only_reserved else usable,
             whole=(pool.quantum if pool.quantum > 1 else GIGABYTE) if policy == "reserve" else None,
             node=spec.node,
+            gpus=spec.gpus,
+            gpu_memory=spec.gpu_memory,
+            require=spec.require,
+            app=spec.app,
         )
         self.revision += 1
 
@@ -111,10 +118,14 @@ class Job:
     def count(self, pool: str, room: Room, sign: int) -> None:
         _, tasks, held = self.staying.pop(pool, (pool, 0, Room()))
         if tasks + sign:
-            self.staying[pool] = Held(pool, tasks + sign, held.plus(room, sign))
+            self.staying[pool] = Held(pool, tasks + sign, held.plus(room.amounts, sign))
 
     def staying_in(self, pool: str) -> int:
         return self.staying[pool].tasks if pool in self.staying else 0
+
+    @property
+    def memory(self) -> int | None:
+        return self.progress.memory or self.spec.memory
 
     @property
     def wanted(self) -> int:

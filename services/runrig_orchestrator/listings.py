@@ -150,6 +150,8 @@ def _views(
                     node=allocation.node_name,
                     node_id=allocation.node,
                     job=ident,
+                    gpus=allocation.gpus,
+                    version=allocation.choice.version.id if allocation.choice else "",
                 )
     may_read = request.caller.admin or request.caller.user == job.summary.user
     waiting: State = "held" if job.summary.state == "held" else "waiting"

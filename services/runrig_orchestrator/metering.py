@@ -34,7 +34,9 @@ class Meter:
     def start(self, allocation: Allocation, account: Account, now: float) -> None:
         if allocation.id not in self._running:
             cpus, memory = allocation.room.millicpus / MILLI, allocation.room.memory / GIGABYTE
-            rate = Counters(cpu=cpus, memory=memory, size=allocation.size)
+            rate = Counters(
+                cpu=cpus, memory=memory, gpu=allocation.room.milligpus / MILLI, size=allocation.size
+            )
             self._running[allocation.id] = (account, rate)
             self._turn(account, rate, 1, now)
 

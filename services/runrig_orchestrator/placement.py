@@ -4,12 +4,14 @@ from runrig_orchestrator import earmarks, eviction, feeding, results, suspicion
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
+from runrig_shared import ways
 from runrig_shared.allowances import allowances
 from runrig_shared.core import Now
 from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.feeder import TargetsChanged
 from runrig_shared.events.orchestrator import Refusal, Verdict
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
+from runrig_shared.events.values import Needs, NodeInfo
 from runrig_shared.limits import MIN_MEMORY
 from runrig_shared.room import Room, total
 from runrig_shared.units import MILLI
@@ -36,22 +38,40 @@ def _carry_out(books: Books, proposal: Proposal, now: Now) -> Refusal | None:
     if node is None or node.info is None or not node.up:
         return "node-not-up"
     needs = job.needs
-    room = needs.room_on(node.info.capacity)
     if proposal.earmark == 0:
-        return earmarks.make(books, job, node, room, proposal)
+        return earmarks.make(books, job, node, Room(), proposal)
     if node.info.only_for not in (None, job.user) or node.id in needs.avoid:
         return "no-room"
-    if not job.may_use(node.pool):
+    if not job.may_use(node.pool) or (room := _room(needs, node.info, proposal)) is None:
         return "no-room"
     if proposal.earmark:
         return earmarks.make(books, job, node, room, proposal)
     if (granted := _within_caps(books, job, room)) is None:
         return "capped"
     kept = total(e.room for j, e in node.earmarks.items() if j != job.id and j not in proposal.uses)
-    if not node.free.holds(room.plus(kept)):
+    if not node.free.minus(kept).holds(room):
         return "no-room"
     _allocate(books, job, node, granted, proposal, now)
     return None
+
+
+def _room(needs: Needs, info: NodeInfo, proposal: Proposal) -> Room | None:
+    """What the proposal takes, if that would do. GPUs and versions are the scheduler's choice."""
+    if needs.require and ways.refusal(info, needs):
+        return None
+    if needs.is_plain:
+        return needs.room_on(info.capacity).times(proposal.earmark or 1)
+    room, choice = proposal.room, proposal.choice
+    if room is None or min(room[:2]) < 1 or any(p[1] < 1 or p[2] < 0 for p in room.parts):
+        return None
+    if room != Room().plus(room.with_parts(room.parts)):  # it names a GPU twice, or adds up wrong
+        return None
+    if proposal.earmark:
+        return room
+    if needs.app:
+        fits = choice and choice.version.app == needs.app and room.memory >= (needs.memory or 0)
+        return room if fits and len(room.parts) >= needs.gpus else None
+    return room if any(way.within(room) == room for way in ways.of_a_command(info, needs)) else None
 
 
 def _within_caps(books: Books, job: Job, room: Room) -> Room | None:
@@ -63,7 +83,9 @@ def _within_caps(books: Books, job: Job, room: Room) -> Room | None:
         pools = pool.subtree if job.job_class.policy == "fair-share" else (pool.name,)
         if pools not in books.capacities:
             up = (node.info for node in books.nodes.values() if node.info and node.up)
-            books.capacities[pools] = total(info.capacity for info in up if info.pool in pools)
+            books.capacities[pools] = total(
+                info.capacity.amounts for info in up if info.pool in pools
+            )
         return books.capacities[pools]
 
     for allowance in allowances(books.config, job.job_class, job.user, capacity):
@@ -91,10 +113,12 @@ def _allocate(books: Books, job: Job, node: Node, room: Room, proposal: Proposal
         uses=proposal.uses,
         lent=proposal.lent,
         lease_until=now.mono + proposal.lease if proposal.lease else 0.0,
+        memory_limit=job.memory,
+        choice=proposal.choice if job.spec.app else None,
     )
     books.next_allocation = books.unsaved.next_allocation = allocation.id + 1
     books.add_allocation(allocation)
-    earmarks.take_one(books, job.id, node)
+    earmarks.take_one(books, job.id, node, room)
     if allocation.reserves:
         earmarks.clear_node(books, node)
     books.order(allocation).grant = True
@@ -113,6 +137,11 @@ def note_targets(books: Books, event: TargetsChanged) -> None:
         eviction.shed(books, target)
 
 
+def note_apps(books: Books) -> None:
+    for allocation in books.allocations.values():
+        allocation.outdated = True
+
+
 def note_nodes(books: Books, event: NodesChanged, now: Now) -> None:
     books.capacities.clear()
     for info in event.nodes:
@@ -120,10 +149,11 @@ def note_nodes(books: Books, event: NodesChanged, now: Now) -> None:
         before, node.info = node.info or info, info
         if before.state == "quarantined" and info.state == "up":
             suspicion.clear(books, node)
-        if not node.up or (before.capacity, before.pool) != (info.capacity, info.pool):
+        if not node.up or (before.capacity[:3], before.pool) != (info.capacity[:3], info.pool):
             earmarks.clear_node(books, node)
         for allocation in books.allocations_of(node):
             books.recount(allocation)
+            allocation.outdated |= before.paces != info.paces
             if info.state in ("lost", "removed"):
                 results.end(books, allocation, f"node {info.name} was {info.state}", now)
             elif node.up:

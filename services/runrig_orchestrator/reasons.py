@@ -58,6 +58,12 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
             text=f"{plural(failed, 'task')} failed ({job.last_failure}) and will be "
             f"tried again, the next in {format_time(max(0, due))}.",
         )
+    if outgrown := len(job.requeued.outgrown):
+        yield Reason(
+            code="memory-growth",
+            text=f"{plural(outgrown, 'task')} ran out of memory, and will be tried again with "
+            "more once the others have started.",
+        )
     nodes = (books.nodes[allocation.node].info for allocation in books.allocations_of(job))
     for name in sorted({info.name for info in nodes if info and not info.connected}):
         yield Reason(code="no-agent", text=f"It has a task on {name}, whose agent has stopped.")

@@ -21,13 +21,15 @@ class Requeued:
     def __init__(self, tries: dict[int, Tries] | None = None) -> None:
         self.tries = tries or {}
         self.backing_off: dict[int, str] = {}  # the node on which each failed
+        self.outgrown: set[int] = set()  # they need more memory than the job's tasks now get
+        self._memory = 0
         self._due: dict[str | None, list[int]] = {}  # heaps, by the node that they avoid
         if self.tries:
             self._due[None] = sorted(self.tries)
 
     @property
     def due(self) -> int:
-        return len(self.tries) - len(self.backing_off)
+        return len(self.tries) - len(self.backing_off) - len(self.outgrown)
 
     def all_avoid(self) -> set[str]:
         """The node, if there is one, that none of the due tasks may go to."""
@@ -38,10 +40,19 @@ class Requeued:
 
     def add(self, task: int, tries: Tries, failed_on: str | None = None) -> None:
         self.tries[task] = tries
-        if failed_on:
+        if tries.memory > self._memory:
+            self.outgrown.add(task)
+        elif failed_on:
             self.backing_off[task] = failed_on
         else:
             heapq.heappush(self._due.setdefault(None, []), task)
+
+    def offer_memory(self, memory: int | None) -> None:
+        """Call it when no task is backing off."""
+        self._memory = memory or 0
+        self.outgrown = {task for task, tries in self.tries.items() if tries.memory > self._memory}
+        due = sorted(self.tries.keys() - self.outgrown)
+        self._due = {None: due} if due else {}
 
     def end_back_off(self, task: int, avoid: bool) -> None:
         node = self.backing_off.pop(task)
@@ -69,6 +80,7 @@ class Requeued:
         for task in removed:
             del self.tries[task]
             self.backing_off.pop(task, None)
+            self.outgrown.discard(task)
         heaps = ((n, sorted(t for t in heap if t in self.tries)) for n, heap in self._due.items())
         self._due = {node: heap for node, heap in heaps if heap}
         return removed

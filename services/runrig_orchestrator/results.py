@@ -1,6 +1,6 @@
 """What a result means for its task: final, tried again, or requeued."""
 
-from runrig_orchestrator import lifecycle, suspicion
+from runrig_orchestrator import growth, lifecycle, suspicion
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books, Draft
 from runrig_orchestrator.changes import Result
@@ -8,12 +8,13 @@ from runrig_orchestrator.job import EARLY_FAILURES, Job
 from runrig_shared.core import Now
 from runrig_shared.events.agent import Results, ResultsReported
 from runrig_shared.ranges import IndexSet
-from runrig_shared.units import plural
+from runrig_shared.units import format_size, plural
 
 MAX_LOSSES = 5
 FIRST_BACK_OFF = 1.0
 LONGEST_BACK_OFF = 300.0
 LOOK_AGAIN = 30.0  # a missing folder may be made or mounted
+FAILED_TRIAL = 10  # it counts as this many times slower than usual, or the trial would never end
 
 
 def back_off(failures: int) -> float:
@@ -108,6 +109,8 @@ def _conclude(
     progress = job.progress
     if result.io_bytes:
         books.meter.add_io((job.user, job.spec.project), result.io_bytes)
+    if allocation.room.parts or allocation.choice:
+        result = _with_devices(books, job, allocation, result)
     if result.duration is not None and result.outcome not in ("cancelled", "lost"):
         usual = result.duration if job.task_seconds is None else job.task_seconds
         job.task_seconds = 0.8 * usual + 0.2 * result.duration
@@ -126,17 +129,12 @@ def _conclude(
         progress.cancelled += 1
         result = result._replace(outcome="cancelled")
     elif result.outcome in ("lost", "cancelled"):
-        planned = result.outcome == "cancelled"
-        tries = tries._replace(losses=tries.losses + (not planned))
-        cause = _why_stopped(allocation) if planned else result.detail
-        if not job.spec.requeue:
-            cause += ", and the job has --no-requeue"
-        elif tries.losses >= MAX_LOSSES:
-            cause += f": the task has now been lost {tries.losses} times, so it is not tried again"
-        else:
-            books.requeue(job, task, tries)
-        result = result._replace(outcome="lost", detail=cause, final=task not in job.requeued.tries)
+        result = _requeue(books, job, allocation, attempt, result)
         progress.failed += result.final
+    elif memory := growth.more_memory(books, job, allocation, result):
+        books.requeue(job, task, tries._replace(memory=memory))
+        detail = f"{result.detail}, so it is tried again with {format_size(memory)}"
+        result = result._replace(final=False, detail=detail)
     else:
         if progress.early_failures is not None and not tries.failures:
             progress.early_failures += 1
@@ -146,6 +144,36 @@ def _conclude(
             result = result._replace(final=False)
         progress.failed += result.final
     books.unsaved.results.append(result)
+
+
+def _requeue(
+    books: Books, job: Job, allocation: Allocation, attempt: Attempt, result: Result
+) -> Result:
+    planned, (task, tries) = result.outcome == "cancelled", attempt
+    tries = tries._replace(losses=tries.losses + (not planned))
+    cause = _why_stopped(allocation) if planned else result.detail
+    if not job.spec.requeue:
+        cause += ", and the job has --no-requeue"
+    elif tries.losses >= MAX_LOSSES:
+        cause += f": the task has now been lost {tries.losses} times, so it is not tried again"
+    else:
+        books.requeue(job, task, tries)
+    return result._replace(outcome="lost", detail=cause, final=task not in job.requeued.tries)
+
+
+def _with_devices(books: Books, job: Job, allocation: Allocation, result: Result) -> Result:
+    choice, failed = allocation.choice, result.outcome not in ("ok", "cancelled", "lost")
+    result = result._replace(gpus=" ".join(allocation.gpus))
+    if failed and books.nodes[allocation.node].has_lost_gpu_of(allocation):
+        detail = f"its GPU on {allocation.node_name} disappeared"
+        result, failed = result._replace(outcome="lost", detail=detail), False
+    if choice is None:
+        return result
+    if result.duration and result.outcome == "ok":
+        books.untold.runs.setdefault(allocation, []).append(result.duration)
+    elif failed and choice.trial and job.task_seconds:
+        books.untold.runs.setdefault(allocation, []).append(FAILED_TRIAL * job.task_seconds)
+    return result._replace(version=choice.version.id)
 
 
 def _why_stopped(allocation: Allocation) -> str:

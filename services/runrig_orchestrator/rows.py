@@ -10,6 +10,7 @@ from runrig_orchestrator.job import Definition, Job, Progress, summarise
 from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.tables import definitions, jobs
 from runrig_shared.codec import pack, unpack
+from runrig_shared.events.apps import Choice
 from runrig_shared.events.orchestrator import Earmark, JobSummary
 from runrig_shared.ranges import IndexSet
 from runrig_shared.room import Room
@@ -66,6 +67,8 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
         "seconds": allocation.seconds,
         "uses": allocation.uses,
         "lent": allocation.lent,
+        "memory_limit": allocation.memory_limit,
+        "choice": allocation.choice and allocation.choice.model_dump(),
     }
     return {"id": allocation.id, "job": allocation.job, "allocation": pack(fields)}
 
@@ -73,6 +76,7 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
 def allocation_from(row: sa.Row[Any]) -> Allocation:
     fields = unpack(row.allocation)
     fields["room"] = Room(*fields["room"])
+    fields["choice"] = fields["choice"] and Choice.model_validate(fields["choice"])
     fields["attempts"] = {
         p: Attempt(task, Tries(*tries)) for p, (task, tries) in fields["attempts"]
     }

@@ -6,12 +6,16 @@ a success elsewhere of a task that failed there, or of one that lies between two
 stretch of a sweep gives neither.
 """
 
+from collections.abc import Iterator
+
 from runrig_orchestrator import feeding
 from runrig_orchestrator.allocation import Node
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import Result
 from runrig_orchestrator.job import Job
+from runrig_shared import ways
 from runrig_shared.core import Now
+from runrig_shared.events.values import NodeInfo
 
 DOUBT_AFTER = 5  # failures in a row
 STRIKES = 3
@@ -117,13 +121,19 @@ def _runs_elsewhere(books: Books, job: Job) -> bool:
 
 
 def _has_another_node(books: Books, job: Job, failed_on: str) -> bool:
-    return any(
-        node.id != failed_on
-        and node.info is not None
-        and node.up
-        and job.may_use(node.pool)
-        and node.info.only_for in (None, job.user)
-        and job.spec.folder not in node.missing_folders
-        and node.info.capacity.holds(job.needs.room_on(node.info.capacity))
-        for node in books.nodes.values()
-    )
+    return any(info.id != failed_on for info in usable_nodes(books, job))
+
+
+def usable_nodes(books: Books, job: Job) -> Iterator[NodeInfo]:
+    needs = job.needs
+    for node in books.nodes.values():
+        if (
+            node.info is not None
+            and node.up
+            and job.may_use(node.pool)
+            and node.info.only_for in (None, job.user)
+            and job.spec.folder not in node.missing_folders
+            and node.info.capacity.holds(needs.room_on(node.info.capacity))
+            and not ways.refusal(node.info, needs)
+        ):
+            yield node.info

@@ -8,7 +8,7 @@ from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import ConfigSaved, JobRedefined, Summaries
 from runrig_orchestrator.job import Job
 from runrig_shared import explain
-from runrig_shared.allowances import PLENTY, allowances
+from runrig_shared.allowances import NO_BOUND, allowances
 from runrig_shared.config import Config, parse_config
 from runrig_shared.core import Effects, read
 from runrig_shared.errors import BadInput
@@ -16,7 +16,7 @@ from runrig_shared.events.gateway import UpdateJobs
 from runrig_shared.events.orchestrator import JobsListed
 from runrig_shared.events.values import JobSpec
 from runrig_shared.room import Room
-from runrig_shared.units import format_time
+from runrig_shared.units import MILLI, format_time
 
 
 def agree(config: Config, user: str, spec: JobSpec) -> JobSpec:
@@ -27,6 +27,8 @@ def agree(config: Config, user: str, spec: JobSpec) -> JobSpec:
         raise BadInput(f"the class {job_class.name} is {job_class.policy}, so it cannot reserve")
     if spec.only_reserved and job_class.policy == "reserve":
         raise BadInput(f"the class {job_class.name} takes whole nodes, so it cannot use --reserved")
+    if spec.app and job_class.policy == "reserve":
+        raise BadInput(f"the class {job_class.name} takes whole nodes, so it cannot run an app")
     time, most = spec.time or job_class.default_time or job_class.max_time, job_class.max_time
     if time and most and time > most:
         raise BadInput(
@@ -49,8 +51,9 @@ def notices(config: Config, job: Job) -> Iterator[str]:
             f"Tasks in the class {job_class.name} may be evicted, and under --no-requeue an "
             "evicted task fails."
         )
-    least = Room(job.needs.millicpus, job.needs.memory or 0)
-    for bound in allowances(config, job_class, job.user, lambda: Room(PLENTY, PLENTY)):
+    gpus = job.spec.gpus * (1 if job.spec.gpu_memory else MILLI)
+    least = Room(job.needs.millicpus, job.needs.memory or 0, gpus)
+    for bound in allowances(config, job_class, job.user, lambda: NO_BOUND):
         if not bound.room.holds(least):
             yield f"{explain.bound(bound)}, which is less than one task takes. The job will wait."
     if job_class.policy == "fair-share" and not config.shares.tree.place(job.user, project):

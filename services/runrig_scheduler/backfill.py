@@ -1,7 +1,7 @@
 """Whether a task may start on a node that has earmarks, and on what terms."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from runrig_scheduler import outlook
@@ -9,6 +9,7 @@ from runrig_scheduler.view import NodeView
 from runrig_shared.events.feeder import WindowEntry
 from runrig_shared.events.orchestrator import Earmark
 from runrig_shared.room import Room, total
+from runrig_shared.ways import Way
 
 LEND_FOR = 60.0  # room that will be wanted sooner is not worth an eviction
 MARGIN = 4  # on a job's own run times, once the holder is overdue
@@ -43,6 +44,16 @@ class Precedence:
                 found.append(earmark)
         return found
 
+    def rooms(self, node: NodeView, job: int, way: Way) -> Iterator[Room]:
+        """Which GPUs to try: its own earmarked ones or nobody's, then a later job's, then any."""
+        frees = [node.free]
+        if way.gpus and node.earmarks:
+            unbound = node.free.minus(total(each.room for each in self.binding(node, job)))
+            own = node.earmark_of(job).room
+            ready = node.free.with_parts(own.minus(own.beyond(node.free)).parts)
+            frees = [ready, node.unmarked.plus(own), unbound, node.free]
+        return filter(None, map(way.within, frees))
+
     def terms(self, node: NodeView, entry: WindowEntry, room: Room, now: float) -> Terms | None:
         if not node.free.holds(room):
             return None
@@ -55,15 +66,25 @@ class Precedence:
             return Terms(uses)
         if not self._backfill or any(earmark.clearing for earmark in binding):
             return None
-        holders = [earmark.job for earmark in binding]
+        # A long wait for a GPU must not excuse delaying the others that have earmarks here.
+        singly = len(binding) > 1 and bool(kept.parts)
+        found = Terms(uses, outlook.FOR_EVER)
+        for group in [binding, *([earmark] for earmark in binding if singly)]:
+            if (terms := self._ahead_of(group, node, entry, room, now)) is None:
+                return None
+            found = Terms(uses, min(found.lease, terms.lease), found.lent or terms.lent)
+        return found
+
+    def _ahead_of(
+        self, earmarks: list[Earmark], node: NodeView, entry: WindowEntry, room: Room, now: float
+    ) -> Terms | None:
+        holders, kept = [each.job for each in earmarks], total(each.room for each in earmarks)
         wait, spare, known = outlook.when_free(node, kept, holders, now, to_limit=True)
         permits = (self._window[job].permit for job in holders)
         seconds = _length(entry, known, any(permit and permit.overdue for permit in permits))
         if spare.holds(room) or seconds <= wait + SLACK:
-            return Terms(uses, min(wait, outlook.FOR_EVER))
-        if entry.evictable and wait > LEND_FOR:
-            return Terms(uses, min(wait, outlook.FOR_EVER), lent=True)
-        return None
+            return Terms(lease=wait)
+        return Terms(lease=wait, lent=True) if entry.evictable and wait > LEND_FOR else None
 
 
 def _length(entry: WindowEntry, known: bool, overdue: bool) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from runrig_scheduler.backfill import Precedence
+from runrig_scheduler.catalogue import Cataloguer
 from runrig_scheduler.nodes import Nodes
 from runrig_scheduler.planning import Marking, Placing, Plan, Step, Want
 from runrig_scheduler.reviews import Reviews
@@ -12,14 +13,17 @@ from runrig_scheduler.shards import shards_of
 from runrig_shared import keys
 from runrig_shared.core import Core, Effects, Local, Now, Steps, earliest
 from runrig_shared.events.base import Event, StreamEvent
-from runrig_shared.events.census import NodesChanged
-from runrig_shared.events.feeder import WindowChanged, WindowEntry
+from runrig_shared.events.census import NodesChanged, SpeedsChanged
+from runrig_shared.events.feeder import AppsChanged, ConfigChanged, WindowChanged, WindowEntry
 from runrig_shared.events.orchestrator import LoadChanged, Verdict
 from runrig_shared.events.runtime import Heartbeat
 from runrig_shared.events.scheduler import Forecast, PlacementsProposed, Proposal, RoomReported
 
 VERDICT_TIMEOUT = 1.0
 REST = 0.2  # after a refusal that the next view of the node will not explain
+CAPPED = 5.0  # for so long after a cap refused it a GPU, an app's job runs its CPU versions
+
+_OF_APPS = (keys.APPS, keys.SPEEDS, keys.CONFIG)
 
 
 class _Pending(NamedTuple):
@@ -34,7 +38,9 @@ class SchedulerCore(Core):
         self._replicas: tuple[str, ...] = ()
         self._shards: frozenset[int] = frozenset()
         self._peopled: set[int] = set()  # the shards that have nodes
-        self._bindings = frozenset({keys.window(name)})
+        self._bindings = frozenset({keys.window(name), *_OF_APPS})
+        self._cataloguer = Cataloguer()
+        self._capped: dict[int, float] = {}
         self._window: dict[int, WindowEntry] = {}
         self._precedence = Precedence({}, True)
         self._surplus: Counter[tuple[int, str]] = Counter()
@@ -77,6 +83,9 @@ class SchedulerCore(Core):
                 self._nodes.take_loads(event)
                 for verdict in event.verdicts:
                     self._take_verdict(verdict, now)
+            case AppsChanged() | SpeedsChanged() | ConfigChanged():
+                self._cataloguer.take(event)
+                self._nodes.take_catalogue(self._cataloguer.catalogue)
             case Heartbeat(service="census"):
                 peopled = {s for key in event.streams if (s := keys.shard_in(key)) is not None}
                 if not peopled <= self._peopled:
@@ -147,7 +156,7 @@ class SchedulerCore(Core):
             shards = {keys.ALL_SHARDS}
         else:  # a binding costs the broker a write, so only for shards that are in use
             shards = set(map(keys.shard, self._shards & self._peopled))
-        self._bindings = frozenset({keys.window(self._name), *shards})
+        self._bindings = frozenset({keys.window(self._name), *_OF_APPS, *shards})
 
     def _take_verdict(self, verdict: Verdict, now: Now) -> None:
         if verdict.scheduler != self._name or verdict.proposal not in self._pending:
@@ -158,6 +167,8 @@ class SchedulerCore(Core):
             pass  # if it was refused, the next review tries again
         elif verdict.refusal:
             self._resting[job] = now.mono + REST
+            if verdict.refusal == "capped" and step.choice and step.held.room.milligpus:
+                self._capped[job] = now.mono + CAPPED
         elif job in self._window and verdict.placed > self._window[job].placed:
             self._accepted[job].append(verdict.placed)
 
@@ -176,23 +187,27 @@ class SchedulerCore(Core):
 
     def _plan(self, review: list[int], now: Now) -> Steps[list[Forecast]]:
         nodes, clock = self._nodes, now.mono + self._clock_lead
-        plan = Plan(nodes.views, nodes.roomy, self._precedence, self._surplus.copy(), clock)
+        capped = self._capped = {job: at for job, at in self._capped.items() if at > now.mono}
+        plan = Plan(nodes.views, nodes.roomy, self._precedence, self._surplus.copy(), clock, capped)
         for pending in self._pending.values():
             plan.take(pending.step)
         proposals = []
         for step in plan.steps(self._wants(), review):
             self._proposals += 1
             self._pending[self._proposals] = _Pending(step, now.mono + VERDICT_TIMEOUT)
-            proposals.append(_proposal(self._proposals, step))
+            plain = self._window[step.job].needs.is_plain
+            proposals.append(_proposal(self._proposals, step, plain))
         if proposals:
             yield PlacementsProposed(scheduler=self._name, proposals=tuple(proposals))
         self._reviews.done(review, len(nodes.views), now.mono)
         return list(self._reviews.news(plan.forecasts, now.mono))
 
 
-def _proposal(ident: int, step: Step) -> Proposal:
+def _proposal(ident: int, step: Step, plain: bool) -> Proposal:
     if isinstance(step, Placing):
         terms = step.terms._asdict()
+        if not plain:
+            terms |= {"room": step.held.room, "choice": step.choice}
         return Proposal(id=ident, job=step.job, node=step.node, seconds=step.held.seconds, **terms)
     return Proposal(
         id=ident,
@@ -201,4 +216,5 @@ def _proposal(ident: int, step: Step) -> Proposal:
         earmark=step.earmark.tasks,
         evict=step.evict,
         move=step.move,
+        room=None if plain else step.earmark.room,
     )

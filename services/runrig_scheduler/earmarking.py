@@ -11,8 +11,10 @@ from runrig_scheduler.backfill import Precedence
 from runrig_scheduler.victims import Victim
 from runrig_scheduler.view import NodeView
 from runrig_shared.events.feeder import WindowEntry
+from runrig_shared.events.orchestrator import Earmark
 from runrig_shared.events.scheduler import WAITING, Forecast
-from runrig_shared.room import total
+from runrig_shared.room import Room, total
+from runrig_shared.ways import Way
 
 COMING_FREE = 0
 
@@ -24,6 +26,7 @@ class Option(NamedTuple):
     cost: float
     distance: int
     node: str
+    room: Room
     victims: Sequence[Victim] = ()
     wait: float | None = 0.0  # None if there is no ground to say
 
@@ -42,42 +45,63 @@ class Search:
 
     def best(self, nodes: Iterable[NodeView], tasks: int, evicts: int) -> Iterator[Option]:
         """For up to `tasks` tasks, best first. Work is evicted for the first `evicts` only."""
-        needs = self._entry.needs
+        needs, job = self._entry.needs, self._entry.job
         views = {node.info.id: node for node in nodes if not filters.refusal(node, needs)}
-        taken: Counter[str] = Counter()
-        line = [o[:4] for node in views.values() if (o := self._next(node, 0, evicts > 0))]
+        taken: dict[str, Earmark] = {}
+        none = Earmark(job, Room(), 0)
+        line = [o[:4] for node in views.values() if (o := self._next(node, none, evicts > 0))]
         heapq.heapify(line)
         while line and tasks > 0:
             rank = heapq.heappop(line)
-            node, ident = views[rank[3]], rank[3]
-            if (option := self._next(node, taken[ident], evicts > 0)) is None:
+            node, ident, before = views[rank[3]], rank[3], taken.get(rank[3], none)
+            if (option := self._next(node, before, evicts > 0)) is None:
                 continue
             if option[:4] == rank:  # or else its victims have been spoken for since
                 yield option
-                tasks, evicts, taken[ident] = tasks - 1, evicts - 1, taken[ident] + 1
+                tasks, evicts = tasks - 1, evicts - 1
+                taken[ident] = Earmark(job, before.room.plus(option.room), before.tasks + 1)
                 self._surplus.subtract((each.held.job, node.pool) for each in option.victims)
                 evicted = {each.held.allocation for each in option.victims}
-                views[ident] = node.with_earmark(node.earmark_of(self._entry.job), evicted)
+                views[ident] = node.with_earmark(node.earmark_of(job), evicted)
                 option = self._next(views[ident], taken[ident], evicts > 0)
             if option:
                 heapq.heappush(line, option[:4])
 
-    def _next(self, node: NodeView, before: int, owed: bool) -> Option | None:
-        """The option for one more task on a node that already has `before` of them."""
-        job, needs, capacity = self._entry.job, self._entry.needs, node.info.capacity
-        task, ident, distance = needs.room_on(capacity), node.info.id, scores.distance(node, needs)
-        others = self._precedence.binding(node, job) if node.earmarks else ()
-        need = total(earmark.room for earmark in others).plus(task, before + 1)
-        if not capacity.holds(need):
+    def _next(self, node: NodeView, before: Earmark, owed: bool) -> Option | None:
+        """The option for one more task, on a node where `before` has been chosen already."""
+        best = None
+        for way in node.ways(self._entry.needs):
+            task = self._soonest_gpus(node, way, before, owed) if way.gpus else way.room
+            option = self._option(node, task, before, owed) if task else None
+            if option and (best is None or option[:2] < best[:2]):
+                best = option
+        return best
+
+    def _soonest_gpus(self, node: NodeView, way: Way, before: Earmark, owed: bool) -> Room | None:
+        singly = (self._option(node, way.room.with_parts([p]), before, owed) for p in way.parts)
+        options = sorted(filter(None, singly), key=lambda option: option[:2])[: way.gpus]
+        if len(options) < way.gpus:
+            return None
+        return way.room.with_parts(option.room.parts[0] for option in options)
+
+    def _option(self, node: NodeView, task: Room, before: Earmark, owed: bool) -> Option | None:
+        job, ident = self._entry.job, node.info.id
+        distance, need = scores.distance(node, self._entry.needs), before.room.plus(task)
+        if node.earmarks:
+            others = total(earmark.room for earmark in self._precedence.binding(node, job))
+            need = need.plus(others.on_gpus({part[0] for part in need.parts}))
+        if not node.info.capacity.holds(need):
             return None
         own = node.earmark_of(job)
-        has_it = before < own.tasks
-        short = need.minus(node.free).minus(total(h.room for h in node.holdings if h.leaving))
-        if max(short) <= 0:
-            return Option(COMING_FREE, -float(has_it) - own.clearing, distance, ident)
+        has_it = before.tasks < own.tasks
+        if has_it and task.parts:
+            has_it = not task.beyond(own.room.minus(before.room)).parts
+        short = need.beyond(node.free.plus(total(h.room for h in node.holdings if h.leaving)))
+        if not any(short):
+            return Option(COMING_FREE, -float(has_it) - own.clearing, distance, ident, task)
         if chosen := victims.choose(node, short, task, self._entry, owed, self._surplus, self._now):
             cost = sum(each.investment for each in chosen)
-            return Option(max(each.claim for each in chosen), cost, distance, ident, chosen)
+            return Option(max(each.claim for each in chosen), cost, distance, ident, task, chosen)
         if not self._permit.waits:
             return None
         wait, _, known = outlook.when_free(node, need, (job,), self._now)
@@ -85,7 +109,7 @@ class Search:
             return None
         # Moving an earmark gives up the room that it has gathered, so it must gain much.
         cost = (wait - 1) / 2 if has_it else wait
-        return Option(WAITING, cost, distance, ident, wait=wait if known else None)
+        return Option(WAITING, cost, distance, ident, task, wait=wait if known else None)
 
 
 def forecast(job: int, options: Sequence[Option]) -> Forecast:

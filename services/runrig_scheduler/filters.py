@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from runrig_scheduler.view import NodeView
+from runrig_shared import ways
 from runrig_shared.events.values import Needs
 from runrig_shared.units import MILLI
 
@@ -25,6 +26,12 @@ def is_the_one_named(node: NodeView, needs: Needs) -> str | None:
     return None if needs.node in (None, node.info.name) else "name"
 
 
+def has_the_hardware(node: NodeView, needs: Needs) -> str | None:
+    if (needs.gpus or needs.require) and (code := ways.refusal(node.info, needs)):
+        return code
+    return "app" if needs.app and not node.ways(needs) else None
+
+
 def is_big_enough(node: NodeView, needs: Needs) -> str | None:
     capacity = node.info.capacity
     return None if capacity.holds(needs.room_on(capacity)) else "size"
@@ -34,7 +41,7 @@ def is_the_size_to_reserve(node: NodeView, needs: Needs) -> str | None:
     """Exactly, in CPUs or in memory, so that a big node is not spent on a small request."""
     if not needs.whole:
         return None
-    millicpus, memory = node.info.capacity
+    millicpus, memory, *_ = node.info.capacity
     spare = [millicpus - needs.millicpus]
     if needs.memory:
         spare.append(memory // needs.whole + -needs.memory // needs.whole)
@@ -59,6 +66,7 @@ FILTERS: tuple[Filter, ...] = (
     is_in_the_pools,
     is_the_one_named,
     is_up,
+    has_the_hardware,
     is_big_enough,
     is_the_size_to_reserve,
     serves_the_user,

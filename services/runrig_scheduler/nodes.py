@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from runrig_scheduler.survey import Survey
+from runrig_scheduler.versions import Catalogue, Ways
 from runrig_scheduler.view import NodeView
 from runrig_shared import explain
 from runrig_shared.events.census import NodesChanged
@@ -28,6 +29,7 @@ class Nodes:
         self._infos: dict[int, dict[str, NodeInfo]] = defaultdict(dict)
         self._loads: dict[int, dict[str, NodeLoad]] = defaultdict(dict)
         self._sizes: Sizes | None = None
+        self._catalogue: Catalogue | None = None
 
     def take_infos(self, event: NodesChanged) -> None:
         infos = self._infos[event.shard]
@@ -50,6 +52,12 @@ class Nodes:
         loads.update((load.node, load) for load in event.nodes)
         self._refresh(event.shard, touched)
 
+    def take_catalogue(self, catalogue: Catalogue | None) -> None:
+        if catalogue is not self._catalogue:
+            self._catalogue = catalogue
+            for shard, infos in self._infos.items():
+                self._refresh(shard, infos)
+
     def keep_only(self, shards: Container[int]) -> None:
         for shard in [shard for shard in {**self._infos, **self._loads} if shard not in shards]:
             self._loads.pop(shard, None)
@@ -61,7 +69,7 @@ class Nodes:
             up = [view for view in self.views.values() if view.info.state == "up"]
             pools: dict[str, Room] = {}
             for view in up:
-                pools[view.pool] = view.info.capacity.plus(pools.get(view.pool, Room()))
+                pools[view.pool] = view.info.capacity.amounts.plus(pools.get(view.pool, Room()))
             self._sizes = Sizes(pools, explain.largest((v.info.name, v.info.capacity) for v in up))
         return self._sizes
 
@@ -70,10 +78,13 @@ class Nodes:
             before, after = self.views.get(ident), None
             if info := self._infos.get(shard, {}).get(ident):
                 load = self._loads[shard].get(ident) or NodeLoad(node=ident)
-                after = self.views[ident] = NodeView.of(info, load)
+                ways = before.ways if before else None
+                if not ways or ways.info is not info or ways.catalogue is not self._catalogue:
+                    ways = Ways(info, self._catalogue)
+                after = self.views[ident] = NodeView.of(info, load, ways)
             else:
                 self.views.pop(ident, None)
-            if after and after.info.state == "up" and min(after.free) > 0:
+            if after and after.info.state == "up" and min(after.free[:2]) > 0:
                 self.roomy[ident] = after
             else:
                 self.roomy.pop(ident, None)

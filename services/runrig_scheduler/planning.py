@@ -2,18 +2,21 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from runrig_scheduler import earmarking, filters, outlook, scores, victims
+from runrig_scheduler import earmarking, filters, outlook, scores, versions, victims
 from runrig_scheduler.backfill import PLAIN, Precedence, Terms
 from runrig_scheduler.earmarking import Option
+from runrig_scheduler.scores import Score
 from runrig_scheduler.view import NodeView
+from runrig_shared.events.apps import Choice
 from runrig_shared.events.feeder import WindowEntry
 from runrig_shared.events.orchestrator import Earmark, Holding
 from runrig_shared.events.scheduler import Forecast
-from runrig_shared.events.values import Needs
+from runrig_shared.room import Room, total
+from runrig_shared.ways import Way
 
 
 class Want(NamedTuple):
@@ -27,6 +30,7 @@ class Placing(NamedTuple):
     node: str
     held: Holding
     terms: Terms = PLAIN
+    choice: Choice | None = None
 
     @property
     def job(self) -> int:
@@ -63,12 +67,13 @@ class Plan:
         precedence: Precedence,
         surplus: Counter[tuple[int, str]],
         now: float,
+        capped: Container[int] = (),
     ) -> None:
         self.forecasts: list[Forecast] = []
         self._nodes, self._roomy, self._precedence = nodes, roomy, precedence
-        self._surplus, self._now = surplus, now
+        self._surplus, self._now, self._capped = surplus, now, capped
         self._changed: dict[str, NodeView] = {}
-        self._ranked: dict[Needs, list[tuple[int, float, str]]] = {}
+        self._ranked: dict[Hashable, list[Score]] = {}
         self._marked = {ident for ident, node in roomy.items() if node.earmarks}
 
     def take(self, step: Step) -> Step:
@@ -120,37 +125,70 @@ class Plan:
 
     def _choose(self, entry: WindowEntry) -> Placing | None:
         """Its own earmarked room first, and others' last."""
-        needs, job = entry.needs, entry.job
         marked = [self._view(ident) for ident in sorted(self._marked)]
         for node in marked if entry.permit else ():
-            if node.earmark_of(job).tasks and (placing := self._on(node, entry)):
+            if node.earmark_of(entry.job).tasks and (placing := self._on(node, entry)):
                 return placing
-        if (ranked := self._ranked.get(needs)) is None:
-            ranked = self._ranked[needs] = self._rank(needs)
-        while ranked:  # taking from the best node only makes it a better fit, until it is full
-            node = self._view(ranked[0][-1])
-            if node.unmarked.holds(needs.room_on(node.info.capacity)):
-                return self._on(node, entry)
-            heapq.heappop(ranked)
+        if best := self._best(entry):
+            return self._on(best, entry)
         return next(filter(None, (self._on(node, entry) for node in marked)), None)
 
-    def _on(self, node: NodeView, entry: WindowEntry) -> Placing | None:
-        room = entry.needs.room_on(node.info.capacity)
-        if not node.free.holds(room) or filters.refusal(node, entry.needs):
-            return None
-        if (terms := self._precedence.terms(node, entry, room, self._now)) is None:
-            return None
-        held = Holding(room, 0, entry.job, self._now, entry.seconds, entry.limit)
-        return Placing(node.info.id, held._replace(uses=terms.uses, lent=terms.lent), terms)
+    def _best(self, entry: WindowEntry) -> NodeView | None:
+        """Of the nodes with room that is earmarked for nobody."""
+        needs = entry.needs
+        key = (needs, entry.files, entry.job if needs.app else 0)
+        if (ranked := self._ranked.get(key)) is None:
+            ranked = self._ranked[key] = self._rank(entry)
+        while ranked:  # taking from the best node only makes it a better fit, until it is full
+            node = self._view(ranked[0][-1])
+            if (score := self._score(node, entry, node.unmarked)) is None:
+                heapq.heappop(ranked)
+            elif score[1] > ranked[0][1]:  # or until only a slower version fits there
+                heapq.heapreplace(ranked, score)
+            else:
+                return node
+        return None
 
-    def _rank(self, needs: Needs) -> list[tuple[int, float, str]]:
-        ranked = []
+    def _rank(self, entry: WindowEntry) -> list[Score]:
+        needs, ranked = entry.needs, []
+        plain = needs.is_plain
         for ident, node in self._roomy.items():
-            free, room = self._changed.get(ident, node).free, needs.room_on(node.info.capacity)
-            if free.holds(room) and not filters.refusal(node, needs):
-                ranked.append((scores.distance(node, needs), scores.leftover(free, room), ident))
+            node = self._changed.get(ident, node)
+            if plain:
+                room = needs.room_on(node.info.capacity)
+                if node.free.holds(room) and not filters.refusal(node, needs):
+                    ranked.append(scores.score(node, needs, entry.files, room))
+            elif (score := self._score(node, entry, node.free)) and not filters.refusal(
+                node, needs
+            ):
+                ranked.append(score)
         heapq.heapify(ranked)
         return ranked
+
+    def _score(self, node: NodeView, entry: WindowEntry, free: Room) -> Score | None:
+        for way in self._ways(node, entry):
+            if room := way.within(free):
+                return scores.score(node, entry.needs, entry.files, room, way.speed)
+        return None
+
+    def _ways(self, node: NodeView, entry: WindowEntry) -> Sequence[Way]:
+        ways = node.ways(entry.needs)
+        if not entry.needs.app:
+            return ways
+        if entry.job in self._capped:  # as far as is known, only of GPUs
+            ways = tuple(way for way in ways if not way.gpus) or ways
+        return versions.with_trials(ways, entry.seconds)
+
+    def _on(self, node: NodeView, entry: WindowEntry) -> Placing | None:
+        if filters.refusal(node, entry.needs):
+            return None
+        for way in self._ways(node, entry):
+            for room in self._precedence.rooms(node, entry.job, way):
+                if terms := self._precedence.terms(node, entry, room, self._now):
+                    held = Holding(room, 0, entry.job, self._now, entry.seconds, entry.limit)
+                    held = held._replace(uses=terms.uses, lent=terms.lent)
+                    return Placing(node.info.id, held, terms, way.choice)
+        return None
 
     def _markings(self, entry: WindowEntry, placed: int) -> list[Marking]:
         """The changes that make the job's earmarks the best that there are."""
@@ -179,9 +217,9 @@ class Plan:
             if not outlook.is_brief(node, held, self._now):  # or the earmark alone will do it
                 (move if claim == victims.MOVED else evict).append(held.allocation)
         before, tasks = node.earmark_of(entry.job), len(options)
-        if tasks == before.tasks and not evict and not move:
+        room = total(option.room for option in options)
+        if (tasks, room.parts) == (before.tasks, before.room.parts) and not evict and not move:
             return None
-        room = entry.needs.room_on(node.info.capacity).times(tasks)
         earmark = Earmark(entry.job, room, tasks, before.clearing or bool(evict or move))
         return Marking(node.info.id, earmark, tuple(evict), tuple(move))
 

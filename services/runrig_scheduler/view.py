@@ -3,6 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
+from runrig_scheduler.versions import Ways
 from runrig_shared.config import pools
 from runrig_shared.events.orchestrator import Earmark, Holding, NodeLoad
 from runrig_shared.events.values import NodeInfo
@@ -17,9 +18,10 @@ class NodeView(NamedTuple):
     earmarks: tuple[Earmark, ...]
     missing_folders: tuple[str, ...]
     reserved_for: str | None
+    ways: Ways
 
     @classmethod
-    def of(cls, info: NodeInfo, load: NodeLoad) -> "NodeView":
+    def of(cls, info: NodeInfo, load: NodeLoad, ways: Ways | None = None) -> "NodeView":
         return cls(
             info,
             pools.private(load.reserved_for) if load.reserved_for else info.pool,
@@ -28,11 +30,12 @@ class NodeView(NamedTuple):
             load.earmarks,
             load.missing_folders,
             load.reserved_for,
+            ways or Ways(info),
         )
 
     def is_filtered_like(self, other: "NodeView") -> bool:
         same = (self.pool, self.missing_folders) == (other.pool, other.missing_folders)
-        return same and self.info is other.info
+        return same and self.info is other.info and self.ways.catalogue is other.ways.catalogue
 
     @property
     def unmarked(self) -> Room:
@@ -58,7 +61,5 @@ class NodeView(NamedTuple):
     def with_holding(self, new: Holding) -> "NodeView":
         view = self._replace(free=self.free.minus(new.room), holdings=(*self.holdings, new))
         if self.earmarks and (own := self.earmark_of(new.job)).tasks:
-            return view.with_earmark(
-                own._replace(room=own.room.minus(new.room), tasks=own.tasks - 1)
-            )
+            return view.with_earmark(own.less_one(new.room))
         return view

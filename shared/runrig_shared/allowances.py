@@ -8,8 +8,10 @@ from runrig_shared.config import Config
 from runrig_shared.config.allotments import Allotment
 from runrig_shared.config.classes import JobClass
 from runrig_shared.room import Room
+from runrig_shared.units import MILLI
 
 PLENTY = 1 << 62
+NO_BOUND = Room(PLENTY, PLENTY, PLENTY)
 
 Scope = tuple[str, str]  # a class and a user; either may be empty, to mean all
 
@@ -26,9 +28,10 @@ def allowances(
     """All that bound a user's work in a class. `capacity` gives the room of the class's pools."""
     found = []
     if cap := job_class.cap:
-        room = Room(PLENTY, PLENTY)
+        room = NO_BOUND
         if cap.fraction:  # the margin is for a product such as 0.29 x 100, which falls short
-            room = Room(*(math.floor(each * cap.fraction * (1 + 1e-12)) for each in capacity()))
+            part, (cpus, memory, gpus, _) = cap.fraction * (1 + 1e-12), capacity()
+            room = Room(math.floor(cpus * part), math.floor(memory * part), math.floor(gpus * part))
         found.append(Allowance((job_class.name, ""), cap.tasks or PLENTY, room))
     if allotment := job_class.allotments.get(user, job_class.per_user):
         found.append(_of((job_class.name, user), allotment))
@@ -39,8 +42,9 @@ def allowances(
 
 
 def _of(scope: Scope, allotment: Allotment) -> Allowance:
-    most = (allotment.millicpus, allotment.memory)
-    return Allowance(scope, PLENTY, Room(*(PLENTY if each is None else each for each in most)))
+    gpus = None if allotment.gpus is None else round(allotment.gpus * MILLI)
+    most = [PLENTY if each is None else each for each in (*allotment[:2], gpus)]
+    return Allowance(scope, PLENTY, Room(most[0], most[1], most[2]))
 
 
 class Tally:
@@ -58,7 +62,7 @@ class Tally:
     def add_in(self, scope: Scope, room: Room, tasks: int) -> None:
         count, held = self.held.pop(scope, (0, Room()))
         if count + tasks:
-            self.held[scope] = (count + tasks, held.plus(room))
+            self.held[scope] = (count + tasks, held.plus(room.amounts))
 
     def left(self, allowance: Allowance) -> Room:
         return allowance.room.minus(self.held.get(allowance.scope, (0, Room()))[1])

@@ -1,49 +1,119 @@
 """Room on a node, and how much of it a task takes."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from runrig_shared.units import format_cpus, format_size
+from runrig_shared.units import MILLI, format_cpus, format_size, from_millicpus
 
 _new = tuple.__new__  # half the cost of a named tuple's own, in the hottest loops
+
+# Room on one GPU: its UUID, thousandths of it, and bytes. A task that has it whole takes all the
+# thousandths and no bytes, so it does not matter to the task how much outsiders hold.
+Part = tuple[str, int, int]
 
 
 class Room(NamedTuple):
     millicpus: int = 0
     memory: int = 0
+    milligpus: int = 0
+    parts: tuple[Part, ...] = ()  # which GPUs those are. Sums over nodes leave them out
 
     def plus(self, other: "Room", times: int = 1) -> "Room":
-        return _new(Room, (self[0] + other[0] * times, self[1] + other[1] * times))
+        cpus, memory, gpus, parts = other
+        parts = _added(self[3], parts, times) if parts else self[3]
+        return _new(
+            Room, (self[0] + cpus * times, self[1] + memory * times, self[2] + gpus * times, parts)
+        )
 
     def minus(self, other: "Room", times: int = 1) -> "Room":
-        return _new(Room, (self[0] - other[0] * times, self[1] - other[1] * times))
+        return self.plus(other, -times)
 
     def times(self, count: int) -> "Room":
-        return Room(self.millicpus * count, self.memory * count)
+        return NO_ROOM.plus(self, count)
+
+    def average(self, count: int) -> "Room":
+        return Room(self[0] // count, self[1] // count, self[2] // count)
+
+    @property
+    def amounts(self) -> "Room":
+        return Room(self[0], self[1], self[2]) if self[3] else self
+
+    def with_parts(self, parts: Iterable[Part]) -> "Room":
+        parts = tuple(sorted(parts))
+        return Room(self[0], self[1], sum(part[1] for part in parts), parts)
+
+    def on_gpus(self, uuids: Container[str]) -> "Room":
+        return self.with_parts(part for part in self[3] if part[0] in uuids) if self[3] else self
 
     def holds(self, other: "Room") -> bool:
-        return self.millicpus >= other.millicpus and self.memory >= other.memory
+        """A shortage of GPUs matters only to what takes those GPUs."""
+        if self[0] < other[0] or self[1] < other[1]:
+            return False
+        if other[3]:
+            return not any(_lacking(other[3], self[3]))
+        return other[2] <= 0 or self[2] >= other[2]
+
+    def beyond(self, had: "Room") -> "Room":
+        """What it takes that is not in `had`."""
+        lack = Room(max(0, self[0] - had[0]), max(0, self[1] - had[1]))
+        return lack.with_parts(_lacking(self[3], had[3])) if self[3] else lack
 
     def count(self, other: "Room") -> int:
-        """How many of `other` fit."""
+        """How many of `other` fit, going by amounts alone."""
         by_cpus, by_memory = self[0] // (other[0] or 1), self[1] // (other[1] or 1)
         least = by_cpus if by_cpus < by_memory else by_memory
+        if other[2]:
+            least = min(least, self[2] // other[2])
         return least if least > 0 else 0
 
     def is_less_than(self, other: "Room") -> bool:
-        return other.holds(self) and self != other
+        return other.holds(self.amounts) and self[:3] != other[:3]
 
     def share_of(self, whole: "Room") -> float:
         """The dominant share."""
-        return max(self.millicpus / max(1, whole.millicpus), self.memory / max(1, whole.memory))
+        return max(
+            self[0] / max(1, whole[0]), self[1] / max(1, whole[1]), self[2] / max(1, whole[2])
+        )
 
     def __str__(self) -> str:
-        return f"{format_cpus(self.millicpus)} and {format_size(self.memory)} of memory"
+        cpus, memory = format_cpus(self.millicpus), f"{format_size(self.memory)} of memory"
+        if self.milligpus:
+            return f"{cpus}, {memory} and {format_gpus(self.milligpus)}"
+        return f"{cpus} and {memory}"
+
+
+NO_ROOM = Room()
+
+
+def format_gpus(milligpus: int) -> str:
+    return f"{from_millicpus(milligpus)} GPU{'s' * (milligpus != MILLI)}"
 
 
 def total(rooms: Iterable[Room]) -> Room:
-    millicpus = memory = 0
+    found = NO_ROOM
     for room in rooms:
-        millicpus += room.millicpus
-        memory += room.memory
-    return Room(millicpus, memory)
+        found = found.plus(room)
+    return found
+
+
+def least(rooms: Iterable[Room]) -> Room:
+    """The smallest amount of each kind."""
+    return Room(*map(min, zip(*(room[:3] for room in rooms), strict=True)))
+
+
+def _added(parts: tuple[Part, ...], others: tuple[Part, ...], times: int) -> tuple[Part, ...]:
+    sums = {part[0]: part for part in parts}
+    for uuid, thousandths, memory in others:
+        had = sums.get(uuid, (uuid, 0, 0))
+        sums[uuid] = (uuid, had[1] + thousandths * times, had[2] + memory * times)
+    return tuple(sorted(part for part in sums.values() if part[1] or part[2]))
+
+
+def _lacking(wanted: tuple[Part, ...], parts: tuple[Part, ...]) -> Iterable[Part]:
+    free = {part[0]: part for part in parts}
+    for uuid, thousandths, memory in wanted:
+        had = free.get(uuid, (uuid, 0, 0))
+        lack = max(0, thousandths - had[1]) if thousandths > 0 else 0
+        bytes_lacking = max(0, memory - had[2]) if memory > 0 else 0
+        if lack or bytes_lacking:
+            yield uuid, lack, bytes_lacking

@@ -17,6 +17,7 @@ from runrig_shared.database import Backend
 from runrig_shared.engine import Output, Service
 from runrig_shared.events.base import Reply, Request
 from runrig_shared.events.gateway import EnrolNode
+from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.runtime import Refused
 from runrig_shared.room import Room
 
@@ -45,8 +46,8 @@ class SimulatedCluster:
         for process in (*self.services, self._client):
             process.start()
 
-    def add_node(self, name: str, capacity: Room) -> Process:
-        machine = SimulatedMachine(f"n{len(self.machines)}", capacity, self._around)
+    def add_node(self, name: str, capacity: Room, gpus: tuple[Gpu, ...] = ()) -> Process:
+        machine = SimulatedMachine(f"n{len(self.machines)}", capacity, self._around, gpus)
 
         def make(life: int) -> Service:
             machine.post = process.post

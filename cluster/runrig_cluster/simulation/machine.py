@@ -9,10 +9,11 @@ from runrig_agent import messages
 from runrig_agent.core import AgentCore
 from runrig_agent.entry import Entry
 from runrig_agent.messages import Journalled, Recovered
-from runrig_shared import limits
+from runrig_shared import limits, ways
 from runrig_shared.core import Action, Local, Query
 from runrig_shared.engine import Service
 from runrig_shared.events.agent import Machine
+from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.orchestrator import Grant, Order
 from runrig_shared.room import Room, total
 from runrig_shared.store import Store
@@ -38,6 +39,7 @@ class Run:
     attempt: int
     position: int
     began: float
+    grant: Grant
     outcome: str | None = None
 
 
@@ -67,15 +69,21 @@ class Surroundings:
 
 
 class SimulatedMachine(Store):
-    def __init__(self, node: str, capacity: Room, around: Surroundings) -> None:
-        self.node, self.capacity, self._around = node, capacity, around
+    def __init__(
+        self, node: str, capacity: Room, around: Surroundings, gpus: tuple[Gpu, ...] = ()
+    ) -> None:
+        self.node, self.gpus, self._around = node, gpus, around
+        self.capacity = ways.capacity(capacity.millicpus, capacity.memory, gpus)
         self.post: Callable[[Local], None] | None = None  # None while there is no agent
         self.runners: dict[int, _Runner] = {}
         self._highest = self._highest_on_disk = 0
 
     def agent(self) -> Service:
         machine = Machine(
-            millicpus=self.capacity.millicpus, memory=self.capacity.memory, memory_given=True
+            millicpus=self.capacity.millicpus,
+            memory=self.capacity.memory,
+            memory_given=True,
+            gpus=self.gpus,
         )
         return Service(
             name="agent",
@@ -181,7 +189,9 @@ class SimulatedMachine(Store):
         if runner.queue:
             position, task, attempt = runner.queue.popleft()
             grant, around = runner.grant, self._around
-            runner.run = run = Run(self.node, grant.job, task, attempt, position, around.now())
+            runner.run = run = Run(
+                self.node, grant.job, task, attempt, position, around.now(), grant
+            )
             around.on_start(self, run)
             runner.conduct = around.conduct(self.node, grant, task, attempt)
             self._plan_end(runner, run)

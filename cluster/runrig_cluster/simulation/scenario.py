@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.machine import Conduct, Run, Surroundings
 from runrig_cluster.simulation.world import World
-from runrig_shared import limits, units
+from runrig_shared import limits, requirements, units
 from runrig_shared.config import Config, parse_config
 from runrig_shared.config.table import name as name_of
 from runrig_shared.config.table import suggest
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.events.base import Reply
 from runrig_shared.events.gateway import SubmitJob
+from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.orchestrator import JobsAccepted
 from runrig_shared.events.values import Identity, JobSpec
 from runrig_shared.room import Room
@@ -27,10 +28,12 @@ MAX_NODES = 10_000
 FIRST_TICK = 1.0
 
 _KEYS = {
-    "nodes": ("name", "count", "cpus", "memory"),
+    "nodes": ("name", "count", "cpus", "memory", "gpus"),
+    "nodes.gpus": ("name", "count", "memory"),
     "jobs": (
         *("name", "user", "class", "project", "priority", "at"),
         *("tasks", "max_running", "cpus", "memory", "duration", "time"),
+        *("gpus", "gpu_memory", "require"),
     ),
 }
 
@@ -46,6 +49,7 @@ class Scenario:
     config: str
     nodes: list[tuple[str, Room]]
     jobs: list[Planned]
+    gpus: dict[str, tuple[Gpu, ...]]  # by node
 
 
 class _Table:
@@ -53,7 +57,7 @@ class _Table:
         self._where = f"{source}, [[{kind}]] number {number}"
         if not isinstance(values, dict):
             raise BadInput(f"{source}: write each of the {kind} under [[{kind}]]")
-        self._values = values
+        self._source, self._values = source, values
         for key in values.keys() - set(_KEYS[kind]):
             raise BadInput(f"{self._where}: unknown key {key}{suggest(key, _KEYS[kind])}")
 
@@ -67,6 +71,26 @@ class _Table:
 
     def optional(self, key: str, parse: Callable[[str], T]) -> T | None:
         return self.get(key, parse) if key in self._values else None
+
+    def gpus(self) -> list[Gpu]:
+        """A count of 16G cards, or tables."""
+        given, gpus = self._values.get("gpus", []), list[Gpu]()
+        for number, values in enumerate(
+            given if isinstance(given, list) else [{"count": given}], 1
+        ):
+            table = _Table(self._source, "nodes.gpus", number, values)
+            name = table.get("name", str, "GPU")[: limits.MAX_NAME]
+            memory = min(
+                limits.MAX_MEMORY, table.get("memory", partial(_some, units.parse_size), "16G")
+            )
+            for _ in range(table.get("count", partial(_count, limits.MAX_GPUS - len(gpus)), "1")):
+                gpus.append(Gpu(uuid=f"GPU-{len(gpus)}", vendor="nvidia", name=name, memory=memory))
+        return gpus
+
+    def require(self) -> requirements.Requirements:
+        if not isinstance(given := self._values.get("require", {}), dict):
+            raise BadInput(f'{self._where}: write require as {{ model = "A100" }}')
+        return requirements.checked({key: str(value) for key, value in given.items()})
 
 
 def _count(most: int, text: str) -> int:
@@ -99,7 +123,7 @@ def _priority(text: str) -> int:
 
 
 def parse(text: str, source: str) -> Scenario:
-    config = parse_config(text, source, besides=_KEYS)
+    config = parse_config(text, source, besides=("nodes", "jobs"))
     document, size = tomllib.loads(text), partial(_some, units.parse_size)
 
     def tables(kind: str) -> list[_Table]:
@@ -108,6 +132,7 @@ def parse(text: str, source: str) -> Scenario:
         return [_Table(source, kind, number, values) for number, values in enumerate(found, 1)]
 
     nodes: list[tuple[str, Room]] = []
+    gpus: dict[str, tuple[Gpu, ...]] = {}
     for table in tables("nodes"):
         name, room = (
             table.get("name", str, "node"),
@@ -115,9 +140,12 @@ def parse(text: str, source: str) -> Scenario:
         )
         count = table.get("count", partial(_count, MAX_NODES - len(nodes)), "1")
         nodes += [(f"{name}-{number}", room) for number in range(1, count + 1)]
+        gpus |= dict.fromkeys(dict(nodes[-count:]), tuple(table.gpus()))
     jobs = []
     for number, table in enumerate(tables("jobs"), 1):
-        user = table.get("user", str, "user")
+        user, require = table.get("user", str, "user"), table.require()
+        gpu_memory = table.optional("gpu_memory", size)
+        implied = int(bool(gpu_memory) or requirements.concern_gpus(require))
         spec = JobSpec(
             command=(str(table.get("duration", units.parse_time)),),
             indices=((1, table.get("tasks", partial(_count, limits.MAX_TASKS), "1"), 1),),
@@ -129,6 +157,9 @@ def parse(text: str, source: str) -> Scenario:
             job_class=table.get("class", partial(_class, config, user), ""),
             project=table.optional("project", name_of) or "",
             priority=table.get("priority", _priority, "0"),
+            gpus=table.optional("gpus", partial(_count, limits.MAX_GPUS)) or implied,
+            gpu_memory=gpu_memory,
+            require=require,
         )
         request = SubmitJob(
             identity=Identity(user=user, account=user), job_key=str(number), spec=spec
@@ -136,7 +167,7 @@ def parse(text: str, source: str) -> Scenario:
         jobs.append(Planned(table.get("at", units.parse_time, "0s"), request))
     if not nodes or len(dict(nodes)) < len(nodes):
         raise BadInput(f"{source} needs [[nodes]], each with a name of its own")
-    return Scenario(config.as_toml(), nodes, jobs)
+    return Scenario(config.as_toml(), nodes, jobs, gpus)
 
 
 class Playing:
@@ -156,7 +187,7 @@ class Playing:
         self.cluster = cluster = SimulatedCluster(world, scenario.config, schedulers, around)
         cluster.feeder.eager = True  # it coalesces changes, and must act on them without a tick
         for name, room in scenario.nodes:
-            cluster.add_node(name, room)
+            cluster.add_node(name, room, scenario.gpus[name])
         world.run_until(0)
         for job in scenario.jobs:
             world.after(job.at, partial(cluster.ask, job.request, partial(self._accepted, job)))

@@ -34,7 +34,8 @@ def run_seed(seed: int) -> tuple[int, int, float]:
         promises.watch(cluster)
         for number in range(random.randint(1, 3)):
             cpus = random.choice([1, 2, 4]) if number else 2
-            cluster.add_node(f"node{number}", Room(cpus * 1000, cpus << 30))
+            gpus = workload.GPUS[: random.choice([0, 1]) if number else None]
+            cluster.add_node(f"node{number}", Room(cpus * 1000, cpus << 30), gpus)
         _storm_and_calm(cluster, promises)
     except Broken as broken:
         raise Broken(f"seed {seed}, at {world.now:.3f} s: {broken}") from None

@@ -12,11 +12,22 @@ from runrig_cluster.simulation.promises import Promises, require
 from runrig_shared.events import gateway as asks
 from runrig_shared.events.base import Reply
 from runrig_shared.events.feeder import WaitExplained
+from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.orchestrator import Grant, JobExplained, JobsAccepted
 from runrig_shared.events.values import Caller, Identity, JobSpec
 
 ADMIN = Caller(user="admin", admin=True)
 CLASSES = ("normal", "normal", "normal", "capped", "urgent", "fixed")
+GPUS = tuple(
+    Gpu(uuid=f"GPU-{name}", vendor="nvidia", name=name, memory=gigabytes << 30)
+    for name, gigabytes in (("small", 8), ("big", 24))
+)
+GPU_NEEDS = (
+    {"gpus": 1},
+    {"gpus": 2},
+    {"gpus": 1, "require": (("model", "big"),)},
+    {"gpus": 1, "gpu_memory": 8 << 30},
+)
 
 _MEDDLING = ("cancel", "part", "hold", "retry", "why", "why", "drain", "update", "configure")
 
@@ -73,7 +84,9 @@ class Workload:
             job_class=pick(CLASSES),
             priority=pick([0, 0, 1]),
         )
-        if chance() < 0.1:
+        if chance() < 0.3:
+            spec = spec.model_copy(update=pick(GPU_NEEDS))
+        elif chance() < 0.15:
             whole = {"job_class": "whole", "millicpus": 1000, "memory": None}
             spec = spec.model_copy(update=whole | {"reservation": chance() < 0.5})
         user, key = pick(["ann", "bob", "cy"]), self._key()

@@ -26,6 +26,7 @@ class Choice(Model):
     device: str = ""  # what its speed is recorded under: a GPU's name, or a count of CPUs
     planned: Flops = 0.0
     peak: Flops = 0.0
+    trial: bool = False  # it was chosen only to be measured
 
 
 class Pace(NamedTuple):

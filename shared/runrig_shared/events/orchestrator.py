@@ -100,6 +100,13 @@ class Earmark(NamedTuple):
     tasks: int = 1
     clearing: bool = False  # work has been evicted for it, so nobody else may have the room
 
+    def less_one(self, taken: Room | None = None) -> "Earmark":
+        """The task may have been given other GPUs than these. The next review mends that."""
+        room = self.room.minus(self.room.average(self.tasks)._replace(milligpus=0))
+        if self.room.parts and taken:
+            room = room.with_parts(self.room.beyond(taken).parts)
+        return self._replace(room=room, tasks=self.tasks - 1)
+
 
 class NodeLoad(Model):
     node: Word

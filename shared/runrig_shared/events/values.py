@@ -123,8 +123,13 @@ class Needs(Model):
     require: Requirements = ()
     app: str | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether `room_on` is all that a task takes."""
+        return not (self.gpus or self.app) or self.whole is not None
+
     def room_on(self, capacity: Room) -> Room:
-        """With no memory given, a task reserves the node's memory for each CPU that it has."""
+        """Apart from GPUs. With no memory given, a task gets the node's memory for each CPU."""
         if self.whole:
             return capacity
         default = capacity.memory * self.millicpus // max(self.millicpus, capacity.millicpus)
