@@ -97,7 +97,8 @@ int nvmlDeviceGetMemoryInfo_v2(device d, memory_v2 *to) {
     CHECK(d);
     if (to->version != (sizeof *to | 2 << 24)) return VERSION_MISMATCH;
     big total = number(d, "memory"), used = number(d, "used"), reserve = number(d, "reserve");
-    *to = (memory_v2){to->version, total, reserve, total - used - reserve, used};
+    big told = used + (atoi(text(0, "driver")) < 540 ? reserve : 0); /* as older headers say */
+    *to = (memory_v2){to->version, total, reserve, total - used - reserve, told};
     return OK;
 }
 

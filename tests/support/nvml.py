@@ -71,7 +71,10 @@ class Nvml(StandIn):
     def _card(self, card, place):
         major, minor = card.capability.split(".")
         return {
-            "major": major, "minor": minor, "cores": card.cores, "megahertz": card.megahertz,
+            "major": major,
+            "minor": minor,
+            "cores": card.cores,
+            "megahertz": card.megahertz,
             "bus": place + 1 if card.bus is None else card.bus,
             "mode": 2 if card.prohibited else 0,
             "mig": None if card.mig is None else 1,

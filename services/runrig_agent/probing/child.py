@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-TIME_LIMIT = 20.0
+TIME_LIMITS = {"nvml": 20.0, "opencl": 20.0}
 
 _DRIVERS = os.path.join(os.path.dirname(__file__), "drivers")
 
@@ -25,7 +25,8 @@ class TooSlow(NoAnswer):
 
 class Child:
     def __init__(self, module: str, env: Mapping[str, str] | None = None) -> None:
-        self._limit = TIME_LIMIT
+        self.killed = False
+        self._limit = TIME_LIMITS[module]
         self._deadline = time.monotonic() + self._limit
         self._process: subprocess.Popen[bytes] | None = None
         self._output = b""
@@ -45,9 +46,12 @@ class Child:
         return self.gone or time.monotonic() >= self._deadline
 
     def answer(self) -> dict[str, Any]:
-        self.wait()
+        """A child that is too slow is killed, and has its time limit over again to be gone."""
+        if not self.killed:
+            self.wait()
         process = self._process
-        if not self.gone or (process and process.returncode == -signal.SIGALRM):
+        if self.killed or not self.gone or (process and process.returncode == -signal.SIGALRM):
+            self.killed, self._deadline = True, time.monotonic() + self._limit
             if process:
                 process.kill()
             raise TooSlow(f"passed its time limit of {self._limit:g} s")

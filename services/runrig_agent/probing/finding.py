@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
-from runrig_agent.probing import cards, devices, foreign, host, masks, visibility
+from runrig_agent.probing import cards, devices, foreign, host, masks
 from runrig_agent.probing.child import Child, NoAnswer, TooSlow
 from runrig_shared import limits
 from runrig_shared.events.hardware import Gpu, Host
@@ -51,7 +51,7 @@ def find(opencl_cpus: bool = False) -> Found:
 
 def _start_opencl(env: Mapping[str, str], notes: list[str]) -> Child | None:
     package = importlib.util.find_spec("pyopencl")
-    if not _has_opencl_drivers(env, package and package.origin):
+    if not _has_opencl_drivers(env, package.origin if package else None):
         return None
     if not package:
         notes.append("OpenCL drivers are installed but pyopencl is not: install runrig[opencl]")
@@ -63,9 +63,11 @@ def _start_opencl(env: Mapping[str, str], notes: list[str]) -> Child | None:
 
 def _has_opencl_drivers(env: Mapping[str, str], pyopencl: str | None) -> bool:
     """Looks where the loaders do, since importing pyopencl takes a third of a second."""
-    if any(env.get(name) for name in visibility.LOADER):
+    chosen = env.get("OCL_ICD_VENDORS") or env.get("OPENCL_VENDOR_PATH")
+    if env.get("OCL_ICD_FILENAMES") or (chosen and not os.path.isdir(chosen)):  # one driver
         return True
-    folders = [f"{prefix}/etc/OpenCL/vendors" for prefix in ("", sys.prefix, sys.base_prefix)]
+    usual = [f"{prefix}/etc/OpenCL/vendors" for prefix in ("", sys.prefix, sys.base_prefix)]
+    folders = [chosen] if chosen else usual
     if pyopencl:  # drivers that come as wheels
         folders.append(os.path.join(os.path.dirname(pyopencl), ".libs"))
     return any(glob.glob("*.icd", root_dir=folder) for folder in folders)

@@ -21,7 +21,7 @@ _NAMES = {
 _ALSO = {"x86_64": (_I686, "lib/ld-linux.so.2"), "aarch64": (_ARMHF, "lib/ld-linux-armhf.so.3")}
 
 _DIGITS = 64  # from 70 on, CPython multiplies by a method that takes fewer steps
-_ROUND = 0.015
+_ROUND, _ALL_ROUNDS = 0.0005, 0.03
 
 
 def describe() -> Host:
@@ -63,15 +63,16 @@ def benchmark() -> float:
     """
     one = (1 << _DIGITS * sys.int_info.bits_per_digit) // 3
     other, best = one - 1, 0.0
-    for _ in range(2):
+    end = time.thread_time() + _ALL_ROUNDS
+    while not best or time.thread_time() < end:  # the best round is the least disturbed
         before = time.thread_time()
         while (start := time.thread_time()) == before:  # some kernels count in coarse ticks
             pass
         products = 0
         while (spent := time.thread_time() - start) < _ROUND:
-            for _ in range(100):
+            for _ in range(50):
                 _ = one * other
-            products += 100
+            products += 50
         best = max(best, 2 * _DIGITS**2 * products / spent)
     return float(f"{best:.2g}")
 

@@ -48,18 +48,20 @@ class Watcher:
         return self._watching and gpu.vendor == "nvidia"
 
     def _look(self, ours: Callable[[int], bool], reserved: Mapping[str, int]) -> None:
-        if not self._child:
-            self._child, self._reserved = Child("nvml", self._env), reserved
-        if not self._child.wait(PATIENCE):
+        child = self._child
+        if not child or (child.killed and child.gone):
+            child = self._child = Child("nvml", self._env)
+            self._reserved = reserved
+        if not child.wait(PATIENCE) or (child.killed and child.gone):
             return
-        child, gone = self._child, self._child.gone
-        if gone:  # one that is stuck stays, and fails each look, so that no more pile up
-            self._child = None
         try:
             found, notes = self._read(child.answer())
         except (NoAnswer, ValueError, TypeError, KeyError) as failure:
+            # One that is stuck stays, and fails again and again, so that no more pile up.
+            self._child = child if child.killed else None
             self._fail(failure)
             return
+        self._child = None
         self._failures = 0
         self._say(notes)
         self._steady = {
@@ -90,9 +92,11 @@ class Watcher:
 
     def _fail(self, failure: Exception) -> None:
         self._failures += 1
-        self._say([f"the NVML probe {failure}"])
+        notes = [f"the NVML probe {failure}"]
         if self._failures >= FAILURES_TO_WITHDRAW:
             self._cards = ()
+            notes.append("NVIDIA's cards are withdrawn until NVML answers again")
+        self._say(notes)
 
     def _say(self, notes: list[str]) -> None:
         for note in notes:

@@ -84,7 +84,7 @@ class _Nvml:
 
     def _memory(self, handle: object) -> dict[str, Any]:
         nv, maybe = self._nv, self._maybe
-        # Only the second version leaves the driver's own reserve out of what is used.
+        # Only the second version tells the driver's own reserve, which some drivers count as used.
         memory = maybe(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
         try:
             memory = memory or nv.nvmlDeviceGetMemoryInfo(handle)
@@ -95,6 +95,6 @@ class _Nvml:
         held = {each.pid: each.usedGpuMemory for get in lists for each in maybe(get, handle) or ()}
         return {
             "memory": memory.total if memory else None,
-            "used": memory.used if memory else 0,
+            "used": memory.total - memory.free - getattr(memory, "reserved", 0) if memory else 0,
             "processes": [[pid, size] for pid, size in held.items() if size],
         }

@@ -6,8 +6,9 @@ import struct
 import sys
 from typing import Any
 
-# From cl_ext.h. pyopencl has no names for these two, so they are asked of its loader directly.
+# From cl_ext.h. pyopencl cannot ask for all of these, so they are asked of its loader directly.
 _UUID_KHR, _PCI_BUS_INFO_KHR = 0x106A, 0x410F
+_SIMD_AMD = (0x4040, 0x4041, 0x4042)  # the SIMDs in a unit, their width, their instructions' width
 
 
 def ask() -> dict[str, Any]:
@@ -22,7 +23,8 @@ def ask() -> dict[str, Any]:
     loader = ctypes.CDLL(sys.modules["pyopencl._cl"].__file__)
     found: list[dict[str, Any]] = []
     for platform in platforms:
-        found.append(entry := {"name": _maybe(platform, "name") or "", "devices": []})
+        entry: dict[str, Any] = {"name": _maybe(platform, "name") or "", "devices": []}
+        found.append(entry)
         try:
             for device in platform.get_devices():
                 kinds = (("cpu", cl.device_type.CPU), ("gpu", cl.device_type.GPU))
@@ -36,12 +38,12 @@ def ask() -> dict[str, Any]:
 def _describe(device: Any, loader: ctypes.CDLL) -> dict[str, Any]:
     extensions = device.extensions.split()
 
-    def query(extension: str, name: int) -> bytes | None:
-        value, handle = ctypes.create_string_buffer(16), ctypes.c_void_p(device.int_ptr)
+    def query(extension: str, name: int, size: int = 16) -> bytes:
+        value, handle = ctypes.create_string_buffer(size), ctypes.c_void_p(device.int_ptr)
         if extension not in extensions:
-            return None
-        failed = loader.clGetDeviceInfo(handle, name, ctypes.c_size_t(16), value, None)
-        return None if failed else value.raw
+            return b""
+        failed = loader.clGetDeviceInfo(handle, name, ctypes.c_size_t(size), value, None)
+        return b"" if failed else value.raw
 
     found = {
         "name": device.name,
@@ -56,9 +58,10 @@ def _describe(device: Any, loader: ctypes.CDLL) -> dict[str, Any]:
     }
     if "cl_nv_device_attribute_query" in extensions:
         found |= _of_nvidia(device)
-    if "cl_amd_device_attribute_query" in extensions:
-        found |= _of_amd(device)
-    if any(uuid := query("cl_khr_device_uuid", _UUID_KHR) or b""):
+    if (amd := "cl_amd_device_attribute_query") in extensions:
+        simd = [int.from_bytes(query(amd, name, 4), sys.byteorder) for name in _SIMD_AMD]
+        found |= _of_amd(device) | {"simd": simd}
+    if any(uuid := query("cl_khr_device_uuid", _UUID_KHR)):
         found["uuid"] = uuid.hex()
     if address := query("cl_khr_pci_bus_info", _PCI_BUS_INFO_KHR):
         found["pci"] = struct.unpack("4I", address)[:3]
@@ -79,8 +82,7 @@ def _of_nvidia(device: Any) -> dict[str, Any]:
 
 
 def _of_amd(device: Any) -> dict[str, Any]:
-    parts = ("simd_per_compute_unit_amd", "simd_width_amd", "simd_instruction_width_amd")
-    found: dict[str, Any] = {"simd": [_maybe(device, part) or 0 for part in parts]}
+    found: dict[str, Any] = {}
     if name := _maybe(device, "board_name_amd"):  # its plain name is only the chip's, as gfx90a
         found["name"] = name
     if place := _maybe(device, "topology_amd"):
