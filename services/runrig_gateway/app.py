@@ -24,7 +24,9 @@ STATUS = {
     "conflict": 409,
     "too-large": 413,
     "unavailable": 503,
+    "no-space": 507,
 }
+FOR_NODES_TOO = ("files", "checkpoints")
 TOO_LARGE = f"a request's body is limited to {format_size(limits.MAX_BODY_BYTES)}"
 
 
@@ -70,6 +72,8 @@ class _Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, received = Headers(scope=scope), 0
+        # A file is never held in memory, and its route bounds it.
+        streamed = scope["method"] == "PUT" and scope["path"].startswith("/v1/files/")
 
         async def bounded() -> Message:
             nonlocal received
@@ -91,6 +95,8 @@ class _Guard:
             if self._authority:  # a newcomer checks it against the fingerprint in their token
                 refusal.headers[trust.HEADER] = trust.as_header(self._authority)
             await refusal(scope, receive, send)
+        elif streamed:
+            await self._app(scope, receive, send)
         elif int(headers.get("content-length", 0)) > limits.MAX_BODY_BYTES:
             await error("too-large", TOO_LARGE)(scope, receive, send)
         else:
@@ -103,4 +109,7 @@ class _Guard:
         if scope["path"] == "/v1/node-login":
             return self._accounts.node_name(token) is not None
         scope["runrig.user"] = self._accounts.authenticate(token)
-        return scope["runrig.user"] is not None
+        if scope["runrig.user"] is not None:
+            return True
+        for_nodes = scope["path"].removeprefix("/v1/").partition("/")[0] in FOR_NODES_TOO
+        return for_nodes and self._accounts.node_name(token) is not None

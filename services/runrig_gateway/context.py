@@ -10,6 +10,9 @@ from pydantic import BaseModel, ConfigDict
 
 from runrig_gateway.accounts import Accounts, User
 from runrig_gateway.broker_logins import BrokerLogins
+from runrig_gateway.files.checkpoints import Checkpoints
+from runrig_gateway.files.store import FileStore
+from runrig_gateway.files.uploads import Uploads
 from runrig_gateway.logs import LogFiles
 from runrig_gateway.news import News
 from runrig_shared import trust
@@ -24,6 +27,9 @@ class Gateway:
     bus: Bus
     accounts: Accounts
     logs: LogFiles
+    files: FileStore
+    uploads: Uploads
+    checkpoints: Checkpoints
     news: News
     url: str
     cluster: str

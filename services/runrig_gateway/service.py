@@ -15,6 +15,10 @@ from runrig_gateway.accounts import Accounts
 from runrig_gateway.broker_logins import BrokerLogins
 from runrig_gateway.context import Gateway
 from runrig_gateway.core import GatewayCore, Heard
+from runrig_gateway.files import sweeping
+from runrig_gateway.files.checkpoints import Checkpoints
+from runrig_gateway.files.store import FileStore
+from runrig_gateway.files.uploads import Uploads
 from runrig_gateway.news import News
 from runrig_gateway.store import GatewayStoreWithLogs
 from runrig_shared.bus import Bus
@@ -41,7 +45,7 @@ class Options:
     owner: str
     owner_token_hash: str
     database: Location
-    logs: Path
+    logs: Path  # tasks' output, and their files
     broker: BrokerLogins | None
     tls: Path | None = None  # the folder with its certificate, its key and its authority
     standing_invite_hash: str | None = None  # lets the container stack's own agents join
@@ -59,11 +63,15 @@ class GatewayService:
         store = GatewayStoreWithLogs(options.database, options.logs)
         service = Service("gateway", "gateway", lambda now: GatewayCore(), store)
         self.runtime = Runtime(service, bus, self._perform)
+        files = FileStore(options.logs)
         self._gateway = Gateway(
             runtime=self.runtime,
             bus=bus,
             accounts=Accounts(store),
             logs=store.logs,
+            files=files,
+            uploads=Uploads(files),
+            checkpoints=Checkpoints(files),
             news=News(),
             url=options.url,
             cluster=options.cluster,
@@ -90,6 +98,7 @@ class GatewayService:
         on_the_bus = asyncio.create_task(self.runtime.run())
         active = asyncio.create_task(self.runtime.active.wait())
         tidying = asyncio.create_task(self._tidy())
+        sweeps = asyncio.create_task(self._sweep())
         try:
             await asyncio.wait([on_the_bus, active], return_when=asyncio.FIRST_COMPLETED)
             if active.done():
@@ -100,6 +109,7 @@ class GatewayService:
         finally:
             active.cancel()
             tidying.cancel()
+            sweeps.cancel()
             self.runtime.stop()
             await on_the_bus
 
@@ -125,6 +135,10 @@ class GatewayService:
     def _perform(self, action: Action) -> None:
         assert isinstance(action, Heard)
         self._gateway.news.hear(action.event)
+
+    async def _sweep(self) -> None:
+        await self.runtime.active.wait()  # a standby shares the folder, but not the store's lock
+        await sweeping.keep_sweeping(self._gateway.files, self._gateway.checkpoints, self.runtime)
 
     async def _tidy(self) -> None:
         """Delete the logs of jobs that the orchestrator no longer has, a slice at a time."""

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 
 from runrig_gateway.context import Body
-from runrig_shared import limits, requirements, template, units
+from runrig_shared import limits, manifest, requirements, template, units
 from runrig_shared.config import table
 from runrig_shared.errors import BadInput
+from runrig_shared.events.base import Digest
 from runrig_shared.events.gateway import ItemPage
 from runrig_shared.events.values import Item, JobSpec, Priority
 from runrig_shared.ranges import IndexSet
@@ -89,7 +90,40 @@ class GpusBody(Body):
         return size
 
 
-class Submission(Accounted, GpusBody):
+class SlotBody(Body):
+    """What goes into a slot folder, and what comes out of it."""
+
+    inputs: Digest | None = None  # a manifest
+    outputs: list[str] = Field(default_factory=list, max_length=limits.MAX_OUTPUT_PATTERNS)
+    keep_slot: bool = False
+    setup: str | None = Field(default=None, min_length=1)
+    checkpoint: str | None = None
+    checkpoint_every: StrictInt | StrictFloat | str | None = None
+
+    def slot_fields(self) -> dict[str, Any]:
+        """Those of a `JobSpec` that were given."""
+        _checked_size([*self.outputs, self.checkpoint or ""])
+        every = self.checkpoint_every
+        every = units.parse_time(every) if isinstance(every, str) else every
+        if every is not None and self.checkpoint is None:
+            raise BadInput("--checkpoint-every needs --checkpoint PATH, to say what to save")
+        if every is not None and every < limits.MIN_CHECKPOINT_EVERY:
+            least = units.format_time(limits.MIN_CHECKPOINT_EVERY)
+            raise BadInput(f"--checkpoint-every must be {least} or more")
+        fields = {
+            "inputs": self.inputs,
+            "outputs": tuple(dict.fromkeys(manifest.inside("--output", p) for p in self.outputs)),
+            "keep_slot": self.keep_slot,
+            "setup": self.setup,
+            "checkpoint": None
+            if self.checkpoint is None
+            else manifest.inside("--checkpoint", self.checkpoint),
+            "checkpoint_every": every,
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+class Submission(Accounted, GpusBody, SlotBody):
     command: list[str] = Field(default_factory=list)
     name: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
@@ -126,6 +160,8 @@ class Submission(Accounted, GpusBody):
         if not self.requeue and self.memory_growth:
             raise BadInput("--no-requeue starts a task at most once, so its memory cannot grow")
         require = requirements.checked(self.require)
+        if (slot := self.slot_fields()) and self.folder:
+            raise BadInput(f"a job with {next(iter(slot))} runs in a slot, so it takes no folder")
         return JobSpec(
             command=tuple(self.command),
             name=self._name(),
@@ -155,6 +191,7 @@ class Submission(Accounted, GpusBody):
             memory_growth=self.memory_growth,
             app=self.app,
             flops=self.flops,
+            **slot,
         )
 
     def _gpus(self, required: bool) -> int:
@@ -185,6 +222,7 @@ class Submission(Accounted, GpusBody):
 
     def _check_command(self) -> None:
         words = [*self.command, *self.env, *self.env.values(), *self.columns, self.folder or ""]
+        words += [*self.outputs, self.setup or ""]
         if _checked_size(words) > limits.MAX_COMMAND_BYTES:
             limit = units.format_size(limits.MAX_COMMAND_BYTES)
             raise BadInput(f"the command and its environment are past the limit of {limit}")

@@ -26,6 +26,8 @@ def job_in_full(shown: JobShown) -> dict[str, Any]:
         "retry_of": shown.retry_of,
         **spec.model_dump(include={"gpus", "gpu_memory", "memory_growth", "app", "flops"}),
         "require": dict(spec.require),
+        **spec.model_dump(include={"inputs", "outputs", "keep_slot", "setup", "checkpoint"}),
+        "checkpoint_every": spec.checkpoint_every if spec.checkpoint else None,
     }
 
 

@@ -2,7 +2,8 @@
 
 import http.client
 import json
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from runrig_shared import trust
@@ -22,6 +23,13 @@ class Unreachable(Exception):
 class Unauthorised(Refusal):
     def __init__(self, message: str) -> None:
         super().__init__("forbidden", message)
+
+
+class Raw(NamedTuple):
+    """A body that is sent as it is, not as JSON."""
+
+    size: int
+    blocks: Iterable[bytes]
 
 
 class Connection:
@@ -62,19 +70,36 @@ class Connection:
         except (OSError, http.client.HTTPException, ValueError) as error:
             raise self._lost(error) from None
 
+    def stream(self, path: str, most: int, **query: object) -> Iterator[bytes]:
+        """The body of a GET, in blocks. One that is cut short raises, after all that did come."""
+        with self.open("GET", path, **query) as response:
+            try:
+                while block := response.read(most):
+                    yield block
+                if response.length:
+                    raise self._lost("the connection was closed part-way")
+            except (OSError, http.client.HTTPException) as error:
+                raise self._lost(error) from None
+            finally:
+                if not response.isclosed():  # the rest would be taken for the next answer
+                    self.close()
+
     def open(
         self, method: str, path: str, body: object = None, **query: object
     ) -> http.client.HTTPResponse:
         given = {name: value for name, value in query.items() if value is not None}
         target = self._prefix + path + (f"?{urlencode(given, doseq=True)}" if given else "")
-        data = None if body is None else json.dumps(body).encode()
         try:
             if self._http.sock is None:
                 self._connect()
         except (OSError, http.client.HTTPException) as error:
             raise self._lost(error, never_sent=True) from None
+        if isinstance(body, Raw):
+            self._send_raw(method, target, body)
         try:
-            self._http.request(method, target, data, self._headers)
+            if not isinstance(body, Raw):
+                data = None if body is None else json.dumps(body).encode()
+                self._http.request(method, target, data, self._headers)
             response = self._http.getresponse()
             if response.status < 300:
                 return response
@@ -90,6 +115,24 @@ class Connection:
 
     def close(self) -> None:
         self._http.close()
+
+    def _send_raw(self, method: str, target: str, body: Raw) -> None:
+        """An error in reading the blocks is the caller's own, and is raised as it is."""
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(body.size)}
+
+        def guarded(send: Callable[..., None], *arguments: object) -> None:
+            try:
+                send(*arguments)
+            except (OSError, http.client.HTTPException) as error:
+                raise self._lost(error) from None
+
+        try:
+            guarded(self._http.request, method, target, None, self._headers | headers)
+            for block in body.blocks:
+                guarded(self._http.send, block)
+        except BaseException:
+            self.close()
+            raise
 
     def _connect(self) -> None:
         if self._secure and not isinstance(self._http, http.client.HTTPSConnection):

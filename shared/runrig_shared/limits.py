@@ -22,6 +22,23 @@ MAX_BODY_BYTES = 8 << 20
 MAX_CONFIG_BYTES = 1 << 20
 INLINE_OUTPUT = 8 << 10  # per stream; more than this goes to the gateway
 MAX_OUTPUT = 1 << 30  # per stream and attempt; the rest is dropped, with a mark
+MAX_FILE_BYTES = 1 << 40
+MAX_PATH = 2048  # bytes, from the slot folder
+MAX_DEPTH = 100  # names in such a path
+MAX_ENTRIES = 200_000  # files, folders and links in one task's inputs, outputs or checkpoint
+MAX_JOB_FILES = 1_000_000  # in the inputs of all of a job's tasks
+MAX_TASKS_WITH_INPUTS = 1_000_000  # of their own
+MAX_MANIFEST_BYTES = 32 << 20
+MAX_DIGESTS = 10_000  # in one question
+BUNDLE_FILES = 2000  # small files travel together, until there are this many
+BUNDLE_BYTES = 4 << 20  # or this much
+MIN_CHECKPOINT_EVERY = 0.1
+KEEP_UNUSED_FILES = 86400.0
+
+
+def check_job_files(count: int) -> None:
+    if count > MAX_JOB_FILES:
+        raise BadInput(f"the inputs are past the limit of {MAX_JOB_FILES:,} files in one job")
 
 
 def check_tasks(count: int) -> None:

@@ -1,5 +1,207 @@
-"""Uploading and downloading files."""
+"""Uploading and downloading files, and tasks' checkpoints. Nodes may use these routes too."""
 
-from fastapi import APIRouter
+import asyncio
+import contextlib
+import errno
+import hashlib
+import os
+from collections.abc import AsyncIterator, Iterator
+from typing import Annotated, BinaryIO
+
+import msgpack
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field, TypeAdapter
+from starlette.requests import ClientDisconnect
+
+from runrig_gateway.accounts import User
+from runrig_gateway.context import Body, Gateway, JobId, Json
+from runrig_gateway.files.store import FileStore
+from runrig_shared import limits
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.events.base import Count, Digest
+from runrig_shared.http import MSGPACK
+
+BLOCK = 1 << 20
+SILENCE = 30.0  # after which an upload makes way for its sender's next connection
+
+Named = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
+Bytes = Annotated[int, Query(ge=0, le=limits.MAX_FILE_BYTES)]
+Task = Annotated[int, Path(ge=0, le=limits.MAX_INDEX)]
+
+_BUNDLE: TypeAdapter[list[tuple[str, bytes]]] = TypeAdapter(
+    Annotated[list[tuple[Digest, bytes]], Field(max_length=limits.BUNDLE_FILES)]
+)
 
 router = APIRouter()
+
+
+class Digests(Body):
+    digests: list[Digest] = Field(max_length=limits.MAX_DIGESTS)
+
+
+class Checkpoint(Body):
+    manifest: Digest
+    attempt: Count
+
+
+class _Access:
+    """A user's request, or a node's."""
+
+    def __init__(self, request: Request) -> None:
+        self.gateway: Gateway = request.app.state.gateway
+        self.user: User | None = request.scope["runrig.user"]
+
+    def uploader(self, name: str | None) -> User:
+        if self.user and name in (None, self.user.name):
+            return self.user
+        self.must_be_node("upload for another user")
+        if name is None:
+            raise BadInput("a node uploads for a user: name one with `user`")
+        return self.gateway.accounts.user(name)
+
+    def must_be_node(self, to: str) -> None:
+        if self.user and not self.user.admin:
+            raise Refusal("forbidden", f"only a node or an administrator may {to}")
+
+
+async def _access(request: Request) -> _Access:
+    return _Access(request)
+
+
+Access = Annotated[_Access, Depends(_access)]
+
+
+@router.post("/files/missing")
+async def missing(body: Digests, access: Access, user: str | None = None) -> Json:
+    gateway, uploader = access.gateway, access.uploader(user)
+
+    def look() -> dict[str, int]:
+        lacking = (each for each in body.digests if gateway.files.claim(each, uploader) is None)
+        return {each: gateway.uploads.received(each, uploader) for each in lacking}
+
+    with disk_errors():
+        return Json({"missing": await asyncio.to_thread(look)})
+
+
+@router.post("/files")
+async def upload_bundle(request: Request, access: Access, user: str | None = None) -> Json:
+    uploader = access.uploader(user)
+    data = b"".join([chunk async for chunk in _body(request)])
+    try:
+        files = _BUNDLE.validate_python(msgpack.unpackb(data, max_array_len=limits.BUNDLE_FILES))
+    except ValueError:
+        words = f"at most {limits.BUNDLE_FILES:,} pairs of a digest and its content"
+        raise BadInput(f"a bundle is a msgpack list of {words}") from None
+    with disk_errors():
+        await asyncio.to_thread(access.gateway.files.add, files, uploader)
+    return Json({})
+
+
+@router.put("/files/{digest}")
+async def upload(
+    digest: Named,
+    request: Request,
+    access: Access,
+    size: Bytes,
+    offset: Bytes = 0,
+    user: str | None = None,
+) -> Json:
+    uploads, uploader = access.gateway.uploads, access.uploader(user)
+    with disk_errors():
+        received = await uploads.receive(digest, size, offset, _body(request), uploader)
+    return Json({"stored": received is None, "received": size if received is None else received})
+
+
+@router.post("/files/read")
+async def download_bundle(body: Digests, access: Access) -> Response:
+    def read() -> bytes:
+        files, size = [], 0
+        for digest in body.digests[: limits.BUNDLE_FILES]:
+            files.append(access.gateway.files.read(digest, access.user))
+            if (size := size + len(files[-1])) >= limits.BUNDLE_BYTES:
+                break
+        return msgpack.packb({"files": files})
+
+    with disk_errors():
+        return Response(await asyncio.to_thread(read), media_type=MSGPACK)
+
+
+@router.get("/files/{digest}")
+async def download(
+    digest: Named, access: Access, offset: Bytes = 0, check: bool = False
+) -> StreamingResponse:
+    store = access.gateway.files
+
+    def measure() -> int:
+        with store.open(digest, access.user) as file:
+            return os.fstat(file.fileno()).st_size
+
+    with disk_errors():
+        size = await asyncio.to_thread(measure)
+    headers = {"Content-Length": str(max(0, size - offset)), "X-Content-Type-Options": "nosniff"}
+    blocks = _blocks(store, digest, offset, size, check and not offset)
+    return StreamingResponse(blocks, media_type="application/octet-stream", headers=headers)
+
+
+@router.put("/checkpoints/{job}/{task}")
+async def put_checkpoint(job: JobId, task: Task, body: Checkpoint, access: Access) -> Json:
+    access.must_be_node("store a checkpoint")
+    put = access.gateway.checkpoints.put
+    with disk_errors():
+        stored = await asyncio.to_thread(put, job, task, body.manifest, body.attempt)
+    return Json({"stored": stored})
+
+
+@router.get("/checkpoints/{job}/{task}")
+async def get_checkpoint(job: JobId, task: Task, access: Access) -> Json:
+    access.must_be_node("read a checkpoint")
+    with disk_errors():
+        found = await asyncio.to_thread(access.gateway.checkpoints.get, job, task)
+    return Json({"checkpoint": found})
+
+
+@contextlib.contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            words = f"the gateway's disk is too full for these files ({error.strerror})"
+            raise HTTPException(507, f"{words}: free some space there, and try again") from None
+        raise Refusal("unavailable", f"the gateway cannot use its files: {error}") from None
+
+
+async def _body(request: Request) -> AsyncIterator[bytes]:
+    chunks = request.stream()
+    while True:
+        try:
+            async with asyncio.timeout(SILENCE):
+                chunk = await anext(chunks, None)
+        except (TimeoutError, ClientDisconnect):
+            raise Refusal("unavailable", "the upload stopped part-way") from None
+        if chunk is None:
+            return
+        yield chunk
+
+
+async def _blocks(
+    store: FileStore, digest: str, offset: int, size: int, check: bool
+) -> AsyncIterator[bytes]:
+    """The file is opened for each block, so a reader who goes away leaves nothing open."""
+    hasher = hashlib.sha256()
+
+    def read(file: BinaryIO, start: int) -> bytes:
+        block = os.pread(file.fileno(), BLOCK, start)
+        if check:
+            hasher.update(block)
+            if start + BLOCK >= size and hasher.hexdigest() != digest:
+                store.drop_damaged(digest)
+        return block
+
+    def block_at(start: int) -> bytes:
+        with store.open(digest, None) as file:
+            return read(file, start)
+
+    for start in range(offset, size, BLOCK):
+        yield await asyncio.to_thread(block_at, start)

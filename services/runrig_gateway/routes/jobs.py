@@ -10,6 +10,7 @@ from pydantic import Field, StrictFloat, StrictInt
 
 from runrig_gateway import submissions, views
 from runrig_gateway.context import Authenticated, Body, Call, JobId, Json
+from runrig_gateway.routes.files import disk_errors
 from runrig_gateway.submissions import (
     Accounted,
     GpusBody,
@@ -78,6 +79,12 @@ async def submit(body: Submission, call: Authenticated) -> Json:
     spec = body.spec(upload)
     if spec.app:
         await _check_app(call, spec.app)
+    if spec.inputs:
+        with disk_errors():
+            large = await asyncio.to_thread(
+                call.gateway.files.check_manifest, spec.inputs, call.user
+            )
+        spec = spec.model_copy(update={"large_inputs": large})
     if upload and body.items:
         await _store_items(call, upload, body.items, 1)
     request = asks.SubmitJob(identity=identity, job_key=_key(body.key), spec=spec, hold=body.hold)

@@ -11,6 +11,8 @@ from fastapi.responses import StreamingResponse
 from runrig_gateway.context import Authenticated, JobId, Json
 from runrig_gateway.reading import Cursor, Reader
 from runrig_shared.codec import pack
+from runrig_shared.events.gateway import ListTasks
+from runrig_shared.events.orchestrator import TasksListed
 from runrig_shared.events.values import STREAMS, Stream
 from runrig_shared.http import MSGPACK
 
@@ -54,6 +56,20 @@ async def output(
         "job": summary.model_dump(),
     }
     return Response(pack(page), media_type=MSGPACK) if packed else Json(page)
+
+
+@router.get("/jobs/{job}/outputs")
+async def outputs(job: JobId, call: Authenticated, first: int = 0) -> Json:
+    """The manifests of the files that tasks left, a page at a time."""
+    request = ListTasks(caller=call.user.caller, job=job, first=first, limit=1000, output=True)
+    listed = await call.gateway.runtime.ask(request, TasksListed)
+    tasks = [
+        {"index": view.task, "state": view.state, "manifest": view.outputs}
+        for view in listed.tasks
+        if view.outputs
+    ]
+    more = listed.next is not None and listed.next < listed.untouched_from
+    return Json({"tasks": tasks, "next": listed.next if more else None})
 
 
 @router.get("/jobs/{job}/logs")

@@ -1,0 +1,61 @@
+"""The latest checkpoint of each task: a small record that names a manifest. Every method blocks."""
+
+import contextlib
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from runrig_gateway.files.store import LARGE, FileStore, listed, make_folders
+from runrig_shared import limits, manifest
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.files import read_record, write_record
+
+FORMAT = 1
+KEEP_REPLACED = 3600.0  # long enough for a node that had begun to download it
+
+
+class Checkpoints:
+    def __init__(self, store: FileStore) -> None:
+        self._store, self._folder = store, store.folder / "checkpoints"
+        self._lock = threading.Lock()
+
+    def get(self, job: int, task: int) -> dict[str, Any] | None:
+        """Its `manifest` and `attempt`, and the `time` that it came."""
+        with contextlib.suppress(BadInput):  # a damaged one is as good as none
+            return read_record(self._folder / str(job) / str(task), FORMAT)
+        return None
+
+    def put(self, job: int, task: int, digest: str, attempt: int) -> bool:
+        """False if a later attempt has stored one: a node that was given up may still be alive."""
+        self._store.check_manifest(digest, None)
+        with self._lock:
+            before = self.get(job, task)
+            if before and before["attempt"] > attempt:
+                return False
+            make_folders(folder := self._folder / str(job))
+            record = {"manifest": digest, "attempt": attempt, "time": time.time()}
+            write_record(folder / str(task), FORMAT, record)
+        if before:  # a day of them, one every few minutes, could fill the disk
+            with contextlib.suppress(Refusal):
+                gone = self._large_files(before["manifest"]) - self._large_files(digest)
+                self._store.backdate(gone, before["time"], limits.KEEP_UNUSED_FILES - KEEP_REPLACED)
+        return True
+
+    def jobs(self) -> list[int]:
+        return sorted(int(each.name) for each in listed(self._folder) if each.name.isdecimal())
+
+    def manifests(self, job: int) -> Iterator[str]:
+        for each in listed(Path(self._folder, str(job))):
+            if each.name.isdecimal() and (record := self.get(job, int(each.name))):
+                yield record["manifest"]
+
+    def delete_job(self, job: int) -> None:
+        with self._lock:
+            shutil.rmtree(self._folder / str(job), ignore_errors=True)
+
+    def _large_files(self, digest: str) -> set[str]:
+        entries = manifest.decode(self._store.read(digest, None)).entries
+        return {each.digest for each in entries if each.size >= LARGE}

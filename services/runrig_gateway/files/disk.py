@@ -1,0 +1,33 @@
+"""What the file store needs of Linux, and Python does not offer."""
+
+import ctypes
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+FEW = 8  # more files than this are flushed together
+_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.sync_file_range.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
+
+
+def flush(paths: Collection[Path]) -> None:
+    """Make files and folders of one file system durable."""
+    many = len(paths) > FEW
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            if not many:
+                os.fsync(descriptor)
+            elif _libc.syncfs(descriptor):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            else:
+                return
+        finally:
+            os.close(descriptor)
+
+
+def start_flushing(descriptor: int, offset: int, size: int) -> None:
+    """So that little is left to wait for when a large file ends."""
+    _libc.sync_file_range(descriptor, offset, size, _START_WRITING)

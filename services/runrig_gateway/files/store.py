@@ -1,0 +1,206 @@
+"""The files on disk. Every method blocks, so routes call them in threads.
+
+    files/1/content/ab/DIGEST        its time is when it was last uploaded, named or asked about
+    files/1/content/ab/DIGEST.USER   empty; says that this user has shown that they have it
+    files/1/partial/                 uploads under way
+    files/1/checkpoints/JOB/TASK
+
+A file is deleted only under the lock, and only if its time is old. `claim` renews that time under
+the lock, so whoever is told that a file is there has a day to make a job refer to it.
+"""
+
+import contextlib
+import errno
+import logging
+import os
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from runrig_gateway.accounts import User
+from runrig_gateway.files import disk
+from runrig_shared import limits, manifest
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.events.values import LargeFiles
+from runrig_shared.units import format_size
+
+LARGE = 1 << 20  # worth choosing a node for
+KEEP_FREE = 1 << 30  # or a fiftieth of a small disk: the databases may be on it too
+
+log = logging.getLogger("runrig.gateway")
+
+
+class FileStore:
+    """Where a method takes a `user`, None stands for a node, which may read any file."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder / "files" / "1"  # the version of this layout
+        self.content, self.partial = self.folder / "content", self.folder / "partial"
+        self._lock = threading.Lock()
+
+    def path(self, digest: str) -> Path:
+        return self.content.joinpath(digest[:2], digest)
+
+    def claim(self, digest: str, user: User | None) -> int | None:
+        """The file's size, if it is there for this user. It then stays for another day."""
+        path = self.path(digest)
+        with self._lock, contextlib.suppress(FileNotFoundError):
+            if _may_read(path, user):
+                os.utime(path)
+                return path.stat().st_size
+        return None
+
+    def open(self, digest: str, user: User | None) -> BinaryIO:
+        with contextlib.suppress(FileNotFoundError):
+            if _may_read(path := self.path(digest), user):
+                return open(path, "rb")
+        raise _absent(digest, user)
+
+    def read(self, digest: str, user: User | None) -> bytes:
+        """A small file, checked."""
+        with self.open(digest, user) as file:
+            if os.fstat(file.fileno()).st_size > limits.MAX_MANIFEST_BYTES:
+                raise BadInput(f"the file {digest[:16]} is too large for a manifest or a bundle")
+            data = file.read()
+        if manifest.digest_of(data) != digest:
+            self.drop_damaged(digest)
+            raise Refusal("not-found", f"the file {digest[:16]} was damaged on the gateway's disk")
+        return data
+
+    def drop_damaged(self, digest: str) -> None:
+        """So that the next upload of it is not turned away as needless."""
+        log.error("%s does not match its hash, and is deleted: check the disk", self.path(digest))
+        with self._lock:
+            self.path(digest).unlink(missing_ok=True)
+
+    def check_manifest(self, digest: str, user: User | None) -> LargeFiles:
+        """Claim it and all that it names, or refuse. Gives the largest files of every task."""
+
+        def need(digest: str, size: int | None) -> None:
+            if (found := self.claim(digest, user)) is None:
+                raise _absent(digest, user)
+            if size not in (None, found):
+                raise BadInput(f"the manifest has the wrong size for the file {digest[:16]}")
+
+        need(digest, None)
+        reader = manifest.Reader(digest, lambda each: self.read(each, user))
+        for count, named in enumerate(reader.files(), 1):
+            limits.check_job_files(count)
+            need(*named)
+        large = {(each.size, each.digest[:16]) for each in reader.common if each.size >= LARGE}
+        return tuple((short, size) for size, short in sorted(large, reverse=True)[:8])
+
+    def add(self, files: Sequence[tuple[str, bytes]], user: User) -> None:
+        """Small files, whole."""
+        for digest, data in files:
+            if manifest.digest_of(data) != digest:
+                raise mismatch(digest)
+        self.make_room(sum(len(data) for _, data in files))
+        drafts, batch = {}, secrets.token_hex(8)
+        try:
+            for digest, data in dict(files).items():
+                drafts[digest] = self.partial / f"{digest}.{batch}"
+                with open(drafts[digest], "wb", opener=private) as file:
+                    file.write(data)
+            self.adopt(drafts, user)
+        except BaseException:
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
+            raise
+
+    def adopt(self, drafts: dict[str, Path], user: User) -> None:
+        """Move checked files in, durably: the content first, so that no name ever lacks it."""
+        disk.flush(drafts.values())
+        changed = set()
+        for digest, draft in drafts.items():
+            path = self.path(digest)
+            changed.add(path.parent)
+            with self._lock:
+                if not path.parent.exists():
+                    path.parent.mkdir(mode=0o700)
+                    changed.add(self.content)
+                os.utime(draft)
+                draft.replace(path)
+                os.close(private(_mark(path, user), os.O_WRONLY | os.O_CREAT))
+        disk.flush(changed)
+
+    def make_room(self, size: int) -> None:
+        """Raises OSError unless this much more can be stored."""
+        make_folders(self.content, self.partial)
+        usage = shutil.disk_usage(self.folder)
+        spare = max(0, usage.free - min(KEEP_FREE, usage.total // 50))
+        if size > spare:
+            words = f"{format_size(size)} is needed, and it has {format_size(spare)} to spare"
+            raise OSError(errno.ENOSPC, words)
+
+    def older_than(self, moment: float) -> Iterator[str]:
+        for folder in listed(self.content):
+            for each in listed(Path(folder.path)):
+                with contextlib.suppress(FileNotFoundError):
+                    if "." not in each.name and each.stat().st_mtime < moment:
+                        yield each.name
+
+    def delete_older_than(self, moment: float) -> int:
+        count = 0
+        for digest in self.older_than(moment):
+            with self._lock, contextlib.suppress(FileNotFoundError):
+                if (path := self.path(digest)).stat().st_mtime < moment:
+                    path.unlink()
+                    count += 1
+        for folder in listed(self.content):
+            names = {each.name for each in listed(Path(folder.path))}
+            for name in names:
+                if (digest := name.partition(".")[0]) not in names:
+                    with self._lock:
+                        if not self.path(digest).exists():
+                            Path(folder.path, name).unlink(missing_ok=True)
+        return count
+
+    def backdate(self, digests: Iterable[str], unclaimed_since: float, seconds: float) -> None:
+        """Bring the end nearer for files that nobody has claimed since that time."""
+        then = time.time() - seconds
+        for path in map(self.path, digests):
+            with self._lock, contextlib.suppress(FileNotFoundError):
+                if then < path.stat().st_mtime <= unclaimed_since:
+                    os.utime(path, (then, then))
+
+
+def mismatch(digest: str) -> Refusal:
+    return Refusal("conflict", f"what was sent as {digest[:16]} has another SHA-256: send it again")
+
+
+def private(path: str | Path, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def listed(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except FileNotFoundError:
+        return []
+
+
+def make_folders(*folders: Path) -> None:
+    for folder in folders:
+        if not folder.exists():
+            make_folders(folder.parent)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            disk.flush([folder.parent])
+
+
+def _mark(path: Path, user: User) -> str:
+    return f"{path}.{manifest.digest_of(user.name.encode())[:24]}"
+
+
+def _may_read(path: Path, user: User | None) -> bool:
+    return user is None or user.admin or os.path.exists(_mark(path, user))
+
+
+def _absent(digest: str, user: User | None) -> Refusal:
+    """The same whether or not another user has it."""
+    whose = "" if user is None or user.admin else f" of {user.name}'s"
+    return Refusal("not-found", f"the gateway has no file {digest[:16]}{whose}")
