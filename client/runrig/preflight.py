@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from runrig_shared.errors import BadInput
 
@@ -54,19 +54,29 @@ def check_in_folder(
         _check_line_ends(script, os.path.join(folder, script))
 
 
-def check_in_slot(command: Sequence[str]) -> None:
+def check_in_slot(command: Sequence[str], as_input: Callable[[str], str | None]) -> None:
+    """`as_input` gives the file here that a task will find under a name, if there is one."""
     name = command[0]
-    runs_scripts = os.path.basename(name) in _SHELLS or _INTERPRETER.fullmatch(
-        os.path.basename(name)
+    is_shell = os.path.basename(name) in _SHELLS
+    script = (
+        _script(command) if is_shell or _INTERPRETER.fullmatch(os.path.basename(name)) else None
     )
-    for word in (name if "/" in name else None, _script(command) if runs_scripts else None):
-        if word and not os.path.isabs(word) and os.path.isfile(word):
+    for word in (name if "/" in name else None, script):
+        if word and not os.path.isabs(word) and os.path.isfile(word) and not as_input(word):
+            outside = os.path.normpath(word).split(os.sep)[0] == ".."
+            rename = f", and call it ./{os.path.basename(word)}" if outside else ""
             raise BadInput(
-                f"{word} is a file here, and --sandbox starts the task in an empty folder: "
-                "leave --sandbox out, or name a path that the nodes have"
+                f"{word} is a file here, and the task starts in a slot folder that lacks it: "
+                f"add --input {word}{rename}"
             )
     if os.path.isabs(name) and os.path.isfile(name):
         _check_line_ends(name, name, needs_mark=True)
+    elif "/" in name and (program := as_input(name)):
+        _check_program(name, program)
+    elif os.path.isfile(as_input(name) or "") and not shutil.which(name):
+        raise BadInput(f"{name} would be looked for on PATH: write ./{name} for the input")
+    if is_shell and script and (path := as_input(script)):
+        _check_line_ends(script, path)
 
 
 def _hint(name: str, folder: str) -> str:

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from runrig_cluster.settings import Settings
 from runrig_cluster.stores import STORES
+from runrig_gateway.files.store import FileStore, listed
 from runrig_shared.codec import pack
 from runrig_shared.database import SqlStore, migrations
 from runrig_shared.database.sql_store import format_of
@@ -38,7 +39,10 @@ def make(home: Home, target: Path) -> None:
                 formats = {name: _dump(name, settings, home, archive) for name in STORES}
                 for path in _files(home):
                     with contextlib.suppress(FileNotFoundError):  # it has just expired
-                        archive.write(path, f"files/{path.relative_to(home.path)}")
+                        name = f"files/{path.relative_to(home.path)}"
+                        # Tasks' files are large, and mostly compressed already.
+                        stored = path.is_relative_to(FileStore(home.output).content)
+                        archive.write(path, name, zipfile.ZIP_STORED if stored else None)
                 archive.writestr("manifest.json", json.dumps({"format": FORMAT, "stores": formats}))
             file.flush()
             os.fsync(file.fileno())
@@ -77,8 +81,19 @@ def restore(home: Home, source: Path, database: str | None, force: bool) -> Path
 
 
 def _files(home: Home) -> Iterator[Path]:
+    """Checkpoints come before the files that they name are listed. Partial uploads are left."""
+    store = FileStore(home.output)
     for name in _FILES:
-        yield from filter(Path.is_file, (home.path / name, *(home.path / name).rglob("*")))
+        yield from _under(home.path / name, but=(store.content, store.partial))
+    yield from _under(store.content)
+
+
+def _under(path: Path, but: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path not in but:
+        for each in listed(path):
+            yield from _under(Path(each.path), but)
 
 
 def _dump(name: str, settings: Settings, home: Home, archive: zipfile.ZipFile) -> str | None:

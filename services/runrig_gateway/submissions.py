@@ -105,11 +105,7 @@ class SlotBody(Body):
         _checked_size([*self.outputs, self.checkpoint or ""])
         every = self.checkpoint_every
         every = units.parse_time(every) if isinstance(every, str) else every
-        if every is not None and self.checkpoint is None:
-            raise BadInput("--checkpoint-every needs --checkpoint PATH, to say what to save")
-        if every is not None and every < limits.MIN_CHECKPOINT_EVERY:
-            least = units.format_time(limits.MIN_CHECKPOINT_EVERY)
-            raise BadInput(f"--checkpoint-every must be {least} or more")
+        limits.check_checkpoint(self.checkpoint, every)
         fields = {
             "inputs": self.inputs,
             "outputs": tuple(dict.fromkeys(manifest.inside("--output", p) for p in self.outputs)),

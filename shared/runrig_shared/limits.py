@@ -32,8 +32,14 @@ MAX_MANIFEST_BYTES = 32 << 20
 MAX_DIGESTS = 10_000  # in one question
 BUNDLE_FILES = 2000  # small files travel together, until there are this many
 BUNDLE_BYTES = 4 << 20  # or this much
-MIN_CHECKPOINT_EVERY = 0.1
 KEEP_UNUSED_FILES = 86400.0
+
+
+def check_checkpoint(path: str | None, every: float | None) -> None:
+    if every is not None and path is None:
+        raise BadInput("--checkpoint-every needs --checkpoint PATH, to say what to save")
+    if every is not None and every < 0.1:
+        raise BadInput("--checkpoint-every must be 100ms or more")
 
 
 def check_job_files(count: int) -> None:

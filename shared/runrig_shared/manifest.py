@@ -130,14 +130,11 @@ class Reader:
         own = self.own(task)
         return checked((*self.common, *own)) if own else self.common
 
-    def files(self) -> Iterator[tuple[str, int | None]]:
-        """The digest and size of all that it names, with repeats. Each page comes unread."""
-        yield from ((each.digest, each.size) for each in self.common if each.kind == "file")
-        for page in self.pages:
-            yield page.digest, None
-            sets = {id(each): each for each in decode_page(self._read(page.digest)).values()}
-            for entries in sets.values():
-                yield from ((each.digest, each.size) for each in entries if each.kind == "file")
+    def files(self, page: Page | None = None) -> Iterator[Entry]:
+        """The files for every task, or else those in one page."""
+        sets = decode_page(self._read(page.digest)).values() if page else [self.common]
+        for entries in {id(each): each for each in sets}.values():
+            yield from (each for each in entries if each.kind == "file")
 
 
 def checked(entries: Iterable[Entry]) -> tuple[Entry, ...]:

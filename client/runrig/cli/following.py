@@ -42,10 +42,10 @@ def write(page: Json, apart: bool) -> bool:
     return whole
 
 
-def run_to_end(api: Api, job: Json, notices_given: bool) -> NoReturn:
+def run_to_end(api: Api, job: Json, has_outputs: bool) -> NoReturn:
     """Stream the output and exit as the job did. Ctrl-C cancels it."""
     ident, single = job["id"], not job["sweep"]
-    explain_at = None if notices_given else time.monotonic() + EXPLAIN_AFTER
+    explain_at = None if job["notices"] else time.monotonic() + EXPLAIN_AFTER
     api.be_patient(PATIENCE, notice)
     try:
         with ProgressBar(wanted=not single) as bar:
@@ -73,7 +73,10 @@ def run_to_end(api: Api, job: Json, notices_given: bool) -> NoReturn:
     except (Unreachable, BrokenPipeError):
         notice(f"Job {ident} was not cancelled. `runrig logs {ident} --follow` returns to it.")
         raise
-    sys.exit(_own_status(api, job) if single else report(api, job))
+    status = _own_status(api, job) if single else report(api, job)
+    if has_outputs and (job["tasks"]["succeeded"] or api.get(f"/jobs/{ident}/outputs")["tasks"]):
+        notice(f"To get its output files:\n  runrig fetch {ident}")
+    sys.exit(status)
 
 
 def interrupt(api: Api, job: int) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The progress bar of `run` and `wait`. It is drawn only on a terminal."""
+"""The progress bars of jobs and of transfers. They are drawn only on a terminal."""
 
 import sys
 import time
@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from runrig import interrupts
 from runrig.api import Json
-from runrig_shared.units import format_time
+from runrig.cli.printing import notice
+from runrig_shared.units import format_size, format_time
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -85,3 +87,39 @@ class ProgressBar:
             self._live.start()
             self._live.console.show_cursor()  # or Ctrl-Z would leave the shell without one
         self._live.update(line, refresh=True)
+
+
+class ByteBar(ProgressBar):
+    """For files that are read or moved."""
+
+    PATIENCE = 120.0  # with a cluster that stops answering in the middle
+    SAY_SO_AFTER = 3.0
+
+    def __init__(self, doing: str) -> None:
+        super().__init__()
+        self._doing, self._done, self._total = doing, 0, 0
+        self._began = self._drawn_at
+        self._stalled_at: float | None = None
+
+    def expect(self, count: int) -> None:
+        self._total += count
+
+    def tell(self, text: str) -> None:
+        self.clear()
+        notice(text)
+
+    def advance(self, count: int) -> None:
+        """A `Transfer`'s progress, where 0 stands for a try that failed."""
+        interrupts.check()
+        now = time.monotonic()
+        self._stalled_at = None if count else self._stalled_at or now
+        if self._stalled_at and now - self._stalled_at > self.SAY_SO_AFTER:
+            self.tell("The cluster is not answering. Still trying.")
+            self._stalled_at = float("inf")
+        self._done = min(self._done + count, self._total)
+        if self.shown and self._done and now - self._drawn_at >= REDRAW:
+            self._drawn_at, rate = now, self._done / (now - self._began)
+            sizes = f"{format_size(self._done)}/{format_size(self._total)}"
+            left = format_time(max(1, round((self._total - self._done) / rate)))
+            words = f"{self._doing} {sizes}  {format_size(int(rate))}/s  {left} left"
+            self._draw(self._done, self._total, words)

@@ -11,6 +11,7 @@ the lock, so whoever is told that a file is there has a day to make a job refer 
 
 import contextlib
 import errno
+import hashlib
 import logging
 import os
 import secrets
@@ -26,6 +27,7 @@ from runrig_gateway.files import disk
 from runrig_shared import limits, manifest
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.events.values import LargeFiles
+from runrig_shared.manifest import Entry
 from runrig_shared.units import format_size
 
 LARGE = 1 << 20  # worth choosing a node for
@@ -67,15 +69,16 @@ class FileStore:
                 raise BadInput(f"the file {digest[:16]} is too large for a manifest or a bundle")
             data = file.read()
         if manifest.digest_of(data) != digest:
-            self.drop_damaged(digest)
-            raise Refusal("not-found", f"the file {digest[:16]} was damaged on the gateway's disk")
+            raise self.drop_damaged(digest)
         return data
 
-    def drop_damaged(self, digest: str) -> None:
+    def drop_damaged(self, digest: str) -> Refusal:
         """So that the next upload of it is not turned away as needless."""
         log.error("%s does not match its hash, and is deleted: check the disk", self.path(digest))
         with self._lock:
             self.path(digest).unlink(missing_ok=True)
+        words = "was damaged on the gateway's disk: submitting again uploads or makes it afresh"
+        return Refusal("not-found", f"the file {digest[:16]} {words}")
 
     def check_manifest(self, digest: str, user: User | None) -> LargeFiles:
         """Claim it and all that it names, or refuse. Gives the largest files of every task."""
@@ -84,13 +87,24 @@ class FileStore:
             if (found := self.claim(digest, user)) is None:
                 raise _absent(digest, user)
             if size not in (None, found):
+                self._check_whole(digest)
                 raise BadInput(f"the manifest has the wrong size for the file {digest[:16]}")
 
         need(digest, None)
         reader = manifest.Reader(digest, lambda each: self.read(each, user))
-        for count, named in enumerate(reader.files(), 1):
-            limits.check_job_files(count)
-            need(*named)
+        seen = set[int]()  # pages repeat the files that their tasks share
+
+        def need_all(files: Iterable[Entry]) -> None:
+            for each in files:
+                if (key := hash((each.digest, each.size))) not in seen:
+                    seen.add(key)
+                    limits.check_job_files(len(seen))
+                    need(each.digest, each.size)
+
+        need_all(reader.files())
+        for page in reader.pages:
+            need(page.digest, None)
+            need_all(reader.files(page))
         large = {(each.size, each.digest[:16]) for each in reader.common if each.size >= LARGE}
         return tuple((short, size) for size, short in sorted(large, reverse=True)[:8])
 
@@ -167,6 +181,11 @@ class FileStore:
             with self._lock, contextlib.suppress(FileNotFoundError):
                 if then < path.stat().st_mtime <= unclaimed_since:
                     os.utime(path, (then, then))
+
+    def _check_whole(self, digest: str) -> None:
+        with self.open(digest, None) as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                raise self.drop_damaged(digest)
 
 
 def mismatch(digest: str) -> Refusal:

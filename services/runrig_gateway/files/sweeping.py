@@ -64,11 +64,19 @@ async def sweep(store: FileStore, checkpoints: Checkpoints, runtime: Runtime) ->
 
 
 def _renew(store: FileStore, manifests: Iterable[str]) -> None:
+    """A manifest or a page that is lost must not stop every sweep to come."""
     for digest in manifests:
         store.claim(digest, None)
-        with contextlib.suppress(Refusal):  # one that is lost must not stop every sweep to come
-            for named, _ in manifest.Reader(digest, lambda each: store.read(each, None)).files():
-                store.claim(named, None)
+        try:
+            reader = manifest.Reader(digest, lambda each: store.read(each, None))
+        except Refusal:
+            continue
+        for page in (None, *reader.pages):
+            if page:
+                store.claim(page.digest, None)
+            with contextlib.suppress(Refusal):
+                for entry in reader.files(page):
+                    store.claim(entry.digest, None)
 
 
 def _delete_abandoned(store: FileStore, old: float) -> None:

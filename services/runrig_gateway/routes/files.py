@@ -108,6 +108,8 @@ async def upload(
     user: str | None = None,
 ) -> Json:
     uploads, uploader = access.gateway.uploads, access.uploader(user)
+    if offset > size:
+        raise BadInput("the offset is past the file's size")
     with disk_errors():
         received = await uploads.receive(digest, size, offset, _body(request), uploader)
     return Json({"stored": received is None, "received": size if received is None else received})
@@ -188,7 +190,6 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
 async def _blocks(
     store: FileStore, digest: str, offset: int, size: int, check: bool
 ) -> AsyncIterator[bytes]:
-    """The file is opened for each block, so a reader who goes away leaves nothing open."""
     hasher = hashlib.sha256()
 
     def read(file: BinaryIO, start: int) -> bytes:
@@ -199,9 +200,6 @@ async def _blocks(
                 store.drop_damaged(digest)
         return block
 
-    def block_at(start: int) -> bytes:
-        with store.open(digest, None) as file:
-            return read(file, start)
-
-    for start in range(offset, size, BLOCK):
-        yield await asyncio.to_thread(block_at, start)
+    with await asyncio.to_thread(store.open, digest, None) as file:
+        for start in range(offset, size, BLOCK):
+            yield await asyncio.to_thread(read, file, start)

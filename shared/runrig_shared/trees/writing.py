@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterable
 from typing import BinaryIO, Literal
 
 from runrig_shared import manifest
+from runrig_shared.errors import BadInput
 from runrig_shared.manifest import MODE_BITS, Entry
 from runrig_shared.trees.reading import BLOCK, hash_file
 from runrig_shared.trees.root import BINARY, AnyPath, Folder, Root, is_folder
 
 # A hard link shares its source's mode and owner. It, and a move, become a copy where they fail.
 Method = Literal["copy", "link", "move"]
+
+_IN_THE_WAY = "a folder with something in it stands where this file should go"
 
 
 def write(
@@ -23,8 +26,10 @@ def write(
     source: Callable[[Entry], tuple[AnyPath, Method]],
     owner: tuple[int, int] | None = None,
     replaced: Callable[[bytes], None] = lambda path: None,
+    under: bytes = b"",
 ) -> None:
     """`source` says where a file's content is. `owner` is a user's and a group's id.
+    `under` is the name of a folder in the root, if the entries are to go there.
 
     A file appears whole or not at all. A link or a file that stands where a folder is needed is
     `replaced`, never followed; a folder that has something in it is never deleted. An OSError has
@@ -34,11 +39,13 @@ def write(
     try:
         # In this order all that is in a folder comes together, so each is entered once.
         for entry in sorted(manifest.checked(entries), key=lambda each: each.path.split(b"/")):
+            entry = entry._replace(path=under + b"/" + entry.path) if under else entry
             try:
                 writer.put(entry, source)
             except OSError as error:
                 path = os.fsdecode(os.path.join(root.path, entry.path))
-                raise OSError(error.errno, error.strerror, path) from None
+                words = _IN_THE_WAY if error.errno == errno.ENOTEMPTY else error.strerror
+                raise OSError(error.errno, words, path) from None
     finally:
         writer.close()
 
@@ -50,7 +57,7 @@ def holds(root: Root, entry: Entry) -> bool:
             status = os.fstat(file.fileno())
             same_mode = os.name == "nt" or stat.S_IMODE(status.st_mode) == entry.mode
             return same_mode and status.st_size == entry.size and hash_file(file)[0] == entry.digest
-    except OSError:
+    except (OSError, BadInput):
         return False
 
 

@@ -1,0 +1,33 @@
+"""Uploading for a command: with a progress bar, and bearing with a cluster that drops out."""
+
+from collections.abc import Sequence
+
+from runrig.api import Api
+from runrig.cli.progress import ByteBar
+from runrig.inputs import Inputs
+from runrig_shared.http import Unreachable
+from runrig_shared.transfer import Transfer
+from runrig_shared.trees import Source
+
+
+def send_inputs(api: Api, inputs: Inputs) -> str:
+    """The digest of their manifest."""
+    api.get("/me")  # a cluster that is not there should be found out before gigabytes are read
+    with ByteBar("Reading") as bar:
+        bar.expect(inputs.size)
+        digest, sources = inputs.hash(bar.advance)
+    api.connection.close()  # it may have been idle for too long
+    send(api, sources)
+    return digest
+
+
+def send(api: Api, sources: Sequence[Source]) -> None:
+    with ByteBar("Uploading") as bar:
+        transfer = Transfer(api.connection, patience=bar.PATIENCE, progress=bar.advance)
+        try:
+            missing = transfer.missing(source.digest for source in sources)
+            bar.expect(sum(s.size - missing[s.digest] for s in sources if s.digest in missing))
+            transfer.upload(sources, missing)
+        except Unreachable as error:
+            advice = "Nothing was submitted. The same command goes on from where this one stopped"
+            raise Unreachable(f"{error}. {advice}") from None

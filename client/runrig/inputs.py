@@ -1,0 +1,174 @@
+"""`--input`: where each path lands in the slot folder, and the manifest that says so."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from runrig_shared import limits, manifest, template, trees
+from runrig_shared.errors import BadInput
+from runrig_shared.manifest import Entry, Page
+from runrig_shared.trees import Found
+
+
+class Input(NamedTuple):
+    name: str  # in the slot; empty for the current folder, whose contents go at the top
+    path: str  # as it was given
+
+
+class Inputs:
+    """Found and checked when it is made, which reads no file. `hash` does that."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        tasks: Iterable[tuple[int, template.Item]],
+        count: int,
+        columns: Sequence[str] | None,
+    ) -> None:
+        """`tasks` are the `count` indices and items. `columns` is None unless they are a sweep."""
+        self.notices: list[str] = []
+        self._here = _current_folder()
+        known = set() if columns is None else {*columns, "index", "item"}
+        varying = [path for path in paths if known.intersection(template.names_in([path]))]
+        if varying and count > limits.MAX_TASKS_WITH_INPUTS:
+            raise BadInput(
+                f"--input {varying[0]} differs by task, and at most "
+                f"{limits.MAX_TASKS_WITH_INPUTS:,} tasks of a job can have inputs of their own"
+            )
+        self._files = 0
+        self._found: dict[Input, list[Found]] = {}
+        self._common = _apart([self._place(path) for path in paths if path not in varying], {})
+        self._shared = {
+            found.entry.path for each in self._common.values() for found in self._walk(each)
+        }
+        manifest.check_count(len(self._shared))
+        self._own: list[tuple[int, tuple[Input, ...]]] = []
+        for task, item in tasks if varying else ():
+            try:
+                filled = template.fill(varying, task, item, columns or ())
+                own = tuple(_apart([self._place(path) for path in filled], self._common).values())
+                manifest.check_count(len(self._shared) + sum(len(self._walk(e)) for e in own))
+            except BadInput as error:
+                raise BadInput(f"task {task}: {error}") from None
+            self._own.append((task, own))
+
+    @property
+    def size(self) -> int:
+        return sum(found.entry.size for each in self._found.values() for found in each)
+
+    @property
+    def of_first_task(self) -> list[Input]:
+        return [*self._common.values(), *(self._own[0][1] if self._own else ())]
+
+    def local(self, word: str) -> str | None:
+        """The file here that the first task would find under this name."""
+        name = os.path.normpath(word).replace(os.sep, "/")
+        if os.path.isabs(word) or name.split("/")[0] == "..":
+            return None
+        inputs = {each.name: each for each in self.of_first_task}
+        paths = (path for _, path in _covering(name, inputs))
+        return next(filter(os.path.exists, paths), None)
+
+    def hash(self, progress: Callable[[int], None]) -> tuple[str, list[trees.Source]]:
+        """The manifest's digest, and all that must be uploaded for it."""
+        contents = trees.Contents(progress)
+
+        @cache
+        def entries(each: Input) -> tuple[Entry, ...]:
+            return tuple(map(contents.entry, self._found[each]))
+
+        @cache
+        def together(own: tuple[Input, ...]) -> tuple[Entry, ...]:
+            return tuple(e for each in own for e in entries(each) if e.path not in self._shared)
+
+        common = {entry.path: entry for each in self._common.values() for entry in entries(each)}
+        pages = manifest.paginate((task, together(own)) for task, own in self._own)
+        listed = [Page(first, contents.add(data)) for first, data in pages]
+        digest = contents.add(manifest.encode(common.values(), listed))
+        return digest, list(contents.sources.values())
+
+    def _place(self, path: str) -> Input:
+        if not path or "\0" in path:
+            raise BadInput(f"--input {path!r} is not a path")
+        whole = os.path.abspath(path)
+        above, last = os.path.split(whole)
+        for each in (whole, os.path.join(os.path.realpath(above), last)):
+            if each == self._here or each.startswith(os.path.join(self._here, "")):
+                return Input(each[len(self._here) :].lstrip(os.sep).replace(os.sep, "/"), path)
+        if not last:
+            raise BadInput(f"--input {path} has no name to go under: give the folders in it")
+        return Input(last, path)
+
+    def _walk(self, each: Input) -> list[Found]:
+        if each not in self._found:
+            listed: list[Found] = []
+            try:
+                for found in trees.walk(each.path, os.fsencode(each.name), self._skip):
+                    listed.append(found)
+                    manifest.check_path(found.entry.path)
+                    manifest.check_count(len(listed))
+            except OSError as error:
+                raise BadInput(_unreadable(each.path, error)) from None
+            self._found[each] = listed
+            self._files += len(listed)
+            limits.check_job_files(self._files)
+        return self._found[each]
+
+    def _skip(self, path: bytes) -> None:
+        if len(self.notices) < 5:
+            self.notices.append(f"{manifest.shown(path)} is left out: it is not a regular file.")
+
+
+def _apart(inputs: list[Input], others: dict[str, Input]) -> dict[str, Input]:
+    """By name, without those that are part of another anyway. Refuses any that would collide."""
+    kept: dict[str, Input] = {}
+    for each in sorted(inputs):  # a folder before what is in it
+        if not _is_covered(each, others) and not _is_covered(each, kept):
+            kept[each.name] = each
+    for each in others.values():
+        _is_covered(each, kept)
+    return kept
+
+
+def _is_covered(inner: Input, inputs: dict[str, Input]) -> bool:
+    for outer, there in _covering(inner.name, inputs):
+        if not (os.path.exists(inner.path) and os.path.exists(outer.path)):
+            continue  # walking it will say so
+        if os.path.exists(there) and os.path.samefile(there, inner.path):
+            return True
+        if os.path.lexists(there) or not os.path.isdir(outer.path):
+            name = inner.name if os.path.isdir(outer.path) else outer.name
+            raise BadInput(
+                f"--input {outer.path} and --input {inner.path} would both be {name} in the slot "
+                "folder: rename one, or submit from a folder that is above both"
+            )
+    return False
+
+
+def _covering(name: str, inputs: dict[str, Input]) -> Iterator[tuple[Input, str]]:
+    """The inputs that land at or above a name, each with what it would put there."""
+    names = name.split("/") if name else []
+    for depth in range(len(names), -1, -1):
+        if outer := inputs.get("/".join(names[:depth])):
+            yield outer, os.path.join(outer.path, *names[depth:])
+
+
+def _unreadable(path: str, error: OSError) -> str:
+    if os.path.exists(path) or not isinstance(error, FileNotFoundError):
+        return f"--input {path}: cannot read {os.fsdecode(error.filename)}: {error.strerror}"
+    if os.path.islink(path):
+        return f"--input {path} is a link to {os.readlink(path)}, which does not exist"
+    if path != path.strip() and os.path.exists(path.strip()):
+        return f"--input {path!r} does not exist, but it does without the spaces around it"
+    if next(glob.iglob(path), None):
+        return f"--input {path} is not taken as a pattern: give the folder, or repeat --input"
+    return f"--input {path} does not exist. Inputs are read now, when the job is submitted"
+
+
+def _current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise BadInput("the current folder has been deleted: cd to another") from None
