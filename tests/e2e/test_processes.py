@@ -87,3 +87,9 @@ def test_with_no_limit_a_task_may_pass_its_share_until_the_node_runs_short(clust
     done = cluster.run("run", "--", sys.executable, "-c", HOG.format(node + 100, 60), status=1)
     assert "the node ran short" in done.err
     assert cluster.json("tasks", "last")[0]["outcome"] == "out-of-memory"
+
+
+def test_a_task_killed_for_memory_is_tried_again_with_more(cluster):
+    hungry = (sys.executable, "-c", HOG.format(150, 1))
+    cluster.run("run", "--memory", "60M", "--memory-growth", 5, "--", *hungry)
+    assert [(t["outcome"], t["attempts"]) for t in cluster.json("tasks", "last")] == [("ok", 2)]

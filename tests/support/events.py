@@ -3,10 +3,11 @@
 import secrets
 import time
 
-from runrig_shared import keys
+from runrig_shared import keys, ways
 from runrig_shared.events.agent import Results, ResultsReported
 from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.gateway import SubmitJob
+from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.orchestrator import Demand, Held
 from runrig_shared.events.values import Caller, Identity, JobSpec, Needs, NodeInfo
 from runrig_shared.room import Room
@@ -30,8 +31,13 @@ def demand(job, wanted, held=0, cpus=1, user="alice", **more):
     return Demand(job=job, needs=needs(cpus, user), since=time.time(), **counts, **more)
 
 
-def node(ident, cpus=2, gigabytes=None, **more):
-    info = NodeInfo(id=ident, name=ident, capacity=room(cpus, gigabytes), **more)
+def gpu(uuid, gigabytes=16, **more):
+    return Gpu(**{"uuid": uuid, "name": uuid, "vendor": "nvidia", "memory": gigabytes * G, **more})
+
+
+def node(ident, cpus=2, gigabytes=None, gpus=(), **more):
+    capacity = ways.capacity(*room(cpus, gigabytes)[:2], gpus)
+    info = NodeInfo(id=ident, name=ident, capacity=capacity, gpus=gpus, **more)
     return NodesChanged(shard=keys.shard_of(ident), nodes=(info,))
 
 

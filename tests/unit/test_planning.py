@@ -77,3 +77,14 @@ def test_every_shard_has_one_replica_and_a_newcomer_takes_only_its_part():
     )
     assert all(shards_of(name, four) <= shards_of(name, three) for name in three)
     assert all(200 < len(shards_of(name, four)) < 312 for name in four)
+
+
+def test_the_node_that_holds_most_of_the_inputs_wins_over_a_tighter_fit():
+    def view(ident, cpus, *cached):
+        return NodeView.of(node(ident, cpus, cached=cached).nodes[0], NodeLoad(node=ident))
+
+    nodes = {"a": view("a", 1), "b": view("b", 2, "small"), "c": view("c", 3, "large", "other")}
+    for files, order in (((), "abbccc"), ((("small", G), ("large", 9 * G)), "cccbba")):
+        entry = WindowEntry(job=1, needs=needs(), count=6, files=files)
+        plan = planning.Plan(nodes, nodes, Precedence({1: entry}, True), Counter(), 0.0)
+        assert "".join(step.node for step in plan.steps([Want(entry, 6, 0)], ())) == order

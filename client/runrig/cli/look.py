@@ -11,13 +11,13 @@ from runrig.api import ENDED, LIVE, Json
 from runrig.cli import options, printing
 from runrig.cli.printing import moment, notice, plain
 from runrig.selection import Selector
-from runrig_shared.units import format_size, format_time
+from runrig_shared.units import format_size, format_time, plural
 
 SHOWN = 50
 _STATES = click.Choice([*LIVE, *ENDED])
 _CSV_COLUMNS = (
     *("index", "item", "state", "outcome", "exit_code", "signal", "node", "attempts", "duration"),
-    *("started", "cpu_time", "peak_memory", "detail"),
+    *("started", "cpu_time", "peak_memory", "detail", "gpus", "version", "slot"),
 )
 
 
@@ -78,6 +78,10 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
     counts = [f"{count:,} {name}" for name, count in found["tasks"].items() if count]
     needs = [f"{found['cpus']} CPU{'' if found['cpus'] == 1 else 's'}"]
     needs += [f"{format_size(found['memory'])} of memory"] if found["memory"] else []
+    if found["gpus"]:
+        shared = f"{format_size(found['gpu_memory'])} of " if found["gpu_memory"] else ""
+        needs.append(shared + plural(found["gpus"], "GPU"))
+    needs += [f"{key}={value}" for key, value in found["require"].items()]
     needs += [f"up to {format_time(found['time'])}"] if found["time"] else []
     lines = {
         "job": f"{found['id']} ({found['name']})",
@@ -85,9 +89,12 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
         "state": found["state"] + (f": {found['reason']}" if found["reason"] else ""),
         "tasks": ", ".join(counts),
         "indices": found["indices"],
+        "app": found["app"],
         "command": shlex.join(found["command"]),
         "folder": found["folder"] or "a fresh slot folder",
         "needs": ", ".join(needs),
+        "outputs": shlex.join(found["outputs"]),
+        **{name: found[name] for name in ("setup", "checkpoint", "memory_growth")},
         **{name: found[name] for name in ("class", "project", "priority")},
         **{name: found[name] for name in ("max_running", "retries", "max_failures", "retry_of")},
         **{name: ", ".join(map(str, found[name])) for name in ("after", "after_any")},
@@ -95,7 +102,7 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
     }
     for name, value in lines.items():
         if value:
-            click.echo(f"{name.replace('_', ' '):13}{plain(value)}")
+            click.echo(f"{name.replace('_', ' '):14}{plain(value)}")
 
 
 @click.command()
@@ -119,7 +126,7 @@ def tasks(
     if json_output:
         printing.as_json_list(found)
     elif csv_output:
-        printing.as_csv(_CSV_COLUMNS, (task | {"item": _item(task)} for task in found))
+        printing.as_csv(_CSV_COLUMNS, map(_in_cells, found))
     else:
         header = ("INDEX", "STATE", "OUTCOME", "EXIT", "NODE", "ATTEMPTS", "TOOK", "CPU", "MEMORY")
         printing.table((*header, "ITEM"), map(_task_row, found))
@@ -128,6 +135,10 @@ def tasks(
 def _item(task: Json) -> str | None:
     item: str | Json | None = task["item"]
     return json.dumps(item, ensure_ascii=False) if isinstance(item, dict) else item
+
+
+def _in_cells(task: Json) -> Json:
+    return task | {"item": _item(task), "gpus": " ".join(task["gpus"])}
 
 
 def _task_row(task: Json) -> tuple[object, ...]:
