@@ -64,10 +64,11 @@ def nobody(pid):
 def test_a_machine_without_drivers_has_nothing_to_say_or_watch(monkeypatch):
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda a, **k: started.append(a[2]) or popen(a, **k))
-    found = find(opencl_cpus=True)
+    found = find()
     assert (found.gpus, found.notes, found.nvml) == ((), (), False)
     assert Watcher(found).look(nobody) == ()
     assert started == ["nvml"]
+    assert "needs an OpenCL driver" in find(opencl_cpus=True).notes[0]
 
 
 def test_cards_are_described_and_printed(nvml, cli):
@@ -257,8 +258,11 @@ def test_drivers_without_pyopencl_name_the_extra(opencl, monkeypatch):
     assert "install runrig[opencl]" in find().notes[0]
 
 
-def test_pocls_cpu_is_admitted_on_request_and_seen_only_by_its_task(monkeypatch):
+def test_pocls_cpu_is_admitted_on_request_and_seen_only_by_its_task(monkeypatch, tmp_path):
     use(monkeypatch, pocl_env() | {"POCL_DEVICES": "basic pthread", "POCL_MEMORY_LIMIT": "1"})
+    monkeypatch.setenv("POCL_CACHE_DIR", os.devnull + "/cache")
+    assert "set POCL_CACHE_DIR" in find(opencl_cpus=True).notes[0]
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "cache"))
     refused = find()
     assert not refused.gpus
     assert "--opencl-cpus admits it" in refused.notes[0]
@@ -270,7 +274,7 @@ def test_pocls_cpu_is_admitted_on_request_and_seen_only_by_its_task(monkeypatch)
 
     def seen_by(given, code):
         env = environment(gpus, given, os.environ)
-        env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        env |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "POCL_CACHE_DIR")}
         argv = [sys.executable, "-c", f"import pyopencl as cl; print({code})"]
         return " ".join(subprocess.check_output(argv, env=env | extra, text=True).split())
 

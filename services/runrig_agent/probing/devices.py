@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runrig_agent.probing import masks, peak
 from runrig_agent.probing.cards import Card, Raw
-from runrig_agent.probing.visibility import is_vendors_own
+from runrig_agent.probing.visibility import POCL, is_vendors_own
 from runrig_shared import limits
 from runrig_shared.events.hardware import Gpu
 
@@ -33,6 +33,8 @@ def read(answer: Raw, admit_cpus: bool) -> tuple[list[Device], list[str]]:
         name = _short(platform["name"])
         if "error" in platform:
             notes.append(f"OpenCL: {name}: {platform['error']}")
+        elif name == POCL and admit_cpus and not platform["devices"]:
+            notes.append("OpenCL: pocl has no device: set POCL_CACHE_DIR to a folder it may write")
         counts: dict[str, int] = {}
         for raw in platform["devices"]:
             if raw["kind"] == "gpu" or (raw["kind"] == "cpu" and admit_cpus):

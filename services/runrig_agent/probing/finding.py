@@ -27,7 +27,7 @@ class Found(NamedTuple):
 def find(opencl_cpus: bool = False) -> Found:
     """Blocks, and never raises. All memory in use counts as foreign, until a Watcher looks."""
     env, notes = dict(os.environ), list[str]()
-    nvml, opencl = Child("nvml"), _start_opencl(env, notes)
+    nvml, opencl = Child("nvml"), _start_opencl(env, opencl_cpus, notes)
     machine = host.describe()
     memory = psutil.virtual_memory().total
     found = _read("NVML", nvml, lambda answer: cards.read(answer, env, memory), notes)
@@ -49,9 +49,11 @@ def find(opencl_cpus: bool = False) -> Found:
     return Found(machine, tuple(gpus + others)[: limits.MAX_GPUS], (*notes, *said), watch)
 
 
-def _start_opencl(env: Mapping[str, str], notes: list[str]) -> Child | None:
+def _start_opencl(env: Mapping[str, str], wanted: bool, notes: list[str]) -> Child | None:
     package = importlib.util.find_spec("pyopencl")
     if not _has_opencl_drivers(env, package.origin if package else None):
+        if wanted:
+            notes.append("--opencl-cpus needs an OpenCL driver, such as pocl: none is installed")
         return None
     if not package:
         notes.append("OpenCL drivers are installed but pyopencl is not: install runrig[opencl]")
