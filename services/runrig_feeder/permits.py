@@ -25,6 +25,7 @@ class Permits:
         self.given: dict[int, Permit] = {}
         self.overdue: set[int] = set()
         self.leaders: set[int] = set()
+        self._cleared_for: set[int] = set()
         self._due_holders: dict[Lane, int] = {}
         self._blocked_since: dict[tuple[int, int, bool], float] = {}
 
@@ -52,6 +53,7 @@ class Permits:
                 self.given.setdefault(claim.job, old.model_copy(update={"evicts": 0}))
         self._let_wait(claims, fitting, now.mono, by_arrival=eligibility is None)
         self._let_evict(claims, order)
+        self._keep_cleared(claims, order, before)
         front = {*self.overdue, *self._due_holders.values()}
         front.update(claim.job for claim in (order if claims.evictable else ()) if claim.owed)
         if front:
@@ -98,6 +100,19 @@ class Permits:
                 continue
             if any(claims.evictable.get(pool, -1) >= priority for pool in pools):
                 self._give(claim, max(lacks, old.tasks if old else 0), old is not None, lacks)
+
+    def _keep_cleared(self, claims: Claims, order: list[Claim], before: dict[int, Permit]) -> None:
+        """An eviction changes the counts. The room must still go to the job that it was for."""
+        kept, self._cleared_for = self._cleared_for, set()
+        for claim in order if before else ():
+            job, old = claim.job, before.get(claim.job)
+            if not (old and claim.due and (old.evicts or job in kept)):
+                continue
+            if claim.demand.placed - old.placed < old.tasks and claims.reports.is_being_cleared(
+                job
+            ):
+                self.given.setdefault(job, old.model_copy(update={"evicts": 0}))
+                self._cleared_for.add(job)
 
     def _give_due(self, claim: Claim, lack: Lack | None) -> None:
         self._due_holders[claim.shape.lane] = claim.job
