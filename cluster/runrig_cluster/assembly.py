@@ -93,6 +93,7 @@ class OwnAgent:
 
     def __init__(self, home: Home, settings: Settings, bus: Bus) -> None:
         self._work, self._settings, self._bus = home.agent, settings, bus
+        self._login = lambda: read_login(home.owner_login)
         self._current: Runnable | None = None
         self._stopped = False
 
@@ -109,7 +110,9 @@ class OwnAgent:
             if self._stopped:
                 return
             offer = Offer(**self._settings.offer)
-            agent = Agent(member.node, member.name, self._work, offer, self._bus, announced=True)
+            agent = Agent(
+                member.node, member.name, self._work, offer, self._bus, self._login, announced=True
+            )
             self._current = agent
             await agent.run()
             if agent.removed:

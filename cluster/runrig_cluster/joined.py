@@ -8,19 +8,19 @@ from typing import Any
 
 from runrig_agent import membership
 from runrig_agent.membership import Membership
-from runrig_agent.service import Agent, Offer, claim
+from runrig_agent.service import Agent, Errand, Offer, claim
 from runrig_cluster import daemon, serving
 from runrig_shared import trust
 from runrig_shared.bus.amqp import AmqpBus
 from runrig_shared.errors import BadInput, Refusal
-from runrig_shared.home import Home
+from runrig_shared.home import Home, Login
 from runrig_shared.http import Unauthorised, Unreachable
 
 log = logging.getLogger("runrig.agent")
 
 
 def run_agent(
-    token: str | None, name: str | None, work: Path | None, offer: dict[str, Any]
+    token: str | None, name: str | None, work: Path | None, offer: dict[str, Any], **errand: Any
 ) -> None:
     # By host name, since machines often share their users' home folders.
     work = (work or Home().path / "agents" / socket.gethostname()).absolute()
@@ -32,12 +32,12 @@ def run_agent(
         member.offer |= offer
         member.save(work)
         daemon.configure_logging()
-        if serving.run(_serve(member, work)):
+        if serving.run(_serve(member, work, Errand(**errand))):
             Membership.erase(work)
             log.info("node %s was removed from the cluster, so its agent stops", member.name)
 
 
-async def _serve(member: Membership, work: Path) -> bool:
+async def _serve(member: Membership, work: Path, errand: Errand) -> bool:
     async def renew() -> str | None:
         try:
             return await asyncio.to_thread(membership.renew, member, work)
@@ -54,8 +54,11 @@ async def _serve(member: Membership, work: Path) -> bool:
         renew=renew,
         tls=trust.for_broker(member.authority),
     )
-    agent = Agent(member.node, member.name, work, Offer(**member.offer), bus)
+    login, offer = Login(member.gateway, member.secret, member.authority), Offer(**member.offer)
+    agent = Agent(member.node, member.name, work, offer, bus, lambda: login, errand=errand)
     serving.on_signals(lambda _: agent.stop())
     async with serving.showing_health(agent.runtime):
         await agent.run()
+    if agent.departed:
+        log.info("node %s has no work, so its agent stops", member.name)
     return agent.removed

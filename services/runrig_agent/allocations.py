@@ -1,5 +1,6 @@
 """Carries out the core's actions: allocations' folders on disk, and the runners that serve them."""
 
+import asyncio
 import logging
 import os
 import shutil
@@ -13,9 +14,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from runrig_agent import journal, messages, probe
+from runrig_agent.condition import Condition
 from runrig_agent.messages import Journalled, Progressed, Recovered
 from runrig_agent.pool import Pool, Runner
 from runrig_agent.runner import slots
+from runrig_agent.runner.launch import Launcher
+from runrig_agent.staging import steward
+from runrig_agent.staging.context import Context
+from runrig_agent.staging.steward import Steward
+from runrig_agent.staging.stores import Stores
 from runrig_shared.codec import pack, unpack
 from runrig_shared.core import Action, Local, Query
 from runrig_shared.events.orchestrator import Grant
@@ -35,22 +42,38 @@ class _Open:
     reader: journal.Reader
     runner: Runner | None = None
     end: str | None = None
+    steward: Steward | None = None  # where its attempts have files
 
 
 class Allocations(Store):
     def __init__(
-        self, work: Path, node_name: str, pool: Pool, post: Callable[[Local], None]
+        self,
+        work: Path,
+        node_name: str,
+        pool: Pool,
+        stores: Stores,
+        condition: Condition,
+        post: Callable[[Local], None],
     ) -> None:
-        self._folder, self._slots = work / "allocations", work / "slots"
+        self._folder, self._slots = work / "allocations", stores.slots
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._slots.mkdir(mode=0o711, exist_ok=True)
+        self._stores, self._condition = stores, condition
         self._highest = os.open(work / "highest-allocation", os.O_RDWR | os.O_CREAT, 0o600)
         self._node_name, self._pool, self._post = node_name, pool, post
         self._open: dict[int, _Open] = {}
 
+    def running(self) -> list[Grant]:
+        return [each.grant for each in self._open.values() if each.end is None]
+
     @property
-    def running(self) -> int:
-        return sum(each.end is None for each in self._open.values())
+    def have_checkpoints(self) -> bool:
+        return any(each.grant.checkpoint for each in self._open.values())
+
+    async def save_checkpoints(self) -> None:
+        await asyncio.gather(*(each.save_checkpoint() for each in self._stewards()))
+
+    async def halt(self) -> None:
+        await asyncio.gather(*(each.close() for each in self._stewards()))
 
     def adopt(self) -> None:
         """Take over what an earlier agent left."""
@@ -64,15 +87,18 @@ class Allocations(Store):
                 shutil.rmtree(folder, ignore_errors=True)
                 continue
             each = self._open[ident] = _Open(ident, folder, grant, journal.Reader(str(folder)))
-            each.reader.read()
-            each.end = each.reader.end
+            if record.get("staged"):
+                each.steward = self._steward(each, record["devices"])
+            entries, each.end = each.reader.read(), each.reader.end
+            if each.steward:
+                each.steward.adopt(entries, each.end)
             if each.end is None:
                 adopted.add(record["runner"])
                 self._attach(each, self._pool.adopt(record["runner"], partial(self._died, each)))
         self._pool.forget_strangers(adopted)
+        owners = {str(each.id) for each in self._open.values() if each.steward or not each.end}
         for slot in self._slots.iterdir():  # left by a loss of power; named for its allocation
-            owner = slot.name.partition(".")[0]
-            if not any(str(each.id) == owner and not each.end for each in self._open.values()):
+            if slot.name.partition(".")[0] not in owners and not self._stores.kept.has(slot.name):
                 slots.remove(str(slot))
         self._pool.warm()
 
@@ -81,6 +107,9 @@ class Allocations(Store):
         digits = os.pread(self._highest, 20, 0)
         recovered = Recovered(max([int(digits) if digits.isdigit() else 0, *self._open]))
         for _, each in sorted(self._open.items()):
+            if each.steward:
+                recovered.allocations.append((each.grant, each.steward.recover()))
+                continue
             each.reader.close()
             each.reader = journal.Reader(str(each.folder))
             recovered.allocations.append((each.grant, self._read(each)))
@@ -106,32 +135,54 @@ class Allocations(Store):
                 self._start(action.allocation, action.grant)
             case messages.Tell(order):
                 self._send(order.allocation, "order", order.model_dump(exclude={"grant"}))
+                for each in self._stewards(order.allocation) if order.stop else ():
+                    each.obey(order)
             case messages.Abandon(ident):
                 self._send(ident, "abandon")
+                for each in self._stewards(ident):
+                    each.abandon()
             case messages.KillForMemory(ident, task, detail):
                 self._send(ident, "kill", {"task": task, "detail": detail})
             case messages.Trim(ident, confirmed, spools) if ident in self._open:
                 with suppress(OSError):
-                    self._open[ident].reader.trim(confirmed)
-                    for name in spools:
-                        (self._open[ident].folder / name).unlink(missing_ok=True)
+                    self._trim(self._open[ident], confirmed, spools)
             case messages.Flush(ident) if ident in self._open:
                 with suppress(OSError):
                     self._flush(self._open[ident].folder)
             case messages.Discard(ident) if ident in self._open:
-                each = self._open.pop(ident)
-                each.reader.close()
-                shutil.rmtree(each.folder, ignore_errors=True)
+                over = self._open.pop(ident)
+                over.reader.close()
+                shutil.rmtree(over.folder, ignore_errors=True)
+
+    def _stewards(self, ident: int | None = None) -> list[Steward]:
+        among = self._open.values() if ident is None else [self._open.get(ident)]
+        return [each.steward for each in among if each and each.steward]
+
+    def _steward(self, each: _Open, devices: dict[str, str]) -> Steward:
+        launcher = Launcher(each.grant.model_dump(), self._node_name, "", devices)
+        send = partial(self._send, each.id)
+        context = Context(each.folder, each.grant, launcher, self._stores, each.reader, send)
+        return Steward(context, self._post)
+
+    def _trim(self, each: _Open, confirmed: int, spools: list[str]) -> None:
+        if each.steward:
+            each.steward.trim(confirmed)
+        each.reader.trim(confirmed)
+        for name in spools:
+            (each.folder / name).unlink(missing_ok=True)
 
     def _start(self, ident: int, grant: Grant) -> None:
         folder, fields, runner = self._folder / str(ident), grant.model_dump(), None
+        staged = steward.is_needed(grant) or self._stores.inspection is not None
+        devices = self._condition.devices(grant)
+        terms = {"grant": fields, "devices": devices, "staged": staged}
         try:
             runner = self._pool.take()
             os.pwrite(self._highest, b"%020d" % ident, 0)
             if grant.at_most_once:
                 os.fsync(self._highest)  # so that not even a loss of power starts it again
             folder.mkdir(mode=0o700)
-            record = {"format": FORMAT, "runner": runner.name, "grant": fields}
+            record = {"format": FORMAT, "runner": runner.name, **terms}
             (folder / "grant").write_bytes(pack(record))
             each = self._open[ident] = _Open(ident, folder, grant, journal.Reader(str(folder)))
         except OSError as error:
@@ -141,10 +192,12 @@ class Allocations(Store):
                 self._pool.give_back(runner, reusable=True)
             self._post(Journalled(ident, 0, [], "lost"))
             return
+        if staged:
+            each.steward = self._steward(each, devices)
         runner.on_death = partial(self._died, each)
         self._attach(each, runner)
         opening = {"folder": str(folder), "slots": str(self._slots), "node": self._node_name}
-        runner.send("open", {**opening, "grant": fields, "devices": {}, "staged": False})
+        runner.send("open", opening | terms)
 
     def _attach(self, each: _Open, runner: Runner | None) -> None:
         each.runner = runner
@@ -157,8 +210,7 @@ class Allocations(Store):
 
     def _heard(self, each: _Open, heard: list[Any]) -> None:
         news = self._read(each)
-        if news.entries or news.end:
-            self._post(news)
+        self._pass_on(each, news)
         for position, *progress in [message for message in heard if message][-1:]:
             if position == each.reader.running:  # or the journal has its end already
                 self._post(Progressed(each.id, *progress))
@@ -171,7 +223,13 @@ class Allocations(Store):
             news.end = each.end = "lost"
             if each.reader.slot:
                 slots.remove(each.reader.slot)
-        self._post(news)
+        self._pass_on(each, news)
+
+    def _pass_on(self, each: _Open, news: Journalled) -> None:
+        if each.steward:
+            each.steward.take(news.entries, news.end)
+        elif news.entries or news.end:
+            self._post(news)
 
     def _read(self, each: _Open) -> Journalled:
         first, entries = each.reader.count, each.reader.read()
@@ -186,7 +244,7 @@ class Allocations(Store):
         return Journalled(each.id, first, entries, each.end)
 
     def _flush(self, folder: Path) -> None:
-        for path in folder.iterdir():
+        for path in filter(Path.is_file, folder.iterdir()):
             with open(path, "rb") as file:
                 os.fsync(file.fileno())
         sync_folder(folder)

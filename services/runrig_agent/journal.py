@@ -14,11 +14,16 @@ from runrig_agent.entry import Entry
 from runrig_shared.template import Item
 
 SEGMENT_BYTES = 1 << 20
-# Notes on an attempt: its setup succeeded; it is being stopped with its machine; it was stopped
-# while it was writing its checkpoint.
-SET_UP, STOPPING, TORN = "set-up", "stopping", "torn"
+# Notes on an attempt: it is being stopped with its machine; it was stopped while it was writing
+# its checkpoint.
+STOPPING, TORN = "stopping", "torn"
 
 _PREFIX = "journal."
+
+
+def set_up(folder: str) -> str:
+    """The note that a setup has succeeded."""
+    return f"set-up {folder}"
 
 
 def packer() -> msgpack.Packer:
@@ -50,7 +55,7 @@ class Writer:
 
     def waits(self, position: int, task: int, attempt: int, item: Item) -> None:
         """For the agent to fill a slot."""
-        self._append(("wait", position, task, attempt, item))
+        self._append(("wait", os.getpid(), position, task, attempt, item))
 
     def note(self, what: str, position: int) -> None:
         self._append(("note", what, position))
@@ -88,6 +93,7 @@ class Reader:
         self.running: int | None = None  # the position of the attempt that has no result yet
         self.slot: str | None = None  # and its slot folder
         self.waiting: tuple[int, int, int, Item] | None = None  # the latest to ask for a slot
+        self.runner = 0  # its pid, once it has asked for a slot
         self.notes: set[tuple[str, int]] = set()  # for the agent to take out
         self.end: str | None = None
         self.reusable = False
@@ -134,7 +140,7 @@ class Reader:
         elif kind == "start":
             self.running, self.slot = fields
         elif kind == "wait":
-            position, task, attempt, item = fields
+            self.runner, position, task, attempt, item = fields
             self.waiting = (position, task, attempt, item)
         elif kind == "note":
             what, position = fields

@@ -1,25 +1,35 @@
 """The agent, put together: a work folder, a pool of runners, and the core on the runtime."""
 
+import asyncio
 import fcntl
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from runrig_agent import cgroups, probe
+from runrig_agent import cgroups, messages, probe
 from runrig_agent.allocations import Allocations
+from runrig_agent.condition import Condition
 from runrig_agent.core import AgentCore, Dismissed
-from runrig_agent.messages import Leave
 from runrig_agent.pool import Pool
+from runrig_agent.staging.disk import Disk
+from runrig_agent.staging.inspection import Inspection, Moment
+from runrig_agent.staging.stores import Stores
+from runrig_agent.staging.threads import end
 from runrig_shared.bus import Bus
 from runrig_shared.core import Action
 from runrig_shared.engine import Service
 from runrig_shared.errors import BadInput
 from runrig_shared.events.agent import Machine
+from runrig_shared.home import Login
 from runrig_shared.room import Room
 from runrig_shared.runtime import Runtime
+
+LAST_CHECKPOINTS = 15.0  # a supervisor waits 20 s, and a spot machine's notice is 30 s or more
+LAST_CHORES = 1.0
 
 log = logging.getLogger("runrig.agent")
 
@@ -33,6 +43,18 @@ class Offer:
     labels: dict[str, str] = field(default_factory=dict)
     shared_account: bool = False
     cgroups: bool = True
+    opencl_cpus: bool = False
+    cache_size: int | None = None
+    min_free_disk: int | None = None
+
+
+@dataclass
+class Errand:
+    """When this run of an agent should end by itself. Unlike its offer, it is not remembered."""
+
+    idle_exit: float | None = None
+    inspect: Moment | None = None
+    show_slot: Callable[[str], None] = print
 
 
 @contextmanager
@@ -52,9 +74,20 @@ def claim(work: Path) -> Iterator[None]:
 
 class Agent:
     def __init__(
-        self, node: str, name: str, work: Path, offer: Offer, bus: Bus, announced: bool = False
+        self,
+        node: str,
+        name: str,
+        work: Path,
+        offer: Offer,
+        bus: Bus,
+        login: Callable[[], Login | None] = lambda: None,
+        announced: bool = False,
+        errand: Errand | None = None,
     ) -> None:
-        self.removed = False
+        """`login` is for the gateway's files."""
+        self.removed = self.departed = False
+        self._offer, self._errand = offer, errand or Errand()
+        self._saving: asyncio.Task[None] | None = None
         memory = cgroups.own_place("memory")
         parent = cgroups.make_parent(f"runrig-{node}", memory) if offer.cgroups else None
         machine = Machine(
@@ -67,14 +100,24 @@ class Agent:
         )
         room = Room(machine.millicpus, machine.memory)
         log.info("node %s has %s, with limits kept by %s", name, room, machine.enforcement)
+        self._condition = condition = Condition(
+            machine, lambda changed: self.runtime.post(messages.MachineChanged(changed))
+        )
+        disk = Disk(str(work), offer.min_free_disk, partial(condition.trouble, "disk"))
+        inspection = None
+        if moment := self._errand.inspect:
+            inspection = Inspection(moment, partial(condition.trouble, "errand"), self._show_slot)
+        self._stores = Stores(work, login, offer.cache_size, disk, inspection)
         self._pool = Pool(work / "runners", parent)
         self._allocations = Allocations(
-            work, name, self._pool, lambda news: self.runtime.post(news)
+            work, name, self._pool, self._stores, condition, lambda news: self.runtime.post(news)
         )
         service = Service(
             name="agent",
             sender=f"agent-{node}",
-            build=lambda now: AgentCore(node, machine, self._allocations.recover(), now),
+            build=lambda now: AgentCore(
+                node, condition.machine, self._allocations.recover(), now, self._errand.idle_exit
+            ),
             store=self._allocations,
             follows=("orchestrator",),
             node=node,
@@ -83,23 +126,58 @@ class Agent:
         self.runtime: Runtime = Runtime(service, bus, self._perform)
 
     async def run(self) -> None:
+        stores, condition, chores = self._stores, self._condition, []
         try:
+            await stores.cache.load()
             self._allocations.adopt()
+            chores.append(asyncio.create_task(stores.keep_tending(condition.cached)))
+            await condition.probe(self._offer.opencl_cpus)
+            chores.append(asyncio.create_task(condition.keep_watching(self._allocations.running)))
             await self.runtime.run()
         finally:
             await self._pool.close()
-        if running := self._allocations.running:
+            with suppress(TimeoutError):  # a thread may be waiting on a silent gateway
+                await asyncio.wait_for(self._halt(chores), LAST_CHORES)
+        if running := len(self._allocations.running()):
             log.info("%d running tasks go on; an agent started in this folder adopts them", running)
 
     def stop(self) -> None:
-        self.runtime.stop()
+        """The machine may be about to go, so checkpoints are saved first, unless told twice."""
+        if self._saving or not (
+            self._allocations.have_checkpoints and self.runtime.active.is_set()
+        ):
+            self.runtime.stop()
+        else:
+            self._saving = asyncio.create_task(self._save_and_stop())
 
     def dismiss(self) -> None:
         self.runtime.post(Dismissed())
 
+    async def _save_and_stop(self) -> None:
+        self._condition.trouble("errand", "its agent is stopping")
+        try:
+            await asyncio.wait_for(self._allocations.save_checkpoints(), LAST_CHECKPOINTS)
+        except TimeoutError:
+            log.warning("stopping before every checkpoint has been saved")
+        finally:
+            self.runtime.stop()
+
+    async def _halt(self, chores: list[asyncio.Task[None]]) -> None:
+        try:
+            await asyncio.gather(end(self._saving, *chores), self._allocations.halt())
+        finally:
+            await self._stores.close()
+
+    def _show_slot(self, allocation: int, slot: str) -> None:
+        self._errand.show_slot(slot)
+        self.runtime.post(messages.Inspected(allocation))
+
     def _perform(self, action: Action) -> None:
-        if isinstance(action, Leave):
+        if isinstance(action, messages.Leave):
             self.removed = True
-            self.stop()
+            self.runtime.stop()
+        elif isinstance(action, messages.Depart):
+            self.departed = True
+            self.runtime.stop()
         else:
             self._allocations.perform(action)

@@ -1,5 +1,7 @@
 """nodes, node and agent."""
 
+import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,13 +12,14 @@ from runrig.api import Api
 from runrig.cli import options, printing
 from runrig.cli.cluster import need_linux
 from runrig.cli.printing import moment, notice
+from runrig_shared.errors import BadInput
 from runrig_shared.units import format_size
 
 
 @click.command()
 @options.as_json
 def nodes(json_output: bool) -> None:
-    """List the nodes, and how each enforces memory limits.
+    """List the nodes, their GPUs, and how each enforces memory limits.
 
     \b
     Example:
@@ -30,11 +33,16 @@ def nodes(json_output: bool) -> None:
     for each in found:
         notes = [each["reason"], each["only_for"] and f"only {each['only_for']}'s tasks"]
         notes += [f"{key}={value}" for key, value in each["labels"].items()]
-        size = (each["cpus"], format_size(each["memory"]), each["enforcement"])
+        size = (each["cpus"], format_size(each["memory"]), _gpus(each["gpus"]), each["enforcement"])
         rows.append(
             (each["name"], each["state"], each["pool"], *size, "; ".join(filter(None, notes)))
         )
-    printing.table(("NAME", "STATE", "POOL", "CPUS", "MEMORY", "LIMITS", ""), rows)
+    printing.table(("NAME", "STATE", "POOL", "CPUS", "MEMORY", "GPUS", "LIMITS", ""), rows)
+
+
+def _gpus(gpus: list[dict[str, Any]]) -> str:
+    kinds = Counter(f"{gpu['name']} ({format_size(gpu['memory'])})" for gpu in gpus)
+    return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) or "-"
 
 
 @click.group()
@@ -126,19 +134,55 @@ def _change(name: str, action: str, **body: str) -> None:
     help="Where the node keeps its identity and its tasks' state.",
 )
 @click.option("--transport", type=click.Choice(["amqp"]), expose_value=False, help="Default: amqp.")
-def agent(join: str | None, name: str | None, work_dir: Path | None, **given: Any) -> None:
+@click.option("--idle-exit", type=options.TIME, help="Exit after this long with no work.")
+@click.option(
+    "--exit-before-start",
+    is_flag=True,
+    help="Fill one task's slot folder, print its path, hand the task back, and exit.",
+)
+@click.option(
+    "--exit-after-finish",
+    is_flag=True,
+    help="Run one task, keep its slot folder, print its path, and exit.",
+)
+def agent(
+    join: str | None,
+    name: str | None,
+    work_dir: Path | None,
+    idle_exit: float | None,
+    exit_before_start: bool,
+    exit_after_finish: bool,
+    **given: Any,
+) -> None:
     """Run an agent in the foreground, making this machine a node.
 
-    Started again with the same work folder, it is the same node, with the same options, and needs
-    no token. Its tasks keep running while it is stopped.
+    Started again with the same work folder, it is the same node, and needs no token. It remembers
+    its options, but not those that make it exit. Its tasks keep running while it is stopped.
 
     \b
     Examples:
       runrig agent --join TOKEN --cpus 8 --label room=b12
+      runrig agent --join TOKEN --idle-exit 10m
       runrig agent
     """
     need_linux()
+    if exit_before_start and exit_after_finish:
+        raise click.UsageError("give --exit-before-start or --exit-after-finish, not both")
+    if idle_exit == 0:
+        raise BadInput("--idle-exit must be more than 0, or the agent could never be given work")
     offer = options.take_offer(given)
     from runrig_cluster import joined
 
-    joined.run_agent(join, name, work_dir, offer)
+    joined.run_agent(
+        join,
+        name,
+        work_dir,
+        offer,
+        idle_exit=idle_exit,
+        inspect="before-start"
+        if exit_before_start
+        else "after-finish"
+        if exit_after_finish
+        else None,
+        show_slot=lambda slot: click.echo(os.fsencode(slot)),
+    )

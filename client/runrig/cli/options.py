@@ -88,6 +88,17 @@ offer = together(
         default=None,
         help="Whether to limit memory by cgroups where they can be had, or by the watchdog.",
     ),
+    click.option(
+        "--opencl-cpus/--no-opencl-cpus",
+        default=None,
+        help="Offer OpenCL's CPU devices too, as if they were GPUs.",
+    ),
+    click.option(
+        "--cache-size", type=SIZE, help="Disk for cached inputs. Default: a fifth of the disk."
+    ),
+    click.option(
+        "--min-free-disk", type=SIZE, help="With less free, it takes no work. Default: 256M."
+    ),
 )
 
 
@@ -101,7 +112,8 @@ def take_offer(arguments: dict[str, Any]) -> dict[str, Any]:
             )
     if arguments["memory"] == 0:
         raise BadInput("--memory must be more than 0")
-    given = {name: arguments.pop(name) for name in ("memory", "shared_account", "cgroups")}
+    same = ("memory", "shared_account", "cgroups", "opencl_cpus", "cache_size", "min_free_disk")
+    given = {name: arguments.pop(name) for name in same}
     given["millicpus"] = units.to_millicpus(cpus) if cpus else None
     given["labels"] = dict(label.split("=", 1) for label in labels) or None
     return {name: value for name, value in given.items() if value is not None}

@@ -33,6 +33,7 @@ class Allocation:
         self._opening, self._poller = opening, poller
         self._launcher = Launcher(grant, opening["node"], runner, opening["devices"])
         self._asked: int | None = None  # the position whose slot the agent has been asked for
+        self._setup = ""
         self._next_position = 0
         self._slot: str | None = None
         self.no_folder = grant["folder"] is not None and not os.path.isdir(grant["folder"])
@@ -87,8 +88,8 @@ class Allocation:
                 self._note(journal.STOPPING, self.task.queued)
 
     def lose_agent(self) -> None:
-        """The agent held the setup's lock, and the next will start it afresh."""
-        if self.setting_up:
+        """What it was preparing, a setup included, the next agent will prepare afresh."""
+        if self._opening["staged"] and (self.setting_up or not self.task):
             self.abandon(0)
 
     def take_slot(self, word: dict[str, Any]) -> None:
@@ -102,7 +103,8 @@ class Allocation:
             self.finish(0, StartFailed(word["failure"]))
             return
         if word["setup"]:
-            self._launcher.use_setup(word["setup"])
+            self._setup = word["setup"]
+            self._launcher.use_setup(self._setup)
         self.setting_up = word["set_up"]
         self._start(queued, grant["folder"] or word["slot"])
         if self.task and grant["checkpoint"] and not self.setting_up:
@@ -181,7 +183,7 @@ class Allocation:
             spool.discard()
         if entry.outcome == "ok" and not task.stopped:
             self.queue.appendleft(task.queued)
-            self._note(journal.SET_UP, task.queued)
+            self._note(journal.set_up(self._setup), task.queued)
         else:
             self._record(Entry(entry.task, entry.attempt, (), entry.position, "returned"))
 

@@ -18,8 +18,9 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class StartFailed(Exception):
-    def __init__(self, detail: str, exit_code: int = 126) -> None:
+    def __init__(self, detail: str, exit_code: int = 126, errno: int | None = None) -> None:
         super().__init__(detail)
+        self.errno = errno
         self.exit_code = exit_code  # what a shell would give
 
 

@@ -6,18 +6,22 @@ import stat
 from runrig_agent.runner.launch import Account, StartFailed
 
 
-def make(slots: str, name: str, account: Account) -> str:
-    """Under `slots`, unless the task's account cannot reach that, as when it is in root's home."""
+def make(slots: str, name: str, account: Account, give: bool = True) -> str:
+    """Under `slots`, unless the task's account cannot reach that, as when it is in root's home.
+
+    Without `give`, it is left for the caller to give to the account.
+    """
     foreign = account.uid != os.geteuid()
     if foreign and not _reachable(slots):
         slots, name = "/var/tmp", f"runrig-slot-{name}"
     slot = os.path.join(slots, f"{name}.{os.urandom(4).hex()}")
     try:
         os.mkdir(slot, 0o700)
-        if foreign:
+        if foreign and give:
             os.chown(slot, account.uid, account.gid)
     except OSError as error:
-        raise StartFailed(f"cannot make the slot folder {slot}: {error.strerror}") from None
+        detail = f"cannot make the slot folder {slot}: {error.strerror}"
+        raise StartFailed(detail, errno=error.errno) from None
     return slot
 
 
@@ -31,11 +35,14 @@ def remove(slot: str) -> None:
 
         if os.geteuid() != 0:
             _make_writable(slot)
-        shutil.rmtree(slot, ignore_errors=True)
+        try:
+            shutil.rmtree(slot, ignore_errors=True)
+        except RecursionError:  # rm has no limit to its depth
+            os.waitpid(os.posix_spawn("/bin/rm", ["rm", "-rf", "--", slot], {}), 0)
 
 
 def _make_writable(slot: str) -> None:
-    folders = [slot]
+    folders = [] if os.path.islink(slot) else [slot]
     for folder in folders:
         try:
             os.chmod(folder, 0o700)

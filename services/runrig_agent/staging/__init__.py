@@ -1,0 +1,1 @@
+"""What goes into a slot before its task, and comes out after: all of it outside the runner."""

@@ -1,0 +1,198 @@
+"""One attempt with files, from the runner's asking for its slot until its result can be sent."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+from runrig_agent import journal
+from runrig_agent.entry import Entry
+from runrig_agent.staging import outputs
+from runrig_agent.staging.checkpoints import Saver
+from runrig_agent.staging.context import Context
+from runrig_agent.staging.disk import NoSpace
+from runrig_agent.staging.preparing import Preparation
+from runrig_agent.staging.record import Record
+from runrig_agent.staging.threads import end, in_thread
+from runrig_shared.errors import Refusal
+from runrig_shared.events.orchestrator import Eviction
+
+SPREAD = 0.5  # for word that the node takes no work to get there before a task that it hands back
+LEAST_GRACE = 30.0  # for the outputs of a task that had finished when it was evicted
+LAST_LOOKS = 2.0  # of a stopping agent, at a checkpoint that is being written
+
+log = logging.getLogger("runrig.agent")
+
+
+class Attempt:
+    def __init__(self, context: Context, record: Record) -> None:
+        self.record, self._context = record, context
+        self._preparation = Preparation(context, record)
+        self._saver: Saver | None = None
+        self._tending: asyncio.Task[None] | None = None
+        self._sending: asyncio.Task[None] | None = None
+        self._stopped = self._abandoned = False
+        self._outputs_unwanted = asyncio.Event()
+
+    def begin(self) -> None:
+        self._tending = asyncio.create_task(self._tend())
+
+    def adopt(self) -> None:
+        record, context = self.record, self._context
+        if record.setup_key:
+            context.stores.setups.lasting.in_use[record.setup_key] += 1
+        if record.given and not record.settled and (saver := self._make_saver()):
+            self._tending = asyncio.create_task(self._keep_saving(saver))
+
+    def stop(self, eviction: Eviction | None) -> None:
+        if not eviction:
+            self._outputs_unwanted.set()
+        elif not self._stopped:
+            grace = max(eviction.grace, LEAST_GRACE)
+            asyncio.get_running_loop().call_later(grace, self._outputs_unwanted.set)
+        self._stopped = True
+
+    def abandon(self) -> None:
+        """Another attempt has taken its place, so nothing of this one is wanted."""
+        self._abandoned = True
+        if self._sending and not self._sending.cancelling():
+            self._sending.cancel()
+
+    async def save_checkpoint(self) -> None:
+        if self._saver and not self._sending and not self._abandoned:
+            context = self._context
+            await self._saver.save_at_rest(context.reader.runner, context.folder, LAST_LOOKS)
+
+    async def settle(self, entry: Entry) -> Entry:
+        """Once its processes are gone. Returns the result, with its files at the gateway."""
+        record, context = self.record, self._context
+        await end(self._tending)
+        if not record.settled and entry.outcome != "returned":
+            if record.boot != context.stores.boot:
+                record.changes = lost("its node went down before its files were sent")
+            elif record.given and entry.outcome != "start-failed" and not self._abandoned:
+                self._sending = asyncio.create_task(self._send_files(entry))
+                await asyncio.wait([self._sending])
+                if not self._sending.cancelled():
+                    self._sending.result()
+            self._keep_slot_if_wanted()
+            record.settled = True
+            with suppress(OSError):  # then a restart would cost a requeue
+                record.save(context.folder)
+        await self.clear()
+        return entry._replace(**record.changes)
+
+    async def clear(self) -> None:
+        """Once its processes are gone, with a result or without."""
+        record, stores = self.record, self._context.stores
+        await self.halt()
+        await self._preparation.end_setup()
+        if record.setup_key:
+            stores.setups.release(record.setup_key)
+            record.setup_key = ""
+        await self._context.clear_slot(record)
+        if stores.inspection:
+            stores.inspection.forget(self)
+
+    async def halt(self) -> None:
+        await end(self._tending, self._sending)
+
+    async def _tend(self) -> None:
+        context, inspection = self._context, self._context.stores.inspection
+        if inspection and not inspection.admit(self):
+            return await self._hand_back()
+        try:
+            failure = await self._preparation.run()
+        except NoSpace as lack:
+            context.stores.disk.refuse(context.grant.job, lack)
+            return await self._hand_back()
+        except Exception as error:
+            log.exception("cannot fill a slot of allocation %d", context.id)
+            failure = f"its node could not fill its slot folder: {error!r}"
+        if failure:
+            return self._preparation.tell_runner(failure=failure)
+        if inspection and inspection.moment == "before-start":
+            inspection.show(context.id, context.keep_slot(self.record))
+            return await self._hand_back()
+        if saver := self._make_saver():
+            await saver.take_as_saved()
+        self._preparation.tell_runner()
+        return await self._keep_saving(saver) if saver else None
+
+    async def _hand_back(self) -> None:
+        """The allocation closes, and its tasks count as never started."""
+        await asyncio.sleep(SPREAD)
+        self._context.send("abandon", None)
+
+    def _make_saver(self) -> Saver | None:
+        context, record = self._context, self.record
+        if context.grant.checkpoint:
+            self._saver = Saver(context, record)
+        return self._saver
+
+    async def _keep_saving(self, saver: Saver) -> None:
+        while True:
+            await asyncio.sleep(self._context.grant.checkpoint_every)
+            if not self._abandoned:
+                await saver.save_at_rest(self._context.reader.runner, self._context.folder)
+
+    async def _send_files(self, entry: Entry) -> None:
+        changes = self.record.changes = {}
+        if self._context.grant.outputs and entry.outcome != "cancelled":
+            sending = asyncio.create_task(self._send_outputs(entry))
+            unwanted = asyncio.create_task(self._wait_until_unwanted())
+            try:
+                await asyncio.wait([sending, unwanted], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                await end(sending, unwanted)
+            if sending.cancelled():
+                changes |= {
+                    "outcome": "cancelled",
+                    "detail": "it was stopped as its files were sent",
+                }
+            else:
+                sending.result()
+        if not self._saver or changes.get("outcome", entry.outcome) == "ok":
+            return
+        if (journal.TORN, entry.position) in self._context.reader.notes:
+            problem = "it was stopped while writing its checkpoint, so the one before is kept"
+        else:
+            problem = await self._saver.save_last(give_up=lambda: self._stopped)
+        if problem:
+            self._add_detail(entry, problem)
+
+    async def _wait_until_unwanted(self) -> None:
+        await self._outputs_unwanted.wait()
+
+    async def _send_outputs(self, entry: Entry) -> None:
+        context, record, grant = self._context, self.record, self._context.grant
+        wanted, slot = outputs.patterns(grant, record.task, record.item), context.slot(record)
+        found = await in_thread(lambda halt: outputs.collect(slot, wanted, halt))
+        problem = found.problem
+        try:
+            if found.manifest:
+                gateway, user = context.stores.gateway, grant.identity.user
+                await gateway.use(lambda transfer: outputs.upload(transfer, found), user)
+                record.changes["outputs"] = found.manifest
+        except (Refusal, OSError) as error:
+            problem = f"its outputs cannot be stored: {error}"
+        if problem and entry.outcome == "ok":
+            record.changes["outcome"] = "exit"
+            self._add_detail(entry, problem)
+
+    def _add_detail(self, entry: Entry, words: str) -> None:
+        detail = f"{self.record.changes.get('detail', entry.detail)}; {words}".lstrip("; ")
+        self.record.changes["detail"] = detail[:1000].encode(errors="replace").decode()
+
+    def _keep_slot_if_wanted(self) -> None:
+        context, record, inspection = self._context, self.record, self._context.stores.inspection
+        chosen = inspection is not None and inspection.chose(self)
+        if record.slot and (chosen or context.grant.keep_slot):
+            path = context.keep_slot(record)
+            record.changes["slot"] = path.encode(errors="replace").decode()
+            if inspection and chosen:
+                inspection.show(context.id, path)
+
+
+def lost(detail: str) -> dict[str, Any]:
+    return {"outcome": "lost", "detail": detail, "exit_code": None, "signal": None}

@@ -1,0 +1,167 @@
+"""An attempt's checkpoint: restored before it, and uploaded while it runs and when it stops."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+from runrig_agent.runner import slots, tree
+from runrig_agent.staging.context import Context
+from runrig_agent.staging.copies import Stamp, copy, stamp
+from runrig_agent.staging.disk import on_disk
+from runrig_agent.staging.gateway import Gateway, GaveUp
+from runrig_agent.staging.record import Record
+from runrig_agent.staging.threads import Halt, in_thread
+from runrig_shared import manifest
+from runrig_shared.errors import Refusal
+from runrig_shared.events.orchestrator import Grant
+from runrig_shared.manifest import Entry
+from runrig_shared.transfer import Changed, Checkpoint, Transfer
+from runrig_shared.trees import Contents, Found, Source, walk_inside
+from runrig_shared.trees.root import open_file
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.02, 5.0  # before another look at one that is being written
+
+State = dict[Entry, Stamp]
+
+log = logging.getLogger("runrig.agent")
+
+
+class _InMotion(Exception):
+    pass
+
+
+async def latest(gateway: Gateway, grant: Grant, task: int, attempt: int) -> tuple[Entry, ...]:
+    """The task's own or, failing that, the one that it left in a job that this one retries."""
+
+    def look(transfer: Transfer) -> tuple[Entry, ...]:
+        for job in jobs:
+            if found := transfer.get_checkpoint(job, task):
+                return manifest.decode(transfer.read(found.manifest)).entries
+        return ()
+
+    jobs = (grant.job,) * (attempt > 1) + grant.earlier
+    return await gateway.use(look, grant.identity.user) if jobs else ()
+
+
+def over(inputs: list[Entry], path: str, checkpoint: tuple[Entry, ...]) -> list[Entry]:
+    """A checkpoint takes the place of the input that was its first state."""
+
+    def is_inside(entry: Entry) -> bool:
+        return (entry.path + b"/").startswith(os.fsencode(path) + b"/")
+
+    if not checkpoint:
+        return inputs
+    return [*(each for each in inputs if not is_inside(each)), *filter(is_inside, checkpoint)]
+
+
+class Saver:
+    def __init__(self, context: Context, record: Record) -> None:
+        self._grant, self._task, self._attempt = context.grant, record.task, record.attempt
+        self._slot, self._path = context.slot(record), os.fsencode(context.grant.checkpoint or "")
+        self._gateway, self._disk = context.stores.gateway, context.stores.disk
+        self._saved: State = {}
+        self._lock = asyncio.Lock()
+        self._problem = ""
+
+    async def take_as_saved(self) -> None:
+        with suppress(OSError, Refusal, _InMotion):
+            self._saved, _ = await in_thread(lambda _: self._look())
+
+    async def save_at_rest(self, runner: int, folder: Path, patience: float | None = None) -> None:
+        """While the task runs. It is copied into `folder`, so that it can change meanwhile."""
+        pause, waited = FIRST_PAUSE, 0.0
+        while not await self._save(runner, folder) and (patience is None or waited < patience):
+            await asyncio.sleep(pause)
+            waited += pause
+            pause = min(LONGEST_PAUSE, self._grant.checkpoint_every, 1.5 * pause)
+
+    async def save_last(self, give_up: Callable[[], bool]) -> str:
+        """When the task's processes are gone. Returns what went wrong."""
+        self._problem = ""
+        await self._save(None, None, give_up)
+        return self._problem
+
+    async def _save(
+        self, runner: int | None, folder: Path | None, give_up: Callable[[], bool] = lambda: False
+    ) -> bool:
+        """False if it is being written."""
+        try:
+            async with self._lock, AsyncExitStack() as stack:
+                state, found = await in_thread(lambda _: self._look(runner))
+                if not state or state == self._saved:
+                    return True
+                copies = await self._place_for_copies(stack, folder, state) if folder else None
+                digest, sources = await in_thread(partial(self._read, state, found, copies))
+                use = partial(self._gateway.use, user=self._grant.identity.user, give_up=give_up)
+                await use(lambda transfer: transfer.upload(sources))
+                where = (self._grant.job, self._task, Checkpoint(digest, self._attempt))
+                # Not left to linger, or it might land after a newer one.
+                await use(lambda transfer: transfer.put_checkpoint(*where), linger=False)
+                self._saved = state
+        except (_InMotion, Changed, FileNotFoundError):
+            return False
+        except (OSError, Refusal, GaveUp) as error:
+            problem = f"its checkpoint was not saved: {getattr(error, 'strerror', error)}"
+            if problem != self._problem:
+                log.warning("job %d, task %d: %s", self._grant.job, self._task, problem)
+            self._problem = problem
+        return True
+
+    async def _place_for_copies(
+        self, stack: AsyncExitStack, folder: Path, state: State
+    ) -> Path | None:
+        """With no room, it is sent from where it is, and the gateway's hash shows any change."""
+        size = sum(on_disk(entry.size) for entry in state)
+        if not self._disk.has(str(folder), size):
+            return None
+        copies = folder / f"checkpoint.{os.urandom(4).hex()}"
+        os.mkdir(copies, 0o700)
+        stack.push_async_callback(in_thread, lambda _: slots.remove(str(copies)))
+        return copies
+
+    def _look(self, runner: int | None = None) -> tuple[State, list[Found]]:
+        try:
+            found = list(walk_inside(self._slot, self._path))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}, []
+        manifest.check_count(len(found))
+        state: State = {}
+        for each in found:
+            state[each.entry] = ()
+            if each.open:
+                with each.open() as file:
+                    state[each.entry] = stamp(os.fstat(file.fileno()))
+        if runner and state != self._saved:
+            path = os.path.join(os.path.realpath(self._slot.path), self._path)
+            if tree.writes_in(tree.descendants(runner), os.fsdecode(path)):
+                raise _InMotion
+        return state, found
+
+    def _read(
+        self, state: State, found: list[Found], copies: Path | None, halt: Halt
+    ) -> tuple[str, list[Source]]:
+        """Nobody was writing after `state` was taken, so if it still holds, this is whole."""
+        contents = Contents(halt.check)
+        if copies:
+            found = [_copied(each, copies / str(n), halt) for n, each in enumerate(found)]
+            if self._look()[0] != state:
+                raise _InMotion
+        entries = list(map(contents.entry, found))
+        sizes_differ = any(a.size != b.entry.size for a, b in zip(entries, found, strict=True))
+        if sizes_differ or (not copies and self._look()[0] != state):
+            raise _InMotion
+        digest = contents.add(manifest.encode(entries))
+        return digest, list(contents.sources.values())
+
+
+def _copied(found: Found, path: Path, halt: Halt) -> Found:
+    if found.open is None:
+        return found
+    halt.check()
+    with found.open() as file:
+        copy(file, path, halt)
+    return found._replace(open=partial(open_file, os.fsencode(path)))

@@ -1,0 +1,70 @@
+"""What the attempts of one allocation share."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from runrig_agent import journal
+from runrig_agent.runner import slots
+from runrig_agent.runner.launch import Launcher
+from runrig_agent.staging import rerun
+from runrig_agent.staging.copies import Copies
+from runrig_agent.staging.inputs import Inputs
+from runrig_agent.staging.record import Record
+from runrig_agent.staging.slot import Slot
+from runrig_agent.staging.stores import Stores
+from runrig_agent.staging.threads import in_thread
+from runrig_shared.events.orchestrator import Grant
+
+
+class Context:
+    def __init__(
+        self,
+        folder: Path,
+        grant: Grant,
+        launcher: Launcher,
+        stores: Stores,
+        reader: journal.Reader,
+        send: Callable[[str, object], None],
+    ) -> None:
+        self.id, self.folder, self.grant, self.stores = int(folder.name), folder, grant, stores
+        self.reader, self.send, self.account = reader, send, launcher.account
+        self.noted = asyncio.Event()  # the reader has new notes
+        self.copies = Copies(stores.cache, self.account, folder / "spare")
+        self.inputs = Inputs(grant, self.copies, stores)
+        self._launcher = launcher
+
+    def slot(self, record: Record) -> Slot:
+        return Slot(record.slot, self.account.uid)
+
+    def make_slot(self, record: Record) -> None:
+        name = f"{self.id}.{record.position}"
+        record.slot = slots.make(str(self.stores.slots), name, self.account, give=False)
+        record.save(self.folder)
+
+    async def clear_slot(self, record: Record) -> None:
+        def clear(_: object) -> None:
+            self.copies.take_back(slot)
+            slots.remove(path)
+
+        path, slot = record.slot, self.slot(record)
+        if path and not self.stores.kept.has(os.path.basename(path)):
+            record.slot = ""
+            await in_thread(clear)
+
+    def keep_slot(self, record: Record) -> str:
+        """Returns its path, or nothing if that cannot be done."""
+        if record.setup:
+            self._launcher.use_setup(record.setup)
+        folder = self.grant.folder or record.slot
+        argv, env = self._launcher.describe(record.task, record.attempt, record.item, folder)
+        try:
+            with closing(self.slot(record).top()) as top, suppress(OSError):
+                assert top.fd is not None
+                rerun.leave(top.fd, rerun.script(argv, env, self.grant.umask), self.account)
+            self.stores.kept.add(os.path.basename(record.slot), record.slot)
+        except OSError:
+            return ""
+        return record.slot

@@ -1,0 +1,122 @@
+"""Keeps some of the node's disk free, and says so when it cannot."""
+
+import asyncio
+import errno
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from runrig_shared.units import format_size
+
+LEAST_FREE = 256 << 20  # by default, and at most a twentieth of the disk
+PAUSE = 3.0  # for which a node that hands a task back takes no work, so that another gets it
+FIRST_WAIT, LONGEST_WAIT = 10.0, 300.0  # for space, when the same job comes back
+JOBS_REMEMBERED = 1000
+BLOCK = 4096
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class NoSpace(Exception):
+    pass
+
+
+def on_disk(size: int) -> int:
+    """With what it takes to keep a file at all."""
+    return (size // BLOCK + 1) * BLOCK
+
+
+class _Refusal(NamedTuple):
+    until: float
+    reason: str
+
+
+class Disk:
+    def __init__(self, work: str, least: int | None, tell: Callable[[str], None]) -> None:
+        self._work, self._least, self._tell = work, least, tell
+        # In the order in which they give way. Each is told how much is wanted, and says whether
+        # it had anything to delete.
+        self.spare: list[Callable[[int], Awaitable[bool]]] = []
+        self._promised = 0
+        self._short = ""
+        self._refusal = _Refusal(0, "")
+        self._waits: dict[int, float] = {}
+
+    async def review(self) -> None:
+        least, _, _ = self._measure(self._work)
+        margin = least // 8 if self._short else 0  # so that it does not come and go
+        if await self._clear(self._work, margin):
+            self._short = ""
+        elif not self._short:
+            self._short = f"short of disk: less than {format_size(least)} is free in {self._work}"
+        self._announce()
+
+    def has(self, folder: str, size: int) -> bool:
+        """As things are, with nothing deleted for it."""
+        return self._measure(folder)[1] >= size + self._promised
+
+    async def check(self, folder: str, size: int) -> None:
+        """Make room for `size` bytes there, or raise `NoSpace`."""
+        if not await self._clear(folder, size):
+            free = max(0, self._measure(folder)[1])
+            raise NoSpace(
+                f"they need {format_size(size)} more, and {format_size(free)} is to spare"
+            )
+
+    @asynccontextmanager
+    async def room(self, folder: str, size: int) -> AsyncIterator[None]:
+        """For writing `size` bytes there. Raises `NoSpace`."""
+        while True:
+            await self.check(folder, size)
+            if self.has(folder, size):
+                break
+            await asyncio.sleep(0.05)  # part of what was promised has been written already
+        self._promised += size
+        try:
+            yield
+        except OSError as error:
+            if error.errno in FULL:
+                raise NoSpace("the disk filled up") from None
+            raise
+        finally:
+            self._promised -= size
+
+    def patience(self, job: int) -> float:
+        """How long a job's task should wait here for space. At first it is better off elsewhere.
+
+        After that it waits longer each time, so that it does not keep the node from other work.
+        """
+        if self._short or time.monotonic() < self._refusal.until:
+            return 0
+        wait = self._waits.pop(job, 0)
+        self._waits[job] = min(LONGEST_WAIT, 2 * wait or FIRST_WAIT)
+        if len(self._waits) > JOBS_REMEMBERED:
+            del self._waits[next(iter(self._waits))]
+        return wait
+
+    def refuse(self, job: int, lack: NoSpace) -> None:
+        reason = f"short of disk for the files of job {job}: {lack}"
+        self._refusal = _Refusal(time.monotonic() + PAUSE, reason)
+        self._announce()
+
+    def _announce(self) -> None:
+        refusing = time.monotonic() < self._refusal.until
+        self._tell(self._short or self._refusal.reason * refusing)
+
+    def _measure(self, folder: str) -> tuple[int, int, int]:
+        """The least to keep free, and what there is beyond it now and at best."""
+        state = os.statvfs(folder)
+        if not (whole := state.f_blocks * state.f_frsize):  # it has no size that it will tell of
+            return 0, 1 << 62, 1 << 62
+        least = min(LEAST_FREE, whole // 20) if self._least is None else self._least
+        free = 0 if state.f_files and not state.f_favail else state.f_bavail * state.f_frsize
+        return least, free - least, whole - least
+
+    async def _clear(self, folder: str, size: int) -> bool:
+        _, free, best = self._measure(folder)
+        for give_way in self.spare if size <= best else ():
+            while free < size and await give_way(size - free):
+                _, free, _ = self._measure(folder)
+        return free >= size

@@ -1,0 +1,96 @@
+"""What one allocation's tasks are given: from manifests, through the cache, into slots."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from runrig_agent.staging.cache import Unsealed
+from runrig_agent.staging.copies import Copies
+from runrig_agent.staging.stores import Stores
+from runrig_agent.staging.threads import in_thread
+from runrig_shared.errors import Refusal
+from runrig_shared.events.orchestrator import Grant
+from runrig_shared.manifest import Entry, Manifest, shown
+
+_NOTHING = Manifest(())
+
+
+class Unavailable(Exception):
+    """The gateway cannot give something that the task needs, and waiting will not help."""
+
+
+@contextmanager
+def named(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code == "not-found":
+            raise Unavailable(f"the gateway no longer has {what}") from None
+        raise Unavailable(f"cannot get {what}: {refusal}") from None
+
+
+class Inputs:
+    def __init__(self, grant: Grant, copies: Copies, stores: Stores) -> None:
+        self._grant, self._user, self._copies = grant, grant.identity.user, copies
+        self._cache, self._listings = stores.cache, stores.listings
+        self._gateway, self._disk = stores.gateway, stores.disk
+        self._manifests: tuple[Manifest, Manifest] | None = None
+        self._held: set[str] = set()
+
+    async def of_task(self, task: int) -> list[Entry]:
+        """Where an input has the name of one of the app's files, the app's is taken."""
+        grant, listings = self._grant, self._listings
+        if self._manifests is None:
+            with named("the list of the app's files"):
+                app = await listings.whole(grant.app_files, self._user) if grant.app_files else None
+            with named("the list of its inputs"):
+                inputs = await listings.whole(grant.inputs, self._user) if grant.inputs else None
+            self._manifests = (inputs or _NOTHING, app or _NOTHING)
+        inputs, app = self._manifests
+        with named("the list of its inputs"):
+            own = await listings.own(inputs, task, self._user)
+        return list({each.path: each for each in (*inputs.entries, *own, *app.entries)}.values())
+
+    async def _fetch(self, entries: list[Entry], folder: str) -> None:
+        """Into the cache, where they stay until another task's are fetched. No download starts
+        unless there will be room for the copies too, in `folder`."""
+        sizes = _sizes(entries)
+        self._cache.hold(sizes.keys() - self._held)
+        self._cache.release(self._held - sizes.keys())
+        self._held = set(sizes)
+        if self._copies.has_others(entries):
+            await in_thread(lambda _: self._copies.drop_all_but(entries))
+        if not (lacking := self._cache.lacking(sizes)):
+            return
+        downloads = self._cache.to_come(lacking) if self._cache.shares_disk_with(folder) else 0
+        await self._disk.check(folder, downloads + self._copies.needed(entries))
+        try:
+            await self._cache.fetch(lacking, self._user)
+        except Refusal as refusal:
+            lacking = self._cache.lacking(lacking)
+            with named("its inputs"):
+                gone = await self._gateway.use(lambda way: way.missing(lacking), self._user)
+            culprit = next((each for each in entries if each.digest in (gone or lacking)), None)
+            with named(f"the input {shown(culprit.path)}" if culprit else "its inputs"):
+                raise refusal from None
+
+    async def place(self, entries: list[Entry], slot: str) -> None:
+        for last in (False, False, True):
+            await self._fetch(entries, slot)
+            try:
+                async with self._disk.room(slot, self._copies.needed(entries)):
+                    await in_thread(lambda halt: self._copies.fill(slot, entries, halt))
+                return
+            except Unsealed as unsealed:
+                if last:
+                    path = next(each.path for each in entries if each.digest == unsealed.digest)
+                    words = f"the input {shown(path)} keeps changing in the node's cache"
+                    raise Unavailable(words) from None
+                await self._cache.doubt(_sizes(entries))
+
+    def release(self) -> None:
+        self._cache.release(self._held)
+        self._held = set()
+
+
+def _sizes(entries: Iterable[Entry]) -> dict[str, int]:
+    return {each.digest: each.size for each in entries if each.kind == "file"}

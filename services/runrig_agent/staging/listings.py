@@ -1,0 +1,41 @@
+"""Manifests and their pages, read once for all the allocations that want them."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from runrig_agent.staging.gateway import Gateway
+from runrig_shared import manifest
+from runrig_shared.manifest import Entry, Manifest
+
+T = TypeVar("T")
+
+REMEMBERED = 16
+
+
+class Listings:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._recent: dict[tuple[str, object], Any] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def whole(self, digest: str, user: str) -> Manifest:
+        return await self._read(digest, manifest.decode, user)
+
+    async def own(self, whole: Manifest, task: int, user: str) -> tuple[Entry, ...]:
+        if not (place := bisect_right(whole.pages, task, key=lambda page: page.first)):
+            return ()
+        page = await self._read(whole.pages[place - 1].digest, manifest.decode_page, user)
+        return page.get(task, ())
+
+    async def _read(self, digest: str, decode: Callable[[bytes], T], user: str) -> T:
+        async with self._locks.setdefault(digest, asyncio.Lock()):
+            found: T | None = self._recent.pop((digest, decode), None)
+            if found is None:
+                found = await self._gateway.use(lambda way: decode(way.read(digest)), user)
+            self._recent[digest, decode] = found
+            if len(self._recent) > REMEMBERED:
+                del self._recent[next(iter(self._recent))]
+            return found
