@@ -47,7 +47,7 @@ class Inputs:
         self._own: list[tuple[int, tuple[Input, ...]]] = []
         for task, item in tasks if varying else ():
             try:
-                filled = template.fill(varying, task, item, columns or ())
+                filled = [_filled(path, task, item, columns or ()) for path in varying]
                 own = tuple(_apart([self._place(path) for path in filled], self._common).values())
                 manifest.check_count(len(self._shared) + sum(len(self._walk(e)) for e in own))
             except BadInput as error:
@@ -94,9 +94,12 @@ class Inputs:
             raise BadInput(f"--input {path!r} is not a path")
         whole = os.path.abspath(path)
         above, last = os.path.split(whole)
-        for each in (whole, os.path.join(os.path.realpath(above), last)):
-            if each == self._here or each.startswith(os.path.join(self._here, "")):
-                return Input(each[len(self._here) :].lstrip(os.sep).replace(os.sep, "/"), path)
+        inside = os.path.join(self._here, "")
+        if not (whole + os.sep).startswith(inside):  # the shell may know this folder by a link
+            real = os.path.realpath(whole)
+            whole = real if real == self._here else os.path.join(os.path.realpath(above), last)
+        if (whole + os.sep).startswith(inside):
+            return Input(whole[len(inside) :].replace(os.sep, "/"), path)
         if not last:
             raise BadInput(f"--input {path} has no name to go under: give the folders in it")
         return Input(last, path)
@@ -119,6 +122,15 @@ class Inputs:
     def _skip(self, path: bytes) -> None:
         if len(self.notices) < 5:
             self.notices.append(f"{manifest.shown(path)} is left out: it is not a regular file.")
+
+
+def _filled(path: str, task: int, item: template.Item, columns: Sequence[str]) -> str:
+    """An empty cell would turn `data/{name}` into all of `data`."""
+    (filled,) = template.fill([path], task, item, columns)
+    names = [name for name in path.split("/") if name]
+    if "" in template.fill(names, task, item, columns):
+        raise BadInput(f"--input {path} becomes {filled!r}, because a cell is empty")
+    return filled
 
 
 def _apart(inputs: list[Input], others: dict[str, Input]) -> dict[str, Input]:

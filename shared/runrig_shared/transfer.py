@@ -95,7 +95,8 @@ class Transfer:
                     file.truncate(0)
                     file.write(data)
                 os.replace(file.name, place(digest))
-                self._progress(len(data))
+                if data:
+                    self._progress(len(data))
         for digest, size in sizes.items():
             if size > SMALL:
                 self._download(digest, size, place(digest))

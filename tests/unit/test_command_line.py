@@ -38,6 +38,23 @@ def test_every_command_has_help_with_an_example(cli, words):
         ("submit --sandbox -- ./good.sh", "add --input ./good.sh"),
         ("submit --sandbox -- sh good.sh", "add --input good.sh"),
         ("submit --sandbox --chdir /tmp -- true", "cannot go with --chdir"),
+        ("submit --output x -- python3 plain.sh", "add --input plain.sh"),
+        ("submit --array 1 --keep-slot -- sh {item}.sh", "add --input 1.sh"),
+        ("submit --input good.sh -- good.sh", "write ./good.sh"),
+        ("submit --input . -- ./crlf.sh", "CRLF"),
+        ("submit --input crlf.sh -- bash crlf.sh", "CRLF"),
+        ("submit --input plain.sh -- ./plain.sh", "no #! line"),
+        ("submit --input locked.sh -- ./locked.sh", "chmod +x"),
+        ("submit --input absent -- true", "absent does not exist"),
+        ("submit --input {index} --array 1-9999999 -- true", "at most 1,000,000 tasks"),
+        ("submit --input {flie} --each-row rows.csv -- true", "did you mean {file}"),
+        ("submit --input . --chdir /tmp -- true", "--input runs in a fresh slot"),
+        ("submit --output ../x -- true", "not inside the slot"),
+        ("submit --output . -- true", "names nothing"),
+        ("submit --checkpoint /tmp/x -- true", "not inside the slot"),
+        ("submit --checkpoint-every 5m -- true", "needs --checkpoint"),
+        ("submit --checkpoint x --checkpoint-every 0s -- true", "100ms or more"),
+        ("submit --setup= -- true", "--setup is empty"),
         ("submit --array 9-1 -- true", "runs backward"),
         ("submit --array 1-999999999999 -- true", "limit of 100,000,000"),
         ("submit --array 1-2 --each-line x -- true", "only one of"),
@@ -70,6 +87,8 @@ def test_bad_input_exits_2_and_names_the_cause(cli, tmp_path, words, cause):
         "good.sh": "#!/bin/sh\ntrue\n",
         "crlf.sh": "#!/bin/sh\r\ntrue\r\n",
         "plain.sh": "true\n",
+        "1.sh": "true\n",
+        "rows.csv": "file,seed\ngood.sh,1\n",
         "locked.sh": "#!/bin/sh\n",
         "typo.toml": '# node_timout\n[cluster]\nnode_timout = "5s"\n',
         "table.toml": "[clustre]\n",
@@ -101,6 +120,15 @@ def test_a_shell_completes_commands_and_options():
     env = os.environ | {"PATH": f"{os.path.dirname(RUNRIG)}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True)
     assert done.stdout == "--each-line --each-row\n"
+
+
+def test_a_job_without_files_loads_nothing_for_them():
+    code = "import atexit, sys; from runrig.cli import runrig\n"
+    code += "atexit.register(lambda: print(*sys.modules)); runrig('submit --dry-run true'.split())"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = set(done.stdout.split())
+    assert "runrig.cli.submission" in loaded
+    assert not {"msgpack", "runrig.inputs", "runrig_shared.trees"} & loaded
 
 
 def test_the_client_loads_nothing_heavy():

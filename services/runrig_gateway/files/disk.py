@@ -12,7 +12,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.sync_file_range.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
 
 
-def flush(paths: Collection[Path]) -> None:
+def flush(paths: Collection[str | Path]) -> None:
     """Make files and folders of one file system durable."""
     many = len(paths) > FEW
     for path in paths:

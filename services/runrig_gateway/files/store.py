@@ -11,13 +11,13 @@ the lock, so whoever is told that a file is there has a day to make a job refer 
 
 import contextlib
 import errno
-import hashlib
 import logging
 import os
 import secrets
 import shutil
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -28,6 +28,7 @@ from runrig_shared import limits, manifest
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.events.values import LargeFiles
 from runrig_shared.manifest import Entry
+from runrig_shared.trees.reading import hash_file
 from runrig_shared.units import format_size
 
 LARGE = 1 << 20  # worth choosing a node for
@@ -42,18 +43,21 @@ class FileStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder / "files" / "1"  # the version of this layout
         self.content, self.partial = self.folder / "content", self.folder / "partial"
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._unflushed: Counter[str] = Counter()  # nobody is told of these until they are durable
 
-    def path(self, digest: str) -> Path:
-        return self.content.joinpath(digest[:2], digest)
+    def path(self, digest: str) -> str:
+        """Not a `Path`, which would take longer to make than a small file does to find."""
+        return f"{self.content}/{digest[:2]}/{digest}"
 
     def claim(self, digest: str, user: User | None) -> int | None:
         """The file's size, if it is there for this user. It then stays for another day."""
         path = self.path(digest)
         with self._lock, contextlib.suppress(FileNotFoundError):
+            self._lock.wait_for(lambda: digest not in self._unflushed)
             if _may_read(path, user):
                 os.utime(path)
-                return path.stat().st_size
+                return os.stat(path).st_size
         return None
 
     def open(self, digest: str, user: User | None) -> BinaryIO:
@@ -75,8 +79,8 @@ class FileStore:
     def drop_damaged(self, digest: str) -> Refusal:
         """So that the next upload of it is not turned away as needless."""
         log.error("%s does not match its hash, and is deleted: check the disk", self.path(digest))
-        with self._lock:
-            self.path(digest).unlink(missing_ok=True)
+        with self._lock, contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path(digest))
         words = "was damaged on the gateway's disk: submitting again uploads or makes it afresh"
         return Refusal("not-found", f"the file {digest[:16]} {words}")
 
@@ -113,10 +117,11 @@ class FileStore:
         for digest, data in files:
             if manifest.digest_of(data) != digest:
                 raise mismatch(digest)
-        self.make_room(sum(len(data) for _, data in files))
+        new = {digest: data for digest, data in files if self.claim(digest, user) != len(data)}
+        self.make_room(sum(map(len, new.values())))
         drafts, batch = {}, secrets.token_hex(8)
         try:
-            for digest, data in dict(files).items():
+            for digest, data in new.items():
                 drafts[digest] = self.partial / f"{digest}.{batch}"
                 with open(drafts[digest], "wb", opener=private) as file:
                     file.write(data)
@@ -129,18 +134,25 @@ class FileStore:
     def adopt(self, drafts: dict[str, Path], user: User) -> None:
         """Move checked files in, durably: the content first, so that no name ever lacks it."""
         disk.flush(drafts.values())
-        changed = set()
-        for digest, draft in drafts.items():
-            path = self.path(digest)
-            changed.add(path.parent)
+        changed, moved = set(), []
+        try:
+            for digest, draft in drafts.items():
+                folder = os.path.dirname(path := self.path(digest))
+                with self._lock:
+                    self._unflushed[digest] += 1
+                    moved.append(digest)
+                    if not os.path.exists(folder):
+                        os.mkdir(folder, 0o700)
+                        changed.add(str(self.content))
+                    os.utime(draft)
+                    os.replace(draft, path)
+                    os.close(private(_mark(path, user), os.O_WRONLY | os.O_CREAT))
+                changed.add(folder)
+            disk.flush(changed)
+        finally:
             with self._lock:
-                if not path.parent.exists():
-                    path.parent.mkdir(mode=0o700)
-                    changed.add(self.content)
-                os.utime(draft)
-                draft.replace(path)
-                os.close(private(_mark(path, user), os.O_WRONLY | os.O_CREAT))
-        disk.flush(changed)
+                self._unflushed -= Counter(moved)
+                self._lock.notify_all()
 
     def make_room(self, size: int) -> None:
         """Raises OSError unless this much more can be stored."""
@@ -162,15 +174,15 @@ class FileStore:
         count = 0
         for digest in self.older_than(moment):
             with self._lock, contextlib.suppress(FileNotFoundError):
-                if (path := self.path(digest)).stat().st_mtime < moment:
-                    path.unlink()
+                if os.stat(path := self.path(digest)).st_mtime < moment:
+                    os.unlink(path)
                     count += 1
         for folder in listed(self.content):
             names = {each.name for each in listed(Path(folder.path))}
             for name in names:
                 if (digest := name.partition(".")[0]) not in names:
                     with self._lock:
-                        if not self.path(digest).exists():
+                        if not os.path.exists(self.path(digest)):
                             Path(folder.path, name).unlink(missing_ok=True)
         return count
 
@@ -179,12 +191,12 @@ class FileStore:
         then = time.time() - seconds
         for path in map(self.path, digests):
             with self._lock, contextlib.suppress(FileNotFoundError):
-                if then < path.stat().st_mtime <= unclaimed_since:
+                if then < os.stat(path).st_mtime <= unclaimed_since:
                     os.utime(path, (then, then))
 
     def _check_whole(self, digest: str) -> None:
         with self.open(digest, None) as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+            if hash_file(file)[0] != digest:
                 raise self.drop_damaged(digest)
 
 
@@ -211,11 +223,16 @@ def make_folders(*folders: Path) -> None:
             disk.flush([folder.parent])
 
 
-def _mark(path: Path, user: User) -> str:
-    return f"{path}.{manifest.digest_of(user.name.encode())[:24]}"
+def tag(user: User) -> str:
+    """Stands for a user in a file's name, where their own might not fit."""
+    return manifest.digest_of(user.name.encode())[:24]
 
 
-def _may_read(path: Path, user: User | None) -> bool:
+def _mark(path: str, user: User) -> str:
+    return f"{path}.{tag(user)}"
+
+
+def _may_read(path: str, user: User | None) -> bool:
     return user is None or user.admin or os.path.exists(_mark(path, user))
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from runrig_gateway.accounts import User
 from runrig_gateway.files import disk
-from runrig_gateway.files.store import FileStore, mismatch, private
-from runrig_shared import manifest
+from runrig_gateway.files.store import FileStore, mismatch, private, tag
 from runrig_shared.errors import BadInput
 
 BLOCK = 2 << 20
@@ -85,7 +84,7 @@ class Uploads:
             return None
 
     def _path(self, digest: str, user: User) -> Path:
-        return self._store.partial / f"{digest}.{manifest.digest_of(user.name.encode())[:24]}"
+        return self._store.partial / f"{digest}.{tag(user)}"
 
 
 async def _append(partial: _Partial, body: AsyncIterator[bytes], skip: int, most: int) -> None:

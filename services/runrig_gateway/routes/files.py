@@ -3,26 +3,22 @@
 import asyncio
 import contextlib
 import errno
-import hashlib
-import os
 from collections.abc import AsyncIterator, Iterator
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 import msgpack
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
-from fastapi.responses import StreamingResponse
 from pydantic import Field, TypeAdapter
 from starlette.requests import ClientDisconnect
 
 from runrig_gateway.accounts import User
 from runrig_gateway.context import Body, Gateway, JobId, Json
-from runrig_gateway.files.store import FileStore
+from runrig_gateway.files.downloads import Download
 from runrig_shared import limits
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.events.base import Count, Digest
 from runrig_shared.http import MSGPACK
 
-BLOCK = 1 << 20
 SILENCE = 30.0  # after which an upload makes way for its sender's next connection
 
 Named = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
@@ -132,18 +128,11 @@ async def download_bundle(body: Digests, access: Access) -> Response:
 @router.get("/files/{digest}")
 async def download(
     digest: Named, access: Access, offset: Bytes = 0, check: bool = False
-) -> StreamingResponse:
-    store = access.gateway.files
-
-    def measure() -> int:
-        with store.open(digest, access.user) as file:
-            return os.fstat(file.fileno()).st_size
-
+) -> Response:
     with disk_errors():
-        size = await asyncio.to_thread(measure)
-    headers = {"Content-Length": str(max(0, size - offset)), "X-Content-Type-Options": "nosniff"}
-    blocks = _blocks(store, digest, offset, size, check and not offset)
-    return StreamingResponse(blocks, media_type="application/octet-stream", headers=headers)
+        return await asyncio.to_thread(
+            Download, access.gateway.files, digest, access.user, offset, check
+        )
 
 
 @router.put("/checkpoints/{job}/{task}")
@@ -185,21 +174,3 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
         if chunk is None:
             return
         yield chunk
-
-
-async def _blocks(
-    store: FileStore, digest: str, offset: int, size: int, check: bool
-) -> AsyncIterator[bytes]:
-    hasher = hashlib.sha256()
-
-    def read(file: BinaryIO, start: int) -> bytes:
-        block = os.pread(file.fileno(), BLOCK, start)
-        if check:
-            hasher.update(block)
-            if start + BLOCK >= size and hasher.hexdigest() != digest:
-                store.drop_damaged(digest)
-        return block
-
-    with await asyncio.to_thread(store.open, digest, None) as file:
-        for start in range(offset, size, BLOCK):
-            yield await asyncio.to_thread(read, file, start)

@@ -98,8 +98,9 @@ def is_folder(status: os.stat_result) -> bool:
 
 
 def open_file(path: bytes, dir_fd: int | None = None, flags: int = 0) -> BinaryIO:
-    descriptor = os.open(path, os.O_RDONLY | BINARY | _NO_WAIT | flags, dir_fd=dir_fd)
+    name = os.fsdecode(path)  # which reads better in an error
+    descriptor = os.open(name, os.O_RDONLY | BINARY | _NO_WAIT | flags, dir_fd=dir_fd)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
-        raise OSError(errno.EINVAL, "it is not a regular file", os.fsdecode(path))
+        raise OSError(errno.EINVAL, "it is not a regular file", name)
     return open(descriptor, "rb")
