@@ -8,6 +8,7 @@ from runrig_shared.events.census import NodeDismissed, NodesChanged, NodeWelcome
 from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes
 from runrig_shared.events.orchestrator import NodeFaulted, Run, RunsMeasured
+from runrig_shared.room import Room
 from tests.support.events import G
 
 
@@ -29,7 +30,8 @@ async def census(harness, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("given", "offered"), [(False, 7 * G), (True, 8 * G)])
 async def test_memory_is_kept_for_the_system_unless_the_owner_chose(harness, given, offered):
     harness.send(beat(memory_given=given))
-    assert (await harness.expect(NodesChanged, becomes("up"))).nodes[0].capacity == (4000, offered)
+    (node,) = (await harness.expect(NodesChanged, becomes("up"))).nodes
+    assert node.capacity == Room(4000, offered)
     assert (await harness.expect(NodeWelcomed)).memory == offered
 
 
