@@ -4,6 +4,8 @@ Silence is measured on a clock that runs only while the census hears its own hea
 the broker. So an outage of the broker, or a census that was paused, loses no node.
 """
 
+from itertools import takewhile
+
 from runrig_shared.events.runtime import HEARTBEAT_INTERVAL
 
 OUTAGE = 2.5 * HEARTBEAT_INTERVAL
@@ -23,6 +25,9 @@ class Liveness:
 
     def forget(self, node: str) -> None:
         self._heard.pop(node, None)
+
+    def quiet(self, seconds: float) -> list[str]:
+        return list(takewhile(lambda node: self._clock - self._heard[node] > seconds, self._heard))
 
     def beat(self, now: float, timeout: float) -> list[str]:
         """The census has heard itself. Returns the nodes that have been silent too long."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from runrig_shared import plan_classes, requirements, speeds, ways
+from runrig_shared import plan_classes, platforms, requirements, speeds, ways
 from runrig_shared.config import Config
 from runrig_shared.events.apps import AppVersion, Choice, Pace
 from runrig_shared.events.hardware import Gpu
@@ -13,7 +13,6 @@ from runrig_shared.plan_classes import Plan
 from runrig_shared.units import MILLI, format_cpus, plural
 from runrig_shared.ways import Way
 
-ANY_PLATFORM = "any"
 LONGEST_TRIAL = 600.0  # for one task, on a version that is expected to be slower
 
 
@@ -73,7 +72,7 @@ class _Trying(NamedTuple):
 
     def on_each_device(self) -> Iterator[_Candidate | str]:
         info, needs, version = self.info, self.needs, self.version
-        if version.platform != ANY_PLATFORM and version.platform not in info.host.platforms:
+        if version.platform != platforms.ANY and version.platform not in info.host.platforms:
             own = next(iter(info.host.platforms), "of no known platform")
             yield f"needs the platform {version.platform}, and the node is {own}"
         elif plan_classes.uses_gpu(self.catalogue.config.plan_classes, version.plan_class):

@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from runrig_shared import limits
-from runrig_shared.config.table import suggest
 from runrig_shared.errors import BadInput
 from runrig_shared.units import parse_size
 
@@ -51,6 +50,8 @@ def checked(given: Mapping[str, str]) -> Requirements:
             parse_size(value)
         elif key == "vendor":
             for vendor in (each for each in _options(value.lower()) if each not in VENDORS):
+                from runrig_shared.config.table import suggest  # slow to import, for `submit`
+
                 raise BadInput(f"there is no GPU vendor {vendor!r}{suggest(vendor, VENDORS)}")
     return tuple(sorted(found.items()))
 

@@ -8,7 +8,9 @@ from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.machine import Conduct, Surroundings
 from runrig_cluster.simulation.promises import Promises
 from runrig_cluster.simulation.world import World
-from runrig_shared.events.gateway import ListNodes
+from runrig_shared import codec
+from runrig_shared.events.census import NodeWelcomed
+from runrig_shared.events.gateway import ApplyConfig, ListNodes
 from runrig_shared.events.values import Identity
 from tests.support.events import room, submit
 
@@ -174,3 +176,16 @@ def test_jobs_start_in_the_feeders_order_with_any_number_of_schedulers(story, sc
     assert started.index(latecomer) == 6
     began = {run.job: run.began for run in it.runs()}
     assert all(began[a] <= began[b] + 0.02 for a, b in itertools.pairwise(jobs))
+
+
+def test_an_agent_that_missed_a_shorter_node_timeout_is_not_lost():
+    story = Story(lambda *_: Conduct(40), nodes=1)
+    job = story.submit()
+    story.ask(ApplyConfig(text='cluster.node_timeout = "4s"'))
+    story.run(10.9)
+    late = NodeWelcomed(node="n0", interval=10, memory=1 << 30)
+    story.agents[0].post(codec.encode(codec.Envelope(late)))
+    story.world.weather.cut = {("census", "n0")}  # so the answer to its next heartbeat is lost
+    story.run(1.5)
+    story.world.weather.cut = set()
+    assert story.finish(job).succeeded == len(story.runs()) == 1
