@@ -70,6 +70,8 @@ class Allocations(Store):
         return any(each.grant.checkpoint for each in self._open.values())
 
     async def save_checkpoints(self) -> None:
+        for each in self._open.values():
+            self._pass_on(each, self._read(each))
         await asyncio.gather(*(each.save_checkpoint() for each in self._stewards()))
 
     async def halt(self) -> None:

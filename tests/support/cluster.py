@@ -59,12 +59,12 @@ class Cluster:
         assert status in (None, done.returncode), f"{words}: {done.returncode}\n{done.err}"
         return done
 
-    def start(self, *words, env=None, **options):
+    def start(self, *words, env=None, prefix=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         # A shell may have started the tests with Ctrl-C ignored, which children inherit.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         options["env"] = self.env | (env or {})
-        process = subprocess.Popen(self._argv(words), cwd=self.cwd, **options)
+        process = subprocess.Popen([*prefix, *self._argv(words)], cwd=self.cwd, **options)
         self._started.append(process)
         return process
 
@@ -119,14 +119,15 @@ class Cluster:
     def wait_running(self, job, count=1):
         until(lambda: self.job(job)["tasks"]["running"] == count)
 
-    def join(self, name, *options, token=None):
-        token = token or self.run("node", "invite").out.strip()
-        return self.start_agent(name, "--join", token, "--name", name, *options)
+    def join(self, name, *options, token=None, prefix=()):
+        token = token or self.call("POST", "/invites", {})["token"]
+        return self.start_agent(name, "--join", token, "--name", name, *options, prefix=prefix)
 
-    def start_agent(self, name, *options):
+    def start_agent(self, name, *options, prefix=()):
         with open(self.folder / f"{name}.log", "ab") as log:
             work = self.folder / name
-            agent = self.start("agent", "--work-dir", work, *options, stdout=log, stderr=log)
+            words = ("agent", "--work-dir", work, *options)
+            agent = self.start(*words, prefix=prefix, stdout=log, stderr=log)
         self.agents[name] = agent
         until(lambda: agent.poll() is not None or self.nodes().get(name, {}).get("connected"))
         assert agent.poll() is None, (self.folder / f"{name}.log").read_text()

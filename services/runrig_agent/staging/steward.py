@@ -87,7 +87,7 @@ class Steward:
         reader = self._context.reader
         if not self._context.grant.checkpoint:
             return
-        if reader.running is not None and (attempt := self._attempts.get(reader.running)):
+        for attempt in list(self._attempts.values()):
             await attempt.save_checkpoint()
         while True:
             await asyncio.sleep(MOMENT)

@@ -1,0 +1,141 @@
+"""Setups and checkpoints, on a real agent with a real gateway."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from runrig_agent.staging import checkpoints
+from runrig_shared.bus.memory import MemoryBus
+from runrig_shared.events.orchestrator import Eviction, Order
+from tests.support.staging import WAIT, staging_rig
+from tests.support.waiting import eventually, is_running, lines_of
+
+INSTALL = 'echo noise; echo >> "$HERE/setups"; mkdir $RUNRIG_SETUP/bin; cp tool $RUNRIG_SETUP/bin'
+BEGAN = f'touch "$HERE/began"; {WAIT}'
+SAVES_ON_TERM = """
+import os, signal, sys, time
+def save(*_):
+    with open("state", "w") as file:
+        file.write("last")
+    sys.exit(1)
+signal.signal(signal.SIGTERM, save)
+with open(os.environ["HERE"] + "/began", "a") as file:
+    print(os.getppid(), file=file)
+while True:
+    time.sleep(0.01)
+"""
+
+
+@pytest.fixture
+def bus():
+    return MemoryBus()
+
+
+@pytest.fixture
+async def rig(harness, tmp_path, monkeypatch):
+    async with staging_rig(harness, tmp_path, monkeypatch) as started:
+        yield started
+    assert not (tmp_path / "work" / "runners.log").read_text()
+
+
+def tool(word):
+    return f"#!/bin/sh\necho {word}\n".encode()
+
+
+async def test_a_setup_runs_once_until_an_input_that_it_names_changes(rig, tmp_path):
+    inputs = await rig.inputs({"tool": tool("one"), "data": b"1"})
+    for allocation in [rig.run("tool", setup=INSTALL, inputs=inputs, tasks=2) for _ in range(3)]:
+        said = [(each.stdouts, each.stderrs) for each in await rig.results(allocation)]
+        assert said == [(b"one\n", b"")] * 2
+    await rig.start()
+    other_data = await rig.inputs({"tool": tool("one"), "data": b"2"})
+    assert await rig.said("tool", setup=INSTALL, inputs=other_data) == ["one"]
+    assert len(lines_of(tmp_path / "setups")) == 1
+    other_tool = await rig.inputs({"tool": tool("two"), "data": b"2"})
+    assert await rig.said("tool", setup=INSTALL, inputs=other_tool) == ["two"]
+
+
+async def test_a_failed_setup_fails_the_task_with_its_output_and_is_not_cached(rig):
+    setup = 'echo out; echo err >&2; touch $RUNRIG_SETUP/$RUNRIG_TASK_INDEX; [ -e "$HERE/once" ]'
+    setup += ' || { touch "$HERE/once"; exit 7; }'
+    failed, later = await rig.results(rig.run("ls $RUNRIG_SETUP", setup=setup, tasks=2))
+    assert (failed.outcomes, failed.exit_codes, failed.stderrs) == (
+        "start-failed",
+        7,
+        b"out\nerr\n",
+    )
+    assert failed.details == "its --setup failed: it exited with status 7"
+    assert (later.outcomes, later.stdouts) == ("ok", b"1\n")
+    assert len(os.listdir(rig.work / "setups")) == 1
+
+
+@pytest.mark.parametrize("how", ["cancel", "restart"])
+async def test_an_interrupted_setup_hands_its_task_back_and_is_not_cached(rig, tmp_path, how):
+    setup = f'echo $$ >> "$HERE/setups"; {WAIT}'
+    allocation = rig.run("true", setup=setup, time_limit=0.001)  # which is the command's alone
+    (shell,) = await eventually(lambda: lines_of(tmp_path / "setups"))
+    if how == "cancel":
+        rig.give(Order(allocation=allocation, stop=(0,)))
+    else:
+        await rig.start()
+    assert (await rig.result(allocation)).outcomes == "returned"
+    assert not is_running(int(shell))
+    (tmp_path / "go").touch()
+    await rig.said("true", setup=setup)
+    assert len(lines_of(tmp_path / "setups")) == 2
+    await eventually(lambda: len(os.listdir(rig.work / "setups")) == 1)
+
+
+async def test_a_checkpoint_is_never_uploaded_torn(rig, tmp_path, monkeypatch):
+    seen, real = [], checkpoints.tree.writes_in
+    monkeypatch.setattr(
+        checkpoints.tree, "writes_in", lambda *given: seen.append(real(*given)) or seen[-1]
+    )
+    script = f"""mkdir new; echo whole > new/a; mv new state; {WAIT}
+        exec 3> state/a; echo half >&3; touch "$HERE/began"; exec sleep 600"""
+    job = rig.run(script, checkpoint="state", checkpoint_every=0.02)
+    await rig.checkpoint_becomes(job, {"state/a": b"whole\n"})
+    (tmp_path / "go").touch()
+    await rig.appears("began")
+    await eventually(lambda: seen.count(True) > 2)
+    rig.give(Order(allocation=job, stop=(0,), eviction=Eviction(grace=0)))
+    assert "stopped while writing its checkpoint" in (await rig.result(job)).details
+    assert await rig.checkpoint(job) == {"state/a": b"whole\n"}
+
+
+async def test_what_a_warned_task_saves_serves_its_next_attempt_and_a_retry(rig):
+    job = rig.run('exec "$0" -Sc "$1"', sys.executable, SAVES_ON_TERM, checkpoint="state")
+    await rig.appears("began")
+    rig.give(Order(allocation=job, stop=(0,), eviction=Eviction(grace=600)))
+    assert (await rig.result(job)).outcomes == "cancelled"
+    assert await rig.checkpoint(job) == {"state": b"last"}
+    options = {"checkpoint": "state", "inputs": await rig.inputs({"state": b"first"})}
+    assert await rig.said("cat state", job=job, attempt=2, tasks=2, **options) == ["last", "first"]
+    assert await rig.said("cat state", job=90, earlier=(80, job), **options) == ["last"]
+    assert await rig.said("cat state", job=91, attempt=2, **options) == ["first"]
+
+
+async def test_a_stopping_agent_saves_checkpoints_and_the_next_goes_on_saving(rig, tmp_path):
+    script = f'echo 1 > state; {BEGAN}; echo 2 > state; touch "$HERE/more"; GO=end; {WAIT}'
+    job = rig.run(script, checkpoint="state")
+    await rig.appears("began")
+    await rig.start()
+    assert await rig.checkpoint(job) == {"state": b"1\n"}
+    (tmp_path / "go").touch()
+    await rig.appears("more")
+    await rig.start()
+    assert await rig.checkpoint(job) == {"state": b"2\n"}
+    (tmp_path / "end").touch()
+    assert (await rig.result(job)).outcomes == "ok"
+
+
+async def test_when_the_whole_machine_is_told_to_stop_a_tasks_last_word_is_saved(rig, tmp_path):
+    job = rig.run('exec "$0" -Sc "$1"', sys.executable, SAVES_ON_TERM, checkpoint="state")
+    (runner,) = await eventually(lambda: lines_of(tmp_path / "began"))
+    os.kill(int(runner), signal.SIGTERM)
+    journal = rig.work / "allocations" / str(job) / "journal.0"
+    await eventually(lambda: b"stopping" in journal.read_bytes())
+    await rig.stop()
+    assert await rig.checkpoint(job) == {"state": b"last"}
