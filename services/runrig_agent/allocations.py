@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from runrig_agent import journal, messages, probe
 from runrig_agent.condition import Condition
+from runrig_agent.gpu_failures import GpuFailures
 from runrig_agent.messages import Journalled, Progressed, Recovered
 from runrig_agent.pool import Pool, Runner
 from runrig_agent.runner import slots
@@ -61,6 +62,7 @@ class Allocations(Store):
         self._highest = os.open(work / "highest-allocation", os.O_RDWR | os.O_CREAT, 0o600)
         self._node_name, self._pool, self._post = node_name, pool, post
         self._open: dict[int, _Open] = {}
+        self._results = GpuFailures(condition, self.running, post)
 
     def running(self) -> list[Grant]:
         return [each.grant for each in self._open.values() if each.end is None]
@@ -75,7 +77,7 @@ class Allocations(Store):
         await asyncio.gather(*(each.save_checkpoint() for each in self._stewards()))
 
     async def halt(self) -> None:
-        await asyncio.gather(*(each.close() for each in self._stewards()))
+        await asyncio.gather(self._results.close(), *(each.close() for each in self._stewards()))
 
     def adopt(self) -> None:
         """Take over what an earlier agent left."""
@@ -164,7 +166,7 @@ class Allocations(Store):
         launcher = Launcher(each.grant.model_dump(), self._node_name, "", devices)
         send = partial(self._send, each.id)
         context = Context(each.folder, each.grant, launcher, self._stores, each.reader, send)
-        return Steward(context, self._post)
+        return Steward(context, partial(self._results.post, each.grant))
 
     def _trim(self, each: _Open, confirmed: int, spools: list[str]) -> None:
         if each.steward:
@@ -231,7 +233,7 @@ class Allocations(Store):
         if each.steward:
             each.steward.take(news.entries, news.end)
         elif news.entries or news.end:
-            self._post(news)
+            self._results.post(each.grant, news)
 
     def _read(self, each: _Open) -> Journalled:
         first, entries = each.reader.count, each.reader.read()

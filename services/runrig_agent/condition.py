@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -26,6 +27,7 @@ class Condition:
         self._troubles: dict[str, str] = {}  # by their source
         self._ever: dict[str, Gpu] = {}  # a card may be withdrawn as work for it is on its way
         self._watcher: probing.Watcher | None = None
+        self._looking, self._looked_at = asyncio.Lock(), 0.0
 
     async def probe(self, opencl_cpus: bool) -> None:
         found = await in_thread(lambda _: probing.find(opencl_cpus), linger=True)
@@ -35,14 +37,30 @@ class Condition:
         self._update(host=found.host)
         self._take_gpus(found.gpus)
 
-    async def keep_watching(self, grants: Callable[[], Iterable[Grant]]) -> None:
-        while watcher := self._watcher:
-            reserved = Counter[str]()
-            for grant in grants():
-                for uuid in self._ever.keys() & grant.gpus:
-                    reserved[uuid] += grant.gpu_memory or self._ever[uuid].memory
-            self._take_gpus(await _look(watcher, reserved))
+    @property
+    def is_watching(self) -> bool:
+        return self._watcher is not None
+
+    async def keep_watching(self, running: Callable[[], Iterable[Grant]]) -> None:
+        while self._watcher:
+            await self.look(running())
             await asyncio.sleep(LOOK_EVERY)
+
+    async def look(self, running: Iterable[Grant]) -> None:
+        """At the GPUs as they are now. One look serves all who had asked before it began."""
+        asked_at, reserved = time.monotonic(), Counter[str]()
+        for grant in running:
+            for uuid in self._ever.keys() & grant.gpus:
+                reserved[uuid] += grant.gpu_memory or self._ever[uuid].memory
+        async with self._looking:
+            if (watcher := self._watcher) and self._looked_at < asked_at:
+                self._looked_at = time.monotonic()
+                self._take_gpus(
+                    await in_thread(lambda _: watcher.look(_is_a_tasks, reserved), linger=True)
+                )
+
+    def has_lost_gpu_of(self, grant: Grant) -> bool:
+        return not {gpu.uuid for gpu in self.machine.gpus}.issuperset(grant.gpus)
 
     def devices(self, grant: Grant) -> dict[str, str]:
         """The variables with which its tasks see their GPUs, and no others."""
@@ -78,10 +96,6 @@ class Condition:
         if any(getattr(self.machine, name) != value for name, value in fields.items()):
             self.machine = self.machine.model_copy(update=fields)
             self._changed(self.machine)
-
-
-async def _look(watcher: probing.Watcher, reserved: Counter[str]) -> tuple[Gpu, ...]:
-    return await in_thread(lambda _: watcher.look(_is_a_tasks, reserved), linger=True)
 
 
 def _is_a_tasks(pid: int) -> bool:

@@ -47,7 +47,7 @@ def test_a_node_with_no_shared_disk_and_little_of_its_own(on_broker, tmp_path):
     def fill(free):
         state = os.statvfs(disk)
         with open(disk / "filler", "ab") as filler:
-            filler.write(bytes(state.f_bavail * state.f_frsize - free))
+            filler.write(bytes(max(0, state.f_bavail * state.f_frsize - free)))
 
     fill(6 * MB)
     until(lambda: os.statvfs(disk).f_bavail * os.statvfs(disk).f_frsize >= 8 * MB)
@@ -60,10 +60,12 @@ def test_a_node_with_no_shared_disk_and_little_of_its_own(on_broker, tmp_path):
     (disk / "filler").unlink()
     assert cluster.wait(waiting) == "succeeded"
 
+    cluster.join("roomy")
+    cluster.call("POST", "/nodes/roomy/drain", {})
     (laptop / "huge").write_bytes(bytes(20 * MB))
     huge = cluster.submit("--input", "huge", "--no-requeue", "--", "true")
     until(lambda: f"the files of job {huge}" in (tmp_path / "apart.log").read_text())
-    cluster.join("roomy")
+    cluster.call("POST", "/nodes/roomy/resume", {})
     assert cluster.wait(huge) == "succeeded"
     assert [(task["node"], task["attempts"]) for task in cluster.tasks(huge)] == [("roomy", 1)]
 

@@ -10,7 +10,9 @@ import pytest
 from runrig_agent.staging import copies, rerun
 from runrig_shared import manifest
 from runrig_shared.bus.memory import MemoryBus
+from runrig_shared.events.agent import NodeHeartbeat
 from runrig_shared.events.orchestrator import Order
+from tests.support.nvml import Card, Nvml
 from tests.support.staging import NOBODY, WAIT, staging_rig
 from tests.support.waiting import eventually, lines_of
 from tests.support.wire import DOWN
@@ -199,7 +201,7 @@ async def test_root_reads_and_writes_nothing_for_a_task_that_it_could_not_itself
     allocation = rig.run(script, outputs=outputs, keep_slot=True, **options)
     folder = rig.work / "allocations" / str(allocation)
     slot = await eventually(lambda: (folder / "spare").exists() and os.readlink(folder / "spare"))
-    slot = slot.removesuffix(".spare")
+    slot = slot.rpartition(".")[0]
     try:
         await eventually(lambda: os.path.exists(f"{slot}/own"))
         if os.stat(slot).st_dev == secret.stat().st_dev:  # as some kernels let any task do
@@ -226,6 +228,29 @@ async def test_a_kept_slot_reruns_its_task_and_is_dropped_in_time(rig, monkeypat
     assert _output_of(f"{result.slots}/{rerun.NAME}") == result.stdouts
     monkeypatch.setattr("runrig_agent.staging.lasting.KEEP_FOR", 0)
     await eventually(lambda: not os.listdir(rig.work / "slots"))
+
+
+async def test_the_loss_of_a_card_is_reported_before_the_failure_that_it_caused(
+    rig, tmp_path, monkeypatch
+):
+    nvml, card = Nvml(tmp_path / "nvml"), Card()
+    nvml.set([card])
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("runrig_agent.condition.LOOK_EVERY", 600)
+    monkeypatch.setattr("runrig_agent.probing.watching.PATIENCE", 60)
+    for name, value in nvml.env.items():
+        monkeypatch.setenv(name, value)
+    await rig.start()
+    await eventually(lambda: len(nvml.starts()) == 2)  # the probe, and the first look
+    script = f'echo "$CUDA_VISIBLE_DEVICES $RUNRIG_GPU_MEMORY"; {WAIT}; false'
+    options = {"gpus": (card.uuid,), "gpu_memory": MB, "env": {"CUDA_VISIBLE_DEVICES": "7"}}
+    allocation = rig.run(script, **options)
+    card.lost = True
+    nvml.set([card])
+    (tmp_path / "go").touch()
+    assert (await rig.result(allocation)).stdouts.decode() == f"{card.uuid} {MB}\n"
+    beats = rig.harness.all(NodeHeartbeat)
+    assert [card.uuid in str(beat.machine.gpus) for beat in (beats[0], beats[-1])] == [True, False]
 
 
 def _output_of(script):

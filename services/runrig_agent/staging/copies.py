@@ -112,7 +112,7 @@ class Copies:
     def _make_spare(self, slot: str, entry: Entry, halt: Halt) -> None:
         if self._folder is None:
             self.clear()
-            folder = Path(f"{slot}.spare")  # on the slots' own file system
+            folder = Path(f"{slot}.{os.urandom(4).hex()}")  # on the slots' own file system
             self._link.symlink_to(folder)
             folder.mkdir(mode=0o700)
             self._folder = folder

@@ -11,6 +11,7 @@ from runrig_agent.staging.context import Context
 from runrig_agent.staging.disk import FULL, NoSpace
 from runrig_agent.staging.inputs import Unavailable
 from runrig_agent.staging.record import Record
+from runrig_agent.staging.threads import in_thread
 from runrig_shared.errors import Refusal
 from runrig_shared.manifest import Entry
 
@@ -99,14 +100,13 @@ class Preparation:
     async def _set_up(self, command: str, entries: list[Entry]) -> None:
         context, record, setups = self._context, self._record, self._context.stores.setups
         if not record.setup_key:
-            record.setup_key = setups.key(
-                context.grant.identity.user, context.account, command, entries
-            )
+            whose = (context.grant.identity.user, context.account)
+            record.setup_key = await in_thread(lambda _: setups.key(*whose, command, entries))
             setups.lasting.in_use[record.setup_key] += 1
         await (lock := setups.lock(record.setup_key)).acquire()
         self._setup_lock = lock
         try:
-            if made := setups.made(record.setup_key):
+            if made := setups.made(record.setup_key, context.account):
                 record.setup = made
                 await self.end_setup()
                 return

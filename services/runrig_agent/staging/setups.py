@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -72,11 +73,12 @@ class Setups:
     def lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
-    def made(self, name: str) -> str | None:
-        folder = self.lasting.folder(name)
-        if folder and os.path.isdir(folder):
-            self.lasting.touch(name)
-            return folder
+    def made(self, name: str, account: Account) -> str | None:
+        """In /var/tmp it may have been cleared away, and its name taken by another account."""
+        with suppress(OSError):
+            if (folder := self.lasting.folder(name)) and os.lstat(folder).st_uid == account.uid:
+                self.lasting.touch(name)
+                return folder
         return None
 
     async def begin(self, name: str, account: Account) -> str:
