@@ -222,7 +222,9 @@ class Submission(Accounted, GpusBody, SlotBody):
         if _checked_size(words) > limits.MAX_COMMAND_BYTES:
             limit = units.format_size(limits.MAX_COMMAND_BYTES)
             raise BadInput(f"the command and its environment are past the limit of {limit}")
-        if not self.app and not (self.command and self.command[0]):
+        if not self.app and not self.command:
+            raise BadInput("a job needs a command, or an app")
+        if not self.app and not self.command[0]:
             raise BadInput("the program's name is empty")
         if self.app and self.folder:
             raise BadInput("an app runs in a slot folder, so it cannot be given a folder")

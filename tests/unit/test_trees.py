@@ -132,6 +132,8 @@ def test_no_series_of_writes_changes_anything_outside(writes):
                 assert path in contents(top / "root")
         assert contents(top / "outside") == before
         assert sorted(os.listdir(top)) == ["outside", "root"]
+        for folder, _, _ in os.walk(top):  # or only root could clear it away
+            os.chmod(folder, 0o700)
 
 
 @pytest.mark.usefixtures("either_way")

@@ -32,13 +32,14 @@ class _Partial:
                 self.size = file.tell()
 
     def append(self, chunks: list[bytes]) -> None:
-        data = b"".join(chunks)
+        size = sum(map(len, chunks))
         with open(self.path, "ab", opener=private) as file:
-            file.write(data)
+            file.writelines(chunks)
             file.flush()
-            disk.start_flushing(file.fileno(), self.size, len(data))
-        self.hasher.update(data)
-        self.size += len(data)
+            disk.start_flushing(file.fileno(), self.size, size)
+        for chunk in chunks:
+            self.hasher.update(chunk)
+        self.size += size
 
 
 class Uploads:
