@@ -85,7 +85,7 @@ class CensusCore(Core):
                 for ident in self._liveness.beat(now.mono, timeout):
                     yield from self._update(ident, lost=f"silent for over {format_time(timeout)}")
                 if timeout < 2 * LONGEST_INTERVAL:  # an agent may have missed the word to hurry
-                    yield from map(self._welcome, self._liveness.quiet(timeout / 2 + 1))
+                    yield from map(self._welcome, self._liveness.quiet(timeout / 2))
                 yield from self._end_quarantines(now)
             case NodeFaulted() if event.node in self._nodes:
                 if not self._nodes[event.node].quarantined:
