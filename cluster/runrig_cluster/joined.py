@@ -60,5 +60,5 @@ async def _serve(member: Membership, work: Path, errand: Errand) -> bool:
     async with serving.showing_health(agent.runtime):
         await agent.run()
     if agent.departed:
-        log.info("node %s has no work, so its agent stops", member.name)
+        log.info("node %s is done with its work, so its agent stops", member.name)
     return agent.removed

@@ -135,7 +135,7 @@ async def test_a_task_being_staged_when_its_agent_stops_goes_back_unstarted(rig)
 
 async def test_an_input_that_the_gateway_has_lost_fails_the_task_by_name(rig):
     inputs = await rig.inputs({"a": b"kept", "data/b": b"gone"})
-    rig.files.path(manifest.digest_of(b"gone")).unlink()
+    os.unlink(rig.files.path(manifest.digest_of(b"gone")))
     result = await rig.result(rig.run("true", inputs=inputs))
     assert result.outcomes == "start-failed"
     assert result.details == "the gateway no longer has the input data/b"

@@ -114,6 +114,9 @@ async def test_what_a_warned_task_saves_serves_its_next_attempt_and_a_retry(rig)
     options = {"checkpoint": "state", "inputs": await rig.inputs({"state": b"first"})}
     assert await rig.said("cat state", job=job, attempt=2, tasks=2, **options) == ["last", "first"]
     assert await rig.said("cat state", job=90, earlier=(80, job), **options) == ["last"]
+    assert await rig.said(
+        "cat state", job=job, attempt=2, items=("ate",), checkpoint="st{item}"
+    ) == ["last"]
     assert await rig.said("cat state", job=91, attempt=2, **options) == ["first"]
 
 

@@ -107,8 +107,8 @@ class Allocation:
             self._launcher.use_setup(self._setup)
         self.setting_up = word["set_up"]
         self._start(queued, grant["folder"] or word["slot"])
-        if self.task and grant["checkpoint"] and not self.setting_up:
-            self.task.checkpoint = os.path.realpath(word["slot"]) + "/" + grant["checkpoint"]
+        if self.task and word["checkpoint"] and not self.setting_up:
+            self.task.checkpoint = os.path.realpath(word["slot"]) + "/" + word["checkpoint"]
 
     def pull(self, pipe: int, now: float) -> None:
         if not self.pipes[pipe].pull(now):

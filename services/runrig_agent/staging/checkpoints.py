@@ -15,7 +15,7 @@ from runrig_agent.staging.disk import on_disk
 from runrig_agent.staging.gateway import Gateway, GaveUp
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.threads import Halt, in_thread
-from runrig_shared import manifest
+from runrig_shared import manifest, template
 from runrig_shared.errors import Refusal
 from runrig_shared.events.orchestrator import Grant
 from runrig_shared.manifest import Entry
@@ -32,6 +32,13 @@ log = logging.getLogger("runrig.agent")
 
 class _InMotion(Exception):
     pass
+
+
+def path_of(grant: Grant, record: Record) -> str:
+    path = grant.checkpoint or ""
+    if grant.sweep:
+        (path,) = template.fill([path], record.task, record.item, grant.columns)
+    return manifest.inside("--checkpoint", path) if grant.checkpoint else ""
 
 
 async def latest(gateway: Gateway, grant: Grant, task: int, attempt: int) -> tuple[Entry, ...]:
@@ -61,7 +68,7 @@ def over(inputs: list[Entry], path: str, checkpoint: tuple[Entry, ...]) -> list[
 class Saver:
     def __init__(self, context: Context, record: Record) -> None:
         self._grant, self._task, self._attempt = context.grant, record.task, record.attempt
-        self._slot, self._path = context.slot(record), os.fsencode(context.grant.checkpoint or "")
+        self._slot, self._path = context.slot(record), os.fsencode(record.checkpoint)
         self._gateway, self._disk = context.stores.gateway, context.stores.disk
         self._saved: State = {}
         self._lock = asyncio.Lock()

@@ -46,7 +46,8 @@ class Preparation:
     def tell_runner(self, set_up: bool = False, failure: str = "") -> None:
         record = self._record
         word = {"position": record.position, "slot": record.slot, "setup": record.setup}
-        self._context.send("slot", {**word, "set_up": set_up, "failure": failure})
+        word |= {"checkpoint": record.checkpoint, "set_up": set_up, "failure": failure}
+        self._context.send("slot", word)
 
     async def end_setup(self, succeeded: bool = False) -> None:
         """Call it when the setup's processes are gone, if there were any."""
@@ -60,10 +61,11 @@ class Preparation:
     async def _try(self) -> str | None:
         context, record = self._context, self._record
         try:
+            record.checkpoint = checkpoints.path_of(context.grant, record)
             entries = await context.inputs.of_task(record.task)
             if context.grant.setup:
                 await self._set_up(context.grant.setup, entries)
-            if not (context.grant.checkpoint and await self._restore(entries)):
+            if not (record.checkpoint and await self._restore(entries)):
                 await self._fill(entries)
             record.given = True
             record.save(context.folder)
@@ -89,7 +91,7 @@ class Preparation:
                 context.stores.gateway, grant, record.task, record.attempt
             )
             if found:
-                await self._fill(checkpoints.over(entries, grant.checkpoint or "", found))
+                await self._fill(checkpoints.over(entries, record.checkpoint, found))
         except (Unavailable, Refusal) as error:
             log.warning(
                 "job %d, task %d: checkpoint not restored: %s", grant.job, record.task, error

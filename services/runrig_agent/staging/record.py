@@ -23,6 +23,7 @@ class Record:
     item: Item
     boot: str  # after a reboot, what is in the slot may not be what the task wrote
     slot: str = ""
+    checkpoint: str = ""  # its path in the slot
     setup_key: str = ""
     setup: str = ""
     given: bool = False  # the runner was told to start the command
