@@ -182,6 +182,7 @@ class TestEnvironment:
             cluster, *option, "--env", "PASSED", env={"MINE": "1", "PASSED": "2"}
         )
         plain = {"PATH", "HOME", "USER", "LOGNAME", "LANG", "PWD", "OMP_NUM_THREADS", "PASSED"}
+        plain |= {"CUDA_VISIBLE_DEVICES"}
         assert {name for name in seen if not name.startswith("RUNRIG_")} == plain
         assert not {"RUNRIG_HOME", "RUNRIG_TOKEN", "RUNRIG_JOIN"} & set(seen)
 
