@@ -136,8 +136,13 @@ class Agent:
             await self.runtime.run()
         finally:
             await self._pool.close()
-            with suppress(TimeoutError):  # a thread may be waiting on a silent gateway
-                await asyncio.wait_for(self._halt(chores), LAST_CHORES)
+            for ending in (
+                partial(end, self._saving, *chores),
+                self._allocations.halt,
+                stores.close,
+            ):
+                with suppress(TimeoutError):  # a thread may be waiting on a silent gateway
+                    await asyncio.wait_for(ending(), LAST_CHORES)
         if running := len(self._allocations.running()):
             log.info("%d running tasks go on; an agent started in this folder adopts them", running)
 
@@ -161,12 +166,6 @@ class Agent:
             log.warning("stopping before every checkpoint has been saved")
         finally:
             self.runtime.stop()
-
-    async def _halt(self, chores: list[asyncio.Task[None]]) -> None:
-        try:
-            await asyncio.gather(end(self._saving, *chores), self._allocations.halt())
-        finally:
-            await self._stores.close()
 
     def _show_slot(self, allocation: int, slot: str) -> None:
         self._errand.show_slot(slot)

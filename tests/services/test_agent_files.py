@@ -250,7 +250,8 @@ async def test_the_loss_of_a_card_is_reported_before_the_failure_that_it_caused(
     (tmp_path / "go").touch()
     assert (await rig.result(allocation)).stdouts.decode() == f"{card.uuid} {MB}\n"
     beats = rig.harness.all(NodeHeartbeat)
-    assert [card.uuid in str(beat.machine.gpus) for beat in (beats[0], beats[-1])] == [True, False]
+    assert card.uuid in [gpu.uuid for beat in beats for gpu in beat.machine.gpus]
+    assert not beats[-1].machine.gpus
 
 
 def _output_of(script):

@@ -88,18 +88,18 @@ async def test_an_interrupted_setup_hands_its_task_back_and_is_not_cached(rig, t
     await eventually(lambda: len(os.listdir(rig.work / "setups")) == 1)
 
 
-async def test_a_checkpoint_is_never_uploaded_torn(rig, tmp_path, monkeypatch):
-    seen, real = [], checkpoints.tree.writes_in
-    monkeypatch.setattr(
-        checkpoints.tree, "writes_in", lambda *given: seen.append(real(*given)) or seen[-1]
-    )
+@pytest.mark.parametrize("leases", [True, False])
+async def test_a_checkpoint_is_never_uploaded_torn(rig, tmp_path, monkeypatch, leases):
+    if not leases:
+        monkeypatch.setattr(checkpoints, "has_writer", lambda file, folder: False)
     script = f"""mkdir new; echo whole > new/a; mv new state; {WAIT}
-        exec 3> state/a; echo half >&3; touch "$HERE/began"; exec sleep 600"""
+        exec 3>> state/a; echo half >&3; touch "$HERE/began"; exec sleep 600"""
     job = rig.run(script, checkpoint="state", checkpoint_every=0.02)
     await rig.checkpoint_becomes(job, {"state/a": b"whole\n"})
     (tmp_path / "go").touch()
     await rig.appears("began")
-    await eventually(lambda: seen.count(True) > 2)
+    monkeypatch.setattr("runrig_agent.staging.attempt.LAST_LOOKS", 0.05)
+    await rig.agent._allocations.save_checkpoints()
     rig.give(Order(allocation=job, stop=(0,), eviction=Eviction(grace=0)))
     assert "stopped while writing its checkpoint" in (await rig.result(job)).details
     assert await rig.checkpoint(job) == {"state/a": b"whole\n"}

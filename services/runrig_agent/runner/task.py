@@ -191,9 +191,7 @@ class Task:
     def _send(self, number: int) -> None:
         pids = tree.descendants(os.getpid())
         if self.checkpoint and not self._killed:
-            tree.send(
-                pids, signal.SIGSTOP
-            )  # so that what is seen is still so when the signal lands
+            tree.freeze(pids)  # so that what is seen is still so when the signal lands
             self._caught_writing = tree.writes_in(pids, self.checkpoint)
             self._killed = number == signal.SIGKILL
         tree.send(pids, number)

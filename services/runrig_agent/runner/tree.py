@@ -2,7 +2,11 @@
 
 import ctypes
 import os
+import signal
+import time
 from contextlib import suppress
+
+FREEZING = 0.2
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -54,6 +58,15 @@ def send(pids: list[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def freeze(pids: list[int]) -> None:
+    """Stop them, and give those in a system call a moment to finish it."""
+    send(pids, signal.SIGSTOP)
+    deadline = time.monotonic() + FREEZING
+    for pid in pids:
+        while status_fields(pid)[:1] in ([b"R"], [b"D"]) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
 
 def writes_in(pids: list[int], path: str) -> bool:

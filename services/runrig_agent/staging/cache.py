@@ -1,8 +1,8 @@
 """Files by their digest, under a size bound. The least recently used go first.
 
-A file's time of access is that of its last use. Its time of modification is a seal, put on when
-its hash was checked: a write breaks the seal, and so does a reboot, before which the content may
-not have reached the disk. Such a file is hashed again before it is used.
+A file's ctime is that of its last use. Its mtime is a seal, put on when its hash was checked: a
+write breaks the seal, and so does a reboot, before which the content may not have reached the
+disk. Such a file is hashed again before it is used.
 """
 
 import asyncio
@@ -45,12 +45,12 @@ class Cache:
         self._sealed: set[str] = set()
         self._in_use: Counter[str] = Counter()
         self._busy: dict[str, asyncio.Task[None]] = {}  # being downloaded or deleted
-        self._used: dict[str, float] = {}  # not yet written down
+        self._used: dict[str, None] = {}  # not yet written down
 
     async def load(self) -> None:
         def look() -> list[tuple[float, str, os.stat_result]]:
             with os.scandir(self._folder) as files:
-                return sorted((each.stat().st_atime, each.name, each.stat()) for each in files)
+                return sorted((each.stat().st_ctime, each.name, each.stat()) for each in files)
 
         for _, name, status in await in_thread(lambda _: look()):
             self._count(name.removesuffix(PART), status.st_size)
@@ -71,7 +71,7 @@ class Cache:
                 del self._in_use[digest]
             if digest in self._sizes:
                 self._sizes[digest] = self._sizes.pop(digest)
-                self._used[digest] = time.time()
+                self._used[digest] = self._used.pop(digest, None)
 
     def lacking(self, sizes: dict[str, int]) -> dict[str, int]:
         return {digest: size for digest, size in sizes.items() if digest not in self._sealed}
@@ -201,11 +201,10 @@ class Cache:
             if size >= LARGE:
                 self._large[digest] = size
 
-    def _write_down(self, used: dict[str, float]) -> None:
-        for digest, at in used.items():
+    def _write_down(self, used: Iterable[str]) -> None:
+        for digest in used:
             with suppress(OSError):
-                if (self._folder / digest).stat().st_mtime == self._seal:
-                    os.utime(self._folder / digest, (at, self._seal))
+                os.chmod(self._folder / digest, 0o600)  # which moves its ctime, and not its mtime
 
     def _delete(self, digests: list[str]) -> None:
         for digest in digests:

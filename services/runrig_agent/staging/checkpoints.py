@@ -15,6 +15,7 @@ from runrig_agent.staging.disk import on_disk
 from runrig_agent.staging.gateway import Gateway, GaveUp
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.threads import Halt, in_thread
+from runrig_agent.staging.writers import has_writer
 from runrig_shared import manifest, template
 from runrig_shared.errors import Refusal
 from runrig_shared.events.orchestrator import Grant
@@ -142,6 +143,8 @@ class Saver:
             if each.open:
                 with each.open() as file:
                     state[each.entry] = stamp(os.fstat(file.fileno()))
+                    if runner and has_writer(file, os.path.dirname(os.fsdecode(self._slot.path))):
+                        raise _InMotion
         if runner and state != self._saved:
             path = os.path.join(os.path.realpath(self._slot.path), self._path)
             if tree.writes_in(tree.descendants(runner), os.fsdecode(path)):

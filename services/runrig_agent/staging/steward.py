@@ -97,8 +97,7 @@ class Steward:
 
     async def close(self) -> None:
         """All stays as it is, for the next agent."""
-        await end(self._serving)
-        await asyncio.gather(*(attempt.halt() for attempt in self._attempts.values()))
+        await asyncio.gather(end(self._serving), *(each.halt() for each in self._attempts.values()))
 
     async def _serve(self) -> None:
         context = self._context
