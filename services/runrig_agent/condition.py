@@ -14,6 +14,7 @@ from runrig_agent.staging.threads import in_thread
 from runrig_shared.events.agent import Machine
 from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.orchestrator import Grant
+from runrig_shared.events.values import CrampedJobs
 from runrig_shared.units import format_size
 
 LOOK_EVERY = 3.0
@@ -81,6 +82,9 @@ class Condition:
 
     def cached(self, names: tuple[str, ...]) -> None:
         self._update(cached=names)
+
+    def cramped(self, jobs: CrampedJobs) -> None:
+        self._update(cramped=jobs)
 
     def _take_gpus(self, gpus: tuple[Gpu, ...]) -> None:
         before = {gpu.uuid: gpu for gpu in self.machine.gpus}

@@ -83,6 +83,8 @@ class AgentCore(Core):
                 self._beat_at = now.mono
                 for held in self._held.values():
                     held.rewind()
+                if not self._briefed:  # the first request went out before the link was up
+                    yield self._snapshot_wanted()
             case NodeDismissed() | Dismissed():
                 self._dismissed = True
                 for held in self._held.values():
@@ -132,14 +134,16 @@ class AgentCore(Core):
             idle=leaving and self._departure.cleared and not self._held,
         )
 
+    def _snapshot_wanted(self) -> SnapshotWanted:
+        return SnapshotWanted(owner="orchestrator", streams=tuple(self._bindings), node=self._node)
+
     def _depart_if_idle(self, now: Now) -> Effects:
         departure = self._departure
         announced = departure.announced
         if self._held.keys() - self._left_running:
             departure.stay()
         elif departure.idle(now.mono):
-            streams = tuple(self._bindings)
-            yield SnapshotWanted(owner="orchestrator", streams=streams, node=self._node)
+            yield self._snapshot_wanted()
         if departure.announced != announced:
             self._beat_at = now.mono
         if departure.done:

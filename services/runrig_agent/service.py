@@ -15,6 +15,7 @@ from runrig_agent.allocations import Allocations
 from runrig_agent.condition import Condition
 from runrig_agent.core import AgentCore, Dismissed
 from runrig_agent.pool import Pool
+from runrig_agent.staging.cramped import Cramped
 from runrig_agent.staging.disk import Disk
 from runrig_agent.staging.inspection import Inspection, Moment
 from runrig_agent.staging.stores import Stores
@@ -107,7 +108,9 @@ class Agent:
         inspection = None
         if moment := self._errand.inspect:
             inspection = Inspection(moment, partial(condition.trouble, "errand"), self._show_slot)
-        self._stores = Stores(work, login, offer.cache_size, disk, inspection)
+        self._stores = Stores(
+            work, login, offer.cache_size, disk, Cramped(condition.cramped), inspection
+        )
         self._pool = Pool(work / "runners", parent)
         self._allocations = Allocations(
             work, name, self._pool, self._stores, condition, lambda news: self.runtime.post(news)

@@ -83,7 +83,9 @@ class CensusCore(Core):
             case Heartbeat(service="census"):
                 timeout = self._settings.node_timeout
                 for ident in self._liveness.beat(now.mono, timeout):
-                    yield from self._update(ident, lost=f"silent for over {format_time(timeout)}")
+                    if not self._nodes[ident].left_idle:
+                        silent = f"silent for over {format_time(timeout)}"
+                        yield from self._update(ident, lost=silent)
                 if timeout < 2 * LONGEST_INTERVAL:  # an agent may have missed the word to hurry
                     yield from map(self._welcome, self._liveness.quiet(timeout / 2))
                 yield from self._end_quarantines(now)
@@ -143,7 +145,8 @@ class CensusCore(Core):
             yield NodeDismissed(node=beat.node)
             return
         self._liveness.hear(node.id)
-        yield from self._update(node.id, machine=beat.machine, lost="", agent_stopped=beat.leaving)
+        stopped = {"agent_stopped": beat.leaving, "left_idle": beat.idle}
+        yield from self._update(node.id, machine=beat.machine, lost="", **stopped)
         welcome = self._welcome(node.id)
         if (beat.interval, beat.memory) != (welcome.interval, welcome.memory):
             yield welcome

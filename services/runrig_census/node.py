@@ -18,6 +18,7 @@ class NodeRecord(Model):
     quarantined: str = ""
     quarantined_at: float = 0.0
     agent_stopped: bool = False
+    left_idle: bool = False  # it holds nothing, so its silence is no fault
     removed_at: float | None = None
 
     def offered_memory(self, reserved: int) -> int:
@@ -48,6 +49,7 @@ class NodeRecord(Model):
             host=machine.host,
             gpus=machine.gpus,
             cached=machine.cached,
+            cramped=machine.cramped,
             paces=paces,
         )
 
@@ -59,7 +61,8 @@ class NodeRecord(Model):
         if self.quarantined:
             return "quarantined", self.quarantined
         if self.drained or self.agent_stopped:
-            return "draining", self.drained or "its agent has stopped"
+            stopped = "its agent left, as it had no work" if self.left_idle else ""
+            return "draining", self.drained or stopped or "its agent has stopped"
         if self.machine and self.machine.trouble:
             return "draining", self.machine.trouble
         return "up", ""

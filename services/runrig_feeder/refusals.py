@@ -17,7 +17,7 @@ _WORDS = {
     "exact-size": "{nodes} not of exactly the size that it would reserve: `runrig nodes` shows "
     "their sizes",
     "app": "{nodes} that can run no current version of the app {needs.app}",
-    "failed-there": "{nodes} avoided for now, as its tasks failed there",
+    "failed-there": "{nodes} avoided for now, as its tasks failed there or its files did not fit",
     "draining": "{nodes} draining",
     "quarantined": "{nodes} in quarantine",
     "lost": "{nodes} lost",

@@ -75,6 +75,7 @@ class Job:
     last_failure: str = ""
     failing_on: set[str] = field(default_factory=set)  # nodes where its latest result is a failure
     doubts: set[str] = field(default_factory=set)  # nodes that get no more until another answers
+    cramped: set[str] = field(default_factory=set)  # nodes with no disk for its files, for now
 
     def __post_init__(self) -> None:
         self.spec = spec = self.definition.spec
@@ -136,6 +137,7 @@ class Job:
     @property
     def needs(self) -> Needs:
         avoid = self.doubts if self.untried else self.doubts | self.requeued.all_avoid()
+        avoid = avoid | self.cramped if self.cramped else avoid
         return (
             self._needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else self._needs
         )

@@ -142,11 +142,21 @@ def note_apps(books: Books) -> None:
         allocation.outdated = True
 
 
+def _note_cramped(books: Books, before: NodeInfo, info: NodeInfo) -> None:
+    refused = dict(info.cramped if info.state == "up" else ())
+    for ident in sorted({*dict(before.cramped), *refused}):
+        if job := books.jobs.get(ident):
+            (job.cramped.add if ident in refused else job.cramped.discard)(info.id)
+            books.untold.jobs[ident] = None
+
+
 def note_nodes(books: Books, event: NodesChanged, now: Now) -> None:
     books.capacities.clear()
     for info in event.nodes:
         node = books.node(info.id)
         before, node.info = node.info or info, info
+        if before.cramped or info.cramped:
+            _note_cramped(books, before, info)
         if before.state == "quarantined" and info.state == "up":
             suspicion.clear(books, node)
         if not node.up or (before.capacity[:3], before.pool) != (info.capacity[:3], info.pool):

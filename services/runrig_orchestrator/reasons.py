@@ -58,6 +58,10 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
             text=f"{plural(failed, 'task')} failed ({job.last_failure}) and will be "
             f"tried again, the next in {format_time(max(0, due))}.",
         )
+    cramped = [info for ident in sorted(job.cramped) if (info := books.node(ident).info)]
+    for info in cramped[:5] if job.ready else ():
+        text = f"Its files do not fit on the disk of {info.name}: {dict(info.cramped)[job.id]}."
+        yield Reason(code="no-space", text=text)
     if outgrown := len(job.requeued.outgrown):
         yield Reason(
             code="memory-growth",

@@ -64,7 +64,8 @@ def test_a_node_with_no_shared_disk_and_little_of_its_own(on_broker, tmp_path):
     cluster.call("POST", "/nodes/roomy/drain", {})
     (laptop / "huge").write_bytes(bytes(20 * MB))
     huge = cluster.submit("--input", "huge", "--no-requeue", "--", "true")
-    until(lambda: f"the files of job {huge}" in (tmp_path / "apart.log").read_text())
+    until(lambda: "no-space" in cluster.reasons(huge))
+    cluster.run("run", "--sandbox", "--", "true")
     cluster.call("POST", "/nodes/roomy/resume", {})
     assert cluster.wait(huge) == "succeeded"
     assert [(task["node"], task["attempts"]) for task in cluster.tasks(huge)] == [("roomy", 1)]

@@ -62,3 +62,7 @@ def test_outputs_are_their_users_alone_and_fetch_says_when_there_are_none(
 
     plain = cluster.call("POST", "/jobs", {"command": ["true"], "hold": True})["id"]
     assert "without --output" in cluster.refused("fetch", plain)
+
+
+def test_run_fails_by_name_when_its_task_exits_0_and_leaves_an_output_out(cluster):
+    assert "model.pt" in cluster.run("run", "--output", "model.pt", "--", "true", status=1).err

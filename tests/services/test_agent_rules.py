@@ -1,4 +1,4 @@
-"""The agent's rules, with no processes: its core, globs, setups' keys and patience for space."""
+"""The agent's rules, with no processes: its core, globs, setups' keys and jobs that do not fit."""
 
 import glob
 import os
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from runrig_agent import departure, messages
 from runrig_agent.core import AgentCore
-from runrig_agent.staging import disk, outputs, rerun, setups
+from runrig_agent.staging import cramped, outputs, rerun, setups
 from runrig_shared.core import Now, Stopping
 from runrig_shared.events.agent import Machine, NodeHeartbeat
 from runrig_shared.events.census import NodeWelcomed
@@ -133,7 +133,14 @@ def test_a_rerun_script_passes_on_any_bytes(data):
     assert subprocess.run(["sh"], input=script, capture_output=True).stdout == data + b"|" + data
 
 
-def test_a_job_that_keeps_coming_back_for_space_waits_longer_each_time(tmp_path):
-    space = disk.Disk(str(tmp_path), 0, lambda reason: None)
-    assert [space.patience(7) for _ in range(8)] == [0, 10, 20, 40, 80, 160, 300, 300]
-    assert space.patience(8) == 0
+def test_a_job_whose_files_do_not_fit_is_kept_away_for_longer_each_time():
+    told, now = [], 0
+    jobs = cramped.Cramped(told.append)
+    for wait in (5, 10, 20, 40, 80, 160, 300, 300, 5):
+        if now and wait == 5:
+            jobs.note_fit(7)
+        jobs.refuse(7, "first", now)
+        jobs.refuse(7, "second", now + 1)
+        jobs.review(now + wait - 1)
+        jobs.review(now := now + wait)
+        assert told[-2:] == [((7, "second"),), ()]

@@ -48,6 +48,15 @@ async def test_a_silent_node_is_lost_and_comes_back(harness):
     assert (await harness.ask(ListNodes())).nodes[0].state == "up"
 
 
+async def test_a_node_that_left_when_idle_is_not_lost(harness):
+    await harness.ask(EnrolNode(node="n2", name="silent", owner="alice"))
+    harness.send(ConfigChanged(text='cluster.node_timeout = "1s"'))
+    harness.send(beat().model_copy(update={"leaving": True, "idle": True}))
+    harness.send(beat("n2"))
+    await harness.expect(NodesChanged, becomes("lost"))
+    assert [node.state for node in (await harness.ask(ListNodes())).nodes] == ["draining", "lost"]
+
+
 async def test_a_drain_outlives_heartbeats_and_a_restart(harness, tmp_path):
     harness.send(beat())
     await harness.ask(ControlNode(action="drain", node="n1", reason="new disk"))

@@ -69,7 +69,7 @@ def a_failed_commit_is_ignored(patch):
         (keys_are_not_looked_up, "orchestrator failed"),
         (a_result_does_not_wait_for_its_output, "output cannot be read"),
         (a_lost_nodes_tasks_count_as_unstarted, "again under --no-requeue"),
-        (a_failed_commit_is_ignored, "is not stored|have not ended"),
+        (a_failed_commit_is_ignored, "is not stored|have not ended|lost count"),
     ],
 )
 def test_a_bug_put_in_on_purpose_is_caught_and_its_seed_named(monkeypatch, plant, complaint):

@@ -102,8 +102,8 @@ def _own_status(api: Api, job: Json) -> int:
     if job["state"] == "succeeded":
         return 0
     task = next(api.tasks(job["id"]))
-    if task["outcome"] != "exit":  # there, its own stderr has said why
+    if task["outcome"] != "exit" or not task["exit_code"]:  # else its own stderr has said why
         report(api, job)
     if task["outcome"] == "signal":
         return 128 + int(getattr(signal, task["signal"], 0) or task["signal"].removeprefix("SIG"))
-    return int(task["exit_code"]) if task["outcome"] in ("exit", "start-failed") else 1
+    return int(task["exit_code"] or 1) if task["outcome"] in ("exit", "start-failed") else 1

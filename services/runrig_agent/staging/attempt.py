@@ -17,7 +17,9 @@ from runrig_agent.staging.threads import end, in_thread
 from runrig_shared.errors import Refusal
 from runrig_shared.events.orchestrator import Eviction
 
-SPREAD = 0.5  # for word that the node takes no work to get there before a task that it hands back
+SPREAD = (
+    0.5  # for word that the node will not take it to get there before a task that it hands back
+)
 LEAST_GRACE = 30.0  # for the outputs of a task that had finished when it was evicted
 LAST_LOOKS = 2.0  # of a stopping agent, at a checkpoint that is being written
 
@@ -103,8 +105,7 @@ class Attempt:
             return await self._hand_back()
         try:
             failure = await self._preparation.run()
-        except NoSpace as lack:
-            context.stores.disk.refuse(context.grant.job, lack)
+        except NoSpace:
             return await self._hand_back()
         except Exception as error:
             log.exception("cannot fill a slot of allocation %d", context.id)

@@ -3,17 +3,12 @@
 import asyncio
 import errno
 import os
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import NamedTuple
 
 from runrig_shared.units import format_size
 
 LEAST_FREE = 256 << 20  # by default, and at most a twentieth of the disk
-PAUSE = 3.0  # for which a node that hands a task back takes no work, so that another gets it
-FIRST_WAIT, LONGEST_WAIT = 10.0, 300.0  # for space, when the same job comes back
-JOBS_REMEMBERED = 1000
 BLOCK = 4096
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -28,11 +23,6 @@ def on_disk(size: int) -> int:
     return (size // BLOCK + 1) * BLOCK
 
 
-class _Refusal(NamedTuple):
-    until: float
-    reason: str
-
-
 class Disk:
     def __init__(self, work: str, least: int | None, tell: Callable[[str], None]) -> None:
         self._work, self._least, self._tell = work, least, tell
@@ -41,8 +31,6 @@ class Disk:
         self.spare: list[Callable[[int], Awaitable[bool]]] = []
         self._promised = 0
         self._short = ""
-        self._refusal = _Refusal(0, "")
-        self._waits: dict[int, float] = {}
 
     async def review(self) -> None:
         least, _, _ = self._measure(self._work)
@@ -51,7 +39,7 @@ class Disk:
             self._short = ""
         elif not self._short:
             self._short = f"short of disk: less than {format_size(least)} is free in {self._work}"
-        self._announce()
+        self._tell(self._short)
 
     def has(self, folder: str, size: int) -> bool:
         """As things are, with nothing deleted for it."""
@@ -82,28 +70,6 @@ class Disk:
             raise
         finally:
             self._promised -= size
-
-    def patience(self, job: int) -> float:
-        """How long a job's task should wait here for space. At first it is better off elsewhere.
-
-        After that it waits longer each time, so that it does not keep the node from other work.
-        """
-        if self._short or time.monotonic() < self._refusal.until:
-            return 0
-        wait = self._waits.pop(job, 0)
-        self._waits[job] = min(LONGEST_WAIT, 2 * wait or FIRST_WAIT)
-        if len(self._waits) > JOBS_REMEMBERED:
-            del self._waits[next(iter(self._waits))]
-        return wait
-
-    def refuse(self, job: int, lack: NoSpace) -> None:
-        reason = f"short of disk for the files of job {job}: {lack}"
-        self._refusal = _Refusal(time.monotonic() + PAUSE, reason)
-        self._announce()
-
-    def _announce(self) -> None:
-        refusing = time.monotonic() < self._refusal.until
-        self._tell(self._short or self._refusal.reason * refusing)
 
     def _measure(self, folder: str) -> tuple[int, int, int]:
         """The least to keep free, and what there is beyond it now and at best."""

@@ -15,8 +15,6 @@ from runrig_agent.staging.threads import in_thread
 from runrig_shared.errors import Refusal
 from runrig_shared.manifest import Entry
 
-LOOK_AGAIN = 0.5  # for space
-
 log = logging.getLogger("runrig.agent")
 
 
@@ -27,21 +25,17 @@ class Preparation:
 
     async def run(self) -> str | None:
         """Returns why the attempt cannot start, if it cannot. Raises `NoSpace`."""
-        context, deadline = self._context, None
-        while True:
-            try:
-                return await self._try()
-            except NoSpace as lack:
-                await context.clear_slot(self._record)
-                context.inputs.release()
-                if deadline is None:
-                    log.warning(
-                        "short of disk for the files of job %d: %s", context.grant.job, lack
-                    )
-                    deadline = time.monotonic() + context.stores.disk.patience(context.grant.job)
-                if time.monotonic() >= deadline:
-                    raise
-            await asyncio.sleep(LOOK_AGAIN)
+        context, job = self._context, self._context.grant.job
+        try:
+            failure = await self._try()
+        except NoSpace as lack:
+            log.warning("short of disk for the files of job %d: %s", job, lack)
+            context.stores.cramped.refuse(job, str(lack), time.monotonic())
+            await context.clear_slot(self._record)
+            context.inputs.release()
+            raise
+        context.stores.cramped.note_fit(job)
+        return failure
 
     def tell_runner(self, set_up: bool = False, failure: str = "") -> None:
         record = self._record

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from runrig_agent.staging.cache import Cache
+from runrig_agent.staging.cramped import Cramped
 from runrig_agent.staging.disk import Disk
 from runrig_agent.staging.gateway import Gateway
 from runrig_agent.staging.inspection import Inspection
@@ -27,13 +29,14 @@ class Stores:
         login: Callable[[], Login | None],
         cache_size: int | None,
         disk: Disk,
+        cramped: Cramped,
         inspection: Inspection | None,
     ) -> None:
         self.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self.slots = work / "slots"
         self.slots.mkdir(exist_ok=True)
         self.slots.chmod(0o711)
-        self.disk, self.inspection = disk, inspection
+        self.disk, self.cramped, self.inspection = disk, cramped, inspection
         self.gateway = Gateway(login)
         self.listings = Listings(self.gateway)
         self.cache = Cache(work / "cache", cache_size, self.boot, self.gateway, disk)
@@ -53,6 +56,7 @@ class Stores:
             except OSError as error:
                 if problem != (problem := str(error)):
                     log.error("cannot tend the work folder: %s", error)
+            self.cramped.review(time.monotonic())
             tell_cached(self.cache.largest())
             self.gateway.close_idle()
             await asyncio.sleep(TEND_EVERY)

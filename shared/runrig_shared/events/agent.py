@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from runrig_shared import keys, limits
 from runrig_shared.events.base import Count, Event, Model, Seconds, Word
 from runrig_shared.events.hardware import Gpu, Host, Short
-from runrig_shared.events.values import Memory, Millicpus, Outcome, Stream
+from runrig_shared.events.values import CrampedJobs, Memory, Millicpus, Outcome, Stream
 
 Detail = Annotated[str, Field(max_length=1000)]
 Inline = Annotated[bytes, Field(max_length=limits.INLINE_OUTPUT)]
@@ -38,6 +38,7 @@ class Machine(Model):
     host: Host = Host()
     gpus: tuple[Gpu, ...] = Field(default=(), max_length=limits.MAX_GPUS)
     cached: tuple[Short, ...] = Field(default=(), max_length=256)  # as in `LargeFiles`
+    cramped: CrampedJobs = ()
     trouble: Detail = ""  # why it takes no work for now
 
 

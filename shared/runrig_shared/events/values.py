@@ -48,6 +48,11 @@ Priority = Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)
 Positive = Annotated[int, Field(ge=1, lt=1 << 62)]
 # Files worth going to a node for: the first 16 digits of each one's digest, and its size.
 LargeFiles = Annotated[tuple[tuple[str, Count], ...], Field(max_length=8)]
+# Jobs whose files a node's disk cannot take for now, and by how much.
+MOST_CRAMPED = 100
+CrampedJobs = Annotated[
+    tuple[tuple[Count, Annotated[str, Field(max_length=1000)]], ...], Field(max_length=MOST_CRAMPED)
+]
 
 
 class Caller(Model):
@@ -167,6 +172,7 @@ class NodeInfo(Model):
     host: Host = Host()
     gpus: tuple[Gpu, ...] = ()
     cached: tuple[str, ...] = ()  # its large files, named as in `LargeFiles`
+    cramped: CrampedJobs = ()
     paces: tuple[tuple[str, str, Pace], ...] = ()  # by app version's id, and device
 
 

@@ -1,0 +1,39 @@
+"""Jobs whose files did not fit on this node. It is not given them again for a while."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from runrig_shared.events.values import MOST_CRAMPED, CrampedJobs
+
+FIRST_WAIT, LONGEST_WAIT = 5.0, 300.0
+
+
+class _Refusal(NamedTuple):
+    wait: float
+    until: float
+    reason: str
+
+
+class Cramped:
+    def __init__(self, tell: Callable[[CrampedJobs], None]) -> None:
+        self._tell = tell
+        self._refusals: dict[int, _Refusal] = {}  # the latest last
+
+    def refuse(self, job: int, reason: str, now: float) -> None:
+        wait, until, _ = self._refusals.pop(job, _Refusal(FIRST_WAIT / 2, now, ""))
+        if until <= now:  # several allocations that fail together are one try
+            wait = min(LONGEST_WAIT, 2 * wait)
+            until = now + wait
+        self._refusals[job] = _Refusal(wait, until, reason)
+        if len(self._refusals) > MOST_CRAMPED:
+            del self._refusals[next(iter(self._refusals))]
+        self.review(now)
+
+    def note_fit(self, job: int) -> None:
+        """Its tasks do fit at times, so the next wait is a short one."""
+        if job in self._refusals:
+            self._refusals[job] = self._refusals[job]._replace(wait=FIRST_WAIT / 2)
+
+    def review(self, now: float) -> None:
+        refused = ((job, each.reason) for job, each in self._refusals.items() if now < each.until)
+        self._tell(tuple(sorted(refused)))
