@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +34,7 @@ class Fetcher:
     by_index: bool  # each task's outputs go in a folder of their own
     tell: Callable[[str], None]
     expect: Callable[[int], None]  # so many more bytes
+    inputs: Collection[Entry] = ()  # of a single task, whose outputs may land on their originals
     fetched: Fetched = field(default_factory=Fetched)
 
     def fetch(self, manifests: dict[int, str]) -> None:
@@ -59,8 +60,15 @@ class Fetcher:
                 self.tell(f"{manifest.shown(path)} is left out: `fetch` uses that name itself.")
             elif entry.kind == "file" and trees.holds(root, entry._replace(path=path)):
                 self.fetched.unchanged += 1
+            elif entry.kind == "file" and entry in self.inputs and self._is_there(path):
+                self.tell(
+                    f"{manifest.shown(path)} is kept as it is here: the task did not change it."
+                )
             else:
                 yield entry
+
+    def _is_there(self, path: bytes) -> bool:
+        return os.path.isfile(os.path.join(os.fsencode(self.folder), path))
 
     def _bring(self, batch: dict[bytes, list[Entry]], staging: Path) -> None:
         files = [entry for entries in batch.values() for entry in entries if entry.kind == "file"]

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 
 from runrig_shared.errors import BadInput
 
@@ -77,6 +78,13 @@ def check_in_slot(command: Sequence[str], as_input: Callable[[str], str | None])
         raise BadInput(f"{name} would be looked for on PATH: write ./{name} for the input")
     if is_shell and script and (path := as_input(script)):
         _check_line_ends(script, path)
+
+
+def check_setup(command: str, as_input: Callable[[str], str | None]) -> None:
+    """Only where it plainly begins with a script."""
+    words = list(takewhile(re.compile(r"[\w./-]+").fullmatch, command.split()))
+    if words and words[0] != "cd":
+        check_in_slot(words, as_input)
 
 
 def _hint(name: str, folder: str) -> str:

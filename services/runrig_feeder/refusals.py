@@ -18,7 +18,7 @@ _WORDS = {
     "their sizes",
     "app": "{nodes} that can run no current version of the app {needs.app}",
     "failed-there": "{nodes} avoided for now, as its tasks failed there or its files did not fit",
-    "draining": "{nodes} draining",
+    "draining": "{nodes} draining: `runrig nodes` says why",
     "quarantined": "{nodes} in quarantine",
     "lost": "{nodes} lost",
     "reserved": "{nodes} reserved",

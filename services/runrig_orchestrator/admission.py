@@ -87,6 +87,8 @@ def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
         )
     if others and not nodes:
         return (f"No node is up in the pool {job.job_class.pool}. The job will wait.",)
+    if not nodes and (down := [n.info for n in books.nodes.values() if n.info and n.info.reason]):
+        return (f"No node is up. {explain.state_of(down[0])} The job will wait.",)
     reason = explain.too_big(job.needs, nodes) if nodes else explain.NO_NODES
     return (f"{reason.text} The job will wait.",)
 

@@ -151,7 +151,8 @@ def _requeue(
 ) -> Result:
     planned, (task, tries) = result.outcome == "cancelled", attempt
     tries = tries._replace(losses=tries.losses + (not planned))
-    cause = _why_stopped(allocation) if planned else result.detail
+    _, more, of_its_files = result.detail.partition("; ")
+    cause = _why_stopped(allocation) + more + of_its_files if planned else result.detail
     if not job.spec.requeue:
         cause += ", and the job has --no-requeue"
     elif tries.losses >= MAX_LOSSES:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from runrig_shared import requirements
 from runrig_shared.allowances import PLENTY, Allowance
-from runrig_shared.events.values import Needs, Reason
+from runrig_shared.events.values import Needs, NodeInfo, Reason
 from runrig_shared.room import Room, format_gpus
 from runrig_shared.units import format_cpus, format_size, plural
 
@@ -15,7 +15,7 @@ HARDWARE = {
     "label": "without the labels {labels}",
     "gpus": "{few}",
     "gpu-kind": "{few} of {kind}",
-    "gpu-memory": "whose GPUs have less than {memory} of memory",
+    "gpu-memory": "whose GPUs cannot give {memory}: a card has a little less than it is sold as",
     "gpu-outsiders": "whose GPU memory is held by processes outside Runrig",
     "gpu-mix": "whose GPUs cannot serve one task together, being MIG instances or of two vendors",
 }
@@ -30,6 +30,10 @@ def hardware(code: str, nodes: int, needs: Needs) -> Reason:
     )
     text = f"There {'is' if nodes == 1 else 'are'} {plural(nodes, 'node')} {words}."
     return Reason(code=code, text=text)
+
+
+def state_of(node: NodeInfo) -> str:
+    return f"The node {node.name} is {node.state}: {node.reason}."
 
 
 def largest(nodes: Iterable[tuple[str, Room]]) -> tuple[tuple[str, Room], ...]:

@@ -38,6 +38,8 @@ KEEP_UNUSED_FILES = 86400.0
 def check_checkpoint(path: str | None, every: float | None) -> None:
     if every is not None and path is None:
         raise BadInput("--checkpoint-every needs --checkpoint PATH, to say what to save")
+    if path is not None and set(path) & set("*?"):
+        raise BadInput(f"--checkpoint {path} is not a pattern: name one file, or a folder of them")
     if every is not None and every < 0.1:
         raise BadInput("--checkpoint-every must be 100ms or more")
 

@@ -64,5 +64,14 @@ def test_outputs_are_their_users_alone_and_fetch_says_when_there_are_none(
     assert "without --output" in cluster.refused("fetch", plain)
 
 
+def test_fetch_does_not_undo_a_later_edit_of_an_input(cluster, tmp_path):
+    for name in ("kept", "changed"):
+        (tmp_path / name).write_text("old\n")
+    cluster.run("run", "--input", ".", "--output", "*", "--", "sh", "-c", "echo new > changed")
+    (tmp_path / "kept").write_text("edited\n")
+    assert "kept is kept" in cluster.run("fetch", "last").err
+    assert [(tmp_path / name).read_text() for name in ("kept", "changed")] == ["edited\n", "new\n"]
+
+
 def test_run_fails_by_name_when_its_task_exits_0_and_leaves_an_output_out(cluster):
     assert "model.pt" in cluster.run("run", "--output", "model.pt", "--", "true", status=1).err

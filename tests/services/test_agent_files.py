@@ -50,6 +50,8 @@ async def test_each_task_gets_the_app_the_common_inputs_and_its_own(rig):
     script = "cat main d/*; stat -c ' %a' main; ls -A"
     said = await rig.said(script, tasks=3, inputs=inputs, app_files=app)
     assert said == [f"app all {own} 754\nd\nmain" for own in ("0", "1", "")]
+    clash = rig.run("true", inputs=await rig.inputs({"main": b"mine"}), app_files=app)
+    assert "has the name of a file of the app" in (await rig.result(clash)).details
     assert not os.listdir(rig.work / "slots")
 
 

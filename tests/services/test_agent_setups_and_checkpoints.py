@@ -93,7 +93,7 @@ async def test_a_checkpoint_is_never_uploaded_torn(rig, tmp_path, monkeypatch, l
     if not leases:
         monkeypatch.setattr(checkpoints, "has_writer", lambda file, folder: False)
     script = f"""mkdir new; echo whole > new/a; mv new state; {WAIT}
-        exec 3>> state/a; echo half >&3; touch "$HERE/began"; exec sleep 600"""
+        exec 3<> state/a; echo half >&3; touch "$HERE/began"; exec sleep 600"""
     job = rig.run(script, checkpoint="state", checkpoint_every=0.02)
     await rig.checkpoint_becomes(job, {"state/a": b"whole\n"})
     (tmp_path / "go").touch()
@@ -103,6 +103,22 @@ async def test_a_checkpoint_is_never_uploaded_torn(rig, tmp_path, monkeypatch, l
     rig.give(Order(allocation=job, stop=(0,), eviction=Eviction(grace=0)))
     assert "stopped while writing its checkpoint" in (await rig.result(job)).details
     assert await rig.checkpoint(job) == {"state/a": b"whole\n"}
+
+
+async def test_an_open_log_holds_no_checkpoint_up_and_any_other_open_file_is_named(
+    rig, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(checkpoints, "WARN_AFTER", 0)
+    script = f"""mkdir new; exec 3>> new/log; echo one >&3; echo 1 > new/a; mv new state; {WAIT}
+        exec 4> state/b; exec sleep 600"""
+    job = rig.run(script, checkpoint="state", checkpoint_every=0.02)
+    await rig.checkpoint_becomes(job, {"state/a": b"1\n", "state/log": b"one\n"})
+    (tmp_path / "go").touch()
+    line = b"[runrig: its checkpoint is not being saved, as state/b is open for writing]\n"
+    spools = (rig.work / "allocations" / str(job)).glob
+    await eventually(lambda: any(line in each.read_bytes() for each in spools("*.stderr")))
+    rig.give(Order(allocation=job, stop=(0,)))
+    assert line in (await rig.result(job)).stderrs
 
 
 async def test_what_a_warned_task_saves_serves_its_next_attempt_and_a_retry(rig):

@@ -1,5 +1,6 @@
 """fetch."""
 
+import contextlib
 import dataclasses
 import sys
 from collections import Counter
@@ -15,7 +16,8 @@ from runrig.cli.printing import notice
 from runrig.cli.progress import ByteBar
 from runrig.fetching import Fetched, Fetcher
 from runrig.selection import Selector
-from runrig_shared.errors import BadInput
+from runrig_shared import manifest
+from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.ranges import IndexSet
 from runrig_shared.transfer import Transfer
 from runrig_shared.units import format_size, plural
@@ -32,7 +34,8 @@ def fetch(
     """Copy a job's output files to this machine.
 
     A single task's go into DIR, and a sweep's under DIR/INDEX/. A file of the same name is
-    replaced, unless it is identical. Run again, it goes on from where it stopped.
+    replaced, unless it is identical, or an input that the task did not change. Run again, it
+    goes on from where it stopped.
 
     \b
     Examples:
@@ -53,6 +56,9 @@ def fetch(
     with ByteBar("Fetching") as bar:
         transfer = Transfer(api.connection, patience=bar.PATIENCE, progress=bar.advance)
         fetcher = Fetcher(transfer, ident, folder, shown["sweep"], bar.tell, bar.expect)
+        if shown["inputs"] and not shown["sweep"]:
+            with contextlib.suppress(Refusal):  # an administrator may have uploaded them
+                fetcher.inputs = set(manifest.decode(transfer.read(shown["inputs"])).entries)
         for tasks in _with_outputs(api, ident, wanted):
             fetcher.fetch({each["index"]: each["manifest"] for each in tasks})
             states.update(each["state"] for each in tasks)

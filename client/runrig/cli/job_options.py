@@ -4,17 +4,34 @@ import click
 
 from runrig.cli import options
 from runrig_shared import limits
+from runrig_shared.errors import BadInput
 
 _COUNT = click.IntRange(1, limits.MAX_TASKS)
 _FILE = click.Path(allow_dash=True, readable=False)
+
+
+def _gpus(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 9 and int(text) <= limits.MAX_GPUS):
+        raise BadInput(
+            f"{text!r} is not a whole number up to {limits.MAX_GPUS:,}. For part of a GPU use "
+            "--gpu-memory, and for a kind of GPU, --require"
+        )
+    return int(text)
+
+
+def _only_one(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """Beside options that can be repeated, dropping all but the last would go unnoticed."""
+    if len(values) > 1:
+        fix = "join the commands with &&" if param.name == "setup" else "put the files in a folder"
+        raise click.BadParameter(f"give it once: {fix}")
+    return values[0] if values else None
+
 
 needs = options.together(
     click.option("--cpus", type=options.CPUS, help="CPUs for one task; 0.5 is fine. Default: 1."),
     click.option("--memory", type=options.SIZE, help="Memory limit for one task, such as 4G."),
     click.option("--time", type=options.TIME, help="Time limit for one task, such as 1h30m."),
-    click.option(
-        "--gpus", type=click.IntRange(0, limits.MAX_GPUS), metavar="N", help="GPUs for one task."
-    ),
+    click.option("--gpus", type=options.Parsed("n", _gpus), help="GPUs for one task."),
     click.option("--gpu-memory", type=options.SIZE, help="Share a GPU, reserving this much of it."),
 )
 _slot = options.together(
@@ -29,9 +46,17 @@ _slot = options.together(
         "--output", multiple=True, metavar="GLOB", help="Keep these from it, for `runrig fetch`."
     ),
     click.option("--keep-slot", is_flag=True, help="Leave the slot folder on the node afterwards."),
-    click.option("--setup", metavar="COMMAND", help="A shell command to run once on each node."),
+    click.option(
+        "--setup",
+        multiple=True,
+        callback=_only_one,
+        metavar="COMMAND",
+        help="A shell command to run once on each node.",
+    ),
     click.option(
         "--checkpoint",
+        multiple=True,
+        callback=_only_one,
         metavar="PATH",
         help="Save this from the slot folder as the task runs, and restore it if it starts again.",
     ),

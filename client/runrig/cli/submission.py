@@ -50,6 +50,8 @@ def prepared(given: dict[str, Any], json_output: bool) -> Iterator[tuple[Api, Js
         if body["folder"] is None and not given["no_check"]:
             first = next(_commands(command, indices, items)) if sweeps else command
             _check_in_slot(first, inputs, bool(given["app"]))
+            if given["setup"]:
+                preflight.check_setup(given["setup"], inputs.local if inputs else lambda word: None)
         if given["dry_run"]:
             _print_commands(
                 _commands(command, indices, items) if sweeps else [command], json_output
@@ -138,8 +140,9 @@ def _check_in_slot(command: list[str], inputs: "Inputs | None", is_app: bool) ->
         preflight.check_in_slot(command, inputs.local if inputs else lambda word: None)
     for name, path in inputs.of_first_task if inputs else ():
         if path in command and inputs and not inputs.local(path):
-            notice(
-                f"In the slot folder, {path} is {name or '.'}. The command should use that name."
+            raise BadInput(  # on this machine it would work on the original, and elsewhere fail
+                f"the command names {path}, which in the slot folder is {name or '.'}: use that "
+                "name, or submit from a folder above it and give relative paths"
             )
 
 

@@ -29,5 +29,7 @@ def send(api: Api, sources: Sequence[Source]) -> None:
             bar.expect(sum(s.size - missing[s.digest] for s in sources if s.digest in missing))
             transfer.upload(sources, missing)
         except Unreachable as error:
-            advice = "Nothing was submitted. The same command goes on from where this one stopped"
+            advice = (
+                "Nothing has been accepted. The same command goes on from where this one stopped"
+            )
             raise Unreachable(f"{error}. {advice}") from None

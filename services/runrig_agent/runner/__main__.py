@@ -132,6 +132,9 @@ class Runner:
             allocation.take_slot(body)
         elif kind == "abandon":
             allocation.abandon(GRACE)
+        elif kind == "say" and allocation.task and allocation.task.queued.task == body["task"]:
+            line = os.fsencode(f"[runrig: {body['text']}]\n")
+            allocation.task.spools[1].add(line, time.monotonic())
         elif kind == "kill" and allocation.task and allocation.task.queued.task == body["task"]:
             allocation.task.stop("out-of-memory", body["detail"], grace=0)
 

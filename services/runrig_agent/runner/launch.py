@@ -183,7 +183,8 @@ def _find(name: str, path: str) -> str:
         program = os.path.join(folder or ".", name)
         if os.access(program, os.X_OK) and os.path.isfile(program):
             return program
-    raise StartFailed(f"the program {name!r} was not found on the task's PATH", 127)
+    hint = f", which is {path}: see --env PATH and --setup" if path == PLAIN_PATH else ""
+    raise StartFailed(f"the program {name!r} was not found on the task's PATH{hint}", 127)
 
 
 def _diagnose(program: str, error: OSError | ValueError) -> StartFailed:

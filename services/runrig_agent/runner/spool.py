@@ -31,8 +31,12 @@ class Spool:
         """Take what is in the pipe. False once it is closed."""
         if not (data := os.read(self.pipe, 1 << 16)):
             return False
+        self.add(data, now)
+        return True
+
+    def add(self, data: bytes, now: float) -> None:
         if self._cut:
-            return True
+            return
         if self.size + len(data) > limits.MAX_OUTPUT:
             self._cut = True
             data = data[: limits.MAX_OUTPUT - self.size] + b"\n[runrig: output cut at its limit]\n"
@@ -43,7 +47,6 @@ class Spool:
             self._head += data
         if self.flush_at is None:
             self.flush_at = now + LIVE_AFTER
-        return True
 
     def flush(self, data: bytes = b"") -> None:
         pending = self._head[self.on_disk :] + data

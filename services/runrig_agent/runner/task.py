@@ -192,7 +192,7 @@ class Task:
         pids = tree.descendants(os.getpid())
         if self.checkpoint and not self._killed:
             tree.freeze(pids)  # so that what is seen is still so when the signal lands
-            self._caught_writing = tree.writes_in(pids, self.checkpoint)
+            self._caught_writing = not all(tree.open_to_write(pids, self.checkpoint).values())
             self._killed = number == signal.SIGKILL
         tree.send(pids, number)
         tree.send(pids, signal.SIGCONT)

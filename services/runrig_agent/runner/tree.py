@@ -69,17 +69,23 @@ def freeze(pids: list[int]) -> None:
             time.sleep(0.001)
 
 
-def writes_in(pids: list[int], path: str) -> bool:
-    """Whether any has that file, or one in that folder, open for writing."""
+def open_to_write(pids: list[int], path: str) -> dict[str, bool]:
+    """The files at or under `path` that they have open for writing, and whether each is a log.
+
+    A log is one of a folder's files that is only appended to, so any copy of it is sound.
+    """
+    found: dict[str, bool] = {}
     for pid in pids:
         with suppress(OSError):
             for name in os.listdir(f"/proc/{pid}/fd"):
-                with suppress(OSError):
-                    link = f"/proc/{pid}/fd/{name}"
-                    inside = f"{os.readlink(link)}/".startswith(f"{path}/")
-                    if inside and os.lstat(link).st_mode & 0o200:  # a link's mode is the open's
-                        return True
-    return False
+                with suppress(OSError, IndexError):
+                    file = os.readlink(f"/proc/{pid}/fd/{name}")
+                    if f"{file}/".startswith(f"{path}/"):
+                        flags = int(read(pid, f"fdinfo/{name}").split(b"flags:")[1].split()[0], 8)
+                        if flags & os.O_ACCMODE != os.O_RDONLY:
+                            is_log = bool(flags & os.O_APPEND) and file != path
+                            found[file] = found.get(file, True) and is_log
+    return found
 
 
 def memory(pids: list[int], worth_checking: int) -> int:

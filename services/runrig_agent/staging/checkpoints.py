@@ -25,6 +25,8 @@ from runrig_shared.trees import Contents, Found, Source, walk_inside
 from runrig_shared.trees.root import open_file
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 5.0  # before another look at one that is being written
+WARN_AFTER = 10.0  # or a whole interval, if that is longer
+MOST_TOLD = 10
 
 State = dict[Entry, Stamp]
 
@@ -32,7 +34,7 @@ log = logging.getLogger("runrig.agent")
 
 
 class _InMotion(Exception):
-    pass
+    """Its argument, if any, is the path of a file that is open for writing."""
 
 
 def path_of(grant: Grant, record: Record) -> str:
@@ -73,7 +75,10 @@ class Saver:
         self._gateway, self._disk = context.stores.gateway, context.stores.disk
         self._saved: State = {}
         self._lock = asyncio.Lock()
-        self._problem = ""
+        self._send = context.send
+        self._problem, self._obstacle = "", ""
+        self._told: set[str] = set()
+        self._logs: set[bytes] = set()
 
     async def take_as_saved(self) -> None:
         with suppress(OSError, Refusal, _InMotion):
@@ -85,11 +90,13 @@ class Saver:
         while not await self._save(runner, folder) and (patience is None or waited < patience):
             await asyncio.sleep(pause)
             waited += pause
+            if waited > max(WARN_AFTER, self._grant.checkpoint_every):
+                self._complain(f"its checkpoint is not being saved, as {self._obstacle}")
             pause = min(LONGEST_PAUSE, self._grant.checkpoint_every, 1.5 * pause)
 
     async def save_last(self, give_up: Callable[[], bool]) -> str:
         """When the task's processes are gone. Returns what went wrong."""
-        self._problem = ""
+        self._problem, self._logs = "", set()
         await self._save(None, None, give_up)
         return self._problem
 
@@ -102,7 +109,7 @@ class Saver:
                 state, found = await in_thread(lambda _: self._look(runner))
                 if not state or state == self._saved:
                     return True
-                copies = await self._place_for_copies(stack, folder, state) if folder else None
+                copies = await self._place_for_copies(stack, folder, found) if folder else None
                 digest, sources = await in_thread(partial(self._read, state, found, copies))
                 use = partial(self._gateway.use, user=self._grant.identity.user, give_up=give_up)
                 await use(lambda transfer: transfer.upload(sources))
@@ -110,20 +117,27 @@ class Saver:
                 # Not left to linger, or it might land after a newer one.
                 await use(lambda transfer: transfer.put_checkpoint(*where), linger=False)
                 self._saved = state
-        except (_InMotion, Changed, FileNotFoundError):
+        except (_InMotion, Changed, FileNotFoundError) as error:
+            self._obstacle = "it keeps changing"
+            if isinstance(error, _InMotion) and error.args:
+                self._obstacle = f"{manifest.shown(error.args[0])} is open for writing"
             return False
         except (OSError, Refusal, GaveUp) as error:
-            problem = f"its checkpoint was not saved: {getattr(error, 'strerror', error)}"
-            if problem != self._problem:
-                log.warning("job %d, task %d: %s", self._grant.job, self._task, problem)
-            self._problem = problem
+            self._complain(f"its checkpoint was not saved: {getattr(error, 'strerror', error)}")
         return True
 
+    def _complain(self, problem: str) -> None:
+        if problem not in self._told and len(self._told) < MOST_TOLD:
+            self._told.add(problem)
+            log.warning("job %d, task %d: %s", self._grant.job, self._task, problem)
+            self._send("say", {"task": self._task, "text": problem})
+        self._problem = problem
+
     async def _place_for_copies(
-        self, stack: AsyncExitStack, folder: Path, state: State
+        self, stack: AsyncExitStack, folder: Path, found: list[Found]
     ) -> Path | None:
         """With no room, it is sent from where it is, and the gateway's hash shows any change."""
-        size = sum(on_disk(entry.size) for entry in state)
+        size = sum(on_disk(each.entry.size) for each in found)
         if not self._disk.has(str(folder), size):
             return None
         copies = folder / f"checkpoint.{os.urandom(4).hex()}"
@@ -137,19 +151,30 @@ class Saver:
         except (FileNotFoundError, NotADirectoryError):
             return {}, []
         manifest.check_count(len(found))
+        if runner:
+            self._logs = {path for path, is_log in self._open_to_write(runner).items() if is_log}
         state: State = {}
         for each in found:
+            if each.entry.path in self._logs:  # it may grow, and is taken as far as it has got
+                state[each.entry._replace(size=0)] = ()
+                continue
             state[each.entry] = ()
             if each.open:
                 with each.open() as file:
                     state[each.entry] = stamp(os.fstat(file.fileno()))
                     if runner and has_writer(file, os.path.dirname(os.fsdecode(self._slot.path))):
-                        raise _InMotion
+                        raise _InMotion(each.entry.path)
         if runner and state != self._saved:
-            path = os.path.join(os.path.realpath(self._slot.path), self._path)
-            if tree.writes_in(tree.descendants(runner), os.fsdecode(path)):
-                raise _InMotion
+            for path, is_log in self._open_to_write(runner).items():
+                if not is_log:
+                    raise _InMotion(path)
         return state, found
+
+    def _open_to_write(self, runner: int) -> dict[bytes, bool]:
+        slot = os.path.realpath(self._slot.path)
+        path = os.fsdecode(os.path.join(slot, self._path))
+        found = tree.open_to_write(tree.descendants(runner), path)
+        return {os.path.relpath(os.fsencode(file), slot): is_log for file, is_log in found.items()}
 
     def _read(
         self, state: State, found: list[Found], copies: Path | None, halt: Halt
@@ -161,7 +186,8 @@ class Saver:
             if self._look()[0] != state:
                 raise _InMotion
         entries = list(map(contents.entry, found))
-        sizes_differ = any(a.size != b.entry.size for a, b in zip(entries, found, strict=True))
+        pairs = zip(entries, found, strict=True)
+        sizes_differ = any(a.size != b.entry.size and a.path not in self._logs for a, b in pairs)
         if sizes_differ or (not copies and self._look()[0] != state):
             raise _InMotion
         digest = contents.add(manifest.encode(entries))

@@ -37,7 +37,6 @@ class Inputs:
         self._held: set[str] = set()
 
     async def of_task(self, task: int) -> list[Entry]:
-        """Where an input has the name of one of the app's files, the app's is taken."""
         grant, listings = self._grant, self._listings
         if self._manifests is None:
             with named("the list of the app's files"):
@@ -48,6 +47,13 @@ class Inputs:
         inputs, app = self._manifests
         with named("the list of its inputs"):
             own = await listings.own(inputs, task, self._user)
+        apps = {each.path: each for each in app.entries}
+        for each in (*inputs.entries, *own) if apps else ():
+            if (
+                other := apps.get(each.path, each)
+            ).kind != each.kind or other.digest != each.digest:
+                words = f"the input {shown(each.path)} has the name of a file of the app: rename it"
+                raise Unavailable(words)
         return list({each.path: each for each in (*inputs.entries, *own, *app.entries)}.values())
 
     async def _fetch(self, entries: list[Entry], folder: str) -> None:
