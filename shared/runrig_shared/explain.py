@@ -15,7 +15,7 @@ HARDWARE = {
     "label": "without the labels {labels}",
     "gpus": "{few}",
     "gpu-kind": "{few} of {kind}",
-    "gpu-memory": "whose GPUs cannot give {memory}: a card has a little less than it is sold as",
+    "gpu-memory": "whose GPUs have less than {memory} (a card has a little under its nominal size)",
     "gpu-outsiders": "whose GPU memory is held by processes outside Runrig",
     "gpu-mix": "whose GPUs cannot serve one task together, being MIG instances or of two vendors",
 }
