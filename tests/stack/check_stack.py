@@ -23,6 +23,10 @@ def test_the_stack_runs_a_sweep_scales_and_outlives_killed_containers(tmp_path):
         write_login(cluster.home.owner_login, read_login(cluster.home.remote_login))
         assert all(service["healthy"] for service in cluster.json("status")["services"])
         assert cluster.run("run", "--sandbox", "--", "id", "-un").out == "runrig\n"
+        (tmp_path / "in").write_bytes(data := os.urandom(3 << 20))
+        cluster.run("run", "--input", "in", "--output", "out", "--", "cp", "in", "out")
+        cluster.run("fetch", "last")
+        assert (tmp_path / "out").read_bytes() == data
         containers = map(json.loads, compose("ps", "--format", "json").splitlines())
         published = {p["PublishedPort"] for each in containers for p in each["Publishers"] or ()}
         assert published - {0} == {7700, 5671}
