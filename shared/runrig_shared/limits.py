@@ -33,6 +33,12 @@ MAX_DIGESTS = 10_000  # in one question
 BUNDLE_FILES = 2000  # small files travel together, until there are this many
 BUNDLE_BYTES = 4 << 20  # or this much
 KEEP_UNUSED_FILES = 86400.0
+MAX_ANSWER_BYTES = 16 << 20  # a worker's line of JSON
+MAX_PARCELS = 1000  # in one request
+MAX_BACKLOG = 10_000_000
+BACKLOG = 100_000  # these three are defaults
+INIT_TIME = 3600.0
+CLOSE_AFTER = 7 * 86400.0
 
 
 def check_checkpoint(path: str | None, every: float | None) -> None:

@@ -13,6 +13,10 @@ Detail = Annotated[str, Field(max_length=1000)]
 Inline = Annotated[bytes, Field(max_length=limits.INLINE_OUTPUT)]
 ExitCode = Annotated[int, Field(ge=0, le=255)]
 
+# Rows that end no attempt, numbered among the results so that they arrive as surely. A worker is
+# `ready` after `duration`, or `initialising` again; a driver has printed the `items` in `stdout`.
+Notice = Literal["ready", "initialising", "items"]
+
 CHUNK_BYTES = 512 << 10
 
 
@@ -58,7 +62,7 @@ class Results(Model):
     allocation: Count
     first: Count = 0
     positions: tuple[Count, ...] = ()
-    outcomes: tuple[Outcome | Literal["returned"], ...] = ()
+    outcomes: tuple[Outcome | Notice | Literal["returned"], ...] = ()
     exit_codes: tuple[ExitCode | None, ...] = ()
     signals: tuple[Short | None, ...] = ()
     details: tuple[Detail, ...] = ()

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from runrig_shared import keys
 from runrig_shared.events.apps import AppVersion
-from runrig_shared.events.base import Count, Event, Model, Request, Word
+from runrig_shared.events.base import Count, Digest, Event, Model, Request, Word
 from runrig_shared.events.values import (
     Caller,
     Identity,
@@ -46,6 +46,34 @@ class SubmitJob(_OfOrchestrator):
     job_key: str
     spec: JobSpec
     hold: bool = False
+
+
+class AddItems(_OfOrchestrator):
+    """To an open job, all or none. Answered by `items-taken`. The same key adds nothing again."""
+
+    caller: Caller
+    job: Count
+    items_key: str
+    pages: tuple[ItemPage, ...] = ()  # numbered from 1
+    parcels: tuple[Digest, ...] = ()  # manifests that the items refer to
+    close: bool = False
+
+
+class WithdrawItems(_OfOrchestrator):
+    """Cancel those of these tasks that are still waiting. Answered by `items-withdrawn`."""
+
+    caller: Caller
+    job: Count
+    tasks: Indices
+
+
+class ListResults(_OfOrchestrator):
+    """Of a job that is or was open. Answered by `results-listed`."""
+
+    caller: Caller
+    job: Count
+    after: Count = 0  # how many the asker has
+    dropped: Count = 0  # and how many it knows to be cancelled with none
 
 
 class RetryJob(_OfOrchestrator):

@@ -10,6 +10,7 @@ from runrig_shared.events.apps import Choice
 from runrig_shared.events.base import Count, Digest, Event, Model, Reply, Seconds, StreamEvent, Word
 from runrig_shared.events.values import (
     Identity,
+    Indices,
     Item,
     JobSpec,
     LargeFiles,
@@ -92,6 +93,7 @@ class Holding(NamedTuple):
     leaving: bool = False
     uses: tuple[int, ...] = ()  # jobs whose earmarked room it was let into
     lent: bool = False  # and has only until they need it
+    initialising: bool = False  # a worker that is not ready, since `began`
 
 
 class Earmark(NamedTuple):
@@ -164,6 +166,10 @@ class Grant(Model):
     checkpoint: str | None = None
     checkpoint_every: float = 600.0
     earlier: tuple[int, ...] = ()  # the jobs that it retries, whose checkpoints serve it too
+    worker: bool = False
+    function: bool = False
+    init_time: float | None = None
+    drives: int | None = None  # the job whose items it prints
 
 
 class Eviction(Model):
@@ -190,6 +196,7 @@ class Order(Model):
     eviction: Eviction | None = None  # set where `stop` is an eviction
     time_limit: float | None = None  # in place of the grant's, for the running task too
     close: bool = False  # nothing more will be fed
+    read_to: Count = 0  # how many bytes of a driver's stdout may be read, in all. It only grows
     confirmed: Count = 0  # how many of its results are durable
     gone: bool = False  # it is no longer on the books: stop it and forget it
 
@@ -256,6 +263,7 @@ class JobSummary(Model):
     submitted: float
     started: float | None
     ended: float | None
+    open: bool = False  # it may yet get more items
 
 
 class JobsEnded(Event):
@@ -266,6 +274,44 @@ class JobsEnded(Event):
     @property
     def key(self) -> str:
         return keys.JOBS_ENDED
+
+
+class JobsAdvanced(Event):
+    """These open jobs have new results. It may be lost, as `jobs-ended` may."""
+
+    jobs: tuple[Count, ...]
+
+    @property
+    def key(self) -> str:
+        return keys.JOBS_ENDED
+
+
+class ItemsTaken(Reply):
+    job: JobSummary
+    first: Count | None  # the index of the first; None if its backlog is full, and none was taken
+
+
+class ItemsWithdrawn(Reply):
+    tasks: Indices
+
+
+class ResultsListed(Reply):
+    """Final results in the order that they came, as columns."""
+
+    job: JobSummary
+    next: Count
+    untouched_from: Count
+    dropped: Indices | None  # all that were cancelled with no result, if the asker lacks some
+    tasks: tuple[int, ...] = ()
+    attempts: tuple[int, ...] = ()
+    node_ids: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ()
+    exit_codes: tuple[int | None, ...] = ()
+    details: tuple[str, ...] = ()
+    stdout_sizes: tuple[int | None, ...] = ()
+    stderr_sizes: tuple[int | None, ...] = ()
+    stdouts: tuple[bytes, ...] = ()
+    stderrs: tuple[bytes, ...] = ()
 
 
 class JobsAccepted(Reply):
@@ -282,6 +328,7 @@ class JobShown(Reply):
     job: JobSummary
     spec: JobSpec  # with no environment, unless the caller may read it
     retry_of: int | None = None
+    driver_job: int | None = None
 
 
 class TaskView(NamedTuple):
@@ -324,6 +371,7 @@ class JobExplained(Reply):
     job: JobSummary
     reasons: tuple[Reason, ...]
     wants_room: bool  # if so, the feeder has the deciding reason
+    driver_job: int | None = None  # set where that is what wants the room
 
 
 class ManifestsListed(Reply):

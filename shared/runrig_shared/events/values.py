@@ -78,7 +78,7 @@ class JobSpec(Model):
     env: dict[str, str] = Field(default_factory=dict)
     folder: str | None = None  # None: a fresh slot folder
     umask: int = Field(default=0o022, ge=0, le=0o777)
-    indices: Indices = Field(default=((1, 1, 1),), min_length=1)
+    indices: Indices = ((1, 1, 1),)  # in an open job, those given so far
     sweep: bool = False
     items: str | None = None  # the upload that holds one item for each index
     columns: tuple[str, ...] = ()
@@ -110,13 +110,21 @@ class JobSpec(Model):
     setup: str | None = None
     checkpoint: str | None = None
     checkpoint_every: TimeLimit = 600.0
+    worker: bool = False  # the command starts once in each allocation, and answers items
+    function: bool = False  # the worker is an `Executor`'s, and its answers are pickles
+    init_time: TimeLimit = limits.INIT_TIME  # for a worker to say that it is ready
+    open: bool = False  # its items come after it, until it is closed
+    backlog: Positive = limits.BACKLOG  # with this many waiting, more must wait outside
+    close_after: TimeLimit = limits.CLOSE_AFTER  # with nothing to do
+    driver: str | None = None  # a shell command that prints its items
+    drives: Count | None = None  # this job is the driver of that one
 
 
 class Needs(Model):
     """All that decides where a task may run. Jobs with equal needs are placed alike."""
 
     user: str
-    millicpus: Millicpus = MILLI
+    millicpus: Millicpus | Literal[0] = MILLI  # only a driver's slice has none
     memory: Memory | None = None
     folder: str | None = None
     avoid: tuple[str, ...] = ()  # nodes on which its tasks have just failed
