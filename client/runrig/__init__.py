@@ -1,5 +1,30 @@
-"""Runrig, a batch scheduler. Only the names in `__all__` are public."""
+"""Runrig, a batch scheduler. Only the names in `__all__` are public.
+
+Each is loaded when it is first used, so that the command line pays for none of them.
+"""
+
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = ["__version__"]
+__all__ = ["BadInput", "Error", "Executor", "Refused", "Unreachable", "__version__"]
+
+if TYPE_CHECKING:
+    from runrig.errors import BadInput, Error, Refused, Unreachable
+    from runrig.functions import Executor
+else:  # hidden from type checkers, which would take any name for one of these
+    _MODULES = {
+        **dict.fromkeys(("BadInput", "Error", "Refused", "Unreachable"), "errors"),
+        "Executor": "functions",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'runrig' has no attribute {name!r}")
+        import importlib
+
+        globals()[name] = getattr(importlib.import_module(f"runrig.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,19 +1,35 @@
 """Errors that cross a module's edge."""
 
-from typing import Literal
+from typing import Any, Literal
 
 RefusalCode = Literal["invalid", "not-found", "forbidden", "conflict", "unavailable"]
 
 
-class Refusal(Exception):
-    """A request that will not be carried out. A core raises it before changing any state."""
+class Error(Exception):
+    """The base of every exception that Runrig raises of its own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:  # pickle would give `args` to a different `__init__`
+        return _rebuilt, (type(self), self.args), self.__dict__
+
+
+def _rebuilt(kind: type[Error], args: tuple[object, ...]) -> Error:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
+class Refused(Error):
+    """A request that will not be carried out. `code` says what kind of refusal it is."""
 
     def __init__(self, code: RefusalCode, message: str) -> None:
         super().__init__(message)
         self.code: RefusalCode = code
 
 
-class BadInput(Refusal, ValueError):
+Refusal = Refused  # as services call it. A core raises it before changing any state
+
+
+class BadInput(Refused, ValueError):
     """Something a user gave is wrong. The message names the cause and, if it can, the fix."""
 
     def __init__(self, message: str) -> None:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from runrig_shared import trust
-from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.errors import BadInput, Error, Refusal
 from runrig_shared.home import Login
 
 MSGPACK = "application/msgpack"  # for tasks' output, which JSON would need in base64
 TIMEOUT = 75.0  # longer than the gateway waits for anything
 
 
-class Unreachable(Exception):
+class Unreachable(Error):
     """The cluster gave no answer. A request may have been carried out all the same."""
 
     never_sent = False
@@ -111,6 +111,8 @@ class Connection:
             raise self._lost(f"it answered {response.status} {response.reason}") from None
         if code == "unavailable":
             raise Unreachable(message)
+        if code == "invalid":
+            raise BadInput(message)
         raise Unauthorised(message) if code == "unauthorised" else Refusal(code, message)
 
     def close(self) -> None:
