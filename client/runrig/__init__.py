@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = ["BadInput", "Error", "Executor", "Refused", "Unreachable", "__version__"]
+__all__ = ["BadInput", "Error", "Executor", "Failed", "Refused", "Unreachable", "__version__"]
 
 if TYPE_CHECKING:
-    from runrig.errors import BadInput, Error, Refused, Unreachable
+    from runrig.errors import BadInput, Error, Failed, Refused, Unreachable
     from runrig.functions import Executor
 else:  # hidden from type checkers, which would take any name for one of these
     _MODULES = {
-        **dict.fromkeys(("BadInput", "Error", "Refused", "Unreachable"), "errors"),
+        **dict.fromkeys(("BadInput", "Error", "Failed", "Refused", "Unreachable"), "errors"),
         "Executor": "functions",
     }
 

@@ -1,6 +1,8 @@
 """The client's connection: where the cluster is, and how long to bear with it."""
 
 import os
+import secrets
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +13,7 @@ from runrig_shared.home import Home, Login, read_login
 from runrig_shared.http import Connection, Unreachable
 
 Json = dict[str, Any]
+Tell = Callable[[str], None]  # takes a notice for the user
 
 ENDED = ("succeeded", "failed", "cancelled")
 LIVE = ("waiting", "held", "running")
@@ -18,7 +21,10 @@ LIVE = ("waiting", "held", "running")
 
 def find_login(home: Home) -> Login:
     """The environment first, then `runrig login`, then the cluster in this home."""
-    url, token = os.environ.get("RUNRIG_URL"), os.environ.get("RUNRIG_TOKEN")
+    return login_for(os.environ.get("RUNRIG_URL"), os.environ.get("RUNRIG_TOKEN"), home)
+
+
+def login_for(url: str | None, token: str | None, home: Home) -> Login:
     logins = [each for path in (home.remote_login, home.owner_login) if (each := read_login(path))]
     if url:  # a stored token goes only to the cluster that it is for
         logins = [each for each in logins if each.url.rstrip("/") == url.rstrip("/")]
@@ -27,7 +33,7 @@ def find_login(home: Home) -> Login:
     if url and token:
         return Login(url, token)
     if url:
-        raise BadInput("RUNRIG_URL is set, so RUNRIG_TOKEN is needed too, or `runrig login`")
+        raise BadInput(f"{url} needs a token too: set RUNRIG_TOKEN, or use `runrig login`")
     raise Unreachable(
         f"there is no cluster in {home.path}: start one with `runrig up`, or use `runrig login`"
     )
@@ -37,10 +43,11 @@ class Api:
     def __init__(self, login: Login | None = None) -> None:
         self.login = login or find_login(Home())
         self.connection = Connection(self.login)
-        self._patience = 0.0
-        self._tell: Callable[[str], None] = lambda text: None
+        self.may_repeat = False  # a request that found a connection closed as it lay idle
+        self._patience, self._used = 0.0, False
+        self._tell: Tell = lambda text: None
 
-    def be_patient(self, seconds: float, tell: Callable[[str], None]) -> None:
+    def be_patient(self, seconds: float, tell: Tell) -> None:
         """From now on, ride out an outage. Only for requests that are safe to repeat."""
         self._patience, self._tell = seconds, tell
 
@@ -51,24 +58,52 @@ class Api:
         return self.call("POST", path, body or {})
 
     def call(self, method: str, path: str, body: object, /, **query: object) -> Json:
-        since, told = None, False
+        since, told, sent = None, False, False
         while True:
             interrupts.check()
             try:
                 answer: Json = self.connection.call(method, path, body, **query)
             except Unreachable as error:
+                sent = sent or not error.never_sent
+                was_used, self._used = self._used, False
+                if was_used and self.may_repeat:
+                    continue
                 since = since or time.monotonic()
                 waited = time.monotonic() - since
                 if waited >= self._patience:
                     if error.never_sent and self.login == read_login(Home().owner_login):
                         error.args = (f"{error}. `runrig up` starts it",)
+                    error.never_sent = not sent
                     raise
                 if waited > 2 and not told:
                     self._tell(f"Still trying: {error}.")
                     told = True
                 time.sleep(min(1.0, 0.05 + waited / 4))
             else:
+                self._used = True
                 return answer
+
+    def submit(self, path: str, body: Json, tell: Tell) -> Json:
+        """Every request for a job has a key, so one whose answer was lost can be sent again."""
+        chosen = body.get("key") is not None
+        body = body | {"key": body["key"] if chosen else secrets.token_hex(8)}
+        try:
+            job = self.post(path, body)
+        except Unreachable as error:
+            if error.never_sent:
+                raise
+            self.be_patient(15, tell)
+            try:
+                job = self.post(path, body)
+            except Unreachable as again:
+                advice = f"submit it again with --key {shlex.quote(body['key'])}"
+                advice = advice if path == "/jobs" else "see `runrig jobs`"
+                raise Unreachable(f"{again}. The job may yet be accepted: {advice}") from None
+        if chosen and not job["created"]:
+            tell(f"Job {job['id']} has this key already, so nothing new was submitted.")
+        for text in job["notices"]:
+            tell(text)
+        return job
 
     def jobs(self, before: int | None = None, **filters: object) -> Iterator[Json]:
         """Newest first."""

@@ -1,9 +1,14 @@
-"""The public exceptions. On the command line, `Refused` is status 2 and `Unreachable` is 3."""
+"""The public exceptions, which match the command line's exit statuses."""
 
 from runrig_shared.errors import BadInput, Error, Refused
 from runrig_shared.http import Unreachable
 
-__all__ = ["BadInput", "Error", "Refused", "Unreachable"]
+__all__ = ["BadInput", "Error", "Failed", "Refused", "Unreachable"]
 
-for _public in (BadInput, Error, Refused, Unreachable):
+
+class Failed(Error):
+    """A job or a task failed or was cancelled, so what was asked of it is not to be had."""
+
+
+for _public in (BadInput, Error, Failed, Refused, Unreachable):
     _public.__module__ = "runrig"  # so that a traceback gives the name to catch it by

@@ -1,8 +1,10 @@
 """What can be known about a command on the submitter's machine, before it waits in a queue."""
 
+import contextlib
 import os
 import re
 import shutil
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 
@@ -13,6 +15,7 @@ _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|Rscript|julia|lua|php)[\
 
 # A task's own, set afresh for each; and the submitter's token, which a task gets only by --env.
 _NEVER_INHERITED = re.compile(r"RUNRIG_(?!HOME$|URL$).*")
+_CHANGING_UMASK = threading.Lock()
 
 
 def environment(inherit: bool, settings: Sequence[str]) -> dict[str, str]:
@@ -33,7 +36,12 @@ def environment(inherit: bool, settings: Sequence[str]) -> dict[str, str]:
 
 
 def umask() -> int:
-    os.umask(mask := os.umask(0o077))  # there is no way just to read it
+    """Elsewhere than on Linux it can be read only by changing it, which other threads would see."""
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        if found := re.search(rb"^Umask:\s*(\d+)$", status.read(), re.MULTILINE):
+            return int(found[1], 8)
+    with _CHANGING_UMASK:
+        os.umask(mask := os.umask(0o077))
     return mask
 
 
@@ -81,10 +89,19 @@ def check_in_slot(command: Sequence[str], as_input: Callable[[str], str | None])
 
 
 def check_setup(command: str, as_input: Callable[[str], str | None]) -> None:
-    """Only where it plainly begins with a script."""
-    words = list(takewhile(re.compile(r"[\w./-]+").fullmatch, command.split()))
-    if words and words[0] != "cd":
+    """Of a shell command in a slot folder, and only where it plainly begins with a script."""
+    if (words := _plain_start(command)) and words[0] != "cd":
         check_in_slot(words, as_input)
+
+
+def check_driver(command: str, folder: str, env: Mapping[str, str], may_appear: bool) -> None:
+    """In the submitter's folder. A name with no slash may be the shell's own."""
+    if (words := _plain_start(command)) and "/" in words[0]:
+        check_in_folder(words, folder, env, may_appear)
+
+
+def _plain_start(command: str) -> list[str]:
+    return list(takewhile(re.compile(r"[\w./-]+").fullmatch, command.split()))
 
 
 def _hint(name: str, folder: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from runrig.api import LIVE, Api, Json
 from runrig_shared.errors import BadInput
@@ -23,6 +23,12 @@ class Selector:
     @property
     def whose(self) -> str | None:
         return None if self.all_users else self.user or self.me["name"]
+
+    def latest(self, states: Sequence[str], most: int | None) -> list[Json]:
+        """Newest first. An administrator sees everyone's."""
+        user = None if not self.user and self.me["admin"] else self.whose
+        listed = self.api.jobs(user=user, state=states, limit=min(most or 1000, 1000))
+        return list(islice(listed, most))
 
     def one(self, word: str) -> int:
         if word == "last":

@@ -3,11 +3,13 @@
 import codecs
 import contextlib
 import io
+import os
+import select
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from typing import BinaryIO, TextIO
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, TextIO
 
 from runrig_shared import limits
 from runrig_shared.errors import BadInput
@@ -26,18 +28,40 @@ _NOT_TEXT = {
 }
 
 
-class TextFile:
-    """Can be read more than once, even from a pipe, so that it is checked whole before use."""
+class Pipe(io.RawIOBase):
+    """Lets its reader deal with what has come, before it waits for more."""
 
-    def __init__(self, name: str, file: BinaryIO) -> None:
-        self.name, self._file = name, file
-        start = file.read(4)
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.before_waiting: Callable[[], None] = lambda: None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        watched = [self._descriptor]
+        if sys.platform == "win32" or not select.select(watched, [], [], 0)[0]:
+            self.before_waiting()
+            if sys.platform != "win32":  # another process may have made it non-blocking
+                select.select(watched, [], [])
+        data = os.read(self._descriptor, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class TextFile:
+    """Unless it is a `Pipe`, it can be read again, so that it is checked whole before use."""
+
+    def __init__(self, name: str, file: BinaryIO | Pipe) -> None:
+        self.name, self.pipe = name, file if isinstance(file, Pipe) else None
+        self._file: BinaryIO = io.BufferedReader(file) if isinstance(file, Pipe) else file
+        self._encoding = "" if self.pipe else self._encoding_of(self._file.read(4))
+
+    def _encoding_of(self, start: bytes) -> str:
         for mark, kind in _NOT_TEXT.items():
             if start.startswith(mark):
-                raise BadInput(f"{name} is {kind}, not text: save it as plain text or CSV")
-        self._encoding = next(
-            (each for mark, each in _MARKS if start.startswith(mark)), "utf-8-sig"
-        )
+                raise BadInput(f"{self.name} is {kind}, not text: save it as plain text or CSV")
+        return next((each for mark, each in _MARKS if start.startswith(mark)), "utf-8-sig")
 
     def check_length(self) -> None:
         with self._text() as text:
@@ -74,7 +98,10 @@ class TextFile:
 
     @contextlib.contextmanager
     def _text(self) -> Iterator[TextIO]:
-        self._file.seek(0)
+        if self.pipe and isinstance(self._file, io.BufferedReader):
+            self._encoding = self._encoding_of(self._file.peek(4))
+        else:
+            self._file.seek(0)
         text = io.TextIOWrapper(self._file, self._encoding, "surrogateescape")
         try:
             yield text
@@ -86,12 +113,15 @@ class TextFile:
 
 
 @contextlib.contextmanager
-def open_text(path: str) -> Iterator[TextFile]:
-    """`-` is standard input."""
+def open_text(path: str, streamed: bool = False) -> Iterator[TextFile]:
+    """`-` is standard input. A pipe is first copied to its end, unless it is `streamed`."""
+    file: BinaryIO | Pipe
     with contextlib.ExitStack() as stack:
         try:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
-            if not file.seekable() or file.tell():
+            if streamed and not file.seekable():
+                file = Pipe(file.fileno())
+            elif not file.seekable() or file.tell():
                 copy = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(file, copy)
                 copy.seek(0)

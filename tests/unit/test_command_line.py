@@ -133,7 +133,7 @@ def test_a_job_without_files_loads_nothing_for_them():
     code += "atexit.register(lambda: print(*sys.modules)); runrig('submit --dry-run true'.split())"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     loaded = set(done.stdout.split())
-    assert "runrig.cli.submission" in loaded
+    assert "runrig.submission" in loaded
     assert not {"msgpack", "runrig.inputs", "runrig_shared.trees"} & loaded
 
 

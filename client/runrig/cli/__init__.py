@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from runrig import __version__, interrupts
-from runrig_shared.errors import Refusal, StoreError
+from runrig_shared.errors import Error, Refusal, StoreError
 from runrig_shared.http import Unreachable
 
 SECTIONS = {
@@ -23,7 +23,10 @@ SECTIONS = {
         "why": "look",
         "fetch": "fetch",
     },
-    "Change it": {"cancel": "change", "hold": "change", "release": "change", "update": "change"},
+    "Change it": {
+        **dict.fromkeys(("add", "close"), "open_jobs"),
+        **dict.fromkeys(("cancel", "hold", "release", "update"), "change"),
+    },
     "Sharing": {"shares": "shares", "usage": "usage", "reserve": "reserve"},
     "Run a cluster": {
         "up": "cluster",
@@ -93,6 +96,8 @@ class _Commands(click.Group):
             _fail(error, 3)
         except (Refusal, OSError) as error:
             _fail(error, 2)
+        except Error as error:
+            _fail(error, 1)
         return result
 
 

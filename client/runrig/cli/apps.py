@@ -1,21 +1,15 @@
 """app add, app list and app deprecate."""
 
-import os
-from itertools import islice
-
 import click
 
-from runrig import app_folders, preflight
+from runrig import app_folders, apps
 from runrig.api import Api, Json
-from runrig.app_folders import Build, Given
-from runrig.cli import options, printing, uploading
+from runrig.app_folders import Given
+from runrig.cli import options, printing
 from runrig.cli.printing import notice
 from runrig.cli.progress import ByteBar
-from runrig_shared import limits, platforms
+from runrig_shared import platforms
 from runrig_shared.config import table
-from runrig_shared.errors import BadInput, Refusal
-from runrig_shared.manifest import shown
-from runrig_shared.trees import Contents, Found, walk
 
 NAME = options.Parsed("name", table.name)
 NUMBER = options.Parsed("n", app_folders.parse_number)
@@ -68,25 +62,7 @@ def add(
       runrig app add primes examples/apps/primes
     """
     builds = app_folders.find(path, Given(number, platform, plan_class), main)
-    trees, api = [_files(build) for build in builds], Api()
-    if not api.get("/me")["admin"]:  # before gigabytes are read
-        raise Refusal("forbidden", "only an administrator may add an app")
-    with ByteBar("Reading") as bar:
-        bar.expect(sum(each.entry.size for tree in trees for each in tree))
-        contents = Contents(bar.advance)
-        digests = [contents.manifest(tree) for tree in trees]
-    api.connection.close()  # it may have been idle for too long
-    uploading.send(api, list(contents.sources.values()))
-
-    known = [each for each in api.get("/apps")["versions"] if each["app"] == name]
-    versions = [_version(build, files, known) for build, files in zip(builds, digests, strict=True)]
-    added = api.post("/apps", {"app": name, "versions": versions})["versions"]
-    for version in added:
-        if version["state"] == "deprecated":
-            notice(f"{version['id']} stays deprecated: to run it again, give it a new number.")
-        elif any(each["id"] == version["id"] for each in known):
-            notice(f"{version['id']} was already there.")
-    _print(added, json_output)
+    _print(apps.add(Api(), name, builds, notice, ByteBar), json_output)
 
 
 @app.command("list")
@@ -123,35 +99,8 @@ def deprecate(name: str, everything: bool, json_output: bool, **filters: object)
       runrig app deprecate fit --version 3
       runrig app deprecate fit --plan-class cuda
     """
-    if everything == any(value is not None for value in filters.values()):
-        raise BadInput("say which versions: either --all, or --version, --platform or --plan-class")
-    api = Api()
-    _print(api.post("/apps/deprecate", {"app": name, **filters})["versions"], json_output)
-    if all(each["state"] != "current" for each in api.get("/apps", app=name)["versions"]):
-        notice(f"{name} has no current version now, so its jobs wait until one is added.")
-
-
-def _files(build: Build) -> list[Found]:
-    def skipped(path: bytes) -> None:
-        notice(f"Left out {shown(path)}, which is neither a file nor a folder.")
-
-    alone = not build.path.is_dir()
-    program = build.path if alone else build.path / build.main
-    if build.platform == platforms.ANY or "linux" in build.platform:
-        preflight.check_in_folder([str(program)], "/", {}, may_appear=False)
-    found = walk(build.path, os.fsencode(build.main) if alone else b"", skipped)
-    return list(islice(found, limits.MAX_ENTRIES + 1))  # enough to be refused
-
-
-def _version(build: Build, files: str, known: list[Json]) -> Json:
-    """Given no number, it takes the next, unless it is the current version over again."""
-    where = {"platform": build.platform, "plan_class": build.plan_class}
-    version: Json = {**where, "files": files, "main": build.main}
-    line = [each for each in known if where.items() <= each.items()]
-    same = [each for each in line if each["state"] == "current" and version.items() <= each.items()]
-    if (number := build.number) is None:
-        number = same[0]["number"] if same else 1 + max((v["number"] for v in line), default=0)
-    return {**version, "number": number}
+    apps.check_filters(filters, everything)
+    _print(apps.deprecate(Api(), name, filters, notice), json_output)
 
 
 def _print(versions: list[Json], json_output: bool) -> None:

@@ -1,36 +1,16 @@
 """cancel, hold, release and update."""
 
-import time
-from collections.abc import Callable
-
 import click
 
+from runrig import changing, values
 from runrig.api import ENDED, LIVE, Json
 from runrig.cli import options, printing
-from runrig.cli.following import STOPPING
 from runrig.cli.printing import notice
 from runrig.selection import Selector
-from runrig_shared.errors import BadInput
-from runrig_shared.units import parse_time, plural
+from runrig_shared.units import plural
 
-AT_ONCE = 1000
-
-
-def _or_none(parse: Callable[[str], float]) -> options.Parsed:
-    def limit(text: str) -> float:
-        if text == "none":
-            return 0
-        if not (amount := parse(text)):
-            raise BadInput("it must be more than 0: write none to lift the limit")
-        return amount
-
-    return options.Parsed("limit", limit)
-
-
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 10):
-        raise BadInput(f"{text!r} is not a count of tasks")
-    return int(text)
+_TIME = options.Parsed("limit", values.OF_AN_UPDATE["time"])
+_COUNT = options.Parsed("limit", values.OF_AN_UPDATE["max_running"])
 
 
 @click.command()
@@ -46,14 +26,7 @@ def cancel(selector: Selector, jobs: list[str], task: str | None, json_output: b
       runrig cancel all
       runrig cancel last --task 500-1000
     """
-    found = _change(selector, "cancel", jobs, tasks=task)
-    deadline = time.monotonic() + STOPPING
-    for place, job in enumerate(found):
-        if task is None and job["state"] not in ENDED:
-            left = max(0, deadline - time.monotonic())
-            found[place] = job = selector.api.get(f"/jobs/{job['id']}/wait", timeout=left)
-            if job["state"] not in ENDED:
-                notice(f"Job {job['id']} will end when its nodes have stopped its tasks.")
+    found = changing.cancel(selector.api, selector.several(jobs, to_change=True), task, notice)
     _report(
         found,
         ("cancelled",) if task is None else ("waiting", "held", "running", "cancelled"),
@@ -88,10 +61,8 @@ def release(selector: Selector, jobs: list[str], json_output: bool) -> None:
 
 
 @click.command()
-@click.option(
-    "--time", type=_or_none(parse_time), metavar="TIME|none", help="For running tasks too."
-)
-@click.option("--max-running", type=_or_none(_count), metavar="N|none", help="At most N at once.")
+@click.option("--time", type=_TIME, metavar="TIME|none", help="For running tasks too.")
+@click.option("--max-running", type=_COUNT, metavar="N|none", help="At most N at once.")
 @click.option("--priority", type=options.PRIORITY, metavar="N", help=options.HIGHER)
 @click.option("--class", "class", metavar="NAME", help="Move it to this class.")
 @options.as_json
@@ -104,17 +75,12 @@ def update(selector: Selector, jobs: list[str], json_output: bool, **changes: ob
       runrig update 12 --time 8h
       runrig update last --max-running none --class urgent
     """
-    if all(value is None for value in changes.values()):
-        raise click.UsageError("give --time, --max-running, --priority or --class")
+    changing.check_update(changes)
     _report(_change(selector, "update", jobs, **changes), LIVE, json_output)
 
 
 def _change(selector: Selector, action: str, words: list[str], **more: object) -> list[Json]:
-    ids, found = selector.several(words, to_change=True), []
-    for start in range(0, len(ids), AT_ONCE):
-        body = {"jobs": ids[start : start + AT_ONCE], **more}
-        found += selector.api.post(f"/jobs/{action}", body)["jobs"]
-    return found
+    return changing.change(selector.api, action, selector.several(words, to_change=True), **more)
 
 
 def _report(jobs: list[Json], wanted: tuple[str, ...], json_output: bool) -> None:

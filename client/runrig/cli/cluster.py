@@ -7,15 +7,14 @@ from typing import Any
 
 import click
 
-from runrig import importing
+from runrig import admin, importing
 from runrig.api import Api
 from runrig.cli import options, printing
 from runrig.cli.printing import notice
 from runrig.textfile import read_text
 from runrig_shared.config import parse_config
 from runrig_shared.errors import BadInput
-from runrig_shared.files import read_record
-from runrig_shared.home import Home, read_login
+from runrig_shared.home import Home
 from runrig_shared.http import Connection, Unreachable
 from runrig_shared.units import plural
 
@@ -165,14 +164,7 @@ def status(json_output: bool) -> None:
     Example:
       runrig status --json
     """
-    api, home = Api(), Home()
-    found = api.get("/status")
-    own = read_login(home.owner_login)
-    if own and own.url == api.login.url:  # only this machine knows a private broker's process
-        broker = read_record(home.run / "broker.json", 1) or {}
-        for service in found["services"]:
-            if service["name"] == "broker":
-                service["pid"] = broker.get("pid")
+    found = admin.status(Api(), Home())
     if json_output:
         printing.as_json(found)
         return

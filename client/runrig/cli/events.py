@@ -1,20 +1,16 @@
 """events and inject: the bus, by hand."""
 
-import http.client
 import json
-from collections.abc import Iterator
 
 import click
 
-from runrig.api import Api, Json
+from runrig import admin
+from runrig.api import Api
 from runrig.cli.printing import notice
 from runrig.textfile import read_text
 from runrig_shared import limits
 from runrig_shared.errors import BadInput
-from runrig_shared.http import Unreachable
 from runrig_shared.units import plural
-
-_HEARTBEATS = ("heartbeat", "node-heartbeat", "stream-check")
 
 
 @click.command()
@@ -31,28 +27,8 @@ def events(follow: bool, types: list[str], heartbeats: bool, dead_letters: bool)
       runrig events --follow --type jobs-ended
       runrig events --dead-letters
     """
-    api = Api()
-    if follow and dead_letters:
-        raise click.UsageError("to follow dead letters, use --follow --type dead-letter")
-    found = (
-        _follow(api) if follow else api.get("/events/dead" if dead_letters else "/events")["events"]
-    )
-    for event in found:
-        kind = event.get("type")
-        if event.keys() == {"dropped"}:
-            notice(f"{plural(event['dropped'], 'event')} came too fast to be shown.")
-        elif kind in types if types else heartbeats or kind not in _HEARTBEATS:
-            click.echo(json.dumps(event))
-
-
-def _follow(api: Api) -> Iterator[Json]:
-    response = api.connection.open("GET", "/events/follow")
-    while True:
-        try:
-            event = json.loads(response.readline())
-        except (OSError, ValueError, http.client.HTTPException):
-            raise Unreachable("the gateway closed the connection") from None
-        yield event
+    for event in admin.events(Api(), notice, follow, types, heartbeats, dead_letters):
+        click.echo(json.dumps(event))
 
 
 @click.command()

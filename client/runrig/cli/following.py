@@ -3,28 +3,32 @@
 import signal
 import sys
 import time
-from collections.abc import Iterator
 from typing import NoReturn
 
-from runrig import interrupts
+from runrig import interrupts, waiting
 from runrig.api import ENDED, Api, Json
 from runrig.cli.printing import notice
 from runrig.cli.progress import ProgressBar
+from runrig.waiting import PATIENCE, STOPPING
+from runrig_shared.errors import BadInput
 from runrig_shared.http import Unreachable
 
-PATIENCE = 600.0  # with a cluster that was there a moment ago
 EXPLAIN_AFTER = 3.0
-STOPPING = 15.0
 
 
-def pages(api: Api, job: int, **query: object) -> Iterator[Json]:
-    cursor = None
-    while True:
-        page = api.get(f"/jobs/{job}/output", cursor=cursor, **query)
-        api.be_patient(PATIENCE, notice)
-        yield page
-        if (cursor := page["next"]) is None:
-            return
+def check_printable(shown: Json) -> None:
+    if shown["function"] and sys.stdout.isatty():
+        raise BadInput(
+            f"job {shown['id']} is an Executor's, so its stdout is pickles, which are not for a "
+            f"terminal. `runrig logs {shown['id']} --stderr` shows what its functions printed"
+        )
+
+
+def is_open(job: int) -> str:
+    return (
+        f"Job {job} is open: `runrig add {job}` gives it items, and it ends after "
+        f"`runrig close {job}`."
+    )
 
 
 def write(page: Json, apart: bool) -> bool:
@@ -42,25 +46,31 @@ def write(page: Json, apart: bool) -> bool:
     return whole
 
 
-def run_to_end(api: Api, job: Json, has_outputs: bool) -> NoReturn:
+def run_to_end(api: Api, job: Json, has_outputs: bool, driven: bool) -> NoReturn:
     """Stream the output and exit as the job did. Ctrl-C cancels it."""
     ident, single = job["id"], not job["sweep"]
     explain_at = None if job["notices"] else time.monotonic() + EXPLAIN_AFTER
     api.be_patient(PATIENCE, notice)
     try:
+        if job["open"] and not driven:
+            notice(is_open(ident))
         with ProgressBar(wanted=not single) as bar:
             whole, timeout, held = True, 0.2 if bar.shown else 1, job["state"] == "held"
             # A sweep's tasks are given whole and in order, and only from their last attempt.
-            for page in pages(api, ident, follow=True, live=single, timeout=timeout):
+            for page in waiting.pages(
+                api, ident, notice, follow=True, live=single, timeout=timeout
+            ):
                 job = page["job"]
                 if page["pieces"]:
                     bar.clear()
                     whole = write(page, apart=True)
                 if whole:
                     bar.update([job])
-                if job["held_for_failures"] and page["caught_up"] and not job["tasks"]["running"]:
+                if waiting.is_stuck(page):
                     break
                 newly_held, held = job["state"] == "held" and not held, job["state"] == "held"
+                if not job["tasks"]["total"] and not driven and explain_at:
+                    explain_at = time.monotonic() + EXPLAIN_AFTER  # it has nothing to start yet
                 overdue = explain_at and not job["started"] and time.monotonic() > explain_at
                 if (newly_held and not job["held_for_failures"]) or overdue:
                     bar.clear()
@@ -73,6 +83,8 @@ def run_to_end(api: Api, job: Json, has_outputs: bool) -> NoReturn:
     except (Unreachable, BrokenPipeError):
         notice(f"Job {ident} was not cancelled. `runrig logs {ident} --follow` returns to it.")
         raise
+    if driven and job["state"] == "failed":
+        _show_driver(api, ident)
     status = _own_status(api, job) if single else report(api, job)
     if has_outputs and (job["tasks"]["succeeded"] or api.get(f"/jobs/{ident}/outputs")["tasks"]):
         notice(f"To get its output files:\n  runrig fetch {ident}")
@@ -93,9 +105,16 @@ def report(api: Api, job: Json) -> int:
     """Say why, if it did not succeed."""
     if job["state"] == "succeeded":
         return 0
-    why = api.get(f"/jobs/{job['id']}/why")
-    notice("\n".join([why["summary"], *(reason["text"] for reason in why["reasons"][1:])]))
+    notice(waiting.in_words(api.get(f"/jobs/{job['id']}/why")))
     return 1
+
+
+def _show_driver(api: Api, job: int) -> None:
+    """Its stderr, if it was the driver that failed."""
+    driver = api.get(f"/jobs/{job}")["driver_job"]
+    if driver and api.get(f"/jobs/{driver}/wait", timeout=0)["state"] == "failed":
+        for page in waiting.pages(api, driver, notice, stream="stderr"):
+            write(page, apart=True)
 
 
 def _own_status(api: Api, job: Json) -> int:

@@ -1,38 +1,60 @@
 """The options that describe a job."""
 
+from typing import Any
+
 import click
 
+from runrig import values
 from runrig.cli import options
-from runrig_shared import limits
-from runrig_shared.errors import BadInput
-
-_COUNT = click.IntRange(1, limits.MAX_TASKS)
-_FILE = click.Path(allow_dash=True, readable=False)
 
 
-def _gpus(text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 9 and int(text) <= limits.MAX_GPUS):
-        raise BadInput(
-            f"{text!r} is not a whole number up to {limits.MAX_GPUS:,}. For part of a GPU use "
-            "--gpu-memory, and for a kind of GPU, --require"
-        )
-    return int(text)
+def _checked(flag: str, metavar: str, text: str, **more: Any) -> options.Decorator:
+    """An option whose value `Client.submit` checks by the same function."""
+    check = values.OF_A_JOB[flag.removeprefix("--").replace("-", "_")]
+    return click.option(flag, type=options.Parsed(metavar, check), help=text, **more)
 
 
-def _only_one(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
+def _only_one(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> str | None:
     """Beside options that can be repeated, dropping all but the last would go unnoticed."""
-    if len(values) > 1:
-        fix = "join the commands with &&" if param.name == "setup" else "put the files in a folder"
+    if len(given) > 1:
+        fix = (
+            "put the files in a folder" if param.metavar == "PATH" else "join the commands with &&"
+        )
         raise click.BadParameter(f"give it once: {fix}")
-    return values[0] if values else None
+    return given[0] if given else None
 
 
 needs = options.together(
-    click.option("--cpus", type=options.CPUS, help="CPUs for one task; 0.5 is fine. Default: 1."),
-    click.option("--memory", type=options.SIZE, help="Memory limit for one task, such as 4G."),
-    click.option("--time", type=options.TIME, help="Time limit for one task, such as 1h30m."),
-    click.option("--gpus", type=options.Parsed("n", _gpus), help="GPUs for one task."),
-    click.option("--gpu-memory", type=options.SIZE, help="Share a GPU, reserving this much of it."),
+    _checked("--cpus", "n", "CPUs for one task; 0.5 is fine. Default: 1."),
+    _checked("--memory", "size", "Memory limit for one task, such as 4G."),
+    _checked("--time", "time", "Time limit for one task, such as 1h30m."),
+    _checked("--gpus", "n", "GPUs for one task."),
+    _checked("--gpu-memory", "size", "Share a GPU, reserving this much of it."),
+)
+_items = options.together(
+    click.option("--array", metavar="RANGE", help="A task for each index: 1-1000, 0-90:10, 1,5."),
+    click.option(
+        "--each-line", type=options.FILE, help="A task for each line, as {item}. - is stdin."
+    ),
+    click.option(
+        "--each-row", type=options.FILE, help="A task for each row of a CSV, with {COLUMN}."
+    ),
+    click.option(
+        "--driver",
+        multiple=True,
+        callback=_only_one,
+        metavar="COMMAND",
+        help="A task for each line that this shell command prints. It runs on the cluster.",
+    ),
+    click.option("--open", is_flag=True, help="Take items from `runrig add`, until it is closed."),
+    _checked("--backlog", "n", "With N items waiting, more are held back. Default: 100,000."),
+    _checked("--close-after", "time", "Close it after this long with nothing to do. Default: 7d."),
+    click.option(
+        "--worker",
+        is_flag=True,
+        help="Start the command once for many items, and give it each as a line of JSON.",
+    ),
+    _checked("--init-time", "time", "Time limit for a worker to get ready. Default: 1h."),
 )
 _slot = options.together(
     click.option("--sandbox", is_flag=True, help="Run each task in a fresh slot folder."),
@@ -60,13 +82,11 @@ _slot = options.together(
         metavar="PATH",
         help="Save this from the slot folder as the task runs, and restore it if it starts again.",
     ),
-    click.option("--checkpoint-every", type=options.TIME, help="How often. Default: 10m."),
+    _checked("--checkpoint-every", "time", "How often. Default: 10m."),
 )
 job = options.together(
-    click.option("--array", metavar="RANGE", help="A task for each index: 1-1000, 0-90:10, 1,5."),
-    click.option("--each-line", type=_FILE, help="A task for each line, as {item}. - is stdin."),
-    click.option("--each-row", type=_FILE, help="A task for each row of a CSV, with {COLUMN}."),
-    click.option("--max-running", type=_COUNT, metavar="N", help="At most N tasks at once."),
+    _items,
+    _checked("--max-running", "n", "At most N tasks at once."),
     needs,
     click.option(
         "--require",
@@ -75,29 +95,23 @@ job = options.together(
         help="A node's label; or a GPU's model, vendor, least capability or least gpu_memory.",
     ),
     click.option("--app", metavar="NAME", help="Run the app's best version, with these arguments."),
-    click.option(
+    _checked(
         "--flops",
-        type=click.FloatRange(1, 1e30),
-        metavar="N",
-        help="Operations in one task of the app, by which its versions' speeds are judged.",
+        "n",
+        "Operations in one task of the app, by which its versions' speeds are judged.",
     ),
-    click.option(
+    _checked(
         "--memory-growth",
-        type=click.FloatRange(1.1, 100),
-        metavar="FACTOR",
-        help="Try a task that is killed for memory again, with this many times as much.",
+        "factor",
+        "Try a task that is killed for memory again, with this many times as much.",
     ),
-    click.option(
-        "--retries",
-        type=click.IntRange(0, limits.MAX_RETRIES),
-        default=0,
-        metavar="N",
-        help="Try a task that fails N more times, with growing pauses.",
+    _checked(
+        "--retries", "n", "Try a task that fails N more times, with growing pauses.", default=0
     ),
     click.option(
         "--no-requeue", is_flag=True, help="Never start a task twice, even if it is lost."
     ),
-    click.option("--max-failures", type=_COUNT, metavar="N", help="Stop once N tasks have failed."),
+    _checked("--max-failures", "n", "Stop once N tasks have failed."),
     click.option("--after", multiple=True, metavar="JOB", help="Start when JOB has succeeded."),
     click.option("--after-any", multiple=True, metavar="JOB", help="Start when JOB has ended."),
     click.option("--name", help="A name for listings. Default: the program's."),
@@ -113,7 +127,7 @@ job = options.together(
     click.option("--key", metavar="TEXT", help="The same key returns the same job."),
     click.option("--class", "class", metavar="NAME", help="How it is served. See `config show`."),
     click.option("--project", metavar="NAME", help="Charge its usage to this project."),
-    click.option("--priority", type=options.PRIORITY, default=0, metavar="N", help=options.HIGHER),
+    _checked("--priority", "n", options.HIGHER, default=0),
     click.option("--reserved", is_flag=True, help="Run only on nodes that you have reserved."),
     click.option("--user", metavar="NAME", help="Submit as this user (administrators)."),
     click.option("--no-check", is_flag=True, help="Do not look at the program on this machine."),

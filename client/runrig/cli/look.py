@@ -3,7 +3,6 @@
 import json
 import shlex
 import time
-from itertools import islice
 
 import click
 
@@ -34,11 +33,7 @@ def jobs(selector: Selector, state: list[str], limit: int | None, json_output: b
       runrig jobs
       runrig jobs --all-users --state waiting --state running
     """
-    user = None if not selector.user and selector.me["admin"] else selector.whose
-    most = limit or (None if json_output else SHOWN + 1)
-    found = list(
-        islice(selector.api.jobs(user=user, state=state, limit=min(most or 1000, 1000)), most)
-    )
+    found = selector.latest(state, limit or (None if json_output else SHOWN + 1))
     if json_output:
         printing.as_json_list(reversed(found))
         return
@@ -51,7 +46,7 @@ def jobs(selector: Selector, state: list[str], limit: int | None, json_output: b
 
 def _job_row(job: Json) -> tuple[object, ...]:
     counts = job["tasks"]
-    done = f"{counts['succeeded'] + counts['failed']:,}/{counts['total']:,}"
+    done = f"{counts['succeeded'] + counts['failed']:,}/{counts['total']:,}{'+' * job['open']}"
     took = (
         format_time(max(0, (job["ended"] or time.time()) - job["started"]))
         if job["started"]
@@ -82,15 +77,20 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
         shared = f"{format_size(found['gpu_memory'])} of " if found["gpu_memory"] else ""
         needs.append(shared + plural(found["gpus"], "GPU"))
     needs += [f"{key}={value}" for key, value in found["require"].items()]
-    needs += [f"up to {format_time(found['time'])}"] if found["time"] else []
+    each = " an item" if found["worker"] else ""
+    needs += [f"up to {format_time(found['time'])}{each}"] if found["time"] else []
     lines = {
         "job": f"{found['id']} ({found['name']})",
         "user": found["user"],
         "state": found["state"] + (f": {found['reason']}" if found["reason"] else ""),
-        "tasks": ", ".join(counts),
+        "tasks": ", ".join(counts) if found["tasks"]["total"] else "none" + " yet" * found["open"],
+        "open": found["open"] and _while_open(found),
+        "driver": found["driver"],
+        "columns": ", ".join(found["columns"]),
         "indices": found["indices"],
         "app": found["app"],
         "command": shlex.join(found["command"]),
+        "worker": found["worker"] and _as_worker(found),
         "folder": found["folder"] or "a fresh slot folder",
         "needs": ", ".join(needs),
         "outputs": shlex.join(found["outputs"]),
@@ -103,6 +103,17 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
     for name, value in lines.items():
         if value:
             click.echo(f"{name.replace('_', ' '):14}{plain(value)}")
+
+
+def _while_open(job: Json) -> str:
+    idle = job["close_after"] and f"it is closed, or is idle for {format_time(job['close_after'])}"
+    end = idle or "its driver ends"
+    return f"until {end}; a backlog of up to {job['backlog']:,}"
+
+
+def _as_worker(job: Json) -> str:
+    kind = "runs an Executor's functions" if job["function"] else "answers items in JSON"
+    return f"{kind}; up to {format_time(job['init_time'])} to get ready"
 
 
 @click.command()

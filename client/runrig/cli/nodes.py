@@ -4,10 +4,10 @@ import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import click
 
+from runrig import admin
 from runrig.api import Api
 from runrig.cli import options, printing
 from runrig.cli.cluster import need_linux
@@ -72,7 +72,7 @@ def invite(uses: int, expires: float, owner: str | None, json_output: bool) -> N
     Example:
       runrig agent --join "$(runrig node invite)"
     """
-    answer = Api().post("/invites", {"uses": uses, "expires": f"{expires:f}s", "owner": owner})
+    answer = admin.invite(Api(), uses, expires, owner)
     if json_output:
         printing.as_json(answer)
     else:
@@ -120,7 +120,7 @@ def remove(name: str) -> None:
 
 
 def _change(name: str, action: str, **body: str) -> None:
-    changed = Api().post(f"/nodes/{quote(name, safe='', errors='replace')}/{action}", body)
+    changed = admin.act_on(Api(), "nodes", name, action, **body)
     notice(f"Node {name} is {changed['state']}.")
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
+from runrig import values
 from runrig.api import Api
 from runrig.selection import Selector
-from runrig_shared import limits, units
+from runrig_shared import units
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.http import Unreachable
 
@@ -27,18 +28,11 @@ class Parsed(click.ParamType[Any]):
             self.fail(str(error), param, ctx)
 
 
-def _cpus(text: str) -> float:
-    try:
-        cpus = float(text)
-    except ValueError:
-        raise BadInput(f"{text!r} is not a number of CPUs, such as 4 or 0.5") from None
-    return units.from_millicpus(units.to_millicpus(cpus))
-
-
-SIZE = Parsed("size", units.parse_size)
-TIME = Parsed("time", units.parse_time)
-CPUS = Parsed("n", _cpus)
-PRIORITY = click.IntRange(-limits.MAX_PRIORITY, limits.MAX_PRIORITY)
+SIZE = Parsed("size", values.size)
+TIME = Parsed("time", values.seconds)
+CPUS = Parsed("n", values.cpus)
+PRIORITY = Parsed("n", values.priority)
+FILE = click.Path(allow_dash=True, readable=False)
 HIGHER = "Among your own jobs, a higher one goes first."
 
 as_json = click.option("--json", "json_output", is_flag=True, help="Print JSON.")

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
@@ -37,19 +37,19 @@ class ProgressBar:
     ) -> None:
         self.clear()
 
-    def update(self, jobs: Iterable[Json]) -> None:
+    def update(self, jobs: Collection[Json]) -> None:
         now = time.monotonic()
         if not self.shown or now - self._drawn_at < REDRAW:
             return
         self._drawn_at = now
-        tasks = [job["tasks"] for job in jobs]
+        tasks, more = [job["tasks"] for job in jobs], any(job["open"] for job in jobs)
         counts = {name: sum(each[name] for each in tasks) for name in tasks[0]}
         done = counts["total"] - counts["waiting"] - counts["running"]
         if not self._history or self._history[-1][1] != done:
             self._history.append((now, done))
         while len(self._history) > 10 and self._history[1][0] < now - RATE_OVER:
             self._history.popleft()
-        self._draw(done, counts["total"], self._words(done, counts, now))
+        self._draw(done, counts["total"] or 1, self._words(done, counts, now, more))
 
     def clear(self) -> None:
         """Make way for other output. The next update draws it again."""
@@ -57,15 +57,17 @@ class ProgressBar:
             self._live.stop()
             self._live, self._drawn_at = None, 0.0
 
-    def _words(self, done: int, counts: dict[str, int], now: float) -> str:
-        words = [f"{done:,}/{counts['total']:,}", f"{counts['running']:,} running"]
+    def _words(self, done: int, counts: dict[str, int], now: float, more: bool) -> str:
+        """With `more` to come, there is no telling how long is left."""
+        words = [f"{done:,}/{counts['total']:,}{'+' * more}", f"{counts['running']:,} running"]
         if counts["failed"]:
             words.append(f"[red]{counts['failed']:,} failed[/]")
         then, done_then = self._history[0]
         if done > done_then:
             rate = (done - done_then) / (now - then)
             words.append(f"{rate:,.1f}/s" if rate >= 0.1 else f"{rate * 3600:,.0f}/h")
-            words.append(f"{format_time(max(1, round((counts['total'] - done) / rate)))} left")
+            if not more:
+                words.append(f"{format_time(max(1, round((counts['total'] - done) / rate)))} left")
         return "  ".join(words)
 
     def _draw(self, done: int, total: int, words: str) -> None:
@@ -92,7 +94,6 @@ class ProgressBar:
 class ByteBar(ProgressBar):
     """For files that are read or moved."""
 
-    PATIENCE = 120.0  # with a cluster that stops answering in the middle
     SAY_SO_AFTER = 3.0
 
     def __init__(self, doing: str) -> None:

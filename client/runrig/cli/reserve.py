@@ -1,10 +1,10 @@
 """reserve."""
 
-import secrets
 from typing import Any
 
 import click
 
+from runrig import values
 from runrig.api import Api
 from runrig.cli import options, printing
 from runrig.cli.printing import notice
@@ -14,7 +14,9 @@ from runrig.cli.printing import notice
 @click.option("--node", metavar="NAME", help="This node.")
 @click.option("--memory", type=options.SIZE, help="Nodes of exactly this size, in whole gigabytes.")
 @click.option("--cpus", type=options.CPUS, help="Nodes with exactly this many CPUs.")
-@click.option("--count", type=click.IntRange(1, 10_000), default=1, metavar="N", help="Default: 1.")
+@click.option(
+    "--count", type=options.Parsed("n", values.nodes_reserved), default=1, help="Default: 1."
+)
 @click.option("--time", type=options.TIME, help="For how long. Default: until it is cancelled.")
 @click.option("--class", "job_class", metavar="NAME", help="A class with the policy reserve.")
 @click.option("--project", metavar="NAME", help="Charge it to this project.")
@@ -34,9 +36,7 @@ def reserve(json_output: bool, job_class: str | None, **body: Any) -> None:
       runrig reserve --count 2 --memory 64G
     """
     api = Api()
-    job = api.post("/reservations", body | {"class": job_class, "key": secrets.token_hex(16)})
-    for text in job["notices"]:
-        notice(text)
+    job = api.submit("/reservations", body | {"class": job_class}, notice)
     for reason in api.get(f"/jobs/{job['id']}/why")["reasons"][:1]:
         notice(reason["text"])
     if json_output:

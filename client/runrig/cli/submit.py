@@ -1,30 +1,23 @@
 """submit, run and retry."""
 
-import secrets
+import contextlib
 import shlex
 import signal
+import sys
 from typing import Any
 
 import click
 
-from runrig import interrupts
+from runrig import interrupts, submission, values
 from runrig.api import Api, Json
-from runrig.cli import following, job_options, options, printing, submission
+from runrig.cli import following, job_options, options, printing
 from runrig.cli.printing import notice
+from runrig.cli.progress import ByteBar
 from runrig.selection import Selector
-from runrig_shared.http import Unreachable
+from runrig.submission import Submission
+from runrig_shared.units import plural
 
 _SETTINGS = {"allow_interspersed_args": False}
-_OUTCOMES = (
-    "exit",
-    "signal",
-    "out-of-memory",
-    "timeout",
-    "start-failed",
-    "lost",
-    "cancelled",
-    "dependency-failed",
-)
 
 
 @click.command(context_settings=_SETTINGS)
@@ -42,10 +35,22 @@ def submit(json_output: bool, **given: Any) -> None:
       runrig submit --array 1-1000 -- ./simulate --seed {index}
       runrig submit --each-row runs.csv -- python fit.py --lr {lr}
       runrig submit --input fit.py --input data --output 'out/*' -- python fit.py
+      runrig submit --worker --driver 'find docs -type f' -- python score.py
+      runrig submit --open -- gzip {item}
       runrig submit --after last -- sh -c 'cat out/* > all.txt'
     """
-    with submission.prepared(given, json_output) as (api, body):
-        _print_ids(_send(api, "/jobs", body), json_output)
+    with submission.prepared(given, notice) as prepared:
+        if given["dry_run"]:
+            _print_commands(prepared, json_output)
+            return
+        api = Api()
+        job = api.submit("/jobs", prepared.upload(api, ByteBar), notice)
+        _print_ids(job, json_output)
+        if prepared.later and job["created"]:
+            from runrig.adding import Adder
+            from runrig.cli.open_jobs import feed
+
+            feed(Adder(api, job | {"backlog": given["backlog"]}, notice, notice), prepared.later)
 
 
 @click.command(context_settings=_SETTINGS)
@@ -62,13 +67,26 @@ def run(**given: Any) -> None:
       find . -name '*.log' | runrig run --each-line - -- gzip {item}
       runrig run --array 1-100 --retries 2 --time 5m -- ./trial {index}
     """
-    with submission.prepared(given, False) as (api, body):
-        job = _send_unbroken(api, "/jobs", body)
-    following.run_to_end(api, job, has_outputs=bool(given["output"]))
+    with contextlib.ExitStack() as stack:
+        prepared = stack.enter_context(submission.prepared(given, notice))
+        if given["dry_run"]:
+            _print_commands(prepared, json_output=False)
+            return
+        api = Api()
+        job = _send_unbroken(api, "/jobs", prepared.upload(api, ByteBar))
+        if prepared.later and job["created"]:
+            from runrig.cli.open_jobs import feeding
+
+            stack.enter_context(feeding(api, job | {"backlog": given["backlog"]}, prepared.later))
+        else:
+            stack.close()
+        following.run_to_end(api, job, bool(given["output"]), bool(given["driver"]))
 
 
 @click.command()
-@click.option("--only", multiple=True, type=click.Choice(_OUTCOMES), help="Rerun only these.")
+@click.option(
+    "--only", multiple=True, type=click.Choice(values.RETRIED_OUTCOMES), help="Rerun only these."
+)
 @click.option("--dependents", is_flag=True, help="Also retry the jobs that it kept from running.")
 @job_options.needs
 @click.option("--wait", is_flag=True, help="Wait and print all the output, as `run` does.")
@@ -88,33 +106,11 @@ def retry(selector: Selector, job: str, wait: bool, json_output: bool, **body: A
     if wait and json_output:
         raise click.UsageError("--wait prints the tasks' output, so it cannot go with --json")
     if wait:
-        has_outputs = bool(api.get(path.removesuffix("/retry"))["outputs"])
+        shown = api.get(path.removesuffix("/retry"))
+        following.check_printable(shown)
         new = _send_unbroken(api, path, body)
-        following.run_to_end(api, new, has_outputs)
-    _print_ids(_send(api, path, body), json_output)
-
-
-def _send(api: Api, path: str, body: Json) -> Json:
-    """Every request has a key, so one whose answer was lost can be sent again."""
-    chosen = body.get("key") is not None
-    body = body | {"key": body["key"] if chosen else secrets.token_hex(8)}
-    try:
-        job = api.post(path, body)
-    except Unreachable as error:
-        if error.never_sent:
-            raise
-        api.be_patient(15, notice)
-        try:
-            job = api.post(path, body)
-        except Unreachable as again:
-            advice = f"submit it again with --key {shlex.quote(body['key'])}"
-            advice = advice if path == "/jobs" else "see `runrig jobs`"
-            raise Unreachable(f"{again}. The job may yet be accepted: {advice}") from None
-    if chosen and not job["created"]:
-        notice(f"Job {job['id']} has this key already, so nothing new was submitted.")
-    for text in job["notices"]:
-        notice(text)
-    return job
+        following.run_to_end(api, new, bool(shown["outputs"]), bool(shown["driver"]))
+    _print_ids(api.submit(path, body, notice), json_output)
 
 
 def _send_unbroken(api: Api, path: str, body: Json) -> Json:
@@ -126,11 +122,32 @@ def _send_unbroken(api: Api, path: str, body: Json) -> Json:
         interrupts.watch()  # a second one is obeyed
 
     signal.signal(signal.SIGINT, note)
-    job = _send(api, path, body)
+    job = api.submit(path, body, notice)
     interrupts.watch()
     if pressed:
         following.interrupt(api, job["id"])
     return job
+
+
+def _print_commands(job: Submission, json_output: bool) -> None:
+    if json_output:
+        printing.as_json_list(job.commands())
+    else:
+        for command in job.commands():
+            line = shlex.join(command)
+            line = printing.plain(line) if sys.stdout.isatty() else line
+            sys.stdout.buffer.write(line.encode(errors="surrogateescape") + b"\n")
+    sys.stdout.flush()
+    if job.given["driver"]:
+        items = f"each line that the driver prints: {job.given['driver']}"
+    elif job.given["open"]:
+        items = "each item that is added"
+    else:
+        items = plural(job.items.count if job.items else len(job.indices), "item")
+    if job.given["worker"]:
+        notice(f"This worker would start once in each allocation, and answer {items}")
+    elif job.given["driver"] or job.given["open"]:
+        notice(f"The command would be filled in, and run, for {items}")
 
 
 def _print_ids(job: Json, json_output: bool) -> None:

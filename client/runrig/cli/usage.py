@@ -1,44 +1,21 @@
 """usage."""
 
-import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 
 import click
 
 from runrig.api import Api, Json
 from runrig.cli import options, printing
 from runrig.cli.printing import notice
-from runrig_shared.config.table import one_of
-from runrig_shared.errors import BadInput
-from runrig_shared.units import parse_time
+from runrig.usage import DAYS, PERIODS, day, groupings, query
 
-DAYS = 30
-_GROUPINGS = ("user", "project")
 _AMOUNTS = {
     "cpu_hours": "CPU HOURS",
     "memory_gb_hours": "MEMORY GB HOURS",
     "gpu_hours": "GPU HOURS",
     "io_gb": "I/O GB",
 }
-
-
-def _day(text: str) -> date:
-    try:
-        if found := re.fullmatch(r"([12]\d{3})-(\d\d?)-(\d\d?)", text.strip(), re.ASCII):
-            return date(*map(int, found.groups()))
-        return (datetime.now(UTC) - timedelta(seconds=parse_time(text))).date()
-    except ValueError:
-        raise BadInput(
-            f"{text!r} is not a date, such as 2026-12-01, or a time ago of up to ten years, "
-            "such as 30d"
-        ) from None
-
-
-def _groupings(text: str) -> list[str]:
-    return [one_of(*_GROUPINGS)(word.strip()) for word in text.split(",")]
-
-
-_DAY = options.Parsed("day", _day)
+_DAY = options.Parsed("day", day)
 
 
 @click.command()
@@ -47,13 +24,13 @@ _DAY = options.Parsed("day", _day)
 @click.option(
     "--by",
     multiple=True,
-    type=options.Parsed("user|project", _groupings),
+    type=options.Parsed("user|project", groupings),
     metavar="user|project",
     help="What to give a row. Default: both.",
 )
 @click.option(
     "--period",
-    type=click.Choice(["day", "week", "month", "all"]),
+    type=click.Choice(PERIODS),
     default="all",
     help="How long a row covers. Default: all.",
 )
@@ -83,15 +60,9 @@ def usage(
     """
     if csv_output and json_output:
         raise click.UsageError("give --csv or --json, not both")
-    until = until or datetime.now(UTC).date()
-    since = since or until - timedelta(days=DAYS - 1)
-    if since > until:
-        raise BadInput(f"--since, {since}, is after the last day, {until}")
-    chosen = [each for each in _GROUPINGS if not by or any(each in words for words in by)]
-    report = Api().get(
-        "/usage", since=since, until=until, period=period, by=chosen, user=user, project=project
-    )
-    labels = ["period"] * (period != "all") + chosen
+    asked = query(since, until, by)
+    report = Api().get("/usage", **asked, period=period, user=user, project=project)
+    labels = ["period"] * (period != "all") + asked["by"]
     if json_output:
         printing.as_json(report)
     elif csv_output:
@@ -99,7 +70,7 @@ def usage(
     else:
         header = (*map(str.upper, labels), *_AMOUNTS.values())
         printing.table(header, (_row(each, labels) for each in report["usage"]))
-        notice(f"From {since} to {until}, in UTC.")
+        notice(f"From {asked['since']} to {asked['until']}, in UTC.")
 
 
 def _row(record: Json, labels: list[str]) -> list[object]:

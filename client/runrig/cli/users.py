@@ -1,14 +1,14 @@
 """user, login and logout."""
 
 import sys
-from urllib.parse import quote
 
 import click
 
+from runrig import admin
 from runrig.api import Api, Json
 from runrig.cli import options, printing
 from runrig.cli.printing import notice
-from runrig_shared.home import Home, Login, read_login, write_login
+from runrig_shared.home import Home, Login, write_login
 from runrig_shared.tokens import with_fingerprint
 
 
@@ -76,7 +76,7 @@ def disable(name: str) -> None:
     Example:
       runrig user disable alice && runrig cancel all --user alice
     """
-    Api().post(_path(name, "disable"))
+    admin.act_on(Api(), "users", name, "disable")
 
 
 @user.command()
@@ -88,7 +88,7 @@ def enable(name: str) -> None:
     Example:
       runrig user enable alice
     """
-    Api().post(_path(name, "enable"))
+    admin.act_on(Api(), "users", name, "enable")
 
 
 @user.command("rotate-token")
@@ -101,17 +101,8 @@ def rotate_token(name: str | None, json_output: bool) -> None:
     Example:
       runrig user rotate-token alice
     """
-    api, home = Api(), Home()
-    me = api.get("/me")["name"]
-    answer = api.post(_path(name or me, "rotate-token"))
-    for path in (home.remote_login, home.owner_login) if answer["name"] == me else ():
-        if (stored := read_login(path)) and stored.token == api.login.token:
-            write_login(path, stored._replace(token=answer["token"]))
+    answer, _ = admin.rotate_token(Api(), Home(), name)
     _print_token(answer, json_output)
-
-
-def _path(name: str, action: str) -> str:
-    return f"/users/{quote(name, safe='', errors='replace')}/{action}"
 
 
 def _print_token(answer: Json, json_output: bool) -> None:

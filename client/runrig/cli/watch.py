@@ -1,16 +1,20 @@
 """wait and logs. Ctrl-C on either only detaches."""
 
+import contextlib
 import math
 import sys
 import time
+from itertools import chain
 
 import click
 
-from runrig.api import ENDED, LIVE, Json
+from runrig import waiting
+from runrig.api import LIVE, Api, Json
 from runrig.cli import following, options, printing
 from runrig.cli.printing import notice
 from runrig.cli.progress import ProgressBar
 from runrig.selection import Selector
+from runrig.waiting import is_over
 from runrig_shared.http import Unreachable
 
 
@@ -32,37 +36,44 @@ def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output
     found = {job: api.get(f"/jobs/{job}/wait", timeout=0) for job in selector.several(jobs)}
     with ProgressBar() as bar:
         for ident in found:
-            told = False
-            while not _is_over(job := found[ident]):
-                if job["state"] == "held" and not job["held_for_failures"] and not told:
+            told, pause = set[str](), 0.25 if bar.shown else 1
+            looks = waiting.looks(api, found[ident], deadline, pause, notice)
+            for job in chain([found[ident]], looks):
+                found[ident] = job
+                if (need := _need(job)) and need not in told:
+                    told.add(need)
                     bar.clear()
-                    notice(f"Job {ident} is held: {job['reason']}.")
-                    told = True
-                if (left := deadline - time.monotonic()) <= 0:
-                    break
-                api.be_patient(min(left, following.PATIENCE), notice)
-                try:
-                    pause = min(left, 0.25 if bar.shown else 1)
-                    found[ident] = api.get(f"/jobs/{ident}/wait", timeout=pause)
-                    if bar.shown and len(found) > 1:
+                    _say_what_it_needs(api, job, need)
+                if bar.shown and len(found) > 1 and not is_over(job):
+                    with contextlib.suppress(Unreachable):
                         found |= {j["id"]: j for j in api.jobs(state=LIVE) if j["id"] in found}
-                except Unreachable:
-                    if time.monotonic() < deadline:
-                        raise
                 bar.update(found.values())
     _conclude(selector, list(found.values()), json_output)
 
 
-def _is_over(job: Json) -> bool:
-    """A sweep held for its failures needs a person, and a script must not wait for ever."""
-    return job["state"] in ENDED or (job["held_for_failures"] and not job["tasks"]["running"])
+def _need(job: Json) -> str | None:
+    """What somebody must do before it can end."""
+    if job["state"] == "held" and not job["held_for_failures"]:
+        return "release"
+    idle = not job["tasks"]["waiting"] and not job["tasks"]["running"]
+    return "close" if job["open"] and idle and not is_over(job) else None
+
+
+def _say_what_it_needs(api: Api, job: Json, need: str) -> None:
+    if need == "release":
+        notice(f"Job {job['id']} is held: {job['reason']}.")
+        return
+    with contextlib.suppress(Unreachable):  # the next look deals with that
+        shown = api.get(f"/jobs/{job['id']}")
+        if not shown["driver"] and not shown["function"]:
+            notice(following.is_open(job["id"]))
 
 
 def _conclude(selector: Selector, jobs: list[Json], json_output: bool) -> None:
     if json_output:
         printing.as_json_list(jobs)
         sys.stdout.flush()
-    if unfinished := [job for job in jobs if not _is_over(job)]:
+    if unfinished := [job for job in jobs if not is_over(job)]:
         notice(f"The time is up, and job {unfinished[0]['id']} is still {unfinished[0]['state']}.")
         sys.exit(124)
     sys.exit(max((following.report(selector.api, job) for job in jobs), default=0))
@@ -73,24 +84,31 @@ def _conclude(selector: Selector, jobs: list[Json], json_output: bool) -> None:
 @click.option("--stderr", is_flag=True, help="Print stderr, not stdout.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the job ends.")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="Not the latest attempt.")
+@click.option("--driver", is_flag=True, help="Print the stderr of the job's driver.")
 @options.one_job
 def logs(
-    selector: Selector, job: str, task: int | None, stderr: bool, follow: bool, attempt: int | None
+    selector: Selector,
+    job: str,
+    task: int | None,
+    stderr: bool,
+    follow: bool,
+    attempt: int | None,
+    driver: bool,
 ) -> None:
     """Print a job's output, byte for byte.
 
-    A sweep's comes in index order.
+    A sweep's comes in index order. A worker's results are one line of JSON for each item.
 
     \b
     Examples:
       runrig logs last --follow
       runrig logs 12 --task 340 --stderr
     """
-    if follow and attempt:
-        raise click.UsageError(
-            "--attempt cannot go with --follow, which moves on to later attempts"
-        )
-    stream = "stderr" if stderr else "stdout"
-    query = {"stream": stream, "task": task, "attempt": attempt, "follow": follow, "timeout": 5}
-    for page in following.pages(selector.api, selector.one(job), **query):
+    query = waiting.log_query(stderr or driver, task, attempt, follow)
+    api, ident = selector.api, selector.one(job)
+    if driver:
+        ident = waiting.driver_of(api.get(f"/jobs/{ident}"), task)
+    elif not stderr and sys.stdout.isatty():
+        following.check_printable(api.get(f"/jobs/{ident}"))
+    for page in waiting.pages(api, ident, notice, **query):
         following.write(page, apart=False)

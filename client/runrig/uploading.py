@@ -1,29 +1,29 @@
-"""Uploading for a command: with a progress bar, and bearing with a cluster that drops out."""
+"""Uploading files: showing the progress, and bearing with a cluster that drops out."""
 
 from collections.abc import Sequence
 
 from runrig.api import Api
-from runrig.cli.progress import ByteBar
 from runrig.inputs import Inputs
+from runrig.meter import PATIENCE, Meters
 from runrig_shared.http import Unreachable
 from runrig_shared.transfer import Transfer
 from runrig_shared.trees import Source
 
 
-def send_inputs(api: Api, inputs: Inputs) -> str:
+def send_inputs(api: Api, inputs: Inputs, meters: Meters) -> str:
     """The digest of their manifest."""
     api.get("/me")  # a cluster that is not there should be found out before gigabytes are read
-    with ByteBar("Reading") as bar:
+    with meters("Reading") as bar:
         bar.expect(inputs.size)
         digest, sources = inputs.hash(bar.advance)
     api.connection.close()  # it may have been idle for too long
-    send(api, sources)
+    send(api, sources, meters)
     return digest
 
 
-def send(api: Api, sources: Sequence[Source]) -> None:
-    with ByteBar("Uploading") as bar:
-        transfer = Transfer(api.connection, patience=bar.PATIENCE, progress=bar.advance)
+def send(api: Api, sources: Sequence[Source], meters: Meters) -> None:
+    with meters("Uploading") as bar:
+        transfer = Transfer(api.connection, patience=PATIENCE, progress=bar.advance)
         try:
             missing = transfer.missing(source.digest for source in sources)
             bar.expect(sum(s.size - missing[s.digest] for s in sources if s.digest in missing))
