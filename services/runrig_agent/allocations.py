@@ -24,6 +24,7 @@ from runrig_agent.staging import steward
 from runrig_agent.staging.context import Context
 from runrig_agent.staging.steward import Steward
 from runrig_agent.staging.stores import Stores
+from runrig_agent.staging.workers import WorkerSteward
 from runrig_shared.codec import pack, unpack
 from runrig_shared.core import Action, Local, Query
 from runrig_shared.events.orchestrator import Grant
@@ -166,7 +167,8 @@ class Allocations(Store):
         launcher = Launcher(each.grant.model_dump(), self._node_name, "", devices)
         send = partial(self._send, each.id)
         context = Context(each.folder, each.grant, launcher, self._stores, each.reader, send)
-        return Steward(context, partial(self._results.post, each.grant))
+        kind = WorkerSteward if each.grant.worker else Steward
+        return kind(context, partial(self._results.post, each.grant))
 
     def _trim(self, each: _Open, confirmed: int, spools: list[str]) -> None:
         if each.steward:
@@ -215,9 +217,14 @@ class Allocations(Store):
     def _heard(self, each: _Open, heard: list[Any]) -> None:
         news = self._read(each)
         self._pass_on(each, news)
-        for position, *progress in [message for message in heard if message][-1:]:
+        for message in [message for message in heard if message][-1:]:
+            position, task, attempt, memory, spooled, parcel = message
             if position == each.reader.running:  # or the journal has its end already
-                self._post(Progressed(each.id, *progress))
+                self._post(Progressed(each.id, task, attempt, memory, spooled))
+            elif each.grant.worker:
+                self._post(Progressed(each.id, 0, 0, memory, (0, 0)))
+            if isinstance(each.steward, WorkerSteward):
+                each.steward.want(parcel)
 
     def _died(self, each: _Open) -> None:
         each.runner = None
@@ -225,8 +232,8 @@ class Allocations(Store):
         if each.end is None:
             log.warning("the runner of allocation %d died; its tasks were stopped", each.id)
             news.end = each.end = "lost"
-            if each.reader.slot:
-                slots.remove(each.reader.slot)
+            if slot := each.reader.slot or each.reader.lasting_slot:
+                slots.remove(slot)
         self._pass_on(each, news)
 
     def _pass_on(self, each: _Open, news: Journalled) -> None:

@@ -30,7 +30,8 @@ class Dismissed(Local):
 def _is_news_to_runner(held: Held, order: Order) -> bool:
     """A changed limit comes with every order, and most orders only confirm results."""
     new_limit = order.time_limit not in (None, held.time_limit)
-    return bool(order.positions or order.recall or order.stop or order.close or new_limit)
+    moves = order.positions or order.recall or order.stop or order.close
+    return bool(moves or new_limit or order.read_to > held.read_to)
 
 
 class AgentCore(Core):
@@ -183,7 +184,7 @@ class AgentCore(Core):
         if held.waiting_orders is not None:
             held.waiting_orders.append(order)
         elif not held.end and _is_news_to_runner(held, order):
-            held.time_limit = order.time_limit
+            held.time_limit, held.read_to = order.time_limit, max(held.read_to, order.read_to)
             yield messages.Tell(order)
 
     def _give_up(self, held: Held) -> Effects:

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+# Outcomes of entries that end no attempt, whatever their position.
+NOTICES = frozenset({"ready", "initialising", "items"})
+DETAIL = 1000
+
 
 class Entry(NamedTuple):
     task: int
@@ -24,6 +28,11 @@ class Entry(NamedTuple):
     io_bytes: int = 0
     outputs: str = ""
     slot: str = ""
+
+
+def as_detail(text: str) -> str:
+    """What the event, and any database, will take."""
+    return text[:DETAIL].replace("\0", "?").encode(errors="replace").decode()
 
 
 def spool_name(task: int, attempt: int, stream: str) -> str:

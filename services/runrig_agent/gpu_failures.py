@@ -28,7 +28,7 @@ class GpuFailures:
     def post(self, grant: Grant, news: Journalled) -> None:
         if news.allocation in self._held_back:
             self._held_back[news.allocation].append(news)
-        elif grant.gpus and self._condition.is_watching and _has_failure(news):
+        elif grant.gpus and self._condition.is_watching and _has_failure(grant, news):
             self._held_back[news.allocation] = [news]
             self._checks.add(check := asyncio.create_task(self._check(grant, news.allocation)))
             check.add_done_callback(self._checks.discard)
@@ -48,5 +48,6 @@ class GpuFailures:
                 self._post(news)
 
 
-def _has_failure(news: Journalled) -> bool:
-    return any(entry.outcome in ("exit", "signal") for entry in news.entries)
+def _has_failure(grant: Grant, news: Journalled) -> bool:
+    failures = ("exit", "signal", "start-failed") if grant.worker else ("exit", "signal")
+    return any(entry.outcome in failures for entry in news.entries)

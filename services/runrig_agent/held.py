@@ -25,6 +25,7 @@ class Held:
     end_sent: bool = False
     gone: bool = False
     time_limit: float | None = None  # the latest that this agent has told the runner
+    read_to: int = 0  # likewise
     progress: Progressed | None = None
     send_again_at: float | None = None
     wait: float = FIRST_WAIT
@@ -34,7 +35,7 @@ class Held:
         new = journalled.entries[max(0, self.confirmed + len(self.entries) - journalled.first) :]
         self.entries += new
         self.end = self.end or journalled.end
-        if new or self.end:
+        if self.end or (new and not self.grant.worker):  # a worker's memory outlasts its items
             self.progress = None
         return new
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgpack
 
-from runrig_agent.entry import Entry
+from runrig_agent.entry import NOTICES, Entry
 from runrig_shared.template import Item
 
 SEGMENT_BYTES = 1 << 20
@@ -53,6 +53,10 @@ class Writer:
     def started(self, position: int, slot: str | None) -> None:
         self._append(("start", position, slot))
 
+    def lasting_slot(self, slot: str | None) -> None:
+        """A worker's, which no result frees."""
+        self._append(("slot", slot))
+
     def waits(self, position: int, task: int, attempt: int, item: Item) -> None:
         """For the agent to fill a slot."""
         self._append(("wait", os.getpid(), position, task, attempt, item))
@@ -92,6 +96,7 @@ class Reader:
         self.count = self._kept[0]  # the number of the next result
         self.running: int | None = None  # the position of the attempt that has no result yet
         self.slot: str | None = None  # and its slot folder
+        self.lasting_slot: str | None = None
         self.waiting: tuple[int, int, int, Item] | None = None  # the latest to ask for a slot
         self.runner = 0  # its pid, once it has asked for a slot
         self.notes: set[tuple[str, int]] = set()  # for the agent to take out
@@ -131,12 +136,16 @@ class Reader:
     def _take(self, record: Any, entries: list[Entry]) -> None:
         kind, *fields = record
         if kind == "result":
-            entries.append(Entry(*fields))
+            entries.append(entry := Entry._make(fields))
             self.count += 1
-            if entries[-1].position == self.running:
+            if entry.outcome in NOTICES:
+                return
+            if entry.position == self.running:
                 self.running = self.slot = None
-            if self.waiting and entries[-1].position == self.waiting[0]:
+            if self.waiting and entry.position == self.waiting[0]:
                 self.waiting = None
+        elif kind == "slot":
+            (self.lasting_slot,) = fields
         elif kind == "start":
             self.running, self.slot = fields
         elif kind == "wait":

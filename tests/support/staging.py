@@ -33,19 +33,19 @@ class Rig:
         self.gateway_is_away = False
         self.turned_away = 0
         self.agent = self._running = None
-        self._orders = {}
+        self.orders = {}
 
     async def start(self, errand=None, **offer):
         """With a snapshot of the orders so far."""
         await self.stop()
         self.harness.forget()
-        offer = Offer(millicpus=8000, memory=8 << 30, cgroups=False, **offer)
+        offer = Offer(millicpus=8000, memory=8 << 30, **{"cgroups": False, **offer})
         with claim(self.work):
             bus = self.harness.bus
             self.agent = Agent(self.id, "n1", self.work, offer, bus, self._login, errand=errand)
         self._running = asyncio.create_task(self.agent.run())
         await eventually(lambda: self.agent.runtime.ready.is_set() or self._running.done())
-        self.give(*self._orders.values(), snapshot=True)
+        self.give(*self.orders.values(), snapshot=True)
 
     async def stop(self):
         if running := self._running:
@@ -54,7 +54,7 @@ class Rig:
             await running
 
     async def close(self):
-        self.gateway_is_away, self._orders = False, {}
+        self.gateway_is_away, self.orders = False, {}
         if self._running is None or self._running.done():
             await self.start()
         self.give(snapshot=True)
@@ -66,10 +66,10 @@ class Rig:
 
     def run(self, script, *words, tasks=1, items=(), attempt=1, go="go", **grant):
         """Returns the allocation's id."""
-        ident, numbers = len(self._orders) + 1, tuple(range(len(items) or tasks))
+        ident, numbers = len(self.orders) + 1, tuple(range(len(items) or tasks))
         grant = {"job": ident, "identity": ADMIN, "room": room(1), "sweep": bool(items), **grant}
         env = {"HERE": str(self.folder), "GO": go, **grant.pop("env", {})}
-        order = self._orders[ident] = Order(
+        order = self.orders[ident] = Order(
             allocation=ident,
             grant=Grant(command=("sh", "-c", script, *words), env=env, **grant),
             positions=numbers,

@@ -13,7 +13,10 @@ from runrig_agent import journal
 from runrig_agent.cgroups import Group
 from runrig_agent.runner import tree
 from runrig_agent.runner.allocation import Allocation
-from runrig_agent.runner.task import GRACE
+from runrig_agent.runner.driving import DriverAllocation
+from runrig_agent.runner.pipes import Pipes
+from runrig_agent.runner.processes import GRACE
+from runrig_agent.runner.serving import WorkerAllocation
 
 TELL_EVERY = 0.025  # while tasks are queued, the agent hears of results in batches
 LEFT_IN_TMPFS = 1 << 20
@@ -23,6 +26,7 @@ class Runner:
     def __init__(self, name: str, listener: socket.socket, group: Group | None) -> None:
         self._name, self._listener, self._group = name, listener, group
         self._poller = select.poll()
+        self._pipes = Pipes(self._poller)
         self._pack = journal.packer().pack
         self._agent: socket.socket | None = None
         self._orders = journal.unpacker()
@@ -51,8 +55,9 @@ class Runner:
             for descriptor, _ in ready:
                 if descriptor == self._signals:
                     exits = self._take_signals()
-                elif self._allocation and descriptor in self._allocation.pipes:
-                    self._allocation.pull(descriptor, now)
+                elif handler := self._pipes.handlers.get(descriptor):
+                    if not handler(now):
+                        self._pipes.forget(descriptor)
                 elif self._agent and descriptor == self._agent.fileno():
                     self._listen(self._agent)
                 elif descriptor == self._listener.fileno() and not self._agent:
@@ -62,22 +67,17 @@ class Runner:
 
     def _timeout(self) -> float | None:
         allocation = self._allocation
-        if not allocation or not allocation.task:
+        if not allocation or (due := allocation.wake_at()) is None:
             return None
-        due = allocation.task.wake_at()
         if allocation.untold:
             due = min(due, self._told_at + TELL_EVERY)
         return max(0, due - time.monotonic()) * 1000
 
     def _work(self, allocation: Allocation, exits: bool, now: float) -> None:
-        if task := allocation.task:
-            if exits and task.reap():
-                allocation.finish(now)
-            elif task.tend(now):
-                self._tell_progress()
-        allocation.start_next()
+        if allocation.work(exits, now):
+            self._tell_progress()
         # With no agent there will be no more tasks, and nothing should be left running for ever.
-        if not allocation.task and (allocation.spent or not self._agent):
+        if not allocation.running and (allocation.spent or not self._agent):
             self._end(allocation, "closed")
         elif allocation.untold and (not allocation.busy or now >= self._told_at + TELL_EVERY):
             allocation.untold, self._told_at = False, now
@@ -102,6 +102,8 @@ class Runner:
         self._agent, _ = self._listener.accept()
         self._orders = journal.unpacker()
         self._poller.register(self._agent, select.POLLIN)
+        if self._allocation:
+            self._allocation.find_agent()
         self._tell_progress()
 
     def _listen(self, agent: socket.socket) -> None:
@@ -121,7 +123,7 @@ class Runner:
 
     def _obey(self, kind: str, body: Any) -> None:
         if kind == "open":
-            self._allocation = Allocation(body, self._name, self._group, self._poller)
+            self._allocation = _kind_of(body["grant"])(body, self._name, self._group, self._pipes)
             if self._allocation.no_folder:
                 self._end(self._allocation, "no-folder")
         elif not (allocation := self._allocation):
@@ -135,20 +137,26 @@ class Runner:
         elif kind == "say" and allocation.task and allocation.task.queued.task == body["task"]:
             line = os.fsencode(f"[runrig: {body['text']}]\n")
             allocation.task.spools[1].add(line, time.monotonic())
-        elif kind == "kill" and allocation.task and allocation.task.queued.task == body["task"]:
-            allocation.task.stop("out-of-memory", body["detail"], grace=0)
+        elif kind == "kill":
+            allocation.kill_for_memory(body["task"], body["detail"])
+        elif kind == "parcel" and isinstance(allocation, WorkerAllocation):
+            allocation.take_parcel(body)
 
     def _tell_progress(self) -> None:
-        if self._allocation and (task := self._allocation.task):
-            live = not self._allocation.setting_up  # its output counts only if it fails
-            sizes = [spool.on_disk * live for spool in task.spools]
-            self._tell((*task.queued[:3], task.memory, sizes))
+        if self._allocation and (progress := self._allocation.progress()):
+            self._tell(progress)
 
     def _tell(self, progress: object) -> None:
         """Any message makes the agent read the journal. One that is not listening misses none."""
         if self._agent:
             with suppress(OSError):
                 self._agent.send(self._pack(progress), socket.MSG_DONTWAIT)
+
+
+def _kind_of(grant: dict[str, Any]) -> type[Allocation]:
+    if grant["worker"]:
+        return WorkerAllocation
+    return Allocation if grant["drives"] is None else DriverAllocation
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ through the journal, and the attempt stays in the queue until it comes.
 """
 
 import os
-import select
 from collections import deque
 from typing import Any
 
@@ -14,13 +13,17 @@ from runrig_agent.cgroups import Group
 from runrig_agent.entry import Entry
 from runrig_agent.runner import slots
 from runrig_agent.runner.launch import Launcher, StartFailed
-from runrig_agent.runner.spool import Spool
-from runrig_agent.runner.task import Limits, Queued, Task
+from runrig_agent.runner.pipes import Pipes
+from runrig_agent.runner.processes import Limits
+from runrig_agent.runner.task import Queued, Task
+
+# Position, task, attempt, memory, the bytes of each stream on disk, and a parcel that is wanted.
+Progress = tuple[int | None, int, int, int, list[int], str | None]
 
 
 class Allocation:
     def __init__(
-        self, opening: dict[str, Any], runner: str, group: Group | None, poller: select.poll
+        self, opening: dict[str, Any], runner: str, group: Group | None, pipes: Pipes
     ) -> None:
         grant = opening["grant"]
         self.journal = journal.Writer(opening["folder"])
@@ -28,9 +31,8 @@ class Allocation:
         self.task: Task | None = None
         self.closed = False
         self.setting_up = False  # `task` is the job's setup, and not its command
-        self.pipes: dict[int, Spool] = {}
         self.untold = False  # there are results that the agent has not been woken for
-        self._opening, self._poller = opening, poller
+        self._opening, self._pipes = opening, pipes
         self._launcher = Launcher(grant, opening["node"], runner, opening["devices"])
         self._asked: int | None = None  # the position whose slot the agent has been asked for
         self._setup = ""
@@ -45,13 +47,41 @@ class Allocation:
         self._limits = Limits(grant["memory_limit"], grant["time_limit"], grant["room"][1], group)
 
     @property
+    def running(self) -> bool:
+        return self.task is not None
+
+    @property
     def spent(self) -> bool:
         return self.closed and not self.queue
 
     @property
     def busy(self) -> bool:
         """It has enough to go on with, whether or not the agent hears of its results."""
-        return self.task is not None and len(self.queue) > 1
+        return self.running and len(self.queue) > 1
+
+    def wake_at(self) -> float | None:
+        return self.task.wake_at() if self.task else None
+
+    def work(self, exits: bool, now: float) -> bool:
+        """Do whatever is due. True if the agent should hear of its progress."""
+        news = False
+        if task := self.task:
+            if exits and task.reap():
+                self.finish(now)
+            else:
+                news = task.tend(now)
+        self._start_next()
+        return news
+
+    def progress(self) -> Progress | None:
+        if not (task := self.task):
+            return None
+        live = not self.setting_up  # its output counts only if it fails
+        return *task.queued[:3], task.memory, [each.on_disk * live for each in task.spools], None
+
+    def kill_for_memory(self, task: int, detail: str) -> None:
+        if self.task and self.task.queued.task == task:
+            self.task.stop("out-of-memory", detail, grace=0)
 
     def obey(self, order: dict[str, Any]) -> None:
         items = order["items"] or [None] * len(order["positions"])
@@ -62,9 +92,7 @@ class Allocation:
                 self._next_position = fields[0] + 1
                 self.queue.append(Queued(*fields))
         if back := {*order["recall"], *order["stop"]}:
-            for queued in [queued for queued in self.queue if queued.position in back]:
-                self._record(Entry(queued.task, queued.attempt, (), queued.position, "returned"))
-            self.queue = deque(queued for queued in self.queue if queued.position not in back)
+            self._give_back(back)
         if order["time_limit"] not in (None, self._limits.time):
             self._limits = self._limits._replace(time=order["time_limit"])
             if self.task and not self.setting_up:
@@ -89,8 +117,11 @@ class Allocation:
 
     def lose_agent(self) -> None:
         """What it was preparing, a setup included, the next agent will prepare afresh."""
-        if self._opening["staged"] and (self.setting_up or not self.task):
+        if self._opening["staged"] and (self.setting_up or not self.running):
             self.abandon(0)
+
+    def find_agent(self) -> None:
+        pass
 
     def take_slot(self, word: dict[str, Any]) -> None:
         if self.task or not self.queue or self.queue[0].position != word["position"]:
@@ -110,12 +141,14 @@ class Allocation:
         if self.task and word["checkpoint"] and not self.setting_up:
             self.task.checkpoint = os.path.realpath(word["slot"]) + "/" + word["checkpoint"]
 
-    def pull(self, pipe: int, now: float) -> None:
-        if not self.pipes[pipe].pull(now):
-            self._poller.unregister(pipe)
-            del self.pipes[pipe]
+    def _give_back(self, positions: set[int]) -> None:
+        for _ in range(len(self.queue)):
+            if (queued := self.queue.popleft()).position in positions:
+                self._record(Entry(queued.task, queued.attempt, (), queued.position, "returned"))
+            else:
+                self.queue.append(queued)
 
-    def start_next(self) -> None:
+    def _start_next(self) -> None:
         if not self._opening["staged"]:
             while self.queue and not self.task:
                 self._start(self.queue.popleft(), self._opening["grant"]["folder"])
@@ -131,13 +164,12 @@ class Allocation:
         try:
             try:
                 if folder is None:
-                    name = f"{os.path.basename(opening['folder'])}.{queued.position}"
-                    folder = self._slot = slots.make(opening["slots"], name, launcher.account)
+                    folder = self._slot = self._make_slot(queued.position)
                 self.journal.started(queued.position, self._slot)
                 argv, _ = launcher.describe(*queued[1:], folder)
-                ends = (out.task_end, err.task_end)
+                ends = {1: out.task_end, 2: err.task_end}
                 if self.setting_up:
-                    argv, ends = ("/bin/sh", "-c", opening["grant"]["setup"]), (ends[1], ends[1])
+                    argv, ends[1] = ("/bin/sh", "-c", opening["grant"]["setup"]), err.task_end
                 task.born(launcher.start(argv, folder, ends))
             finally:
                 os.close(out.task_end)
@@ -145,22 +177,20 @@ class Allocation:
         except StartFailed as failure:
             self.finish(0, failure)
             return
+        self._listen(task)
+
+    def _make_slot(self, position: int) -> str:
+        name = f"{os.path.basename(self._opening['folder'])}.{position}"
+        return slots.make(self._opening["slots"], name, self._launcher.account)
+
+    def _listen(self, task: Task) -> None:
         for spool in task.spools:
-            self.pipes[spool.pipe] = spool
-            self._poller.register(spool.pipe, select.POLLIN)
+            self._pipes.watch(spool.pipe, spool.pull)
 
     def finish(self, now: float, failure: StartFailed | None = None) -> None:
         """Call this when all the task's processes are gone."""
         assert self.task
-        for pipe, spool in self.pipes.items():
-            self._poller.unregister(pipe)
-            os.set_blocking(pipe, False)  # its other end may have been passed to a stranger
-            try:
-                while spool.pull(now):
-                    pass
-            except BlockingIOError:
-                pass
-        self.pipes = {}
+        self._pipes.drain(now)
         if self._slot:
             slots.remove(self._slot)
         if self.task.torn:
@@ -175,9 +205,7 @@ class Allocation:
 
     def _finish_setup(self, task: Task, entry: Entry) -> None:
         if entry.outcome not in ("ok", "cancelled"):
-            detail, code = f"its --setup failed: {entry.detail}"[:1000], entry.exit_code or 126
-            entry = entry._replace(outcome="start-failed", detail=detail, duration=0.0)
-            self._record(entry._replace(exit_code=code, signal=None))
+            self._record(setup_failure(entry))
             return
         for spool in task.spools:
             spool.discard()
@@ -194,3 +222,9 @@ class Allocation:
     def _record(self, entry: Entry) -> None:
         self.journal.result(entry)
         self.untold = True
+
+
+def setup_failure(entry: Entry) -> Entry:
+    detail, code = f"its --setup failed: {entry.detail}"[:1000], entry.exit_code or 126
+    entry = entry._replace(outcome="start-failed", detail=detail, duration=0.0)
+    return entry._replace(exit_code=code, signal=None)

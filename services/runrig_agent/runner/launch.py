@@ -14,6 +14,7 @@ PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 MARK = "RUNRIG_RUNNER"  # finds a runner's tasks after its death, where there is no cgroup
 
 _NEVER_INHERITED = ("RUNRIG_SETUP", "RUNRIG_GPU_MEMORY")  # by a job that a task submits
+_OF_AN_ATTEMPT = (b"RUNRIG_TASK_INDEX", b"RUNRIG_ATTEMPT", b"RUNRIG_ITEM")
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
@@ -61,6 +62,7 @@ class Launcher:
         self._grant = grant
         self._groups = os.getgrouplist(account.name, account.gid) if self.foreign else []
         self._programs: dict[str, str] = {}
+        is_heard = grant["worker"] or grant["drives"] is not None  # as it prints
         env = {
             "PATH": PLAIN_PATH,
             "HOME": account.home,
@@ -68,11 +70,12 @@ class Launcher:
             "LOGNAME": account.name,
             "LANG": "C.UTF-8",
             "OMP_NUM_THREADS": str(max(1, millicpus // MILLI)),
+            **({"PYTHONUNBUFFERED": "1"} if is_heard else {}),
             **{name: text for name, text in grant["env"].items() if name not in _NEVER_INHERITED},
             **devices,
-            "RUNRIG_JOB_ID": str(grant["job"]),
+            "RUNRIG_JOB_ID": str(grant["job"] if grant["drives"] is None else grant["drives"]),
             "RUNRIG_NODE": node,
-            "RUNRIG_CPUS": str(from_millicpus(millicpus)),
+            "RUNRIG_CPUS": str(from_millicpus(millicpus or MILLI)),  # a driver reserves none
             MARK: runner,
         }
         self._path = self._own_path = env["PATH"]
@@ -88,34 +91,38 @@ class Launcher:
         """An attempt's arguments and environment."""
         grant, env = self._grant, self._env
         argv = grant["command"]
+        env[b"PWD"] = os.fsencode(folder)
+        if grant["worker"]:
+            for name in _OF_AN_ATTEMPT:
+                env.pop(name, None)
+            return argv, env
         if grant["sweep"]:
             argv = template.fill(argv, task, item, grant["columns"])
         env[b"RUNRIG_TASK_INDEX"] = b"%d" % task
         env[b"RUNRIG_ATTEMPT"] = b"%d" % attempt
         env[b"RUNRIG_ITEM"] = os.fsencode(template.item_text(task, item, grant["columns"]))
-        env[b"PWD"] = os.fsencode(folder)
         return argv, env
 
-    def start(self, argv: Sequence[str], folder: str, outputs: tuple[int, int]) -> int:
-        """In the environment that was last described."""
+    def start(self, argv: Sequence[str], folder: str, pipes: dict[int, int]) -> int:
+        """In the environment that was last described. `pipes` are by the number that each gets."""
         os.umask(self._grant["umask"])
         try:
             if self.foreign:
-                return self._fork(argv, folder, outputs)
+                return self._fork(argv, folder, pipes)
             _enter(folder)
-            return self._spawn(argv, outputs)
+            return self._spawn(argv, pipes)
         finally:
             os.umask(0o077)
             os.chdir("/")  # so that an idle runner keeps no disk from being unmounted
 
-    def _spawn(self, argv: Sequence[str], outputs: tuple[int, int]) -> int:
+    def _spawn(self, argv: Sequence[str], pipes: dict[int, int]) -> int:
         program = self._programs.get(argv[0]) or _find(argv[0], self._path)
         try:
             pid = os.posix_spawn(
                 program,
                 list(argv),
                 self._env,
-                file_actions=[(os.POSIX_SPAWN_DUP2, outputs[n], n + 1) for n in (0, 1)],
+                file_actions=[(os.POSIX_SPAWN_DUP2, pipe, n) for n, pipe in pipes.items()],
                 setpgroup=0,
                 setsigdef=_IGNORED_BY_PYTHON,
             )
@@ -125,12 +132,12 @@ class Launcher:
         self._programs = {argv[0]: program}
         return pid
 
-    def _fork(self, argv: Sequence[str], folder: str, outputs: tuple[int, int]) -> int:
+    def _fork(self, argv: Sequence[str], folder: str, pipes: dict[int, int]) -> int:
         """posix_spawn cannot change the account, and the folder must be entered as that account."""
         heard, told = os.pipe()
         try:
             if (pid := os.fork()) == 0:
-                self._become_task(argv, folder, outputs, told)
+                self._become_task(argv, folder, pipes, told)
         except OSError as error:
             os.close(heard)
             raise _diagnose(argv[0], error) from None
@@ -144,13 +151,13 @@ class Launcher:
         return pid
 
     def _become_task(
-        self, argv: Sequence[str], folder: str, outputs: tuple[int, int], told: int
+        self, argv: Sequence[str], folder: str, pipes: dict[int, int], told: int
     ) -> NoReturn:
         program = argv[0]
         try:
             try:
                 os.setpgid(0, 0)
-                for number, pipe in enumerate(outputs, 1):
+                for number, pipe in pipes.items():
                     os.fchown(pipe, self.account.uid, self.account.gid)  # for `> /dev/stdout`
                     os.dup2(pipe, number)
                 for ignored in _IGNORED_BY_PYTHON:

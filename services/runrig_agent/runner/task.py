@@ -1,26 +1,15 @@
-"""One running attempt: watched against its limits until every one of its processes is gone."""
+"""One running attempt that has its processes to itself, and their output."""
 
-import os
-import signal
-import time
-from contextlib import suppress
 from typing import NamedTuple
 
-from runrig_agent.cgroups import Group
-from runrig_agent.entry import Entry, spool_name
-from runrig_agent.runner import tree
+from runrig_agent.entry import Entry, as_detail, spool_name
 from runrig_agent.runner.launch import StartFailed
-from runrig_agent.runner.spool import Spool
+from runrig_agent.runner.processes import Limits, Processes
+from runrig_agent.runner.spool import OUTPUT_CUT, Spool
 from runrig_shared.template import Item
-from runrig_shared.units import format_size, format_time
 
 STREAMS = ("stdout", "stderr")
-GRACE = 3.0  # from SIGTERM to SIGKILL
-LINGER = 0.2  # for what the main process leaves behind, such as a `tee` with lines still to write
-KILL_AGAIN = 0.05  # for whatever was being forked as SIGKILL was sent
 BLOCK = 512  # rusage's unit, whatever the file system's
-FIRST_SAMPLE = 0.05
-SLOWEST_SAMPLE = 0.5
 
 
 class Queued(NamedTuple):
@@ -29,126 +18,31 @@ class Queued(NamedTuple):
     attempt: int
     item: Item
 
-
-class Limits(NamedTuple):
-    memory: int | None
-    time: float | None
-    reserved: int
-    group: Group | None  # None: memory is left to the watchdog
+    def spool(self, folder: str, stream: str) -> str:
+        return f"{folder}/{spool_name(self.task, self.attempt, stream)}"
 
 
-class Task:
+class Task(Processes):
     def __init__(self, queued: Queued, folder: str, limits: Limits) -> None:
+        super().__init__(limits)
         self.queued = queued
-        self.spools = [
-            Spool(f"{folder}/{spool_name(queued.task, queued.attempt, stream)}")
-            for stream in STREAMS
-        ]
-        self.pid = 0
-        self.memory = 0
-        self.checkpoint: str | None = None
-        self.stopped = False  # it was told to, even if its main process had exited by then
-        self._limits = limits
-        self._started, self._began = time.time(), time.monotonic()
-        self._oom_kills = limits.group.oom_kills() if limits.group else 0
-        self._status: int | None = None
-        self._duration = self._cpu_time = 0.0
-        self._peak = self._blocks = 0
-        self._verdict: tuple[str, str] | None = None
-        self._sample_at = self._began + FIRST_SAMPLE
-        self._deadline = self._began + limits.time if limits.time else None
-        self._linger_until: float | None = None
-        self._kill_at: float | None = None  # set once it is being stopped, and never put off
-        self._terminated = self._evicted = self._killed = self._caught_writing = False
-
-    @property
-    def torn(self) -> bool:
-        """A signal found it writing its checkpoint, and it did not go on to exit in good order."""
-        return self._caught_writing and (self._killed or self._status != 0)
-
-    def born(self, pid: int) -> None:
-        self.pid = pid
-        if self._limits.memory and self._limits.group:  # the kernel must pick it, not the runner
-            with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as score:
-                score.write("1000")
+        self.spools = [Spool(queued.spool(folder, stream)) for stream in STREAMS]
 
     def wake_at(self) -> float:
-        times = [self._sample_at, self._deadline, self._linger_until, self._kill_at]
-        return min(at for at in (*times, *(spool.flush_at for spool in self.spools)) if at)
-
-    def stop(self, outcome: str, detail: str, grace: float = GRACE) -> None:
-        self.stopped = True
-        if self._verdict is None and (self._status is None or outcome == "out-of-memory"):
-            self._verdict = (outcome, detail)
-        self._terminate(grace)
-
-    def evict(self, warning: str, grace: float) -> None:
-        """A task that has ended, or is being stopped already, has no use for a warning."""
-        if self._status is None and self._kill_at is None:
-            self._verdict, self._evicted = ("cancelled", "it was evicted"), True
-            self._end_within(grace, signal.Signals.__members__.get(warning, signal.SIGTERM))
-
-    def limit(self, limits: Limits) -> None:
-        """A new time limit counts from the task's start."""
-        self._limits = limits
-        if self._status is None or self._evicted:
-            self._deadline = self._began + limits.time if limits.time else None
-
-    def reap(self) -> bool:
-        """Collect the processes that have exited. True once none is left."""
-        while True:
-            try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
-            except ChildProcessError:
-                return True
-            if not pid:
-                return False
-            self._cpu_time += usage.ru_utime + usage.ru_stime
-            self._peak = max(self._peak, usage.ru_maxrss << 10)
-            self._blocks += usage.ru_inblock + usage.ru_oublock
-            if pid == self.pid and self._status is None:
-                now = time.monotonic()
-                self._status, self._duration = status, now - self._began
-                if not self._evicted:  # or a child may still be saving a checkpoint
-                    self._deadline, self._linger_until = None, now + LINGER
-            elif self._evicted:
-                self._duration = time.monotonic() - self._began
+        return min(filter(None, (super().wake_at(), *(spool.flush_at for spool in self.spools))))
 
     def tend(self, now: float) -> bool:
-        """Do whatever is due. True if the agent should hear of its memory and output."""
-        news = False
-        if self._deadline and now >= self._deadline:
-            self._deadline = None
-            self.stop(
-                "timeout", f"it passed its time limit of {format_time(self._limits.time or 0)}"
-            )
-        if self._linger_until and now >= self._linger_until:
-            self._linger_until = None
-            self._terminate(GRACE)
-        if self._kill_at and now >= self._kill_at:
-            self._kill()
-        if now >= self._sample_at:
-            news = self._sample(now)
+        news = super().tend(now)
         for spool in self.spools:
-            if spool.flush_at and now >= spool.flush_at:
-                spool.flush_at, news = None, True
-                spool.flush()
+            news |= spool.tend(now)
         return news
 
     def entry(self, failure: StartFailed | None = None) -> Entry:
-        self._check_kernel_kills()
-        code = os.waitstatus_to_exitcode(self._status or 0)
-        exit_code, name = (code, None) if code >= 0 else (None, _signal_name(-code))
+        outcome, exit_code, name, detail = self._ending()
         if failure:
             outcome, detail, exit_code = "start-failed", str(failure), failure.exit_code
-        elif self._verdict:
-            outcome, detail = self._verdict
-        elif name:
-            outcome, detail = "signal", f"it was killed by {name}"
-        else:
-            outcome, detail = ("exit", f"it exited with status {code}") if code else ("ok", "")
         if any(spool.failed for spool in self.spools):
-            detail = f"{detail}; its output was cut, as the node's disk was full".lstrip("; ")
+            detail = f"{detail}; {OUTPUT_CUT}".lstrip("; ")
         out, err = self.spools
         return Entry(
             self.queued.task,
@@ -158,7 +52,7 @@ class Task:
             outcome,
             exit_code,
             name,
-            detail[:1000].encode(errors="replace").decode(),
+            as_detail(detail),
             self._started,
             self._duration,
             self._cpu_time,
@@ -169,61 +63,3 @@ class Task:
             err.inline,
             self._blocks * BLOCK,
         )
-
-    def _terminate(self, grace: float) -> None:
-        """SIGTERM is sent once: many programs take a second as the word to drop everything."""
-        self._end_within(grace, None if self._terminated else signal.SIGTERM)
-
-    def _end_within(self, grace: float, warning: int | None) -> None:
-        if not grace:
-            self._kill()
-            return
-        if warning:
-            self._send(warning)
-            self._terminated = warning == signal.SIGTERM
-        due = time.monotonic() + grace
-        self._kill_at = min(due, self._kill_at or due)
-
-    def _kill(self) -> None:
-        self._send(signal.SIGKILL)
-        self._kill_at = time.monotonic() + KILL_AGAIN
-
-    def _send(self, number: int) -> None:
-        pids = tree.descendants(os.getpid())
-        if self.checkpoint and not self._killed:
-            tree.freeze(pids)  # so that what is seen is still so when the signal lands
-            self._caught_writing = not all(tree.open_to_write(pids, self.checkpoint).values())
-            self._killed = number == signal.SIGKILL
-        tree.send(pids, number)
-        tree.send(pids, signal.SIGCONT)
-
-    def _sample(self, now: float) -> bool:
-        limits, before = self._limits, self.memory
-        self.memory = tree.memory(tree.descendants(os.getpid()), limits.reserved)
-        self._peak = max(self._peak, self.memory)
-        watchdog = limits.memory is not None and limits.group is None
-        pause = FIRST_SAMPLE if watchdog else min(SLOWEST_SAMPLE, now - self._began)
-        self._sample_at = now + max(pause, 20 * (time.monotonic() - now))  # 5% of a CPU at most
-        if watchdog and self.memory > limits.reserved:
-            self.stop("out-of-memory", self._over_limit(), grace=0)
-        self._check_kernel_kills()
-        return self.memory > limits.reserved or abs(self.memory - before) > limits.reserved // 100
-
-    def _check_kernel_kills(self) -> None:
-        """Exit statuses prove nothing: a shell may outlive its killed child, and exit 0."""
-        group = self._limits.group
-        if group and (kills := group.oom_kills()) > self._oom_kills:
-            self._oom_kills = kills
-            self.stop("out-of-memory", self._over_limit(), grace=0)
-
-    def _over_limit(self) -> str:
-        if self._limits.memory is None:
-            return "the kernel killed it, as the node ran out of memory"
-        return f"it passed its memory limit of {format_size(self._limits.memory)}"
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"SIG{number}"

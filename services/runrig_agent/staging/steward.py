@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runrig_agent import journal
-from runrig_agent.entry import Entry
+from runrig_agent.entry import NOTICES, Entry
 from runrig_agent.messages import Journalled
 from runrig_agent.staging import record
 from runrig_agent.staging.attempt import Attempt, lost
@@ -51,7 +51,8 @@ class Steward:
         self.take(entries, ending)
         while self._unsettled:
             entry = self._unsettled[0]
-            if (found := records.get(entry.position)) and not found.settled:
+            found = None if entry.outcome in NOTICES else records.get(entry.position)
+            if found and not found.settled:
                 break
             self._settled.append(entry._replace(**found.changes) if found else _unknown(entry))
             self._unsettled.popleft()
@@ -79,8 +80,9 @@ class Steward:
     def trim(self, confirmed: int) -> None:
         while self._settled and self._first < confirmed:
             self._first += 1
-            with suppress(OSError):
-                record.erase(self._context.folder, self._settled.popleft().position)
+            if (entry := self._settled.popleft()).outcome not in NOTICES:
+                with suppress(OSError):
+                    record.erase(self._context.folder, entry.position)
 
     async def save_checkpoint(self) -> None:
         """For an agent that is stopping. If the task is too, its last word is waited for."""
@@ -102,7 +104,8 @@ class Steward:
     async def _serve(self) -> None:
         context = self._context
         for entry in list(self._settled):
-            await self._clear(entry.position)
+            if entry.outcome not in NOTICES:
+                await self._clear(entry.position)
         while True:
             while self._unsettled:
                 entry = await self._settle(self._unsettled[0])
@@ -111,13 +114,21 @@ class Steward:
                 self._settled.append(entry)
             if self._end:
                 break
-            waiting = context.reader.waiting
-            if waiting and waiting[0] != self._asked and waiting[0] not in self._attempts:
-                self._asked, begun = waiting[0], record.Record(*waiting, context.stores.boot)
-                self._attempts[begun.position] = Attempt(context, begun)
-                self._attempts[begun.position].begin()
+            self._fill_slot_if_asked()
             self._wake.clear()
             await self._wake.wait()
+        await self._wind_up()
+
+    def _fill_slot_if_asked(self) -> None:
+        context = self._context
+        waiting = context.reader.waiting
+        if waiting and waiting[0] != self._asked and waiting[0] not in self._attempts:
+            self._asked, begun = waiting[0], record.Record(*waiting, context.stores.boot)
+            self._attempts[begun.position] = Attempt(context, begun)
+            self._attempts[begun.position].begin()
+
+    async def _wind_up(self) -> None:
+        context = self._context
         for position in list(self._attempts):
             await self._clear(position)
         context.inputs.release()
@@ -126,7 +137,7 @@ class Steward:
         self._post(Journalled(context.id, self._first + len(self._settled), [], self._end))
 
     async def _settle(self, entry: Entry) -> Entry:
-        if (attempt := self._attempts.get(entry.position)) is None:
+        if entry.outcome in NOTICES or (attempt := self._attempts.get(entry.position)) is None:
             return _unknown(entry)
         try:
             return await attempt.settle(entry)
@@ -148,6 +159,6 @@ class Steward:
 
 def _unknown(entry: Entry) -> Entry:
     """It has no record: it was confirmed, or never got a slot, or the record was lost."""
-    if entry.outcome in ("returned", "start-failed"):
+    if entry.outcome in ("returned", "start-failed", *NOTICES):
         return entry
     return entry._replace(**lost("its node lost track of its files"))
