@@ -3,7 +3,7 @@ import importlib
 import os
 import platform
 
-BENCHMARKS = ("short_tasks", "accept", "replicas", "feeder", "traces", "files")
+BENCHMARKS = ("short_tasks", "accept", "replicas", "feeder", "traces", "files", "functions")
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default: all")

@@ -1,0 +1,144 @@
+"""From an item to its answer."""
+
+import io
+import os
+import pickle
+import platform
+import sys
+import traceback
+import zlib
+from binascii import a2b_base64
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from .definitions import Definitions, ResultPickler
+from .importer import Importer
+from .pickling import Unpickler
+from .wire import PARCEL, PLAIN, PROTOCOL, Context, Piece
+
+CACHE_BYTES = 16 << 20  # it counts against the job's memory, and the node has parcels on disk
+
+
+class Caller:
+    def __init__(self, fetch: Callable[[str], bytes], most: int) -> None:
+        self._fetch, self._most = fetch, most
+        self._parcels: dict[str, bytes] = {}
+        self._cached = 0
+        self.definitions, self._importer = Definitions(self._read), Importer()
+        self._word = ""  # the context in force
+        self._chunked = False
+        self._pickled = b""
+        self._function: Callable[..., Any] | None = None
+
+    def answer(self, item: str) -> tuple[str | None, bytes]:
+        """An error in a line, if there was one, and the pickle of the result or the error."""
+        try:
+            value = self.call(item)
+        except BaseException as error:
+            return self._failure(self.explained(error))
+        try:
+            return None, self._dumps(value)
+        except BaseException as error:
+            refusal = pickle.PicklingError(f"cannot send the result back: {_line(error)}")
+            refusal.__cause__ = error
+            return self._failure(refusal)
+
+    def call(self, item: str) -> Any:
+        word, *words = item.split(" ")
+        if word != self._word:
+            self._enter(word)
+        function = self._function or self._load_function()
+        unpickler = Unpickler([self._decode(each) for each in words], self.definitions.look_up)
+        args, kwargs = unpickler.load(), {}
+        if type(args) is list:  # a count and the keywords, and then a pickle for each value
+            count, *keywords = args
+            args = [unpickler.load() for _ in range(count)]
+            kwargs = {keyword: unpickler.load() for keyword in keywords}
+        del unpickler  # and the pickles with it
+        if self._chunked:
+            return [function(*each) for each in args[0]]
+        return function(*args, **kwargs)
+
+    def explained(self, error: BaseException) -> BaseException:
+        """Where the cause is that this is another machine."""
+        if isinstance(error, NameError) and error.name in self.definitions.left_out:
+            why = self.definitions.left_out[error.name]
+            return pickle.PicklingError(
+                f"cannot send the global {error.name}: {why}. Set it in an initializer"
+            ).with_traceback(error.__traceback__)
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            error.msg = (
+                f"{error.msg} on node {os.environ.get('RUNRIG_NODE')}, in Python "
+                f"{platform.python_version()} at {sys.executable}: install it with "
+                "Executor(setup=...), or choose a Python that has it with Executor(python=...)"
+            )
+            error.args = (error.msg,)
+        return error
+
+    def _enter(self, word: str) -> None:
+        self._word, self._function = "", None
+        context = Context(*pickle.loads(self._decode(word)))
+        if context.generation > self._importer.generation:
+            modules = pickle.loads(zlib.decompress(self._read(context.sources)))
+            self._importer.update(context.generation, modules)
+        self.definitions.apply(context.definitions)
+        self._pickled, self._chunked = self._read(context.function), context.chunked
+        self._word = word
+
+    def _load_function(self) -> Any:
+        """One that carries state starts from the client's on every call, as in a local pool."""
+        function = Unpickler([self._pickled], self.definitions.look_up).load()
+        if type(function) is FunctionType and not (function.__closure__ or function.__defaults__):
+            self._function = function
+        return function
+
+    def _decode(self, word: str) -> bytes:
+        return self._read(word[1:]) if word[0] == PARCEL else a2b_base64(word)
+
+    def _read(self, piece: Piece) -> bytes:
+        if isinstance(piece, bytes):
+            return piece
+        if (data := self._parcels.pop(piece, None)) is None:
+            if len(data := self._fetch(piece)) > CACHE_BYTES:
+                return data
+            self._cached += len(data)
+        self._parcels[piece] = data
+        while self._cached > CACHE_BYTES:
+            self._cached -= len(self._parcels.pop(next(iter(self._parcels))))
+        return data
+
+    def _dumps(self, value: Any) -> bytes:
+        if type(value) in PLAIN:
+            data = pickle.dumps(value, PROTOCOL)
+        else:
+            ResultPickler(file := io.BytesIO(), self.definitions).dump(value)
+            data = file.getvalue()
+        if len(data) > self._most:
+            raise ValueError(f"its {len(data):,} bytes are past the limit of {self._most:,}")
+        return data
+
+    def _failure(self, error: BaseException) -> tuple[str, bytes]:
+        line, text = _line(error), described(error)
+        try:
+            data = self._dumps(error)
+        except BaseException as cause:
+            words = f"the call raised {line}, which cannot be sent back: {_line(cause)}"
+            data = self._dumps(pickle.PicklingError(words))
+        return line, pickle.dumps((line, text[-(1 << 20) :], data), PROTOCOL)
+
+
+def described(error: BaseException) -> str:
+    """Its traceback, from the first frame that is not the worker's own."""
+    frames, here = error.__traceback__, os.path.dirname(__file__)
+    while frames and os.path.dirname(frames.tb_frame.f_code.co_filename) == here:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _line(error: BaseException) -> str:
+    try:
+        words = str(error)[:500].encode(errors="backslashreplace").decode()
+    except Exception:
+        words = ""
+    return f"{type(error).__name__}: {words}" if words else type(error).__name__

@@ -1,0 +1,54 @@
+"""Imports the client's local modules from the sources that it sent."""
+
+import importlib
+import linecache
+import os
+import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import decode_source, spec_from_file_location
+from types import CodeType
+from typing import Any
+
+from .wire import Module
+
+
+class Importer:
+    """Ahead of the node's own files, which may be older or newer than the client's."""
+
+    def __init__(self) -> None:
+        self.generation = -1
+        self._modules: dict[str, Module] = {}
+
+    def update(self, generation: int, modules: dict[str, Module]) -> None:
+        old, self._modules, self.generation = self._modules, modules, generation
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+        changed = [name for name in old if modules.get(name, old[name]) != old[name]]
+        for name in sorted(changed, reverse=True):  # a package after what is in it
+            if name in sys.modules:
+                importlib.reload(sys.modules[name])
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self._modules:
+            return None
+        file, is_package, source = self._modules[name]
+        inside = [os.path.dirname(file)] if is_package else None
+        loader = _Loader(name, file, source)
+        return spec_from_file_location(name, file, loader=loader, submodule_search_locations=inside)
+
+
+class _Loader(SourceFileLoader):
+    """The module keeps the client's path, so data files beside it are found where they exist."""
+
+    def __init__(self, name: str, file: str, source: bytes) -> None:
+        super().__init__(name, file)
+        self._source = source
+
+    def get_source(self, fullname: str) -> str:
+        return decode_source(self._source)
+
+    def get_code(self, fullname: str | None) -> CodeType:
+        code = compile(self._source, self.path, "exec", dont_inherit=True)
+        lines = [f"{line}\n" for line in self.get_source(self.name).split("\n")]
+        linecache.cache[self.path] = (0, None, lines, self.path)
+        return code

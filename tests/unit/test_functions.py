@@ -1,0 +1,340 @@
+"""Calls from a client to a worker and back, with the test standing where the cluster would."""
+
+import json
+import pickle
+import subprocess
+import sys
+import threading
+import types
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runrig.functions import answers, packing
+from runrig.functions.answers import Answer
+from runrig.functions.launch import HOME, Launch
+from runrig.functions.packing import Function, Packer
+from runrig.functions.worker.calling import Caller
+from runrig_shared import limits, manifest
+
+
+class Notebook:
+    """Cells that run as `__main__`, and a real worker process that is given their calls."""
+
+    def __init__(self, folder, main):
+        self.folder, self.names = folder, vars(main)
+        self.packer, self.parcels, self.asked, self.worker = Packer(), {}, [], None
+
+    def cell(self, source):
+        exec(compile(source, "<cell>", "exec", dont_inherit=True), self.names)
+
+    def start(self, initializer=None, *initargs, version=None, calls=None):
+        launch = Launch({}, (), None, initializer and self.names[initializer], initargs, calls)
+        launch.prepare(self.packer, print)
+        files = {source.digest: source.open().read() for source in launch.files}
+        for entry in manifest.decode(files[launch.body["inputs"]]).entries:
+            (path := self.folder / entry.path.decode()).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(files[entry.digest])
+        # With -S it has no site-packages, so neither Runrig nor cloudpickle.
+        version = version or launch.body["command"][4]
+        self.worker = subprocess.Popen(
+            [sys.executable, "-I", "-S", f"{HOME}/boot.py", version],
+            cwd=self.folder,
+            env={"RUNRIG_NODE": "far"},
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+        )
+        return self.worker.stdout.readline() == b'{"ready":true}\n'
+
+    def __call__(self, function, *args, **kwargs):
+        assert self.worker or self.start(), self.worker.stderr.read()
+        function = eval(function, self.names) if isinstance(function, str) else function
+        return self.run(Function(self.packer, function).pack(args, kwargs))
+
+    def run(self, packed):
+        assert len(packed.item) <= limits.MAX_ITEM_BYTES
+        self.parcels |= {parcel.digest: parcel.unsent[0].data for parcel in packed.parcels}
+        self._send(b'{"index":7,"item":"%s"}\n' % packed.item.encode())
+        while "parcel" in (said := json.loads(self.worker.stdout.readline())):
+            self.asked.append(data := self.parcels[said["parcel"]])
+            self._send(b'{"bytes":%d}\n' % len(data) + data)
+        outcome = "exit" if "error" in said else "ok"
+        answer = Answer(1, 7, outcome, None, "", self.worker.stdout.read(said["bytes"]), b"")
+        answers.echo(answer)
+        return answers.value_of(answer)
+
+    def _send(self, data):
+        self.worker.stdin.write(data)
+        self.worker.stdin.flush()
+
+
+@pytest.fixture
+def book(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
+    notebook = Notebook(tmp_path / "slot", main)
+    yield notebook
+    if notebook.worker:
+        with notebook.worker:
+            notebook.worker.kill()
+
+
+@pytest.fixture
+def local(tmp_path, monkeypatch):
+    """Writes modules whose names begin with `mine`, where the client can import them."""
+    (folder := tmp_path / "project").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(**sources):
+        for name, source in sources.items():
+            path = folder / f"{name.replace('_in_', '/')}.py"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(source)
+        sys.path_importer_cache.pop(str(folder), None)
+        return folder
+
+    yield write
+    for name in [name for name in sys.modules if name.startswith("mine")]:
+        del sys.modules[name]
+
+
+def test_globals_are_shared_and_change_only_when_the_client_changes_them(book):
+    book.cell("""
+import functools, threading
+MODEL, SCALE, SEEN, MISSING, LOCK = None, 2, [], object(), threading.Lock()
+def load(name):
+    global MODEL
+    MODEL = name
+def helper(x): return x * SCALE
+def score(x, default=MISSING):
+    with LOCK:
+        SEEN.append(x)
+    return MODEL, helper(x), len(SEEN), default is MISSING
+@functools.cache
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+""")
+    assert book.start("load", "big" * 50_000)
+    assert book("score", 1) == ("big" * 50_000, 2, 1, True)
+    book.cell("SCALE = 3")
+    assert book("score", 1)[1:] == (3, 2, True)
+    book.cell("def helper(x): return -x")
+    assert book("lambda: score(5)")[1:] == (-5, 3, True)
+    assert book("fib", 80) == 23416728348467685
+    assert book("lambda: fib.cache_info().currsize") == 81
+
+    book.cell("MODEL = (x for x in ())")  # as if the client had loaded one for itself
+    assert book("score", 1)[0] == "big" * 50_000
+    book.cell("def helper(x): return x * SCALE\nSCALE = (x for x in ())")
+    with pytest.raises(pickle.PicklingError, match=r"global SCALE: .*generator"):
+        book("score", 1)
+
+
+def test_classes_keep_their_identity_both_ways(book):
+    book.cell("""
+import collections, dataclasses, enum, functools
+KINDS, made = {}, 0
+class Colour(enum.Enum):
+    RED = 1
+Pair = collections.namedtuple("Pair", "a b")
+class Shape:
+    def __init_subclass__(cls): KINDS[cls.__name__] = cls
+@dataclasses.dataclass
+class Box(Shape):
+    size: int
+    colour: Colour = Colour.RED
+    def grown(self, by): return TABLE["grow"](self, by)
+    def count(self): return made
+    @functools.cached_property
+    def area(self): return self.size ** 2
+def grow(box: Box, by): return KINDS["Box"](box.size + by)
+TABLE = {"grow": grow}
+class Refusal(Exception):
+    def __init__(self, code, who):
+        super().__init__(f"{who} said {code}")
+        self.code = code
+def refuse(): raise Refusal(7, "he")
+""")
+    box, pair, colour = (book.names[name] for name in ("Box", "Pair", "Colour"))
+    method = box.count
+    assert book("grow", box(1), by=2) == box(3)
+    assert book(box(2).grown, 1).colour is colour.RED
+    assert book("lambda p: (type(p), p.a.area, grow)", pair(box(3), 0)) == (
+        pair,
+        9,
+        book.names["grow"],
+    )
+    assert box.count is method
+    with pytest.raises(book.names["Refusal"], match=r"^he said 7$") as raised:
+        book("refuse")
+    assert raised.value.code == 7
+    assert "in refuse" in str(raised.value.__cause__)
+    assert "calling.py" not in str(raised.value.__cause__)
+
+
+def test_closures_travel_as_they_are_at_each_call(book):
+    book.cell("""
+import functools, xml.dom.minidom
+def counter():
+    seen = []
+    def count(x):
+        seen.append(x)
+        return len(seen)
+    return seen, count
+seen, count = counter()
+def counted(function):
+    @functools.wraps(function)
+    def wrapper(x):
+        wrapper.calls += 1
+        return function(x)
+    wrapper.calls = 0
+    return wrapper
+@counted
+def tag(text): return xml.dom.minidom.parseString(text).firstChild.tagName
+""")
+    assert [book("count", 0), book("count", 0)] == [1, 1]
+    book.cell("seen.append(0)")
+    assert book("functools.partial(count, 0)") == 2
+    assert book("tag", "<a/>") == "a"
+    assert book("lambda n: lambda x: x + n + len(seen)", 10)(5) == 16
+
+
+def test_a_call_that_fails_leaves_the_worker_working(book, capsys):
+    book.cell("""
+import os, subprocess, sys, threading
+def noisy():
+    print("one", flush=True)
+    os.write(1, b"two\\n")
+    subprocess.run("cat; echo three", shell=True)
+    return sys.stdin.read()
+def throw(error): raise error
+def throw_lock(): raise ValueError(threading.Lock())
+class Brittle:
+    def __reduce__(self): return int, ("brittle",)
+def in_a_pool():
+    import multiprocessing
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return pool.map(double, [1, 2])
+def double(x): return 2 * x
+""")
+    assert book("noisy") == ""
+    assert capsys.readouterr().out == "one\ntwo\nthree\n"
+    for error in (SystemExit(3), KeyboardInterrupt()):
+        with pytest.raises(type(error)):
+            book("throw", error)
+    with pytest.raises(pickle.PicklingError, match=r"result .*lock"):
+        book("lambda: threading.Lock()")
+    with pytest.raises(pickle.PicklingError, match=r"raised ValueError.*cannot be sent"):
+        book("throw_lock")
+    with pytest.raises(pickle.UnpicklingError, match=r"the result.*brittle"):
+        book("lambda: Brittle()")
+    with pytest.raises(ValueError, match="brittle"):
+        book(id, book.names["Brittle"]())
+    with pytest.raises(TypeError, match="lock"):
+        book(id, threading.Lock())
+    with pytest.raises(ModuleNotFoundError, match=r"'msgpack' on node far, in Python 3.*setup="):
+        book("lambda: __import__('msgpack')")
+    assert book("in_a_pool") == [2, 4]
+
+
+def test_local_modules_work_where_their_files_are_not(book, local):
+    assert book.start()
+    folder = local(
+        mine_in___init__="",
+        mine_in_model="STATE = None\ndef load():\n global STATE\n STATE = 5\n"
+        "def reader(): return lambda: STATE\n"
+        "def late():\n from . import extra\n return extra.fail()",
+        mine_in_extra="import os, minemore\ndef fail(): return 1 / minemore.ZERO",
+        minemore="ZERO = 0",
+        mineinner="VALUE = 'first'",
+    )
+    book.cell("import mine.model\ndef inner():\n import mineinner\n return mineinner.VALUE")
+
+    def far(function):
+        packed = Function(book.packer, eval(function, book.names)).pack(())
+        away = folder.rename(folder.with_name("away"))
+        try:
+            return book.run(packed)
+        finally:
+            away.rename(folder)
+
+    far("mine.model.load")
+    assert far("mine.model.reader()") == 5
+    assert far("inner") == "first"
+    with pytest.raises(ZeroDivisionError) as raised:
+        far("mine.model.late")
+    assert "return 1 / minemore.ZERO" in str(raised.value.__cause__)
+    book.cell("import importlib, mineinner")
+    assert far("inner") == "first"
+    local(mineinner="VALUE = 'second'")
+    book.cell("importlib.reload(mineinner)")
+    assert far("inner") == "second"
+
+
+def test_a_module_whose_file_was_deleted_travels_by_value(book, local):
+    folder = local(minegone="K = 3\nclass Thing: pass\ndef make(): return Thing(), K")
+    book.cell("import minegone")
+    (folder / "minegone.py").unlink()
+    for function in ("minegone.make", "lambda: minegone.make()"):
+        thing, k = book(function)
+        assert (type(thing), k) == (book.names["minegone"].Thing, 3)
+
+
+def test_what_is_large_or_repeated_travels_once(book):
+    book.cell("TABLE = list(range(50_000))\ndef pick(i, a, b): return TABLE[i], len(a), a is b")
+    large = bytearray(1 << 20)
+    for index in range(3):
+        assert book("pick", index, large, b=large) == (index, 1 << 20, True)
+    assert len(book.asked) == len(set(book.asked))
+    assert sum(len(data) > 1 << 20 for data in book.parcels.values()) == 1
+    function = Function(book.packer, book.names["pick"])
+    packed = [function.pack((index, "", None)) for index in range(1000)]
+    assert len(packed[-1].item) < 120
+    assert book.run(packed[-1]) == (999, 0, False)
+
+
+def test_an_argument_past_the_limit_is_refused(book, monkeypatch):
+    function = Function(book.packer, len)
+    monkeypatch.setattr(limits, "MAX_OUTPUT", 1 << 20)
+    with pytest.raises(pickle.PicklingError, match="limit of 1M"):
+        function.pack((bytes(2 << 20),))
+
+
+def test_a_result_past_the_limit_is_an_error():
+    packed = Function(Packer(), bytes).pack((2000,))
+    caller = Caller(lambda digest: pytest.fail("no parcel is needed"), most=1000)
+    caller._importer.generation = 1 << 30  # this process has the sources
+    assert "past the limit of 1,000" in caller.answer(packed.item)[0]
+
+
+def test_another_version_of_python_is_named(book):
+    assert not book.start(version="CPython-3.2")
+    words = book.worker.stderr.read().decode()
+    assert "the client has CPython 3.2" in words
+    assert f"node far is CPython 3.{sys.version_info.minor}" in words
+
+
+def test_a_process_retires_after_its_calls(book):
+    assert book.start(calls=2)
+    ids = [book("lambda: __import__('os').getpid()") for _ in range(5)]
+    assert [ids.count(each) for each in ids] == [2, 2, 2, 2, 1]
+    book.worker.stdin.close()
+    assert book.worker.wait() == 0
+
+
+@pytest.fixture(scope="module")
+def echo():
+    return Function(Packer(), dict)
+
+
+SIZES = st.sampled_from([0, 100, packing.INLINE_ARGUMENTS - 20, packing.INLINE_ARGUMENTS, 70_000])
+VALUES = st.one_of(st.integers(), st.text(), st.lists(st.floats(0, 1)), SIZES.map(bytearray))
+
+
+@given(st.dictionaries(st.text(max_size=3), VALUES, max_size=40))
+def test_any_arguments_fit_in_an_item_and_come_out_equal(echo, kwargs):
+    packed = echo.pack((), kwargs)
+    assert len(packed.item) <= limits.MAX_ITEM_BYTES
+    parcels = {parcel.digest: parcel.unsent[0].data for parcel in packed.parcels}
+    caller = Caller(parcels.__getitem__, limits.MAX_OUTPUT)
+    caller._importer.generation = 1 << 30
+    assert caller.call(packed.item) == kwargs
