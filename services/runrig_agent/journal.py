@@ -64,9 +64,9 @@ class Writer:
     def note(self, what: str, position: int) -> None:
         self._append(("note", what, position))
 
-    def result(self, entry: Entry) -> None:
-        self._append(("result", *entry))
-        self._results += 1
+    def result(self, *entries: Entry) -> None:
+        self._write(b"".join([self._pack(("result", *entry)) for entry in entries]))
+        self._results += len(entries)
         if self._size >= SEGMENT_BYTES:
             full, self._file, self._size = self._file, self._open(), 0
             os.write(full, self._pack(("next",)))
@@ -81,7 +81,9 @@ class Writer:
         return os.open(_segment(self._folder, self._results), flags, 0o600)
 
     def _append(self, record: tuple[Any, ...]) -> None:
-        data = self._pack(record)
+        self._write(self._pack(record))
+
+    def _write(self, data: bytes) -> None:
         if os.write(self._file, data) < len(data):
             raise OSError("the journal's disk is full")
         self._size += len(data)

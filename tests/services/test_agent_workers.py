@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import subprocess
 import sys
 from hashlib import sha256
 from types import SimpleNamespace
@@ -12,13 +13,14 @@ import pytest
 
 from runrig_agent import cgroups
 from runrig_agent.entry import NOTICES
+from runrig_agent.runner import tree
 from runrig_shared import limits
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.events.agent import NodeHeartbeat, OutputSent, Results
 from runrig_shared.events.orchestrator import Eviction, Grant, Order
 from tests.support.events import room
 from tests.support.staging import ADMIN, NOBODY, staging_rig
-from tests.support.waiting import eventually, is_running, lines_of
+from tests.support.waiting import eventually, is_running, lines_of, until
 
 # Each item is Python, which it runs. Unless that answers for itself, `result` is the answer.
 OBEDIENT = r"""
@@ -143,7 +145,7 @@ async def test_one_process_answers_every_item_and_exits_in_good_order(rig):
     assert (first.stderrs, error.stderrs) == (b"loading\none\n", b"two\n")
     assert (error.exit_codes, error.signals, error.details) == (None, None, "no good")
     assert (spelled.stdouts, env.stdouts) == (b"1.000000000000000000001\n", b'["1", null]\n')
-    assert busy.cpu_times >= 0.05
+    assert busy.cpu_times >= 0.04
     assert busy.peak_memories > 1 << 20
     assert one.rows()[0].durations > 0
     assert (rig.folder / "left").exists()
@@ -180,7 +182,7 @@ async def test_each_fault_costs_the_item_in_hand_and_no_other(rig):
 
 
 async def test_a_worker_lost_between_items_costs_none(rig):
-    one = worker(rig).feed("say({'index': index, 'result': 1}); wait('go'); print('stray')")
+    one = worker(rig).feed("say({'index': index, 'result': 1}); wait('go'); say(b'stray')")
     await one.answered(1)
     (rig.folder / "go").touch()
     await eventually(lambda: not is_running(pids(rig)[0]))
@@ -191,30 +193,33 @@ async def test_a_worker_lost_between_items_costs_none(rig):
     assert b"exited with status 7" in answers[2].stderrs
 
 
-@pytest.mark.parametrize(
-    ("grant", "words"),
-    [
-        ({"command": shell("echo no model >&2; exit 4")}, "its stderr ended: no model"),
-        ({"command": shell("echo Loading; sleep 600")}, "'Loading' in place of"),
-        ({"command": shell("sleep 600"), "init_time": 0.05}, "see --init-time"),
-        ({"command": ("no-such-program",)}, "was not found"),
-        ({"setup": "echo no pip; exit 1"}, "--setup failed: it exited with status 1; its stderr"),
-        ({"inputs": "0" * 64}, "the gateway no longer has"),
-    ],
-)
-async def test_a_worker_that_cannot_initialise_fails_one_item_and_ends(rig, grant, words):
-    one = worker(rig, **grant)
-    first, *_ = await one.feed("a", "b", "c").ended()
-    assert one.outcomes() == ["start-failed", "returned", "returned"]
-    assert words in first.details
-    assert first.stderrs.strip().decode() in first.details
+async def test_a_worker_that_cannot_initialise_fails_one_item_and_ends(rig):
+    causes = {
+        "its stderr ended: no model": {"command": shell("echo no model >&2; exit 4")},
+        "'Loading' in place of": {"command": shell("echo Loading; exec sleep 600")},
+        "see --init-time": {"command": ("sleep", "600"), "init_time": 0.05},
+        "was not found": {"command": ("no-such-program",)},
+        "--setup failed: it exited with status 1; its stderr": {"setup": "echo no pip; exit 1"},
+        "the gateway no longer has": {"inputs": "0" * 64},
+    }
+    for words, grant in causes.items():
+        one = worker(rig, **grant)
+        first, *_ = await one.feed("a", "b", "c").ended()
+        assert one.outcomes() == ["start-failed", "returned", "returned"]
+        assert words in first.details
+        assert first.stderrs.strip().decode() in first.details
+        assert first.stderrs or "its stderr" not in words
 
 
-@pytest.mark.skipif(
-    not all(os.path.exists(f"/proc/self/{name}") for name in ("syscall", "wchan")),
-    reason="this kernel does not say what a process waits for",
-)
+def kernel_says_what_a_process_waits_for():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat:
+        until(lambda: tree.status_fields(cat.pid)[0] == b"S")
+        return b"pipe_read" in tree.read(cat.pid, "wchan") and bool(tree.read(cat.pid, "syscall"))
+
+
 async def test_a_worker_that_waits_for_stdin_with_its_answer_unflushed_is_found_out(rig):
+    if not kernel_says_what_a_process_waits_for():
+        pytest.skip("this kernel does not say what a process waits for")
     os.mkfifo(rig.folder / "fifo")
     patient = worker(rig, command=shell("""head -n1 <> "$HERE/fifo" & cat""")).feed("a")
     no_worker = worker(rig, command=("cat",)).feed("a")

@@ -142,11 +142,12 @@ class Allocation:
             self.task.checkpoint = os.path.realpath(word["slot"]) + "/" + word["checkpoint"]
 
     def _give_back(self, positions: set[int]) -> None:
-        for _ in range(len(self.queue)):
-            if (queued := self.queue.popleft()).position in positions:
-                self._record(Entry(queued.task, queued.attempt, (), queued.position, "returned"))
-            else:
-                self.queue.append(queued)
+        back = [queued for queued in self.queue if queued.position in positions]
+        kept = [queued for queued in self.queue if queued.position not in positions]
+        self.queue.clear()  # in place, as a worker takes from it
+        self.queue += kept
+        if back:
+            self._record(*(Entry(q.task, q.attempt, (), q.position, "returned") for q in back))
 
     def _start_next(self) -> None:
         if not self._opening["staged"]:
@@ -219,8 +220,8 @@ class Allocation:
         self.journal.note(what, queued.position)
         self.untold = True
 
-    def _record(self, entry: Entry) -> None:
-        self.journal.result(entry)
+    def _record(self, *entries: Entry) -> None:
+        self.journal.result(*entries)
         self.untold = True
 
 

@@ -57,6 +57,7 @@ class WorkerAllocation(Allocation):
             self._start_next()
             return True
         news = worker.tend(now)
+        self._take_entries(worker)
         if not worker.queued and self.spent:
             worker.retire()
         if self._alone_since and now > self._alone_since + WITHOUT_AGENT:
@@ -151,7 +152,7 @@ class WorkerAllocation(Allocation):
             if folder is None:
                 folder = self._slot = self._make_slot(-self._lives)
                 self.journal.lasting_slot(folder)
-            terms = (self._limits, self.queue, self._record, self._remarks, self._pipes)
+            terms = (self._limits, self.queue, self._remarks, self._pipes)
             worker = Worker(self._opening, *terms)
             worker.start(self._launcher, folder)
             self._worker = worker
@@ -159,14 +160,20 @@ class WorkerAllocation(Allocation):
             self._clear(worker)
             self._fail(str(failure), failure.exit_code)
 
+    def _take_entries(self, worker: Worker) -> None:
+        if worker.entries:
+            self._record(*worker.entries)
+            worker.entries.clear()
+
     def _bury(self, worker: Worker, now: float) -> None:
         ending = worker.finish(now)
+        self._take_entries(worker)
         self._clear(worker)
         if self.queue and self.queue[0].position == self._stopped:
             self._give_back({self._stopped})
-        if worker.ready:
-            self._remarks.say(f"the worker before this one was lost, as {ending.detail}", now)
-        elif ending.outcome != "cancelled":
+        if ending and worker.ready:
+            self._remarks.say(f"the worker was lost between items: {ending.detail}", now)
+        elif ending and ending.outcome != "cancelled":
             self._fail(ending.detail, ending.exit_code or 126)
 
     def _clear(self, worker: Worker | None) -> None:

@@ -4,7 +4,6 @@ import os
 import select
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 from runrig_agent.entry import DETAIL, Entry, as_detail
@@ -22,8 +21,9 @@ from runrig_agent.runner.telling import Telling
 from runrig_shared.units import format_time
 
 TO_EXIT = 5.0  # from the closing of its stdin to SIGTERM
+BURST = 0.002  # quick items follow one another for this long, and share a write of the journal
 SLOW = 0.02  # an item that took this long can afford a look at /proc and the cgroup
-STUCK_AFTER = 1.5  # of silence before the first look, and between looks
+STUCK_AFTER = 1.0  # of silence before the first look, and between looks
 FAULT = 1  # as an exit code. An `error` answer is the only failure that has none, and no signal
 
 _OK = Ending("ok", 0, None, "")
@@ -35,7 +35,6 @@ class Worker(Processes):
         opening: dict[str, Any],
         limits: Limits,
         queue: deque[Queued],
-        record: Callable[[Entry], None],
         remarks: Remarks,
         pipes: Pipes,
     ) -> None:
@@ -44,14 +43,16 @@ class Worker(Processes):
         self.ready = False
         self.queued: Queued | None = None  # the item in hand
         self.parcel: str | None = None  # what it waits for
+        self.entries: list[Entry] = []  # for the journal
         self.news = False  # for the agent, at once
         self._item_limits, self._columns = limits, grant["columns"]
-        self._queue, self._record, self._remarks, self._pipes = queue, record, remarks, pipes
+        self._queue, self._remarks, self._pipes = queue, remarks, pipes
         self._hearing = Hearing(opening["folder"], grant["function"])
         self._stdin = Telling(pipes)
         self._stdout, self._stdout_end = os.pipe()
         self._stderr, self._stderr_end = os.pipe()
-        self._has_remarks = select.poll()
+        self._has_spoken, self._has_remarks = select.poll(), select.poll()
+        self._has_spoken.register(self._stdout, select.POLLIN)
         self._has_remarks.register(self._stderr, select.POLLIN)
         self._meter = CpuMeter(0)
         self._answered = self._retired = self._mute = False
@@ -92,8 +93,10 @@ class Worker(Processes):
         news = super().tend(now)
         if output := self._remarks.output:
             news |= output.tend(now)
-        if not self.queued and self.ready and self._queue and self._is_sound():
+        while not self.queued and self.ready and self._queue and self._is_sound():
             self._hand_over()
+            if self._since < now + BURST and self._has_spoken.poll(1):
+                self._hear(time.monotonic())
         news, self.news = news or self.news, False
         return news
 
@@ -122,8 +125,8 @@ class Worker(Processes):
         self.limit(self._item_limits)
         self._stdin.send(protocol.parcel_header(word["size"], error), file)
 
-    def finish(self, now: float) -> Ending:
-        """Once its processes are gone: settles the item in hand, and says how the worker ended."""
+    def finish(self, now: float) -> Ending | None:
+        """Once its processes are gone. Returns how it ended, unless an item's result says that."""
         self._stdin.give_up()
         self._pipes.drain(now)
         ending = self._how_it_ended()
@@ -136,6 +139,7 @@ class Worker(Processes):
             else:
                 self._hearing.close()
                 self._settle(queued, ending, b"", self._meter.rest_of(self._cpu_time), now)
+                return None
         return ending
 
     def _how_it_ended(self) -> Ending:
@@ -206,10 +210,10 @@ class Worker(Processes):
             if (answer := self._hearing.answer(queued)) is None:
                 return False
             return self._take_answer(queued, answer, now)
+        if self.ready and (stray := self._hearing.rest.strip()):
+            raise Fault(f"printed {protocol.quote(stray)} with no item: {protocol.USE_STDERR}")
         if (line := self._hearing.line()) is None:
             return False
-        if self.ready:
-            raise Fault(f"printed {protocol.quote(line)} with no item: {protocol.USE_STDERR}")
         protocol.check_ready(line)
         self._become_ready(now)
         return True
@@ -219,7 +223,7 @@ class Worker(Processes):
         self._sample(now)
         self._meter.count_the_others()
         spent = (self._started, now - self._began, self._meter.lap(), self._peak)
-        self._record(Entry(0, 0, (), 0, "ready", None, None, "", *spent))
+        self.entries.append(Entry(0, 0, (), 0, "ready", None, None, "", *spent))
         if self._queue and not self._verdict:
             self._hand_over()  # even as it dies, or it might be started again for ever
 
@@ -275,7 +279,7 @@ class Worker(Processes):
             if out and out.failed:  # part of a result is none
                 entry = entry._replace(outcome="exit", exit_code=FAULT)
         self.queued = self.parcel = self._deadline = None
-        self._record(entry)
+        self.entries.append(entry)
 
     def _blame(self, fault: str) -> None:
         if not self._verdict:
