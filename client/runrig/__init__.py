@@ -7,15 +7,30 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = ["BadInput", "Error", "Executor", "Failed", "Refused", "Unreachable", "__version__"]
+__all__ = [
+    "BadInput",
+    "Client",
+    "Error",
+    "Executor",
+    "Failed",
+    "Job",
+    "Refused",
+    "Unreachable",
+    "__version__",
+    "answers",
+]
 
 if TYPE_CHECKING:
+    from runrig import answers
+    from runrig.client import Client, Job
     from runrig.errors import BadInput, Error, Failed, Refused, Unreachable
     from runrig.functions import Executor
 else:  # hidden from type checkers, which would take any name for one of these
     _MODULES = {
         **dict.fromkeys(("BadInput", "Error", "Failed", "Refused", "Unreachable"), "errors"),
+        **dict.fromkeys(("Client", "Job"), "client"),
         "Executor": "functions",
+        "answers": "answers",
     }
 
     def __getattr__(name: str) -> object:
@@ -23,7 +38,8 @@ else:  # hidden from type checkers, which would take any name for one of these
             raise AttributeError(f"module 'runrig' has no attribute {name!r}")
         import importlib
 
-        globals()[name] = getattr(importlib.import_module(f"runrig.{_MODULES[name]}"), name)
+        module = importlib.import_module(f"runrig.{_MODULES[name]}")
+        globals()[name] = module if name == _MODULES[name] else getattr(module, name)
         return globals()[name]
 
     def __dir__() -> list[str]:

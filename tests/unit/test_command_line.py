@@ -65,6 +65,26 @@ def test_every_command_has_help_with_an_example(cli, words):
         ("submit --array 1-999999999999 -- true", "limit of 100,000,000"),
         ("submit --array 1-2 --each-line x -- true", "only one of"),
         ("submit --each-line absent -- true", "cannot read absent"),
+        ("submit --worker --output x -- true", "--output cannot go with --worker"),
+        ("submit --worker --checkpoint x -- true", "--checkpoint cannot go with --worker"),
+        ("submit --worker --keep-slot -- true", "--keep-slot cannot go with --worker"),
+        ("submit --worker --array 1-2 -- echo {index}", "{index} cannot be filled in"),
+        ("submit --worker --each-row rows.csv --input {file} -- true", "same inputs"),
+        ("submit --open --input {item} -- true", "same inputs"),
+        ("submit --driver ls --input in/{index} -- true", "same inputs"),
+        ("submit --init-time 5m -- true", "add --worker"),
+        ("submit --worker --init-time 0s -- true", "more than 0"),
+        ("submit --open --array 1-2 -- true", "cannot go with --array"),
+        ("submit --backlog 5 -- true", "add --open or --driver"),
+        ("submit --open --backlog 0 -- true", "from 1 to 10,000,000"),
+        ("submit --close-after 1h -- true", "needs --open"),
+        ("submit --driver ls --close-after 1h -- true", "no --driver"),
+        ("submit --driver ls --each-line 1.sh -- true", "only one of --each-line and --driver"),
+        ("submit --driver ls --driver ls -- true", "join the commands"),
+        ("submit --driver= -- true", "--driver is empty"),
+        ("submit --driver ./good.sh --sandbox -- true", "add --input ./good.sh"),
+        ("submit --driver ./absent.sh -- true", "'./absent.sh' was not found"),
+        ("submit --driver ./locked.sh -- true", "chmod +x"),
         ("submit --memory 4 -- true", "no unit"),
         ("submit --time soon -- true", "not a time"),
         ("submit --cpus 0 -- true", "between 0.01"),
@@ -118,6 +138,22 @@ def test_dry_run_prints_commands_that_a_shell_could_run(cli):
     assert done.stdout == "echo 'a b0' '$x'\necho 'a b1' '$x'\n"
 
 
+@pytest.mark.parametrize(
+    ("words", "commands", "notice"),
+    [
+        ("--worker --array 1-3 -- echo {other}", "echo '{other}'\n", "answer 3 items"),
+        ("--open -- echo {item}", "echo '{item}'\n", "each item that is added"),
+        ("--open --each-line items -- echo {item}", "echo a\necho b\n", "each item that is added"),
+        ("--driver ls -- echo {index}", "echo '{index}'\n", "the driver prints: ls"),
+    ],
+)
+def test_dry_run_says_where_the_items_would_go(cli, tmp_path, words, commands, notice):
+    (tmp_path / "items").write_text("a\nb\n")
+    done = cli("submit", "--dry-run", *words.split())
+    assert (done.exit_code, done.stdout) == (0, commands)
+    assert notice in done.stderr
+
+
 def test_a_shell_completes_commands_and_options():
     script = """eval "$(runrig completion bash)"
         COMP_WORDS=(runrig submit --each); COMP_CWORD=2
@@ -135,6 +171,7 @@ def test_a_job_without_files_loads_nothing_for_them():
     loaded = set(done.stdout.split())
     assert "runrig.submission" in loaded
     assert not {"msgpack", "runrig.inputs", "runrig_shared.trees"} & loaded
+    assert not {"runrig.adding", "runrig.client", "runrig.functions", "logging"} & loaded
 
 
 def test_the_client_loads_nothing_heavy():

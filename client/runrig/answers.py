@@ -1,0 +1,234 @@
+"""What `Client` gives back. The fields are those of the command line's JSON.
+
+Sizes are bytes, durations are seconds, and moments are Unix time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from runrig_shared.ranges import IndexSet
+
+__all__ = [
+    "Added",
+    "AppVersion",
+    "Branch",
+    "Config",
+    "Counts",
+    "Fetched",
+    "Gpu",
+    "Invitation",
+    "Node",
+    "Reason",
+    "Service",
+    "Shares",
+    "Speed",
+    "State",
+    "Status",
+    "Task",
+    "Usage",
+    "User",
+    "Why",
+]
+
+State = Literal["waiting", "held", "running", "succeeded", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Counts:
+    """A job's tasks, by state."""
+
+    total: int
+    waiting: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task, as its latest attempt left it."""
+
+    index: int
+    item: str | dict[str, str] | None
+    state: State
+    outcome: str | None
+    exit_code: int | None
+    signal: str | None
+    node: str | None
+    attempts: int
+    duration: float | None
+    started: float | None
+    cpu_time: float | None
+    peak_memory: int | None
+    detail: str
+    gpus: list[str]
+    version: str | None
+    slot: str | None
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Why:
+    """Why a job waits, or how it ended. The deciding reason is first."""
+
+    summary: str
+    reasons: list[Reason]
+
+
+@dataclass(frozen=True)
+class Added:
+    """The items that an open job took. Iterating over it gives their indices, in order."""
+
+    job: int
+    count: int
+    indices: str  # such as "4-9"
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(IndexSet.parse(self.indices) if self.count else ())
+
+
+@dataclass(frozen=True)
+class Fetched:
+    job: int
+    state: State
+    folder: str
+    tasks: int
+    files: int
+    bytes: int
+    unchanged: int
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    vendor: str
+    name: str
+    memory: int
+    foreign_memory: int
+    flops: float
+    mig: bool
+    cpu: bool
+    capability: str | None
+    driver: str | None
+    cuda: str | None
+    opencl: str | None
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    state: str
+    reason: str
+    connected: bool
+    pool: str
+    trusted: bool
+    cpus: float
+    memory: int
+    gpus: list[Gpu]
+    platform: str | None
+    enforcement: str
+    labels: dict[str, str]
+    only_for: str | None
+
+
+@dataclass(frozen=True)
+class Invitation:
+    token: str = field(repr=False)  # for `runrig agent --join`
+    expires: float
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    admin: bool
+    account: str
+    team: str | None
+    disabled: bool
+    token: str | None = field(default=None, repr=False)  # only when it has just been made
+
+
+@dataclass(frozen=True)
+class Config:
+    version: int
+    text: str  # TOML, with the defaults filled in
+    config: dict[str, Any]  # the same, parsed
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A branch of the share tree. Its targets are parts of the whole."""
+
+    path: str
+    name: str
+    depth: int
+    kind: str
+    shares: int
+    configured: float
+    long_target: float
+    short_target: float
+    actual: float
+    usage: float
+    running: int
+    waiting: int
+
+
+@dataclass(frozen=True)
+class Shares:
+    version: int
+    half_life: float
+    branches: list[Branch]
+
+
+@dataclass(frozen=True)
+class Usage:
+    period: str | None
+    user: str | None
+    project: str | None
+    cpu_hours: float
+    memory_gb_hours: float
+    gpu_hours: float
+    io_gb: float
+
+
+@dataclass(frozen=True)
+class Speed:
+    node: str
+    device: str
+    flops: float
+
+
+@dataclass(frozen=True)
+class AppVersion:
+    id: str
+    app: str
+    number: int
+    platform: str
+    plan_class: str
+    files: str
+    main: str
+    state: str
+    added: float
+    added_by: str
+    speeds: list[Speed]
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    pid: int | None
+    healthy: bool
+    problem: str
+
+
+@dataclass(frozen=True)
+class Status:
+    url: str
+    fingerprint: str | None
+    services: list[Service]

@@ -1,0 +1,193 @@
+"""`Client`: what the command line does with a cluster, from Python."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+
+from runrig import answers, submission, sweep, values
+from runrig.api import ENDED, LIVE
+from runrig.client import arguments
+from runrig.client import items as iterables
+from runrig.client.arguments import Indices, Item, PathName, Size, Time, Word, checked, each
+from runrig.client.cluster import Cluster
+from runrig.client.job import Job
+from runrig.client.session import Session, meters, tell
+from runrig.selection import Selector
+from runrig_shared.errors import BadInput
+
+__all__ = ["Client", "Job"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Jobs = Job | int | str | Iterable[Job | int | str]
+
+
+def _with_arguments_of(
+    method: Callable[Concatenate["Client", P], Job],
+) -> Callable[[Callable[..., T]], Callable[Concatenate["Client", P], T]]:
+    return lambda other: other
+
+
+class Client(Cluster):
+    """A connection to a cluster, which several threads may share.
+
+    With no arguments it finds the cluster as the command line does: by RUNRIG_URL and RUNRIG_TOKEN,
+    else by `runrig login`, else in RUNRIG_HOME. With `home`, those variables are not looked at.
+    """
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, home: PathName | None = None
+    ) -> None:
+        self._session = Session(url, token, home)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<runrig.Client {self._session.login.url}>"
+
+    def close(self) -> None:
+        """Drop the connections. Jobs go on, and a `Job` can still be used."""
+        self._session.close()
+
+    def submit(
+        self,
+        command: Sequence[Word] = (),
+        *,
+        array: Indices | None = None,
+        items: Iterable[Item] | None = None,
+        columns: Sequence[str] = (),
+        each_line: PathName | None = None,
+        each_row: PathName | None = None,
+        driver: str | None = None,
+        open: bool = False,  # noqa: A002
+        backlog: int | None = None,
+        close_after: Time | None = None,
+        worker: bool = False,
+        init_time: Time | None = None,
+        max_running: int | None = None,
+        cpus: float | None = None,
+        memory: Size | None = None,
+        time: Time | None = None,
+        gpus: int | None = None,
+        gpu_memory: Size | None = None,
+        require: Mapping[str, Word] | Iterable[str] = (),
+        app: str | None = None,
+        flops: float | None = None,
+        memory_growth: float | None = None,
+        retries: int = 0,
+        no_requeue: bool = False,
+        max_failures: int | None = None,
+        after: Jobs = (),
+        after_any: Jobs = (),
+        name: str | None = None,
+        env: Mapping[str, Word | None] | Iterable[str] = (),
+        inherit_env: Literal["all", "none"] | None = None,
+        chdir: PathName | None = None,
+        sandbox: bool = False,
+        input: PathName | Iterable[PathName] = (),  # noqa: A002
+        output: PathName | Iterable[PathName] = (),
+        keep_slot: bool = False,
+        setup: str | None = None,
+        checkpoint: PathName | None = None,
+        checkpoint_every: Time | None = None,
+        hold: bool = False,
+        key: str | None = None,
+        class_: str | None = None,
+        project: str | None = None,
+        priority: int = 0,
+        reserved: bool = False,
+        user: str | None = None,
+        no_check: bool = False,
+    ) -> Job:
+        """Submit a job. The keywords are the options of `runrig submit`, and two more:
+
+        `items` makes a task for each of an iterable's: text, as `each_line` reads from a file, or
+        dicts, as `each_row` does. `columns` names the keys of the dicts that an open job will take.
+
+        A size is "4G" or bytes, a time is "5m", seconds or a `timedelta`, and `array` is "1-100" or
+        a `range`. An option that can be repeated takes one value or several.
+        """
+        given, later = _given(locals(), lazily=True)
+        with submission.prepared(given, tell) as prepared, self._session.api() as api:
+            accepted = api.submit("/jobs", prepared.upload(api, meters), tell)
+            job = Job(self._session, accepted)
+            if accepted["created"] and prepared.later:
+                job.add(_as_given(prepared.later) if later is None else later)
+        return job
+
+    @_with_arguments_of(submit)
+    def dry_run(self, *given: Any, **named: Any) -> list[list[str]]:
+        """Check the arguments of `submit`, and give the commands that it would run."""
+        bound = inspect.signature(self.submit).bind(*given, **named)
+        bound.apply_defaults()
+        options, _ = _given(bound.arguments, lazily=False)
+        with submission.prepared(options | {"dry_run": True}, tell) as prepared:
+            return list(prepared.commands())
+
+    def job(self, job: int | str, *, user: str | None = None, all_users: bool = False) -> Job:
+        """The job with an id, or "last": yours, unless `user` or `all_users` says otherwise."""
+        with self._session.api() as api:
+            ident = Selector(api, user, all_users).one(arguments.job_word(job))
+            return Job(self._session, api.get(f"/jobs/{ident}"))
+
+    def jobs(
+        self,
+        state: answers.State | Iterable[answers.State] = (),
+        *,
+        limit: int | None = None,
+        user: str | None = None,
+        all_users: bool = False,
+    ) -> list[Job]:
+        """Your jobs, or everyone's for an administrator, oldest first. `limit` keeps the latest."""
+        states = checked("state", each(values.one_of(*LIVE, *ENDED)), state) or []
+        limit = checked("limit", values.whole(1), limit)
+        with self._session.api() as api:
+            found = Selector(api, user, all_users).latest(states, limit)
+        return [Job(self._session, job) for job in reversed(found)]
+
+    def reserve(
+        self,
+        *,
+        node: str | None = None,
+        memory: Size | None = None,
+        cpus: float | None = None,
+        count: int = 1,
+        time: Time | None = None,
+        class_: str | None = None,
+        project: str | None = None,
+        user: str | None = None,
+    ) -> Job:
+        """Take whole nodes for your own jobs. A reservation is a job, and `cancel` ends it."""
+        body = arguments.all_checked(values.OF_A_JOB, memory=memory, cpus=cpus, time=time)
+        body["count"] = checked("count", values.nodes_reserved, count)
+        body |= {"node": node, "class": class_, "project": project, "user": user}
+        with self._session.api() as api:
+            return Job(self._session, api.submit("/reservations", body, tell))
+
+
+def _given(named: Mapping[str, Any], lazily: bool) -> tuple[dict[str, Any], Iterable[Item] | None]:
+    """A job's options; and, if it is open, the items that are left to be drawn once it is there."""
+    given = arguments.of_a_job(named)
+    if given["items"] is None and not given["columns"]:
+        return given, None
+    if given["items"] is None and not given["open"]:
+        raise BadInput("columns are the keys of dicts in items=, or of those added with open=True")
+    items = () if given["items"] is None else given["items"]
+    items, columns = iterables.with_columns(items, given["columns"])
+    if given["open"] and lazily and not isinstance(items, list | tuple):
+        return given | {"items": sweep.Items(lambda: iter(()), 0, columns)}, items
+    given["items"] = iterables.listed(items, columns)
+    if not given["items"].count and not given["open"]:
+        raise BadInput("items is empty, so there is nothing to run")
+    return given, items if given["open"] else None
+
+
+def _as_given(read: sweep.Items) -> Iterable[Item]:
+    """A file's, in the form that `Job.add` takes."""
+    for item in read.read():
+        yield item if isinstance(item, str) else dict(zip(read.columns, item, strict=True))

@@ -1,0 +1,202 @@
+"""The half of `Client` that is about the cluster, not about jobs."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from typing import Any, Literal
+
+from runrig import admin, answers, values
+from runrig.api import Json
+from runrig.client.arguments import PathName, Time, checked, each, word
+from runrig.client.loading import load, load_all
+from runrig.client.session import Session, meters, tell
+from runrig.textfile import read_text
+from runrig_shared import limits
+from runrig_shared.errors import BadInput
+
+
+class Cluster:
+    """Modules that only one method needs are loaded by it, so that a client starts quickly."""
+
+    _session: Session
+
+    def status(self) -> answers.Status:
+        """The services, and whether each is healthy."""
+        with self._session.api() as api:
+            return load(answers.Status, admin.status(api, self._session.home))
+
+    def nodes(self) -> list[answers.Node]:
+        """The nodes, with their GPUs."""
+        return load_all(answers.Node, self._get("/nodes")["nodes"])
+
+    def drain_node(self, name: str, *, reason: str = "") -> answers.Node:
+        """Start nothing more on a node. Running tasks finish."""
+        return load(answers.Node, self._act_on("nodes", name, "drain", reason=reason))
+
+    def resume_node(self, name: str) -> answers.Node:
+        """Let a node take work again."""
+        return load(answers.Node, self._act_on("nodes", name, "resume"))
+
+    def remove_node(self, name: str) -> answers.Node:
+        """Remove a node for good. Its tasks are stopped and requeued."""
+        return load(answers.Node, self._act_on("nodes", name, "remove"))
+
+    def invite_node(
+        self, *, uses: int = 1, expires: Time = "1d", owner: str | None = None
+    ) -> answers.Invitation:
+        """A token with which machines can join."""
+        with self._session.api(may_repeat=False) as api:
+            answer = admin.invite(api, values.whole(1)(uses), values.seconds(expires), owner)
+        for text in answer["notices"]:
+            tell(text)
+        return load(answers.Invitation, answer)
+
+    def users(self) -> list[answers.User]:
+        """All the users."""
+        return load_all(answers.User, self._get("/users")["users"])
+
+    def add_user(
+        self, name: str, *, admin: bool = False, team: str | None = None, account: str | None = None
+    ) -> answers.User:
+        """Add a user. The answer has their token, which is not shown again."""
+        body = {"name": name, "admin": admin, "team": team, "account": account}
+        with self._session.api(may_repeat=False) as api:
+            return load(answers.User, api.post("/users", body))
+
+    def disable_user(self, name: str) -> answers.User:
+        """Refuse a user's token. Their jobs go on."""
+        return load(answers.User, self._act_on("users", name, "disable"))
+
+    def enable_user(self, name: str) -> answers.User:
+        """Accept a disabled user's token again."""
+        return load(answers.User, self._act_on("users", name, "enable"))
+
+    def rotate_token(self, name: str | None = None) -> answers.User:
+        """Make a user a new token. If it is yours, this client and your stored login take it."""
+        session = self._session
+        with session.api(may_repeat=False) as api:
+            answer, own = admin.rotate_token(api, session.home, name)
+        if own:
+            session.login = session.login._replace(token=answer["token"])
+        return load(answers.User, answer)
+
+    def config(self, version: int | None = None) -> answers.Config:
+        """The running configuration, or an earlier version, defaults included."""
+        version = checked("version", values.whole(0), version)
+        return load(answers.Config, self._get("/config", version=version))
+
+    def apply_config(
+        self, file: PathName | None = None, *, text: str | None = None
+    ) -> answers.Config:
+        """Replace the configuration by a TOML file, or by TOML as `text`."""
+        from runrig import importing
+
+        if (file is None) == (text is None) or "\n" in str(file):
+            raise BadInput("give either a file's path, or the TOML itself as text=")
+        source = "text" if file is None else word(file)
+        text = read_text(source, limits.MAX_CONFIG_BYTES) if text is None else text
+        importing.require_toml(text, source)
+        with self._session.api(may_repeat=False) as api:
+            return load(answers.Config, api.call("PUT", "/config", {"text": text}))
+
+    def shares(self) -> answers.Shares:
+        """The share tree: who deserves what, and who has had it."""
+        return load(answers.Shares, self._get("/shares"))
+
+    def usage(
+        self,
+        *,
+        since: date | Time | None = None,
+        until: date | Time | None = None,
+        by: str | Iterable[str] = (),
+        period: Literal["day", "week", "month", "all"] = "all",
+        user: str | None = None,
+        project: str | None = None,
+    ) -> list[answers.Usage]:
+        """What was used, by default in the last 30 days. A day is a date, or a time ago."""
+        from runrig import usage
+
+        asked = usage.query(
+            checked("since", usage.day, since),
+            checked("until", usage.day, until),
+            checked("by", each(usage.groupings), by) or [],
+        )
+        asked["period"] = checked("period", values.one_of(*usage.PERIODS), period)
+        report = self._get("/usage", **asked, user=user, project=project)
+        return load_all(answers.Usage, report["usage"])
+
+    def apps(self, name: str | None = None) -> list[answers.AppVersion]:
+        """The versions of an app, or of all, with their measured speeds."""
+        return load_all(answers.AppVersion, self._get("/apps", app=name)["versions"])
+
+    def add_app(
+        self,
+        name: str,
+        path: PathName,
+        *,
+        version: int | str | None = None,
+        platform: str | None = None,
+        plan_class: str | None = None,
+        main: PathName | None = None,
+    ) -> list[answers.AppVersion]:
+        """Upload a program, a folder or a tree of versions."""
+        from runrig import app_folders, apps
+
+        given = app_folders.Given(**_which(name, version, platform, plan_class))
+        builds = app_folders.find(word(path), given, checked("main", word, main))
+        with self._session.api() as api:
+            return load_all(answers.AppVersion, apps.add(api, name, builds, tell, meters))
+
+    def deprecate_app(
+        self,
+        name: str,
+        *,
+        version: int | str | None = None,
+        platform: str | None = None,
+        plan_class: str | None = None,
+        all: bool = False,  # noqa: A002
+    ) -> list[answers.AppVersion]:
+        """Stop choosing some versions, for good."""
+        from runrig import apps
+
+        apps.check_filters(filters := _which(name, version, platform, plan_class), all)
+        with self._session.api(may_repeat=False) as api:
+            return load_all(answers.AppVersion, apps.deprecate(api, name, filters, tell))
+
+    def events(
+        self,
+        *,
+        follow: bool = False,
+        type: str | Iterable[str] = (),  # noqa: A002
+        heartbeats: bool = False,
+        dead_letters: bool = False,
+    ) -> Iterator[dict[str, Any]]:
+        """The latest events on the bus, or with `follow`, each as it happens."""
+        types = checked("type", each(word), type) or []
+        with self._session.api(may_repeat=not follow) as api:
+            yield from admin.events(api, tell, follow, types, heartbeats, dead_letters)
+
+    def inject(self, events: Iterable[Mapping[str, Any]]) -> int:
+        """Publish events, all or none, and give their count. Each has a `type` and a `body`."""
+        with self._session.api(may_repeat=False) as api:
+            return int(api.post("/events", {"events": [*map(dict, events)]})["published"])
+
+    def _get(self, path: str, **query: object) -> Json:
+        with self._session.api() as api:
+            return api.get(path, **query)
+
+    def _act_on(self, kind: str, name: str, action: str, **body: str) -> Json:
+        with self._session.api(may_repeat=False) as api:
+            return admin.act_on(api, kind, word(name), action, **body)
+
+
+def _which(name: str, version: object, platform: str | None, plan_class: str | None) -> Json:
+    from runrig import app_folders
+    from runrig_shared import platforms
+    from runrig_shared.config import table
+
+    checked("name", table.name, name)
+    return {
+        "number": checked("version", app_folders.parse_number, checked("version", word, version)),
+        "platform": checked("platform", platforms.parse, platform),
+        "plan_class": plan_class and checked("plan_class", table.name, plan_class),
+    }

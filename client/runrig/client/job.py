@@ -1,0 +1,299 @@
+"""A job on a cluster, and all that can be done with it."""
+
+import inspect
+import math
+import time as clock
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from runrig import adding, answers, changing, values, waiting
+from runrig.api import ENDED, LIVE, Api, Json
+from runrig.client import arguments, results
+from runrig.client import items as iterables
+from runrig.client.arguments import Indices, Item, PathName, Size, Time, checked, each
+from runrig.client.loading import load
+from runrig.client.session import Session, log, meters, tell
+from runrig.errors import Failed
+
+
+class Job:
+    """Made by `Client.submit`, `Client.job` and `Client.jobs`.
+
+    Its attributes are the fields of `runrig show --json`, with `counts` for `tasks` and `class_`
+    for `class`. They say how it stood when it was last heard of: `refresh` asks again, as do `wait`
+    and the methods that change it.
+    """
+
+    id: int
+    name: str
+    user: str
+    state: answers.State
+    reason: str
+    counts: answers.Counts
+    sweep: bool
+    open: bool
+    held_for_failures: bool
+    submitted: float
+    started: float | None
+    ended: float | None
+
+    # What it asked for. These take a request, the first time that one is read.
+    command: list[str]
+    folder: str | None
+    env: dict[str, str]
+    indices: str | None
+    columns: list[str]
+    cpus: float
+    memory: int | None
+    time: float | None
+    gpus: int
+    gpu_memory: int | None
+    require: dict[str, str]
+    memory_growth: float | None
+    app: str | None
+    flops: float | None
+    max_running: int | None
+    retries: int
+    requeue: bool
+    max_failures: int | None
+    after: list[int]
+    after_any: list[int]
+    retry_of: int | None
+    class_: str
+    project: str | None
+    priority: int
+    reservation: bool
+    reserved: bool
+    inputs: str | None
+    outputs: list[str]
+    keep_slot: bool
+    setup: str | None
+    checkpoint: str | None
+    checkpoint_every: float | None
+    worker: bool
+    function: bool
+    init_time: float | None
+    backlog: int | None
+    close_after: float | None
+    driver: str | None
+    driver_job: int | None
+
+    def __init__(self, session: Session, found: Json) -> None:
+        self._session, self._found, self.id = session, found, found["id"]
+
+    if not TYPE_CHECKING:  # which would take any name for a field
+
+        def __getattr__(self, name: str) -> object:
+            if name not in _FIELDS:
+                raise AttributeError(f"'Job' object has no attribute {name!r}", name=name, obj=self)
+            if name == "counts":
+                return load(answers.Counts, self._found["tasks"])
+            key = name.removesuffix("_")
+            return (self._found if key in self._found else self._shown())[key]
+
+    def __dir__(self) -> Iterable[str]:
+        return {*super().__dir__(), *_FIELDS}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Job):
+            return NotImplemented
+        return (self.id, self._session.login.url) == (other.id, other._session.login.url)
+
+    def __hash__(self) -> int:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<runrig.Job {self.id} {self.name!r} {self.state}>"
+
+    def refresh(self) -> Self:
+        """Ask how it stands now."""
+        self._shown()
+        return self
+
+    def wait(self, timeout: Time | None = None, *, check: bool = False) -> Self:
+        """Wait until it has ended, or is held because all its first tasks failed.
+
+        Raises `TimeoutError` after `timeout`, leaving the job as it is; and with `check`, `Failed`
+        if it did not succeed. An outage is borne for ten minutes.
+        """
+        seconds = checked("timeout", values.seconds, timeout)
+        deadline = math.inf if seconds is None else clock.monotonic() + seconds
+        with self._session.api() as api:
+            if self.state not in ENDED:  # a hold that was seen earlier may have been lifted since
+                job = self._found | {"held_for_failures": False}
+                pause = 1 if self.sweep else 30  # only a job's end cuts a pause short, not a hold
+                seen = None
+                for seen in waiting.looks(api, job, deadline, pause, tell):
+                    self._note(seen)
+                if seen is None:  # there was no time to wait, but it is still looked at
+                    self._note(api.get(f"/jobs/{self.id}/wait", timeout=0))
+            if not waiting.is_over(self._found):
+                raise TimeoutError(f"the time is up, and job {self.id} is still {self.state}")
+            if check and self.state != "succeeded":
+                raise Failed(waiting.in_words(api.get(f"/jobs/{self.id}/why")))
+        return self
+
+    def tasks(self, state: answers.State | Iterable[answers.State] = ()) -> Iterator[answers.Task]:
+        """Its tasks in index order, or those in some states, fetched a page at a time."""
+        states = checked("state", each(values.one_of(*LIVE, *ENDED)), state)
+        with self._session.api() as api:
+            for task in api.tasks(self.id):
+                if not states or task["state"] in states:
+                    yield load(answers.Task, task)
+
+    def logs(
+        self,
+        *,
+        task: int | None = None,
+        stderr: bool = False,
+        attempt: int | None = None,
+        driver: bool = False,
+    ) -> bytes:
+        """Its stdout so far, byte for byte, in index order. With `driver`, its driver's stderr."""
+        return b"".join(self.stream_logs(task=task, stderr=stderr, attempt=attempt, driver=driver))
+
+    def stream_logs(
+        self,
+        *,
+        follow: bool = False,
+        task: int | None = None,
+        stderr: bool = False,
+        attempt: int | None = None,
+        driver: bool = False,
+    ) -> Iterator[bytes]:
+        """What `logs` gives, in pieces. With `follow`, they go on coming until the job ends."""
+        task = checked("task", values.whole(0), task)
+        attempt = checked("attempt", values.whole(1), attempt)
+        query = waiting.log_query(stderr or driver, task, attempt, follow)
+        with self._session.api() as api:
+            api.be_patient(waiting.PATIENCE, tell)
+            ident = waiting.driver_of(api.get(f"/jobs/{self.id}"), task) if driver else self.id
+            for page in waiting.pages(api, ident, tell, **query):
+                yield from (piece["data"] for piece in page["pieces"])
+
+    def results(self, default: Any = results.NO_DEFAULT) -> Iterator[Any]:
+        """A worker's results, parsed, one for each item in index order, as they come.
+
+        It ends when the job does. An item that has no result gives `default`, or if there is none,
+        raises `Failed` with the cause.
+        """
+        with self._session.api() as api:
+            api.be_patient(waiting.PATIENCE, tell)
+            results.check(shown := self._shown(api))
+            yield from results.Results(api, shown, default)
+            self._note(api.get(f"/jobs/{self.id}/wait", timeout=0))
+
+    def why(self) -> answers.Why:
+        """Why it waits, or how it ended."""
+        with self._session.api() as api:
+            return load(answers.Why, api.get(f"/jobs/{self.id}/why"))
+
+    def fetch(self, to: PathName = ".", *, task: Indices | None = None) -> answers.Fetched:
+        """Copy its output files into a folder; a sweep's go under `to/INDEX/`."""
+        from runrig import outputs  # a client that moves no files does not pay for loading it
+
+        wanted = checked("task", values.indices, task)
+        with self._session.api() as api:
+            fetched = outputs.fetch(api, self._shown(api), Path(to), wanted, tell, meters)
+        return load(answers.Fetched, fetched)
+
+    def add(self, items: Iterable[Item]) -> answers.Added:
+        """Give more items to an open job: text, or dicts if it has columns.
+
+        A list is checked whole first. Any other iterable is drawn on only as fast as the backlog
+        allows, so it may be endless. If this stops part-way, a note on the exception says how many
+        were taken.
+        """
+        iterables.check_iterable(items)
+        adding.check_open(shown := self._shown())
+        columns = shown["columns"]
+        listed = iterables.listed(items, columns) if isinstance(items, list | tuple) else None
+        with self._session.api() as api:
+            # The relay's thread may outlive a Ctrl-C, so it cannot use a connection that is lent.
+            adder = adding.Adder(api if listed else Api(api.login), shown, tell, log.info)
+            try:
+                if listed:
+                    adder.add(listed)
+                else:
+                    iterables.Relay(adder).add(iterables.checked(items, columns))
+            except BaseException as error:
+                error.add_note(adder.how_far())
+                raise
+        self._note(adder.latest)
+        return load(answers.Added, adder.taken)
+
+    def close(self) -> Self:
+        """Let an open job take no more items, so that it ends when it has done those it has."""
+        with self._session.api() as api:
+            return self._note(adding.close(api, self.id))
+
+    def cancel(self, task: Indices | None = None) -> Self:
+        """Cancel it, and return when its processes are gone; or cancel only some tasks."""
+        wanted = checked("task", values.indices, task)
+        with self._session.api() as api:
+            return self._note(*changing.cancel(api, [self.id], wanted, tell))
+
+    def hold(self) -> Self:
+        """Start no more of its tasks. Running ones finish."""
+        return self._change("hold")
+
+    def release(self) -> Self:
+        """Let it go on after a hold."""
+        return self._change("release")
+
+    def update(
+        self,
+        *,
+        time: Time | None = None,
+        max_running: int | str | None = None,
+        priority: int | None = None,
+        class_: str | None = None,
+    ) -> Self:
+        """Change what is given. The text "none" lifts a limit."""
+        changes = {"class": checked("class_", arguments.word, class_)} | arguments.all_checked(
+            values.OF_AN_UPDATE, time=time, max_running=max_running, priority=priority
+        )
+        changing.check_update(changes)
+        return self._change("update", **changes)
+
+    def retry(
+        self,
+        *,
+        only: str | Iterable[str] = (),
+        dependents: bool = False,
+        cpus: float | None = None,
+        memory: Size | None = None,
+        time: Time | None = None,
+        gpus: int | None = None,
+        gpu_memory: Size | None = None,
+    ) -> "Job":
+        """A new job that reruns what did not succeed, or `only` those outcomes, with new needs."""
+        body = arguments.all_checked(
+            values.OF_A_JOB, cpus=cpus, memory=memory, time=time, gpus=gpus, gpu_memory=gpu_memory
+        )
+        body["only"] = checked("only", each(values.one_of(*values.RETRIED_OUTCOMES)), only) or []
+        with self._session.api() as api:
+            new = api.submit(f"/jobs/{self.id}/retry", body | {"dependents": dependents}, tell)
+        return Job(self._session, new)
+
+    def _change(self, action: str, **more: object) -> Self:
+        with self._session.api() as api:
+            (self._found,) = changing.change(api, action, [self.id], **more)
+        return self
+
+    def _note(self, summary: Json) -> Self:
+        """Of what it asked for, these change as it runs, so they are left to be asked for again."""
+        kept = {k: v for k, v in self._found.items() if k not in ("indices", "driver_job")}
+        self._found = kept | summary
+        return self
+
+    def _shown(self, api: Api | None = None) -> Json:
+        if api is None:
+            with self._session.api() as lent:
+                return self._shown(lent)
+        self._found = shown = api.get(f"/jobs/{self.id}")
+        return shown
+
+
+_FIELDS = frozenset(inspect.get_annotations(Job)) - {"id"}

@@ -1,0 +1,32 @@
+"""From the gateway's JSON to the classes of `answers`."""
+
+import dataclasses
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeVar, cast, get_args
+
+from runrig.api import Json
+
+T = TypeVar("T")
+
+
+def load(kind: type[T], found: Json) -> T:
+    """Fields that a later gateway adds are left out."""
+    given: Json = {}
+    for name, listed in _fields(cast(type, kind)).items():
+        if name in found:
+            given[name] = load_all(listed, found[name]) if listed else found[name]
+    return kind(**given)
+
+
+def load_all(kind: type[T], found: Iterable[Json]) -> list[T]:
+    return [load(kind, each) for each in found]
+
+
+@cache
+def _fields(kind: Any) -> dict[str, Any]:
+    """Each with the class of the answers that it lists, if it does."""
+    return {
+        field.name: next(filter(dataclasses.is_dataclass, get_args(field.type)), None)
+        for field in dataclasses.fields(kind)
+    }

@@ -1,0 +1,79 @@
+"""A worker's results, read from its job's output as they come."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain, count
+from typing import Any
+
+from runrig import waiting
+from runrig.api import ENDED, Api, Json
+from runrig.client.session import tell
+from runrig.errors import BadInput, Failed
+from runrig_shared.ranges import IndexSet
+
+NO_DEFAULT: Any = object()
+LOOK_AGAIN = 0.5  # only output cuts a wait short, and a failure has none
+
+
+def check(shown: Json) -> None:
+    if shown["function"]:
+        raise BadInput(f"job {shown['id']} is an Executor's, whose futures hold its results")
+    if not shown["worker"]:
+        raise BadInput(f"job {shown['id']} is not a worker's, so it has no results: use logs()")
+
+
+class Results:
+    """A task with no result has no stdout, so it shows only as a gap among the indices."""
+
+    def __init__(self, api: Api, shown: Json, default: Any) -> None:
+        self._api, self._job, self._default = api, shown["id"], default
+        known = IndexSet.parse(shown["indices"] or "1")
+        self._indices = chain(known, count(known.to_runs()[-1][1] + 1))  # an open job's go on
+        self._next, self._given, self._gaps = next(self._indices), 0, 0
+
+    def __iter__(self) -> Iterator[Any]:
+        line = bytearray()
+        query = {"stream": "stdout", "follow": True, "live": False, "timeout": LOOK_AGAIN}
+        for page in waiting.pages(self._api, self._job, tell, **query):
+            for piece in page["pieces"]:
+                while self._next < piece["task"]:
+                    yield self._gap()
+                line += piece["data"]
+                if line.endswith(b"\n"):
+                    yield self._advance(json.loads(line))
+                    line.clear()
+            job = page["job"]
+            if page["next"] is None:
+                while self._given < job["tasks"]["total"]:
+                    yield self._gap()
+            elif page["caught_up"]:
+                yield from self._gaps_at_the_end(job["tasks"])
+            if waiting.is_stuck(page):
+                raise self._failure()
+        while job["state"] not in ENDED:  # its workers are stopping, or its driver is
+            job = self._api.get(f"/jobs/{self._job}/wait")
+        if job["state"] != "succeeded" and not self._gaps:
+            raise self._failure()
+
+    def _gaps_at_the_end(self, counts: Json) -> Iterator[Any]:
+        """In an open job, a later result that would show them may be long in coming."""
+        if counts["failed"] + counts["cancelled"] > self._gaps:
+            for task in self._api.get(f"/jobs/{self._job}/tasks", first=self._next)["tasks"]:
+                if task["state"] not in ("failed", "cancelled"):
+                    return
+                yield self._gap()
+
+    def _advance(self, result: Any) -> Any:
+        self._next, self._given = next(self._indices), self._given + 1
+        return result
+
+    def _gap(self) -> Any:
+        if self._default is not NO_DEFAULT:
+            self._gaps += 1
+            return self._advance(self._default)
+        (task,) = self._api.get(f"/jobs/{self._job}/tasks", first=self._next, limit=1)["tasks"]
+        cause = ": ".join(filter(None, (task["outcome"] or task["state"], task["detail"])))
+        raise Failed(f"item {self._next} of job {self._job} has no result ({cause})")
+
+    def _failure(self) -> Failed:
+        return Failed(waiting.in_words(self._api.get(f"/jobs/{self._job}/why")))

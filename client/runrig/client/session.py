@@ -1,0 +1,83 @@
+"""A client's connections: each is lent to one request, or one iterator, at a time."""
+
+import contextlib
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from runrig.api import Api, login_for
+from runrig.meter import Meter
+from runrig_shared.home import Home, Login
+
+KEPT = 8  # idle connections
+
+log = logging.getLogger("runrig")
+
+
+def tell(text: str) -> None:
+    log.warning("%s", text)
+
+
+class _Unshown:
+    tell = staticmethod(tell)
+
+    def expect(self, count: int) -> None:
+        """Nothing is drawn."""
+
+    def advance(self, count: int) -> None:
+        """Nothing is drawn."""
+
+
+def meters(doing: str) -> contextlib.AbstractContextManager[Meter]:
+    return contextlib.nullcontext(_Unshown())
+
+
+class Session:
+    def __init__(
+        self, url: str | None, token: str | None, home: str | os.PathLike[str] | None
+    ) -> None:
+        self.home = Home(None if home is None else Path(home))
+        named = os.environ.get("RUNRIG_URL")
+        elsewhere = url and named and url.rstrip("/") != named.rstrip("/")
+        if home is None and not elsewhere:  # the environment's token is for its own cluster
+            url, token = url or named, token or os.environ.get("RUNRIG_TOKEN")
+        self.login: Login = login_for(url, token, self.home)
+        self._lock, self._pid, self._closed = threading.Lock(), os.getpid(), False
+        self._idle = [Api(self.login)]  # which checks the URL, and connects to nothing yet
+        weakref.finalize(self, _close_all, self._idle)
+
+    @contextlib.contextmanager
+    def api(self, may_repeat: bool = True) -> Iterator[Api]:
+        """A request that must not be sent twice gets a new connection, which cannot be stale."""
+        if self._pid != os.getpid():  # after a fork, they are the parent's
+            self._lock, self._pid = threading.Lock(), os.getpid()
+            _close_all(self._idle)
+        with self._lock:
+            api = self._idle.pop() if self._idle else None
+        if api and not (may_repeat and api.login.token == self.login.token):
+            api.connection.close()
+            api = None
+        api = api or Api(self.login)
+        api.may_repeat, kept = may_repeat, False
+        api.be_patient(0, tell)
+        try:
+            yield api
+            with self._lock:  # not after an exception, which may have come in mid-request
+                if kept := not self._closed and len(self._idle) < KEPT:
+                    self._idle.append(api)
+        finally:
+            if not kept:
+                api.connection.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            _close_all(self._idle)
+
+
+def _close_all(idle: list[Api]) -> None:
+    while idle:
+        idle.pop().connection.close()
