@@ -1,11 +1,17 @@
 """A worker's stderr: it belongs to the item in hand, or else is kept for the next."""
 
+import re
+
 from runrig_agent.runner.spool import Output
 from runrig_agent.runner.task import Queued
 from runrig_shared.units import format_size
 
 KEPT = 64 << 10  # of the start, and again of the end, of what no item has yet
 LAST_LINES = 5
+
+_FRAMES = re.compile(
+    r"^(Traceback \(most recent call last\):|  File \".*(\n    .*)*|\s+at .*)$", re.M
+)
 
 
 class Remarks:
@@ -30,9 +36,9 @@ class Remarks:
         self.add(f"[runrig: {text}]\n".encode(errors="replace"), now)
 
     def last_lines(self, most: int) -> str:
-        """Of what is kept, on one line of at most that many characters."""
+        """Of what is kept, on one line of at most that many characters, with no stack frames."""
         text = (self._head + self._tail)[-4 * most :].decode(errors="replace")
-        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        lines = [line.strip() for line in _FRAMES.sub("", text).splitlines() if line.strip()]
         return " | ".join(lines[-LAST_LINES:])[-most:]
 
     def begin(self, queued: Queued, now: float) -> None:
