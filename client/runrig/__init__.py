@@ -16,6 +16,8 @@ __all__ = [
     "Job",
     "Refused",
     "Unreachable",
+    "WorkerFailed",
+    "WorkerTimedOut",
     "__version__",
     "answers",
 ]
@@ -25,10 +27,12 @@ if TYPE_CHECKING:
     from runrig.client import Client, Job
     from runrig.errors import BadInput, Error, Failed, Refused, Unreachable
     from runrig.functions import Executor
+    from runrig.functions.answers import WorkerFailed, WorkerTimedOut
 else:  # hidden from type checkers, which would take any name for one of these
     _MODULES = {
         **dict.fromkeys(("BadInput", "Error", "Failed", "Refused", "Unreachable"), "errors"),
         **dict.fromkeys(("Client", "Job"), "client"),
+        **dict.fromkeys(("WorkerFailed", "WorkerTimedOut"), "functions.answers"),
         "Executor": "functions",
         "answers": "answers",
     }

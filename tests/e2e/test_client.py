@@ -203,7 +203,7 @@ def test_an_item_does_not_wait_for_the_next_and_a_lost_answer_doubles_none(clien
     assert [task.item for task in job.tasks()] == list("abcd")
 
 
-def test_a_cluster_is_administered_and_its_restart_is_ridden_out(own_cluster, tmp_path, caplog):
+def test_a_cluster_is_administered_and_its_restart_is_ridden_out(own_cluster, tmp_path):
     cluster, go = own_cluster, tmp_path / "go"
     cluster.run("up", "--cpus", 1)
     with runrig.Client(home=cluster.home.path) as client, ThreadPoolExecutor(2) as threads:
