@@ -34,7 +34,8 @@ class Bin:
         self.tasks, self.millicpus, self.memory, self.milligpus = self.start
 
     def count(self, size: Room) -> int:
-        tasks = min(self.tasks, self.millicpus // size[0], self.memory // size[1])
+        by_cpus = self.millicpus // size[0] if size[0] else self.tasks
+        tasks = min(self.tasks, by_cpus, self.memory // size[1])
         return min(tasks, self.milligpus // size[2]) if size[2] else tasks
 
     def take(self, size: Room, tasks: int) -> None:
@@ -103,6 +104,13 @@ class Claims:
         self.holding: list[Claim] = []
         self.spill = False  # whether any job may use several pools
         self._chains: dict[tuple[str, bool], tuple[Bin, ...]] = {}
+        self._slices = [
+            held
+            for kind, line in demands.lines.items()
+            if not kind.needs.millicpus
+            for demand in line.holding.values()
+            for held in demand.staying
+        ]
         for kind, line in demands.lines.items():
             shape = self._shape(kind)
             self.spill |= len(shape.pools) > 1
@@ -114,6 +122,10 @@ class Claims:
                     self.holding.append(claim)
                 self.all.append(claim)
         self.waiting = [claim for claim in self.all if claim.more > 0]
+
+    def slices_in(self, pools: tuple[str, ...]) -> int:
+        """The memory that drivers hold there."""
+        return sum(held.room.memory for held in self._slices if held.pool in pools)
 
     def room_bins(self, pool: str, spills: bool) -> tuple[Bin, ...]:
         """The pool's own nodes, unless work spills from it; then each subtree that it is in."""
@@ -138,8 +150,8 @@ class Claims:
         if varies and report and report.possible:
             size = report.whole.average(report.possible)
         else:
-            size = needs.room_on(capacity)
-        size = size if size.memory and size.millicpus else Room(needs.millicpus, 1)
+            size = needs.room_on(capacity, self.slices_in(needs.pools))
+        size = size if size.memory and (size.millicpus or not varies) else Room(needs.millicpus, 1)
         fit = capacity.count(size)
         if report:
             free, unmarked, possible = report.free, sum(report.unmarked.values()), report.possible

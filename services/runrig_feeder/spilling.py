@@ -28,6 +28,7 @@ class _Spill:
     def __init__(self, claims: Claims) -> None:
         self.parts: dict[Claim, dict[str, int]] = {}
         self._capacity = claims.reports.pools
+        self._slices_in = claims.slices_in
         self._left = dict(self._capacity)
 
     def keep(self, claim: Claim) -> None:
@@ -53,7 +54,9 @@ class _Spill:
             claim.shape.report,
         )
         fixed = needs.whole or not needs.is_plain
-        size: Room = claim.shape.size if fixed else needs.room_on(self._capacity[pool])
+        size: Room = claim.shape.size
+        if not fixed:
+            size = needs.room_on(self._capacity[pool], self._slices_in((pool,)))
         most = min(most, claim.count - sum(parts.values()), self._left[pool].count(size))
         if report:
             most = min(most, report.pools.get(pool, 0) - parts.get(pool, 0))

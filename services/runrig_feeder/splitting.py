@@ -1,5 +1,6 @@
 """What each claimant deserves, before it is rounded to whole tasks."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from runrig_feeder.claimants import Claimant, Level
@@ -72,7 +73,8 @@ def among_classes(level: Level, as_held: bool = True) -> dict[Claimant, float]:
     parts = {top: top.high for top in level.firsts}
     for each in sorted(inside, key=lambda each: -depths[each]):
         rivals = inside[each]
-        amount = max(0.0, min(each.millicpus / millicpus, each.memory / memory))
+        by_cpus = each.millicpus / millicpus if millicpus else math.inf  # slices take none
+        amount = max(0.0, min(by_cpus, each.memory / memory))
         # Tasks for which no GPU can be had must not bound the others.
         rates = [size / unit for size, unit in gpus if size <= each.milligpus]
         amount = min(amount, each.milligpus / max(rates)) if rates else amount

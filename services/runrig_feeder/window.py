@@ -142,7 +142,8 @@ def _spread(
         for on_gpu_nodes, name in product((False, True), names):
             fit = free[name].unmarked.get(pool, 0)
             fit -= 0 if on_gpu_nodes else free[name].stranding.get(pool, 0)
-            if (some := min(count, fit + -spent[name, pool] // size)) > 0:
+            fit += -spent[name, pool] // size if size else 0
+            if (some := min(count, fit)) > 0:
                 part[name] += some
                 count -= some
                 spent[name, pool] += some * size

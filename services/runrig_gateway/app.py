@@ -8,13 +8,25 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runrig_gateway.context import Gateway, Json
-from runrig_gateway.routes import apps, cluster, events, files, jobs, nodes, output, sharing, users
+from runrig_gateway.routes import (
+    apps,
+    cluster,
+    events,
+    files,
+    items,
+    jobs,
+    nodes,
+    output,
+    sharing,
+    users,
+)
 from runrig_shared import limits, trust
 from runrig_shared.errors import Refusal, StoreError
 from runrig_shared.units import format_size
 
 ROUTERS = [
-    module.router for module in (jobs, output, files, apps, nodes, users, sharing, cluster, events)
+    module.router
+    for module in (jobs, items, output, files, apps, nodes, users, sharing, cluster, events)
 ]
 STATUS = {
     "invalid": 400,

@@ -8,7 +8,7 @@ from runrig_shared.core import Action, Change, Connected, Core, Effects, Local, 
 from runrig_shared.events.agent import OutputDropped, OutputSent
 from runrig_shared.events.base import Event
 from runrig_shared.events.gateway import OutputStored
-from runrig_shared.events.orchestrator import JobsEnded
+from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded
 from runrig_shared.events.runtime import Heartbeat, SnapshotWanted
 from runrig_shared.events.values import Stream
 
@@ -45,7 +45,7 @@ class Drop(Change):
 class Heard(Action):
     """News for requests that are waiting."""
 
-    event: JobsEnded | Heartbeat | OutputSent
+    event: JobsEnded | JobsAdvanced | Heartbeat | OutputSent
 
 
 class GatewayCore(Core):
@@ -54,7 +54,7 @@ class GatewayCore(Core):
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:
-            case JobsEnded() | Heartbeat():
+            case JobsEnded() | JobsAdvanced() | Heartbeat():
                 yield Heard(event)
             case OutputSent():
                 size = yield from read(Append(_log(event), event.offset, event.data))

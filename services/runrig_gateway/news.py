@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runrig_shared.events.agent import OutputSent
-from runrig_shared.events.orchestrator import JobsEnded, JobSummary
+from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded, JobSummary
 from runrig_shared.events.runtime import HEARTBEAT_INTERVAL, Heartbeat
 
 SILENT = 3 * HEARTBEAT_INTERVAL
@@ -36,7 +36,7 @@ class News:
         self._ended: dict[int, tuple[float, JobSummary]] = {}
         self._beats: dict[str, tuple[float, Heartbeat]] = {}
 
-    def hear(self, event: JobsEnded | Heartbeat | OutputSent) -> None:
+    def hear(self, event: JobsEnded | JobsAdvanced | Heartbeat | OutputSent) -> None:
         now = time.monotonic()
         if isinstance(event, Heartbeat):
             self._beats[event.sender] = (now, event)
@@ -44,6 +44,9 @@ class News:
                 del self._beats[event.sender]
         elif isinstance(event, OutputSent):
             self._wake(event.job)
+        elif isinstance(event, JobsAdvanced):
+            for ident in event.jobs:
+                self._wake(ident)
         else:
             for job in event.jobs:
                 self._ended[job.id] = (now, job)

@@ -63,7 +63,9 @@ class Reader:
             if not await self._read_task(view):
                 return listed.job
         waits = self.follow and listed.job.state not in ENDED
-        if listed.next is None or self.task is not None:
+        if listed.next is None and self.task is None and waits and listed.job.open:
+            self.cursor, self.blocked = Cursor(listed.job.tasks.total + 1), True
+        elif listed.next is None or self.task is not None:
             self.done = True
         else:
             self.done = listed.next >= listed.untouched_from and not waits

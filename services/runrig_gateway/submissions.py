@@ -18,6 +18,8 @@ from runrig_shared.ranges import IndexSet
 PAGE_ITEMS = 1000
 PAGE_BYTES = 256 << 10
 
+_NOT_FOR_WORKERS = {"outputs", "checkpoint", "keep_slot"}
+
 Key = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME)]
 Name = Annotated[str, AfterValidator(table.name)]
 UploadId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{8,64}$")]
@@ -119,7 +121,42 @@ class SlotBody(Body):
         return {name: value for name, value in fields.items() if value}
 
 
-class Submission(Accounted, GpusBody, SlotBody):
+class FlowBody(Body):
+    """How items reach a job, and its command."""
+
+    worker: bool = False
+    function: bool = False
+    init_time: StrictInt | StrictFloat | str | None = None
+    open: bool = False
+    backlog: StrictInt | None = Field(default=None, ge=1, le=limits.MAX_BACKLOG)
+    close_after: StrictInt | StrictFloat | str | None = None
+    driver: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.open or self.driver is not None
+
+    def flow_fields(self) -> dict[str, Any]:
+        """Those of a `JobSpec` that were given."""
+        if self.driver is not None and not self.driver.strip():
+            raise BadInput("--driver is empty: give it a command, or leave it out")
+        if self.function and not (self.worker and self.open and self.driver is None):
+            raise BadInput("a job of functions is open and has workers, and takes no driver")
+        if self.init_time is not None and not self.worker:
+            raise BadInput("--init-time limits the start of a worker, so it needs --worker")
+        if self.backlog is not None and not self.is_open:
+            raise BadInput("--backlog needs --open or --driver")
+        if self.close_after is not None and (self.driver or not self.open):
+            raise BadInput("--close-after needs --open, and cannot go with --driver")
+        fields = self.model_dump(include={"worker", "function", "backlog", "driver"})
+        for name, given in (("init_time", self.init_time), ("close_after", self.close_after)):
+            fields[name] = units.parse_time(given) if isinstance(given, str) else given
+            if given is not None and fields[name] <= 0:
+                raise BadInput(f"--{name.replace('_', '-')} must be more than 0")
+        return {name: value for name, value in fields.items() if value} | {"open": self.is_open}
+
+
+class Submission(Accounted, GpusBody, SlotBody, FlowBody):
     command: list[str] = Field(default_factory=list)
     name: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
@@ -147,7 +184,9 @@ class Submission(Accounted, GpusBody, SlotBody):
     def spec(self, upload: str | None) -> JobSpec:
         """`upload` names the items, whether they came in this request or ahead of it."""
         self._check_command()
-        if self.columns and not upload:
+        if self.columns and self.driver is not None:
+            raise BadInput("a driver prints lines, so its job has no columns")
+        if self.columns and not (upload or self.open):
             raise BadInput("columns need items")
         if self.columns:
             template.check_names(self.command, self.columns)
@@ -158,6 +197,8 @@ class Submission(Accounted, GpusBody, SlotBody):
         require = requirements.checked(self.require)
         if (slot := self.slot_fields()) and self.folder:
             raise BadInput(f"a job with {next(iter(slot))} runs in a slot, so it takes no folder")
+        if self.worker and (name := min(slot.keys() & _NOT_FOR_WORKERS, default=None)):
+            raise BadInput(f"a worker's results are its answers, so it takes no {name}")
         return JobSpec(
             command=tuple(self.command),
             name=self._name(),
@@ -165,7 +206,7 @@ class Submission(Accounted, GpusBody, SlotBody):
             folder=self.folder,
             umask=self.umask,
             indices=self._indices().to_runs(),
-            sweep=bool(self.array or upload),
+            sweep=bool(self.array or upload or self.is_open),
             items=upload,
             columns=tuple(self.columns),
             millicpus=self.millicpus() or units.MILLI,
@@ -188,6 +229,7 @@ class Submission(Accounted, GpusBody, SlotBody):
             app=self.app,
             flops=self.flops,
             **slot,
+            **self.flow_fields(),
         )
 
     def _gpus(self, required: bool) -> int:
@@ -207,6 +249,12 @@ class Submission(Accounted, GpusBody, SlotBody):
     def _indices(self) -> IndexSet:
         if sum(each is not None for each in (self.array, self.items, self.upload)) > 1:
             raise BadInput("give only one of array, items and upload")
+        if self.is_open:
+            if any(each is not None for each in (self.array, self.items, self.upload)):
+                raise BadInput(
+                    "an open job gets its items afterwards: give no array, items or upload"
+                )
+            return IndexSet()
         if (self.upload is None) != (self.count is None):
             raise BadInput("upload and count go together")
         if self.items == []:
@@ -218,7 +266,7 @@ class Submission(Accounted, GpusBody, SlotBody):
 
     def _check_command(self) -> None:
         words = [*self.command, *self.env, *self.env.values(), *self.columns, self.folder or ""]
-        words += [*self.outputs, self.setup or ""]
+        words += [*self.outputs, self.setup or "", self.driver or ""]
         if _checked_size(words) > limits.MAX_COMMAND_BYTES:
             limit = units.format_size(limits.MAX_COMMAND_BYTES)
             raise BadInput(f"the command and its environment are past the limit of {limit}")

@@ -28,6 +28,11 @@ def job_in_full(shown: JobShown) -> dict[str, Any]:
         "require": dict(spec.require),
         **spec.model_dump(include={"inputs", "outputs", "keep_slot", "setup", "checkpoint"}),
         "checkpoint_every": spec.checkpoint_every if spec.checkpoint else None,
+        **spec.model_dump(include={"worker", "function", "driver"}),
+        "init_time": spec.init_time if spec.worker else None,
+        "backlog": spec.backlog if spec.open else None,
+        "close_after": spec.close_after if spec.open and not spec.driver else None,
+        "driver_job": shown.driver_job,
     }
 
 

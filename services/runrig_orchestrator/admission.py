@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from runrig_orchestrator import lifecycle, terms
+from runrig_orchestrator import drivers, lifecycle, open_jobs, terms
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.changes import CountItems, JobAdded, JobByKey, Summaries
+from runrig_orchestrator.changes import CountItems, ItemsCopied, JobAdded, JobByKey, Summaries
 from runrig_orchestrator.job import Definition, Job, Progress
 from runrig_shared import explain, limits, ways
 from runrig_shared.core import Effects, Now, Steps, read
@@ -38,11 +38,22 @@ def submit(books: Books, request: SubmitJob, now: Now) -> Effects:
 def admit(
     books: Books, definition: Definition, progress: Progress, key: str, now: Now
 ) -> Steps[Job]:
-    progress.sweep = definition.spec.sweep
+    spec = definition.spec
+    if spec.open:
+        upload = open_jobs.upload_of(books.next_job)
+        if spec.items:  # a retry, which will go on from them
+            yield ItemsCopied(spec.items, upload)
+        spec = spec.model_copy(update={"items": upload})
+        definition = definition.model_copy(update={"spec": spec})
+    progress.sweep, progress.open, progress.active = spec.sweep, spec.open, now.wall
+    progress.driver_job = books.next_job + 1 if spec.driver else None
     job = Job(books.next_job, definition, progress)
     books.next_job += 1
     books.add_job(job)
     yield JobAdded(job, key)
+    if spec.driver:
+        own = drivers.definition_for(job)
+        yield from admit(books, own, Progress(submitted=now.wall), f"\tdriver of {job.id}", now)
     if ended := tuple(parent for parent in job.spec.after if not books.is_live(parent)):
         yield from books.save()
         for parent in (yield from read(Summaries(ended))).values():
@@ -56,7 +67,9 @@ def admit(
 def notices(books: Books, job: Job) -> tuple[str, ...]:
     if job.progress.stop:
         return (f"It will not run: {job.progress.stop}.",)
-    return (*terms.notices(books.config, job), *_nowhere(books, job))
+    queued = job.driver and len(books.drivers) > books.config.drivers.slices
+    slices = [f"The job will wait, as {drivers.all_taken(books)}."] if queued else []
+    return (*terms.notices(books.config, job), *_nowhere(books, job), *slices)
 
 
 def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
@@ -98,6 +111,12 @@ def _check(books: Books, spec: JobSpec) -> Effects:
         raise Refusal("conflict", f"the cluster is at its limit of {MAX_LIVE_JOBS:,} live jobs")
     total = len(IndexSet.from_runs(spec.indices))
     limits.check_tasks(total)
+    if spec.open != (total == 0) or (spec.open and spec.items) or spec.drives:
+        raise Refusal("invalid", "a job has its tasks from the start, unless it is open")
+    if spec.driver and not spec.open:
+        raise Refusal("invalid", "a job with a driver is open")
+    if spec.driver:
+        drivers.check_slices(books)
     if parents := tuple(p for p in (*spec.after, *spec.after_any) if p not in books.jobs):
         known = yield from read(Summaries(parents))
         for parent in parents:

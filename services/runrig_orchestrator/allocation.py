@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from runrig_orchestrator.printed import Printed
 from runrig_orchestrator.requeued import Tries
 from runrig_shared import keys
 from runrig_shared.config import pools
@@ -32,6 +33,7 @@ class Allocation:
     cancelled: set[int] = field(default_factory=set)  # positions that a user cancelled
     evicted: bool = False  # its tasks are being stopped, to be requeued
     recalled: int = 0  # positions below this were asked back
+    recalled_from: int = 0  # but none below this
     opened_at: float = 0.0
     moved_at: float = 0.0  # when its running task began, near enough
     began: float = 0.0  # the same, by the wall clock, which outlasts a restart
@@ -46,6 +48,8 @@ class Allocation:
     memory_limit: int | None = None
     choice: Choice | None = None
     outdated: bool = False  # another version may now be better
+    initialising: bool = False  # its worker is not ready, so its first task has not started
+    printed: Printed | None = None  # set where it is a driver's slice
 
     @property
     def occupies(self) -> Room:
@@ -58,6 +62,9 @@ class Allocation:
     def start_task(self, now: Now) -> None:
         self.moved_at, self.began = now
 
+    def asked_back(self) -> list[int]:
+        return [p for p in self.attempts if self.recalled_from <= p < self.recalled]
+
     def to_stop(self) -> list[int]:
         return [p for p in self.attempts if self.evicted or p in self.cancelled]
 
@@ -68,6 +75,7 @@ class Node:
     info: NodeInfo | None = None  # None until the census has spoken
     allocations: set[int] = field(default_factory=set)
     used: Room = field(default_factory=Room)
+    slices: int = 0  # the memory that drivers hold
     earmarks: dict[int, Earmark] = field(default_factory=dict)  # by job
     reserved_for: str | None = None
     missing_folders: dict[str, float] = field(default_factory=dict)  # and when to look again
@@ -82,6 +90,12 @@ class Node:
     @property
     def up(self) -> bool:
         return self.info is not None and self.info.state == "up"
+
+    @property
+    def offer(self) -> NodeInfo:
+        """Its info, as a scheduler that knows its load has it."""
+        assert self.info
+        return self.info.model_copy(update={"slices": self.slices}) if self.slices else self.info
 
     @property
     def pool(self) -> str:

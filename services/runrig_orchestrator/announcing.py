@@ -16,6 +16,7 @@ from runrig_shared.events.orchestrator import (
     Eviction,
     Grant,
     Holding,
+    JobsAdvanced,
     JobsEnded,
     LoadChanged,
     NodeFaulted,
@@ -43,6 +44,8 @@ class Announcer:
         untold, books.untold = books.untold, Untold()
         for start in range(0, len(untold.ended), ENDED_PER_EVENT):
             yield JobsEnded(jobs=tuple(untold.ended[start : start + ENDED_PER_EVENT]))
+        if untold.advanced:
+            yield JobsAdvanced(jobs=tuple(untold.advanced))
         for node, drafts in untold.orders.items():
             yield (yield from self._orders(node, drafts))
         if untold.runs:  # now, since telling the feeder takes ended jobs off the books
@@ -70,7 +73,7 @@ class Announcer:
                 allocation.id: Draft(
                     grant=True,
                     positions=list(allocation.attempts),
-                    recall=[p for p in list(allocation.attempts)[1:] if p < allocation.recalled],
+                    recall=allocation.asked_back(),
                 )
                 for allocation in (books.allocations_of(node) if node else ())
             }
@@ -92,14 +95,14 @@ class Announcer:
         for ident in touched:
             job, told = self._books.jobs[ident], self._told.get(ident)
             if job.progress.ended is not None and not job.allocations:
-                del self._books.jobs[ident]
-                self._books.item_pages.pop(ident, None)
-                if (seconds := job.task_seconds) is not None and not job.spec.reservation:
+                self._books.remove_job(job)
+                seconds = job.task_seconds
+                if seconds is not None and not (job.spec.reservation or job.spec.drives):
                     name, limit = job.spec.name, job.spec.time
                     ran.append(RunTime(user=job.user, name=name, time_limit=limit, seconds=seconds))
             if told and told.is_near_enough(job):
                 continue
-            if job.wanted:
+            if job.wanted > len(job.resting):
                 self._told[ident] = Told.of(job)
                 changed.append(self._told[ident].demand)
             elif self._told.pop(ident, None):
@@ -131,18 +134,22 @@ class Announcer:
 
     def _holding(self, allocation: Allocation) -> Holding:
         job = self._books.jobs[allocation.job]
+        starting = allocation.initialising
+        seconds = allocation.seconds if job.task_seconds is None else job.task_seconds
+        spent = allocation.closed and not allocation.attempts
         return Holding(
             allocation.room,
             allocation.id,
             job.id,
             allocation.began,
-            allocation.seconds if job.task_seconds is None else job.task_seconds,
-            job.spec.time,
-            job.is_brief and self._books.now.wall - allocation.began <= BRIEF,
+            seconds and seconds + (job.progress.init_seconds or 0) * starting,
+            job.spec.time and job.spec.time + job.spec.init_time * starting,
+            job.is_brief and not starting and self._books.now.wall - allocation.began <= BRIEF,
             job.job_class.priority if job.job_class.preempt else None,
-            allocation.evicted or (allocation.closed and not allocation.attempts),
+            allocation.evicted or spent or allocation.id in job.resting,
             allocation.uses,
             allocation.lent,
+            starting,
         )
 
     def _orders(
@@ -173,6 +180,7 @@ class Announcer:
             eviction=_eviction(job, allocation),
             time_limit=(job.spec.time or MAX_SECONDS) if job.progress.time_changed else None,
             close=allocation.closed,
+            read_to=allocation.printed.read_to if allocation.printed else 0,
             confirmed=allocation.reported,
         )
 
@@ -232,4 +240,8 @@ def _grant(job: Job, allocation: Allocation) -> Grant:
         checkpoint=spec.checkpoint,
         checkpoint_every=spec.checkpoint_every,
         earlier=job.definition.earlier if spec.checkpoint else (),
+        worker=spec.worker,
+        function=spec.function,
+        init_time=spec.init_time if spec.worker else None,
+        drives=spec.drives,
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from runrig_orchestrator.allocation import Allocation, Node
-from runrig_orchestrator.changes import Booked, Result, Stored
+from runrig_orchestrator.changes import Appended, Booked, Result, Stored
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.metering import Meter
 from runrig_orchestrator.requeued import Tries
@@ -36,12 +36,14 @@ class Unsaved:
     allocations: dict[int, Allocation | None] = field(default_factory=dict)
     earmarks: dict[tuple[str, int], Earmark | None] = field(default_factory=dict)
     next_allocation: int | None = None
+    items: list[Appended] = field(default_factory=list)
 
 
 @dataclass
 class Untold:
     jobs: dict[int, None] = field(default_factory=dict)
     ended: list[JobSummary] = field(default_factory=list)
+    advanced: dict[int, None] = field(default_factory=dict)  # open jobs with new results
     nodes: dict[str, None] = field(default_factory=dict)
     runs: dict[Allocation, list[float]] = field(default_factory=dict)  # seconds of apps' tasks
     faults: dict[str, str] = field(default_factory=dict)  # reasons, by node
@@ -73,6 +75,9 @@ class Books:
         self.growing: set[int] = set()  # jobs with tasks that wait for more memory
         self.queueing: set[int] = set()  # allocations with tasks waiting behind the running one
         self.item_pages: dict[int, tuple[int, tuple[Item, ...]]] = {}  # the last read, by job
+        self.with_workers: set[int] = set()  # jobs that have any, or a node to try again
+        self.open_jobs: set[int] = set()  # some may have closed since
+        self.drivers: dict[int, Job] = {}  # live ones, by their jobs
         self.to_feed: dict[int, None] = {}
         self.unsaved = Unsaved()
         self.untold = Untold()
@@ -109,11 +114,24 @@ class Books:
         job.waits_for = {p for p in (*job.spec.after, *job.spec.after_any) if self.is_live(p)}
         for parent in job.waits_for:
             self.dependents[parent].add(job.id)
+        if job.progress.open:
+            self.open_jobs.add(job.id)
+        if job.spec.drives and job.progress.ended is None and self.is_live(job.spec.drives):
+            job.owner = self.jobs[job.spec.drives]
+            job.owner.driver = self.drivers[job.spec.drives] = job
         self.untold.jobs[job.id] = None
+
+    def remove_job(self, job: Job) -> None:
+        del self.jobs[job.id]
+        self.item_pages.pop(job.id, None)
+        self.with_workers.discard(job.id)
+        self.open_jobs.discard(job.id)
 
     def touch(self, job: Job) -> None:
         self.unsaved.jobs[job.id] = job
         self.untold.jobs[job.id] = None
+        if job.driver:  # which starts only when its job may
+            self.untold.jobs[job.driver.id] = None
 
     def add_allocation(self, allocation: Allocation) -> None:
         job, node = self.jobs[allocation.job], self.node(allocation.node)
@@ -121,6 +139,11 @@ class Books:
         job.allocations.add(allocation.id)
         node.allocations.add(allocation.id)
         node.used = node.used.plus(allocation.occupies)
+        node.slices += allocation.room.memory if allocation.printed else 0
+        if job.spec.worker:
+            self.with_workers.add(job.id)
+        if allocation.initialising:
+            job.initialising.add(allocation.id)
         self.tally.add(job.job_class, job.user, allocation.room)
         if allocation.reserves:
             node.reserved_for = job.user
@@ -138,6 +161,9 @@ class Books:
         job.allocations.remove(allocation.id)
         node.allocations.remove(allocation.id)
         node.used = node.used.minus(allocation.occupies)
+        node.slices -= allocation.room.memory if allocation.printed else 0
+        job.initialising.discard(allocation.id)
+        self.end_idleness(allocation)
         self.tally.add(job.job_class, job.user, allocation.room.times(-1), -1)
         self.meter.stop(allocation.id, self.now.mono)
         self.recount(allocation)
@@ -155,6 +181,13 @@ class Books:
         self.unsaved.allocations[allocation.id] = None
         self.untold.nodes[node.id] = None
         self.touch(job)
+
+    def end_idleness(self, allocation: Allocation) -> None:
+        job = self.jobs[allocation.job]
+        job.idle.pop(allocation.id, None)
+        if allocation.id in job.resting:
+            job.resting.remove(allocation.id)
+            self.untold.jobs[job.id] = self.untold.nodes[allocation.node] = None
 
     def recount(self, allocation: Allocation) -> None:
         """Call this when it gets or loses its tasks, is evicted, or its node changes pool."""
@@ -232,4 +265,5 @@ class Books:
                 unsaved.allocations,
                 unsaved.earmarks,
                 unsaved.next_allocation,
+                unsaved.items,
             )

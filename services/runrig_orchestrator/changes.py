@@ -9,7 +9,14 @@ from runrig_orchestrator.requeued import Tries
 from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
 from runrig_shared.events.base import Reply
-from runrig_shared.events.gateway import ItemPage, ListJobs, ListManifests, ListTasks, ShowJob
+from runrig_shared.events.gateway import (
+    ItemPage,
+    ListJobs,
+    ListManifests,
+    ListResults,
+    ListTasks,
+    ShowJob,
+)
 from runrig_shared.events.orchestrator import Earmark, JobSummary
 from runrig_shared.events.values import Item, Outcome
 from runrig_shared.ranges import IndexSet
@@ -41,6 +48,17 @@ class Result(NamedTuple):
     slot: str = ""
     gpus: str = ""  # UUIDs, with spaces between
     version: str = ""
+    number: int | None = None  # among the final results of an open job, from 1
+
+
+class Appended(NamedTuple):
+    """Items that an open job has taken."""
+
+    job: int
+    upload: str
+    pages: list[ItemPage]
+    key: str | None
+    parcels: tuple[str, ...]
 
 
 @dataclass
@@ -82,6 +100,13 @@ class Booked(Change):
     allocations: dict[int, Allocation | None]
     earmarks: dict[tuple[str, int], Earmark | None]  # by node and job
     next_allocation: int | None
+    items: list[Appended]
+
+
+@dataclass
+class ItemsCopied(Change):
+    source: str
+    upload: str
 
 
 @dataclass
@@ -147,6 +172,14 @@ class ItemsAt(Query[tuple[int, tuple[Item, ...]]]):
 
 
 @dataclass
+class ItemsByKey(Query[int | None]):
+    """The index of the first item that was added under a key."""
+
+    upload: str
+    key: str
+
+
+@dataclass
 class Failures(Query[dict[Outcome, IndexSet]]):
     """The tasks whose final attempt in this job did not succeed."""
 
@@ -179,4 +212,4 @@ class AnyExpired(Query[bool]):
 
 @dataclass
 class Listing(Query[Reply]):
-    request: ListJobs | ShowJob | ListTasks | ListManifests
+    request: ListJobs | ShowJob | ListTasks | ListManifests | ListResults

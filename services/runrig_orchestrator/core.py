@@ -5,17 +5,20 @@ from collections.abc import Iterable
 
 from runrig_orchestrator import (
     admission,
+    drivers,
     earmarks,
     eviction,
     feeding,
-    growth,
     lifecycle,
+    memory_growth,
+    open_jobs,
     placement,
     reasons,
     results,
     retry,
     suspicion,
     terms,
+    workers,
 )
 from runrig_orchestrator.announcing import Announcer
 from runrig_orchestrator.books import Books
@@ -50,7 +53,8 @@ class OrchestratorCore(Core):
         for allocation in stored.allocations:
             if allocation.id < stored.void_below:
                 results.end(self.books, allocation, "the cluster was restored or repaired", now)
-        for job in stored.jobs:  # a repair may have written off the last of its tasks
+        for job in stored.jobs:  # a repair may have lost its last tasks, its driver or its job
+            drivers.check_link(self.books, job)
             lifecycle.end_if_done(self.books, job, now)
 
     def bindings(self) -> frozenset[str]:
@@ -91,6 +95,10 @@ class OrchestratorCore(Core):
             case gateway.StoreItems():
                 yield ItemsAdded(request.upload, request.pages, now.wall)
                 yield Done(ask=request.ask)
+            case gateway.AddItems():
+                yield from open_jobs.add(books, request, now)
+            case gateway.WithdrawItems():
+                yield from open_jobs.withdraw(books, request, now)
             case gateway.RetryJob():
                 yield from retry.retry(books, request, now)
             case gateway.ControlJobs():
@@ -106,6 +114,7 @@ class OrchestratorCore(Core):
                 | gateway.ShowJob()
                 | gateway.ListTasks()
                 | gateway.ListManifests()
+                | gateway.ListResults()
             ):
                 yield from books.save()
                 yield (yield from read(Listing(request)))
@@ -114,11 +123,17 @@ class OrchestratorCore(Core):
         books = self.books
         books.now = now
         yield from self._keep_time(now)
+        if books.with_workers:
+            workers.feed_idle(books, now)
         to_feed, books.to_feed = books.to_feed, {}
         for ident in to_feed:
             if allocation := books.allocations.get(ident):
                 feeding.feed(books, allocation, now)
-        growth.raise_memory(books)
+        if books.with_workers:
+            workers.reclaim(books)
+        if books.drivers:
+            drivers.let_read(books)
+        memory_growth.raise_memory(books)
         earmarks.trim(books)
         yield from books.save()
         yield from books.meter.settle(now.mono)
@@ -126,9 +141,10 @@ class OrchestratorCore(Core):
 
     def wake_at(self) -> float | None:
         books = self.books
+        watching = books.queueing or books.avoiding or books.with_workers
         return earliest(
             books.back_offs[0][0] if books.back_offs else None,
-            self._stall_check_at if books.queueing or books.avoiding else None,
+            self._stall_check_at if watching else None,
             books.paused_until,
             books.meter.wake_at(),
             self._tidy_at,
@@ -146,6 +162,7 @@ class OrchestratorCore(Core):
             self._stall_check_at = now.mono + STALL_CHECK
             feeding.recall_stalled(books, now)
             suspicion.relent(books, now)
+            workers.keep_time(books, now)
         if self._tidy_at <= now.mono:
             self._tidy_at = now.mono + min(TIDY_EVERY, self._keep_finished or TIDY_EVERY)
             yield from self._tidy(now)
@@ -155,6 +172,7 @@ class OrchestratorCore(Core):
             for folder in [f for f, until in node.missing_folders.items() if until <= now.mono]:
                 del node.missing_folders[folder]
                 self.books.untold.nodes[node.id] = None
+        open_jobs.close_forgotten(self.books, now)
         if self._keep_finished is not None:
             before = now.wall - self._keep_finished
             yield from self.books.save()

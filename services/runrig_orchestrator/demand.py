@@ -16,8 +16,8 @@ class Told(NamedTuple):
         demand = Demand(
             job=job.id,
             needs=job.needs,
-            held=len(job.allocations),
-            wanted=job.wanted,
+            held=len(job.allocations) - len(job.resting),
+            wanted=job.wanted - len(job.resting),
             placed=job.progress.placed,
             finishing=not job.ready,
             staying=tuple(sorted(job.staying.values())),
@@ -25,7 +25,7 @@ class Told(NamedTuple):
             project=spec.project,
             priority=spec.priority,
             name=spec.name,
-            time_limit=spec.time,
+            time_limit=spec.time and spec.time + spec.init_time * spec.worker,
             task_seconds=job.task_seconds,
             since=job.since,
             files=spec.large_inputs,
@@ -34,12 +34,12 @@ class Told(NamedTuple):
 
     def is_near_enough(self, job: Job) -> bool:
         """A long sweep's demand falls with every result, and the feeder need not hear of each."""
-        told, held = self.demand, len(job.allocations)
+        told, held = self.demand, len(job.allocations) - len(job.resting)
         before = (told.held, told.placed, told.finishing, self.revision, told.staying)
         staying = tuple(sorted(job.staying.values()))
         if before != (held, job.progress.placed, not job.ready, job.revision, staying):
             return False
-        more, told_more = job.wanted - held, told.wanted - told.held
+        more, told_more = job.wanted - len(job.allocations), told.wanted - told.held
         return (
             min(told_more, 0.9 * told_more) <= more <= told_more
             and _is_much_the_same(told.task_seconds, job.task_seconds)

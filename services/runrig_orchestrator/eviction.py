@@ -49,6 +49,6 @@ def shed(books: Books, target: Target) -> None:
     """Evict a job down to a target, least investment first."""
     if (job := books.jobs.get(target.job)) and job.job_class.preempt:
         held = [each for each in books.allocations_of(job) if each.counted_in == target.pool]
-        held.sort(key=lambda each: (each.began, each.id))
+        held.sort(key=lambda each: (each.initialising, each.began, each.id))
         for allocation in held[target.tasks :]:
             evict(books, allocation, FOR_A_CAP)

@@ -5,13 +5,16 @@ from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.requeued import Tries
 from runrig_shared.core import Now
+from runrig_shared.limits import MAX_ITEM_BYTES
 from runrig_shared.room import total
 
 AHEAD_SECONDS = 0.1  # work kept queued on the node, to hide the way there and back
 MAX_DEPTH = 512
-MAX_DEPTH_WITH_ITEMS = 128  # an order holds its items, and one may be 64K
+MAX_DEPTH_IN_A_WORKER = 2048
+ORDER_BYTES = 8 << 20  # an order holds its items
 STALLED = 0.5  # a queue that stands this long, beyond twice the usual task, is asked back
 TENURE = 0.25  # even above target, an allocation is worth more than its first few tasks
+WORKER_TENURE = 60.0  # at most, beyond its start; else three times as long as that took
 CHOOSE_AGAIN = 60.0  # a faster device may have come free for an app
 
 
@@ -26,10 +29,15 @@ def feed(books: Books, allocation: Allocation, now: Now) -> None:
         else:
             wind_down(books, allocation)
         return
-    depth = _depth(job)
+    depth = 1 if allocation.initialising else _depth(job)
     if len(allocation.attempts) <= depth * 3 // 4 and not _stalled(job, allocation, now):
         top_up(books, job, allocation, depth, now)
-    if not allocation.attempts or (not job.ready and len(allocation.attempts) == 1):
+    if job.spec.worker:
+        if not allocation.attempts and job.has_work_to_come and job.job_class.linger:
+            job.idle.setdefault(allocation.id, now.mono)
+        elif not allocation.attempts:
+            wind_down(books, allocation)
+    elif not allocation.attempts or (not job.ready and len(allocation.attempts) == 1):
         allocation.closed = True  # now, so that its end comes with its last result
         books.order(allocation)
 
@@ -54,6 +62,7 @@ def top_up(books: Books, job: Job, allocation: Allocation, depth: int, now: Now)
     if not queue:
         job.running += 1
         allocation.start_task(now)
+        books.end_idleness(allocation)
     draft = books.order(allocation)
     for task, tries in taken:
         queue[allocation.fed] = Attempt(task, Tries(tries.attempts + 1, *tries[1:]))
@@ -65,16 +74,18 @@ def top_up(books: Books, job: Job, allocation: Allocation, depth: int, now: Now)
     books.touch(job)
 
 
-def recall(books: Books, allocation: Allocation) -> None:
+def recall(books: Books, allocation: Allocation, first_too: bool = False) -> None:
     """Ask back the tasks behind the running one. They stay here until the agent returns them."""
-    if positions := [p for p in list(allocation.attempts)[1:] if p >= allocation.recalled]:
-        allocation.recalled = allocation.fed
+    behind, asked = list(allocation.attempts)[not first_too :], set(allocation.asked_back())
+    if positions := [p for p in behind if p not in asked]:
+        allocation.recalled_from, allocation.recalled = min([*asked, *behind]), allocation.fed
         books.order(allocation).recall += positions
 
 
 def wind_down(books: Books, allocation: Allocation) -> None:
     """Let the running task finish, and start no other."""
-    recall(books, allocation)
+    recall(books, allocation, first_too=allocation.initialising)
+    books.end_idleness(allocation)
     if not allocation.closed:
         allocation.closed = True
         books.order(allocation)
@@ -97,7 +108,7 @@ def _stalled(job: Job, allocation: Allocation, now: Now) -> bool:
 
 def _must_yield(books: Books, job: Job, allocation: Allocation, now: Now) -> bool:
     node = books.nodes[allocation.node]
-    if not job.open or books.paused_until is not None or (node.info and not node.up):
+    if not job.may_start or books.paused_until is not None or (node.info and not node.up):
         return True
     if node.id in job.doubts or (node.info and not job.may_use(node.pool)):
         return True
@@ -105,14 +116,22 @@ def _must_yield(books: Books, job: Job, allocation: Allocation, now: Now) -> boo
         return True  # it has been lowered
     if allocation.memory_limit != job.memory or node.has_lost_gpu_of(allocation):
         return True
-    if (age := now.mono - allocation.opened_at) < TENURE:
+    age = now.mono - allocation.opened_at
+    if age < _tenure(job, allocation):
         return False
-    if allocation.choice and (allocation.outdated or age > CHOOSE_AGAIN):
+    if allocation.choice and (allocation.outdated or (age > CHOOSE_AGAIN and not job.spec.worker)):
         return True
     target = books.targets.get((job.id, node.pool)) if books.targets else None
     if target is not None and job.staying_in(node.pool) - bool(allocation.attempts) >= target:
         return True
     return bool(node.earmarks) and _is_in_the_way(books, job, allocation, now)
+
+
+def _tenure(job: Job, allocation: Allocation) -> float:
+    start = job.progress.init_seconds
+    if start is None or allocation.id in job.resting:
+        return TENURE
+    return TENURE + start + min(3 * start, WORKER_TENURE)
 
 
 def _is_in_the_way(books: Books, job: Job, allocation: Allocation, now: Now) -> bool:
@@ -138,7 +157,11 @@ def _depth(job: Job) -> int:
     if seconds is None or not job.is_brief or unproven or not spec.requeue:
         return 1
     depth = 2 + int(AHEAD_SECONDS / max(seconds, 1e-4))
-    depth = min(depth, MAX_DEPTH_WITH_ITEMS if spec.items else MAX_DEPTH)
+    depth = min(depth, MAX_DEPTH_IN_A_WORKER if spec.worker else MAX_DEPTH)
+    if spec.items:  # one character may take four bytes
+        depth = min(
+            depth, ORDER_BYTES // min(4 * job.progress.widest or MAX_ITEM_BYTES, MAX_ITEM_BYTES)
+        )
     if spec.max_failures:
         depth = min(depth, spec.max_failures - job.progress.failed + job.failed_before)
     # Near the end, leave the other allocations their part.

@@ -1,36 +1,35 @@
-"""`--memory-growth`: a task that was killed for memory is tried again with more.
+"""How many workers a job should have. Each is slow to start, so they are added with care."""
 
-A job's tasks all have the same needs. So such a task waits until the others have been fed, and
-then the job's memory is raised. One outlier does not make a whole sweep take more.
-"""
+from typing import NamedTuple
 
-from runrig_orchestrator import suspicion
-from runrig_orchestrator.allocation import Allocation
-from runrig_orchestrator.books import Books
-from runrig_orchestrator.changes import Result
-from runrig_orchestrator.job import Job
-from runrig_shared.limits import MIN_MEMORY
+from runrig_shared.config.classes import JobClass
 
 
-def more_memory(books: Books, job: Job, allocation: Allocation, result: Result) -> int | None:
-    """None if it may not grow, or no node has more."""
-    if not job.spec.memory_growth or result.outcome != "out-of-memory":
-        return None
-    had = allocation.memory_limit or max(allocation.room.memory, result.peak_memory or 0)
-    most = max((info.capacity.memory for info in suspicion.usable_nodes(books, job)), default=0)
-    most -= most % books.config.pools[job.job_class.pool].quantum
-    more = min(most, max(MIN_MEMORY, round(had * job.spec.memory_growth)))
-    return more if more > had else None
+class Crew(NamedTuple):
+    """A job's workers, and what is known of them."""
+
+    held: int
+    initialising: int
+    items: int  # those waiting, and one for each worker
+    init_seconds: float | None  # None until one has been ready
+    item_seconds: float | None  # None where there is nothing to predict by
 
 
-def raise_memory(books: Books) -> None:
-    for ident in sorted(books.growing):
-        job = books.jobs.get(ident)
-        if job is None or not job.requeued.outgrown:
-            books.growing.remove(ident)
-        elif not (job.untried or job.requeued.due or job.requeued.backing_off):
-            waiting = job.requeued
-            job.progress.memory = min(waiting.tries[task].memory for task in waiting.outgrown)
-            waiting.offer_memory(job.memory)
-            books.reclassify(job)
-            books.touch(job)
+def wanted(rules: JobClass, crew: Crew) -> int:
+    """Never fewer than it has: a worker goes when it has nothing to do."""
+    most = crew.items
+    if crew.init_seconds is None:
+        most = min(most, rules.first_workers or most)
+    else:
+        most = min(most, max(1, outlasting(rules, crew)))
+        if rules.doubling:  # of those that are ready, or the count would double at once, for ever
+            most = min(most, max(2 * (crew.held - crew.initialising), rules.first_workers, 1))
+    return max(most, crew.held)
+
+
+def outlasting(rules: JobClass, crew: Crew) -> int:
+    """The items that would still be left by the time that a new worker was ready."""
+    if not rules.prediction or crew.init_seconds is None or crew.item_seconds is None:
+        return crew.items
+    ahead = crew.init_seconds + rules.prediction_margin
+    return crew.items - round(ahead * crew.held / max(crew.item_seconds, 1e-6))

@@ -6,13 +6,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from runrig_orchestrator import changes, listings, retention, rows
+from runrig_orchestrator import changes, finals, listings, retention, rows
 from runrig_orchestrator.changes import Past, Result
 from runrig_orchestrator.job import Progress
 from runrig_orchestrator.tables import attempts, definitions, dependencies, item_pages, jobs
 from runrig_shared.codec import unpack
 from runrig_shared.core import Query
 from runrig_shared.events.base import Reply
+from runrig_shared.events.gateway import ListResults
 from runrig_shared.events.orchestrator import JobSummary
 from runrig_shared.events.values import Item, Outcome
 from runrig_shared.ranges import IndexSet
@@ -21,6 +22,9 @@ CAUSES_SHOWN = 5
 
 _BY_KEY = sa.select(jobs).where(
     jobs.c.user == sa.bindparam("user"), jobs.c.key == sa.bindparam("key")
+)
+_ITEMS_BY_KEY = sa.select(item_pages.c.first).where(
+    item_pages.c.upload == sa.bindparam("upload"), item_pages.c.key == sa.bindparam("key")
 )
 
 
@@ -60,6 +64,12 @@ def _count_items(query: changes.CountItems, sql: sa.Connection) -> tuple[int, in
 @answer.register
 def _items_at(query: changes.ItemsAt, sql: sa.Connection) -> tuple[int, tuple[Item, ...]]:
     return listings.item_page(sql, query.upload, query.index)
+
+
+@answer.register
+def _items_by_key(query: changes.ItemsByKey, sql: sa.Connection) -> int | None:
+    first: int | None = sql.scalar(_ITEMS_BY_KEY, vars(query))
+    return first
 
 
 @answer.register
@@ -120,6 +130,8 @@ def _any_expired(query: changes.AnyExpired, sql: sa.Connection) -> bool:
 
 @answer.register
 def _listing(query: changes.Listing, sql: sa.Connection) -> Reply:
+    if isinstance(query.request, ListResults):
+        return finals.answer(sql, query.request)
     return listings.answer(sql, query.request)
 
 

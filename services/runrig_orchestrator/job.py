@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from runrig_orchestrator import growth
 from runrig_orchestrator.requeued import Requeued
 from runrig_shared.config import Config
+from runrig_shared.config.classes import DRIVERS
 from runrig_shared.config.pools import private
 from runrig_shared.events.base import Model
 from runrig_shared.events.orchestrator import Held, JobSummary, TaskCounts
@@ -36,6 +38,17 @@ class Definition(Model):
     def to_run(self) -> IndexSet:
         return IndexSet.from_runs(self.spec.indices if self.todo is None else self.todo)
 
+    def grown(self, total: int) -> "Definition":
+        """An open job's, with this many items. The stored one is not rewritten as they come."""
+        had = self.spec.indices[0][1] if self.spec.indices else 0
+        if not self.spec.open or total <= had:
+            return self
+        todo = self.todo
+        if todo is not None:
+            todo = self.to_run().joined(IndexSet([range(had + 1, total + 1)])).to_runs()
+        spec = self.spec.model_copy(update={"indices": ((1, total, 1),)})
+        return self.model_copy(update={"spec": spec, "todo": todo})
+
 
 @dataclass
 class Progress:
@@ -57,6 +70,16 @@ class Progress:
     time_changed: bool = False  # so its nodes' grants may be out of date
     early_failures: int | None = 0  # tasks that have failed; None once any has succeeded
     memory: int | None = None  # what --memory-growth has raised its tasks' memory to
+    open: bool = False  # it may yet get more items
+    active: float = 0.0  # when an open job last got an item or a result
+    finals: int = 0  # its final results, which are numbered for readers
+    widest: int = 0  # the length of its longest item
+    driver_job: int | None = None
+    driven: bool = False  # its driver has given all its items
+    checksum: int = 0  # of the items that its driver has given
+    flaw: str = ""  # why it fails, whatever becomes of its tasks
+    init_seconds: float | None = None  # a moving mean; None until a worker has been ready
+    init_failures: int = 0  # in a row
 
 
 @dataclass(eq=False)
@@ -76,6 +99,14 @@ class Job:
     failing_on: set[str] = field(default_factory=set)  # nodes where its latest result is a failure
     doubts: set[str] = field(default_factory=set)  # nodes that get no more until another answers
     cramped: set[str] = field(default_factory=set)  # nodes with no disk for its files, for now
+    driver: "Job | None" = None  # while that is live
+    owner: "Job | None" = None  # of a live driver
+    initialising: set[int] = field(default_factory=set)  # these three hold workers' allocations
+    idle: dict[int, float] = field(default_factory=dict)  # since when
+    resting: set[int] = field(default_factory=set)
+    unfit: dict[str, float] = field(default_factory=dict)  # nodes where one failed, and until when
+    predicts: bool = True  # whether its growth goes by prediction
+    held_back_since: float | None = None  # by that
 
     def __post_init__(self) -> None:
         self.spec = spec = self.definition.spec
@@ -111,6 +142,12 @@ class Job:
             require=spec.require,
             app=spec.app,
         )
+        if spec.drives:  # its class so far was its job's, which says where it may run
+            rules = config.drivers
+            self.job_class, self.progress.memory = config.classes[DRIVERS], rules.slice
+            pools = (rules.pool,) if rules.pool else self._needs.pools
+            own = {"millicpus": 0, "memory": rules.slice, "whole": None, "pools": pools}
+            self._needs = self._needs.model_copy(update=own)
         self.revision += 1
 
     def may_use(self, pool: str) -> bool:
@@ -132,12 +169,27 @@ class Job:
     def wanted(self) -> int:
         """How many allocations it could use, those that it has included."""
         could_use = len(self.allocations) + self.ready
+        if self.spec.worker:
+            could_use = growth.wanted(self.job_class, self.crew)
         return min(could_use, self.spec.max_running or could_use)
+
+    @property
+    def crew(self) -> growth.Crew:
+        held, pace = len(self.allocations), self.task_seconds if self.predicts else None
+        init_seconds = self.progress.init_seconds
+        return growth.Crew(held, len(self.initialising), held + self.ready, init_seconds, pace)
+
+    @property
+    def has_work_to_come(self) -> bool:
+        """Whether an idle worker may yet get an item: a new one, or one that has not started."""
+        unstarted = self.unfinished - self.running + len(self.initialising - self.idle.keys())
+        return self.progress.open or min(self.unfinished, unstarted) > 0
 
     @property
     def needs(self) -> Needs:
         avoid = self.doubts if self.untried else self.doubts | self.requeued.all_avoid()
-        avoid = avoid | self.cramped if self.cramped else avoid
+        if self.cramped or self.unfit:
+            avoid = avoid.union(self.cramped, self.unfit)
         return (
             self._needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else self._needs
         )
@@ -147,13 +199,18 @@ class Job:
         return self.task_seconds is not None and self.task_seconds <= BRIEF
 
     @property
-    def open(self) -> bool:
-        """Whether it may start tasks."""
-        return not (self.progress.hold or self.progress.stop or self.waits_for)
+    def may_start(self) -> bool:
+        if self.progress.hold or self.progress.stop or self.waits_for:
+            return False
+        return self.owner is None or self.owner.may_start
+
+    @property
+    def backlog(self) -> int:
+        return self.untried + len(self.requeued.tries)
 
     @property
     def ready(self) -> int:
-        return self.untried + self.requeued.due if self.open else 0
+        return self.untried + self.requeued.due if self.may_start else 0
 
     @property
     def unfinished(self) -> int:
@@ -165,9 +222,15 @@ class Job:
         progress = self.progress
         if progress.ended is None:
             return "held" if progress.hold else "running" if self.running else "waiting"
-        if progress.end_state:
-            return progress.end_state
+        if progress.end_state or progress.flaw:
+            return progress.end_state or "failed"
         return "failed" if progress.failed else "cancelled" if progress.cancelled else "succeeded"
+
+    def grow(self, total: int) -> None:
+        new = IndexSet([range(self.total + 1, total + 1)])
+        self._fresh = self._fresh.since(self.progress.cursor).joined(new)
+        self.definition = self.definition.grown(total)
+        self.spec, self.total, self.untried = self.definition.spec, total, self.untried + len(new)
 
     def take_fresh(self, count: int) -> list[int]:
         tasks = self._fresh.head(count, self.progress.cursor)
@@ -204,7 +267,7 @@ def summarise(
         user=user,
         state=state,
         sweep=progress.sweep,
-        reason=progress.stop or progress.hold,
+        reason=progress.stop or progress.hold or progress.flaw,
         held_for_failures=bool(progress.hold) and (progress.early_failures or 0) >= EARLY_FAILURES,
         tasks=TaskCounts(
             total=total,
@@ -217,4 +280,5 @@ def summarise(
         submitted=progress.submitted,
         started=progress.started,
         ended=progress.ended,
+        open=progress.open,
     )

@@ -65,7 +65,12 @@ def stop(books: Books, job: Job, reason: str, end_state: State) -> None:
     _cancel_tasks(books, job, EVERY_TASK)
     for allocation in books.allocations_of(job):
         allocation.closed = True
+        books.end_idleness(allocation)
         books.order(allocation)
+    if job.driver is None:  # else it closes when that has ended, and its slice is free
+        job.progress.open = False
+    elif not job.driver.progress.stop:
+        stop(books, job.driver, f"job {job.id} was stopped", "cancelled")
 
 
 def fail_dependent(books: Books, job: Job, parent: int, state: State) -> None:
@@ -79,15 +84,19 @@ def end_if_done(books: Books, job: Job, now: Now) -> None:
     ending = [job]
     while ending:  # not by recursion: a chain of dependencies can be long
         job = ending.pop()
-        if job.unfinished or job.progress.ended is not None:
+        if job.driver and not job.driver.unfinished:
+            job = job.driver
+        if job.unfinished or job.progress.open or job.progress.ended is not None:
             continue
         job.progress.ended, job.progress.hold = now.wall, ""
         books.touch(job)
         books.clear_earmarks(job.id)
         books.untold.ended.append(job.summary())
+        if job.owner:
+            ending.append(_part(books, job.owner, job))
         for ident in sorted(books.dependents.pop(job.id, ())):
             child = books.jobs.get(ident)
-            if child is None or child.progress.stop or not child.unfinished:
+            if child is None or child.progress.stop or child.progress.ended is not None:
                 continue
             child.waits_for.discard(job.id)
             child.since = now.wall
@@ -95,6 +104,17 @@ def end_if_done(books: Books, job: Job, now: Now) -> None:
             if job.id in child.spec.after and job.state != "succeeded":
                 fail_dependent(books, child, job.id, job.state)
                 ending.append(child)
+
+
+def _part(books: Books, job: Job, driver: Job) -> Job:
+    """A job closes when its driver ends. The items that it has still run."""
+    job.driver = driver.owner = None
+    del books.drivers[job.id]
+    job.progress.open, job.progress.driven = False, driver.state == "succeeded"
+    if not job.progress.driven and not job.progress.stop:
+        job.progress.flaw = f"its driver failed: {driver.progress.stop or driver.last_failure}"
+    books.touch(job)
+    return job
 
 
 def _release(books: Books, job: Job) -> None:
@@ -114,11 +134,17 @@ def _chosen(jobs: list[Job], tasks: IndexSet) -> IndexSet:
     return spans
 
 
-def _cancel_tasks(books: Books, job: Job, spans: IndexSet) -> None:
+def cancel_waiting(books: Books, job: Job, spans: IndexSet) -> None:
     for task in job.drop_waiting(spans):
         books.unsaved.requeued[job.id, task] = None
     books.unsaved.dropped[job.id] = job
     books.touch(job)
+    if job.spec.open:
+        books.untold.advanced[job.id] = None
+
+
+def _cancel_tasks(books: Books, job: Job, spans: IndexSet) -> None:
+    cancel_waiting(books, job, spans)
     for allocation in books.allocations_of(job):
         if positions := {p for p, attempt in allocation.attempts.items() if attempt.task in spans}:
             allocation.cancelled |= positions

@@ -52,7 +52,13 @@ def answer(sql: sa.Connection, request: ListJobs | ShowJob | ListTasks | ListMan
     if not request.caller.admin and request.caller.user != job.summary.user:
         spec = spec.model_copy(update={"env": {}, "inputs": None, "large_inputs": ()})
     retry_of = next(iter(job.definition.earlier), None)
-    return JobShown(ask=request.ask, job=job.summary, spec=spec, retry_of=retry_of)
+    return JobShown(
+        ask=request.ask,
+        job=job.summary,
+        spec=spec,
+        retry_of=retry_of,
+        driver_job=job.progress.driver_job,
+    )
 
 
 def summaries(sql: sa.Connection, ids: Sequence[int]) -> dict[int, JobSummary]:
@@ -79,7 +85,7 @@ def item_page(sql: sa.Connection, upload: str, index: int) -> tuple[int, tuple[I
 def _jobs(sql: sa.Connection, request: ListJobs) -> tuple[JobSummary, ...]:
     if request.ids is not None:
         return tuple(reversed(summaries(sql, request.ids).values()))
-    query = sa.select(jobs).order_by(jobs.c.id.desc()).limit(request.limit)
+    query = sa.select(jobs).where(jobs.c.listed).order_by(jobs.c.id.desc()).limit(request.limit)
     if request.user is not None:
         query = query.where(jobs.c.user == request.user)
     if request.states:
@@ -111,7 +117,7 @@ def _tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksListed:
     first, items = 0, tuple[Item, ...]()
     for task in wanted:
         view = views[task]
-        if spec.items and not request.output:
+        if spec.items and not (request.output or spec.function):
             if not first <= task < first + len(items):
                 first, items = item_page(sql, spec.items, task)
             view = view._replace(item=items[task - first])

@@ -46,14 +46,14 @@ def mend(sql: sa.Connection) -> Iterator[str]:
 
 
 def _list_manifests(sql: sa.Connection) -> None:
-    """Afresh, or the gateway would delete the files of rows that were lost."""
-    sql.execute(manifests.delete())
+    """Again, or the gateway would delete the files of rows that were lost."""
     outputs = sa.select(attempts.c.outputs, attempts.c.job).where(attempts.c.outputs != "")
     found = {(digest, job) for digest, job in sql.execute(outputs)}
     for job in map(rows.past_from, sql.execute(rows.WHOLE_JOBS)):
         if inputs := job.definition.spec.inputs:
             found.add((inputs, job.summary.id))
-    for digest, ident in found:
+    kept = {(digest, job) for digest, job in sql.execute(sa.select(manifests))}
+    for digest, ident in sorted(found - kept):
         sql.execute(manifests.insert().values(digest=digest, job=ident))
 
 

@@ -1,9 +1,10 @@
 """The last word on room: every proposal is checked here, so no scheduler can overbook a node."""
 
-from runrig_orchestrator import earmarks, eviction, feeding, results, suspicion
+from runrig_orchestrator import earmarks, eviction, feeding, results, suspicion, workers
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.printed import Printed
 from runrig_shared import ways
 from runrig_shared.allowances import allowances
 from runrig_shared.core import Now
@@ -42,14 +43,20 @@ def _carry_out(books: Books, proposal: Proposal, now: Now) -> Refusal | None:
         return earmarks.make(books, job, node, Room(), proposal)
     if node.info.only_for not in (None, job.user) or node.id in needs.avoid:
         return "no-room"
-    if not job.may_use(node.pool) or (room := _room(needs, node.info, proposal)) is None:
+    if not job.may_use(node.pool) or (room := _room(needs, node.offer, proposal)) is None:
         return "no-room"
     if proposal.earmark:
         return earmarks.make(books, job, node, room, proposal)
-    if (granted := _within_caps(books, job, room)) is None:
-        return "capped"
     kept = total(e.room for j, e in node.earmarks.items() if j != job.id and j not in proposal.uses)
-    if not node.free.minus(kept).holds(room):
+    free = node.free.minus(kept)
+    if node.slices and not needs.memory:  # the scheduler has planned on the least that would do
+        usual = needs.model_copy(update={"millicpus": room.millicpus})
+        memory = min(free.memory, usual.room_on(node.info.capacity, node.slices).memory)
+        room = room._replace(memory=max(room.memory, memory))
+    if (granted := _within_caps(books, job, room)) is None:
+        workers.give_way(books, job)
+        return "capped"
+    if not free.holds(room):
         return "no-room"
     _allocate(books, job, node, granted, proposal, now)
     return None
@@ -60,7 +67,7 @@ def _room(needs: Needs, info: NodeInfo, proposal: Proposal) -> Room | None:
     if needs.require and ways.refusal(info, needs):
         return None
     if needs.is_plain:
-        return needs.room_on(info.capacity).times(proposal.earmark or 1)
+        return info.room_for(needs).times(proposal.earmark or 1)
     room, choice = proposal.room, proposal.choice
     if room is None or min(room[:2]) < 1 or any(p[1] < 1 or p[2] < 0 for p in room.parts):
         return None
@@ -115,6 +122,8 @@ def _allocate(books: Books, job: Job, node: Node, room: Room, proposal: Proposal
         lease_until=now.mono + proposal.lease if proposal.lease else 0.0,
         memory_limit=job.memory,
         choice=proposal.choice if job.spec.app else None,
+        initialising=job.spec.worker,
+        printed=Printed() if job.spec.drives else None,
     )
     books.next_allocation = books.unsaved.next_allocation = allocation.id + 1
     books.add_allocation(allocation)

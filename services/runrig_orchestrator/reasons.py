@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator
 
+from runrig_orchestrator import drivers, growth
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import FailureCauses, JobById, Past
 from runrig_orchestrator.job import Job
+from runrig_shared.config.classes import DRIVERS
 from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
 from runrig_shared.events.gateway import ExplainJob
 from runrig_shared.events.orchestrator import JobExplained, JobSummary
 from runrig_shared.events.values import Reason
+from runrig_shared.room import Room
 from runrig_shared.units import format_time, plural
 
 
@@ -20,17 +23,26 @@ def explain(books: Books, request: ExplainJob, now: Now) -> Effects:
         raise Refusal("not-found", f"there is no job {request.job}")
     summary = past.summary
     failures = yield from _failures(summary)
-    wants_room = False
+    wants_room, driver_job = False, None
     if books.is_live(summary.id):
         job = books.jobs[summary.id]
-        reasons = [*_live(books, job, now), *failures]
+        reasons = [*_held_back(books, job), *_setbacks(books, job, now), *_running(books, job)]
+        reasons += failures
         wants_room = job.wanted > len(job.allocations) and not books.paused_until
+        if job.driver and job.driver.ready and _has_slice(books) and not books.paused_until:
+            wants_room, driver_job = True, None if wants_room else job.driver.id
     else:
         reasons = [*_ended(past), *failures]
-    yield JobExplained(ask=request.ask, job=summary, reasons=tuple(reasons), wants_room=wants_room)
+    yield JobExplained(
+        ask=request.ask,
+        job=summary,
+        reasons=tuple(reasons),
+        wants_room=wants_room,
+        driver_job=driver_job,
+    )
 
 
-def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
+def _held_back(books: Books, job: Job) -> Iterator[Reason]:
     progress = job.progress
     if progress.stop:
         yield Reason(code="stopping", text=f"Its tasks are being stopped: {progress.stop}.")
@@ -51,6 +63,13 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
         yield Reason(
             code="max-running", text=f"It is at its --max-running of {job.spec.max_running}."
         )
+    if job.driver and job.driver.ready and not _has_slice(books):
+        yield Reason(code="no-slice", text=f"Its driver waits, as {drivers.all_taken(books)}.")
+    if job.spec.worker and not progress.stop:
+        yield from _of_workers(books, job)
+
+
+def _setbacks(books: Books, job: Job, now: Now) -> Iterator[Reason]:
     if failed := len(job.requeued.backing_off):
         due = min(at for at, ident, _ in books.back_offs if ident == job.id) - now.mono
         yield Reason(
@@ -77,6 +96,10 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
             code="evicting",
             text=f"It has {plural(len(evicted), 'task')} being evicted{other}, to start again.",
         )
+
+
+def _running(books: Books, job: Job) -> Iterator[Reason]:
+    progress = job.progress
     if job.running and job.spec.reservation:
         held = ", ".join(sorted(each.node_name for each in books.allocations_of(job)))
         part = f": {job.running:,} of {plural(job.total, 'node')}" * (job.running < job.total)
@@ -87,16 +110,63 @@ def _live(books: Books, job: Job, now: Now) -> Iterator[Reason]:
         yield Reason(
             code="running", text=f"It has {plural(job.running, 'task')} running on {where}."
         )
+    if progress.flaw:
+        yield Reason(code="driver-failed", text=f"It will end as failed, as {progress.flaw}.")
+    if progress.open and not progress.stop:
+        yield _of_items(books, job)
+
+
+def _has_slice(books: Books) -> bool:
+    rules = books.config.drivers
+    held, room = books.tally.held.get((DRIVERS, ""), (0, Room()))
+    return held < rules.slices and room.memory + rules.slice <= rules.memory
+
+
+def _of_workers(books: Books, job: Job) -> Iterator[Reason]:
+    crew = job.crew
+    if crew.initialising:
+        text = f"It has {plural(crew.initialising, 'worker')} initialising."
+        yield Reason(code="initialising", text=text)
+    if job.ready and job.wanted == crew.held != job.spec.max_running:
+        if growth.outlasting(job.job_class, crew) <= crew.held:
+            text = "Its workers should finish its items before another could be ready."
+        else:
+            text = "It gets more workers as those that it has become ready."
+        yield Reason(code="growth", text=text)
+    if job.unfit:
+        names = sorted(info.name for ident in job.unfit if (info := books.node(ident).info))
+        text = f"A worker could not initialise on {', '.join(names[:5])}: {job.last_failure}."
+        yield Reason(code="init-failed", text=text)
+
+
+def _of_items(books: Books, job: Job) -> Reason:
+    if job.driver is None:
+        adding = "its program" if job.spec.function else f"`runrig add {job.id}`"
+        text = f"It is open: {adding} gives it items, and `runrig close {job.id}` lets it end."
+        return Reason(code="open", text=text)
+    text = "Its driver has yet to start."
+    for allocation in books.allocations_of(job.driver):
+        text = (
+            f"Its driver runs on {allocation.node_name}, and has given {plural(job.total, 'item')}"
+        )
+        text += ", which fill its backlog." if job.backlog >= job.spec.backlog else "."
+    return Reason(code="driver", text=text)
 
 
 def _ended(past: Past) -> Iterator[Reason]:
     summary, tasks = past.summary, past.summary.tasks
     if summary.state == "succeeded":
-        yield Reason(code="succeeded", text="Every task succeeded.")
+        yield Reason(
+            code="succeeded", text="Every task succeeded." if tasks.total else "It had no items."
+        )
     elif past.progress.dropped_as == "dependency-failed":
         yield Reason(code="dependency-failed", text=f"It never ran: {summary.reason}.")
+    elif past.progress.flaw and not past.progress.stop:
+        text = f"It had {plural(tasks.total, 'item')} when {past.progress.flaw}."
+        yield Reason(code="driver-failed", text=text)
     elif summary.reason:
         code = "max-failures" if summary.state == "failed" else "cancelled"
+        code = "init-failed" if code != "cancelled" and past.progress.init_failures else code
         yield Reason(code=code, text=f"It was stopped: {summary.reason}.")
     elif tasks.total > 1 or not tasks.failed:
         yield Reason(

@@ -5,6 +5,13 @@ from typing import NamedTuple
 
 from runrig_shared.ranges import IndexSet
 
+FIRST_BACK_OFF = 1.0
+LONGEST_BACK_OFF = 300.0
+
+
+def back_off(failures: int) -> float:
+    return min(LONGEST_BACK_OFF, FIRST_BACK_OFF * 2.0 ** min(failures - 1, 20))
+
 
 class Tries(NamedTuple):
     """What has become of a task's attempts so far."""

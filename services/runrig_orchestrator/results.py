@@ -1,24 +1,20 @@
-"""What a result means for its task: final, tried again, or requeued."""
+"""Takes in what nodes report of their allocations."""
 
-from runrig_orchestrator import growth, lifecycle, suspicion
+from typing import get_args
+
+from runrig_orchestrator import drivers, lifecycle, outcomes, workers
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books, Draft
 from runrig_orchestrator.changes import Result
 from runrig_orchestrator.job import EARLY_FAILURES, Job
 from runrig_shared.core import Now
-from runrig_shared.events.agent import Results, ResultsReported
+from runrig_shared.events.agent import Notice, Results, ResultsReported
 from runrig_shared.ranges import IndexSet
-from runrig_shared.units import format_size, plural
+from runrig_shared.units import plural
 
-MAX_LOSSES = 5
-FIRST_BACK_OFF = 1.0
-LONGEST_BACK_OFF = 300.0
 LOOK_AGAIN = 30.0  # a missing folder may be made or mounted
-FAILED_TRIAL = 10  # it counts as this many times slower than usual, or the trial would never end
 
-
-def back_off(failures: int) -> float:
-    return min(LONGEST_BACK_OFF, FIRST_BACK_OFF * 2.0 ** min(failures - 1, 20))
+_NOTICES = frozenset(get_args(Notice))
 
 
 def take(books: Books, event: ResultsReported, now: Now) -> None:
@@ -37,13 +33,15 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
     rows = list(zip(*(getattr(report, column) for column in Results.COLUMNS), strict=True))
     for position, outcome, *rest in rows[allocation.reported - report.first :]:
         allocation.reported += 1
-        if (attempt := allocation.attempts.pop(position, None)) is None:
+        if outcome in _NOTICES:
+            _take_notice(books, job, allocation, report, allocation.reported - 1 - report.first)
+        elif (attempt := allocation.attempts.pop(position, None)) is None:
             continue
-        if outcome == "returned":
+        elif outcome == "returned":
             returned.append((position, attempt))
         else:
             result = Result(*_whose(allocation, attempt), True, outcome, *rest)
-            _conclude(books, allocation, position, attempt, result, now)
+            outcomes.conclude(books, allocation, position, attempt, result, now)
             allocation.start_task(now)
     _give_back(books, allocation, returned)
     job.running -= had_work and not allocation.attempts
@@ -65,6 +63,16 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
         _review(books, job, now)
 
 
+def _take_notice(books: Books, job: Job, allocation: Allocation, report: Results, row: int) -> None:
+    kind = report.outcomes[row]
+    if kind == "items":
+        drivers.take(books, job, allocation, report.stdouts[row], last=False)
+    elif job.spec.worker and kind == "ready":
+        workers.take_ready(books, job, allocation, report.durations[row], books.now)
+    elif job.spec.worker:
+        workers.set_initialising(books, job, allocation, True, books.now)
+
+
 def end(books: Books, allocation: Allocation, lost: str | None, now: Now) -> None:
     """Free the room. Unless it was `lost`, the attempts still in it never started."""
     job = books.jobs[allocation.job]
@@ -75,7 +83,7 @@ def end(books: Books, allocation: Allocation, lost: str | None, now: Now) -> Non
     else:
         for position, attempt in attempts:
             result = Result(*_whose(allocation, attempt), True, "lost", detail=lost)
-            _conclude(books, allocation, position, attempt, result, now)
+            outcomes.conclude(books, allocation, position, attempt, result, now)
     books.remove_allocation(allocation)
     _review(books, job, now)
 
@@ -102,95 +110,19 @@ def _give_back(books: Books, allocation: Allocation, attempts: list[tuple[int, A
         books.unsaved.dropped[job.id] = job
 
 
-def _conclude(
-    books: Books, allocation: Allocation, position: int, attempt: Attempt, result: Result, now: Now
-) -> None:
-    job, (task, tries) = books.jobs[allocation.job], attempt
-    progress = job.progress
-    if result.io_bytes:
-        books.meter.add_io((job.user, job.spec.project), result.io_bytes)
-    if allocation.room.parts or allocation.choice:
-        result = _with_devices(books, job, allocation, result)
-    if result.duration is not None and result.outcome not in ("cancelled", "lost"):
-        usual = result.duration if job.task_seconds is None else job.task_seconds
-        job.task_seconds = 0.8 * usual + 0.2 * result.duration
-
-    if job.spec.reservation and result.outcome == "timeout":  # it has simply run its course
-        result = result._replace(outcome="ok", signal=None, detail="")
-    if result.outcome != "ok":
-        job.last_failure = result.detail or result.outcome
-    if position not in allocation.cancelled:
-        suspicion.note(books, job, result, now)
-
-    if result.outcome == "ok":
-        progress.succeeded += 1
-        progress.early_failures = None
-    elif position in allocation.cancelled:
-        progress.cancelled += 1
-        result = result._replace(outcome="cancelled")
-    elif result.outcome in ("lost", "cancelled"):
-        result = _requeue(books, job, allocation, attempt, result)
-        progress.failed += result.final
-    elif memory := growth.more_memory(books, job, allocation, result):
-        books.requeue(job, task, tries._replace(memory=memory))
-        detail = f"{result.detail}, so it is tried again with {format_size(memory)}"
-        result = result._replace(final=False, detail=detail)
-    else:
-        if progress.early_failures is not None and not tries.failures:
-            progress.early_failures += 1
-        tries = tries._replace(failures=tries.failures + 1)
-        if tries.failures <= job.spec.retries:
-            books.back_off(job, task, tries, allocation.node, now.mono + back_off(tries.failures))
-            result = result._replace(final=False)
-        progress.failed += result.final
-    books.unsaved.results.append(result)
-
-
-def _requeue(
-    books: Books, job: Job, allocation: Allocation, attempt: Attempt, result: Result
-) -> Result:
-    planned, (task, tries) = result.outcome == "cancelled", attempt
-    tries = tries._replace(losses=tries.losses + (not planned))
-    _, more, of_its_files = result.detail.partition("; ")
-    cause = _why_stopped(allocation) + more + of_its_files if planned else result.detail
-    if not job.spec.requeue:
-        cause += ", and the job has --no-requeue"
-    elif tries.losses >= MAX_LOSSES:
-        cause += f": the task has now been lost {tries.losses} times, so it is not tried again"
-    else:
-        books.requeue(job, task, tries)
-    return result._replace(outcome="lost", detail=cause, final=task not in job.requeued.tries)
-
-
-def _with_devices(books: Books, job: Job, allocation: Allocation, result: Result) -> Result:
-    choice, failed = allocation.choice, result.outcome not in ("ok", "cancelled", "lost")
-    result = result._replace(gpus=" ".join(allocation.gpus))
-    if failed and books.nodes[allocation.node].has_lost_gpu_of(allocation):
-        detail = f"its GPU on {allocation.node_name} disappeared"
-        result, failed = result._replace(outcome="lost", detail=detail), False
-    if choice is None:
-        return result
-    if result.duration and result.outcome == "ok":
-        books.untold.runs.setdefault(allocation, []).append(result.duration)
-    elif failed and choice.trial and job.task_seconds:
-        books.untold.runs.setdefault(allocation, []).append(FAILED_TRIAL * job.task_seconds)
-    return result._replace(version=choice.version.id)
-
-
-def _why_stopped(allocation: Allocation) -> str:
-    if allocation.evicted_for is None:
-        return "it was stopped with its node"
-    return "it was evicted" + f" for job {allocation.evicted_for}" * bool(allocation.evicted_for)
-
-
 def _review(books: Books, job: Job, now: Now) -> None:
     progress, limit = job.progress, job.spec.max_failures
     failed = progress.failed - job.failed_before
-    if job.unfinished and not progress.stop:
+    if (job.unfinished or progress.open) and not progress.stop:
         if limit and failed >= limit:
             reason = f"{plural(failed, 'task')} failed, and --max-failures is {limit}"
             lifecycle.stop(books, job, reason, "failed")
-        elif (progress.early_failures or 0) >= EARLY_FAILURES and job.open and job.untried:
+        elif (progress.early_failures or 0) >= EARLY_FAILURES and _is_worth_holding(job):
             reason = f"its first {EARLY_FAILURES} tasks all failed (the latest: {job.last_failure})"
             lifecycle.hold(books, job, reason)
     lifecycle.end_if_done(books, job, now)
+
+
+def _is_worth_holding(job: Job) -> bool:
+    """The caller of a function hears of each failure, and would only be kept waiting."""
+    return job.may_start and job.untried > 0 and not job.spec.function

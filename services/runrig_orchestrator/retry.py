@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from runrig_orchestrator import admission, lifecycle, terms
+from runrig_orchestrator import admission, drivers, lifecycle, terms
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import (
     Dependents,
@@ -74,6 +74,10 @@ def _check(past: Past) -> Effects:
             else f"{job.state}: wait for it, or cancel it"
         )
         raise Refusal("conflict", f"job {job.id} is still {how}")
+    if owner := past.definition.spec.drives:
+        raise Refusal("conflict", f"job {job.id} is a driver: use `runrig retry {owner}`")
+    if past.definition.spec.function:
+        raise Refusal("conflict", f"job {job.id} ran functions, which only their caller can repeat")
     for parent in past.definition.spec.after:
         latest = yield from read(LatestRetry(parent))
         found = (yield from read(Summaries((latest,)))).get(latest)
@@ -93,7 +97,12 @@ def _again(
         outcome: tasks for outcome, tasks in unsuccessful.items() if only and outcome not in only
     }
     todo = IndexSet().joined(*(tasks for o, tasks in unsuccessful.items() if o not in left))
-    if not todo:
+    # A driver that did not finish runs again, and gives the items that it had not reached.
+    if drives := bool(spec.driver) and not past.progress.driven:
+        drivers.check_slices(books)
+    else:
+        spec = spec.model_copy(update={"open": False, "driver": None})
+    if not todo and not drives:
         which = f"ended as {' or '.join(only)}" if only else "failed or was cancelled"
         raise Refusal(
             "conflict", f"there is nothing to retry: no task of job {past.summary.id} {which}"
@@ -115,6 +124,8 @@ def _again(
         succeeded=past.progress.succeeded,
         failed=sum(map(len, left.values())) - cancelled,
         cancelled=cancelled,
+        widest=past.progress.widest,
+        checksum=past.progress.checksum,
     )
     return (yield from admission.admit(books, definition, progress, key, now))
 

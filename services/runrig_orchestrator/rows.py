@@ -7,10 +7,12 @@ import sqlalchemy as sa
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.changes import Past
 from runrig_orchestrator.job import Definition, Job, Progress, summarise
+from runrig_orchestrator.printed import Printed
 from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.tables import definitions, jobs
 from runrig_shared.codec import pack, unpack
 from runrig_shared.events.apps import Choice
+from runrig_shared.events.gateway import ItemPage
 from runrig_shared.events.orchestrator import Earmark, JobSummary
 from runrig_shared.ranges import IndexSet
 from runrig_shared.room import Room
@@ -23,6 +25,7 @@ WHOLE_JOBS = sa.select(jobs, definitions.c.dropped, definitions.c.definition).jo
 def progress_row(job: Job) -> dict[str, Any]:
     return {
         "state": job.state,
+        "total": job.total,
         "running": job.running,
         "ended": job.progress.ended,
         "progress": pack(vars(job.progress)),
@@ -37,10 +40,23 @@ def summary_from(row: sa.Row[Any]) -> JobSummary:
 def past_from(row: sa.Row[Any]) -> Past:
     return Past(
         summary_from(row),
-        Definition.model_validate(unpack(row.definition)),
+        Definition.model_validate(unpack(row.definition)).grown(row.total),
         Progress(**unpack(row.progress)),
         IndexSet.from_runs(unpack(row.dropped)),
     )
+
+
+def page_row(upload: str, page: ItemPage, unclaimed_since: float | None) -> dict[str, Any]:
+    widths = {0 if isinstance(item, str) else len(item) or -1 for item in page.items}
+    return {
+        "upload": upload,
+        "first": page.first,
+        "size": len(page.items),
+        "width": widths.pop() if len(widths) == 1 else -1,
+        "unclaimed_since": unclaimed_since,
+        "page": pack(page.items),
+        "key": None,
+    }
 
 
 def earmark_from(row: sa.Row[Any]) -> tuple[str, Earmark]:
@@ -61,6 +77,9 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
         "evicted": allocation.evicted,
         "evicted_for": allocation.evicted_for,
         "recalled": allocation.recalled,
+        "recalled_from": allocation.recalled_from,
+        "initialising": allocation.initialising,
+        "printed": allocation.printed and vars(allocation.printed),
         "size": allocation.size,
         "reserves": allocation.reserves,
         "began": allocation.began,
@@ -77,6 +96,7 @@ def allocation_from(row: sa.Row[Any]) -> Allocation:
     fields = unpack(row.allocation)
     fields["room"] = Room(*fields["room"])
     fields["choice"] = fields["choice"] and Choice.model_validate(fields["choice"])
+    fields["printed"] = fields["printed"] and Printed(**fields["printed"])
     fields["attempts"] = {
         p: Attempt(task, Tries(*tries)) for p, (task, tries) in fields["attempts"]
     }

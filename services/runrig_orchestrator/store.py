@@ -8,10 +8,12 @@ import sqlalchemy as sa
 
 from runrig_orchestrator import history, mending, retention, rows, tables
 from runrig_orchestrator.changes import (
+    Appended,
     Booked,
     ConfigSaved,
     Expired,
     ItemsAdded,
+    ItemsCopied,
     JobAdded,
     JobRedefined,
     Stored,
@@ -101,6 +103,10 @@ class OrchestratorStore(SqlStore):
                     self._add_job(change.job, change.key)
                 case ItemsAdded():
                     self._add_items(change)
+                case ItemsCopied(source, upload):
+                    own = [sa.literal(upload) if c.name == "upload" else c for c in item_pages.c]
+                    found = sa.select(*own).where(item_pages.c.upload == source)
+                    self.sql.execute(item_pages.insert().from_select(list(item_pages.c), found))
                 case JobRedefined(job):
                     definition = pack(job.definition.model_dump())
                     self.sql.execute(_SET_DEFINITION, {"ident": job.id, "definition": definition})
@@ -119,8 +125,8 @@ class OrchestratorStore(SqlStore):
 
     def _add_job(self, job: Job, key: str) -> None:
         spec = job.spec
-        fixed = {"id": job.id, "user": job.user, "key": key, "name": spec.name, "total": job.total}
-        self.sql.execute(_ADD_JOB, fixed | rows.progress_row(job))
+        fixed = {"id": job.id, "user": job.user, "key": key, "name": spec.name}
+        self.sql.execute(_ADD_JOB, fixed | rows.progress_row(job) | {"listed": not spec.drives})
         self.sql.execute(
             _ADD_DEFINITION,
             {
@@ -143,22 +149,17 @@ class OrchestratorStore(SqlStore):
     def _add_items(self, change: ItemsAdded) -> None:
         if self.sql.scalar(sa.select(sa.exists().where(definitions.c.upload == change.upload))):
             return  # a late repeat: a job's items never change
-        pages = []
-        for page in change.pages:
-            widths = {0 if isinstance(item, str) else len(item) or -1 for item in page.items}
-            pages.append(
-                {
-                    "upload": change.upload,
-                    "first": page.first,
-                    "size": len(page.items),
-                    "width": widths.pop() if len(widths) == 1 else -1,
-                    "unclaimed_since": change.at,
-                    "page": pack(page.items),
-                }
-            )
+        self.put(item_pages, [rows.page_row(change.upload, p, change.at) for p in change.pages])
+
+    def _append(self, added: Appended) -> None:
+        pages = [rows.page_row(added.upload, page, None) for page in added.pages]
+        pages[0]["key"] = added.key
         self.put(item_pages, pages)
+        self.put(manifests, [{"digest": digest, "job": added.job} for digest in set(added.parcels)])
 
     def _book(self, change: Booked) -> None:
+        for added in change.items:
+            self._append(added)
         self._each(_ADD_RESULTS, [result._asdict() for result in change.results])
         outputs = {(result.outputs, result.job) for result in change.results if result.outputs}
         self.put(manifests, [{"digest": digest, "job": job} for digest, job in sorted(outputs)])

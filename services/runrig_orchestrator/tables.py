@@ -8,6 +8,7 @@ FORMAT = "0001"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # there, the row's own id
+_NUMBERED = sa.text("number IS NOT NULL")  # so that other jobs do not pay for the index
 
 # What listings need, and what changes as a job runs.
 jobs = sa.Table(
@@ -22,6 +23,7 @@ jobs = sa.Table(
     sa.Column("running", sa.Integer, nullable=False),
     sa.Column("ended", sa.Double),
     sa.Column("progress", sa.LargeBinary, nullable=False),
+    sa.Column("listed", sa.Boolean, nullable=False),  # a driver is not
     sa.UniqueConstraint("user", "key", name="jobs_by_key"),
     sa.Index("jobs_by_user", "user", "id"),
     sa.Index("jobs_by_end", "ended"),
@@ -54,6 +56,8 @@ item_pages = sa.Table(
     sa.Column("width", sa.Integer, nullable=False),  # 0 for lines; -1 if the items differ
     sa.Column("unclaimed_since", sa.Double, index=True),
     sa.Column("page", sa.LargeBinary, nullable=False),
+    sa.Column("key", sa.Text),  # on the first page of what was added to an open job
+    sa.Index("item_pages_by_key", "upload", "key"),
 )
 
 requeued = sa.Table(
@@ -117,6 +121,10 @@ attempts = sa.Table(
     sa.Column("slot", sa.Text, nullable=False),
     sa.Column("gpus", sa.Text, nullable=False),
     sa.Column("version", sa.Text, nullable=False),
+    sa.Column("number", sa.BigInteger),
+    sa.Index(
+        "attempts_by_number", "job", "number", sqlite_where=_NUMBERED, postgresql_where=_NUMBERED
+    ),
 )
 
 # Every job's inputs and outputs, which the gateway must keep.

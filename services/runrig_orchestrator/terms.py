@@ -64,6 +64,7 @@ def notices(config: Config, job: Job) -> Iterator[str]:
 def update(books: Books, request: UpdateJobs) -> Effects:
     """All the jobs named, or none of them."""
     jobs = yield from lifecycle.live_jobs(books, request.caller, request.jobs)
+    jobs = [job for job in jobs if not job.spec.drives]  # a range of ids may take one in
     given = request.model_dump(include={"time", "max_running", "priority", "job_class"})
     changes = {
         name: value if name == "priority" else value or None

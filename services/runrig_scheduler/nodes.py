@@ -78,6 +78,8 @@ class Nodes:
             before, after = self.views.get(ident), None
             if info := self._infos.get(shard, {}).get(ident):
                 load = self._loads[shard].get(ident) or NodeLoad(node=ident)
+                if (slices := _slices(load)) != info.slices:
+                    info = self._infos[shard][ident] = info.model_copy(update={"slices": slices})
                 ways = before.ways if before else None
                 if not ways or ways.info is not info or ways.catalogue is not self._catalogue:
                     ways = Ways(info, self._catalogue)
@@ -91,3 +93,7 @@ class Nodes:
             if before and after and before.pool != after.pool:
                 self._sizes = None
             self.survey.replace(before, after)
+
+
+def _slices(load: NodeLoad) -> int:
+    return sum(held.room.memory for held in load.holdings if not held.room.millicpus)

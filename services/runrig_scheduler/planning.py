@@ -152,10 +152,10 @@ class Plan:
     def _rank(self, entry: WindowEntry) -> list[Score]:
         needs, ranked = entry.needs, []
         plain = needs.is_plain
-        for ident, node in self._roomy.items():
+        for ident, node in (self._roomy if needs.millicpus else self._nodes).items():
             node = self._changed.get(ident, node)
             if plain:
-                room = needs.room_on(node.info.capacity)
+                room = node.info.room_for(needs)
                 if node.free.holds(room) and not filters.refusal(node, needs):
                     ranked.append(scores.score(node, needs, entry.files, room))
             elif (score := self._score(node, entry, node.free)) and not filters.refusal(

@@ -43,4 +43,6 @@ def to_fetch(node: NodeView, files: LargeFiles) -> int:
 
 def leftover(free: Room, room: Room) -> float:
     """Best fit: what would be left, counted in tasks, so that big gaps are kept for big tasks."""
+    if not room.millicpus:  # a slice goes where its memory will be missed least
+        return -free.memory
     return free.millicpus / room.millicpus + free.memory / max(1, room.memory) - 2

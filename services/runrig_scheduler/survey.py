@@ -48,7 +48,7 @@ class _Tally:
     def reload(self, before: NodeView, after: NodeView) -> None:
         """Only the room in use has changed, which is by far the commonest change."""
         if self._plain:
-            room = self.needs.room_on(after.info.capacity)
+            room = after.info.room_for(self.needs)
             old, new = _fits(before, room), _fits(after, room)
         else:
             old, new = self._fits(before), self._fits(after)
@@ -92,7 +92,7 @@ class _Tally:
 
     def _fits(self, node: NodeView) -> tuple[int, int]:
         if self._plain:
-            return _fits(node, self.needs.room_on(node.info.capacity))
+            return _fits(node, node.info.room_for(self.needs))
         each_way = node.ways(self.needs)
         free, _ = ways.fill(each_way, node.free)
         return free, ways.fill(each_way, node.unmarked)[0] if node.earmarks else free

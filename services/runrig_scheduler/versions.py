@@ -114,7 +114,7 @@ class _Trying(NamedTuple):
         if needs.millicpus == MILLI:
             millicpus = max(1, min(plan.millicpus, capacity.millicpus))
             needs = needs.model_copy(update={"millicpus": millicpus})
-        return Way(needs.room_on(capacity))
+        return Way(self.info.room_for(needs))
 
     def _candidate(self, way: Way, plan: Plan, device: str) -> _Candidate:
         ident = self.version.id
@@ -137,7 +137,7 @@ class Ways:
 
     def __call__(self, needs: Needs) -> tuple[Way, ...]:
         if needs.is_plain:
-            return (Way(needs.room_on(self.info.capacity)),)
+            return (Way(self.info.room_for(needs)),)
         return self.ranking(needs).ways
 
     def ranking(self, needs: Needs) -> Ranking:

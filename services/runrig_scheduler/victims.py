@@ -33,7 +33,7 @@ def choose(
     """Enough to free `short`, and none that could be spared. None if there are not enough."""
     candidates, left = [], Counter[int]()
     evictable = [h for h in node.holdings if h.evictable is not None and not h.leaving]
-    for held in sorted(evictable, key=lambda held: (-held.began, -held.allocation)):
+    for held in sorted(evictable, key=lambda h: (not h.initialising, -h.began, -h.allocation)):
         assert held.evictable is not None
         if held.lent and entry.job in held.uses:
             claim = SURPLUS
@@ -49,6 +49,8 @@ def choose(
         else:
             continue
         age = 0.0 if outlook.is_brief(node, held, now) else max(0.0, now - held.began)
+        if held.initialising:  # before any that has an item in hand, and the newest first
+            age = -1 / (1 + max(0.0, now - held.began))
         candidates.append(Victim(claim, age, held))
 
     chosen, freed = [], Room()

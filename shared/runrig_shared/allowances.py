@@ -28,7 +28,7 @@ def allowances(
     """All that bound a user's work in a class. `capacity` gives the room of the class's pools."""
     found = []
     if cap := job_class.cap:
-        room = NO_BOUND
+        room = NO_BOUND if cap.memory is None else NO_BOUND._replace(memory=cap.memory)
         if cap.fraction:  # the margin is for a product such as 0.29 x 100, which falls short
             part, (cpus, memory, gpus, _) = cap.fraction * (1 + 1e-12), capacity()
             room = Room(math.floor(cpus * part), math.floor(memory * part), math.floor(gpus * part))
@@ -36,7 +36,7 @@ def allowances(
     if allotment := job_class.allotments.get(user, job_class.per_user):
         found.append(_of((job_class.name, user), allotment))
     overall = config.allotments.get(user) or config.allotments.get("default")
-    if overall and job_class.policy != "fair-share":
+    if overall and job_class.is_allotted:
         found.append(_of(("", user), overall))
     return found
 
@@ -56,7 +56,7 @@ class Tally:
     def add(self, job_class: JobClass, user: str, room: Room, tasks: int = 1) -> None:
         self.add_in((job_class.name, ""), room, tasks)
         self.add_in((job_class.name, user), room, tasks)
-        if job_class.policy != "fair-share":
+        if job_class.is_allotted:
             self.add_in(("", user), room, tasks)
 
     def add_in(self, scope: Scope, room: Room, tasks: int) -> None:

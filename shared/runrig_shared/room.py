@@ -46,8 +46,8 @@ class Room(NamedTuple):
         return self.with_parts(part for part in self[3] if part[0] in uuids) if self[3] else self
 
     def holds(self, other: "Room") -> bool:
-        """A shortage of GPUs matters only to what takes those GPUs."""
-        if self[0] < other[0] or self[1] < other[1]:
+        """A shortage of CPUs, or of some GPUs, matters only to what takes them."""
+        if (self[0] < other[0] and other[0]) or self[1] < other[1]:
             return False
         if other[3]:
             return not any(_lacking(other[3], self[3]))
@@ -61,7 +61,7 @@ class Room(NamedTuple):
     def count(self, other: "Room") -> int:
         """How many of `other` fit, going by amounts alone."""
         by_cpus, by_memory = self[0] // (other[0] or 1), self[1] // (other[1] or 1)
-        least = by_cpus if by_cpus < by_memory else by_memory
+        least = by_cpus if by_cpus < by_memory and other[0] else by_memory
         if other[2]:
             least = min(least, self[2] // other[2])
         return least if least > 0 else 0

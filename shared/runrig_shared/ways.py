@@ -79,7 +79,7 @@ def on_gpus(gpus: Iterable[Gpu], room: Room, count: int, memory: int | None) -> 
 
 
 def of_a_command(info: NodeInfo, needs: Needs) -> tuple[Way, ...]:
-    room = needs.room_on(info.capacity)
+    room = info.room_for(needs)
     if not needs.gpus or needs.whole:
         return (Way(room),)
     gpus = (gpu for gpu in info.gpus if requirements.gpu_meets(gpu, needs.require))

@@ -11,7 +11,8 @@ import pytest
 
 from runrig_agent import cgroups, messages
 from runrig_agent.service import Agent, Offer, claim
-from runrig_cluster.simulation.machine import TIME_TO_DIE, Conduct, SimulatedMachine, Surroundings
+from runrig_cluster.simulation.machine import SimulatedMachine
+from runrig_cluster.simulation.runner import TIME_TO_DIE, Conduct, Surroundings
 from runrig_cluster.simulation.world import World
 from runrig_shared.events.agent import NodeHeartbeat, OutputSent, Results, ResultsReported
 from runrig_shared.events.gateway import OutputStored

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from runrig_agent.shipping import Shipping
+from runrig_cluster.simulation.broken import Broken
 from runrig_cluster.simulation.disk import Disk
-from runrig_cluster.simulation.promises import Broken
 from runrig_cluster.simulation.seeds import run_seed
 from runrig_orchestrator import admission, results
 from runrig_orchestrator.allocation import Node

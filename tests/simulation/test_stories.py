@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 from runrig_cluster.simulation.cluster import SimulatedCluster
-from runrig_cluster.simulation.machine import Conduct, Surroundings
 from runrig_cluster.simulation.promises import Promises
+from runrig_cluster.simulation.runner import Conduct, Surroundings
 from runrig_cluster.simulation.world import World
 from runrig_shared import codec
 from runrig_shared.events.census import NodeWelcomed

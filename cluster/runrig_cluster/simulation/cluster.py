@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from runrig_census import service as census
 from runrig_cluster.simulation.disk import Disk, LogSizes, emptied
-from runrig_cluster.simulation.machine import SimulatedMachine, Surroundings
+from runrig_cluster.simulation.machine import SimulatedMachine
+from runrig_cluster.simulation.runner import Surroundings
 from runrig_cluster.simulation.world import Process, World
 from runrig_cluster.stores import STORES
 from runrig_feeder import service as feeder

@@ -99,7 +99,7 @@ class Faults:
     def kill_a_runner(self) -> None:
         machine = self._cluster.machines[self._agent()]
         if machine.runners:
-            machine.kill_runner(self._random.choice(list(machine.runners.values())))
+            self._random.choice(list(machine.runners.values())).kill()
 
     def cut_power(self) -> None:
         if (agent := self._agent()).engine:

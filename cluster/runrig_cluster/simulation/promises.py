@@ -3,10 +3,13 @@
 from collections import defaultdict
 
 from runrig_agent.core import AgentCore
+from runrig_cluster.simulation.broken import require
 from runrig_cluster.simulation.cluster import SimulatedCluster
-from runrig_cluster.simulation.machine import Run, SimulatedMachine
+from runrig_cluster.simulation.item_promises import ItemPromises
+from runrig_cluster.simulation.runner import Run
 from runrig_cluster.simulation.world import Process
 from runrig_gateway.core import Log
+from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import Booked, JobAdded, Result
 from runrig_orchestrator.core import OrchestratorCore
 from runrig_shared import limits
@@ -17,13 +20,9 @@ from runrig_shared.events.values import ENDED, JobSpec
 from runrig_shared.room import total
 
 
-class Broken(BaseException):
-    """A promise was not kept. No engine can mistake it for a handler's fault, and go on."""
-
-
-def require(holds: object, promise: str) -> None:
-    if not holds:
-        raise Broken(promise)
+def _holds_any(books: Books) -> bool:
+    slices = books.drivers or any(node.slices for node in books.nodes.values())
+    return bool(books.jobs or books.earmarked or slices)
 
 
 class Promises:
@@ -33,6 +32,7 @@ class Promises:
         self.specs: dict[int, JobSpec] = {}  # of committed jobs
         self.ended: dict[int, JobSummary] = {}
         self.runs: dict[tuple[int, int], list[Run]] = defaultdict(list)
+        self.items = ItemPromises()
         self._keys: dict[str, int] = {}
         self._finals: dict[int, dict[int, Result]] = defaultdict(dict)
         self._todo: dict[int, set[int]] = {}
@@ -45,7 +45,9 @@ class Promises:
     def acknowledged(self, key: str, job: JobSummary) -> None:
         require(self._keys.get(key) == job.id, f"job {job.id} was acknowledged, and is not stored")
 
-    def started(self, machine: SimulatedMachine, run: Run) -> None:
+    def started(self, run: Run) -> None:
+        machine = next(each for each in self.cluster.machines.values() if each.node == run.node)
+        self.items.started(run)
         require(
             machine.capacity.holds(machine.in_use), f"node {machine.node} runs more than it holds"
         )
@@ -71,8 +73,8 @@ class Promises:
             core = process.engine.core if process.engine else None
             if core is None:
                 return f"the {process.name} is not working"
-            if isinstance(core, OrchestratorCore) and (core.books.jobs or core.books.earmarked):
-                return "the orchestrator still holds a job or an earmark"
+            if isinstance(core, OrchestratorCore) and _holds_any(core.books):
+                return "the orchestrator still holds a job, an earmark or a slice"
             if isinstance(core, AgentCore) and self.cluster.machines[process].runners:
                 return f"node {process.name} still holds an allocation"
         return None
@@ -84,6 +86,7 @@ class Promises:
         require(healthy, f"the {process.name} failed: {engine.problem or 'a dead letter'}")
         if isinstance(engine.core, OrchestratorCore):
             books = engine.core.books
+            self.items.stepped(books)
             for machine in self.cluster.machines.values():
                 held = total(
                     a.occupies for a in books.allocations.values() if a.node == machine.node
@@ -103,6 +106,9 @@ class Promises:
                 require(change.job.id not in self.specs, f"the id {change.job.id} was used twice")
                 self._keys[change.key], self.specs[change.job.id] = change.job.id, change.job.spec
                 self._todo[change.job.id] = set(change.job.definition.to_run())
+                self.items.admitted(change.job)
+            for added in change.items if isinstance(change, Booked) else ():
+                self._todo[added.job].update(self.items.stored(added))
             for result in change.results if isinstance(change, Booked) else ():
                 self._accepted(result)
         for job in (job for each in changes if isinstance(each, Booked) for job in each.jobs):
@@ -112,6 +118,7 @@ class Promises:
             )
             if summary.state in ENDED:
                 self.ended[job.id] = summary
+                self.items.ended(job)
                 accounted = sorted([*self._finals[job.id], *job.dropped])
                 require(
                     accounted == sorted(self._todo[job.id]), f"job {job.id} lost count of a task"

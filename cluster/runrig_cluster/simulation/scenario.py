@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from runrig_cluster.simulation.cluster import SimulatedCluster
-from runrig_cluster.simulation.machine import Conduct, Run, Surroundings
+from runrig_cluster.simulation.runner import INITIALISING, Conduct, Run, Surroundings
 from runrig_cluster.simulation.world import World
 from runrig_shared import limits, requirements, units
 from runrig_shared.config import Config, parse_config
@@ -33,7 +33,7 @@ _KEYS = {
     "jobs": (
         *("name", "user", "class", "project", "priority", "at"),
         *("tasks", "max_running", "cpus", "memory", "duration", "time"),
-        *("gpus", "gpu_memory", "require"),
+        *("gpus", "gpu_memory", "require", "init"),
     ),
 }
 
@@ -146,8 +146,10 @@ def parse(text: str, source: str) -> Scenario:
         user, require = table.get("user", str, "user"), table.require()
         gpu_memory = table.optional("gpu_memory", size)
         implied = int(bool(gpu_memory) or requirements.concern_gpus(require))
+        init = table.optional("init", units.parse_time)
         spec = JobSpec(
-            command=(str(table.get("duration", units.parse_time)),),
+            command=(str(table.get("duration", units.parse_time)), str(init)),
+            worker=init is not None,
             indices=((1, table.get("tasks", partial(_count, limits.MAX_TASKS), "1"), 1),),
             millicpus=table.get("cpus", _cpus, "1"),
             memory=table.optional("memory", size),
@@ -181,8 +183,8 @@ class Playing:
         around = Surroundings(
             lambda: world.now,
             world.after,
-            lambda node, grant, task, attempt: Conduct(float(grant.command[0])),
-            lambda machine, run: self._runs.append(run),
+            lambda node, grant, task, attempt: Conduct(float(grant.command[task == INITIALISING])),
+            self._runs.append,
         )
         self.cluster = cluster = SimulatedCluster(world, scenario.config, schedulers, around)
         cluster.feeder.eager = True  # it coalesces changes, and must act on them without a tick

@@ -10,10 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from runrig_cluster.simulation import workload
+from runrig_cluster.simulation.broken import Broken
 from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.faults import NODE_TIMEOUT, Faults
-from runrig_cluster.simulation.machine import Surroundings
-from runrig_cluster.simulation.promises import Broken, Promises
+from runrig_cluster.simulation.promises import Promises
+from runrig_cluster.simulation.runner import Surroundings
 from runrig_cluster.simulation.world import Weather, World
 from runrig_shared.room import Room
 

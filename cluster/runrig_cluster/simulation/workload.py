@@ -5,15 +5,17 @@ from functools import partial
 from random import Random
 from typing import Literal
 
+from runrig_cluster.simulation.broken import require
 from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.faults import NODE_TIMEOUT
-from runrig_cluster.simulation.machine import Conduct
-from runrig_cluster.simulation.promises import Promises, require
+from runrig_cluster.simulation.item_promises import printed_by
+from runrig_cluster.simulation.promises import Promises
+from runrig_cluster.simulation.runner import INITIALISING, Conduct
 from runrig_shared.events import gateway as asks
 from runrig_shared.events.base import Reply
 from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.hardware import Gpu
-from runrig_shared.events.orchestrator import Grant, JobExplained, JobsAccepted
+from runrig_shared.events.orchestrator import Grant, ItemsTaken, JobExplained, JobsAccepted
 from runrig_shared.events.values import Caller, Identity, JobSpec
 
 ADMIN = Caller(user="admin", admin=True)
@@ -29,7 +31,18 @@ GPU_NEEDS = (
     {"gpus": 1, "gpu_memory": 8 << 30},
 )
 
-_MEDDLING = ("cancel", "part", "hold", "retry", "why", "why", "drain", "update", "configure")
+_MEDDLING = (
+    "cancel",
+    "part",
+    "hold",
+    "retry",
+    "why",
+    "why",
+    "drain",
+    "update",
+    "configure",
+    "withdraw",
+)
 
 
 def some_config(random: Random) -> str:
@@ -44,16 +57,24 @@ def some_config(random: Random) -> str:
         classes.fixed = {{ policy = "fixed-share" }}
         classes.whole = {{ policy = "reserve" }}
         shares.tree = {{ ann = {pick([0, 1, 5])}, {pick(["bob", "default"])} = 1 }}
+        drivers = {{ memory = "{pick([300, 600])}M", slice = "{pick([100, 300])}M" }}
         queue.overdue_after = "{pick(["2s", "2d"])}"
     """
 
 
 def conduct(broken_node: str | None, node: str, grant: Grant, task: int, attempt: int) -> Conduct:
-    """The command holds the usual seconds, the rate of failure, and the size of the output."""
-    seconds, failing, output = map(float, grant.command)
+    """The command holds the usual seconds, the rate of failure, and the size of the output.
+
+    A worker's goes on with the first two for its start. A driver's ends with a number of items.
+    """
+    words = grant.command[-1].split() if grant.drives else grant.command
+    seconds, failing, output = map(float, (*words[3:], 0) if task == INITIALISING else words[:3])
     luck = zlib.crc32(f"{grant.job} {task} {attempt}".encode())
     stretch = 8 if luck % 23 == 0 else 0.5 + luck % 100 / 100
     succeeds = luck % 997 / 997 >= failing and node != broken_node
+    if grant.drives:
+        printed = "\n".join(printed_by(grant.command[-1])).encode()
+        return Conduct(min(6, seconds * stretch), succeeds, printed=printed)
     return Conduct(min(6, seconds * stretch), succeeds, int(output) if luck % 3 == 0 else 0)
 
 
@@ -61,6 +82,7 @@ class Workload:
     def __init__(self, cluster: SimulatedCluster, promises: Promises) -> None:
         self._cluster, self._promises, self._random = cluster, promises, cluster.world.random
         self._acknowledged: list[int] = []
+        self._open: list[int] = []
         self._keys = 0
 
     def submit(self) -> None:
@@ -89,9 +111,37 @@ class Workload:
         elif chance() < 0.15:
             whole = {"job_class": "whole", "millicpus": 1000, "memory": None}
             spec = spec.model_copy(update=whole | {"reservation": chance() < 0.5})
+        if not spec.reservation:
+            spec = self._with_items(spec)
         user, key = pick(["ann", "bob", "cy"]), self._key()
         request = asks.SubmitJob(identity=Identity(user=user, account=user), job_key=key, spec=spec)
         self._cluster.ask(request, partial(self._accepted, key))
+
+    def _with_items(self, spec: JobSpec) -> JobSpec:
+        """Some jobs have workers, and some are open or have a driver."""
+        pick, chance = self._random.choice, self._random.random
+        changes: dict[str, object] = {}
+        if chance() < 0.35:
+            start = (str(pick([0.02, 0.5, 2.0])), str(pick([0, 0, 0, 0.4])))
+            changes |= {"worker": True, "command": (*spec.command, *start)}
+        if chance() < 0.4:
+            changes |= {"open": True, "indices": (), "sweep": True, "backlog": pick([2, 1000])}
+            if chance() < 0.6:
+                items = pick([0, 3, 8] if float(spec.command[0]) > 0.1 else [5, 80])
+                changes["driver"] = f"{pick([0.1, 3.0])} {pick([0, 0, 0.3])} {items}"
+        return spec.model_copy(update=changes)
+
+    def _add(self, job: int) -> None:
+        key = self._key()
+        items = tuple(f"{key} {number}" for number in range(self._random.choice([1, 2, 6])))
+        pages, close = (asks.ItemPage(first=1, items=items),), self._random.random() < 0.2
+
+        def taken(reply: Reply) -> None:
+            if isinstance(reply, ItemsTaken) and reply.first:
+                self._promises.items.acknowledged(job, reply.first, items)
+
+        request = asks.AddItems(caller=ADMIN, job=job, items_key=key, pages=pages, close=close)
+        self._cluster.ask(request, taken)
 
     def meddle(self) -> None:
         if not self._acknowledged:
@@ -111,6 +161,8 @@ class Workload:
                         caller=ADMIN, action="cancel", jobs=(job,), tasks=((2, 30, 3),)
                     )
                 )
+            case "withdraw":
+                ask(asks.WithdrawItems(caller=ADMIN, job=job, tasks=((2, 9, 2),)))
             case "hold":
                 ask(asks.ControlJobs(caller=ADMIN, action="hold", jobs=(job,)))
             case "retry":
@@ -122,9 +174,11 @@ class Workload:
                 self._control(self._random.choice(list(self._cluster.machines)).name, "drain")
 
     def let_go(self) -> None:
-        """Undo holds and drains. A late repeat of one may need undoing again."""
+        """Close open jobs, and undo holds and drains, which a late repeat may have made again."""
         if live := tuple(job for job in self._promises.specs if job not in self._promises.ended):
             self._cluster.ask(asks.ControlJobs(caller=ADMIN, action="release", jobs=live))
+            for job in set(self._open).intersection(live):
+                self._cluster.ask(asks.AddItems(caller=ADMIN, job=job, items_key="", close=True))
             for agent in self._cluster.machines:
                 self._control(agent.name, "resume")
 
@@ -138,7 +192,11 @@ class Workload:
     def _accepted(self, key: str, reply: Reply) -> None:
         if isinstance(reply, JobsAccepted):
             self._promises.acknowledged(key, reply.jobs[0])
-            self._acknowledged.append(reply.jobs[0].id)
+            self._acknowledged.append(job := reply.jobs[0].id)
+            if reply.jobs[0].open and not self._promises.specs[job].driver:
+                self._open.append(job)
+                for _ in range(self._random.randint(0, 4)):
+                    self._cluster.world.after(self._random.uniform(0, 4), partial(self._add, job))
 
     def _explained(self, reply: Reply) -> None:
         require(isinstance(reply, JobExplained), f"an acknowledged job is unknown: {reply}")
@@ -146,7 +204,7 @@ class Workload:
         silent = f"job {reply.job.id} cannot say why it is {reply.job.state}"
         if reply.wants_room:
             self._cluster.ask(
-                asks.ExplainWait(job=reply.job.id),
+                asks.ExplainWait(job=reply.driver_job or reply.job.id),
                 lambda why: require(isinstance(why, WaitExplained) and why.reasons, silent),
             )
         else:

@@ -164,14 +164,16 @@ async def why(job: JobId, call: Authenticated) -> Json:
         reasons = list(explained.reasons)
         if not explained.wants_room:
             break
+        wait = asks.ExplainWait(job=explained.driver_job or job)
         try:
-            reasons[:0] = (await ask(asks.ExplainWait(job=job), WaitExplained, within=3)).reasons
+            reasons[:0] = (await ask(wait, WaitExplained, within=3)).reasons
         except Refusal as refusal:
             reasons.insert(0, Reason(code="no-feeder", text=f"Nothing can start: {refusal}."))
         if reasons[0].code != "starting":
             break
         await asyncio.sleep(0.05)
     summary = f"Job {job} {_STATE_WORDS[explained.job.state]}."
+    summary += " Its driver has no room yet." if explained.driver_job else ""
     summary += f" {reasons[0].text}" if reasons else ""
     return Json({"summary": summary, "reasons": [reason.model_dump() for reason in reasons]})
 

@@ -46,7 +46,17 @@ def upgrade() -> None:
         sa.Column("slot", sa.Text(), nullable=False),
         sa.Column("gpus", sa.Text(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("job", "task", "attempt"),
+    )
+    numbered = sa.text("number IS NOT NULL")
+    op.create_index(
+        "attempts_by_number",
+        "attempts",
+        ["job", "number"],
+        unique=False,
+        sqlite_where=numbered,
+        postgresql_where=numbered,
     )
     op.create_table(
         "definitions",
@@ -99,8 +109,10 @@ def upgrade() -> None:
         sa.Column("width", sa.Integer(), nullable=False),
         sa.Column("unclaimed_since", sa.Double(), nullable=True),
         sa.Column("page", sa.LargeBinary(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("upload", "first"),
     )
+    op.create_index("item_pages_by_key", "item_pages", ["upload", "key"], unique=False)
     op.create_index(
         op.f("ix_item_pages_unclaimed_since"), "item_pages", ["unclaimed_since"], unique=False
     )
@@ -120,6 +132,7 @@ def upgrade() -> None:
         sa.Column("running", sa.Integer(), nullable=False),
         sa.Column("ended", sa.Double(), nullable=True),
         sa.Column("progress", sa.LargeBinary(), nullable=False),
+        sa.Column("listed", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("user", "key", name="jobs_by_key"),
     )

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from runrig_shared import limits
-from runrig_shared.config import allotments, shares
+from runrig_shared.config import allotments, drivers, shares
 from runrig_shared.config.allotments import Allotment
 from runrig_shared.config.classes import Classes
+from runrig_shared.config.drivers import Drivers
 from runrig_shared.config.plan_classes import PlanClasses
 from runrig_shared.config.pools import Pools
 from runrig_shared.config.shares import Queue, Shares
@@ -20,6 +21,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "pools": {},
     "classes": {},
     "allotments": {},
+    "drivers": drivers.DEFAULTS,
     "shares": shares.SHARES_DEFAULTS,
     "queue": shares.QUEUE_DEFAULTS,
     "plan_classes": {},
@@ -35,6 +37,7 @@ class Config:
     pools: Pools
     classes: Classes
     allotments: dict[str, Allotment]  # over all fixed-share and reserve classes; or `default`
+    drivers: Drivers
     shares: Shares
     queue: Queue
     plan_classes: PlanClasses
@@ -62,13 +65,15 @@ def parse_config(text: str, source: str = "configuration", besides: Collection[s
         table.values = _DEFAULTS[name] | table.values
 
     cluster, pools = tables["cluster"].only(_DEFAULTS["cluster"]), Pools(tables["pools"])
+    slices = drivers.read_drivers(tables["drivers"], pools)
     return Config(
         node_timeout=cluster.get("node_timeout", time_from("1s"), 0.0),
         reserved_memory=cluster.get("reserved_memory", lambda size: parse_size(str(size)), 0),
         keep_finished=cluster.get("keep_finished", time_from("1s"), 0.0),
         pools=pools,
-        classes=Classes(tables["classes"], pools),
+        classes=Classes(tables["classes"], pools, slices.job_class),
         allotments=allotments.read_each(tables["allotments"]),
+        drivers=slices,
         shares=shares.read_shares(tables["shares"]),
         queue=shares.read_queue(tables["queue"]),
         plan_classes=PlanClasses(tables["plan_classes"], tables["min_gpu_memory"]),

@@ -15,6 +15,7 @@ from runrig_shared.errors import BadInput, Refusal
 Policy = Literal["fair-share", "fixed-share", "reserve"]
 
 NORMAL = "normal"
+DRIVERS = "(drivers)"  # built in. No class in a file can have this name
 MAX_CLASSES = 500
 PRIORITIES: dict[Policy, int] = {"fair-share": 10, "fixed-share": 5, "reserve": 1}
 WARNINGS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -23,6 +24,7 @@ WARNINGS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 class Cap(NamedTuple):
     tasks: int | None = None
     fraction: float | None = None  # of the room that the class may use
+    memory: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class JobClass:
     allotments: dict[str, Allotment] = field(default_factory=dict)
     default_time: float | None = None
     max_time: float | None = None
+    first_workers: int = 1  # until one is ready; 0 is no limit
+    doubling: bool = True
+    prediction: bool = True
+    prediction_margin: float = 0.0
+    linger: float = 60.0  # how long an idle worker is kept
+
+    @property
+    def is_allotted(self) -> bool:
+        """Whether its work counts against the allotments that span classes."""
+        return self.policy != "fair-share" and self.name != DRIVERS
 
 
 def _weight(value: object) -> int:
@@ -70,12 +82,18 @@ _INHERITED = {
     "cap": _cap,
     "default_time": values.time_from("1ms"),
     "max_time": values.time_from("1ms"),
+    "first_workers": values.whole,
+    "doubling": values.flag,
+    "prediction": values.flag,
+    "prediction_margin": values.time_from("0s"),
+    "linger": values.time_from("0s"),
 }
 _KEYS = (*_INHERITED, "per_user", "allotments", "parent", "abstract", "default")
 
 
 class Classes:
-    def __init__(self, section: Table, known_pools: Pools) -> None:
+    def __init__(self, section: Table, known_pools: Pools, drivers: JobClass) -> None:
+        self._drivers = drivers
         tables = {table.name: table.only(_KEYS) for table in section.tables(MAX_CLASSES)}
         written = {name: _written(table) for name, table in tables.items()}
         self.by_name: dict[str, JobClass] = {}
@@ -94,7 +112,7 @@ class Classes:
 
     def __getitem__(self, name: str) -> JobClass:
         """A job whose class has been removed is served in the default one."""
-        return self.by_name.get(name, self.default)
+        return self.by_name.get(name) or (self._drivers if name == DRIVERS else self.default)
 
     def for_user(self, name: str, user: str) -> JobClass:
         """The class that a user asks for, by name or as the default."""

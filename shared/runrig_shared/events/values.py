@@ -141,11 +141,13 @@ class Needs(Model):
         """Whether `room_on` is all that a task takes."""
         return not (self.gpus or self.app) or self.whole is not None
 
-    def room_on(self, capacity: Room) -> Room:
-        """Apart from GPUs. With no memory given, a task gets the node's memory for each CPU."""
+    def room_on(self, capacity: Room, slices: int = 0) -> Room:
+        """Apart from GPUs. With no memory given, a task gets the node's memory for each CPU, less
+        its part of what drivers' slices hold."""
         if self.whole:
             return capacity
-        default = capacity.memory * self.millicpus // max(self.millicpus, capacity.millicpus)
+        cpus = max(self.millicpus, capacity.millicpus, 1)
+        default = max(0, capacity.memory - slices) * self.millicpus // cpus
         return Room(self.millicpus, self.memory or default)
 
     # Needs key the hottest dictionaries, and pydantic's own methods take several times as long.
@@ -182,6 +184,16 @@ class NodeInfo(Model):
     cached: tuple[str, ...] = ()  # its large files, named as in `LargeFiles`
     cramped: CrampedJobs = ()
     paces: tuple[tuple[str, str, Pace], ...] = ()  # by app version's id, and device
+    slices: int = 0  # memory that drivers hold. Readers that know the node's load fill it in
+
+    def room_for(self, needs: Needs) -> Room:
+        """The least that a task may be given. A slice must not idle a CPU, so beside tasks that
+        were sized before it came, one with no memory given makes do with what is left."""
+        room = needs.room_on(self.capacity)
+        if not self.slices or needs.memory or needs.whole:
+            return room
+        least = min(room.memory // 4, needs.room_on(self.capacity, self.slices).memory)
+        return Room(room.millicpus, max(room.memory - self.slices, least, 1))
 
 
 class Reason(Model):

@@ -1,0 +1,118 @@
+"""What a result means for its task: final, tried again, or requeued."""
+
+from runrig_orchestrator import drivers, memory_growth, suspicion, workers
+from runrig_orchestrator.allocation import Allocation, Attempt
+from runrig_orchestrator.books import Books
+from runrig_orchestrator.changes import Result
+from runrig_orchestrator.job import Job
+from runrig_orchestrator.requeued import back_off
+from runrig_shared.core import Now
+from runrig_shared.units import format_size
+
+MAX_LOSSES = 5
+FAILED_TRIAL = 10  # it counts as this many times slower than usual, or the trial would never end
+
+
+def conclude(
+    books: Books, allocation: Allocation, position: int, attempt: Attempt, result: Result, now: Now
+) -> None:
+    job = books.jobs[allocation.job]
+    progress, spec = job.progress, job.spec
+    if result.io_bytes:
+        books.meter.add_io((job.user, spec.project), result.io_bytes)
+    if allocation.room.parts or allocation.choice:
+        result = _with_devices(books, job, allocation, result)
+    ran = result.outcome not in ("cancelled", "lost") and not _is_unready(job, result)
+    if ran and result.duration is not None:
+        usual = result.duration if job.task_seconds is None else job.task_seconds
+        job.task_seconds = 0.8 * usual + 0.2 * result.duration
+    if spec.reservation and result.outcome == "timeout":  # it has simply run its course
+        result = result._replace(outcome="ok", signal=None, detail="")
+
+    if result.outcome == "ok":
+        suspicion.note(books, job, result, now)
+        progress.succeeded += 1
+        progress.early_failures = None
+        if job.owner:
+            drivers.take(books, job, allocation, b"", last=True)
+    else:
+        job.last_failure = result.detail or result.outcome
+        if position in allocation.cancelled:
+            progress.cancelled += 1
+            result = result._replace(outcome="cancelled")
+        else:
+            result = _after_failure(books, job, allocation, attempt, result, now)
+            progress.failed += result.final
+    if spec.open and result.final:
+        progress.finals, progress.active = progress.finals + 1, now.wall
+        result = Result._make((*result[:-1], progress.finals))
+        books.untold.advanced[job.id] = None
+    books.unsaved.results.append(result)
+
+
+def _is_unready(job: Job, result: Result) -> bool:
+    return job.spec.worker and result.outcome == "start-failed"
+
+
+def _after_failure(
+    books: Books, job: Job, allocation: Allocation, attempt: Attempt, result: Result, now: Now
+) -> Result:
+    progress, (task, tries) = job.progress, attempt
+    if job.spec.function and result.outcome == "exit" and result.exit_code is None:
+        progress.early_failures = None  # it raised, as it would on any try and any node
+        return result
+    if _is_unready(job, result):
+        if not (final := workers.take_init_failure(books, job, allocation, result)):
+            books.requeue(job, task, tries)
+        return result._replace(final=final)
+    suspicion.note(books, job, result, now)
+    if result.outcome in ("lost", "cancelled"):
+        return _requeue(books, job, allocation, attempt, result)
+    if memory := memory_growth.more_memory(books, job, allocation, result):
+        books.requeue(job, task, tries._replace(memory=memory))
+        detail = f"{result.detail}, so it is tried again with {format_size(memory)}"
+        return result._replace(final=False, detail=detail)
+    if progress.early_failures is not None and not tries.failures:
+        progress.early_failures += 1
+    tries = tries._replace(failures=tries.failures + 1)
+    if tries.failures > job.spec.retries:
+        return result
+    books.back_off(job, task, tries, allocation.node, now.mono + back_off(tries.failures))
+    return result._replace(final=False)
+
+
+def _requeue(
+    books: Books, job: Job, allocation: Allocation, attempt: Attempt, result: Result
+) -> Result:
+    planned, (task, tries) = result.outcome == "cancelled", attempt
+    tries = tries._replace(losses=tries.losses + (not planned))
+    _, more, of_its_files = result.detail.partition("; ")
+    cause = _why_stopped(allocation) + more + of_its_files if planned else result.detail
+    if not job.spec.requeue:
+        cause += ", and the job has --no-requeue"
+    elif tries.losses >= MAX_LOSSES:
+        cause += f": the task has now been lost {tries.losses} times, so it is not tried again"
+    else:
+        books.requeue(job, task, tries)
+    return result._replace(outcome="lost", detail=cause, final=task not in job.requeued.tries)
+
+
+def _with_devices(books: Books, job: Job, allocation: Allocation, result: Result) -> Result:
+    choice, failed = allocation.choice, result.outcome not in ("ok", "cancelled", "lost")
+    result = result._replace(gpus=" ".join(allocation.gpus))
+    if failed and books.nodes[allocation.node].has_lost_gpu_of(allocation):
+        detail = f"its GPU on {allocation.node_name} disappeared"
+        result, failed = result._replace(outcome="lost", detail=detail), False
+    if choice is None:
+        return result
+    if result.duration and result.outcome == "ok":
+        books.untold.runs.setdefault(allocation, []).append(result.duration)
+    elif failed and choice.trial and job.task_seconds:
+        books.untold.runs.setdefault(allocation, []).append(FAILED_TRIAL * job.task_seconds)
+    return result._replace(version=choice.version.id)
+
+
+def _why_stopped(allocation: Allocation) -> str:
+    if allocation.evicted_for is None:
+        return "it was stopped with its node"
+    return "it was evicted" + f" for job {allocation.evicted_for}" * bool(allocation.evicted_for)

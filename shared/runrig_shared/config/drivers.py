@@ -1,0 +1,57 @@
+"""The memory that drivers may take, in slices, and the built-in class that holds them to it."""
+
+from dataclasses import dataclass
+
+from runrig_shared import limits
+from runrig_shared.config import table as values
+from runrig_shared.config.classes import DRIVERS, Cap, JobClass
+from runrig_shared.config.pools import Pools
+from runrig_shared.config.table import Table, suggest
+from runrig_shared.errors import BadInput
+from runrig_shared.units import format_size, parse_size
+
+DEFAULTS = {"memory": "2G", "slice": "400M", "when_full": "queue"}
+
+
+@dataclass(frozen=True)
+class Drivers:
+    memory: int
+    slice: int
+    refuse: bool  # a job for which no slice is free
+    pool: str | None  # None: wherever its job may run
+
+    @property
+    def slices(self) -> int:
+        return self.memory // self.slice
+
+    @property
+    def job_class(self) -> JobClass:
+        """Capped by memory too, as running drivers keep their size when that of a slice changes."""
+        cap = Cap(tasks=self.slices, memory=self.memory)
+        return JobClass(DRIVERS, "fixed-share", priority=0, cap=cap)
+
+
+def _slice(value: object) -> int:
+    if (size := parse_size(str(value))) < limits.MIN_MEMORY:
+        raise BadInput(f"it must be {format_size(limits.MIN_MEMORY)} or more")
+    return size
+
+
+def read_drivers(table: Table, pools: Pools) -> Drivers:
+    table.only((*DEFAULTS, "pool"))
+    drivers = Drivers(
+        memory=table.get("memory", lambda size: parse_size(str(size)), 0),
+        slice=table.get("slice", _slice, 1),
+        refuse=table.get("when_full", values.one_of("queue", "refuse"), "") == "refuse",
+        pool=table.get("pool", values.name, None),
+    )
+    if drivers.pool and drivers.pool not in pools.by_name:
+        hint = suggest(drivers.pool, pools.by_name)
+        raise table.refuse("pool", f"the pool {drivers.pool} is not defined{hint}")
+    if drivers.memory and not drivers.slices:
+        raise table.refuse(
+            "memory",
+            f"{format_size(drivers.memory)} holds no slice of {format_size(drivers.slice)}: "
+            'to allow no drivers, give "0G"',
+        )
+    return drivers
