@@ -200,3 +200,9 @@ def test_bad_arguments_are_refused_at_once(executor):
             executor(**options)
     with executor(job_class="nonesuch") as pool, pytest.raises(runrig.Refused, match="nonesuch"):
         pool.submit(abs, 1).result()
+
+
+def test_the_manuals_example_runs(cluster):
+    text = (Path(__file__).parents[2] / "docs" / "functions.md").read_text()
+    with python(cluster, "-c", text.split("```python\n")[1].split("```")[0]) as process:
+        assert process.wait() == 0, process.stderr.read()

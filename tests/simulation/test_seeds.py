@@ -11,9 +11,10 @@ from runrig_agent.shipping import Shipping
 from runrig_cluster.simulation.broken import Broken
 from runrig_cluster.simulation.disk import Disk
 from runrig_cluster.simulation.seeds import run_seed
-from runrig_orchestrator import admission, results
+from runrig_orchestrator import admission, drivers, growth, results
 from runrig_orchestrator.allocation import Node
 from runrig_orchestrator.changes import JobByKey
+from runrig_shared.config.drivers import Drivers
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +63,26 @@ def a_failed_commit_is_ignored(patch):
     patch.setattr(Disk, "commit", lambda self: self.rollback() if self.full else commit(self))
 
 
+def a_restarted_driver_gives_its_items_again(patch):
+    take = drivers.take
+
+    def forgetful(books, driver, allocation, data, last):
+        if driver.owner and not allocation.printed.size:
+            allocation.printed.items = driver.owner.total
+        take(books, driver, allocation, data, last)
+
+    patch.setattr(drivers, "take", forgetful)
+
+
+def workers_grow_before_one_is_ready(patch):
+    patch.setattr(growth, "wanted", lambda rules, crew: crew.items)
+
+
+def slices_have_no_cap(patch):
+    uncapped = Drivers(1 << 40, 1 << 24, False, None).job_class
+    patch.setattr(Drivers, "job_class", uncapped)
+
+
 @pytest.mark.parametrize(
     ("plant", "complaint"),
     [
@@ -70,6 +91,9 @@ def a_failed_commit_is_ignored(patch):
         (a_result_does_not_wait_for_its_output, "output cannot be read"),
         (a_lost_nodes_tasks_count_as_unstarted, "again under --no-requeue"),
         (a_failed_commit_is_ignored, "is not stored|have not ended|lost count"),
+        (a_restarted_driver_gives_its_items_again, "that its driver did not give"),
+        (workers_grow_before_one_is_ready, "grew before any"),
+        (slices_have_no_cap, "overcommitted"),
     ],
 )
 def test_a_bug_put_in_on_purpose_is_caught_and_its_seed_named(monkeypatch, plant, complaint):

@@ -4,68 +4,10 @@ import itertools
 
 import pytest
 
-from runrig_cluster.simulation.cluster import SimulatedCluster
-from runrig_cluster.simulation.promises import Promises
-from runrig_cluster.simulation.runner import Conduct, Surroundings
-from runrig_cluster.simulation.world import World
+from runrig_cluster.simulation.runner import Conduct
 from runrig_shared import codec
 from runrig_shared.events.census import NodeWelcomed
-from runrig_shared.events.gateway import ApplyConfig, ListNodes
-from runrig_shared.events.values import Identity
-from tests.support.events import room, submit
-
-
-class Story:
-    def __init__(self, conduct, nodes, schedulers=1, cpus=1):
-        self.world, self.promises = World(0), Promises()
-        self.world.weather.latency = 0.001
-        around = Surroundings(
-            lambda: self.world.now, self.world.after, conduct, self.promises.started
-        )
-        self.cluster = SimulatedCluster(
-            self.world, 'cluster.node_timeout = "10s"', schedulers, around
-        )
-        self.promises.watch(self.cluster)
-        self.agents = [self.cluster.add_node(f"n{n}", room(cpus)) for n in range(nodes)]
-        self.run(2)
-
-    def run(self, seconds):
-        self.world.run_until(self.world.now + seconds)
-
-    def ask(self, request):
-        replies = []
-        self.cluster.ask(request, replies.append)
-        while not replies:
-            self.run(0.01)
-        return replies[0]
-
-    def submit(self, *arguments, user="alice", **more):
-        request = submit(*arguments, **more).model_copy(
-            update={"identity": Identity(user=user, account=user)}
-        )
-        return self.ask(request).jobs[0].id
-
-    def finish(self, job):
-        while job not in self.promises.ended:
-            assert self.world.now < 3000
-            self.run(1)
-        return self.promises.ended[job].tasks
-
-    def nodes(self):
-        return {node.name: node for node in self.ask(ListNodes()).nodes}
-
-    def runs(self):
-        return sorted(
-            (r for runs in self.promises.runs.values() for r in runs), key=lambda r: r.began
-        )
-
-
-@pytest.fixture
-def story():
-    made = []
-    yield lambda *arguments, **more: made.append(Story(*arguments, **more)) or made[-1]
-    for each in made:
-        each.cluster.close()
+from runrig_shared.events.gateway import ApplyConfig
 
 
 def lasting(seconds):
@@ -178,8 +120,8 @@ def test_jobs_start_in_the_feeders_order_with_any_number_of_schedulers(story, sc
     assert all(began[a] <= began[b] + 0.02 for a, b in itertools.pairwise(jobs))
 
 
-def test_an_agent_that_missed_a_shorter_node_timeout_is_not_lost():
-    story = Story(lambda *_: Conduct(40), nodes=1)
+def test_an_agent_that_missed_a_shorter_node_timeout_is_not_lost(story):
+    story = story(lambda *_: Conduct(40), nodes=1)
     job = story.submit()
     story.ask(ApplyConfig(text='cluster.node_timeout = "4s"'))
     story.run(10.9)

@@ -42,7 +42,9 @@ def node(ident, cpus=2, gigabytes=None, gpus=(), **more):
 
 
 def submit(tasks=1, key=None, **more):
-    spec = JobSpec(command=("true",), indices=((1, tasks, 1),), sweep=tasks > 1, **more)
+    """With no tasks, it is open."""
+    indices = ((1, tasks, 1),) if tasks else ()
+    spec = JobSpec(command=("true",), indices=indices, sweep=tasks != 1, open=not tasks, **more)
     return SubmitJob(identity=ALICE, job_key=key or secrets.token_hex(4), spec=spec)
 
 

@@ -190,6 +190,14 @@ def test_classes_keep_their_meaning(run):
         assert notice in done.stderr
 
 
+def test_a_class_keeps_the_way_that_its_workers_grow(run):
+    done = run("""Class slow normal { initialization-cap 0; expand-by-doubling false }
+        Class slower slow { use-prediction false; prediction-fudge 1500 }""")
+    it = parse_config(done.stdout).classes["slower"]
+    assert (it.first_workers, it.doubling, it.prediction) == (0, False, False)
+    assert (it.prediction_margin, "dropped" in done.stderr) == (1.5, False)
+
+
 def test_limits_become_allotments_of_just_their_class(run):
     users = (
         "User ann { max-allotment 10; max-allotment.normal 2 }\nUser bob { max_allotment.normal 0 }"

@@ -17,7 +17,12 @@ _POLICIES: dict[str, Policy] = {
     "FIXED_SHARE": "fixed-share",
     "RESERVE": "reserve",
 }
-_RAMP = ("initialization-cap", "expand-by-doubling", "use-prediction", "prediction-fudge")
+_RAMP = {
+    "initialization-cap": "first_workers",
+    "expand-by-doubling": "doubling",
+    "use-prediction": "prediction",
+    "prediction-fudge": "prediction_margin",
+}
 _COMMON = ("policy", "nodepool", "priority", "users", "cap", "abstract", "default")
 _KEYS = {
     "FAIR_SHARE": (*_COMMON, "weight", "debug", "max-processes", *_RAMP),
@@ -27,7 +32,6 @@ _KEYS = {
 _NOT_INHERITED = ("parent", "abstract", "default")
 _DROPPED = {
     "debug": "Runrig has no debug runs",
-    **dict.fromkeys(_RAMP, "a class has no such setting"),
     **dict.fromkeys(("max-processes", "max-machines", "enforce"), "DUCC ignores it too"),
 }
 
@@ -202,8 +206,11 @@ def _whole(
         "priority": each.priority,
         "preempt": policy == "fair-share",
         **{key: each.keys.get(key) for key in ("weight", "users", "cap")},
+        **{ours: each.keys.get(theirs) for theirs, ours in _RAMP.items()},
         "allotments": allotments,
     }
+    if (margin := keys["prediction_margin"]) is not None:
+        keys["prediction_margin"] = f"{margin}ms"
     return {key: value for key, value in keys.items() if value is not None}
 
 

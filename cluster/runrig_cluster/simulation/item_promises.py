@@ -72,7 +72,7 @@ class ItemPromises:
         self._rules = books.config.drivers
         for job in books.jobs.values():
             if job.spec.worker and job.progress.init_seconds is None:
-                few = len(job.allocations) <= job.job_class.first_workers
+                few = job.job_class.first_workers not in range(1, len(job.allocations))
                 require(few, f"job {job.id} grew before any of its workers was ready")
             idle = {a.id for a in books.allocations_of(job) if not (a.attempts or a.closed)}
             counted = job.resting <= job.idle.keys() == idle
