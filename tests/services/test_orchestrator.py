@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from runrig_orchestrator import results as result_rules
+from runrig_orchestrator.outcomes import MAX_LOSSES
 from runrig_orchestrator.service import service
 from runrig_shared.events.feeder import ConfigChanged, Permit, Target, TargetsChanged
 from runrig_shared.events.gateway import ControlJobs, ListJobs, ListTasks
@@ -153,12 +153,12 @@ async def test_quick_tasks_are_fed_in_batches_and_come_back_unstarted(it, harnes
 
 async def test_a_lost_node_requeues_without_using_a_retry_but_not_for_ever(it, harness):
     job = await it.submit()
-    for attempt in range(1, result_rules.MAX_LOSSES + 1):
+    for attempt in range(1, MAX_LOSSES + 1):
         harness.send(node("n1"))
         assert await it.propose(job) is None
         assert (await it.order(lambda order: order.grant)).attempts == (attempt,)
         harness.send(node("n1", state="lost"))
-    assert await it.tasks(job) == [("failed", "lost", result_rules.MAX_LOSSES)]
+    assert await it.tasks(job) == [("failed", "lost", MAX_LOSSES)]
 
 
 async def test_with_no_requeue_a_lost_task_fails_and_its_late_result_is_refused(it, harness):
