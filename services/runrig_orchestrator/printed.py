@@ -24,15 +24,15 @@ class Printed:
     def take(self, data: bytes, last: bool = False) -> Iterator[str]:
         """The counts are up to date at each item. Raises `BadInput` at a line that is no item."""
         self.size += len(data)
-        *lines, self.rest = (self.rest + data + b"\n" * last).split(b"\n")
+        *lines, self.rest = (self.rest + data.replace(b"\r", b"\n") + b"\n" * last).split(b"\n")
         for line in lines:
-            line = (line if self.items else line.removeprefix(_MARK)).removesuffix(b"\r")
+            line = line if self.items else line.removeprefix(_MARK)
             self._check(line, 0)
             if line.strip():
                 self.items += 1
                 self.checksum = zlib.crc32(line + b"\n", self.checksum)
                 yield line.decode(errors="surrogateescape")
-        self._check(self.rest, len(_MARK) + 1)
+        self._check(self.rest, len(_MARK))
 
     def _check(self, line: bytes, slack: int) -> None:
         if len(line) > MAX_ITEM_BYTES + slack:

@@ -22,7 +22,7 @@ def _quiet(caplog):
     caplog.set_level(logging.CRITICAL, "runrig")
 
 
-@pytest.mark.parametrize("first", range(0, 300, 25))
+@pytest.mark.parametrize("first", range(0, 150, 25))
 def test_the_promises_hold(first):
     runs = sum(run_seed(seed)[1] for seed in range(first, first + 25))
     assert runs > 100

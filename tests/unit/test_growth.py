@@ -34,7 +34,7 @@ def test_a_job_keeps_its_workers_and_wants_none_that_would_have_no_item(
         assert wanted <= max(held, 2 * ready, rules.first_workers, 1)
 
 
-@given(st.lists(st.sampled_from([b"a", b"\xc3\xa9", b"\xff", b" ", b"\n", b"\r\n"])), st.data())
+@given(st.lists(st.sampled_from([b"a", b"\xc3\xa9", b"\xff", b" ", b"\n", b"\r"])), st.data())
 def test_a_drivers_items_do_not_depend_on_where_its_output_is_cut(pieces, data):
     whole = data.draw(st.sampled_from([b"", b"\xef\xbb\xbf"])) + b"".join(pieces)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)))))
@@ -42,7 +42,7 @@ def test_a_drivers_items_do_not_depend_on_where_its_output_is_cut(pieces, data):
     parts = (whole[a:b] for a, b in zip([0, *cuts], [*cuts, len(whole)], strict=True))
     items = [item for part in parts for item in in_parts.take(part)]
     items += in_parts.take(b"", last=True)
-    lines = b"".join(pieces).decode(errors="surrogateescape").replace("\r\n", "\n").split("\n")
+    lines = b"".join(pieces).decode(errors="surrogateescape").replace("\r", "\n").split("\n")
     assert items == list(at_once.take(whole, last=True)) == [a for a in lines if a.strip()]
     assert in_parts == at_once
 
