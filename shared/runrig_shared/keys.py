@@ -12,7 +12,9 @@ TARGETS = "targets"
 USAGE = "usage"
 ROOM = "room"
 JOBS_ENDED = "jobs-ended"
+OFFENCES = "offences"
 DEAD = "dead"
+UNTRUSTED = "u"  # begins the id of an untrusted node, and no other
 DEAD_LETTERS = (DEAD, f"from.*.{DEAD}")
 
 
@@ -46,6 +48,10 @@ def to_node(node: str) -> str:
 
 def is_to_node(key: str) -> bool:
     return key.startswith("to.")
+
+
+def is_untrusted(node: str) -> bool:
+    return node.startswith(UNTRUSTED)
 
 
 def shard_of(node: str) -> int:

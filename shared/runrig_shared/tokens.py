@@ -6,6 +6,7 @@ import json
 import secrets
 from typing import NamedTuple
 
+from runrig_shared import keys
 from runrig_shared.errors import BadInput
 
 _JOIN_PREFIX = "runrig1."
@@ -27,9 +28,9 @@ def with_fingerprint(secret: str, fingerprint: str | None) -> str:
     return f"{secret}.{fingerprint}" if fingerprint else secret
 
 
-def node_id(secret: str) -> str:
+def node_id(secret: str, untrusted: bool = False) -> str:
     """A joiner cannot choose its id, and so cannot choose another's."""
-    return digest(f"node {secret}")[:16]
+    return keys.UNTRUSTED * untrusted + digest(f"node {secret}")[:16]
 
 
 class JoinToken(NamedTuple):

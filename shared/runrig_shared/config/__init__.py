@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runrig_shared import limits
-from runrig_shared.config import allotments, drivers, shares
+from runrig_shared.config import allotments, drivers, shares, untrusted
 from runrig_shared.config.allotments import Allotment
 from runrig_shared.config.classes import Classes
 from runrig_shared.config.drivers import Drivers
@@ -13,6 +13,7 @@ from runrig_shared.config.plan_classes import PlanClasses
 from runrig_shared.config.pools import Pools
 from runrig_shared.config.shares import Queue, Shares
 from runrig_shared.config.table import Table, suggest, time_from
+from runrig_shared.config.untrusted import AppRules, Untrusted
 from runrig_shared.errors import BadInput
 from runrig_shared.units import format_size, parse_size
 
@@ -26,6 +27,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "queue": shares.QUEUE_DEFAULTS,
     "plan_classes": {},
     "min_gpu_memory": {},
+    "untrusted": untrusted.DEFAULTS,
+    "apps": {},
 }
 
 
@@ -41,6 +44,8 @@ class Config:
     shares: Shares
     queue: Queue
     plan_classes: PlanClasses
+    untrusted: Untrusted
+    apps: dict[str, AppRules]
     written: dict[str, dict[str, Any]]  # as the file spells it, with the defaults
 
     def as_toml(self) -> str:
@@ -66,16 +71,19 @@ def parse_config(text: str, source: str = "configuration", besides: Collection[s
 
     cluster, pools = tables["cluster"].only(_DEFAULTS["cluster"]), Pools(tables["pools"])
     slices = drivers.read_drivers(tables["drivers"], pools)
+    classes = Classes(tables["classes"], pools, slices.job_class)
     return Config(
         node_timeout=cluster.get("node_timeout", time_from("1s"), 0.0),
         reserved_memory=cluster.get("reserved_memory", lambda size: parse_size(str(size)), 0),
         keep_finished=cluster.get("keep_finished", time_from("1s"), 0.0),
         pools=pools,
-        classes=Classes(tables["classes"], pools, slices.job_class),
+        classes=classes,
         allotments=allotments.read_each(tables["allotments"]),
         drivers=slices,
         shares=shares.read_shares(tables["shares"]),
         queue=shares.read_queue(tables["queue"]),
         plan_classes=PlanClasses(tables["plan_classes"], tables["min_gpu_memory"]),
+        untrusted=untrusted.read_untrusted(tables["untrusted"], pools, classes),
+        apps=untrusted.read_apps(tables["apps"]),
         written={name: table.values for name, table in tables.items() if table.values},
     )

@@ -36,7 +36,11 @@ class Queue:
     overdue_after: float
     backfill: bool
     predict: bool
+    window: int  # jobs with room that it may list
+    refill: int  # how many of those may enter in one recalculation
 
+
+MAX_WINDOW = 100_000
 
 SHARES_DEFAULTS: dict[str, Any] = {
     "half_life": "7d",
@@ -49,6 +53,8 @@ QUEUE_DEFAULTS: dict[str, Any] = {
     "overdue_after": "2d",
     "backfill": True,
     "predict": True,
+    "window": 1024,
+    "refill": 1024,
 }
 
 
@@ -71,12 +77,17 @@ def read_queue(table: Table) -> Queue:
     table.only(QUEUE_DEFAULTS)
     if (small_first := table.get("small_first", values.number, 0.0)) > 10:
         raise table.refuse("small_first", "small_first is from 0 to 10")
+    for key in ("window", "refill"):
+        if not 1 <= table.get(key, values.whole, 1) <= MAX_WINDOW:
+            raise table.refuse(key, f"{key} is from 1 to {MAX_WINDOW:,}")
     return Queue(
         order="arrival" if table.get("order", _ORDER, "") == "arrival" else "tickets",
         small_first=small_first,
         overdue_after=table.get("overdue_after", values.time_from("1s"), 0.0),
         backfill=table.get("backfill", values.flag, True),
         predict=table.get("predict", values.flag, True),
+        window=table.get("window", values.whole, 1),
+        refill=table.get("refill", values.whole, 1),
     )
 
 

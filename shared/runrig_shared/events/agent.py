@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from runrig_shared import keys, limits
 from runrig_shared.events.base import Count, Event, Model, Seconds, Word
 from runrig_shared.events.hardware import Gpu, Host, Short
+from runrig_shared.events.untrusted import Wishes
 from runrig_shared.events.values import CrampedJobs, Memory, Millicpus, Outcome, Stream
 
 Detail = Annotated[str, Field(max_length=1000)]
@@ -44,6 +45,7 @@ class Machine(Model):
     cached: tuple[Short, ...] = Field(default=(), max_length=256)  # as in `LargeFiles`
     cramped: CrampedJobs = ()
     trouble: Detail = ""  # why it takes no work for now
+    wishes: Wishes = Wishes()  # only an untrusted node's are heeded
 
 
 class NodeHeartbeat(_FromNode):

@@ -1,8 +1,13 @@
 """Events that the census publishes."""
 
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
 from runrig_shared import keys
 from runrig_shared.events.apps import Pace
-from runrig_shared.events.base import Count, Event, Reply, StreamEvent, Word
+from runrig_shared.events.base import Count, Event, Model, Reply, StreamEvent, Word
+from runrig_shared.events.untrusted import Fleet, Offence
 from runrig_shared.events.values import NodeInfo
 
 
@@ -24,6 +29,7 @@ class SpeedsChanged(StreamEvent):
     """
 
     versions: tuple[tuple[str, Pace], ...] = ()
+    fleet: Fleet = Fleet()
 
     @property
     def key(self) -> str:
@@ -52,5 +58,42 @@ class NodeDismissed(Event):
         return keys.to_node(self.node)
 
 
+class JudgementsTaken(Event):
+    """Those up to this number are durable at the census."""
+
+    through: Count
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("orchestrator")
+
+
+class Standing(Model):
+    """An untrusted node's record."""
+
+    approved: bool = True
+    credit: float = 0.0
+    recent_credit: float = 0.0  # a day
+    valid: Count = 0
+    invalid: Count = 0
+    errors: Count = 0
+    missed: Count = 0  # deadlines
+    streaks: dict[str, int] = Field(default_factory=dict)  # by version's id; "" for commands
+    offences: dict[Offence, int] = Field(default_factory=dict)
+
+
 class NodesListed(Reply):
     nodes: tuple[NodeInfo, ...]
+    standings: dict[str, Standing] = Field(default_factory=dict)  # by id
+    fleet: Fleet = Fleet()
+
+
+class Credit(NamedTuple):
+    name: str
+    total: float
+    recent: float  # a day
+
+
+class CreditShown(Reply):
+    by: Literal["node", "user", "team"]
+    rows: tuple[Credit, ...]  # the greatest total first

@@ -6,6 +6,7 @@ from runrig_shared import keys
 from runrig_shared.config.shares import Counters
 from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.base import Count, Model, Reply, Seconds, StreamEvent, Word
+from runrig_shared.events.hardware import Flops
 from runrig_shared.events.values import LargeFiles, Needs, Reason
 
 
@@ -40,6 +41,10 @@ class WindowEntry(Model):
     permit: Permit | None = None
     earmarks: Count = 0  # the part of the permit's tasks that this scheduler may use
     files: LargeFiles = ()
+    # These three are for jobs that reach untrusted nodes, whose buffers schedulers fill.
+    waiting: Count = 0  # attempts that could be sent
+    held: Count = 0
+    flops: Flops = 0.0  # in a usual task
 
 
 class WindowChanged(StreamEvent):
@@ -53,6 +58,7 @@ class WindowChanged(StreamEvent):
     unwatch: tuple[Needs, ...] = ()
     surplus: tuple[Target, ...] = ()  # allocations that may be evicted for any job that is owed
     backfill: bool = True
+    sizes: tuple[Flops, Flops] = (0.0, 0.0)  # the mean and deviation of `flops`, over all entries
 
     @property
     def key(self) -> str:

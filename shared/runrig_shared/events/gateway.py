@@ -157,6 +157,12 @@ class ListManifests(_OfOrchestrator):
     after: str = ""
 
 
+class ShowHoldings(_OfOrchestrator):
+    """Answered by `holdings-shown`."""
+
+    node: Word
+
+
 class ExplainWait(Request):
     """Why a job that could start has no more room. Answered by `wait-explained`."""
 
@@ -237,6 +243,8 @@ class EnrolNode(Request):
     name: str
     owner: str
     exact: bool = True  # if not, a name that is taken gets a number
+    team: str = ""
+    approved: bool = True
 
 
 class ControlNode(Request):
@@ -244,7 +252,7 @@ class ControlNode(Request):
 
     OWNER = "census"
 
-    action: Literal["drain", "resume", "remove"]
+    action: Literal["drain", "resume", "remove", "approve"]
     node: Word
     reason: str = ""
 
@@ -253,6 +261,32 @@ class ListNodes(Request):
     """Answered by `nodes-listed`."""
 
     OWNER = "census"
+
+
+class ShowCredit(Request):
+    """Answered by `credit-shown`."""
+
+    OWNER = "census"
+
+    by: Literal["node", "user", "team"] = "user"
+    name: str | None = None
+    limit: int = Field(default=100, ge=1, le=100_000)
+
+
+class ResultsCompared(Event):
+    """Answers `comparison-wanted`. Numbers are those of its answers."""
+
+    job: Count
+    task: Count
+    read: tuple[int, ...] = ()  # all their output is durable here, and within its limit
+    unreadable: tuple[tuple[int, str], ...] = ()  # the others, each with the cause
+    same: tuple[tuple[int, int], ...] = ()  # these three share the pairs that were both read
+    different: tuple[tuple[int, int], ...] = ()
+    bundles: tuple[tuple[int, int, Digest], ...] = ()
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("orchestrator")
 
 
 class OutputStored(Event):

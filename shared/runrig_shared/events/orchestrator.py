@@ -8,6 +8,8 @@ from runrig_shared import keys
 from runrig_shared.config.shares import Counters
 from runrig_shared.events.apps import Choice
 from runrig_shared.events.base import Count, Digest, Event, Model, Reply, Seconds, StreamEvent, Word
+from runrig_shared.events.hardware import Flops
+from runrig_shared.events.untrusted import Validity
 from runrig_shared.events.values import (
     Identity,
     Indices,
@@ -46,6 +48,8 @@ class Demand(Model):
     task_seconds: Seconds | None = None  # how long its own tasks have taken
     since: float = 0.0  # when it last came to hold nothing, or was submitted
     files: LargeFiles = ()
+    waiting: Count = 0  # these two are as in the window's entries
+    flops: Flops = 0.0
 
 
 class RunTime(Model):
@@ -94,6 +98,9 @@ class Holding(NamedTuple):
     uses: tuple[int, ...] = ()  # jobs whose earmarked room it was let into
     lent: bool = False  # and has only until they need it
     initialising: bool = False  # a worker that is not ready, since `began`
+    queued: int | None = None  # its attempts in progress, where a scheduler may send it more
+    version: str = ""  # its app version's id, on an untrusted node
+    beside: str = ""  # its app, if that is not CPU-intensive and so takes no room
 
 
 class Earmark(NamedTuple):
@@ -116,6 +123,8 @@ class NodeLoad(Model):
     earmarks: tuple[Earmark, ...] = ()
     missing_folders: tuple[str, ...] = ()
     reserved_for: str | None = None
+    sent: Count = 0  # attempts, in an untrusted node's present day
+    owed: tuple[Count, ...] = ()  # jobs with a task that waits for this node alone
 
 
 Refusal = Literal["not-wanted", "no-room", "node-not-up", "paused", "capped", "not-evictable"]
@@ -170,6 +179,8 @@ class Grant(Model):
     function: bool = False
     init_time: float | None = None
     drives: int | None = None  # the job whose items it prints
+    item_inputs: bool = False  # each item is a manifest, which is that task's inputs
+    max_output: int | None = None  # of one attempt, its streams and files together
 
 
 class Eviction(Model):
@@ -240,6 +251,89 @@ class RunsMeasured(Event):
     @property
     def key(self) -> str:
         return keys.inbox("census")
+
+
+Finding = Literal["valid", "alone", "unchecked", "invalid", "error", "missed"]
+
+
+class Effort(NamedTuple):
+    """One attempt on an untrusted node."""
+
+    node: str
+    version: str = ""  # its id; "" for a command
+    device: str = ""
+    planned: float = 0.0  # these two are in FLOPS, and for a command those of its CPUs
+    peak: float = 0.0
+    gpu: bool = False
+    seconds: float = 0.0
+    turnaround: float = 0.0
+
+
+class Judgement(NamedTuple):
+    """What has been found about some attempts of one task."""
+
+    app: str
+    flops: float | None  # in the task, if its job said
+    findings: tuple[tuple[Finding, Effort], ...]
+    claims: tuple[Effort, ...] = ()  # its valid attempts, from which the credit for each follows
+
+
+class AttemptsJudged(Event):
+    """Numbered from `first`, and sent again until `judgements-taken` confirms them."""
+
+    first: Count
+    judgements: tuple[Judgement, ...]
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("census")
+
+
+class Answer(NamedTuple):
+    """A success, as far as a comparison needs it."""
+
+    number: int  # among its task's attempts; 0 for the result that a recheck doubts
+    job: int  # these three name its logs
+    attempt: int
+    node: str
+    stdout_size: int
+    stdout: bytes  # empty where the gateway has it
+    stderr_size: int
+    outputs: str  # a manifest, or empty
+
+
+class ComparisonWanted(Event):
+    """Asks the gateway, which has the files. Sent again until `results-compared` answers it."""
+
+    job: Count
+    task: Count
+    answers: tuple[Answer, ...]
+    pairs: tuple[tuple[int, int], ...]  # of their numbers. One may be paired with itself
+    tolerance: float = 0.0
+    abs_tolerance: float = 0.0
+    for_validator: bool = False  # then make a bundle of each pair, and compare nothing
+    item: Item | None = None  # these two go in a bundle
+    inputs: Digest | None = None
+    max_output: Count = 0
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("gateway")
+
+
+class Entrusted(Model):
+    """One allocation of an untrusted node: all that it may read, and write output for."""
+
+    allocation: Count
+    job: Count
+    attempts: tuple[tuple[int, int], ...]  # task and attempt
+    manifests: tuple[Digest, ...]  # the app's files, and the job's inputs
+    has_outputs: bool
+
+
+class HoldingsShown(Reply):
+    holdings: tuple[Entrusted, ...]
+    max_output: Count  # of one attempt
 
 
 class TaskCounts(Model):
@@ -329,6 +423,10 @@ class JobShown(Reply):
     spec: JobSpec  # with no environment, unless the caller may read it
     retry_of: int | None = None
     driver_job: int | None = None
+    validator_job: int | None = None
+    rechecked_by: tuple[int, ...] = ()  # jobs
+    suspect: int = 0  # tasks whose results those have yet to confirm
+    refuted: int = 0  # and those that they found wrong
 
 
 class TaskView(NamedTuple):
@@ -357,6 +455,8 @@ class TaskView(NamedTuple):
     version: str = ""  # the app version's id
     outputs: str = ""  # a manifest; only for a caller who may read the job's output
     slot: str = ""  # where it was kept
+    validity: Validity = ""
+    shown: int | None = None  # the attempt described, if not the latest; 0 if none is believed
 
 
 class TasksListed(Reply):

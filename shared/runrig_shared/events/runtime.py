@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from runrig_shared import keys
 from runrig_shared.errors import RefusalCode
 from runrig_shared.events.base import Count, Event, Reply, Request, StreamEvent, Word
+from runrig_shared.events.untrusted import Offence
 
 HEARTBEAT_INTERVAL = 1.0
 
@@ -81,6 +82,16 @@ class DeadLetter(Event):
     @property
     def key(self) -> str:
         return keys.from_node(self.node, keys.DEAD) if self.node else keys.DEAD
+
+
+class OffencesSeen(Event):
+    """What was refused from untrusted nodes since the last of these. It may be lost."""
+
+    counts: tuple[tuple[Word, Offence, Count], ...]
+
+    @property
+    def key(self) -> str:
+        return keys.OFFENCES
 
 
 class ListRecent(Request):

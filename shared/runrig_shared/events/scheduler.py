@@ -1,5 +1,7 @@
 """Events that schedulers publish."""
 
+from typing import NamedTuple
+
 from pydantic import Field
 
 from runrig_shared import keys
@@ -7,6 +9,14 @@ from runrig_shared.events.apps import Choice
 from runrig_shared.events.base import Count, Event, Model, Seconds, StreamEvent, Word
 from runrig_shared.events.values import Needs
 from runrig_shared.room import Room
+
+
+class Portion(NamedTuple):
+    """Leave to send one attempt to an untrusted node."""
+
+    deadline: Seconds  # from now
+    hurried: Seconds  # in its place, for a retry
+    alone: bool = False  # adaptive replication may leave it unchecked
 
 
 class Proposal(Model):
@@ -23,6 +33,8 @@ class Proposal(Model):
     move: tuple[Count, ...] = ()  # smaller ones within their shares, which will start elsewhere
     room: Room | None = None  # where the scheduler chose it: with GPUs, or for an app
     choice: Choice | None = None
+    ration: tuple[Portion, ...] = ()  # an untrusted node is fed nothing else
+    refills: Count | None = None  # an allocation that it has, so that no room is asked for
 
 
 class PlacementsProposed(Event):

@@ -8,6 +8,7 @@ from runrig_shared import limits
 from runrig_shared.events.apps import Pace
 from runrig_shared.events.base import Count, Digest, Model, Word
 from runrig_shared.events.hardware import Gpu, Host
+from runrig_shared.events.untrusted import Assignment, Reach, Replication, Volunteer
 from runrig_shared.ranges import IndexSet, Runs
 from runrig_shared.requirements import Requirements
 from runrig_shared.room import Room
@@ -24,6 +25,7 @@ Outcome = Literal[
     "lost",
     "cancelled",
     "dependency-failed",
+    "no-consensus",
 ]
 NodeState = Literal["up", "draining", "quarantined", "lost", "removed"]
 Stream = Literal["stdout", "stderr"]
@@ -118,6 +120,12 @@ class JobSpec(Model):
     close_after: TimeLimit = limits.CLOSE_AFTER  # with nothing to do
     driver: str | None = None  # a shell command that prints its items
     drives: Count | None = None  # this job is the driver of that one
+    untrusted: bool = False  # it may run on untrusted nodes
+    replication: Replication = Replication()
+    assign: Assignment | None = None
+    non_cpu_intensive: bool = False  # as its app was, on admission
+    validates: Count | None = None  # this job compares the results of that one
+    rechecks: Count | None = None  # it runs again some tasks of that one, whose node was caught
 
 
 class Needs(Model):
@@ -135,6 +143,10 @@ class Needs(Model):
     gpu_memory: Memory | None = None
     require: Requirements = ()
     app: str | None = None
+    reach: Reach | None = None  # None: only trusted nodes
+    assign: Assignment | None = None
+    owed_by: Count | None = None  # only nodes that this job has a task waiting for
+    non_cpu_intensive: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -185,6 +197,9 @@ class NodeInfo(Model):
     cramped: CrampedJobs = ()
     paces: tuple[tuple[str, str, Pace], ...] = ()  # by app version's id, and device
     slices: int = 0  # memory that drivers hold. Readers that know the node's load fill it in
+    owner: str = ""
+    team: str = ""
+    volunteer: Volunteer | None = None  # set where it is untrusted
 
     def room_for(self, needs: Needs) -> Room:
         """The least that a task may be given. A slice must not idle a CPU, so beside tasks that

@@ -1,0 +1,99 @@
+"""Values about untrusted nodes and the work that they get, which several publishers carry."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+from runrig_shared import limits
+from runrig_shared.events.base import Count, Model
+from runrig_shared.events.hardware import Flops, Short
+
+Copies = Annotated[int, Field(ge=0, le=limits.MAX_REPLICAS)]
+Duration = Annotated[float, Field(ge=0, le=limits.MAX_SECONDS)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Homogeneity = Literal["", "coarse", "fine"]
+
+Offence = Literal["not-held", "speed", "run-time", "oversized", "malformed", "upload", "flood"]
+# What became of a success. `alone` was accepted on its node's record, and is `suspect` once that
+# node has been caught, until a recheck finds it `valid` or `refuted`.
+Validity = Literal["", "valid", "invalid", "unchecked", "alone", "suspect", "refuted"]
+
+
+class Replication(Model):
+    """How a task's results come to be believed. Admission fills in what is 0, empty or None."""
+
+    quorum: Copies = 0
+    target: Copies = 0
+    max_errors: Copies = 0
+    max_total: Copies = 0
+    max_successes: Copies = 0
+    adaptive: bool | None = None
+    tolerance: Tolerance = 0.0  # relative
+    abs_tolerance: Tolerance = 0.0
+    validator: Short = ""  # an app
+    homogeneous: Homogeneity = ""
+    deadline: Duration = 0.0
+
+
+class Assignment(Model):
+    scope: Literal["node", "user", "team", "all"]
+    name: Short = ""
+    each: bool = False  # one task for each of those nodes, and not any of them for any task
+
+    def __str__(self) -> str:
+        if self.scope == "all":
+            return "all"
+        return f"{'all:' * self.each}{self.scope}:{self.name}"
+
+
+class Lane(NamedTuple):
+    """Which nodes may take some replicas that are waiting."""
+
+    kind: str = ""  # the class of machine that their tasks are committed to
+    wants: Literal["", "reliable", "fast"] = ""
+    owners: tuple[str, ...] = ()  # whose nodes may not
+
+
+class Reach(Model):
+    """The part of a job's needs that lets it reach untrusted nodes."""
+
+    deadline: Duration
+    flops: Flops = 0.0  # the least in a task, or 0 if that is not known
+    stated: bool = False  # by the job. If it was measured, it is by a node's benchmark
+    homogeneous: Homogeneity = ""
+    lanes: tuple[Lane, ...] = ()  # set while no task may go to just any node
+
+
+class Trust(NamedTuple):
+    """What the census makes of a node's record with one app version."""
+
+    depth: int = 1  # tasks in progress on each device
+    reliable: bool = False
+    checked: float = 1.0  # the part of its tasks that adaptive replication runs elsewhere too
+
+
+class Wishes(Model):
+    """What the owner of an untrusted node asks for."""
+
+    buffer: Duration = 0.0  # of work to hold for each device, the running task included
+    availability: float = Field(default=1.0, ge=0, le=1)  # the part of the time that it computes
+    apps_only: bool = False
+
+
+class Volunteer(Model):
+    """An untrusted node, as the census vouches for it."""
+
+    wishes: Wishes = Wishes()
+    quota: Count | None = None  # tasks that it may be sent in a day
+    fast: bool = False
+    trust: dict[str, Trust] = Field(default_factory=dict)  # by version's id; "" for commands
+
+
+class Fleet(Model):
+    """The speed of one CPU, over the nodes whose claims count."""
+
+    nodes: Count = 0
+    mean: Flops = 0.0
+    deviation: Flops = 0.0
+    percentiles: tuple[tuple[int, Flops], ...] = ()
+    cap: Flops = 0.0  # on what an untrusted node may claim

@@ -1,0 +1,38 @@
+"""The counts that bound a task's replicas: their defaults, and how they must agree."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runrig_shared.errors import BadInput
+from runrig_shared.limits import MAX_REPLICAS
+
+MAX_ERRORS = 3
+MORE_SUCCESSES = 4  # than the quorum
+MORE_IN_TOTAL = 10  # than the target
+
+
+def completed(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` holds only what somebody said."""
+    adaptive = bool(given.get("adaptive"))
+    quorum = given.get("quorum", 2 if adaptive else 1)
+    target = given.get("target", quorum)
+    total = given.get("max_total", min(MAX_REPLICAS, target + MORE_IN_TOTAL))
+    errors = given.get("max_errors", min(total, MAX_ERRORS))
+    if "max_total" not in given:
+        total = min(MAX_REPLICAS, max(total, errors + target, given.get("max_successes", 0)))
+    successes = given.get("max_successes", min(total, max(target, quorum + MORE_SUCCESSES)))
+    if adaptive and quorum < 2:
+        raise BadInput("adaptive replication needs a quorum of 2 or more to check results against")
+    for name, count, other, least in (
+        ("the target", target, "the quorum", quorum),
+        ("the most attempts in total", total, "the target", target),
+        ("the most attempts in total", total, "the most errors", errors),
+        ("the most attempts in total", total, "the most successes", successes),
+        ("the most successes", successes, "the quorum", quorum),
+    ):
+        if count < least:
+            raise BadInput(f"{name}, {count}, cannot be less than {other}, {least}")
+    if given.get("validator") and (given.get("tolerance") or given.get("abs_tolerance")):
+        raise BadInput("results are compared by a validator or within a tolerance, not both")
+    counts = {"max_errors": errors, "max_total": total, "max_successes": successes}
+    return {**given, **counts, "quorum": quorum, "target": target, "adaptive": adaptive}
