@@ -43,7 +43,7 @@ SECTIONS = {
     "Machines and people": {
         "nodes": "nodes",
         "node": "nodes",
-        "agent": "nodes",
+        "agent": "agent",
         "probe": "probe",
         "user": "users",
         "login": "users",
