@@ -142,7 +142,9 @@ def _is_in_the_way(books: Books, job: Job, allocation: Allocation, now: Now) -> 
     kept = total(
         earmark.room
         for other, earmark in node.earmarks.items()
-        if other != job.id and books.jobs[other].job_class.priority <= priority
+        if other != job.id
+        and books.jobs[other].job_class.priority <= priority
+        and not earmark.waits_for_a_slice(node.free.plus(node.used), node.slices)
     )
     held = books.allocations_of(node)
     leaving = total(a.occupies for a in held if a.evicted or (a.closed and not a.attempts))

@@ -36,8 +36,10 @@ class Precedence:
     def binding(self, node: NodeView, job: int) -> list[Earmark]:
         """Room that work was evicted from binds all, but for an earlier job that evicted too."""
         place, cleared = self._places[job], node.earmark_of(job).clearing
-        found = []
+        found, is_slice = [], not self._window[job].needs.millicpus
         for earmark in node.earmarks:
+            if not is_slice and earmark.waits_for_a_slice(node.info.capacity, node.info.slices):
+                continue
             holder = self._window.get(earmark.job)
             earlier = bool(holder and holder.permit) and self._places[earmark.job] < place
             if earmark.job != job and (earlier or (earmark.clearing and not cleared)):

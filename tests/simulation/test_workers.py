@@ -177,6 +177,15 @@ def test_a_driver_does_not_starve_its_workers_on_the_smallest_cluster(story, mem
     assert it.finish(job).succeeded == 300
 
 
+def test_an_earmark_that_waits_for_a_slice_does_not_keep_its_drivers_tasks_out(story):
+    config = "classes.normal = {}\nclasses.whole = { policy = 'reserve', priority = 1 }"
+    it = story(acting(item=1), nodes=1, cpus=2, config=config)
+    job = it.submit(0, driver="list 300", backlog=10)
+    it.run(5)
+    whole = it.submit(job_class="whole", user="bob")
+    assert (it.finish(job).succeeded, it.finish(whole).succeeded) == (300, 1)
+
+
 def test_a_driver_is_held_back_by_the_backlog(story):
     it = story(acting(item=100), nodes=1, cpus=2)
     job = it.submit(0, driver="list 5000", backlog=100)

@@ -109,6 +109,10 @@ class Earmark(NamedTuple):
     tasks: int = 1
     clearing: bool = False  # work has been evicted for it, so nobody else may have the room
 
+    def waits_for_a_slice(self, capacity: Room, slices: int) -> bool:
+        """Then it keeps out only other slices, since a driver may not end until its tasks run."""
+        return slices > 0 and self.room.memory > (capacity.memory - slices) * self.tasks
+
     def less_one(self, taken: Room | None = None) -> "Earmark":
         """The task may have been given other GPUs than these. The next review mends that."""
         room = self.room.minus(self.room.average(self.tasks)._replace(milligpus=0))
