@@ -16,12 +16,17 @@ _HEARTBEATS = ("heartbeat", "node-heartbeat", "stream-check")
 
 
 def act_on(api: Api, kind: str, name: str, action: str, **body: str) -> Json:
-    """`kind` is nodes or users."""
+    """`kind` is nodes, users or invites."""
     return api.post(f"/{kind}/{quote(name, safe='', errors='replace')}/{action}", body)
 
 
-def invite(api: Api, uses: int, expires: float, owner: str | None) -> Json:
-    return api.post("/invites", {"uses": uses, "expires": f"{expires:f}s", "owner": owner})
+def invite(api: Api, expires: float | None, **terms: object) -> Json:
+    return api.post("/invites", {"expires": None if expires is None else f"{expires:f}s", **terms})
+
+
+def credit(api: Api, by: str, name: str | None, limit: int) -> list[Json]:
+    rows: list[Json] = api.get("/credit", by=by, name=name, limit=limit)["credit"]
+    return rows
 
 
 def rotate_token(api: Api, home: Home, name: str | None) -> tuple[Json, bool]:

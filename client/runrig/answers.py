@@ -15,7 +15,9 @@ __all__ = [
     "Branch",
     "Config",
     "Counts",
+    "Credit",
     "Fetched",
+    "Fleet",
     "Gpu",
     "Invitation",
     "Node",
@@ -23,6 +25,7 @@ __all__ = [
     "Service",
     "Shares",
     "Speed",
+    "Standing",
     "State",
     "Status",
     "Task",
@@ -66,6 +69,7 @@ class Task:
     gpus: list[str]
     version: str | None
     slot: str | None
+    validity: str | None
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,23 @@ class Gpu:
 
 
 @dataclass(frozen=True)
+class Standing:
+    """An untrusted node's record. A version goes by its id, which for commands is empty."""
+
+    approved: bool
+    quota: int | None  # tasks that it may be sent in a day
+    credit: float
+    recent_credit: float  # a day
+    valid: int
+    invalid: int
+    errors: int
+    missed: int  # deadlines
+    streaks: dict[str, int]  # valid results in a row, by version
+    reliable: list[str]  # versions
+    offences: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Node:
     name: str
     state: str
@@ -136,12 +157,40 @@ class Node:
     enforcement: str
     labels: dict[str, str]
     only_for: str | None
+    owner: str
+    team: str | None
+    standing: Standing | None  # None for a trusted node
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The speed of one CPU, in FLOPS, over the nodes whose claims count."""
+
+    nodes: int
+    mean: float
+    deviation: float
+    percentiles: dict[str, float]
+    cap: float  # on what an untrusted node may claim
+
+
+@dataclass(frozen=True)
+class Credit:
+    name: str
+    total: float
+    recent: float  # a day
 
 
 @dataclass(frozen=True)
 class Invitation:
-    token: str = field(repr=False)  # for `runrig agent --join`
-    expires: float
+    id: str
+    uses_left: int
+    expires: float | None
+    owner: str | None  # None where each joiner is an owner of its own
+    team: str | None
+    untrusted: bool
+    public: bool
+    approve: bool
+    token: str | None = field(default=None, repr=False)  # only when it has just been made
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,9 @@ def _float(value: Any) -> float | None:
 
 priority = whole(-limits.MAX_PRIORITY, limits.MAX_PRIORITY)
 nodes_reserved = whole(1, 10_000)
+credit_rows = whole(1, 100_000)
+
+CREDITED = ("node", "user", "team")
 
 OF_A_JOB: dict[str, Callable[[Any], object]] = {
     "cpus": cpus,
@@ -145,4 +148,5 @@ RETRIED_OUTCOMES = (
     "lost",
     "cancelled",
     "dependency-failed",
+    "no-consensus",
 )

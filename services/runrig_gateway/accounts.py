@@ -1,13 +1,11 @@
-"""Users and their tokens, invitations, and nodes' logins. Only hashes of secrets are kept."""
+"""Users and their tokens. Only hashes of secrets are kept."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from runrig_gateway.store import GatewayStore, invites, node_logins, users
+from runrig_gateway.store import GatewayStore, users
 from runrig_shared import tokens
 from runrig_shared.errors import Refusal
 from runrig_shared.events.values import Caller
@@ -37,7 +35,7 @@ class Accounts:
 
     def load(self, owner: str, token_hash: str) -> None:
         """Whoever can write the owner's token in the cluster's home owns the cluster."""
-        with self._transaction() as sql:
+        with self._store.transaction() as sql:
             for row in sql.execute(sa.select(users)):
                 self._remember(User(*row))
             applied = self._store.fact("owner_token")
@@ -45,7 +43,7 @@ class Accounts:
             first = User(owner, token_hash, admin=True, account=owner, owns_cluster=True)
             user = next((user for user in self._by_name.values() if user.owns_cluster), first)
             self._save(user._replace(token_hash=token_hash))
-            with self._transaction():
+            with self._store.transaction():
                 self._store.set_fact("owner_token", token_hash)
 
     def authenticate(self, token: str) -> User | None:
@@ -65,8 +63,8 @@ class Accounts:
 
     def add_user(self, name: str, admin: bool, account: str | None, team: str | None) -> str:
         for word in (name, account, team):
-            if word is not None and not _NAME.fullmatch(word):
-                raise Refusal("invalid", f"{word!r} is not a name: use letters, digits and . _ - @")
+            if word is not None:
+                check_name(word)
         if name in self._by_name:
             raise Refusal(
                 "conflict",
@@ -86,57 +84,8 @@ class Accounts:
             raise Refusal("conflict", f"{name} owns the cluster, and cannot be disabled")
         self._save(self.user(name)._replace(disabled=disabled))
 
-    def add_invite(self, owner: str, uses: int, expires: float, now: float) -> str:
-        secret = tokens.new_secret()
-        row = {"secret_hash": tokens.digest(secret), "owner": owner, "uses_left": uses}
-        with self._transaction() as sql:
-            sql.execute(invites.delete().where(invites.c.expires < now))
-            sql.execute(invites.insert().values(**row, expires=expires))
-        return secret
-
-    def keep_invite(self, secret_hash: str, owner: str) -> None:
-        row = {"secret_hash": secret_hash, "owner": owner, "uses_left": 1 << 30, "expires": 1e18}
-        with self._transaction():
-            self._store.put(invites, [row])
-
-    def is_invite(self, secret: str) -> bool:
-        with self._transaction() as sql:
-            known = sa.exists().where(invites.c.secret_hash == tokens.digest(secret))
-            return bool(sql.scalar(sa.select(known)))
-
-    def invited_owner(self, secret: str, now: float) -> str:
-        with self._transaction() as sql:
-            query = sa.select(invites).where(invites.c.secret_hash == tokens.digest(secret))
-            invite = sql.execute(query).first()
-        if invite is None or invite.expires < now or invite.uses_left < 1:
-            how = "been used" if invite and invite.uses_left < 1 else "expired"
-            raise Refusal(
-                "forbidden", f"this token has {how}: get another with `runrig node invite`"
-            )
-        return str(invite.owner)
-
-    def add_node(self, invite: str, secret: str, name: str) -> None:
-        used = invites.update().where(invites.c.secret_hash == tokens.digest(invite))
-        row = {"node": tokens.node_id(secret), "secret_hash": tokens.digest(secret), "name": name}
-        with self._transaction() as sql:
-            sql.execute(used.values(uses_left=invites.c.uses_left - 1))
-            self._store.put(node_logins, [row])
-
-    def node_name(self, secret: str) -> str | None:
-        logins = node_logins.c
-        own = (logins.node == tokens.node_id(secret)) & (
-            logins.secret_hash == tokens.digest(secret)
-        )
-        with self._transaction() as sql:
-            name: str | None = sql.scalar(sa.select(logins.name).where(own))
-        return name
-
-    def remove_node(self, node: str) -> None:
-        with self._transaction() as sql:
-            sql.execute(node_logins.delete().where(node_logins.c.node == node))
-
     def _save(self, user: User) -> None:
-        with self._transaction():
+        with self._store.transaction():
             row: dict[str, Any] = user._asdict()
             self._store.put(users, [row])
         self._remember(user)
@@ -146,12 +95,7 @@ class Accounts:
             del self._by_token[before.token_hash]
         self._by_name[user.name] = self._by_token[user.token_hash] = user
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
-        try:
-            with self._store.guarded():
-                yield self._store.sql
-            self._store.commit()
-        except BaseException:
-            self._store.rollback()
-            raise
+
+def check_name(word: str) -> None:
+    if not _NAME.fullmatch(word):
+        raise Refusal("invalid", f"{word!r} is not a name: use letters, digits and . _ - @")

@@ -1,5 +1,7 @@
 """The HTTP application: a token on every request, a bound on its body, one shape for errors."""
 
+import contextlib
+
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
@@ -15,6 +17,7 @@ from runrig_gateway.routes import (
     files,
     items,
     jobs,
+    joining,
     nodes,
     output,
     sharing,
@@ -26,7 +29,19 @@ from runrig_shared.units import format_size
 
 ROUTERS = [
     module.router
-    for module in (jobs, items, output, files, apps, nodes, users, sharing, cluster, events)
+    for module in (
+        jobs,
+        items,
+        output,
+        files,
+        apps,
+        nodes,
+        joining,
+        users,
+        sharing,
+        cluster,
+        events,
+    )
 ]
 STATUS = {
     "invalid": 400,
@@ -39,7 +54,8 @@ STATUS = {
     "no-space": 507,
 }
 FOR_NODES_TOO = ("files", "checkpoints")
-TOO_LARGE = f"a request's body is limited to {format_size(limits.MAX_BODY_BYTES)}"
+FOR_JOINING = ("/v1/join", "/v1/node-login")
+MAX_JOINING_BYTES = 4 << 10  # a public invitation is in anyone's hands
 
 
 def error(code: str, message: str, status: int | None = None) -> Json:
@@ -79,49 +95,61 @@ class _Guard:
     """Runs before any body is read, so a stranger can make the gateway hold nothing."""
 
     def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
-        self._app, self._accounts = app, gateway.accounts
-        self._authority = gateway.authority
+        self._app, self._gateway = app, gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, received = Headers(scope=scope), 0
-        # A file is never held in memory, and its route bounds it.
-        streamed = scope["method"] == "PUT" and scope["path"].startswith("/v1/files/")
+        headers = Headers(scope=scope)
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        with contextlib.ExitStack() as stack:
+            try:
+                known = scheme.lower() == "bearer" and self._admit(scope, token.strip())
+                if (node := scope.get("runrig.node")) and node.untrusted:
+                    stack.enter_context(self._gateway.conduct.serving(node))
+            except (StoreError, Refusal) as problem:
+                await error("unavailable", str(problem))(scope, receive, send)
+                return
+            if known:
+                await self._serve(scope, receive, send, int(headers.get("content-length", 0)))
+                return
+        cause = "the token is wrong or no longer valid" if token else "a bearer token is needed"
+        refusal = error("unauthorised", cause)
+        if authority := self._gateway.authority:  # a newcomer checks it against their token
+            refusal.headers[trust.HEADER] = trust.as_header(authority)
+        await refusal(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, stated: int) -> None:
+        most = MAX_JOINING_BYTES if scope["path"] in FOR_JOINING else limits.MAX_BODY_BYTES
+        received = 0
+
+        def too_large() -> str:
+            if (node := scope.get("runrig.node")) and node.untrusted:
+                self._gateway.conduct.count(node.node, "oversized")
+            return f"a request's body is limited to {format_size(most)}"
 
         async def bounded() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > limits.MAX_BODY_BYTES:
-                raise HTTPException(413, TOO_LARGE)
+            if received > most:
+                raise HTTPException(413, too_large())
             return message
 
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        try:
-            known = scheme.lower() == "bearer" and self._admit(scope, token.strip())
-        except StoreError as problem:
-            await error("unavailable", str(problem))(scope, receive, send)
-            return
-        if not known:
-            cause = "the token is wrong or no longer valid" if token else "a bearer token is needed"
-            refusal = error("unauthorised", cause)
-            if self._authority:  # a newcomer checks it against the fingerprint in their token
-                refusal.headers[trust.HEADER] = trust.as_header(self._authority)
-            await refusal(scope, receive, send)
-        elif streamed:
-            await self._app(scope, receive, send)
-        elif int(headers.get("content-length", 0)) > limits.MAX_BODY_BYTES:
-            await error("too-large", TOO_LARGE)(scope, receive, send)
+        if scope["method"] == "PUT" and scope["path"].startswith("/v1/files/"):
+            await self._app(scope, receive, send)  # never held in memory; its route bounds it
+        elif stated > most:
+            await error("too-large", too_large())(scope, receive, send)
         else:
             await self._app(scope, bounded, send)
 
     def _admit(self, scope: Scope, token: str) -> bool:
-        scope["runrig.token"] = token
-        if scope["path"] == "/v1/join":
-            return self._accounts.is_invite(token)
-        if scope["path"] == "/v1/node-login":
-            return self._accounts.node_name(token) is not None
-        scope["runrig.user"] = self._accounts.authenticate(token)
-        if scope["runrig.user"] is not None:
-            return True
-        for_nodes = scope["path"].removeprefix("/v1/").partition("/")[0] in FOR_NODES_TOO
-        return for_nodes and self._accounts.node_name(token) is not None
+        scope["runrig.token"], enrolment, path = token, self._gateway.enrolment, scope["path"]
+        if path == "/v1/join":
+            return enrolment.invite(token) is not None
+        if path != "/v1/node-login":
+            scope["runrig.user"] = self._gateway.accounts.authenticate(token)
+            if scope["runrig.user"] is not None:
+                return True
+            if path.removeprefix("/v1/").partition("/")[0] not in FOR_NODES_TOO:
+                return False
+        scope["runrig.node"] = enrolment.login(token)
+        return scope["runrig.node"] is not None

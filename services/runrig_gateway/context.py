@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict
 
 from runrig_gateway.accounts import Accounts, User
 from runrig_gateway.broker_logins import BrokerLogins
+from runrig_gateway.conduct import Conduct
+from runrig_gateway.enrolment import Enrolment
 from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.files.uploads import Uploads
@@ -26,6 +28,8 @@ class Gateway:
     runtime: Runtime
     bus: Bus
     accounts: Accounts
+    enrolment: Enrolment
+    conduct: Conduct
     logs: LogFiles
     files: FileStore
     uploads: Uploads

@@ -9,12 +9,14 @@ from runrig_shared.events.agent import OutputDropped, OutputSent
 from runrig_shared.events.base import Event
 from runrig_shared.events.gateway import OutputStored
 from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded
-from runrig_shared.events.runtime import Heartbeat, SnapshotWanted
+from runrig_shared.events.runtime import Heartbeat, OffencesSeen, SnapshotWanted
 from runrig_shared.events.values import Stream
 
 SERVICES = ("gateway", "orchestrator", "feeder", "scheduler", "census")
 
-_BINDINGS = frozenset({keys.JOBS_ENDED, keys.heartbeat("*"), keys.from_node("*", "gateway")})
+_BINDINGS = frozenset(
+    {keys.JOBS_ENDED, keys.OFFENCES, keys.heartbeat("*"), keys.from_node("*", "gateway")}
+)
 
 
 class Log(NamedTuple):
@@ -45,7 +47,7 @@ class Drop(Change):
 class Heard(Action):
     """News for requests that are waiting."""
 
-    event: JobsEnded | JobsAdvanced | Heartbeat | OutputSent
+    event: JobsEnded | JobsAdvanced | Heartbeat | OutputSent | OffencesSeen
 
 
 class GatewayCore(Core):
@@ -54,7 +56,7 @@ class GatewayCore(Core):
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:
-            case JobsEnded() | JobsAdvanced() | Heartbeat():
+            case JobsEnded() | JobsAdvanced() | Heartbeat() | OffencesSeen():
                 yield Heard(event)
             case OutputSent():
                 size = yield from read(Append(_log(event), event.offset, event.data))

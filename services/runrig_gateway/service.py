@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,10 @@ import uvicorn
 from runrig_gateway import app
 from runrig_gateway.accounts import Accounts
 from runrig_gateway.broker_logins import BrokerLogins
+from runrig_gateway.conduct import Conduct
 from runrig_gateway.context import Gateway
 from runrig_gateway.core import GatewayCore, Heard
+from runrig_gateway.enrolment import Enrolment, Invite
 from runrig_gateway.files import sweeping
 from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.store import FileStore
@@ -28,6 +31,7 @@ from runrig_shared.engine import Service
 from runrig_shared.errors import BadInput, Refusal, StoreError
 from runrig_shared.events.gateway import ListJobs
 from runrig_shared.events.orchestrator import JobsListed
+from runrig_shared.events.runtime import OffencesSeen
 from runrig_shared.runtime import Runtime
 
 TIDY_EVERY = 10.0
@@ -63,11 +67,13 @@ class GatewayService:
         store = GatewayStoreWithLogs(options.database, options.logs)
         service = Service("gateway", "gateway", lambda now: GatewayCore(), store)
         self.runtime = Runtime(service, bus, self._perform)
-        files = FileStore(options.logs)
+        files, enrolment = FileStore(options.logs), Enrolment(store)
         self._gateway = Gateway(
             runtime=self.runtime,
             bus=bus,
             accounts=Accounts(store),
+            enrolment=enrolment,
+            conduct=Conduct(enrolment, options.broker, self.runtime),
             logs=store.logs,
             files=files,
             uploads=Uploads(files),
@@ -97,8 +103,8 @@ class GatewayService:
     async def run(self) -> None:
         on_the_bus = asyncio.create_task(self.runtime.run())
         active = asyncio.create_task(self.runtime.active.wait())
-        tidying = asyncio.create_task(self._tidy())
-        sweeps = asyncio.create_task(self._sweep())
+        chores = (self._tidy(), self._sweep(), self._gateway.conduct.keep_order())
+        beside = [active, *map(asyncio.create_task, chores)]
         try:
             await asyncio.wait([on_the_bus, active], return_when=asyncio.FIRST_COMPLETED)
             if active.done():
@@ -107,9 +113,8 @@ class GatewayService:
                 with _listen(self._options.host, self._options.port) as listener:
                     await self._server.serve([listener])
         finally:
-            active.cancel()
-            tidying.cancel()
-            sweeps.cancel()
+            for task in beside:
+                task.cancel()
             self.runtime.stop()
             await on_the_bus
 
@@ -124,7 +129,8 @@ class GatewayService:
             try:
                 accounts.load(options.owner, options.owner_token_hash)
                 if options.standing_invite_hash:
-                    accounts.keep_invite(options.standing_invite_hash, options.owner)
+                    standing = Invite(options.standing_invite_hash, options.owner, 1 << 30)
+                    self._gateway.enrolment.add_invite(standing, time.time())
             except StoreError as error:
                 if isinstance(options.database, Path):  # a server may come back; a file will not
                     raise BadInput(str(error)) from None
@@ -134,7 +140,11 @@ class GatewayService:
 
     def _perform(self, action: Action) -> None:
         assert isinstance(action, Heard)
-        self._gateway.news.hear(action.event)
+        match event := action.event:
+            case OffencesSeen():
+                self._gateway.conduct.hear(event)
+            case _:
+                self._gateway.news.hear(event)
 
     async def _sweep(self) -> None:
         await self.runtime.active.wait()  # a standby shares the folder, but not the store's lock

@@ -1,6 +1,7 @@
 """The gateway's store: its tables, and the files that hold tasks' output."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,13 @@ invites = sa.Table(
     "invites",
     schema,
     sa.Column("secret_hash", sa.Text, primary_key=True),
-    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("owner", sa.Text),
     sa.Column("uses_left", sa.Integer, nullable=False),
-    sa.Column("expires", sa.Double, nullable=False),
+    sa.Column("expires", sa.Double),
+    sa.Column("team", sa.Text),
+    sa.Column("untrusted", sa.Boolean, nullable=False),
+    sa.Column("public", sa.Boolean, nullable=False),
+    sa.Column("approve", sa.Boolean, nullable=False),
 )
 
 node_logins = sa.Table(
@@ -40,6 +45,10 @@ node_logins = sa.Table(
     sa.Column("node", sa.Text, primary_key=True),
     sa.Column("secret_hash", sa.Text, nullable=False),
     sa.Column("name", sa.Text, nullable=False),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("invite", sa.Text, nullable=False),
+    sa.Column("approved", sa.Boolean, nullable=False),
+    sa.Column("shut_until", sa.Double, nullable=False),
 )
 
 
@@ -47,6 +56,16 @@ class GatewayStore(SqlStore):
     SERVICE = "gateway"
     SCHEMA = schema
     FORMAT = "0001"
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        try:
+            with self.guarded():
+                yield self.sql
+            self.commit()
+        except BaseException:
+            self.rollback()
+            raise
 
 
 class GatewayStoreWithLogs(GatewayStore):

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from runrig_gateway.accounts import User
+from runrig_gateway.enrolment import Invite
+from runrig_shared import keys
+from runrig_shared.events.census import Standing
 from runrig_shared.events.orchestrator import JobShown, TaskView
+from runrig_shared.events.untrusted import Fleet, Replication, Volunteer
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.ranges import IndexSet
 from runrig_shared.units import from_millicpus
@@ -33,7 +37,16 @@ def job_in_full(shown: JobShown) -> dict[str, Any]:
         "backlog": spec.backlog if spec.open else None,
         "close_after": spec.close_after if spec.open and not spec.driver else None,
         "driver_job": shown.driver_job,
+        **spec.model_dump(include={"untrusted", "validates", "rechecks"}),
+        "replication": _replication(spec.replication) if spec.untrusted else None,
+        "assign": spec.assign and str(spec.assign),
+        **shown.model_dump(include={"validator_job", "rechecked_by", "suspect", "refuted"}),
     }
+
+
+def _replication(rules: Replication) -> dict[str, Any]:
+    named = {"validator": rules.validator or None, "homogeneous": rules.homogeneous or None}
+    return rules.model_dump() | named
 
 
 def task(view: TaskView, columns: Sequence[str]) -> dict[str, Any]:
@@ -55,16 +68,20 @@ def task(view: TaskView, columns: Sequence[str]) -> dict[str, Any]:
         "gpus": view.gpus,
         "version": view.version or None,
         "slot": view.slot or None,
+        "validity": view.validity or None,
     }
 
 
-def node(info: NodeInfo) -> dict[str, Any]:
+def node(info: NodeInfo, standing: Standing | None) -> dict[str, Any]:
+    untrusted = keys.is_untrusted(info.id)
     return {
         "name": info.name,
         "state": info.state,
         "reason": info.reason,
         "pool": info.pool,
-        "trusted": True,
+        "trusted": not untrusted,
+        "owner": info.owner,
+        "team": info.team or None,
         "cpus": from_millicpus(info.capacity.millicpus),
         "memory": info.capacity.memory,
         "gpus": [gpu.as_json() for gpu in info.gpus],
@@ -73,7 +90,26 @@ def node(info: NodeInfo) -> dict[str, Any]:
         "enforcement": info.enforcement,
         "labels": info.labels,
         "only_for": info.only_for,
+        "standing": _standing(info, standing or Standing()) if untrusted else None,
     }
+
+
+def _standing(info: NodeInfo, standing: Standing) -> dict[str, Any]:
+    volunteer = info.volunteer or Volunteer()
+    return {
+        **standing.model_dump(),
+        "quota": volunteer.quota,
+        "reliable": sorted(each for each, trust in volunteer.trust.items() if trust.reliable),
+    }
+
+
+def fleet(speeds: Fleet) -> dict[str, Any]:
+    return {**speeds.model_dump(), "percentiles": {str(n): x for n, x in speeds.percentiles}}
+
+
+def invite(found: Invite) -> dict[str, Any]:
+    shown = ("id", "uses_left", "expires", "owner", "team", "untrusted", "public", "approve")
+    return {name: getattr(found, name) for name in shown}
 
 
 def user(account: User) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgpack
@@ -39,8 +40,11 @@ def pack(value: object) -> bytes:
     return packed
 
 
-def unpack(data: bytes) -> Any:
-    return msgpack.unpackb(data, use_list=False, unicode_errors="surrogateescape")
+def unpack(data: bytes, hook: Callable[[Any], Any] | None = None) -> Any:
+    """`hook` is given each list and map as it is made."""
+    return msgpack.unpackb(
+        data, use_list=False, unicode_errors="surrogateescape", list_hook=hook, object_hook=hook
+    )
 
 
 def encode(envelope: Envelope) -> Message:
@@ -56,13 +60,17 @@ def decode(message: Message) -> Envelope:
         fields = unpack(message.body)
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         raise Undecodable(f"not msgpack: {error or type(error).__name__}") from None
+    return envelope_of(fields, message.key)
+
+
+def envelope_of(fields: Any, key: str) -> Envelope:
     kind = _kind(fields)
     try:
         event = kind.model_validate(fields.get("body"))
     except ValidationError as error:
         raise Undecodable(f"not a valid {kind.TYPE}: {describe(error)}") from None
-    if event.key != message.key:  # the key is all that the broker vouches for
-        raise Undecodable(f"this {kind.TYPE} belongs under {event.key}, not {message.key}")
+    if event.key != key:  # the key is all that the broker vouches for
+        raise Undecodable(f"this {kind.TYPE} belongs under {event.key}, not {key}")
     header = {name: fields[name] for name in _HEADER if name in fields}
     for name, value in header.items():
         if not isinstance(value, _HEADER[name]):  # type: ignore[arg-type]
@@ -79,6 +87,8 @@ def _kind(fields: object) -> type[Event]:
 
 
 def describe(error: ValidationError) -> str:
+    if error.error_count() > 1000:  # pydantic would spell out every one
+        return f"it has {error.error_count():,} faults"
     return "; ".join(
         f"{'.'.join(map(str, problem['loc'])) or 'body'}: {problem['msg']}"
         for problem in error.errors()[:3]
@@ -91,7 +101,7 @@ def to_json(message: Message) -> dict[str, Any]:
         shown: dict[str, Any] = json.loads(
             json.dumps({**unpack(message.body), "key": message.key}, default=_base64)
         )
-    except (ValueError, TypeError, msgpack.UnpackException):
+    except (ValueError, TypeError, RecursionError, msgpack.UnpackException):
         return {"key": message.key, "raw": _base64(message.body)}
     return shown
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from runrig_shared import keys
+from runrig_shared import guard, keys
 from runrig_shared.codec import Envelope, Message, Undecodable, decode, encode
 from runrig_shared.core import (
     Action,
@@ -90,6 +90,7 @@ class Engine:
         self.problem = ""
         self.counters: Counter[str] = Counter()
         self.bindings: frozenset[str] = frozenset()
+        self.guard = guard.Guard()
         self._log = logging.getLogger(f"runrig.{service.name}")
         self._pid = pid
         self._epoch = 0
@@ -104,7 +105,8 @@ class Engine:
         self._leaving = False
 
     def wake_at(self) -> float:
-        due = earliest(self._beat_at, self.core.wake_at() if self.core else self._retry_at)
+        own = self.core.wake_at() if self.core else self._retry_at
+        due = earliest(self._beat_at, own, self.guard.wake_at())
         assert due is not None
         return due
 
@@ -128,6 +130,8 @@ class Engine:
                 elif batch and not isinstance(batch[0], Local):
                     self._dead_letter(batch[0][0], self.problem, now, out)
                     self._refuse(batch, self.problem, now, out)
+                    if (key := batch[0][0].key).startswith(guard.PREFIX):  # rebuilding is costly
+                        self.guard.count(keys.subject(key), "malformed")
         self._keep_in_touch(now, out)
         return out
 
@@ -149,10 +153,7 @@ class Engine:
                 batch.append(item)
                 continue
             self.counters["received"] += 1
-            try:
-                envelope = decode(item)
-            except Undecodable as error:
-                self._dead_letter(item, str(error), now, out)
+            if (envelope := self._open(item, now, out)) is None:
                 continue
             event = envelope.event
             if item.key.startswith("from.") and not isinstance(event, _CHATTER):
@@ -165,6 +166,17 @@ class Engine:
             else:
                 batch.append((item, envelope))
         return batch
+
+    def _open(self, message: Message, now: Now, out: Output) -> Envelope | None:
+        if message.key.startswith(guard.PREFIX):
+            if (envelope := self.guard.admit(message, now.mono)) is None:
+                self.counters["turned_away"] += 1
+            return envelope
+        try:
+            return decode(message)
+        except Undecodable as error:
+            self._dead_letter(message, str(error), now, out)
+            return None
 
     def _run(self, inputs: list[_Input], now: Now, out: Output) -> None:
         batch = _Batch()
@@ -325,6 +337,8 @@ class Engine:
             events += self._beat(now)
         for owner, streams in self._reader.wanted(now.mono).items():
             events.append(SnapshotWanted(owner=owner, streams=tuple(streams), node=node))
+        if offences := self.guard.report(now.mono):
+            events.append(offences)
         out.messages += (self.stamp(event, now) for event in events)
 
     def _beat(self, now: Now) -> list[Event]:

@@ -15,6 +15,7 @@ import pytest
 
 from runrig.fetching import Fetcher
 from runrig_cluster.settings import LOOPBACK
+from runrig_gateway.enrolment import Invite, NodeLogin
 from runrig_gateway.files import sweeping
 from runrig_gateway.service import GatewayService, Options
 from runrig_shared import limits, manifest, tokens, transfer, trees
@@ -60,7 +61,8 @@ class Rig:
         self.gateway, self.files, self.wire, self._stack = gateway, gateway.files, wire, stack
         self._tokens = {n: gateway.accounts.add_user(n, False, None, None) for n in ("ann", "bob")}
         self._tokens |= {"admin": "token", "node": NODE}
-        gateway.accounts.add_node("", NODE, "node")
+        login = NodeLogin(tokens.node_id(NODE), tokens.digest(NODE), "node", "admin")
+        gateway.enrolment.add_node(login, Invite("", "admin", 1))
 
     def connection(self, who="ann"):
         connection = Connection(Login(self.wire.url, self._tokens[who]))

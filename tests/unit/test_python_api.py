@@ -37,6 +37,8 @@ METHODS = {
     "logs": Job.stream_logs,
     "user list": Client.users,
     "user rotate-token": Client.rotate_token,
+    "node invites": Client.invites,
+    "node revoke": Client.revoke_invite,
     "app list": Client.apps,
     "config show": Client.config,
 }
@@ -47,6 +49,7 @@ OTHERWISE = {
     "retry": {"wait"},
     "add": {"each_line", "each_row", "close"},
     "shares": {"what_if"},
+    "nodes": {"untrusted", "fleet"},
 }
 
 

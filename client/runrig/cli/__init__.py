@@ -45,6 +45,7 @@ SECTIONS = {
         "node": "nodes",
         "agent": "agent",
         "probe": "probe",
+        "credit": "credit",
         "user": "users",
         "login": "users",
         "logout": "users",

@@ -40,12 +40,52 @@ class Cluster:
         """Remove a node for good. Its tasks are stopped and requeued."""
         return load(answers.Node, self._act_on("nodes", name, "remove"))
 
+    def approve_node(self, name: str) -> answers.Node:
+        """Admit an untrusted node that is waiting for approval."""
+        return load(answers.Node, self._act_on("nodes", name, "approve"))
+
+    def fleet(self) -> answers.Fleet:
+        """The statistics of nodes' speeds."""
+        return load(answers.Fleet, self._get("/nodes")["fleet"])
+
+    def credit(
+        self,
+        name: str | None = None,
+        *,
+        by: Literal["node", "user", "team"] = "user",
+        limit: int = 100,
+    ) -> list[answers.Credit]:
+        """What untrusted nodes have earned, the greatest total first."""
+        checked("by", values.one_of(*values.CREDITED), by)
+        checked("limit", values.credit_rows, limit)
+        with self._session.api() as api:
+            return load_all(answers.Credit, admin.credit(api, by, name, limit))
+
+    def invites(self) -> list[answers.Invitation]:
+        """The invitations that can still be used, without their tokens."""
+        return load_all(answers.Invitation, self._get("/invites")["invites"])
+
+    def revoke_invite(self, id: str) -> answers.Invitation:  # noqa: A002
+        """Let no more machines join by an invitation. Those that have joined stay."""
+        return load(answers.Invitation, self._act_on("invites", id, "revoke"))
+
     def invite_node(
-        self, *, uses: int = 1, expires: Time = "1d", owner: str | None = None
+        self,
+        *,
+        uses: int | None = None,
+        expires: Time | None = None,
+        owner: str | None = None,
+        team: str | None = None,
+        untrusted: bool = False,
+        public: bool = False,
+        approve: bool = False,
     ) -> answers.Invitation:
-        """A token with which machines can join."""
+        """A token with which machines can join: by default one, within a day."""
+        lasts = checked("expires", values.seconds, expires)
+        terms = {"uses": checked("uses", values.whole(1), uses), "owner": owner, "team": team}
+        kind = {"untrusted": untrusted, "public": public, "approve": approve}
         with self._session.api(may_repeat=False) as api:
-            answer = admin.invite(api, values.whole(1)(uses), values.seconds(expires), owner)
+            answer = admin.invite(api, lasts, **terms, **kind)
         for text in answer["notices"]:
             tell(text)
         return load(answers.Invitation, answer)

@@ -13,9 +13,11 @@ T = TypeVar("T")
 def load(kind: type[T], found: Json) -> T:
     """Fields that a later gateway adds are left out."""
     given: Json = {}
-    for name, listed in _fields(cast(type, kind)).items():
-        if name in found:
-            given[name] = load_all(listed, found[name]) if listed else found[name]
+    for name, inner in _fields(cast(type, kind)).items():
+        if inner and isinstance(value := found.get(name), list | dict):
+            given[name] = load_all(inner, value) if isinstance(value, list) else load(inner, value)
+        elif name in found:
+            given[name] = found[name]
     return kind(**given)
 
 
@@ -25,7 +27,7 @@ def load_all(kind: type[T], found: Iterable[Json]) -> list[T]:
 
 @cache
 def _fields(kind: Any) -> dict[str, Any]:
-    """Each with the class of the answers that it lists, if it does."""
+    """Each with the class of the answers that it lists or may hold, if it does."""
     return {
         field.name: next(filter(dataclasses.is_dataclass, get_args(field.type)), None)
         for field in dataclasses.fields(kind)

@@ -17,9 +17,13 @@ def upgrade() -> None:
     op.create_table(
         "invites",
         sa.Column("secret_hash", sa.Text(), nullable=False),
-        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=True),
         sa.Column("uses_left", sa.Integer(), nullable=False),
-        sa.Column("expires", sa.Double(), nullable=False),
+        sa.Column("expires", sa.Double(), nullable=True),
+        sa.Column("team", sa.Text(), nullable=True),
+        sa.Column("untrusted", sa.Boolean(), nullable=False),
+        sa.Column("public", sa.Boolean(), nullable=False),
+        sa.Column("approve", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("secret_hash"),
     )
     op.create_table(
@@ -27,6 +31,10 @@ def upgrade() -> None:
         sa.Column("node", sa.Text(), nullable=False),
         sa.Column("secret_hash", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("invite", sa.Text(), nullable=False),
+        sa.Column("approved", sa.Boolean(), nullable=False),
+        sa.Column("shut_until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("node"),
     )
     op.create_table(
