@@ -1,1 +1,1 @@
-"""Decides who is there: owns the nodes and their liveness."""
+"""Decides who is there, how fast and how honest: owns the nodes, their records and credit."""

@@ -1,10 +1,15 @@
 """What the census keeps about a node, and what it tells the others."""
 
-from runrig_shared import ways
+from typing import Any
+
+from runrig_census import vetting
+from runrig_census.fleet import Caps
+from runrig_shared import keys, ways
 from runrig_shared.config import Config
 from runrig_shared.events.agent import Machine
 from runrig_shared.events.apps import Pace
 from runrig_shared.events.base import Model
+from runrig_shared.events.untrusted import Volunteer
 from runrig_shared.events.values import NodeInfo, NodeState
 
 
@@ -12,6 +17,8 @@ class NodeRecord(Model):
     id: str
     name: str
     owner: str
+    team: str = ""
+    approved: bool = True
     machine: Machine | None = None  # None until its agent first speaks
     drained: str = ""  # each of these is a reason, or empty
     lost: str = "its agent has not connected yet"
@@ -21,31 +28,44 @@ class NodeRecord(Model):
     left_idle: bool = False  # it holds nothing, so its silence is no fault
     removed_at: float | None = None
 
-    def offered_memory(self, reserved: int) -> int:
+    def offered_memory(self, config: Config) -> int:
         if self.machine is None:
             return 0
         memory = self.machine.memory
-        return memory if self.machine.memory_given else max(memory - reserved, memory // 2)
+        if not self.machine.memory_given:
+            memory = max(memory - config.reserved_memory, memory // 2)
+        return min(memory, config.untrusted.max_memory) if keys.is_untrusted(self.id) else memory
 
-    def info(self, config: Config, paces: tuple[tuple[str, str, Pace], ...] = ()) -> NodeInfo:
-        (state, reason), pool = self._state(), config.pools.of_node(self.name)
+    def info(
+        self,
+        config: Config,
+        caps: Caps,
+        paces: tuple[tuple[str, str, Pace], ...],
+        volunteer: Volunteer | None,
+    ) -> NodeInfo:
+        state, reason = self._state()
+        known: dict[str, Any] = {
+            "id": self.id,
+            "name": self.name,
+            "state": state,
+            "reason": reason,
+            # An untrusted node chooses its own name, which must not choose its pool.
+            "pool": config.untrusted.pool if volunteer else config.pools.of_node(self.name),
+            "owner": self.owner,
+            "team": self.team,
+            "volunteer": volunteer,
+        }
         if (machine := self.machine) is None:
-            return NodeInfo(
-                id=self.id, name=self.name, state=state, reason=reason, connected=False, pool=pool
-            )
+            return NodeInfo(**known, connected=False)
+        if volunteer:
+            machine = vetting.capped(machine, config.untrusted, caps)
         return NodeInfo(
-            id=self.id,
-            name=self.name,
-            state=state,
-            reason=reason,
+            **known,
             connected=not (self.lost or self.agent_stopped),
-            capacity=ways.capacity(
-                machine.millicpus, self.offered_memory(config.reserved_memory), machine.gpus
-            ),
+            capacity=ways.capacity(machine.millicpus, self.offered_memory(config), machine.gpus),
             only_for=None if machine.takes_all_users else self.owner,
             enforcement=machine.enforcement,
             labels=machine.labels,
-            pool=pool,
             host=machine.host,
             gpus=machine.gpus,
             cached=machine.cached,
@@ -58,6 +78,8 @@ class NodeRecord(Model):
             return "removed", ""
         if self.lost:
             return "lost", self.lost
+        if not self.approved:
+            return "draining", f"it waits for `runrig node approve {self.name}`"
         if self.quarantined:
             return "quarantined", self.quarantined
         if self.drained or self.agent_stopped:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from runrig_shared import limits, speeds
 from runrig_shared.core import Change, Effects
 from runrig_shared.events.apps import Pace
-from runrig_shared.events.census import SpeedsChanged
-from runrig_shared.events.orchestrator import Run
+from runrig_shared.events.orchestrator import Effort, Run
 
 # Past each of these, what has gone longest without a run is forgotten.
 MAX_ON_NODE = 100
@@ -29,6 +28,27 @@ class Kept(NamedTuple):
     app: str
     pace: Pace
     at: float  # its latest run
+    gpu: bool = False
+
+
+class Timing(NamedTuple):
+    """Tasks that one version finished on one device."""
+
+    app: str
+    flops: float | None  # in each, if the job said
+    node: str
+    version: str
+    device: str
+    planned: float
+    peak: float
+    gpu: bool
+    seconds: tuple[float, ...]
+
+    @classmethod
+    def of(cls, run: Run) -> "Timing":
+        choice = run.choice
+        device = (choice.device, choice.planned, choice.peak, run.gpu)
+        return cls(choice.version.app, run.flops, run.node, choice.version.id, *device, run.seconds)
 
 
 @dataclass
@@ -47,42 +67,49 @@ class Paces:
         self._figures = figures  # by app: the operations in a task whose job does not say
         self._told = {key: each.pace for key, each in kept.items()}
         self._unsaved = PacesSaved()
-        self._speeds_untold = False
+        self.untold = False  # whether `everywhere` has changed
 
     def of_node(self, node: str) -> tuple[tuple[str, str, Pace], ...]:
         keys = sorted(self._kept.get(node, ()))
         return tuple((key.version, key.device, self._told[key]) for key in keys)
 
-    def speeds(self, snapshot: bool = False) -> SpeedsChanged:
+    def everywhere(self) -> tuple[tuple[str, Pace], ...]:
         told = ((key.version, self._told[key]) for key in sorted(self._kept[EVERYWHERE]))
-        return SpeedsChanged(
-            snapshot=snapshot, versions=tuple(each for each in told if _counts(each[1]))
-        )
+        return tuple(each for each in told if _counts(each[1]))
 
-    def take(self, run: Run, wall: float) -> set[str]:
+    def of_effort(self, effort: Effort) -> tuple[Pace, Pace]:
+        """As they stand: on its node, and over all nodes."""
+        keys = Key(*effort[:3]), Key(EVERYWHERE, effort.version)
+        here, everywhere = (self._kept.get(key.node, {}).get(key) for key in keys)
+        return here.pace if here else Pace(), everywhere.pace if everywhere else Pace()
+
+    def of_app(self, app: str) -> Iterable[tuple[Pace, bool]]:
+        return ((k.pace, k.gpu) for k in self._kept[EVERYWHERE].values() if k.app == app)
+
+    def take(self, run: Timing, wall: float) -> set[str]:
         """Returns the nodes of which schedulers should now hear."""
-        choice, app = run.choice, run.choice.version.app
-        if not run.seconds or not choice.planned:
+        app = run.app
+        if not run.seconds or not run.planned:
             return set()
         seconds = [min(max(each, SHORTEST), limits.MAX_SECONDS) for each in run.seconds]
         flops = run.flops if run.flops and run.flops >= 1 else self._figures.get(app)
         if flops is None:  # so its first version starts as fast as planned, and sets the scale
-            flops = self._figures[app] = self._unsaved.figures[app] = seconds[0] * choice.planned
+            flops = self._figures[app] = self._unsaved.figures[app] = seconds[0] * run.planned
         samples = [each / flops for each in seconds]
 
         news = set()
-        key = Key(run.node, choice.version.id, choice.device)
-        pace = self._add(key, app, samples, wall)
+        key = Key(run.node, run.version, run.device)
+        pace = self._add(key, run, samples, wall)
         told = self._told.get(key, Pace())
         if told.samples <= speeds.MEASURED or _has_moved(told, pace):
             self._told[key] = pace
             news.add(run.node)
 
-        key = Key(EVERYWHERE, choice.version.id)
-        pace = self._add(key, app, (each * choice.peak for each in samples), wall)
+        key = Key(EVERYWHERE, run.version)
+        pace = self._add(key, run, (each * run.peak for each in samples), wall)
         told = self._told.setdefault(key, Pace())
         if _counts(pace) and (not _counts(told) or _has_moved(told, pace)):
-            self._told[key], self._speeds_untold = pace, True
+            self._told[key], self.untold = pace, True
         return news | self._trim(run.node)
 
     def forget_node(self, node: str) -> None:
@@ -94,16 +121,13 @@ class Paces:
         if self._unsaved.paces:
             unsaved, self._unsaved = self._unsaved, PacesSaved()
             yield unsaved
-        if self._speeds_untold:
-            self._speeds_untold = False
-            yield self.speeds()
 
-    def _add(self, key: Key, app: str, samples: Iterable[float], wall: float) -> Pace:
+    def _add(self, key: Key, run: Timing, samples: Iterable[float], wall: float) -> Pace:
         before = self._kept[key.node].pop(key, None)
         pace = before.pace if before else Pace()
         for sample in samples:
             pace = speeds.add_sample(pace, sample, everywhere=key.node == EVERYWHERE)
-        self._kept[key.node][key] = self._unsaved.paces[key] = Kept(app, pace, wall)
+        self._kept[key.node][key] = self._unsaved.paces[key] = Kept(run.app, pace, wall, run.gpu)
         return pace
 
     def _trim(self, node: str) -> set[str]:
@@ -113,7 +137,7 @@ class Paces:
         if len(everywhere := self._kept[EVERYWHERE]) <= MAX_VERSIONS:
             return set()
         stalest, (app, *_) = next(iter(everywhere.items()))
-        self._speeds_untold |= _counts(self._told[stalest])
+        self.untold |= _counts(self._told[stalest])
         gone = [key for key in self._told if key.version == stalest.version]
         for key in gone:
             self._forget(key)

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from runrig_census.core import CensusCore, NodeForgotten, NodeSaved, SettingsSaved
+from runrig_census.credit import Balance
 from runrig_census.node import NodeRecord
 from runrig_census.paces import Kept, Key, Paces, PacesSaved
+from runrig_census.standings import Standings, StandingsSaved
+from runrig_census.trust import Record, Streak
 from runrig_shared.codec import pack, unpack
 from runrig_shared.core import Change
 from runrig_shared.database import Location, SqlStore, define_schema
@@ -34,6 +37,19 @@ figures = sa.Table(
     sa.Column("app", sa.Text, primary_key=True),
     sa.Column("flops", sa.LargeBinary, nullable=False),
 )
+records = sa.Table(
+    "records",
+    schema,
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("record", sa.LargeBinary, nullable=False),
+)
+balances = sa.Table(
+    "balances",
+    schema,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("balance", sa.LargeBinary, nullable=False),
+)
 
 
 class CensusStore(SqlStore):
@@ -41,11 +57,11 @@ class CensusStore(SqlStore):
     SCHEMA = schema
     FORMAT = "0001"
 
-    def load(self) -> tuple[list[NodeRecord], str, Paces]:
+    def load(self) -> tuple[list[NodeRecord], str, Paces, Standings]:
         with self.guarded():
             found = self.sql.scalars(sa.select(nodes.c.node).order_by(nodes.c.id))
-            records = [NodeRecord.model_validate(unpack(node)) for node in found]
-            return records, self.fact("config", ""), self._load_paces()
+            known = [NodeRecord.model_validate(unpack(node)) for node in found]
+            return known, self.fact("config", ""), self._load_paces(), self._load_standings()
 
     def apply(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -58,12 +74,35 @@ class CensusStore(SqlStore):
                     self.set_fact("config", text)
                 case PacesSaved():
                     self._save_paces(change)
+                case StandingsSaved():
+                    self._save_standings(change)
+
+    def _load_standings(self) -> Standings:
+        found = {}
+        for node, blob in self.sql.execute(records.select()):
+            record = found[node] = Record(**unpack(blob))
+            record.streaks = {v: Streak(a, b, Pace(*c)) for v, (a, b, c) in record.streaks.items()}
+        credit = {(k, n): Balance(*unpack(b)) for k, n, b in self.sql.execute(balances.select())}
+        return Standings(found, credit, self.fact("judged", 0))
+
+    def _save_standings(self, change: StandingsSaved) -> None:
+        kept, credit = change.records.items(), change.balances.items()
+        self.put(records, [{"node": node, "record": pack(vars(r))} for node, r in kept if r])
+        self.put(
+            balances, [{"kind": k, "name": n, "balance": pack(b)} for (k, n), b in credit if b]
+        )
+        for node in (node for node, record in kept if record is None):
+            self.sql.execute(records.delete().filter_by(node=node))
+        for kind, name in (account for account, balance in credit if balance is None):
+            self.sql.execute(balances.delete().filter_by(kind=kind, name=name))
+        if change.judged is not None:
+            self.set_fact("judged", change.judged)
 
     def _load_paces(self) -> Paces:
         kept = {}
         for node, version, device, blob in self.sql.execute(paces.select()):
-            app, pace, at = unpack(blob)
-            kept[Key(node, version, unpack(device))] = Kept(app, Pace(*pace), at)
+            app, pace, *rest = unpack(blob)
+            kept[Key(node, version, unpack(device))] = Kept(app, Pace(*pace), *rest)
         return Paces(kept, {app: unpack(blob) for app, blob in self.sql.execute(figures.select())})
 
     def _save_paces(self, change: PacesSaved) -> None:
@@ -85,7 +124,7 @@ def service(database: Location) -> Service:
     return Service(
         name="census",
         sender="census",
-        build=lambda now: CensusCore(*store.load()),
+        build=lambda now: CensusCore(*store.load(), now),
         store=store,
         follows=("feeder",),
     )

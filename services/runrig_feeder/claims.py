@@ -102,6 +102,7 @@ class Claims:
         self.held: dict[str, Room] = {}  # by pool
         self.evictable: dict[str, int] = {}  # by pool: the worst priority of such work there
         self.holding: list[Claim] = []
+        self.beside: list[Demand] = []  # they take no room, so no room is dealt to them
         self.spill = False  # whether any job may use several pools
         self._chains: dict[tuple[str, bool], tuple[Bin, ...]] = {}
         self._slices = [
@@ -112,6 +113,11 @@ class Claims:
             for held in demand.staying
         ]
         for kind, line in demands.lines.items():
+            if kind.needs.non_cpu_intensive:
+                report = reports.room_for(kind.needs)
+                front = line.front(LOOK_AHEAD) if report and report.possible else ()
+                self.beside += (each for each in front if each.wanted > each.held or each.waiting)
+                continue
             shape = self._shape(kind)
             self.spill |= len(shape.pools) > 1
             for demand in line.front(shape.possible + LOOK_AHEAD):
@@ -121,6 +127,7 @@ class Claims:
                     self._count_holdings(claim)
                     self.holding.append(claim)
                 self.all.append(claim)
+        self.beside.sort(key=lambda demand: (-demand.priority, demand.job))
         self.waiting = [claim for claim in self.all if claim.more > 0]
 
     def slices_in(self, pools: tuple[str, ...]) -> int:

@@ -204,8 +204,10 @@ class FeederCore(Core):
             self._targets = targets
             yield targets
         replicas = [self._replicas[name] for name in sorted(self._replicas)]
-        parts = window.divide(self._window.build(claims, permits), replicas)
-        watch, backfill = self._demands.watched(), self._config.queue.backfill
+        entries = self._window.build(claims, permits)
+        self._stale |= self._window.is_refilling
+        parts, watch = window.divide(entries, replicas), self._demands.watched()
+        common = (watch, tuple(parts), surplus, self._config.queue.backfill, window.sizes(entries))
         for replica in replicas:
-            if change := replica.send(parts[replica.name], watch, tuple(parts), surplus, backfill):
+            if change := replica.send(parts[replica.name], *common):
                 yield change

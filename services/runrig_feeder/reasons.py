@@ -32,6 +32,10 @@ def why_waiting(
         yield from list(_reservations(demand, room, demands)) or refusals.impossible(room, reports)
         yield from refusals.versions(room)
         return
+    if demand and demand.needs.non_cpu_intensive:
+        text = f"The app {demand.needs.app} is not CPU-intensive, so a node runs one of its tasks"
+        yield Reason(code="one-a-node", text=f"{text} at a time.")
+        return
     claim = _claim_for(demand, sharing) if demand else None
     if not (demand and room and claim):
         yield STARTING

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from runrig_feeder.replicas import Reports
 from runrig_shared import explain
 from runrig_shared.events.scheduler import RoomForNeeds
+from runrig_shared.events.untrusted import Lane
 from runrig_shared.events.values import Reason
 from runrig_shared.units import plural
 
@@ -18,6 +19,10 @@ _WORDS = {
     "their sizes",
     "app": "{nodes} that can run no current version of the app {needs.app}",
     "failed-there": "{nodes} avoided for now, as its tasks failed there or its files did not fit",
+    "quota": "{nodes} with no quota left today",
+    "deadline": "{nodes} too slow, or too seldom on, to finish a task within its --deadline",
+    "replicas": "{nodes} unfit for its waiting replicas, each of which needs {lanes}",
+    "has-its-task": "{nodes} with no task of it waiting",
     "draining": "{nodes} draining: `runrig nodes` says why",
     "quarantined": "{nodes} in quarantine",
     "lost": "{nodes} lost",
@@ -31,13 +36,27 @@ def lasting(room: RoomForNeeds, skip: str = "") -> Iterator[Reason]:
     """Those that no task's end would lift."""
     name = room.needs.pools[0]
     pool = f"the reservations of {name[1:]}" if name.startswith("@") else f"the pool {name}"
+    lanes = " or ".join(
+        dict.fromkeys(map(_in_words, room.needs.reach.lanes if room.needs.reach else ()))
+    )
     for code, words in _WORDS.items():
         if (count := room.refusals.get(code)) and code != skip:
-            text = words.format(nodes=plural(count, "node"), needs=room.needs, pool=pool)
+            text = words.format(
+                nodes=plural(count, "node"), needs=room.needs, pool=pool, lanes=lanes
+            )
             yield Reason(code=code, text=f"There {'is' if count == 1 else 'are'} {text}.")
-    for code in explain.HARDWARE:
+    for code in explain.UNFIT:
         if count := room.refusals.get(code):
-            yield explain.hardware(code, count, room.needs)
+            yield explain.refused(code, count, room.needs)
+
+
+def _in_words(lane: Lane) -> str:
+    node = f"a {lane.wants} node" if lane.wants else "a node"
+    kind, owner = (
+        f" of the kind {lane.kind}" * bool(lane.kind),
+        " of another owner" * bool(lane.owners),
+    )
+    return node + kind + owner
 
 
 def versions(room: RoomForNeeds) -> Iterator[Reason]:
@@ -62,7 +81,10 @@ def impossible(room: RoomForNeeds, reports: Reports) -> Iterator[Reason]:
         "pool",
         "reserved",
         "app",
-        *explain.HARDWARE,
+        "quota",
+        "deadline",
+        "replicas",
+        *explain.UNFIT,
     }
     if too_big or (nodes and "size" in room.refusals and not others):
         yield explain.too_big(room.needs, nodes)

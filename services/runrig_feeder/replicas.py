@@ -20,6 +20,7 @@ class Replica:
     forecasts: dict[int, tuple[Forecast, float]] = field(default_factory=dict)  # and when made
     surplus: tuple[Target, ...] = ()
     backfill: bool = True
+    sizes: tuple[float, float] = (0.0, 0.0)
     peers: tuple[str, ...] = ()
     window: dict[int, WindowEntry] = field(default_factory=dict)
     watched: Mapping[Needs, object] = field(default_factory=dict)
@@ -41,6 +42,7 @@ class Replica:
         peers: tuple[str, ...],
         surplus: tuple[Target, ...],
         backfill: bool,
+        sizes: tuple[float, float],
     ) -> WindowChanged | None:
         """The change from what it was last sent, if there is any."""
         order = tuple(entry.job for entry in entries)
@@ -50,8 +52,8 @@ class Replica:
         if watch is not self.watched:
             added = tuple(needs for needs in watch if needs not in self.watched)
             dropped = tuple(needs for needs in self.watched if needs not in watch)
-        before = (tuple(sent), self.peers, self.surplus, self.backfill)
-        if before == (order, peers, surplus, backfill) and not (changed or added or dropped):
+        before = (tuple(sent), self.peers, self.surplus, self.backfill, self.sizes)
+        if before == (order, peers, surplus, backfill, sizes) and not (changed or added or dropped):
             return None
         change = WindowChanged(
             snapshot=not self.peers,  # it may have been given up for dead, and kept old state
@@ -63,7 +65,9 @@ class Replica:
             unwatch=dropped,
             surplus=surplus,
             backfill=backfill,
+            sizes=sizes,
         )
+        self.sizes = sizes
         for needs in change.unwatch:
             self.rooms.pop(needs, None)
         self.window = {entry.job: entry for entry in entries}
@@ -83,6 +87,7 @@ class Replica:
             watch=tuple(self.watched),
             surplus=self.surplus,
             backfill=self.backfill,
+            sizes=self.sizes,
         )
 
 

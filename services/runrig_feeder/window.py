@@ -1,8 +1,10 @@
 """The window: a bounded list of what should start next, and each scheduler's part of it."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from typing import Any
 
 from runrig_feeder.claims import LOOK_AHEAD, Claim, Claims, Shape
 from runrig_feeder.permits import Permits
@@ -10,19 +12,32 @@ from runrig_feeder.replicas import Replica
 from runrig_shared.allowances import Tally
 from runrig_shared.config.pools import private
 from runrig_shared.events.feeder import WindowEntry
+from runrig_shared.events.orchestrator import Demand
 
-# Two bounds, so that jobs with no room now cannot crowd out jobs that would fit.
-MAX_FITTING = 1024
-MAX_BLOCKED = 128
+# Jobs with no room now have places of their own, so that they cannot crowd out jobs that would fit.
+FITTING_PER_BLOCKED = 8
+MAX_BESIDE = 64  # jobs that are not CPU-intensive
 
 
 class Window:
     def __init__(self) -> None:
         self._made: dict[int, tuple[tuple[object, ...], WindowEntry]] = {}
+        self._chosen: set[int] = set()
+        self.is_refilling = False  # more would have entered, but for the refill size
 
     def build(self, claims: Claims, permits: Permits) -> list[WindowEntry]:
         rivals = {(c.shape.leaf, c.shape.job_class.name, c.shape.size) for c in permits.order}
-        chosen = _chosen(permits, contested := len(rivals) > 1)
+        queue = claims.config.queue
+        chosen = _chosen(permits, contested := len(rivals) > 1, queue.window)
+        if len(chosen) > queue.refill:
+            entering = [
+                c for c in chosen if c.job not in self._chosen and c.job not in permits.given
+            ]
+            late = set(entering[queue.refill :])
+            chosen, self.is_refilling = [c for c in chosen if c not in late], bool(late)
+        else:
+            self.is_refilling = False
+        self._chosen = {claim.job for claim in chosen}
         tally = Tally()
         tally.held = dict(claims.tally.held)
         counts = []
@@ -38,10 +53,10 @@ class Window:
                 count = extra = 0  # it keeps its earmark, and is asked about again when room comes
             job, demand, permit = claim.job, claim.demand, permits.given.get(claim.job)
             sure = demand.time_limit if demand.task_seconds is None else claim.seconds
-            gist = (count, extra, claim.seconds, permit, demand, claim.shape.job_class)
+            gist = (count, extra, claim.due, claim.seconds, permit, demand, claim.shape.job_class)
             if job in before and before[job][0] == gist:
                 self._made[job] = before[job]
-            elif count or extra or permit:
+            elif count or extra or permit or demand.waiting:
                 entry = WindowEntry(
                     job=job,
                     needs=demand.needs,
@@ -56,19 +71,44 @@ class Window:
                     permit=permit,
                     earmarks=permit.tasks if permit else 0,
                     files=demand.files,
+                    **_for_buffers(demand, claim.due),
                 )
                 self._made[job] = (gist, entry)
-        return [entry for _, entry in self._made.values()]
+        return [*(entry for _, entry in self._made.values()), *self._outside(claims)]
+
+    def _outside(self, claims: Claims) -> Iterator[WindowEntry]:
+        """Jobs that need no room: to refill the buffers that they have, or to run beside others."""
+        holding = [c.demand for c in claims.holding if c.demand.waiting and c.job not in self._made]
+        for demand in (*holding, *claims.beside[:MAX_BESIDE]):
+            yield WindowEntry(
+                job=demand.job,
+                needs=demand.needs,
+                count=(demand.wanted - demand.held) * demand.needs.non_cpu_intensive,
+                placed=demand.placed,
+                **_for_buffers(demand, 0),
+            )
 
 
-def _chosen(permits: Permits, contested: bool) -> list[Claim]:
+def _for_buffers(demand: Demand, due: int) -> dict[str, Any]:
+    fields = {"waiting": demand.waiting, "held": demand.held, "due": due, "flops": demand.flops}
+    return fields if demand.needs.reach else {}
+
+
+def sizes(entries: Sequence[WindowEntry]) -> tuple[float, float]:
+    """The mean and deviation of the tasks' sizes, where those are known."""
+    known = [each.flops for each in entries if each.flops and not each.needs.non_cpu_intensive]
+    mean = sum(known) / len(known) if known else 0.0
+    return mean, math.sqrt(sum((each - mean) ** 2 for each in known) / max(1, len(known)))
+
+
+def _chosen(permits: Permits, contested: bool, size: int) -> list[Claim]:
     """Jobs that are due room get their places first. The order stays.
 
     One that neither fits nor is due is listed only if it has no rival. Who should have the next
     room that comes free depends on whose it was, and a lone scheduler would not wait to be told.
     """
     listed: Counter[Shape] = Counter()
-    places, chosen = [MAX_BLOCKED, MAX_FITTING], set(permits.given)
+    places, chosen = [-(-size // FITTING_PER_BLOCKED), size], set(permits.given)
     for claim in sorted(permits.order, key=lambda c: not (c.due or c.job in permits.leaders)):
         shape = claim.shape
         if not shape.free and not (places[False] and (claim.due or not contested)):
@@ -119,7 +159,9 @@ def divide(
             earmarked = report.free - sum(report.unmarked.values()) if report else 0
             backfill = min(rest - earmarks[name], earmarked)
             count, extra = counts[name] + earmarks[name], extras[name] + max(0, backfill)
-            if count or extra or entry.permit:
+            if entry.needs.non_cpu_intensive:
+                windows[name].append(entry)
+            elif count or extra or entry.permit or entry.waiting:
                 part = {"count": count, "extra": extra, "earmarks": earmarks[name]}
                 windows[name].append(entry.model_copy(update=part))
     return windows
@@ -129,7 +171,7 @@ def _spread(
     entry: WindowEntry, count: int, replicas: Sequence[Replica], spent: Counter[tuple[str, str]]
 ) -> Counter[str]:
     part: Counter[str] = Counter()
-    if not count:
+    if not count or entry.needs.non_cpu_intensive:
         return part
     size = entry.needs.millicpus
     free = {r.name: report for r in replicas if (report := r.rooms.get(entry.needs))}

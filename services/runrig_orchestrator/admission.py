@@ -6,12 +6,13 @@ from runrig_orchestrator import drivers, lifecycle, open_jobs, terms
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import CountItems, ItemsCopied, JobAdded, JobByKey, Summaries
 from runrig_orchestrator.job import Definition, Job, Progress
-from runrig_shared import explain, limits, ways
+from runrig_orchestrator.replication import broadcast, rules
+from runrig_shared import explain, limits, reach, ways
 from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
 from runrig_shared.events.gateway import SubmitJob
 from runrig_shared.events.orchestrator import JobsAccepted
-from runrig_shared.events.values import JobSpec
+from runrig_shared.events.values import JobSpec, Needs, NodeInfo
 from runrig_shared.ranges import IndexSet
 
 MAX_LIVE_JOBS = 1_000_000
@@ -24,6 +25,7 @@ def submit(books: Books, request: SubmitJob, now: Now) -> Effects:
         return
     yield from _check(books, request.spec)
     spec = terms.agree(books.config, request.identity.user, request.spec)
+    spec = rules.agree(books.config, spec)
     if (
         spec.project
         and books.meter.projects_besides(request.identity.user, spec.project) >= MAX_PROJECTS
@@ -51,6 +53,8 @@ def admit(
     books.next_job += 1
     books.add_job(job)
     yield JobAdded(job, key)
+    if job.is_broadcast:
+        broadcast.extend(books, job, books.nodes.values())
     if spec.driver:
         own = drivers.definition_for(job)
         yield from admit(books, own, Progress(submitted=now.wall), f"\tdriver of {job.id}", now)
@@ -69,7 +73,8 @@ def notices(books: Books, job: Job) -> tuple[str, ...]:
         return (f"It will not run: {job.progress.stop}.",)
     queued = job.driver and len(books.drivers) > books.config.drivers.slices
     slices = [f"The job will wait, as {drivers.all_taken(books)}."] if queued else []
-    return (*terms.notices(books.config, job), *_nowhere(books, job), *slices)
+    agreed = (*terms.notices(books.config, job), *rules.notices(books.config, job.spec))
+    return (*agreed, *_nowhere(books, job), *slices)
 
 
 def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
@@ -85,14 +90,14 @@ def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
             continue
         if node.info and node.up and node.info.only_for not in (None, job.user):
             private = True
-        elif node.info and node.up and (code := ways.refusal(node.info, job.needs)):
+        elif node.info and node.up and (code := _refusal(node.info, job.needs)):
             unfit[code] += 1
         elif node.info and node.up:
             if node.info.capacity.holds(job.needs.room_on(node.info.capacity)):
                 return ()
             nodes.append((node.info.name, node.info.capacity))
     if unfit and not nodes:
-        causes = " ".join(explain.hardware(*each, job.needs).text for each in unfit.items())
+        causes = " ".join(explain.refused(*each, job.needs).text for each in unfit.items())
         return (f"No node can take it. {causes} The job will wait.",)
     if private and not nodes:
         return (
@@ -106,6 +111,10 @@ def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
     return (f"{reason.text} The job will wait.",)
 
 
+def _refusal(info: NodeInfo, needs: Needs) -> str | None:
+    return reach.refusal(info, needs) or ways.refusal(info, needs)
+
+
 def _check(books: Books, spec: JobSpec) -> Effects:
     if len(books.jobs) >= MAX_LIVE_JOBS:
         raise Refusal("conflict", f"the cluster is at its limit of {MAX_LIVE_JOBS:,} live jobs")
@@ -113,6 +122,8 @@ def _check(books: Books, spec: JobSpec) -> Effects:
     limits.check_tasks(total)
     if spec.open != (total == 0) or (spec.open and spec.items) or spec.drives:
         raise Refusal("invalid", "a job has its tasks from the start, unless it is open")
+    if spec.validates or spec.rechecks:
+        raise Refusal("invalid", "only the orchestrator makes a job that checks another")
     if spec.driver and not spec.open:
         raise Refusal("invalid", "a job with a driver is open")
     if spec.driver:

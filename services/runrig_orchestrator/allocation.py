@@ -50,6 +50,19 @@ class Allocation:
     outdated: bool = False  # another version may now be better
     initialising: bool = False  # its worker is not ready, so its first task has not started
     printed: Printed | None = None  # set where it is a driver's slice
+    unwanted: set[int] = field(default_factory=set)  # replicas that may be given back
+    # These three are for an untrusted node, and the times are by the wall clock.
+    accounted: float = 0.0  # its results' run times reach up to here
+    due_at: float = 0.0  # no deadline is earlier
+    yielding: bool = False  # it is sent no more, for now
+
+    def __post_init__(self) -> None:
+        self.untrusted = keys.is_untrusted(self.node)
+
+    @property
+    def is_staying(self) -> bool:
+        """On an untrusted node, also between one ration and the next."""
+        return bool(self.attempts or (self.untrusted and not self.closed)) and not self.evicted
 
     @property
     def occupies(self) -> Room:
@@ -63,7 +76,8 @@ class Allocation:
         self.moved_at, self.began = now
 
     def asked_back(self) -> list[int]:
-        return [p for p in self.attempts if self.recalled_from <= p < self.recalled]
+        first, last = self.recalled_from, self.recalled
+        return [p for p in self.attempts if first <= p < last or p in self.unwanted]
 
     def to_stop(self) -> list[int]:
         return [p for p in self.attempts if self.evicted or p in self.cancelled]
@@ -83,6 +97,10 @@ class Node:
     failed: dict[tuple[int, int], None] = field(default_factory=dict)  # the latest: job and task
     strikes: set[tuple[int, int]] = field(default_factory=set)  # those that look like its own
     last_failure: str = ""
+    owed: set[int] = field(default_factory=set)  # jobs with a task that waits for it alone
+    sent: int = 0  # attempts, in its present day
+    day_ends: float = 0.0
+    doubted_until: float = 0.0  # it has been caught, whatever a scheduler still thinks
 
     def __post_init__(self) -> None:
         self.shard = keys.shard_of(self.id)
@@ -90,6 +108,11 @@ class Node:
     @property
     def up(self) -> bool:
         return self.info is not None and self.info.state == "up"
+
+    @property
+    def quota_left(self) -> int | None:
+        quota = self.info.volunteer.quota if self.info and self.info.volunteer else None
+        return None if quota is None else max(0, quota - self.sent)
 
     @property
     def offer(self) -> NodeInfo:

@@ -27,10 +27,12 @@ from runrig_shared.events.orchestrator import (
     RunsMeasured,
     RunTime,
 )
-from runrig_shared.events.values import Item
+from runrig_shared.events.runtime import OffencesSeen
+from runrig_shared.events.values import Identity, Item
 from runrig_shared.limits import MAX_SECONDS
 
 ENDED_PER_EVENT = 1000
+NOBODY = Identity(user="nobody", account="nobody")  # an untrusted node is not told whose a job is
 
 
 class Announcer:
@@ -53,6 +55,9 @@ class Announcer:
         yield from self._demand_changes(untold.jobs)
         yield from self._load_changes(untold)
         yield from (NodeFaulted(node=node, reason=why) for node, why in untold.faults.items())
+        yield from books.outbox.send(books.now.mono)
+        if untold.offences:
+            yield OffencesSeen(counts=tuple((*key, n) for key, n in untold.offences.items()))
 
     def streams(self) -> Iterable[str]:
         nodes = [node for node in self._books.nodes.values() if _is_loaded(node)]
@@ -88,13 +93,15 @@ class Announcer:
         for held, seconds in runs.items():
             assert held.choice
             flops = self._books.jobs[held.job].spec.flops
-            yield Run(node=held.node, choice=held.choice, flops=flops, seconds=tuple(seconds))
+            where = {"node": held.node, "choice": held.choice, "gpu": bool(held.room.parts)}
+            yield Run(**where, flops=flops, seconds=tuple(seconds))
 
     def _demand_changes(self, touched: Iterable[int]) -> Effects:
         changed, gone, ran = [], [], []
         for ident in touched:
             job, told = self._books.jobs[ident], self._told.get(ident)
-            if job.progress.ended is not None and not job.allocations:
+            counted = not (job.ballots and job.ballots.by_task)
+            if job.progress.ended is not None and not job.allocations and counted:
                 self._books.remove_job(job)
                 seconds = job.task_seconds
                 if seconds is not None and not (job.spec.reservation or job.spec.drives):
@@ -130,10 +137,24 @@ class Announcer:
             earmarks=tuple(node.earmarks.values()),
             missing_folders=tuple(node.missing_folders),
             reserved_for=node.reserved_for,
+            sent=node.sent,
+            owed=tuple(sorted(node.owed)),
         )
 
     def _holding(self, allocation: Allocation) -> Holding:
         job = self._books.jobs[allocation.job]
+        beside = job.spec.app or "" if job.spec.non_cpu_intensive else ""
+        if allocation.untrusted or beside:  # nothing is evicted or earmarked for the sake of these
+            fed = allocation.untrusted and not (allocation.closed or allocation.yielding)
+            return Holding(
+                allocation.room,
+                allocation.id,
+                job.id,
+                allocation.began,
+                queued=len(allocation.attempts) if fed else None,
+                version=allocation.choice.version.id if allocation.choice else "",
+                beside=beside,
+            )
         starting = allocation.initialising
         seconds = allocation.seconds if job.task_seconds is None else job.task_seconds
         spent = allocation.closed and not allocation.attempts
@@ -170,7 +191,7 @@ class Announcer:
         tasks = tuple(attempt.task for attempt in attempts)
         return Order(
             allocation=allocation.id,
-            grant=_grant(job, allocation) if draft.grant else None,
+            grant=_grant(self._books, job, allocation) if draft.grant else None,
             positions=positions,
             tasks=tasks,
             attempts=tuple(attempt.tries.attempts for attempt in attempts),
@@ -198,7 +219,7 @@ class Announcer:
 
 
 def _is_loaded(node: Node) -> bool:
-    return bool(node.allocations or node.earmarks or node.missing_folders)
+    return bool(node.allocations or node.earmarks or node.missing_folders or node.sent or node.owed)
 
 
 def _eviction(job: Job, allocation: Allocation) -> Eviction | None:
@@ -207,7 +228,7 @@ def _eviction(job: Job, allocation: Allocation) -> Eviction | None:
     return Eviction(warning=job.job_class.warning, grace=job.job_class.grace)
 
 
-def _grant(job: Job, allocation: Allocation) -> Grant:
+def _grant(books: Books, job: Job, allocation: Allocation) -> Grant:
     spec, room = job.spec, allocation.occupies
     command, env, files = spec.command, spec.env, None
     if version := allocation.choice and allocation.choice.version:
@@ -219,7 +240,7 @@ def _grant(job: Job, allocation: Allocation) -> Grant:
     shared = 0 if job.needs.whole else min((part[2] for part in room.parts), default=0)
     return Grant(
         job=job.id,
-        identity=job.definition.identity,
+        identity=NOBODY if allocation.untrusted else job.definition.identity,
         room=room,
         command=command,
         env=env,
@@ -244,4 +265,6 @@ def _grant(job: Job, allocation: Allocation) -> Grant:
         function=spec.function,
         init_time=spec.init_time if spec.worker else None,
         drives=spec.drives,
+        item_inputs=spec.validates is not None,
+        max_output=books.config.untrusted.max_output if allocation.untrusted else None,
     )

@@ -1,19 +1,33 @@
 """The orchestrator's live state, and a note of what the present batch has touched."""
 
 import heapq
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from runrig_orchestrator.allocation import Allocation, Node
-from runrig_orchestrator.changes import Appended, Booked, Result, Stored
+from runrig_orchestrator.changes import Booked, Stored
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.metering import Meter
+from runrig_orchestrator.replication.ballot import Ballot, Replica
+from runrig_orchestrator.replication.outbox import Outbox
 from runrig_orchestrator.requeued import Tries
+from runrig_orchestrator.result import Result
+from runrig_shared import keys
 from runrig_shared.allowances import Tally
 from runrig_shared.config import parse_config
 from runrig_shared.core import Effects, Now
 from runrig_shared.events.feeder import Permit
-from runrig_shared.events.orchestrator import Earmark, JobSummary, Verdict
+from runrig_shared.events.orchestrator import (
+    Earmark,
+    Effort,
+    Finding,
+    JobSummary,
+    Judgement,
+    Verdict,
+)
+from runrig_shared.events.untrusted import Offence
 from runrig_shared.events.values import Item
 from runrig_shared.room import Room, total
 
@@ -28,18 +42,6 @@ class Draft:
 
 
 @dataclass
-class Unsaved:
-    jobs: dict[int, Job] = field(default_factory=dict)
-    dropped: dict[int, Job] = field(default_factory=dict)
-    results: list[Result] = field(default_factory=list)
-    requeued: dict[tuple[int, int], Tries | None] = field(default_factory=dict)
-    allocations: dict[int, Allocation | None] = field(default_factory=dict)
-    earmarks: dict[tuple[str, int], Earmark | None] = field(default_factory=dict)
-    next_allocation: int | None = None
-    items: list[Appended] = field(default_factory=list)
-
-
-@dataclass
 class Untold:
     jobs: dict[int, None] = field(default_factory=dict)
     ended: list[JobSummary] = field(default_factory=list)
@@ -47,8 +49,25 @@ class Untold:
     nodes: dict[str, None] = field(default_factory=dict)
     runs: dict[Allocation, list[float]] = field(default_factory=dict)  # seconds of apps' tasks
     faults: dict[str, str] = field(default_factory=dict)  # reasons, by node
+    offences: Counter[tuple[str, Offence]] = field(default_factory=Counter)
     verdicts: dict[str, list[Verdict]] = field(default_factory=lambda: defaultdict(list))
     orders: dict[str, dict[int, Draft]] = field(default_factory=lambda: defaultdict(dict))
+
+
+@dataclass
+class Agenda:
+    """What replication has to do after the batch, or later. Ballots go by job and task."""
+
+    to_count: list[tuple[int, int]] = field(default_factory=list)
+    to_compare: dict[tuple[int, int], None] = field(default_factory=dict)
+    comparing: dict[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
+    compare_at: float | None = None
+    validated: list[tuple[int, Result]] = field(default_factory=list)  # for which job
+    caught: dict[str, None] = field(default_factory=dict)
+    doubted: dict[tuple[int, int, int], Result] = field(default_factory=dict)
+    lingering: dict[int, float] = field(default_factory=dict)  # empty allocations, and until when
+    due_at: float = math.inf  # the next deadline, by the wall clock
+    look_at: float = 0.0
 
 
 class Books:
@@ -79,7 +98,13 @@ class Books:
         self.open_jobs: set[int] = set()  # some may have closed since
         self.drivers: dict[int, Job] = {}  # live ones, by their jobs
         self.to_feed: dict[int, None] = {}
-        self.unsaved = Unsaved()
+        self.replicated: dict[int, Job] = {}  # those with ballots
+        self.broadcasts: dict[int, Job] = {}
+        self.abroad: dict[int, Allocation] = {}  # on untrusted nodes
+        self.reliable: dict[str, str] = {}  # the owners of those that are up and reliable, by node
+        self.outbox = Outbox(stored.judgements, stored.next_judgement)
+        self.agenda = Agenda()
+        self.unsaved = Booked()
         self.untold = Untold()
 
         for job in stored.jobs:
@@ -89,10 +114,12 @@ class Books:
         for allocation in stored.allocations:
             self.add_allocation(allocation)
             self.jobs[allocation.job].running += bool(allocation.attempts)
+        for ident, today in stored.sent.items():
+            self.node(ident).sent, self.nodes[ident].day_ends = today
         for node, earmark in stored.earmarks:
             if earmark.job in self.jobs:  # a repair may have lost it
                 self.set_earmark(self.node(node), earmark)
-        self.unsaved, self.untold = Unsaved(), Untold()
+        self.unsaved, self.untold = Booked(), Untold()
 
     def node(self, ident: str) -> Node:
         if ident not in self.nodes:
@@ -116,6 +143,12 @@ class Books:
             self.dependents[parent].add(job.id)
         if job.progress.open:
             self.open_jobs.add(job.id)
+        if job.ballots:
+            self.replicated[job.id] = job
+            for node in job.ballots.pinned:
+                self.node(node).owed.add(job.id)
+        if job.is_broadcast:
+            self.broadcasts[job.id] = job
         if job.spec.drives and job.progress.ended is None and self.is_live(job.spec.drives):
             job.owner = self.jobs[job.spec.drives]
             job.owner.driver = self.drivers[job.spec.drives] = job
@@ -126,6 +159,8 @@ class Books:
         self.item_pages.pop(job.id, None)
         self.with_workers.discard(job.id)
         self.open_jobs.discard(job.id)
+        self.replicated.pop(job.id, None)
+        self.broadcasts.pop(job.id, None)
 
     def touch(self, job: Job) -> None:
         self.unsaved.jobs[job.id] = job
@@ -147,11 +182,13 @@ class Books:
         self.tally.add(job.job_class, job.user, allocation.room)
         if allocation.reserves:
             node.reserved_for = job.user
-        self._meter(allocation)
+        if allocation.untrusted:
+            self.abroad[allocation.id] = allocation
+        self.start_meter(allocation)
         self.recount(allocation)
         self.untold.nodes[node.id] = None
         self.to_feed[allocation.id] = None
-        if len(allocation.attempts) > 1:
+        if len(allocation.attempts) > 1 and not allocation.untrusted:
             self.queueing.add(allocation.id)
 
     def remove_allocation(self, allocation: Allocation) -> None:
@@ -172,12 +209,13 @@ class Books:
         if allocation.reserves:
             node.reserved_for = None
             for guest in self.allocations_of(node):
-                self._meter(guest)
+                self.start_meter(guest)
                 self.recount(guest)
         if node.earmarks and not allocation.lease_until:  # what the leases counted on has changed
             for other in self.allocations_of(node):
                 other.lease_until = min(other.lease_until, self.now.mono)
         self.queueing.discard(allocation.id)
+        self.abroad.pop(allocation.id, None)
         self.unsaved.allocations[allocation.id] = None
         self.untold.nodes[node.id] = None
         self.touch(job)
@@ -192,7 +230,7 @@ class Books:
     def recount(self, allocation: Allocation) -> None:
         """Call this when it gets or loses its tasks, is evicted, or its node changes pool."""
         node, pool = self.nodes[allocation.node], None
-        if allocation.attempts and not allocation.evicted:
+        if allocation.is_staying:
             pool = "" if allocation.reserves else node.pool
         if pool != allocation.counted_in:
             job = self.jobs[allocation.job]
@@ -230,6 +268,53 @@ class Books:
         self.unsaved.requeued[job.id, task] = tries
         heapq.heappush(self.back_offs, (until, job.id, task))
 
+    def record(self, job: Job, result: Result) -> None:
+        if job.spec.open and result.final:
+            job.progress.finals, job.progress.active = job.progress.finals + 1, self.now.wall
+            result = Result._make((*result[:-1], job.progress.finals))
+            self.untold.advanced[job.id] = None
+        self.unsaved.results.append(result)
+
+    def ballot(self, ident: int, task: int) -> tuple[Job, Ballot] | None:
+        job = self.replicated.get(ident)
+        ballot = job.ballots.by_task.get(task) if job and job.ballots else None
+        return (job, ballot) if job and ballot else None
+
+    def file(self, job: Job, ballot: Ballot) -> None:
+        """Note that a ballot changed. One that has nothing left to wait for is dropped."""
+        assert job.ballots
+        done = ballot.closed and not (ballot.having("out") or ballot.having("success"))
+        (job.ballots.remove if done else job.ballots.file)(ballot)
+        self.unsaved.ballots[job.id, ballot.task] = None if done else ballot
+        if node := self.nodes.get(ballot.pinned):
+            (node.owed.add if node.id in job.ballots.pinned else node.owed.discard)(job.id)
+            self.untold.nodes[node.id] = None
+        self.touch(job)
+
+    def call_off(self, task: int, replica: Replica, kill: bool) -> None:
+        """Ask a replica back if it has not started. If it has, `kill` says whether it goes on."""
+        if (allocation := self.allocations.get(replica.allocation)) is None:
+            return
+        called_off = allocation.cancelled if kill else allocation.unwanted
+        for position, attempt in allocation.attempts.items():
+            if attempt == (task, Tries(replica.number)) and position not in called_off:
+                called_off.add(position)
+                self.order(allocation).recall += [position] * (not kill)
+
+    def expect(self, allocation: Allocation, due: float) -> None:
+        allocation.due_at = min(allocation.due_at, due)
+        self.agenda.due_at = min(self.agenda.due_at, due)
+
+    def judge(
+        self, job: Job, findings: list[tuple[Finding, Effort]], claims: tuple[Effort, ...] = ()
+    ) -> None:
+        if found := tuple(each for each in findings if keys.is_untrusted(each[1].node)):
+            judgement = Judgement(job.spec.app or "", job.spec.flops, found, claims)
+            self.unsaved.judgements[self.outbox.add(judgement)] = judgement
+
+    def has_reliable_besides(self, owners: Collection[str]) -> bool:
+        return any(owner not in owners for owner in self.reliable.values())
+
     def set_earmark(self, node: Node, earmark: Earmark) -> None:
         """One for no tasks is removed."""
         job = earmark.job
@@ -247,7 +332,7 @@ class Books:
         for node in list(self.earmarked.get(job, ())):
             self.set_earmark(self.nodes[node], Earmark(job, Room(), 0))
 
-    def _meter(self, allocation: Allocation) -> None:
+    def start_meter(self, allocation: Allocation) -> None:
         """A reservation pays for the whole node, so the work inside it is free."""
         if allocation.reserves or not self.nodes[allocation.node].reserved_for:
             job = self.jobs[allocation.job]
@@ -255,15 +340,6 @@ class Books:
 
     def save(self) -> Effects:
         """Write what has been touched. Do so before a query whose answer depends on it."""
-        unsaved, self.unsaved = self.unsaved, Unsaved()
+        unsaved, self.unsaved = self.unsaved, Booked()
         if unsaved != self.unsaved:
-            yield Booked(
-                list(unsaved.jobs.values()),
-                list(unsaved.dropped.values()),
-                unsaved.results,
-                unsaved.requeued,
-                unsaved.allocations,
-                unsaved.earmarks,
-                unsaved.next_allocation,
-                unsaved.items,
-            )
+            yield unsaved

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from runrig_orchestrator.allocation import Allocation
 from runrig_orchestrator.job import Definition, Job, Progress
+from runrig_orchestrator.replication.ballot import Ballot
 from runrig_orchestrator.requeued import Tries
+from runrig_orchestrator.result import Result
 from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
 from runrig_shared.events.base import Reply
@@ -17,38 +19,10 @@ from runrig_shared.events.gateway import (
     ListTasks,
     ShowJob,
 )
-from runrig_shared.events.orchestrator import Earmark, JobSummary
+from runrig_shared.events.orchestrator import Earmark, JobSummary, Judgement
+from runrig_shared.events.untrusted import Validity
 from runrig_shared.events.values import Item, Outcome
 from runrig_shared.ranges import IndexSet
-
-
-class Result(NamedTuple):
-    """How one attempt ended: a row of the attempts table."""
-
-    job: int
-    task: int
-    attempt: int
-    node: str
-    node_id: str
-    final: bool
-    outcome: Outcome
-    exit_code: int | None = None
-    signal: str | None = None
-    detail: str = ""
-    started: float | None = None
-    duration: float | None = None
-    cpu_time: float | None = None
-    peak_memory: int | None = None
-    stdout_size: int | None = None  # None if it was lost: the gateway has whatever there is
-    stderr_size: int | None = None
-    stdout: bytes = b""
-    stderr: bytes = b""
-    io_bytes: int = 0
-    outputs: str = ""
-    slot: str = ""
-    gpus: str = ""  # UUIDs, with spaces between
-    version: str = ""
-    number: int | None = None  # among the final results of an open job, from 1
 
 
 class Appended(NamedTuple):
@@ -93,14 +67,20 @@ class ItemsAdded(Change):
 class Booked(Change):
     """Everything that a batch touched, as it now stands. None means gone."""
 
-    jobs: list[Job]
-    dropped: list[Job]
-    results: list[Result]
-    requeued: dict[tuple[int, int], Tries | None]
-    allocations: dict[int, Allocation | None]
-    earmarks: dict[tuple[str, int], Earmark | None]  # by node and job
-    next_allocation: int | None
-    items: list[Appended]
+    jobs: dict[int, Job] = field(default_factory=dict)
+    dropped: dict[int, Job] = field(default_factory=dict)
+    results: list[Result] = field(default_factory=list)
+    requeued: dict[tuple[int, int], Tries | None] = field(default_factory=dict)
+    allocations: dict[int, Allocation | None] = field(default_factory=dict)
+    earmarks: dict[tuple[str, int], Earmark | None] = field(default_factory=dict)  # node and job
+    next_allocation: int | None = None
+    items: list[Appended] = field(default_factory=list)
+    ballots: dict[tuple[int, int], Ballot | None] = field(default_factory=dict)
+    flags: dict[tuple[int, int, int], Validity] = field(default_factory=dict)  # of earlier results
+    assigned: list[tuple[int, str]] = field(default_factory=list)
+    sent: dict[str, tuple[int, float] | None] = field(default_factory=dict)  # and the day's end
+    judgements: dict[int, Judgement] = field(default_factory=dict)
+    judged: int | None = None  # the census has those up to this one
 
 
 @dataclass
@@ -129,6 +109,9 @@ class Stored:
     config: str = ""
     usage: dict[tuple[str, str], Counters] = field(default_factory=dict)
     void_below: int = 0  # these allocations came from a backup, and their nodes have moved on
+    sent: dict[str, tuple[int, float]] = field(default_factory=dict)
+    judgements: dict[int, Judgement] = field(default_factory=dict)
+    next_judgement: int = 1
 
 
 class Past(NamedTuple):
@@ -189,6 +172,21 @@ class Failures(Query[dict[Outcome, IndexSet]]):
 @dataclass
 class FailureCauses(Query[list[tuple[int, Result]]]):
     """A job's commonest ways of failing: how many tasks, and the first of them."""
+
+    job: int
+
+
+@dataclass
+class Unreplicated(Query[list[Result]]):
+    """A node's latest results that were accepted on its record alone, and are not yet doubted."""
+
+    node: str
+    most: int
+
+
+@dataclass
+class Refuted(Query[IndexSet]):
+    """Of a job's successes, its earlier ones included."""
 
     job: int
 

@@ -11,6 +11,7 @@ from runrig_orchestrator import (
     feeding,
     lifecycle,
     memory_growth,
+    node_news,
     open_jobs,
     placement,
     reasons,
@@ -23,12 +24,13 @@ from runrig_orchestrator import (
 from runrig_orchestrator.announcing import Announcer
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import AnyExpired, Expired, ItemsAdded, Listing, Stored
+from runrig_orchestrator.replication import comparisons, rations, upkeep
 from runrig_shared import keys
 from runrig_shared.core import Core, Effects, Local, Now, Steps, Stopping, earliest, read
 from runrig_shared.events import gateway
 from runrig_shared.events.agent import ResultsReported
 from runrig_shared.events.base import Event, Request, StreamEvent
-from runrig_shared.events.census import NodesChanged
+from runrig_shared.events.census import JudgementsTaken, NodesChanged
 from runrig_shared.events.feeder import AppsChanged, ConfigChanged, TargetsChanged
 from runrig_shared.events.orchestrator import ClusterPaused
 from runrig_shared.events.runtime import Done
@@ -56,6 +58,7 @@ class OrchestratorCore(Core):
         for job in stored.jobs:  # a repair may have lost its last tasks, its driver or its job
             drivers.check_link(self.books, job)
             lifecycle.end_if_done(self.books, job, now)
+        upkeep.resume(self.books)
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
@@ -76,7 +79,11 @@ class OrchestratorCore(Core):
             case TargetsChanged():
                 placement.note_targets(self.books, event)
             case NodesChanged():
-                placement.note_nodes(self.books, event, now)
+                node_news.take(self.books, event, now)
+            case JudgementsTaken() if self.books.outbox.confirm(event.through):
+                self.books.unsaved.judged = event.through
+            case gateway.ResultsCompared():
+                yield from comparisons.take(self.books, event)
             case AppsChanged():
                 placement.note_apps(self.books)
             case ConfigChanged():
@@ -107,6 +114,8 @@ class OrchestratorCore(Core):
                 yield from terms.update(books, request)
             case gateway.ExplainJob():
                 yield from reasons.explain(books, request, now)
+            case gateway.ShowHoldings():
+                yield rations.holdings(books, request)
             case gateway.PauseCluster():
                 yield self._pause(request, now)
             case (
@@ -123,11 +132,14 @@ class OrchestratorCore(Core):
         books = self.books
         books.now = now
         yield from self._keep_time(now)
+        yield from upkeep.settle(books)
         if books.with_workers:
             workers.feed_idle(books, now)
         to_feed, books.to_feed = books.to_feed, {}
         for ident in to_feed:
-            if allocation := books.allocations.get(ident):
+            if allocation := books.abroad.get(ident):
+                rations.tend(books, allocation)
+            elif allocation := books.allocations.get(ident):
                 feeding.feed(books, allocation, now)
         if books.with_workers:
             workers.reclaim(books)
@@ -147,6 +159,7 @@ class OrchestratorCore(Core):
             self._stall_check_at if watching else None,
             books.paused_until,
             books.meter.wake_at(),
+            upkeep.wake_at(books),
             self._tidy_at,
         )
 
@@ -158,6 +171,7 @@ class OrchestratorCore(Core):
                 suspicion.end_back_off(books, job, task, now)
         if books.paused_until is not None and books.paused_until <= now.mono:
             books.paused_until = None
+        upkeep.keep_time(books)
         if self._stall_check_at <= now.mono:
             self._stall_check_at = now.mono + STALL_CHECK
             feeding.recall_stalled(books, now)
@@ -169,6 +183,7 @@ class OrchestratorCore(Core):
 
     def _tidy(self, now: Now) -> Effects:
         for node in self.books.nodes.values():
+            rations.renew_quota(self.books, node)
             for folder in [f for f, until in node.missing_folders.items() if until <= now.mono]:
                 del node.missing_folders[folder]
                 self.books.untold.nodes[node.id] = None
@@ -182,12 +197,14 @@ class OrchestratorCore(Core):
 
     def _pause(self, request: gateway.PauseCluster, now: Now) -> ClusterPaused:
         books = self.books
-        running = sum(bool(allocation.attempts) for allocation in books.allocations.values())
+        # Untrusted nodes go on by themselves, and report when the cluster is back.
+        held = [each for each in books.allocations.values() if not each.untrusted]
+        running = sum(bool(allocation.attempts) for allocation in held)
         if running and request.running == "refuse":
             return ClusterPaused(ask=request.ask, running=running, settled=False)
         books.paused_until = now.mono + PAUSE_SECONDS
-        for allocation in books.allocations.values():
+        for allocation in held:
             feeding.wind_down(books, allocation)
             if request.running == "requeue" and not allocation.evicted:
                 eviction.evict(books, allocation, None)
-        return ClusterPaused(ask=request.ask, running=running, settled=not books.allocations)
+        return ClusterPaused(ask=request.ask, running=running, settled=not held)

@@ -29,6 +29,8 @@ class Told(NamedTuple):
             task_seconds=job.task_seconds,
             since=job.since,
             files=spec.large_inputs,
+            waiting=job.ready if spec.untrusted else 0,
+            flops=spec.flops or job.progress.size.flops,
         )
         return cls(demand, job.revision)
 
@@ -43,6 +45,10 @@ class Told(NamedTuple):
         return (
             min(told_more, 0.9 * told_more) <= more <= told_more
             and _is_much_the_same(told.task_seconds, job.task_seconds)
+            and (not job.spec.untrusted or 0.9 * told.waiting <= job.ready <= told.waiting)
+            and (
+                bool(job.spec.flops) or abs(told.flops - job.progress.size.flops) <= told.flops / 4
+            )
             and told.needs == job.needs
         )
 

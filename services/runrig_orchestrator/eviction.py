@@ -49,6 +49,10 @@ def shed(books: Books, target: Target) -> None:
     """Evict a job down to a target, least investment first."""
     if (job := books.jobs.get(target.job)) and job.job_class.preempt:
         held = [each for each in books.allocations_of(job) if each.counted_in == target.pool]
+        held = [each for each in held if not each.untrusted]
+        target = target._replace(
+            tasks=max(0, target.tasks - job.staying_in(target.pool) + len(held))
+        )
         held.sort(key=lambda each: (each.initialising, each.began, each.id))
         for allocation in held[target.tasks :]:
             evict(books, allocation, FOR_A_CAP)

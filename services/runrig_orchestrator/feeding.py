@@ -3,6 +3,7 @@
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import sending
 from runrig_orchestrator.requeued import Tries
 from runrig_shared.core import Now
 from runrig_shared.limits import MAX_ITEM_BYTES
@@ -43,9 +44,19 @@ def feed(books: Books, allocation: Allocation, now: Now) -> None:
 
 
 def top_up(books: Books, job: Job, allocation: Allocation, depth: int, now: Now) -> None:
+    if job.ballots is None:
+        enqueue(books, job, allocation, _take(books, job, allocation, depth), now)
+        return
+    while len(allocation.attempts) < depth:
+        if (replica := sending.send(books, job, allocation, not allocation.attempts)) is None:
+            break
+        enqueue(books, job, allocation, [replica], now)
+
+
+def _take(books: Books, job: Job, allocation: Allocation, depth: int) -> list[Attempt]:
     queue = allocation.attempts
     if any(attempt.tries.losses for attempt in queue.values()):
-        return  # it runs alone, so that a second loss is known to be its own
+        return []  # it runs alone, so that a second loss is known to be its own
     taken: list[tuple[int, Tries]] = []
     while len(queue) + len(taken) < depth and (tries := job.requeued.next_for(allocation.node)):
         if tries.losses:
@@ -56,19 +67,24 @@ def top_up(books: Books, job: Job, allocation: Allocation, depth: int, now: Now)
         books.unsaved.requeued[job.id, task] = None
         taken.append((task, tries))
     taken += ((task, Tries()) for task in job.take_fresh(depth - len(queue) - len(taken)))
-    if not taken:
-        return
+    return [Attempt(task, Tries(tries.attempts + 1, *tries[1:])) for task, tries in taken]
 
-    if not queue:
+
+def enqueue(
+    books: Books, job: Job, allocation: Allocation, attempts: list[Attempt], now: Now
+) -> None:
+    if not attempts:
+        return
+    if not (queue := allocation.attempts):
         job.running += 1
         allocation.start_task(now)
         books.end_idleness(allocation)
     draft = books.order(allocation)
-    for task, tries in taken:
-        queue[allocation.fed] = Attempt(task, Tries(tries.attempts + 1, *tries[1:]))
+    for attempt in attempts:
+        queue[allocation.fed] = attempt
         draft.positions.append(allocation.fed)
         allocation.fed += 1
-    if len(queue) > 1:
+    if len(queue) > 1 and not allocation.untrusted:
         books.queueing.add(allocation.id)
     books.recount(allocation)
     books.touch(job)
@@ -89,6 +105,9 @@ def wind_down(books: Books, allocation: Allocation) -> None:
     if not allocation.closed:
         allocation.closed = True
         books.order(allocation)
+        if allocation.untrusted:
+            books.recount(allocation)
+            books.untold.nodes[allocation.node] = None
 
 
 def recall_stalled(books: Books, now: Now) -> None:
@@ -106,25 +125,37 @@ def _stalled(job: Job, allocation: Allocation, now: Now) -> bool:
     return bool(allocation.attempts) and now.mono - allocation.moved_at > patience
 
 
-def _must_yield(books: Books, job: Job, allocation: Allocation, now: Now) -> bool:
+def is_unwanted(books: Books, job: Job, allocation: Allocation) -> bool:
     node = books.nodes[allocation.node]
-    if not job.may_start or books.paused_until is not None or (node.info and not node.up):
+    if not job.may_start or (node.info and not node.up):
         return True
     if node.id in job.doubts or (node.info and not job.may_use(node.pool)):
         return True
     if job.spec.max_running and job.running - bool(allocation.attempts) >= job.spec.max_running:
         return True  # it has been lowered
-    if allocation.memory_limit != job.memory or node.has_lost_gpu_of(allocation):
+    return allocation.memory_limit != job.memory or node.has_lost_gpu_of(allocation)
+
+
+def is_above_target(books: Books, job: Job, allocation: Allocation, now: Now) -> bool:
+    if not books.targets or now.mono - allocation.opened_at < _tenure(job, allocation):
+        return False
+    pool = books.nodes[allocation.node].pool
+    target = books.targets.get((job.id, pool))
+    return target is not None and job.staying_in(pool) - allocation.is_staying >= target
+
+
+def _must_yield(books: Books, job: Job, allocation: Allocation, now: Now) -> bool:
+    if books.paused_until is not None or is_unwanted(books, job, allocation):
         return True
     age = now.mono - allocation.opened_at
     if age < _tenure(job, allocation):
         return False
     if allocation.choice and (allocation.outdated or (age > CHOOSE_AGAIN and not job.spec.worker)):
         return True
-    target = books.targets.get((job.id, node.pool)) if books.targets else None
-    if target is not None and job.staying_in(node.pool) - bool(allocation.attempts) >= target:
+    if is_above_target(books, job, allocation, now):
         return True
-    return bool(node.earmarks) and _is_in_the_way(books, job, allocation, now)
+    in_room = books.nodes[allocation.node].earmarks and not job.spec.non_cpu_intensive
+    return bool(in_room) and _is_in_the_way(books, job, allocation, now)
 
 
 def _tenure(job: Job, allocation: Allocation) -> float:
@@ -157,6 +188,8 @@ def _depth(job: Job) -> int:
     spec, seconds = job.spec, job.task_seconds
     unproven = job.progress.early_failures is not None
     if seconds is None or not job.is_brief or unproven or not spec.requeue:
+        return 1
+    if spec.non_cpu_intensive:
         return 1
     depth = 2 + int(AHEAD_SECONDS / max(seconds, 1e-4))
     depth = min(depth, MAX_DEPTH_IN_A_WORKER if spec.worker else MAX_DEPTH)

@@ -7,9 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from runrig_orchestrator import changes, finals, listings, retention, rows
-from runrig_orchestrator.changes import Past, Result
+from runrig_orchestrator.changes import Past
 from runrig_orchestrator.job import Progress
-from runrig_orchestrator.tables import attempts, definitions, dependencies, item_pages, jobs
+from runrig_orchestrator.replication import views
+from runrig_orchestrator.result import Result
+from runrig_orchestrator.tables import ALONE, attempts, definitions, dependencies, item_pages, jobs
 from runrig_shared.codec import unpack
 from runrig_shared.core import Query
 from runrig_shared.events.base import Reply
@@ -98,6 +100,23 @@ def _causes(query: changes.FailureCauses, sql: sa.Connection) -> list[tuple[int,
         )
         for count, task in sql.execute(groups).all()
     ]
+
+
+@answer.register
+def _unreplicated(query: changes.Unreplicated, sql: sa.Connection) -> list[Result]:
+    own = attempts.select().where(attempts.c.node_id == query.node, ALONE)
+    return [
+        Result(*r) for r in sql.execute(own.order_by(attempts.c.started.desc()).limit(query.most))
+    ]
+
+
+@answer.register
+def _refuted(query: changes.Refuted, sql: sa.Connection) -> IndexSet:
+    job = listings.past(sql, query.job)
+    assert job
+    flags, carried = views.flagged(sql, listings.lineage(sql, job)), job.definition.carried
+    counted = IndexSet.from_runs(carried.get("no-consensus", ()))  # by an earlier `--only`
+    return IndexSet.of(t for t, flag in flags.items() if flag == "refuted" and t not in counted)
 
 
 @answer.register

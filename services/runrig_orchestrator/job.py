@@ -1,20 +1,24 @@
 """A job, and where each of its tasks stands.
 
-A task is in exactly one place: fresh (at or past the cursor), requeued, in an allocation,
-cancelled without a result, or final in the store.
+A task is in exactly one place: fresh (at or past the cursor), requeued, in an allocation, on a
+ballot, cancelled without a result, or final in the store.
 """
 
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import Field
 
 from runrig_orchestrator import growth
+from runrig_orchestrator.replication.ballots import MAX_WAITING, Ballots
 from runrig_orchestrator.requeued import Requeued
 from runrig_shared.config import Config
 from runrig_shared.config.classes import DRIVERS
 from runrig_shared.config.pools import private
 from runrig_shared.events.base import Model
 from runrig_shared.events.orchestrator import Held, JobSummary, TaskCounts
+from runrig_shared.events.untrusted import Reach
 from runrig_shared.events.values import Identity, JobSpec, Needs, Outcome, State
 from runrig_shared.limits import MAX_MEMORY
 from runrig_shared.ranges import IndexSet, Runs
@@ -50,6 +54,24 @@ class Definition(Model):
         return self.model_copy(update={"spec": spec, "todo": todo})
 
 
+class Size(NamedTuple):
+    """Of a replicated job's tasks, going by the accepted results. 0 until there is one."""
+
+    seconds: float = 0.0  # these two are moving means
+    flops: float = 0.0  # by the benchmark of whatever ran each
+    least_flops: float = 0.0  # rounded down to a power of 2, so that it seldom changes
+
+    def with_task(self, seconds: float, speed: float) -> "Size":
+        flops = max(1.0, seconds * speed)
+        least = 2.0 ** math.floor(math.log2(flops))
+        if not self.flops:
+            return Size(seconds, flops, least)
+        means = (
+            0.95 * old + 0.05 * new for old, new in zip(self[:2], (seconds, flops), strict=True)
+        )
+        return Size(next(means), next(means), min(self.least_flops, least))
+
+
 @dataclass
 class Progress:
     """The part of a job that changes, and is stored at each commit that touches it."""
@@ -80,6 +102,12 @@ class Progress:
     flaw: str = ""  # why it fails, whatever becomes of its tasks
     init_seconds: float | None = None  # a moving mean; None until a worker has been ready
     init_failures: int = 0  # in a row
+    size: Size = field(default_factory=Size)
+    validator_job: int | None = None
+    crashes: int = 0  # of its validator, in a row
+
+    def __post_init__(self) -> None:
+        self.size = Size(*self.size)
 
 
 @dataclass(eq=False)
@@ -121,6 +149,9 @@ class Job:
         self._fresh = self.definition.to_run().since(self.progress.cursor).without(self.dropped)
         self.untried = len(self._fresh)
         self.requeued.offer_memory(self.memory)
+        self.is_broadcast = spec.is_broadcast
+        self.ballots = Ballots(spec.replication) if spec.has_ballots else None
+        self.task_seconds = self.task_seconds or self.progress.size.seconds or None
 
     def serve_under(self, config: Config) -> None:
         """Call this before all else, and whenever its definition or the configuration changes."""
@@ -141,6 +172,10 @@ class Job:
             gpu_memory=spec.gpu_memory,
             require=spec.require,
             app=spec.app,
+            reach=self._reach(),
+            assign=spec.assign,
+            owed_by=self.id if self.is_broadcast else None,
+            non_cpu_intensive=spec.non_cpu_intensive,
         )
         if spec.drives:  # its class so far was its job's, which says where it may run
             rules = config.drivers
@@ -149,6 +184,27 @@ class Job:
             own = {"millicpus": 0, "memory": rules.slice, "whole": None, "pools": pools}
             self._needs = self._needs.model_copy(update=own)
         self.revision += 1
+
+    def _reach(self) -> Reach | None:
+        spec, rules = self.spec, self.spec.replication
+        return (
+            Reach(
+                deadline=rules.deadline,
+                flops=spec.flops or self.progress.size.least_flops,
+                stated=spec.flops is not None,
+                homogeneous=rules.homogeneous,
+            )
+            if spec.untrusted
+            else None
+        )
+
+    def measure(self, seconds: float, speed: float) -> None:
+        """An accepted result."""
+        before = self.progress.size
+        self.progress.size = size = before.with_task(seconds, speed)
+        self.task_seconds = size.seconds
+        if size.least_flops != before.least_flops:
+            self._needs = self._needs.model_copy(update={"reach": self._reach()})
 
     def may_use(self, pool: str) -> bool:
         return pool in self._needs.pools or (pool == private(self.user) and not self._needs.whole)
@@ -190,9 +246,18 @@ class Job:
         avoid = self.doubts if self.untried else self.doubts | self.requeued.all_avoid()
         if self.cramped or self.unfit:
             avoid = avoid.union(self.cramped, self.unfit)
-        return (
-            self._needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else self._needs
-        )
+        needs = self._needs
+        if needs.reach and self.ballots and not self.may_begin and (lanes := self.ballots.lanes()):
+            needs = needs.model_copy(
+                update={"reach": needs.reach.model_copy(update={"lanes": lanes})}
+            )
+        return needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else needs
+
+    @property
+    def may_begin(self) -> bool:
+        """Whether a task could be given its first replica."""
+        assert self.ballots
+        return bool(self.untried or self.requeued.due) and self.ballots.waiting < MAX_WAITING
 
     @property
     def is_brief(self) -> bool:
@@ -210,7 +275,17 @@ class Job:
 
     @property
     def ready(self) -> int:
-        return self.untried + self.requeued.due if self.may_start else 0
+        """Attempts that could be sent."""
+        tasks = self.untried + self.requeued.due
+        if ballots := self.ballots:
+            each = 1 if ballots.rules.adaptive else ballots.rules.target
+            tasks = tasks * each * self.may_begin + ballots.waiting
+        return tasks if self.may_start else 0
+
+    @property
+    def under_way(self) -> int:
+        """Tasks, as users count them. One may have replicas in several allocations."""
+        return self.ballots.under_way if self.ballots else self.running
 
     @property
     def unfinished(self) -> int:
@@ -221,7 +296,7 @@ class Job:
     def state(self) -> State:
         progress = self.progress
         if progress.ended is None:
-            return "held" if progress.hold else "running" if self.running else "waiting"
+            return "held" if progress.hold else "running" if self.under_way else "waiting"
         if progress.end_state or progress.flaw:
             return progress.end_state or "failed"
         return "failed" if progress.failed else "cancelled" if progress.cancelled else "succeeded"
@@ -254,7 +329,13 @@ class Job:
 
     def summary(self) -> JobSummary:
         return summarise(
-            self.id, self.spec.name, self.user, self.state, self.total, self.running, self.progress
+            self.id,
+            self.spec.name,
+            self.user,
+            self.state,
+            self.total,
+            self.under_way,
+            self.progress,
         )
 
 

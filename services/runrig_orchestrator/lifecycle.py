@@ -11,6 +11,7 @@ from runrig_shared.events.gateway import ControlJobs
 from runrig_shared.events.orchestrator import JobsListed
 from runrig_shared.events.values import Caller, State
 from runrig_shared.ranges import IndexSet
+from runrig_shared.units import plural
 
 EVERY_TASK = IndexSet([range(limits.MAX_INDEX + 1)])
 
@@ -45,7 +46,7 @@ def control(books: Books, request: ControlJobs, now: Now) -> Effects:
         elif tasks is None:
             stop(books, job, f"cancelled by {request.caller.user}", "cancelled")
         else:
-            _cancel_tasks(books, job, tasks)
+            cancel_tasks(books, job, tasks)
     for job in jobs:
         end_if_done(books, job, now)
     yield from books.save()
@@ -62,9 +63,10 @@ def hold(books: Books, job: Job, reason: str) -> None:
 
 def stop(books: Books, job: Job, reason: str, end_state: State) -> None:
     job.progress.stop, job.progress.end_state, job.progress.hold = reason, end_state, ""
-    _cancel_tasks(books, job, EVERY_TASK)
+    cancel_tasks(books, job, EVERY_TASK)
     for allocation in books.allocations_of(job):
         allocation.closed = True
+        books.recount(allocation)
         books.end_idleness(allocation)
         books.order(allocation)
     if job.driver is None:  # else it closes when that has ended, and its slice is free
@@ -77,6 +79,25 @@ def fail_dependent(books: Books, job: Job, parent: int, state: State) -> None:
     job.progress.dropped_as = "dependency-failed"
     how = "failed" if state == "failed" else "was cancelled"
     stop(books, job, f"it depends on job {parent}, which {how}", "cancelled")
+
+
+def review(books: Books, job: Job, now: Now) -> None:
+    """After results."""
+    progress, limit = job.progress, job.spec.max_failures
+    failed = progress.failed - job.failed_before
+    if (job.unfinished or progress.open) and not progress.stop:
+        if limit and failed >= limit:
+            reason = f"{plural(failed, 'task')} failed, and --max-failures is {limit}"
+            stop(books, job, reason, "failed")
+        elif (progress.early_failures or 0) >= EARLY_FAILURES and _is_worth_holding(job):
+            reason = f"its first {EARLY_FAILURES} tasks all failed (the latest: {job.last_failure})"
+            hold(books, job, reason)
+    end_if_done(books, job, now)
+
+
+def _is_worth_holding(job: Job) -> bool:
+    """The caller of a function hears of each failure, and would only be kept waiting."""
+    return job.may_start and job.untried > 0 and not (job.spec.function or job.spec.validates)
 
 
 def end_if_done(books: Books, job: Job, now: Now) -> None:
@@ -143,8 +164,15 @@ def cancel_waiting(books: Books, job: Job, spans: IndexSet) -> None:
         books.untold.advanced[job.id] = None
 
 
-def _cancel_tasks(books: Books, job: Job, spans: IndexSet) -> None:
+def cancel_tasks(books: Books, job: Job, spans: IndexSet) -> None:
     cancel_waiting(books, job, spans)
+    if job.ballots:  # these end at once, as their nodes may be away for days
+        undecided = [b for b in job.ballots.by_task.values() if not b.closed and b.task in spans]
+        for ballot in undecided:
+            ballot.closed = True
+            books.file(job, ballot)
+            books.agenda.to_count.append((job.id, ballot.task))
+        job.drop(IndexSet.of(ballot.task for ballot in undecided))
     for allocation in books.allocations_of(job):
         if positions := {p for p, attempt in allocation.attempts.items() if attempt.task in spans}:
             allocation.cancelled |= positions

@@ -1,13 +1,23 @@
 """Lists of jobs and tasks, read straight from the tables."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
 from runrig_orchestrator import lifecycle, rows
-from runrig_orchestrator.changes import Past, Result
-from runrig_orchestrator.tables import allocations, attempts, item_pages, jobs, manifests
+from runrig_orchestrator.changes import Past
+from runrig_orchestrator.replication import views as replicas
+from runrig_orchestrator.result import Result
+from runrig_orchestrator.tables import (
+    allocations,
+    attempts,
+    definitions,
+    item_pages,
+    jobs,
+    manifests,
+)
 from runrig_shared.codec import unpack
 from runrig_shared.errors import Refusal
 from runrig_shared.events.base import Reply
@@ -52,12 +62,21 @@ def answer(sql: sa.Connection, request: ListJobs | ShowJob | ListTasks | ListMan
     if not request.caller.admin and request.caller.user != job.summary.user:
         spec = spec.model_copy(update={"env": {}, "inputs": None, "large_inputs": ()})
     retry_of = next(iter(job.definition.earlier), None)
+    flags, rechecks, family = Counter[str](), list[int](), lineage(sql, job)
+    if spec.untrusted:
+        flags.update(replicas.flagged(sql, family).values())
+        doubting = definitions.c.rechecks.in_([each.summary.id for each in family])
+        rechecks += sql.scalars(sa.select(definitions.c.job).where(doubting).order_by("job"))
     return JobShown(
         ask=request.ask,
         job=job.summary,
         spec=spec,
         retry_of=retry_of,
         driver_job=job.progress.driver_job,
+        validator_job=job.progress.validator_job,
+        rechecked_by=tuple(rechecks),
+        suspect=flags["suspect"],
+        refuted=flags["refuted"],
     )
 
 
@@ -73,6 +92,11 @@ def summaries(sql: sa.Connection, ids: Sequence[int]) -> dict[int, JobSummary]:
 def past(sql: sa.Connection, job: int) -> Past | None:
     row = sql.execute(_WHOLE_JOB, {"id": job}).first()
     return rows.past_from(row) if row else None
+
+
+def lineage(sql: sa.Connection, job: Past) -> list[Past]:
+    """It, then the jobs that it retries."""
+    return [job, *filter(None, (past(sql, ident) for ident in job.definition.earlier))]
 
 
 def item_page(sql: sa.Connection, upload: str, index: int) -> tuple[int, tuple[Item, ...]]:
@@ -102,13 +126,13 @@ def _tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksListed:
         lifecycle.check_rights(request.caller, job.summary.id, job.summary.user)
     spec = job.definition.spec
     indices = IndexSet.from_runs(spec.indices).head(request.limit + 1, request.first)
-    lineage = [job, *filter(None, (past(sql, ident) for ident in job.definition.earlier))]
-    untouched_from = max(each.progress.cursor for each in lineage)
+    family = lineage(sql, job)
+    untouched_from = max(each.progress.cursor for each in family)
     wanted = indices[: request.limit]
     if request.output:  # a reader of output has no use for a page of tasks that never started
         wanted = wanted[: bisect_left(wanted, untouched_from) + 1]
     views: dict[int, TaskView] = {}
-    for each in lineage:
+    for each in family:
         own = each.definition.to_run()
         if tasks := [task for task in wanted if task in own and task not in views]:
             views.update((view.task, view) for view in _views(sql, each, tasks, request))
@@ -140,35 +164,50 @@ def _views(
 ) -> Iterator[TaskView]:
     ident = job.summary.id
     span = {"job": ident, "first": tasks[0], "last": tasks[-1]}
-    results = {
-        result.task: result
-        for result in map(Result._make, sql.execute(_ATTEMPTS, span))
-        if request.attempt in (None, result.attempt)
-    }
-    running = {}
-    for allocation in map(rows.allocation_from, sql.execute(_ALLOCATIONS, {"job": ident})):
-        for task, tries in list(allocation.attempts.values())[:1]:
-            if request.attempt in (None, tries.attempts):
-                running[task] = TaskView(
-                    task,
-                    "running",
-                    attempts=tries.attempts,
-                    node=allocation.node_name,
-                    node_id=allocation.node,
-                    job=ident,
-                    gpus=allocation.gpus,
-                    version=allocation.choice.version.id if allocation.choice else "",
-                )
+    spec, asked = job.definition.spec, request.attempt
+    replicated = spec.has_ballots
+    ballots = replicas.ballots_in(sql, span) if replicated else {}
+    found = [*map(Result._make, sql.execute(_ATTEMPTS, span))]
+    counts = Counter(result.task for result in found if replicated)
+    found += replicas.unwritten(ballots.values()) if asked else ()
+    found.sort(key=lambda result: result.final)
+    results = {result.task: result for result in found if asked in (None, result.attempt)}
+    if replicated:
+        running = {
+            t: view for t, b in ballots.items() if (view := replicas.running(ident, b, asked))
+        }
+    else:
+        running = {
+            view.task: view for view in _running(sql, ident) if asked in (None, view.attempts)
+        }
     may_read = request.caller.admin or request.caller.user == job.summary.user
     waiting: State = "held" if job.summary.state == "held" else "waiting"
     for task in tasks:
         view = running.get(task) or TaskView(task, waiting)
-        if task not in running and (result := results.get(task)):
+        result = results.get(task) if task not in running else None
+        if result and (result.final or asked or not replicated):
             view = _with_result(view, result, request.output)
             view = view._replace(outputs=result.outputs) if may_read and result.outputs else view
         if task in job.dropped:
             view = view._replace(state="cancelled", outcome=job.progress.dropped_as)
+        if replicated and not asked:
+            view = replicas.believed(view, ballots.get(task), counts[task])
         yield view
+
+
+def _running(sql: sa.Connection, job: int) -> Iterator[TaskView]:
+    for allocation in map(rows.allocation_from, sql.execute(_ALLOCATIONS, {"job": job})):
+        for task, tries in list(allocation.attempts.values())[:1]:
+            yield TaskView(
+                task,
+                "running",
+                attempts=tries.attempts,
+                node=allocation.node_name,
+                node_id=allocation.node,
+                job=job,
+                gpus=allocation.gpus,
+                version=allocation.choice.version.id if allocation.choice else "",
+            )
 
 
 def _with_result(view: TaskView, result: Result, output: bool) -> TaskView:
@@ -198,4 +237,5 @@ def _with_result(view: TaskView, result: Result, output: bool) -> TaskView:
         gpus=tuple(result.gpus.split()),
         version=result.version,
         slot=result.slot,
+        validity=result.validity,
     )

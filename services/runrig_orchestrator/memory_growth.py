@@ -7,8 +7,8 @@ then the job's memory is raised. One outlier does not make a whole sweep take mo
 from runrig_orchestrator import suspicion
 from runrig_orchestrator.allocation import Allocation
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.changes import Result
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.result import Result
 from runrig_shared.limits import MIN_MEMORY
 
 

@@ -5,14 +5,24 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from runrig_orchestrator import history, listings, rows
-from runrig_orchestrator.changes import CountItems, Past, Result
+from runrig_orchestrator.changes import CountItems, Past
 from runrig_orchestrator.requeued import Tries
-from runrig_orchestrator.tables import allocations, attempts, definitions, jobs, manifests, requeued
+from runrig_orchestrator.result import Result
+from runrig_orchestrator.tables import (
+    allocations,
+    assignments,
+    attempts,
+    ballots,
+    definitions,
+    jobs,
+    manifests,
+    requeued,
+)
 from runrig_shared.codec import pack
 from runrig_shared.ranges import IndexSet
 from runrig_shared.units import plural
 
-_BY_JOB = (definitions, attempts, requeued, allocations, manifests)
+_BY_JOB = (definitions, attempts, requeued, allocations, manifests, ballots, assignments)
 
 
 def highest_job(sql: sa.Connection) -> int:
@@ -34,7 +44,7 @@ def mend(sql: sa.Connection) -> Iterator[str]:
                 sql.execute(table.delete().where(table.c.job == ident))
         elif missing := _unaccounted(sql, job):
             tasks = f"{plural(len(missing), 'task')} of job {ident}"
-            if job.progress.ended is None and job.definition.spec.requeue and not job.progress.stop:
+            if job.progress.ended is None and _may_run_again(job):
                 _requeue(sql, job, missing)
                 yield f"The state of {tasks} is lost, so they will run again."
             else:
@@ -43,6 +53,12 @@ def mend(sql: sa.Connection) -> Iterator[str]:
     _list_manifests(sql)
     if lost:
         yield f"These jobs are lost: {IndexSet.of(lost)}."
+
+
+def _may_run_again(job: Past) -> bool:
+    """A task that was for one node has lost its node with its ballot."""
+    spec = job.definition.spec
+    return spec.requeue and not job.progress.stop and not spec.is_broadcast
 
 
 def _list_manifests(sql: sa.Connection) -> None:
@@ -64,7 +80,8 @@ def _whole(sql: sa.Connection, ident: int) -> Past | None:
         return None
     if job and (upload := job.definition.spec.items):
         unbroken, _, _ = history.answer(CountItems(upload), sql)
-        return job if unbroken == job.summary.tasks.total else None
+        last = max((run[1] for run in job.definition.spec.indices), default=0)
+        return job if unbroken >= last else None
     return job
 
 
@@ -74,7 +91,9 @@ def _unaccounted(sql: sa.Connection, job: Past) -> list[int]:
         sql.scalars(sa.select(attempts.c.task).where(attempts.c.job == ident, attempts.c.final))
     )
     seen.update(sql.scalars(sa.select(requeued.c.task).where(requeued.c.job == ident)))
-    for row in sql.execute(allocations.select().where(allocations.c.job == ident)):
+    seen.update(sql.scalars(sa.select(ballots.c.task).where(ballots.c.job == ident)))
+    held = sql.execute(allocations.select().where(allocations.c.job == ident))
+    for row in () if job.definition.spec.has_ballots else held:
         seen.update(attempt.task for attempt in rows.allocation_from(row).attempts.values())
     fed = job.definition.to_run().within(IndexSet([range(job.progress.cursor)]))
     return [task for task in fed if task not in seen and task not in job.dropped]

@@ -27,6 +27,10 @@ def add(books: Books, request: AddItems, now: Now) -> Effects:
         raise Refusal("conflict", f"job {summary.id} was not submitted with --open")
     if spec.driver:
         raise Refusal("conflict", f"job {summary.id} takes its items from its driver alone")
+    if spec.is_broadcast and request.pages:
+        raise Refusal(
+            "conflict", f"job {summary.id} has one task for each node, and takes no items"
+        )
     first = yield from read(ItemsByKey(upload_of(summary.id), request.items_key))
     if first or not (request.pages or summary.open):  # a repeat
         yield ItemsTaken(ask=request.ask, job=summary, first=first or summary.tasks.total + 1)
@@ -76,7 +80,7 @@ def close(books: Books, job: Job, now: Now) -> None:
 
 def close_forgotten(books: Books, now: Now) -> None:
     for job in [books.jobs[ident] for ident in sorted(books.open_jobs)]:
-        if not job.progress.open or job.spec.driver:
+        if not job.progress.open or job.spec.driver or job.is_broadcast:
             books.open_jobs.remove(job.id)
         elif not job.unfinished and now.wall - job.progress.active >= job.spec.close_after:
             close(books, job, now)

@@ -3,9 +3,10 @@
 from runrig_orchestrator import drivers, memory_growth, suspicion, workers
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.changes import Result
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import reports
 from runrig_orchestrator.requeued import back_off
+from runrig_orchestrator.result import Result
 from runrig_shared.core import Now
 from runrig_shared.units import format_size
 
@@ -18,16 +19,23 @@ def conclude(
 ) -> None:
     job = books.jobs[allocation.job]
     progress, spec = job.progress, job.spec
-    if result.io_bytes:
+    if result.io_bytes and not allocation.untrusted:
         books.meter.add_io((job.user, spec.project), result.io_bytes)
     if allocation.room.parts or allocation.choice:
         result = _with_devices(books, job, allocation, result)
+    if job.ballots:
+        if not allocation.untrusted:
+            suspicion.note(books, job, result, now)
+        reports.take(books, job, allocation, attempt, result)
+        return
     ran = result.outcome not in ("cancelled", "lost") and not _is_unready(job, result)
     if ran and result.duration is not None:
         usual = result.duration if job.task_seconds is None else job.task_seconds
         job.task_seconds = 0.8 * usual + 0.2 * result.duration
     if spec.reservation and result.outcome == "timeout":  # it has simply run its course
         result = result._replace(outcome="ok", signal=None, detail="")
+    if spec.validates and (result.outcome, result.exit_code) == ("exit", 1):  # they differ
+        result = result._replace(outcome="ok", detail="")
 
     if result.outcome == "ok":
         suspicion.note(books, job, result, now)
@@ -43,11 +51,9 @@ def conclude(
         else:
             result = _after_failure(books, job, allocation, attempt, result, now)
             progress.failed += result.final
-    if spec.open and result.final:
-        progress.finals, progress.active = progress.finals + 1, now.wall
-        result = Result._make((*result[:-1], progress.finals))
-        books.untold.advanced[job.id] = None
-    books.unsaved.results.append(result)
+    books.record(job, result)
+    if spec.validates and result.final:
+        books.agenda.validated.append((spec.validates, result))
 
 
 def _is_unready(job: Job, result: Result) -> bool:
@@ -105,7 +111,9 @@ def _with_devices(books: Books, job: Job, allocation: Allocation, result: Result
         result, failed = result._replace(outcome="lost", detail=detail), False
     if choice is None:
         return result
-    if result.duration and result.outcome == "ok":
+    if allocation.untrusted:
+        pass  # the census hears of its pace only with a result that is believed
+    elif result.duration and result.outcome == "ok":
         books.untold.runs.setdefault(allocation, []).append(result.duration)
     elif failed and choice.trial and job.task_seconds:
         books.untold.runs.setdefault(allocation, []).append(FAILED_TRIAL * job.task_seconds)

@@ -1,14 +1,16 @@
 """The last word on room: every proposal is checked here, so no scheduler can overbook a node."""
 
-from runrig_orchestrator import earmarks, eviction, feeding, results, suspicion, workers
+import math
+
+from runrig_orchestrator import earmarks, eviction, feeding, workers
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.printed import Printed
-from runrig_shared import ways
+from runrig_orchestrator.replication import rations, sending
+from runrig_shared import reach, ways
 from runrig_shared.allowances import allowances
 from runrig_shared.core import Now
-from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.feeder import TargetsChanged
 from runrig_shared.events.orchestrator import Refusal, Verdict
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
@@ -34,19 +36,44 @@ def _carry_out(books: Books, proposal: Proposal, now: Now) -> Refusal | None:
     job, node = books.jobs.get(proposal.job), books.nodes.get(proposal.node)
     if books.paused_until is not None:
         return "paused"
-    if job is None or job.wanted <= len(job.allocations):
+    if job is None or (job.wanted <= len(job.allocations) and not proposal.refills):
         return "not-wanted"
     if node is None or node.info is None or not node.up:
         return "node-not-up"
-    needs = job.needs
+    if proposal.refills:
+        return rations.refill(books, job, node, proposal)
+    needs, info = job.needs, node.info
     if proposal.earmark == 0:
         return earmarks.make(books, job, node, Room(), proposal)
-    if node.info.only_for not in (None, job.user) or node.id in needs.avoid:
+    if (
+        info.only_for not in (None, job.user)
+        or node.id in needs.avoid
+        or reach.refusal(info, needs)
+    ):
         return "no-room"
     if not job.may_use(node.pool) or (room := _room(needs, node.offer, proposal)) is None:
         return "no-room"
+    if info.volunteer and (refusal := rations.refusal(books, node, proposal)):
+        return refusal
     if proposal.earmark:
         return earmarks.make(books, job, node, room, proposal)
+    version = proposal.choice.version.id if proposal.choice and needs.app else ""
+    if job.ballots and not sending.has_work(job, info, version, idle=True):
+        return "not-wanted"
+    return _place(books, job, node, room, proposal, now)
+
+
+def _place(
+    books: Books, job: Job, node: Node, room: Room, proposal: Proposal, now: Now
+) -> Refusal | None:
+    assert node.info
+    needs = job.needs
+    if needs.non_cpu_intensive:
+        specs = (books.jobs[each.job].spec for each in books.allocations_of(node))
+        if any(spec.non_cpu_intensive and spec.app == needs.app for spec in specs):
+            return "no-room"
+        _allocate(books, job, node, Room(), proposal, now)
+        return None
     kept = total(e.room for j, e in node.earmarks.items() if j != job.id and j not in proposal.uses)
     free = node.free.minus(kept)
     if node.slices and not needs.memory:  # the scheduler has planned on the least that would do
@@ -133,7 +160,12 @@ def _allocate(books: Books, job: Job, node: Node, room: Room, proposal: Proposal
     books.order(allocation).grant = True
     job.progress.placed += 1
     job.progress.started = job.progress.started or now.wall
-    feeding.top_up(books, job, allocation, 1, now)  # at once, so the next proposal sees it gone
+    # At once, so that the next proposal sees its tasks gone.
+    if allocation.untrusted:
+        allocation.due_at = math.inf
+        rations.give(books, job, allocation, proposal)
+    else:
+        feeding.top_up(books, job, allocation, 1, now)
 
 
 def note_targets(books: Books, event: TargetsChanged) -> None:
@@ -149,36 +181,3 @@ def note_targets(books: Books, event: TargetsChanged) -> None:
 def note_apps(books: Books) -> None:
     for allocation in books.allocations.values():
         allocation.outdated = True
-
-
-def _note_cramped(books: Books, before: NodeInfo, info: NodeInfo) -> None:
-    refused = dict(info.cramped if info.state == "up" else ())
-    for ident in sorted({*dict(before.cramped), *refused}):
-        if job := books.jobs.get(ident):
-            (job.cramped.add if ident in refused else job.cramped.discard)(info.id)
-            books.untold.jobs[ident] = None
-
-
-def note_nodes(books: Books, event: NodesChanged, now: Now) -> None:
-    books.capacities.clear()
-    for info in event.nodes:
-        node = books.node(info.id)
-        before, node.info = node.info or info, info
-        if before.cramped or info.cramped:
-            _note_cramped(books, before, info)
-        if before.state == "quarantined" and info.state == "up":
-            suspicion.clear(books, node)
-        if not node.up or (before.capacity[:3], before.pool) != (info.capacity[:3], info.pool):
-            earmarks.clear_node(books, node)
-        for allocation in books.allocations_of(node):
-            books.recount(allocation)
-            allocation.outdated |= before.paces != info.paces
-            if info.state in ("lost", "removed"):
-                results.end(books, allocation, f"node {info.name} was {info.state}", now)
-            elif node.up:
-                books.to_feed[allocation.id] = None
-            else:
-                feeding.wind_down(books, allocation)
-        if info.state == "removed":
-            suspicion.clear(books, node)
-            del books.nodes[node.id]

@@ -7,6 +7,7 @@ from runrig_orchestrator import drivers, growth
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import FailureCauses, JobById, Past
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import reasons as of_replication
 from runrig_shared.config.classes import DRIVERS
 from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
@@ -27,6 +28,7 @@ def explain(books: Books, request: ExplainJob, now: Now) -> Effects:
     if books.is_live(summary.id):
         job = books.jobs[summary.id]
         reasons = [*_held_back(books, job), *_setbacks(books, job, now), *_running(books, job)]
+        reasons += of_replication.of_replicas(books, job) if job.ballots else ()
         reasons += failures
         wants_room = job.wanted > len(job.allocations) and not books.paused_until
         if job.driver and job.driver.ready and _has_slice(books) and not books.paused_until:
@@ -87,7 +89,7 @@ def _setbacks(books: Books, job: Job, now: Now) -> Iterator[Reason]:
             text=f"{plural(outgrown, 'task')} ran out of memory, and will be tried again with "
             "more once the others have started.",
         )
-    nodes = (books.nodes[allocation.node].info for allocation in books.allocations_of(job))
+    nodes = (books.nodes[a.node].info for a in books.allocations_of(job) if not a.untrusted)
     for name in sorted({info.name for info in nodes if info and not info.connected}):
         yield Reason(code="no-agent", text=f"It has a task on {name}, whose agent has stopped.")
     if evicted := [a for a in books.allocations_of(job) if a.evicted_for is not None]:
@@ -106,10 +108,9 @@ def _running(books: Books, job: Job) -> Iterator[Reason]:
         yield Reason(code="reserved", text=f"It holds {held} for the jobs of {job.user}{part}.")
     elif job.running:
         names = sorted({a.node_name for a in books.allocations_of(job) if a.attempts})
+        unit = "attempt" if job.ballots else "task"
         where = ", ".join(names) if len(names) <= 5 else plural(len(names), "node")
-        yield Reason(
-            code="running", text=f"It has {plural(job.running, 'task')} running on {where}."
-        )
+        yield Reason(code="running", text=f"It has {plural(job.running, unit)} running on {where}.")
     if progress.flaw:
         yield Reason(code="driver-failed", text=f"It will end as failed, as {progress.flaw}.")
     if progress.open and not progress.stop:
@@ -140,6 +141,8 @@ def _of_workers(books: Books, job: Job) -> Iterator[Reason]:
 
 
 def _of_items(books: Books, job: Job) -> Reason:
+    if job.is_broadcast:
+        return of_replication.of_broadcast(books, job)
     if job.driver is None:
         adding = "its program" if job.spec.function else f"`runrig add {job.id}`"
         text = f"It is open: {adding} gives it items, and `runrig close {job.id}` lets it end."

@@ -5,12 +5,13 @@ from typing import get_args
 from runrig_orchestrator import drivers, lifecycle, outcomes, workers
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books, Draft
-from runrig_orchestrator.changes import Result
-from runrig_orchestrator.job import EARLY_FAILURES, Job
+from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import reports
+from runrig_orchestrator.result import Result
+from runrig_shared import keys
 from runrig_shared.core import Now
 from runrig_shared.events.agent import Notice, Results, ResultsReported
 from runrig_shared.ranges import IndexSet
-from runrig_shared.units import plural
 
 LOOK_AGAIN = 30.0  # a missing folder may be made or mounted
 
@@ -20,10 +21,18 @@ _NOTICES = frozenset(get_args(Notice))
 def take(books: Books, event: ResultsReported, now: Now) -> None:
     for report in event.results:
         allocation = books.allocations.get(report.allocation)
-        if allocation is None:
+        made_up = keys.is_untrusted(event.node) and report.allocation >= books.next_allocation
+        if allocation is None and not made_up:
             books.untold.orders[event.node].setdefault(report.allocation, Draft())
-        elif allocation.node == event.node and report.first <= allocation.reported:
+        elif allocation is None or allocation.node != event.node:
+            _refuse(books, event.node)
+        elif report.first <= allocation.reported:
             _apply(books, allocation, report, now)
+
+
+def _refuse(books: Books, node: str) -> None:
+    if keys.is_untrusted(node):
+        books.untold.offences[node, "not-held"] += 1
 
 
 def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> None:
@@ -36,7 +45,7 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
         if outcome in _NOTICES:
             _take_notice(books, job, allocation, report, allocation.reported - 1 - report.first)
         elif (attempt := allocation.attempts.pop(position, None)) is None:
-            continue
+            _refuse(books, allocation.node)
         elif outcome == "returned":
             returned.append((position, attempt))
         else:
@@ -49,7 +58,8 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
     books.order(allocation)
     books.touch(job)
     books.to_feed[allocation.id] = None
-    if not knew_pace or not job.is_brief:  # schedulers go by when each long task began
+    # Schedulers go by when each long task began, and fill an untrusted node's buffer.
+    if not knew_pace or not job.is_brief or allocation.untrusted:
         books.untold.nodes[allocation.node] = None
 
     if report.end == "no-folder" and job.spec.folder:
@@ -60,12 +70,14 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
         died = f"its runner on {allocation.node_name} died" if report.end == "lost" else None
         end(books, allocation, died, now)
     else:
-        _review(books, job, now)
+        lifecycle.review(books, job, now)
 
 
 def _take_notice(books: Books, job: Job, allocation: Allocation, report: Results, row: int) -> None:
     kind = report.outcomes[row]
-    if kind == "items":
+    if allocation.untrusted:
+        _refuse(books, allocation.node)
+    elif kind == "items":
         drivers.take(books, job, allocation, report.stdouts[row], last=False)
     elif job.spec.worker and kind == "ready":
         workers.take_ready(books, job, allocation, report.durations[row], books.now)
@@ -85,7 +97,7 @@ def end(books: Books, allocation: Allocation, lost: str | None, now: Now) -> Non
             result = Result(*_whose(allocation, attempt), True, "lost", detail=lost)
             outcomes.conclude(books, allocation, position, attempt, result, now)
     books.remove_allocation(allocation)
-    _review(books, job, now)
+    lifecycle.review(books, job, now)
 
 
 def _whose(allocation: Allocation, attempt: Attempt) -> tuple[int, int, int, str, str]:
@@ -101,28 +113,12 @@ def _whose(allocation: Allocation, attempt: Attempt) -> tuple[int, int, int, str
 def _give_back(books: Books, allocation: Allocation, attempts: list[tuple[int, Attempt]]) -> None:
     job, cancelled = books.jobs[allocation.job], []
     for position, (task, tries) in attempts:
-        if position in allocation.cancelled:
+        if job.ballots:
+            reports.take_back(books, job, Attempt(task, tries))
+        elif position in allocation.cancelled:
             cancelled.append(task)
         else:
             books.requeue(job, task, tries._replace(attempts=tries.attempts - 1))
     if cancelled:
         job.drop(IndexSet.of(cancelled))
         books.unsaved.dropped[job.id] = job
-
-
-def _review(books: Books, job: Job, now: Now) -> None:
-    progress, limit = job.progress, job.spec.max_failures
-    failed = progress.failed - job.failed_before
-    if (job.unfinished or progress.open) and not progress.stop:
-        if limit and failed >= limit:
-            reason = f"{plural(failed, 'task')} failed, and --max-failures is {limit}"
-            lifecycle.stop(books, job, reason, "failed")
-        elif (progress.early_failures or 0) >= EARLY_FAILURES and _is_worth_holding(job):
-            reason = f"its first {EARLY_FAILURES} tasks all failed (the latest: {job.last_failure})"
-            lifecycle.hold(books, job, reason)
-    lifecycle.end_if_done(books, job, now)
-
-
-def _is_worth_holding(job: Job) -> bool:
-    """The caller of a function hears of each failure, and would only be kept waiting."""
-    return job.may_start and job.untried > 0 and not job.spec.function

@@ -5,7 +5,9 @@ import sqlalchemy as sa
 from runrig_orchestrator.changes import Expired
 from runrig_orchestrator.tables import (
     allocations,
+    assignments,
     attempts,
+    ballots,
     definitions,
     dependencies,
     item_pages,
@@ -18,11 +20,13 @@ ATTEMPTS_AT_ONCE = 10_000
 
 
 def expired(before: float) -> sa.Select[int]:
-    """A job is kept while a retry of it is, which shows its results."""
+    """A job is kept while a retry of it is, which shows its results, or a recheck runs."""
     return sa.select(jobs.c.id).where(
         jobs.c.ended < before,
         ~sa.exists().where(definitions.c.retry_of == jobs.c.id),
         ~sa.exists().where(allocations.c.job == jobs.c.id),
+        ~sa.exists().where(ballots.c.job == jobs.c.id),
+        ~sa.exists().where(definitions.c.rechecks == jobs.c.id, ballots.c.job == definitions.c.job),
     )
 
 
@@ -38,8 +42,7 @@ def delete_expired(sql: sa.Connection, change: Expired) -> None:
         budget -= sql.execute(attempts.delete().where(own)).rowcount
         upload = sql.scalar(sa.select(definitions.c.upload).where(definitions.c.job == job))
         sql.execute(jobs.delete().where(jobs.c.id == job))
-        sql.execute(definitions.delete().where(definitions.c.job == job))
-        sql.execute(dependencies.delete().where(dependencies.c.job == job))
-        sql.execute(manifests.delete().where(manifests.c.job == job))
+        for table in (definitions, dependencies, manifests, assignments):
+            sql.execute(table.delete().where(table.c.job == job))
         if upload and not sql.scalar(sa.select(sa.exists().where(definitions.c.upload == upload))):
             sql.execute(item_pages.delete().where(item_pages.c.upload == upload))

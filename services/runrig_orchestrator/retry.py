@@ -11,6 +11,7 @@ from runrig_orchestrator.changes import (
     JobByKey,
     LatestRetry,
     Past,
+    Refuted,
     Summaries,
 )
 from runrig_orchestrator.job import NEVER_FINISHED, Definition, Job, Progress
@@ -76,6 +77,13 @@ def _check(past: Past) -> Effects:
         raise Refusal("conflict", f"job {job.id} is still {how}")
     if owner := past.definition.spec.drives:
         raise Refusal("conflict", f"job {job.id} is a driver: use `runrig retry {owner}`")
+    if owner := past.definition.spec.validates:
+        raise Refusal("conflict", f"job {job.id} is a validator: use `runrig retry {owner}`")
+    if past.definition.spec.is_broadcast:
+        raise Refusal(
+            "conflict",
+            f"job {job.id} had a task for each node: submit it again, with --assign node:NAME",
+        )
     if past.definition.spec.function:
         raise Refusal("conflict", f"job {job.id} ran functions, which only their caller can repeat")
     for parent in past.definition.spec.after:
@@ -93,6 +101,8 @@ def _again(
     books: Books, past: Past, spec: JobSpec, only: tuple[Outcome, ...], key: str, now: Now
 ) -> Steps[Job]:
     unsuccessful = yield from _unsuccessful(past)
+    if refuted := (yield from read(Refuted(past.summary.id))):
+        unsuccessful["no-consensus"] = refuted.joined(unsuccessful.get("no-consensus", IndexSet()))
     left = {
         outcome: tasks for outcome, tasks in unsuccessful.items() if only and outcome not in only
     }
@@ -113,7 +123,7 @@ def _again(
         after.append((yield from read(LatestRetry(parent))))
     definition = Definition(
         identity=past.definition.identity,
-        spec=spec.model_copy(update={"after": tuple(after)}),
+        spec=spec.model_copy(update={"after": tuple(after), "rechecks": None}),
         todo=todo.to_runs(),
         earlier=(past.summary.id, *past.definition.earlier),
         carried={outcome: tasks.to_runs() for outcome, tasks in left.items()},
@@ -121,7 +131,7 @@ def _again(
     cancelled = sum(len(left.get(outcome, ())) for outcome in NEVER_FINISHED)
     progress = Progress(
         submitted=now.wall,
-        succeeded=past.progress.succeeded,
+        succeeded=past.progress.succeeded - len(refuted),
         failed=sum(map(len, left.values())) - cancelled,
         cancelled=cancelled,
         widest=past.progress.widest,

@@ -26,7 +26,7 @@ def progress_row(job: Job) -> dict[str, Any]:
     return {
         "state": job.state,
         "total": job.total,
-        "running": job.running,
+        "running": job.under_way,
         "ended": job.progress.ended,
         "progress": pack(vars(job.progress)),
     }
@@ -74,6 +74,8 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
         "reported": allocation.reported,
         "closed": allocation.closed,
         "cancelled": sorted(allocation.cancelled & allocation.attempts.keys()),
+        "unwanted": sorted(allocation.unwanted & allocation.attempts.keys()),
+        "accounted": allocation.accounted,
         "evicted": allocation.evicted,
         "evicted_for": allocation.evicted_for,
         "recalled": allocation.recalled,
@@ -100,5 +102,5 @@ def allocation_from(row: sa.Row[Any]) -> Allocation:
     fields["attempts"] = {
         p: Attempt(task, Tries(*tries)) for p, (task, tries) in fields["attempts"]
     }
-    fields["cancelled"] = set(fields["cancelled"])
+    fields["cancelled"], fields["unwanted"] = set(fields["cancelled"]), set(fields["unwanted"])
     return Allocation(row.id, row.job, **fields)

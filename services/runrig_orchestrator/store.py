@@ -20,6 +20,7 @@ from runrig_orchestrator.changes import (
     UsageSaved,
 )
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import stored as replication
 from runrig_orchestrator.requeued import Requeued, Tries
 from runrig_orchestrator.tables import (
     allocations,
@@ -62,9 +63,10 @@ class OrchestratorStore(SqlStore):
             for job, task, *tries in self.sql.execute(sa.select(requeued)):
                 waiting[job][task] = Tries(*tries)
             live = jobs.c.ended.is_(None) | jobs.c.id.in_(sa.select(allocations.c.job))
+            live |= jobs.c.id.in_(sa.select(tables.ballots.c.job))
             found = self.sql.execute(rows.WHOLE_JOBS.where(live).order_by(jobs.c.id))
             held = self.sql.execute(sa.select(allocations).order_by(allocations.c.id))
-            return Stored(
+            stored = Stored(
                 jobs=[
                     Job(summary.id, definition, progress, dropped, Requeued(waiting[summary.id]))
                     for summary, definition, progress, dropped in map(rows.past_from, found)
@@ -79,13 +81,18 @@ class OrchestratorStore(SqlStore):
                 next_job=self.fact("next_job", 1),
                 next_allocation=self.fact("next_allocation", 1),
                 void_below=self.fact("void_below", 0),
+                next_judgement=self.fact("next_judgement", 1),
             )
+            replication.load(self.sql, stored)
+            return stored
 
     def after_restore(self, now: float) -> None:
         """Agents refuse an allocation whose id they have seen, so leap past any that they have."""
         beyond = max(self.fact("next_allocation", 1), int(now * 1000))
         self.set_fact("next_allocation", beyond)
         self.set_fact("void_below", beyond)
+        # Likewise, the census passes over a judgement whose number it has seen.
+        self.set_fact("next_judgement", max(self.fact("next_judgement", 1), int(now * 1_000_000)))
 
     def after_repair(self) -> Iterator[str]:
         self.set_fact("next_job", max(self.fact("next_job", 1), mending.highest_job(self.sql) + 1))
@@ -126,13 +133,15 @@ class OrchestratorStore(SqlStore):
     def _add_job(self, job: Job, key: str) -> None:
         spec = job.spec
         fixed = {"id": job.id, "user": job.user, "key": key, "name": spec.name}
-        self.sql.execute(_ADD_JOB, fixed | rows.progress_row(job) | {"listed": not spec.drives})
+        listed = not (spec.drives or spec.validates)
+        self.sql.execute(_ADD_JOB, fixed | rows.progress_row(job) | {"listed": listed})
         self.sql.execute(
             _ADD_DEFINITION,
             {
                 "job": job.id,
                 "upload": spec.items,
                 "retry_of": next(iter(job.definition.earlier), None),
+                "rechecks": spec.rechecks,
                 "dropped": pack(()),
                 "definition": pack(job.definition.model_dump()),
             },
@@ -162,11 +171,16 @@ class OrchestratorStore(SqlStore):
             self._append(added)
         self._each(_ADD_RESULTS, [result._asdict() for result in change.results])
         outputs = {(result.outputs, result.job) for result in change.results if result.outputs}
+        outputs |= replication.save(self, change)
         self.put(manifests, [{"digest": digest, "job": job} for digest, job in sorted(outputs)])
-        self._each(_SET_PROGRESS, [{"ident": j.id, **rows.progress_row(j)} for j in change.jobs])
+        touched = change.jobs.values()
+        self._each(_SET_PROGRESS, [{"ident": j.id, **rows.progress_row(j)} for j in touched])
         self._each(
             _SET_DEFINITION,
-            [{"ident": job.id, "dropped": pack(job.dropped.to_runs())} for job in change.dropped],
+            [
+                {"ident": job.id, "dropped": pack(job.dropped.to_runs())}
+                for job in change.dropped.values()
+            ],
         )
         waiting = change.requeued.items()
         self.put(requeued, [{"job": j, "task": t, **n._asdict()} for (j, t), n in waiting if n])

@@ -6,14 +6,14 @@ a success elsewhere of a task that failed there, or of one that lies between two
 stretch of a sweep gives neither.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from runrig_orchestrator import feeding
 from runrig_orchestrator.allocation import Node
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.changes import Result
 from runrig_orchestrator.job import Job
-from runrig_shared import ways
+from runrig_orchestrator.result import Result
+from runrig_shared import reach, ways
 from runrig_shared.core import Now
 from runrig_shared.events.values import NodeInfo
 
@@ -124,9 +124,9 @@ def _has_another_node(books: Books, job: Job, failed_on: str) -> bool:
     return any(info.id != failed_on for info in usable_nodes(books, job))
 
 
-def usable_nodes(books: Books, job: Job) -> Iterator[NodeInfo]:
+def usable_nodes(books: Books, job: Job, among: Iterable[Node] | None = None) -> Iterator[NodeInfo]:
     needs = job.needs
-    for node in books.nodes.values():
+    for node in books.nodes.values() if among is None else among:
         if (
             node.info is not None
             and node.up
@@ -134,6 +134,6 @@ def usable_nodes(books: Books, job: Job) -> Iterator[NodeInfo]:
             and node.info.only_for in (None, job.user)
             and job.spec.folder not in node.missing_folders
             and node.info.capacity.holds(needs.room_on(node.info.capacity))
-            and not ways.refusal(node.info, needs)
+            and not (reach.refusal(node.info, needs) or ways.refusal(node.info, needs))
         ):
             yield node.info

@@ -9,6 +9,8 @@ schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # there, the row's own id
 _NUMBERED = sa.text("number IS NOT NULL")  # so that other jobs do not pay for the index
+ALONE = sa.text("validity = 'alone'")
+FLAGGED = sa.text("validity IN ('suspect', 'refuted')")
 
 # What listings need, and what changes as a job runs.
 jobs = sa.Table(
@@ -23,7 +25,7 @@ jobs = sa.Table(
     sa.Column("running", sa.Integer, nullable=False),
     sa.Column("ended", sa.Double),
     sa.Column("progress", sa.LargeBinary, nullable=False),
-    sa.Column("listed", sa.Boolean, nullable=False),  # a driver is not
+    sa.Column("listed", sa.Boolean, nullable=False),  # a driver or a validator is not
     sa.UniqueConstraint("user", "key", name="jobs_by_key"),
     sa.Index("jobs_by_user", "user", "id"),
     sa.Index("jobs_by_end", "ended"),
@@ -36,6 +38,7 @@ definitions = sa.Table(
     sa.Column("job", _Id, primary_key=True, autoincrement=False),
     sa.Column("upload", sa.Text, index=True),
     sa.Column("retry_of", sa.BigInteger, index=True),
+    sa.Column("rechecks", sa.BigInteger, index=True),
     sa.Column("dropped", sa.LargeBinary, nullable=False),
     sa.Column("definition", sa.LargeBinary, nullable=False),
 )
@@ -121,10 +124,45 @@ attempts = sa.Table(
     sa.Column("slot", sa.Text, nullable=False),
     sa.Column("gpus", sa.Text, nullable=False),
     sa.Column("version", sa.Text, nullable=False),
+    sa.Column("validity", sa.Text, nullable=False),
     sa.Column("number", sa.BigInteger),
+    sa.Index("attempts_alone", "node_id", "started", sqlite_where=ALONE, postgresql_where=ALONE),
+    sa.Index("attempts_flagged", "job", sqlite_where=FLAGGED, postgresql_where=FLAGGED),
     sa.Index(
         "attempts_by_number", "job", "number", sqlite_where=_NUMBERED, postgresql_where=_NUMBERED
     ),
+)
+
+ballots = sa.Table(
+    "ballots",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("task", sa.BigInteger, primary_key=True),
+    sa.Column("ballot", sa.LargeBinary, nullable=False),
+)
+
+# The nodes that a job with a task for each has made one for.
+assignments = sa.Table(
+    "assignments",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("node", sa.Text, primary_key=True),
+)
+
+sent_today = sa.Table(
+    "sent_today",
+    schema,
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("attempts", sa.BigInteger, nullable=False),
+    sa.Column("day_ends", sa.Double, nullable=False),
+)
+
+# Those that the census has yet to confirm.
+judgements = sa.Table(
+    "judgements",
+    schema,
+    sa.Column("number", _Id, primary_key=True, autoincrement=False),
+    sa.Column("judgement", sa.LargeBinary, nullable=False),
 )
 
 # Every job's inputs and outputs, which the gateway must keep.

@@ -64,7 +64,9 @@ def notices(config: Config, job: Job) -> Iterator[str]:
 def update(books: Books, request: UpdateJobs) -> Effects:
     """All the jobs named, or none of them."""
     jobs = yield from lifecycle.live_jobs(books, request.caller, request.jobs)
-    jobs = [job for job in jobs if not job.spec.drives]  # a range of ids may take one in
+    jobs = [
+        job for job in jobs if not (job.spec.drives or job.spec.validates)
+    ]  # a range of ids may take one in
     given = request.model_dump(include={"time", "max_running", "priority", "job_class"})
     changes = {
         name: value if name == "priority" else value or None
@@ -90,6 +92,8 @@ def _updated(config: Config, job: Job, changes: dict[str, Any]) -> JobSpec:
         return spec
     spec = (agree if "job_class" in changes else renew)(config, job.user, spec)
     new = config.classes[spec.job_class]
+    if job.ballots and new.policy == "reserve":
+        raise BadInput(f"job {job.id} has replicas, so it cannot join a reserve class")
     if job.allocations and (new.policy == "reserve") != (job.job_class.policy == "reserve"):
         raise BadInput(f"job {job.id} has started, so it cannot join or leave a reserve class")
     return spec

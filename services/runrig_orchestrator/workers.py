@@ -7,9 +7,9 @@ part of its job's demand, and room that is coming free to any job that earmarks 
 from runrig_orchestrator import feeding, growth, lifecycle
 from runrig_orchestrator.allocation import Allocation
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.changes import Result
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.requeued import back_off
+from runrig_orchestrator.result import Result
 from runrig_shared.core import Now
 
 REST_AFTER = 0.25

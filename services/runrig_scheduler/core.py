@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runrig_scheduler.backfill import Precedence
 from runrig_scheduler.catalogue import Cataloguer
+from runrig_scheduler.dispatch import Dispatcher, Sending
 from runrig_scheduler.nodes import Nodes
 from runrig_scheduler.planning import Marking, Placing, Plan, Step, Want
 from runrig_scheduler.reviews import Reviews
@@ -27,14 +28,15 @@ _OF_APPS = (keys.APPS, keys.SPEEDS, keys.CONFIG)
 
 
 class _Pending(NamedTuple):
-    step: Step
+    step: Step | Sending
     expires: float
 
 
 class SchedulerCore(Core):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, secret: bytes = b"") -> None:
         self._name = name
         self._nodes = Nodes()
+        self._dispatcher = Dispatcher(self._nodes, secret)
         self._replicas: tuple[str, ...] = ()
         self._shards: frozenset[int] = frozenset()
         self._peopled: set[int] = set()  # the shards that have nodes
@@ -51,7 +53,7 @@ class SchedulerCore(Core):
         self._proposals = 0
         self._clock_lead = 0.0  # of the orchestrator's wall clock, over this one's monotonic
         self._told_sizes = self._nodes.sizes()
-        self._stale = False
+        self._stale = self._dispatches = False
 
     def bindings(self) -> frozenset[str]:
         return self._bindings
@@ -86,6 +88,9 @@ class SchedulerCore(Core):
             case AppsChanged() | SpeedsChanged() | ConfigChanged():
                 self._cataloguer.take(event)
                 self._nodes.take_catalogue(self._cataloguer.catalogue)
+                rules = self._cataloguer.config.untrusted
+                self._dispatcher.rationer.retry_deadline = rules.retry_deadline
+                self._dispatcher.fleet = self._cataloguer.fleet if rules.size_matching else None
             case Heartbeat(service="census"):
                 peopled = {s for key in event.streams if (s := keys.shard_in(key)) is not None}
                 if not peopled <= self._peopled:
@@ -98,8 +103,9 @@ class SchedulerCore(Core):
 
     def settle(self, now: Now) -> Effects:
         for ident in [i for i, pending in self._pending.items() if pending.expires <= now.mono]:
-            del self._pending[ident]
+            self._nodes.touch(self._pending.pop(ident).step.node)
             self._stale = True
+        self._stale |= self._dispatcher.wake(now.mono)
         for job in [job for job, until in self._resting.items() if until <= now.mono]:
             del self._resting[job]
             self._stale = True
@@ -107,6 +113,8 @@ class SchedulerCore(Core):
         forecasts: list[Forecast] = []
         if review or (self._stale and self._window and self._nodes.roomy):
             forecasts = yield from self._plan(review, now)
+        if self._stale and self._dispatches:
+            yield from self._dispatch(now)
         self._stale = False
 
         rooms, sizes = self._nodes.survey.changes(), self._nodes.sizes()
@@ -120,6 +128,7 @@ class SchedulerCore(Core):
         oldest = next(iter(self._pending.values()), None)
         return earliest(
             oldest.expires if oldest else None,
+            self._dispatcher.wake_at(),
             *self._reviews.due_at.values(),
             *self._resting.values(),
         )
@@ -138,6 +147,8 @@ class SchedulerCore(Core):
         entries = self._window | {entry.job: entry for entry in event.entries}
         self._window = {job: entries[job] for job in event.order if job in entries}
         self._precedence = Precedence(self._window, event.backfill)
+        self._dispatches = any(map(_is_dispatched, self._window.values()))
+        self._dispatcher.sizes = event.sizes
         self._surplus = Counter({(job, pool): tasks for job, pool, tasks in event.surplus})
         for entry in event.entries:
             self._resting.pop(entry.job, None)
@@ -165,7 +176,10 @@ class SchedulerCore(Core):
         job = step.job
         if isinstance(step, Marking):
             pass  # if it was refused, the next review tries again
-        elif verdict.refusal:
+        elif isinstance(step, Sending) and (verdict.refusal or step.refills):
+            if verdict.refusal:
+                self._dispatcher.rest(step, now.mono)
+        elif isinstance(step, Placing) and verdict.refusal:
             self._resting[job] = now.mono + REST
             if verdict.refusal == "capped" and step.choice and step.held.room.milligpus:
                 self._capped[job] = now.mono + CAPPED
@@ -174,9 +188,7 @@ class SchedulerCore(Core):
 
     def _wants(self) -> list[Want]:
         """The window, less what has been proposed since the feeder worked it out."""
-        proposed = Counter(
-            p.step.job for p in self._pending.values() if isinstance(p.step, Placing)
-        )
+        proposed = Counter(p.step.job for p in self._pending.values() if _takes_room(p.step))
         wants = []
         for job, entry in self._window.items():
             if job not in self._resting:
@@ -188,22 +200,53 @@ class SchedulerCore(Core):
     def _plan(self, review: list[int], now: Now) -> Steps[list[Forecast]]:
         nodes, clock = self._nodes, now.mono + self._clock_lead
         capped = self._capped = {job: at for job, at in self._capped.items() if at > now.mono}
-        plan = Plan(nodes.views, nodes.roomy, self._precedence, self._surplus.copy(), clock, capped)
+        plan = Plan(
+            nodes.trusted, nodes.roomy, self._precedence, self._surplus.copy(), clock, capped
+        )
         for pending in self._pending.values():
-            plan.take(pending.step)
+            if not isinstance(pending.step, Sending):
+                plan.take(pending.step)
+        wants = [want for want in self._wants() if not want.entry.needs.non_cpu_intensive]
+        yield from self._propose(plan.steps(wants, review), now)
+        self._reviews.done(review, len(nodes.trusted), now.mono)
+        return list(self._reviews.news(plan.forecasts, now.mono))
+
+    def _dispatch(self, now: Now) -> Effects:
+        """After the plan, since a trusted node's result needs no other."""
+        wants = [want for want in self._wants() if _is_dispatched(want.entry)]
+        pending = [p.step for p in self._pending.values() if isinstance(p.step, Sending)]
+        yield from self._propose(self._dispatcher.steps(wants, pending), now)
+
+    def _propose(self, steps: Iterable[Step | Sending], now: Now) -> Effects:
         proposals = []
-        for step in plan.steps(self._wants(), review):
+        for step in steps:
             self._proposals += 1
             self._pending[self._proposals] = _Pending(step, now.mono + VERDICT_TIMEOUT)
             plain = self._window[step.job].needs.is_plain
             proposals.append(_proposal(self._proposals, step, plain))
         if proposals:
             yield PlacementsProposed(scheduler=self._name, proposals=tuple(proposals))
-        self._reviews.done(review, len(nodes.views), now.mono)
-        return list(self._reviews.news(plan.forecasts, now.mono))
 
 
-def _proposal(ident: int, step: Step, plain: bool) -> Proposal:
+def _is_dispatched(entry: WindowEntry) -> bool:
+    return entry.needs.reach is not None or entry.needs.non_cpu_intensive
+
+
+def _takes_room(step: Step | Sending) -> bool:
+    return isinstance(step, Placing) or (isinstance(step, Sending) and not step.refills)
+
+
+def _proposal(ident: int, step: Step | Sending, plain: bool) -> Proposal:
+    if isinstance(step, Sending):
+        common: dict[str, Any] = {
+            "id": ident,
+            "job": step.job,
+            "node": step.node,
+            "ration": step.ration,
+        }
+        if held := step.refills:
+            return Proposal(**common, refills=held.allocation, behind=held.queued or 0)
+        return Proposal(**common, room=None if plain else step.room, choice=step.way.choice)
     if isinstance(step, Placing):
         terms = step.terms._asdict()
         if not plain:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from runrig_scheduler import reaching
 from runrig_scheduler.view import NodeView
 from runrig_shared import ways
 from runrig_shared.events.values import Needs
@@ -65,6 +66,7 @@ def is_not_avoided(node: NodeView, needs: Needs) -> str | None:
 FILTERS: tuple[Filter, ...] = (
     is_in_the_pools,
     is_the_one_named,
+    reaching.may_be_reached,
     is_up,
     has_the_hardware,
     is_big_enough,
@@ -72,6 +74,7 @@ FILTERS: tuple[Filter, ...] = (
     serves_the_user,
     has_the_folder,
     is_not_avoided,
+    reaching.may_have_a_task,
 )
 
 

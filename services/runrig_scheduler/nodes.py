@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runrig_scheduler.survey import Survey
 from runrig_scheduler.versions import Catalogue, Ways
 from runrig_scheduler.view import NodeView
-from runrig_shared import explain
+from runrig_shared import explain, keys
 from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.orchestrator import LoadChanged, NodeLoad
 from runrig_shared.events.values import NodeInfo
@@ -24,7 +24,10 @@ class Sizes(NamedTuple):
 class Nodes:
     def __init__(self) -> None:
         self.views: dict[str, NodeView] = {}
-        self.roomy: dict[str, NodeView] = {}  # a full cluster is not searched
+        self.trusted: dict[str, NodeView] = {}
+        self.roomy: dict[str, NodeView] = {}  # of those; a full cluster is not searched
+        self.volunteers: dict[str, NodeView] = {}  # the untrusted ones that have room
+        self.touched: dict[str, None] = {}  # untrusted ones that the dispatcher has yet to look at
         self.survey = Survey()
         self._infos: dict[int, dict[str, NodeInfo]] = defaultdict(dict)
         self._loads: dict[int, dict[str, NodeLoad]] = defaultdict(dict)
@@ -41,7 +44,6 @@ class Nodes:
             if info.state == "removed":
                 del infos[info.id]
                 self._loads[event.shard].pop(info.id, None)
-        self._sizes = None
         self._refresh(event.shard, touched)
 
     def take_loads(self, event: LoadChanged) -> None:
@@ -62,7 +64,10 @@ class Nodes:
         for shard in [shard for shard in {**self._infos, **self._loads} if shard not in shards]:
             self._loads.pop(shard, None)
             self._refresh(shard, list(self._infos.pop(shard, ())))
-        self._sizes = None
+
+    def touch(self, ident: str) -> None:
+        if keys.is_untrusted(ident):
+            self.touched[ident] = None
 
     def sizes(self) -> Sizes:
         if self._sizes is None:
@@ -86,13 +91,27 @@ class Nodes:
                 after = self.views[ident] = NodeView.of(info, load, ways)
             else:
                 self.views.pop(ident, None)
-            if after and after.info.state == "up" and min(after.free[:2]) > 0:
-                self.roomy[ident] = after
-            else:
-                self.roomy.pop(ident, None)
-            if before and after and before.pool != after.pool:
+            self._file(ident, after)
+            if _size(before) != _size(after):
                 self._sizes = None
             self.survey.replace(before, after)
+
+    def _file(self, ident: str, node: NodeView | None) -> None:
+        untrusted = keys.is_untrusted(ident)
+        roomy = self.volunteers if untrusted else self.roomy
+        if node and node.info.state == "up" and min(node.free[:2]) > 0:
+            roomy[ident] = node
+        else:
+            roomy.pop(ident, None)
+        self.touch(ident)
+        if node and not untrusted:
+            self.trusted[ident] = node
+        else:
+            self.trusted.pop(ident, None)
+
+
+def _size(node: NodeView | None) -> tuple[str, Room] | None:
+    return (node.pool, node.info.capacity) if node and node.info.state == "up" else None
 
 
 def _slices(load: NodeLoad) -> int:

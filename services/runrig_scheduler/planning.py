@@ -166,6 +166,8 @@ class Plan:
         return ranked
 
     def _score(self, node: NodeView, entry: WindowEntry, free: Room) -> Score | None:
+        if entry.needs.owed_by is not None and entry.job not in node.owed:
+            return None
         for way in self._ways(node, entry):
             if room := way.within(free):
                 return scores.score(node, entry.needs, entry.files, room, way.speed)

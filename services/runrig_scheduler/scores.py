@@ -3,10 +3,15 @@
 import math
 
 from runrig_scheduler.view import NodeView
+from runrig_shared.events.feeder import WindowEntry
+from runrig_shared.events.untrusted import Fleet
 from runrig_shared.events.values import LargeFiles, Needs
 from runrig_shared.room import Room
 
 Score = tuple[int, int, bool, int, int, float, str]  # ends with the node's id
+
+ALIKE = 0.01  # a deviation under this part of the mean is noise
+FILES_AT_HAND = 10
 
 
 def score(node: NodeView, needs: Needs, files: LargeFiles, room: Room, speed: float = 1) -> Score:
@@ -20,6 +25,29 @@ def score(node: NodeView, needs: Needs, files: LargeFiles, room: Room, speed: fl
         leftover(free, room),
         node.info.id,
     )
+
+
+def suitability(
+    node: NodeView, entry: WindowEntry, fleet: Fleet | None, sizes: tuple[float, float]
+) -> tuple[int, bool, float]:
+    """Of a job, for an untrusted node. Jobs that tie keep the order of the window."""
+    cached = bool(entry.files) and not to_fetch(node, entry.files)
+    speeds = (fleet.mean, fleet.deviation) if fleet else (0.0, 0.0)
+    loss = mismatch(node.info.host.flops, speeds, entry.flops, sizes) - FILES_AT_HAND * cached
+    return entry.priority, entry.needs.assign is None, loss
+
+
+def mismatch(
+    speed: float, speeds: tuple[float, float], flops: float, sizes: tuple[float, float]
+) -> float:
+    """How far a node's place among nodes is from a task's among tasks, in deviations, squared.
+
+    Where either is all alike, there is nothing to match. A task of unknown size is a usual one.
+    """
+    if speeds[1] <= ALIKE * speeds[0] or sizes[1] <= ALIKE * sizes[0]:
+        return 0.0
+    task = (flops - sizes[0]) / sizes[1] if flops else 0.0
+    return ((speed - speeds[0]) / speeds[1] - task) ** 2
 
 
 def distance(node: NodeView, needs: Needs) -> int:

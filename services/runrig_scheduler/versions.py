@@ -1,7 +1,7 @@
 """The app versions that a node can run, best first, and for what it refuses the others."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from runrig_shared import plan_classes, platforms, requirements, speeds, ways
@@ -133,7 +133,7 @@ class Ways:
 
     def __init__(self, info: NodeInfo, catalogue: Catalogue | None = None) -> None:
         self.info, self.catalogue = info, catalogue
-        self._rankings: dict[Needs, Ranking] = {}
+        self._rankings: dict[Hashable, Ranking] = {}
 
     def __call__(self, needs: Needs) -> tuple[Way, ...]:
         if needs.is_plain:
@@ -141,12 +141,20 @@ class Ways:
         return self.ranking(needs).ways
 
     def ranking(self, needs: Needs) -> Ranking:
-        if (found := self._rankings.get(needs)) is None:
+        key = (
+            needs.millicpus,
+            needs.memory,
+            needs.gpus,
+            needs.gpu_memory,
+            needs.require,
+            needs.app,
+        )
+        if (found := self._rankings.get(key)) is None:
             if len(self._rankings) >= self.MOST:
                 self._rankings.clear()
             if not needs.app:
                 found = Ranking(ways.of_a_command(self.info, needs))
             else:
                 found = rank(self.catalogue, self.info, needs) if self.catalogue else Ranking(())
-            self._rankings[needs] = found
+            self._rankings[key] = found
         return found

@@ -19,6 +19,9 @@ class NodeView(NamedTuple):
     missing_folders: tuple[str, ...]
     reserved_for: str | None
     ways: Ways
+    sent: int = 0
+    owed: tuple[int, ...] = ()
+    beside: tuple[Holding, ...] = ()  # those that take no room
 
     @classmethod
     def of(cls, info: NodeInfo, load: NodeLoad, ways: Ways | None = None) -> "NodeView":
@@ -26,15 +29,24 @@ class NodeView(NamedTuple):
             info,
             pools.private(load.reserved_for) if load.reserved_for else info.pool,
             info.capacity.minus(total(held.room for held in load.holdings)),
-            load.holdings,
+            tuple(held for held in load.holdings if not held.beside),
             load.earmarks,
             load.missing_folders,
             load.reserved_for,
             ways or Ways(info),
+            load.sent,
+            load.owed,
+            tuple(held for held in load.holdings if held.beside),
         )
+
+    @property
+    def quota_left(self) -> int | None:
+        quota = self.info.volunteer.quota if self.info.volunteer else None
+        return None if quota is None else max(0, quota - self.sent)
 
     def is_filtered_like(self, other: "NodeView") -> bool:
         same = (self.pool, self.missing_folders) == (other.pool, other.missing_folders)
+        same &= self.owed == other.owed and (self.quota_left == 0) == (other.quota_left == 0)
         return same and self.info is other.info and self.ways.catalogue is other.ways.catalogue
 
     @property
@@ -60,6 +72,8 @@ class NodeView(NamedTuple):
 
     def with_holding(self, new: Holding) -> "NodeView":
         view = self._replace(free=self.free.minus(new.room), holdings=(*self.holdings, new))
+        if new.job in self.owed:
+            view = view._replace(owed=tuple(job for job in self.owed if job != new.job))
         if self.earmarks and (own := self.earmark_of(new.job)).tasks:
             return view.with_earmark(own.less_one(new.room))
         return view

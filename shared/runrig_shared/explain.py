@@ -10,19 +10,24 @@ from runrig_shared.units import format_cpus, format_size, plural
 
 NO_NODES = Reason(code="no-nodes", text="No node is up: start one with `runrig agent`.")
 
-# The refusals of `ways.refusal`. Each follows a number of nodes.
-HARDWARE = {
+# The refusals of `ways.refusal` and `reach.refusal`. Each follows a number of nodes.
+UNFIT = {
     "label": "without the labels {labels}",
     "gpus": "{few}",
     "gpu-kind": "{few} of {kind}",
     "gpu-memory": "whose GPUs have less than {memory} (a card has a little under its nominal size)",
     "gpu-outsiders": "whose GPU memory is held by processes outside Runrig",
     "gpu-mix": "whose GPUs cannot serve one task together, being MIG instances or of two vendors",
+    "untrusted": "untrusted, which only jobs with --untrusted reach",
+    "apps-only": "whose owner allows only registered apps",
+    "not-assigned": "outside --assign {assign}",
+    "unclassified": "whose kind of machine cannot be told, as --homogeneous needs",
 }
 
 
-def hardware(code: str, nodes: int, needs: Needs) -> Reason:
-    words = HARDWARE[code].format(
+def refused(code: str, nodes: int, needs: Needs) -> Reason:
+    words = UNFIT[code].format(
+        assign=needs.assign,
         labels=requirements.in_words(needs.require, of_gpus=False),
         kind=requirements.in_words(needs.require, of_gpus=True),
         few="with no GPU" if needs.gpus == 1 else f"with fewer than {needs.gpus} GPUs",

@@ -19,6 +19,10 @@ class Way(NamedTuple):
     speed: float = 1.0
     measured: bool = False  # on this node
 
+    @property
+    def version(self) -> str:
+        return self.choice.version.id if self.choice else ""
+
     def parts_in(self, free: Room) -> list[Part]:
         """The fullest GPUs first, so that sharers leave others whole."""
         left = {part[0]: part for part in free.parts}
@@ -87,7 +91,7 @@ def of_a_command(info: NodeInfo, needs: Needs) -> tuple[Way, ...]:
 
 
 def refusal(info: NodeInfo, needs: Needs) -> str | None:
-    """Why the node's labels or GPUs will not do. `explain.HARDWARE` has the words."""
+    """Why the node's labels or GPUs will not do. `explain.UNFIT` has the words."""
     if not requirements.labels_meet(info.labels, needs.require):
         return "label"
     if not needs.gpus:

@@ -8,8 +8,8 @@ import pytest
 from runrig_cluster.simulation.runner import Conduct
 from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.gateway import AddApp, ApplyConfig, DeprecateApp, ExplainWait
-from tests.simulation.test_stories import Story
 from tests.support.events import gpu, room
+from tests.support.story import Story
 
 CARD = gpu("card", capability=800, cuda=1200, driver="550.54", flops=1e13)
 

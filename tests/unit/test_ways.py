@@ -72,7 +72,7 @@ def test_cards_that_look_empty_are_placed_by_their_reservations():
 def test_a_node_says_what_its_hardware_lacks(gpus, asked, code, words):
     (info,) = node("n", gpus=gpus, labels={"site": "south"}).nodes
     assert ways.refusal(info, needs(**asked)) == code
-    assert words in explain.hardware(code, 1, needs(**asked)).text
+    assert words in explain.refused(code, 1, needs(**asked)).text
 
 
 def test_a_desktops_own_use_leaves_its_card_whole():

@@ -92,7 +92,9 @@ class SimulatedCluster:
 
     def _scheduler(self, number: int) -> Process:
         return Process(
-            self.world, f"scheduler{number}", lambda life: scheduler.service(f"{number}x{life}")
+            self.world,
+            f"scheduler{number}",
+            lambda life: scheduler.service(f"{number}x{life}", b"seeded"),
         )
 
     def _stateful(self, name: str, make: Callable[[Backend], Service]) -> Process:

@@ -10,8 +10,9 @@ from runrig_cluster.simulation.runner import Run
 from runrig_cluster.simulation.world import Process
 from runrig_gateway.core import Log
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.changes import Booked, JobAdded, Result
+from runrig_orchestrator.changes import Booked, JobAdded
 from runrig_orchestrator.core import OrchestratorCore
+from runrig_orchestrator.result import Result
 from runrig_shared import limits
 from runrig_shared.core import Change
 from runrig_shared.engine import Output
@@ -95,7 +96,7 @@ class Promises:
             for job in books.jobs.values():
                 most = job.spec.max_running or len(job.allocations)
                 require(len(job.allocations) <= most, f"job {job.id} is past its --max-running")
-                staying = [a for a in books.allocations_of(job) if a.attempts and not a.evicted]
+                staying = [a for a in books.allocations_of(job) if a.is_staying]
                 counted = sum(held.tasks for held in job.staying.values())
                 require(counted == len(staying), f"job {job.id} lost count of its allocations")
 
@@ -111,7 +112,9 @@ class Promises:
                 self._todo[added.job].update(self.items.stored(added))
             for result in change.results if isinstance(change, Booked) else ():
                 self._accepted(result)
-        for job in (job for each in changes if isinstance(each, Booked) for job in each.jobs):
+        for job in (
+            job for each in changes if isinstance(each, Booked) for job in each.jobs.values()
+        ):
             summary = job.summary()
             require(
                 self.ended.get(job.id, summary) == summary, f"job {job.id} changed after its end"

@@ -34,3 +34,16 @@ def upgrade() -> None:
         sa.Column("flops", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("app"),
     )
+    op.create_table(
+        "records",
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("node"),
+    )
+    op.create_table(
+        "balances",
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("balance", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("kind", "name"),
+    )

@@ -46,6 +46,7 @@ def upgrade() -> None:
         sa.Column("slot", sa.Text(), nullable=False),
         sa.Column("gpus", sa.Text(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("validity", sa.Text(), nullable=False),
         sa.Column("number", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("job", "task", "attempt"),
     )
@@ -68,6 +69,7 @@ def upgrade() -> None:
         ),
         sa.Column("upload", sa.Text(), nullable=True),
         sa.Column("retry_of", sa.BigInteger(), nullable=True),
+        sa.Column("rechecks", sa.BigInteger(), nullable=True),
         sa.Column("dropped", sa.LargeBinary(), nullable=False),
         sa.Column("definition", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("job"),
@@ -155,3 +157,46 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest", "job"),
     )
     op.create_index(op.f("ix_manifests_job"), "manifests", ["job"], unique=False)
+    op.create_index(op.f("ix_definitions_rechecks"), "definitions", ["rechecks"], unique=False)
+    alone, flagged = sa.text("validity = 'alone'"), sa.text("validity IN ('suspect', 'refuted')")
+    op.create_index(
+        "attempts_alone",
+        "attempts",
+        ["node_id", "started"],
+        sqlite_where=alone,
+        postgresql_where=alone,
+    )
+    op.create_index(
+        "attempts_flagged", "attempts", ["job"], sqlite_where=flagged, postgresql_where=flagged
+    )
+    op.create_table(
+        "ballots",
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("task", sa.BigInteger(), nullable=False),
+        sa.Column("ballot", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("job", "task"),
+    )
+    op.create_table(
+        "assignments",
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("job", "node"),
+    )
+    op.create_table(
+        "sent_today",
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.Column("attempts", sa.BigInteger(), nullable=False),
+        sa.Column("day_ends", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("node"),
+    )
+    op.create_table(
+        "judgements",
+        sa.Column(
+            "number",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("judgement", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+    )

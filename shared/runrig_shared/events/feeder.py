@@ -41,9 +41,10 @@ class WindowEntry(Model):
     permit: Permit | None = None
     earmarks: Count = 0  # the part of the permit's tasks that this scheduler may use
     files: LargeFiles = ()
-    # These three are for jobs that reach untrusted nodes, whose buffers schedulers fill.
+    # These four are for jobs that reach untrusted nodes, whose buffers schedulers fill.
     waiting: Count = 0  # attempts that could be sent
     held: Count = 0
+    due: Count = 0  # allocations, from all schedulers
     flops: Flops = 0.0  # in a usual task
 
 

@@ -245,6 +245,7 @@ class Run(Model):
     choice: Choice
     flops: float | None  # in each, if the job said
     seconds: tuple[Seconds, ...]
+    gpu: bool = False
 
 
 class RunsMeasured(Event):

@@ -35,6 +35,7 @@ class Proposal(Model):
     choice: Choice | None = None
     ration: tuple[Portion, ...] = ()  # an untrusted node is fed nothing else
     refills: Count | None = None  # an allocation that it has, so that no room is asked for
+    behind: Count = 0  # the attempts that the ration reckons to be there already
 
 
 class PlacementsProposed(Event):

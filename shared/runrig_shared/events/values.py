@@ -121,11 +121,20 @@ class JobSpec(Model):
     driver: str | None = None  # a shell command that prints its items
     drives: Count | None = None  # this job is the driver of that one
     untrusted: bool = False  # it may run on untrusted nodes
+    inherits_env: bool = False  # `env` holds its submitter's, which must not reach them
     replication: Replication = Replication()
     assign: Assignment | None = None
     non_cpu_intensive: bool = False  # as its app was, on admission
     validates: Count | None = None  # this job compares the results of that one
     rechecks: Count | None = None  # it runs again some tasks of that one, whose node was caught
+
+    @property
+    def is_broadcast(self) -> bool:
+        return self.assign is not None and self.assign.each
+
+    @property
+    def has_ballots(self) -> bool:
+        return self.untrusted or self.is_broadcast
 
 
 class Needs(Model):

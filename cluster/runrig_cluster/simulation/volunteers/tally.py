@@ -1,0 +1,39 @@
+"""What was committed, set against the right answers."""
+
+from collections import Counter
+
+from runrig_cluster.simulation.volunteers.desktop import right_answer
+from runrig_orchestrator.changes import Booked, JobAdded
+from runrig_shared.core import Change
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.live: set[int] = set()
+        self.ended_at: dict[int, float] = {}
+        self.rechecks: dict[int, int] = {}  # the job that each doubts
+        self.accepted, self.failed = Counter[int](), Counter[int]()  # tasks, by job
+        self.wrong: set[tuple[int, int]] = set()  # jobs and tasks, of the accepted
+        self.flags: dict[tuple[int, int], str] = {}
+
+    @property
+    def unflagged(self) -> set[tuple[int, int]]:
+        """Wrong results that a user has no reason to doubt."""
+        return {each for each in self.wrong if self.flags.get(each) not in ("suspect", "refuted")}
+
+    def take(self, change: Change, now: float) -> None:
+        if isinstance(change, JobAdded):
+            self.live.add(change.job.id)
+            if doubted := change.job.spec.rechecks:
+                self.rechecks[change.job.id] = doubted
+        if not isinstance(change, Booked):
+            return
+        for result in (each for each in change.results if each.final):
+            (self.accepted if result.outcome == "ok" else self.failed)[result.job] += 1
+            if result.outcome == "ok" and result.stdout != right_answer(result.task):
+                self.wrong.add((result.job, result.task))
+        self.flags.update(((job, task), flag) for (job, task, _), flag in change.flags.items())
+        for job in change.jobs.values():
+            if job.progress.ended is not None and job.id in self.live:
+                self.live.remove(job.id)
+                self.ended_at[job.id] = now

@@ -1,0 +1,1 @@
+"""Tasks whose attempts may run side by side, on nodes that may be wrong, slow or away."""

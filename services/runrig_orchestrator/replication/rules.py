@@ -1,0 +1,81 @@
+"""What a job asks of untrusted nodes, completed from its app's rules and the defaults."""
+
+from collections.abc import Iterator
+
+from runrig_shared.config import Config
+from runrig_shared.config.untrusted import AppRules
+from runrig_shared.errors import BadInput
+from runrig_shared.events.untrusted import Replication
+from runrig_shared.events.values import JobSpec
+from runrig_shared.limits import MAX_REPLICAS
+from runrig_shared.replication import completed
+
+_COUNTS = ("quorum", "target", "max_total", "max_successes", "adaptive")
+_COMPARING = ("tolerance", "abs_tolerance", "validator")
+
+
+def agree(config: Config, spec: JobSpec) -> JobSpec:
+    app = config.apps.get(spec.app or "", AppRules())
+    each, obstacle = spec.is_broadcast, _obstacle(config, spec)
+    if spec.assign and not config.untrusted.assign:
+        raise BadInput("--assign is off in this cluster: set assign = true under [untrusted]")
+    if obstacle and (spec.untrusted or each):
+        whose = "on untrusted nodes" if spec.untrusted else "with a task for each node"
+        raise BadInput(f"a job {whose} cannot have {obstacle}")
+    if each and (not spec.open or spec.driver or spec.columns):
+        raise BadInput("a job with a task for each node is open, and has no items of its own")
+    if app.non_cpu_intensive and (spec.gpus or spec.worker):
+        raise BadInput(f"the app {spec.app} is not CPU-intensive, so it has no GPUs or workers")
+    untrusted = spec.untrusted or (app.untrusted and not obstacle)
+    changes = {
+        "untrusted": untrusted,
+        "non_cpu_intensive": app.non_cpu_intensive,
+        "flops": spec.flops or app.flops,
+        "replication": _replication(config, spec, app) if untrusted or each else Replication(),
+    }
+    return spec.model_copy(update=changes)
+
+
+def notices(config: Config, spec: JobSpec) -> Iterator[str]:
+    rules, app = spec.replication, config.apps.get(spec.app or "", AppRules())
+    if app.untrusted and not spec.untrusted and (obstacle := _obstacle(config, spec)):
+        yield f"It will run only on trusted nodes, as it has {obstacle}."
+    if spec.untrusted and rules.quorum == 1 and not (rules.validator or spec.assign):
+        yield "Nothing checks its results from untrusted nodes: --quorum 2 would."
+
+
+def _obstacle(config: Config, spec: JobSpec) -> str | None:
+    each_only = spec.is_broadcast and not (spec.untrusted or spec.app)
+    found = {
+        "--worker": spec.worker,
+        "--checkpoint": spec.checkpoint,
+        "--no-requeue": not spec.requeue,
+        "--memory-growth": spec.memory_growth,
+        "a class that takes whole nodes": config.classes[spec.job_class].policy == "reserve",
+        "--keep-slot": spec.keep_slot and not each_only,
+        "--reserved": spec.only_reserved and not each_only,
+        "a folder of its own": spec.folder and not each_only,
+        "its submitter's environment": spec.inherits_env and not each_only,
+    }
+    return next((name for name, present in found.items() if present), None)
+
+
+def _replication(config: Config, spec: JobSpec, app: AppRules) -> Replication:
+    own = spec.replication.model_dump(exclude_defaults=True)
+    given = {"deadline": config.untrusted.deadline, **app.replication}
+    # The app's settings of a kind were chosen together, and may not suit the job's own.
+    for kind, chosen in ((_COUNTS[1:4], {"quorum", "target"}), (_COMPARING, set(_COMPARING))):
+        if chosen & own.keys():
+            given = {name: value for name, value in given.items() if name not in kind}
+    if own.get("quorum") == 1:
+        given.pop("adaptive", None)
+    if spec.is_broadcast:
+        given = {"deadline": given["deadline"], "max_errors": 1}
+        own = {name: own[name] for name in own.keys() & {"deadline", "max_errors", "max_total"}}
+    elif spec.assign and spec.assign.scope != "team":  # all its nodes have one owner
+        if max(own.get("quorum", 1), own.get("target", 1)) > 1 or own.get("adaptive"):
+            raise BadInput(f"replicas go to different owners, and {spec.assign} has only one")
+        given = {name: value for name, value in given.items() if name not in _COUNTS}
+    if spec.retries:
+        own.setdefault("max_errors", min(spec.retries + 1, MAX_REPLICAS))
+    return Replication(**completed(given | own))

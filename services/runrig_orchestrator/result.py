@@ -1,0 +1,36 @@
+"""How one attempt ended."""
+
+from typing import NamedTuple
+
+from runrig_shared.events.untrusted import Validity
+from runrig_shared.events.values import Outcome
+
+
+class Result(NamedTuple):
+    """A row of the attempts table."""
+
+    job: int
+    task: int
+    attempt: int
+    node: str
+    node_id: str
+    final: bool
+    outcome: Outcome
+    exit_code: int | None = None
+    signal: str | None = None
+    detail: str = ""
+    started: float | None = None
+    duration: float | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    stdout_size: int | None = None  # None if it was lost: the gateway has whatever there is
+    stderr_size: int | None = None
+    stdout: bytes = b""
+    stderr: bytes = b""
+    io_bytes: int = 0
+    outputs: str = ""
+    slot: str = ""
+    gpus: str = ""  # UUIDs, with spaces between
+    version: str = ""
+    validity: Validity = ""
+    number: int | None = None  # among the final results of an open job, from 1

@@ -1,0 +1,56 @@
+"""How many attempts an untrusted node is sent for one allocation, and on what terms."""
+
+import hashlib
+import math
+
+from runrig_scheduler import deadlines
+from runrig_scheduler.view import NodeView
+from runrig_shared import reach
+from runrig_shared.events.feeder import WindowEntry
+from runrig_shared.events.scheduler import Portion
+from runrig_shared.ways import Way
+
+MAX_DEPTH = 256
+
+
+class Rationer:
+    def __init__(self, secret: bytes) -> None:
+        """Without the `secret`, a node cannot foresee which of its tasks will be checked."""
+        self.retry_deadline = 1.0
+        self._secret, self._draws = secret, 0
+
+    def ration(
+        self, node: NodeView, entry: WindowEntry, way: Way, queued: int, most: int
+    ) -> tuple[Portion, ...]:
+        """Nothing while its buffer is over half full, so that rations come in batches."""
+        info, terms = node.info, entry.needs.reach
+        assert info.volunteer
+        assert terms
+        trust = reach.trust(info, way.version)
+        if entry.needs.non_cpu_intensive:
+            whole = Portion(terms.deadline, terms.deadline, self._draw() >= trust.checked)
+            return (whole,) * (not queued)
+        seconds = deadlines.expected(info, way, entry.flops, terms.stated)
+        asked = math.ceil(info.volunteer.wishes.buffer / seconds) if seconds else 1
+        # Near the end of a job, each of its allocations is left its part.
+        part = math.ceil(entry.waiting / max(1, entry.held + entry.count))
+        depth = max(1, min(trust.depth, asked, part, MAX_DEPTH))
+        if queued > depth // 2:
+            return ()
+        portions = []
+        for ahead in range(queued, min(depth, queued + most)):
+            usual, hurried = (
+                deadlines.bound(terms.deadline, share, seconds, ahead * seconds)
+                for share in (1.0, self.retry_deadline)
+            )
+            if usual is None and ahead:
+                break
+            # With nothing ahead, it is no sure miss: the filter has gone by the smallest task.
+            usual, alone = usual or terms.deadline, self._draw() >= trust.checked
+            portions.append(Portion(usual, hurried or usual, alone))
+        return tuple(portions)
+
+    def _draw(self) -> float:
+        self._draws += 1
+        digest = hashlib.blake2b(b"%d" % self._draws, key=self._secret, digest_size=6).digest()
+        return int.from_bytes(digest) / (1 << 48)

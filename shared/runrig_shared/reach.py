@@ -1,0 +1,67 @@
+"""Which nodes a job's tasks may reach: by trust, by assignment, and by class of machine."""
+
+import re
+import zlib
+
+from runrig_shared.events.hardware import Host
+from runrig_shared.events.untrusted import Assignment, Homogeneity, Lane, Trust
+from runrig_shared.events.values import Needs, NodeInfo
+
+DAY = 86400
+
+_UNPROVEN = Trust()
+_FAMILY = re.compile(
+    r"Xeon|Core|Pentium|Celeron|Atom|EPYC|Threadripper|Ryzen|Opteron|Athlon|Phenom"
+    r"|Cortex-\w+|Neoverse-\w+|POWER\d+"
+)
+
+
+def refusal(info: NodeInfo, needs: Needs) -> str | None:
+    """`explain.UNFIT` has the words."""
+    if info.volunteer and not needs.reach:
+        return "untrusted"
+    if info.volunteer and info.volunteer.wishes.apps_only and not needs.app:
+        return "apps-only"
+    if needs.assign and not is_assigned(info, needs.assign):
+        return "not-assigned"
+    if needs.reach and needs.reach.homogeneous and not kind_of(info.host, needs.reach.homogeneous):
+        return "unclassified"
+    return None
+
+
+def is_assigned(info: NodeInfo, to: Assignment) -> bool:
+    names = {"node": info.name, "user": info.owner, "team": info.team}
+    return to.scope == "all" or names[to.scope] == to.name
+
+
+def kind_of(host: Host, homogeneous: Homogeneity) -> str:
+    """Machines of one kind should agree to the bit. Empty where the kind cannot be told."""
+    if not homogeneous or not host.platforms:
+        return ""
+    if homogeneous == "coarse":
+        return host.platforms[0]
+    family = _FAMILY.search(host.cpu)
+    return f"{host.platforms[0]} {family[0]}" if family else ""
+
+
+def voter(info: NodeInfo) -> str:
+    """No two replicas of a task go to the same one. No owner's name has this form."""
+    return info.owner if info.volunteer else f"@{info.id}"
+
+
+def trust(info: NodeInfo, version: str) -> Trust:
+    return info.volunteer.trust.get(version, _UNPROVEN) if info.volunteer else _UNPROVEN
+
+
+def admits(lane: Lane, info: NodeInfo, kind: str, version: str) -> bool:
+    if lane.kind not in ("", kind) or voter(info) in lane.owners:
+        return False
+    if not lane.wants or not info.volunteer:
+        return True
+    return info.volunteer.fast if lane.wants == "fast" else trust(info, version).reliable
+
+
+def end_of_day(node: str, wall: float) -> float:
+    """Each node's day begins at a time of its own, so that quotas are not all renewed at once."""
+    offset = zlib.crc32(f"day {node}".encode()) % DAY
+    return ((wall - offset) // DAY + 1) * DAY + offset
