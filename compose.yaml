@@ -31,6 +31,7 @@ services:
       RUNRIG_ADVERTISE: ${RUNRIG_ADVERTISE:-localhost}
       RUNRIG_PORT: ${RUNRIG_PORT:-7700}
       RUNRIG_BROKER_PORT: ${RUNRIG_BROKER_PORT:-5671}
+      RUNRIG_MQTT_PORT: ${RUNRIG_MQTT_PORT:-8883}
     volumes:
       - home:/var/lib/runrig
       - output:/var/lib/runrig/output
@@ -43,7 +44,9 @@ services:
     hostname: rabbitmq
     restart: unless-stopped
     networks: [services, nodes]
-    ports: ["${RUNRIG_LISTEN:-127.0.0.1}:${RUNRIG_BROKER_PORT:-5671}:5671"]
+    ports:
+      - "${RUNRIG_LISTEN:-127.0.0.1}:${RUNRIG_BROKER_PORT:-5671}:5671"
+      - "${RUNRIG_LISTEN:-127.0.0.1}:${RUNRIG_MQTT_PORT:-8883}:8883"
     environment:
       RABBITMQ_CONFIG_FILE: /setup/rabbitmq.conf
       RABBITMQ_ENABLED_PLUGINS_FILE: /setup/enabled_plugins

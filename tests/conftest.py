@@ -57,6 +57,7 @@ def on_broker(own_cluster, broker):
     def up(*options, node_timeout="60s"):
         (own_cluster.folder / "runrig.toml").write_text(f'cluster.node_timeout = "{node_timeout}"')
         urls = ("--broker", broker.broker_url, "--broker-api", broker.broker_api_url)
+        urls += ("--broker-mqtt", broker.nodes_mqtt_url)
         own_cluster.run("up", *urls, "--no-agent", "--config", "runrig.toml", *options)
         return own_cluster
 

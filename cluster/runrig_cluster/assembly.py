@@ -69,9 +69,15 @@ def _gateway(home: Home, settings: Settings, bus: Bus, database: Path | str) -> 
         raise BadInput(f"{home.owner_login} is missing: `runrig up` makes it again")
     logins = None
     if settings.broker != EMBEDDED:
-        nearby = {"gateway": settings.stack["inner_broker"]} if settings.stack else {}
-        exchange = keys.exchange(settings.cluster)
-        logins = BrokerLogins(settings.nodes_broker_url, settings.broker_api_url, exchange, nearby)
+        stack = settings.stack
+        logins = BrokerLogins(
+            settings.nodes_broker_url,
+            settings.broker_api_url,
+            keys.exchange(settings.cluster),
+            nearby={"gateway": stack["inner_broker"]} if stack else {},
+            mqtt=settings.nodes_mqtt_url,
+            mqtt_nearby={"gateway": stack["inner_mqtt"]} if "inner_mqtt" in stack else {},
+        )
     options = Options(
         cluster=settings.cluster,
         host=settings.host,

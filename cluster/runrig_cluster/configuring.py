@@ -30,7 +30,7 @@ def configure(home: Home, options: dict[str, Any], offer: dict[str, Any], tell: 
     if listen := options.pop("listen", None):
         _listen_on(settings, listen)
     if options.get("broker", settings.broker) != settings.broker:
-        settings.broker_api = None
+        settings.broker_api = settings.broker_mqtt = None
         if options["broker"] == EMBEDDED:
             tell("Nodes that joined cannot reach an embedded cluster, and will be lost.")
     for name, value in options.items():
@@ -42,6 +42,8 @@ def configure(home: Home, options: dict[str, Any], offer: dict[str, Any], tell: 
         raise BadInput(f"--advertise takes a host's name or address, not {settings.advertise!r}")
     if "advertise" in options and not settings.has_tls:
         raise BadInput("--advertise needs a gateway that others can reach: add --listen 0.0.0.0")
+    if "broker_mqtt" in options:
+        _check_mqtt(settings)
     _check_database(home, settings, before)
     if settings.broker == LOCAL:
         rabbitmq.install(tell)
@@ -109,6 +111,18 @@ def _check_broker(settings: Settings) -> None:
         asyncio.run(bus.check())
     except Exception as error:
         raise BadInput(f"cannot use the broker at {bus.address}: {error}") from None
+
+
+def _check_mqtt(settings: Settings) -> None:
+    from runrig_shared.bus import mqtt
+
+    if settings.broker in (EMBEDDED, LOCAL):
+        raise BadInput("--broker-mqtt is for a broker of your own: --broker local has MQTT already")
+    mqtt.check_url(url := settings.broker_mqtt or "")
+    if "@" in url or urlsplit(url).path.strip("/"):
+        raise BadInput("--broker-mqtt takes only a host and port: each node gets its own login")
+    if settings.broker_api is None:
+        raise BadInput("--broker-mqtt needs --broker-api, by which each node gets its own login")
 
 
 def check_database_url(url: str) -> None:

@@ -14,11 +14,19 @@ import platformdirs
 
 from runrig_cluster.processes import Program
 from runrig_cluster.settings import LOOPBACK, Settings
+from runrig_shared.bus.parts import PART_BYTES
 from runrig_shared.errors import BadInput
 from runrig_shared.files import write_private
 from runrig_shared.home import Home
 
 PACKAGE = "rabbitmq-server 4.*"
+PLUGINS = "[rabbitmq_management,rabbitmq_mqtt].\n"
+MQTT = {
+    "anonymous_login_user": "none",
+    "mqtt.allow_anonymous": "false",
+    "mqtt.retained_message_store": "rabbit_mqtt_retained_msg_store_noop",
+    "mqtt.max_packet_size_authenticated": PART_BYTES + 4096,
+}
 
 # No busy waiting, no console, and no epmd but the one that the supervisor starts and stops.
 _ERLANG = "+sbwt none +sbwtdcpu none +sbwtdio none +B i -noinput -start_epmd false"
@@ -57,7 +65,7 @@ def programs(home: Home, settings: Settings) -> list[Program]:
     folder, ports, installed = home.broker, settings.ports, prefix()
     config = _config(home, settings)
     write_private(folder / "rabbitmq.conf", config)
-    write_private(folder / "enabled_plugins", "[rabbitmq_management].\n")
+    write_private(folder / "enabled_plugins", PLUGINS)
     env = {
         "PATH": f"{installed / 'bin'}:/usr/bin:/bin",
         "HOME": str(folder),
@@ -102,7 +110,13 @@ def _config(home: Home, settings: Settings) -> str:
         "log.console": "true",
         "log.console.use_colors": "off",
         "log.console.level": "warning",
+        **MQTT,
     }
+    if settings.has_tls or "mqtt" not in ports:
+        lines["mqtt.listeners.tcp"] = "none"
+    if "mqtt" in ports:
+        kind, host = ("ssl", settings.host) if settings.has_tls else ("tcp", LOOPBACK)
+        lines[f"mqtt.listeners.{kind}.1"] = f"{host}:{ports['mqtt']}"
     if settings.has_tls:
         lines |= {
             "listeners.ssl.1": f"{settings.host}:{ports['amqps']}",

@@ -18,6 +18,7 @@ LOOPBACK = "127.0.0.1"
 REMOVED = "removed"  # a file in the agent's work folder: do not start it again
 
 _ANY = {"0.0.0.0": LOOPBACK, "::": "::1"}
+_BROKER_PORTS = ["amqp", "amqps", "mqtt", "api", "epmd", "erlang"]
 _PORTS = range(20000, 32000)  # below those that Linux lends to outgoing connections
 
 
@@ -27,6 +28,7 @@ class Settings:
     cluster: str = field(default_factory=lambda: secrets.token_hex(6))
     broker: str = EMBEDDED  # or LOCAL, or a URL
     broker_api: str | None = None
+    broker_mqtt: str | None = None  # an external broker's MQTT listener, as nodes reach it
     broker_password: str = field(default_factory=tokens.new_secret)
     host: str = LOOPBACK
     advertise: str | None = None
@@ -77,6 +79,16 @@ class Settings:
             return f"amqps://runrig:{self.broker_password}@{address}/"
         return self.stack.get("nodes_broker", self.broker_url)
 
+    @property
+    def nodes_mqtt_url(self) -> str | None:
+        if self.broker != LOCAL:
+            return self.broker_mqtt
+        if "mqtt" not in self.ports:  # until the next `up`
+            return None
+        if self.has_tls:
+            return f"mqtts://{bracketed(self.public_host)}:{self.ports['mqtt']}"
+        return f"mqtt://{LOOPBACK}:{self.ports['mqtt']}"
+
     def store(self, home: Home, service: str) -> Path | str:
         return self.database or home.state / f"{service}.db"
 
@@ -102,9 +114,7 @@ class Settings:
 
     def choose_ports(self) -> None:
         """Each is chosen once, when first needed, and then kept."""
-        for name in ["gateway"] + ["amqp", "amqps", "api", "epmd", "erlang"] * (
-            self.broker == LOCAL
-        ):
+        for name in ["gateway"] + _BROKER_PORTS * (self.broker == LOCAL):
             while name not in self.ports:
                 port = random.choice(_PORTS)
                 if port not in self.ports.values() and is_free(LOOPBACK, port):

@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from runrig_cluster import tls
+from runrig_cluster import rabbitmq, tls
 from runrig_cluster.settings import Settings, bracketed
 from runrig_shared import tokens, trust
 from runrig_shared.files import write_private
@@ -15,7 +15,7 @@ from runrig_shared.home import Home, Login, read_login, write_login
 
 SETUP = Path("/setup")
 UID = 10001  # the image's own user
-GATEWAY_PORT, BROKER_PORT = 7700, 5671
+GATEWAY_PORT, BROKER_PORT, MQTT_PORT = 7700, 5671, 8883
 DATABASES = ("orchestrator", "feeder", "census", "gateway")
 
 
@@ -25,6 +25,8 @@ def init(home: Home) -> None:
     host = settings.advertise = os.environ["RUNRIG_ADVERTISE"]
     address = f"{bracketed(host)}:{os.environ['RUNRIG_BROKER_PORT']}"
     settings.stack["nodes_broker"] = f"amqps://runrig:{settings.broker_password}@{address}/"
+    settings.broker_mqtt = f"mqtts://{bracketed(host)}:{os.environ['RUNRIG_MQTT_PORT']}"
+    settings.stack["inner_mqtt"] = f"rabbitmq:{MQTT_PORT}"
     settings.stack["url"] = f"https://{bracketed(host)}:{os.environ['RUNRIG_PORT']}"
     tls.ensure(home.tls, settings.cluster, [host, "gateway", "rabbitmq"])
     _set_up_broker(home, settings)
@@ -69,7 +71,7 @@ def _first_settings(home: Home) -> Settings:
 def _set_up_broker(home: Home, settings: Settings) -> None:
     for name in ("server.pem", "server.key"):
         _share(f"rabbitmq/{name}", (home.tls / name).read_text())
-    _share("rabbitmq/enabled_plugins", "[rabbitmq_management].\n")
+    _share("rabbitmq/enabled_plugins", rabbitmq.PLUGINS)
     lines = {
         "default_user": "runrig",
         "default_pass": settings.broker_password,
@@ -78,6 +80,9 @@ def _set_up_broker(home: Home, settings: Settings) -> None:
         "ssl_options.keyfile": "/setup/server.key",
         "ssl_options.verify": "verify_none",
         "log.console": "true",
+        "mqtt.listeners.tcp": "none",
+        "mqtt.listeners.ssl.1": MQTT_PORT,
+        **rabbitmq.MQTT,
     }
     _share(
         "rabbitmq/rabbitmq.conf", "".join(f"{name} = {value}\n" for name, value in lines.items())

@@ -40,6 +40,11 @@ def need_linux() -> None:
     metavar="URL",
     help="Your own broker's management API, so that each node gets a login of its own.",
 )
+@click.option(
+    "--broker-mqtt",
+    metavar="URL",
+    help="Your own broker's MQTT plug-in, as nodes reach it, such as mqtts://HOST:8883.",
+)
 @options.offer
 @click.option("--agent/--no-agent", default=None, help="Whether this machine runs tasks.")
 @click.option("--config", type=click.Path(), metavar="FILE", help="Apply this configuration.")

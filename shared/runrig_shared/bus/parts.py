@@ -3,6 +3,7 @@
 import os
 import struct
 
+from runrig_shared import keys
 from runrig_shared.codec import Message
 
 PART_BYTES = 4 << 20  # RabbitMQ 4 closes the channel on a message over 16M
@@ -36,6 +37,8 @@ class Joiner:
         key, body = message
         if not body.startswith(_MARK) or len(body) <= _HEAD.size:
             return message
+        if key.startswith("from.") and keys.is_untrusted(keys.subject(key)):
+            return message  # it may send nothing so big, nor push others' parts out of here
         _, ident, number, count = _HEAD.unpack_from(body)
         parts = self._release((key, ident))
         if number != len(parts):
