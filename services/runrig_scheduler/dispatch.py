@@ -8,10 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from runrig_scheduler import filters, reaching, scores
+from runrig_scheduler import filters, rationing, reaching, scores
 from runrig_scheduler.nodes import Nodes
 from runrig_scheduler.planning import Want
-from runrig_scheduler.rationing import Rationer
 from runrig_scheduler.view import NodeView
 from runrig_shared.events.feeder import WindowEntry
 from runrig_shared.events.orchestrator import Holding
@@ -34,7 +33,7 @@ class Sending(NamedTuple):
 
 class Dispatcher:
     def __init__(self, nodes: Nodes, secret: bytes) -> None:
-        self.rationer = Rationer(secret)
+        self.rationer = rationing.Rationer(secret)
         self.fleet: Fleet | None = None  # None while sizes are not matched
         self.sizes = (0.0, 0.0)
         self._nodes = nodes
@@ -130,6 +129,8 @@ class Dispatcher:
             ]
             offered.sort(key=lambda entry: scores.suitability(node, entry, self.fleet, self.sizes))
             for entry in (each for each in offered if self._may_take(node, each)):
+                if counts is self._extra and self._makes_room(node, entry.job):
+                    continue
                 for way in reaching.ways(node, entry.needs):
                     if (room := way.within(node.free)) and (
                         ration := self._ration(node, entry, way, 0)
@@ -144,30 +145,29 @@ class Dispatcher:
         for held in (*node.holdings, *node.beside) if node.info.state == "up" else ():
             if held.queued is None:
                 continue
-            entry = self._entries.get(held.job)
-            spent = self._attempts[held.job] <= 0
-            if entry is None or spent or (not held.beside and self._makes_room(node, held.job)):
+            if (entry := self._entries.get(held.job)) is None or self._attempts[held.job] <= 0:
                 self._unfilled[ident] = None
-            elif (way := self._way_of(node, entry, held)) and (
-                ration := self._ration(node, entry, way, held.queued)
-            ):
+                continue
+            room = node.free.plus(held.room)
+            way = next((w for w in node.ways(entry.needs) if held.beside or w.within(room)), None)
+            if way is None or way.version != held.version:  # it empties, and is chosen for anew
+                continue
+            if not rationing.lack(node, entry, way, held.queued):
+                continue
+            if not self._may_refill(node, entry, way, held):
+                self._unfilled[ident] = None
+            elif ration := self._ration(node, entry, way, held.queued):
                 node = node._replace(sent=node.sent + len(ration))
                 yield Sending(ident, held.job, held.room, way, ration, held)
-            elif not (way or held.queued):
-                self._unfilled[ident] = None
 
-    def _way_of(self, node: NodeView, entry: WindowEntry, held: Holding) -> Way | None:
-        """None if its room would now be better used by another version, or may not be used."""
-        if not self._may_take(node, entry):
-            return None
-        room = node.free.plus(held.room)
-        way = next(
-            (w for w in reaching.ways(node, entry.needs) if held.beside or w.within(room)), None
-        )
-        if way is None or way.version != held.version:
-            return None
+    def _may_refill(self, node: NodeView, entry: WindowEntry, way: Way, held: Holding) -> bool:
+        """A straggler's task goes only where it would start at once."""
+        if not self._may_take(node, entry) or (
+            not held.beside and self._makes_room(node, held.job)
+        ):
+            return False
         lanes = reaching.lanes(node, entry.needs, way)
-        return way if not held.queued or any(lane.wants != "fast" for lane in lanes) else None
+        return any(lane.wants != "fast" or not held.queued for lane in lanes)
 
     def _makes_room(self, node: NodeView, job: int) -> bool:
         """For another job, that is due some and found none. It takes only as many nodes as that."""

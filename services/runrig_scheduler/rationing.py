@@ -13,6 +13,24 @@ from runrig_shared.ways import Way
 MAX_DEPTH = 256
 
 
+def lack(node: NodeView, entry: WindowEntry, way: Way, queued: int) -> int:
+    """Of a full buffer. Nothing while it is over half full, so that rations come in batches."""
+    assert node.info.volunteer
+    seconds = _seconds(node, entry, way)
+    asked = math.ceil(node.info.volunteer.wishes.buffer / seconds) if seconds else 1
+    # Near the end of a job, each of its allocations is left its part.
+    part = math.ceil(entry.waiting / max(1, entry.held + entry.count))
+    depth = max(1, min(reach.trust(node.info, way.version).depth, asked, part, MAX_DEPTH))
+    return depth - queued if queued <= depth // 2 else 0
+
+
+def _seconds(node: NodeView, entry: WindowEntry, way: Way) -> float:
+    """0 where there is no saying, and then it holds one at a time."""
+    assert entry.needs.reach
+    flops = 0.0 if entry.needs.non_cpu_intensive else entry.flops
+    return deadlines.expected(node.info, way, flops, entry.needs.reach.stated)
+
+
 class Rationer:
     def __init__(self, secret: bytes) -> None:
         """Without the `secret`, a node cannot foresee which of its tasks will be checked."""
@@ -22,23 +40,14 @@ class Rationer:
     def ration(
         self, node: NodeView, entry: WindowEntry, way: Way, queued: int, most: int
     ) -> tuple[Portion, ...]:
-        """Nothing while its buffer is over half full, so that rations come in batches."""
-        info, terms = node.info, entry.needs.reach
-        assert info.volunteer
+        terms, trust = entry.needs.reach, reach.trust(node.info, way.version)
         assert terms
-        trust = reach.trust(info, way.version)
-        if entry.needs.non_cpu_intensive:
-            whole = Portion(terms.deadline, terms.deadline, self._draw() >= trust.checked)
-            return (whole,) * (not queued)
-        seconds = deadlines.expected(info, way, entry.flops, terms.stated)
-        asked = math.ceil(info.volunteer.wishes.buffer / seconds) if seconds else 1
-        # Near the end of a job, each of its allocations is left its part.
-        part = math.ceil(entry.waiting / max(1, entry.held + entry.count))
-        depth = max(1, min(trust.depth, asked, part, MAX_DEPTH))
-        if queued > depth // 2:
-            return ()
+        seconds, depth = (
+            _seconds(node, entry, way),
+            queued + min(most, lack(node, entry, way, queued)),
+        )
         portions = []
-        for ahead in range(queued, min(depth, queued + most)):
+        for ahead in range(queued, depth):
             usual, hurried = (
                 deadlines.bound(terms.deadline, share, seconds, ahead * seconds)
                 for share in (1.0, self.retry_deadline)

@@ -66,6 +66,11 @@ class Ballot:
     def is_being_compared(self) -> bool:
         return len(self.having("success")) >= self.target
 
+    @property
+    def errors(self) -> int:
+        """Not those of spares, which must never leave a task worse off."""
+        return sum(each.state == "error" and not each.spare for each in self.replicas.values())
+
     def next_number(self) -> int:
         return next(n for n in count(self.floor + 1) if n not in self.replicas)
 
@@ -75,7 +80,7 @@ class Ballot:
 
     def shortfall(self, rules: Replication) -> int:
         """How many more replicas it needs, within its total."""
-        if self.closed or len(self.having("error")) >= rules.max_errors:
+        if self.closed or self.errors >= rules.max_errors:
             return 0
         live = total = 0
         for each in self.replicas.values():
@@ -89,7 +94,7 @@ class Ballot:
         voters = (
             each.voter
             for each in self.replicas.values()
-            if self.shuns or each.state in ("out", "success")
+            if self.shuns or self.wants == "fast" or each.state in ("out", "success")
         )
         return Lane(self.kind, self.wants, tuple(sorted(set(voters))))
 

@@ -57,7 +57,7 @@ def _at_hand(ballot: Ballot, pair: Pair) -> tuple[list[bytes], list[bytes]] | No
 
 def _decide(books: Books, job: Job, ballot: Ballot, rules: Replication) -> bool:
     """True if its results disagree, so that it needs another."""
-    successes, errors = ballot.having("success"), ballot.having("error")
+    successes, errors = ballot.having("success"), ballot.errors
     winner = next((each for each in successes if each.is_trusted), None)
     if winner is None and is_waiting(ballot, rules):
         return False
@@ -67,8 +67,8 @@ def _decide(books: Books, job: Job, ballot: Ballot, rules: Replication) -> bool:
     if disagree := len(successes) >= ballot.quorum:
         ballot.target = max(ballot.target, len(successes) + 1)
     awaited = any(each.is_awaited for each in ballot.replicas.values())
-    if len(errors) >= rules.max_errors:
-        _fail(books, job, ballot, f"that made {len(errors)} errors" * (len(errors) > 1), True)
+    if errors >= rules.max_errors:
+        _fail(books, job, ballot, f"that made {errors} errors" * (errors > 1), True)
     elif disagree and len(successes) >= rules.max_successes:
         _fail(books, job, ballot, "")
     elif not awaited and not ballot.shortfall(rules) and not _waits_for_its_node(ballot):

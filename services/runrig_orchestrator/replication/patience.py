@@ -33,7 +33,12 @@ def relent(books: Books, job: Job) -> None:
         if ballot.kind and waited > deadline:  # results of two kinds may not match, so one more
             ballot.kind, ballot.since = "", wall
             ballot.target = min(ballot.target + 1, job.spec.replication.max_total)
-        if ballot.shuns and ballot.retry and not _has_a_taker(books, job, ballot):
+        if (
+            ballot.shuns
+            and ballot.retry
+            and ballot.wants != "fast"
+            and not _has_a_taker(books, job, ballot)
+        ):
             ballot.shuns = False
         if ballot.lane() != before:
             books.file(job, ballot)

@@ -50,10 +50,10 @@ def believed(view: TaskView, ballot: Ballot | None, rows: int) -> TaskView:
 def flagged(sql: sa.Connection, lineage: Iterable[Past]) -> dict[int, Validity]:
     """The suspect and refuted among the results that stand, in a job and those that it retries."""
     found: dict[int, Validity] = {}
-    rerun, attempts = IndexSet(), tables.attempts.c
+    rerun, attempts = list[IndexSet](), tables.attempts.c
     for job in lineage:
         own = sa.select(attempts.task, attempts.validity).where(attempts.job == job.summary.id)
         rows = sql.execute(own.where(tables.FLAGGED))
-        found |= {task: validity for task, validity in rows if task not in rerun}
-        rerun = rerun.joined(job.definition.to_run())
+        found |= {task: flag for task, flag in rows if not any(task in each for each in rerun)}
+        rerun.append(job.definition.to_run())
     return found
