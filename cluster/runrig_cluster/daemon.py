@@ -22,5 +22,5 @@ def configure_logging() -> None:
 
 def quieten_libraries() -> None:
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
-    for name in ("aiormq", "aio_pika"):  # the bus says what matters, once and without a password
+    for name in ("aiormq", "aio_pika", "mqtt"):  # the bus says what matters, with no password
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -4,13 +4,16 @@ import asyncio
 import logging
 import socket
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runrig_agent import membership
 from runrig_agent.membership import Membership
 from runrig_agent.service import Agent, Errand, Offer, claim
+from runrig_agent.volunteering import presence
+from runrig_agent.volunteering.hours import Hours
 from runrig_cluster import daemon, serving
 from runrig_shared import trust
+from runrig_shared.bus import Bus, mqtt
 from runrig_shared.bus.amqp import AmqpBus
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.home import Home, Login
@@ -19,41 +22,97 @@ from runrig_shared.http import Unauthorised, Unreachable
 log = logging.getLogger("runrig.agent")
 
 
+class Joining(NamedTuple):
+    token: str | None
+    name: str | None
+    transport: str | None
+    owner: str | None
+    broker_address: str | None
+
+
+def set_paused(work: Path | None, paused: bool) -> str:
+    """Returns the node's name."""
+    member = Membership.load(work := _folder(work))
+    if member is None or not member.name:
+        raise BadInput(f"no node has joined from {work}: give the agent's --work-dir")
+    if not member.untrusted:
+        raise BadInput(
+            f"only an untrusted node can be paused: try `runrig node drain {member.name}`"
+        )
+    presence.set_paused(work, paused)
+    return member.name
+
+
 def run_agent(
-    token: str | None, name: str | None, work: Path | None, offer: dict[str, Any], **errand: Any
+    joining: Joining,
+    work: Path | None,
+    offer: dict[str, Any],
+    volunteered: dict[str, Any],
+    **errand: Any,
 ) -> None:
-    # By host name, since machines often share their users' home folders.
-    work = (work or Home().path / "agents" / socket.gethostname()).absolute()
-    with claim(work):
+    """`volunteered` is the part of the offer that only an untrusted node has."""
+    Hours(volunteered.get("hours", ()))  # before a mistake there can cost an invitation
+    with claim(work := _folder(work)):
         try:
-            member = membership.join(work, token, name)
+            member = membership.join(work, *joining[:4])
         except Unauthorised:
             raise BadInput("the cluster does not know this token: it may have expired") from None
-        member.offer |= offer
+        if volunteered and not member.untrusted:
+            member.save(work)
+            raise BadInput(
+                f"{member.name} has joined as a trusted node, and --disk, --hours, --buffer, "
+                "--apps-only and --readable are for untrusted ones: start it without them"
+            )
+        member.offer |= offer | volunteered
+        if joining.broker_address is not None:
+            member.broker_address = joining.broker_address
+        if member.transport == "mqtt":
+            mqtt.check_url(member.broker_url)
         member.save(work)
         daemon.configure_logging()
+        log.info("%s", _standing(member))
         if serving.run(_serve(member, work, Errand(**errand))):
             Membership.erase(work)
             log.info("node %s was removed from the cluster, so its agent stops", member.name)
 
 
+def _folder(work: Path | None) -> Path:
+    """By host name, since machines often share their users' home folders."""
+    return (work or Home().path / "agents" / socket.gethostname()).absolute()
+
+
+def _standing(member: Membership) -> str:
+    kind = "an untrusted" if member.untrusted else "a trusted"
+    words = f"{member.name} is {kind} node of {member.gateway}, by {member.transport.upper()}"
+    if member.owner:
+        words += f", owned by {member.owner}"
+    if not member.approved:
+        words += "; it gets work once the project has approved it"
+    return words
+
+
 async def _serve(member: Membership, work: Path, errand: Errand) -> bool:
+    refusal = ""
+
     async def renew() -> str | None:
+        nonlocal refusal
         try:
             return await asyncio.to_thread(membership.renew, member, work)
         except Unauthorised:
             agent.dismiss()
-        except (Unreachable, Refusal, OSError) as error:
+        except Refusal as error:  # as when it is shut out for a time
+            if refusal != (refusal := str(error)):
+                log.warning("the gateway gives it no login, and it will ask again: %s", refusal)
+        except (Unreachable, OSError) as error:
             log.debug("the gateway cannot help either: %s", error)
         return None
 
-    bus = AmqpBus(
-        member.broker,
-        member.cluster,
-        node=member.node,
-        renew=renew,
-        tls=trust.for_broker(member.authority),
-    )
+    bus: Bus
+    url, tls = member.broker_url, trust.for_broker(member.authority)
+    if member.transport == "mqtt":
+        bus = mqtt.MqttBus(url, member.node, tls, renew)
+    else:
+        bus = AmqpBus(url, member.cluster, member.node, tls, renew)
     login, offer = Login(member.gateway, member.secret, member.authority), Offer(**member.offer)
     agent = Agent(member.node, member.name, work, offer, bus, lambda: login, errand=errand)
     serving.on_signals(lambda _: agent.stop())

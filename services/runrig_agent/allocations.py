@@ -37,7 +37,7 @@ log = logging.getLogger("runrig.agent")
 
 
 @dataclass
-class _Open:
+class Open:
     id: int
     folder: Path
     grant: Grant
@@ -62,7 +62,7 @@ class Allocations(Store):
         self._stores, self._condition = stores, condition
         self._highest = os.open(work / "highest-allocation", os.O_RDWR | os.O_CREAT, 0o600)
         self._node_name, self._pool, self._post = node_name, pool, post
-        self._open: dict[int, _Open] = {}
+        self._open: dict[int, Open] = {}
         self._results = GpuFailures(condition, self.running, post)
 
     def running(self) -> list[Grant]:
@@ -91,16 +91,9 @@ class Allocations(Store):
                 log.warning("allocation %s is damaged, and counts as lost: %r", folder.name, error)
                 shutil.rmtree(folder, ignore_errors=True)
                 continue
-            each = self._open[ident] = _Open(ident, folder, grant, journal.Reader(str(folder)))
-            if record.get("staged"):
-                each.steward = self._steward(each, record["devices"])
-            entries, each.end = each.reader.read(), each.reader.end
-            if each.steward:
-                each.steward.adopt(entries, each.end)
-            if each.end is None:
-                adopted.add(record["runner"])
-                self._attach(each, self._pool.adopt(record["runner"], partial(self._died, each)))
-        self._pool.forget_strangers(adopted)
+            each = self._open[ident] = Open(ident, folder, grant, journal.Reader(str(folder)))
+            adopted.add(self._take_over(each, record))
+        self._pool.forget_strangers(set(filter(None, adopted)))
         owners = {str(each.id) for each in self._open.values() if each.steward or not each.end}
         for slot in self._slots.iterdir():  # left by a loss of power; named for its allocation
             if slot.name.partition(".")[0] not in owners and not self._stores.kept.has(slot.name):
@@ -159,18 +152,34 @@ class Allocations(Store):
                 over.reader.close()
                 shutil.rmtree(over.folder, ignore_errors=True)
 
+    def _take_over(self, each: Open, record: dict[str, Any]) -> str | None:
+        """Returns the name of its runner, if that is still wanted."""
+        self._read_afresh(each, record)
+        if each.end:
+            return None
+        name: str = record["runner"]
+        self._attach(each, self._pool.adopt(name, partial(self._died, each)))
+        return name
+
+    def _read_afresh(self, each: Open, record: dict[str, Any]) -> None:
+        if record.get("staged"):
+            each.steward = self._steward(each, record["devices"])
+        entries, each.end = each.reader.read(), each.reader.end
+        if each.steward:
+            each.steward.adopt(entries, each.end)
+
     def _stewards(self, ident: int | None = None) -> list[Steward]:
         among = self._open.values() if ident is None else [self._open.get(ident)]
         return [each.steward for each in among if each and each.steward]
 
-    def _steward(self, each: _Open, devices: dict[str, str]) -> Steward:
+    def _steward(self, each: Open, devices: dict[str, str]) -> Steward:
         launcher = Launcher(each.grant.model_dump(), self._node_name, "", devices)
         send = partial(self._send, each.id)
         context = Context(each.folder, each.grant, launcher, self._stores, each.reader, send)
         kind = WorkerSteward if each.grant.worker else Steward
         return kind(context, partial(self._results.post, each.grant))
 
-    def _trim(self, each: _Open, confirmed: int, spools: list[str]) -> None:
+    def _trim(self, each: Open, confirmed: int, spools: list[str]) -> None:
         if each.steward:
             each.steward.trim(confirmed)
         each.reader.trim(confirmed)
@@ -179,7 +188,7 @@ class Allocations(Store):
 
     def _start(self, ident: int, grant: Grant) -> None:
         folder, fields, runner = self._folder / str(ident), grant.model_dump(), None
-        staged = steward.is_needed(grant) or self._stores.inspection is not None
+        staged = self._is_staged(grant)
         devices = self._condition.devices(grant)
         terms = {"grant": fields, "devices": devices, "staged": staged}
         try:
@@ -190,7 +199,7 @@ class Allocations(Store):
             folder.mkdir(mode=0o700)
             record = {"format": FORMAT, "runner": runner.name, **terms}
             (folder / "grant").write_bytes(pack(record))
-            each = self._open[ident] = _Open(ident, folder, grant, journal.Reader(str(folder)))
+            each = self._open[ident] = Open(ident, folder, grant, journal.Reader(str(folder)))
         except OSError as error:
             log.error("cannot start allocation %d: %s", ident, error)
             shutil.rmtree(folder, ignore_errors=True)
@@ -200,12 +209,19 @@ class Allocations(Store):
             return
         if staged:
             each.steward = self._steward(each, devices)
+        self._hand_to(runner, each, terms)
+
+    def _is_staged(self, grant: Grant) -> bool:
+        return steward.is_needed(grant) or self._stores.inspection is not None
+
+    def _hand_to(self, runner: Runner, each: Open, terms: dict[str, Any]) -> None:
         runner.on_death = partial(self._died, each)
         self._attach(each, runner)
-        opening = {"folder": str(folder), "slots": str(self._slots), "node": self._node_name}
-        runner.send("open", opening | terms)
+        opening = {"folder": str(each.folder), "slots": str(self._slots), "node": self._node_name}
+        plain = {"results": 0, "backlog": None, "confinement": None, "suspended": False}
+        runner.send("open", opening | plain | terms)
 
-    def _attach(self, each: _Open, runner: Runner | None) -> None:
+    def _attach(self, each: Open, runner: Runner | None) -> None:
         each.runner = runner
         if runner:
             runner.on_message = partial(self._heard, each)
@@ -214,7 +230,7 @@ class Allocations(Store):
         if (each := self._open.get(ident)) and each.runner:
             each.runner.send(kind, body)
 
-    def _heard(self, each: _Open, heard: list[Any]) -> None:
+    def _heard(self, each: Open, heard: list[Any]) -> None:
         news = self._read(each)
         self._pass_on(each, news)
         for message in [message for message in heard if message][-1:]:
@@ -226,7 +242,7 @@ class Allocations(Store):
             if isinstance(each.steward, WorkerSteward):
                 each.steward.want(parcel)
 
-    def _died(self, each: _Open) -> None:
+    def _died(self, each: Open) -> None:
         each.runner = None
         news = self._read(each)
         if each.end is None:
@@ -236,13 +252,13 @@ class Allocations(Store):
                 slots.remove(slot)
         self._pass_on(each, news)
 
-    def _pass_on(self, each: _Open, news: Journalled) -> None:
+    def _pass_on(self, each: Open, news: Journalled) -> None:
         if each.steward:
             each.steward.take(news.entries, news.end)
         elif news.entries or news.end:
             self._results.post(each.grant, news)
 
-    def _read(self, each: _Open) -> Journalled:
+    def _read(self, each: Open) -> Journalled:
         first, entries = each.reader.count, each.reader.read()
         each.end = each.end or each.reader.end
         if each.runner and each.end:

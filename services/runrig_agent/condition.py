@@ -14,6 +14,7 @@ from runrig_agent.staging.threads import in_thread
 from runrig_shared.events.agent import Machine
 from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.orchestrator import Grant
+from runrig_shared.events.untrusted import Wishes
 from runrig_shared.events.values import CrampedJobs
 from runrig_shared.units import format_size
 
@@ -82,6 +83,9 @@ class Condition:
 
     def cached(self, names: tuple[str, ...]) -> None:
         self._update(cached=names)
+
+    def wishes(self, wishes: Wishes) -> None:
+        self._update(wishes=wishes)
 
     def cramped(self, jobs: CrampedJobs) -> None:
         self._update(cramped=jobs)

@@ -3,12 +3,13 @@
 from runrig_agent import messages
 from runrig_agent.departure import Departure
 from runrig_agent.entry import spool_name
-from runrig_agent.held import LONGEST_WAIT, Held
+from runrig_agent.held import Held
 from runrig_agent.messages import Journalled, Progressed, Recovered
+from runrig_agent.pacing import BRISK, FRUGAL
 from runrig_agent.shipping import Shipping, Source
 from runrig_shared import keys
 from runrig_shared.core import Connected, Core, Effects, Local, Now, Stopping, earliest, read
-from runrig_shared.events.agent import Machine, NodeHeartbeat, ResultsReported
+from runrig_shared.events.agent import Machine, NodeHeartbeat, Results, ResultsReported
 from runrig_shared.events.base import Event
 from runrig_shared.events.census import NodeDismissed, NodeWelcomed
 from runrig_shared.events.gateway import OutputStored
@@ -34,6 +35,11 @@ def _is_news_to_runner(held: Held, order: Order) -> bool:
     return bool(moves or new_limit or order.read_to > held.read_to)
 
 
+def _reserved(held: Held) -> int:
+    """One that takes no room may still have been given a limit."""
+    return held.grant.room.memory or held.grant.memory_limit or 0
+
+
 class AgentCore(Core):
     def __init__(
         self,
@@ -47,7 +53,12 @@ class AgentCore(Core):
         self._bindings = frozenset({keys.to_node(node)})
         self._held: dict[int, Held] = {}
         self._highest = recovered.highest
-        self._shipping = Shipping(node)
+        self._untrusted = keys.is_untrusted(node)
+        self._pacing = FRUGAL if self._untrusted else BRISK
+        self._shipping = Shipping(node, self._pacing)
+        self._unwelcomed_interval = UNWELCOMED_INTERVAL
+        self._quiet_until = 0.0
+        self._put_off = False  # there may be something to say when it is time
         self._welcome = NodeWelcomed(node=node, interval=0, memory=0)
         self._beat_at = now.mono
         self._briefed = False  # by a snapshot, which says what is confirmed already
@@ -57,7 +68,7 @@ class AgentCore(Core):
         self._left_running: set[int] = set()  # these do not delay a departure
         for grant, journalled in recovered.allocations:
             ident, first = journalled.allocation, journalled.first
-            self._held[ident] = Held(ident, grant, confirmed=first, sent=first)
+            self._held[ident] = Held(ident, grant, self._pacing, confirmed=first, sent=first)
             self._take_journal(journalled)
 
     def bindings(self) -> frozenset[str]:
@@ -81,11 +92,7 @@ class AgentCore(Core):
             case messages.Inspected():
                 self._departure.after, self._left_running = 0, self._adopted - {event.allocation}
             case Connected():
-                self._beat_at = now.mono
-                for held in self._held.values():
-                    held.rewind()
-                if not self._briefed:  # the first request went out before the link was up
-                    yield self._snapshot_wanted()
+                yield from self._take_connection(now)
             case NodeDismissed() | Dismissed():
                 self._dismissed = True
                 for held in self._held.values():
@@ -101,21 +108,41 @@ class AgentCore(Core):
         if self._dismissed and not self._held:
             yield messages.Leave()
         yield from self._start_waiting()
-        if self._briefed:
+        self._put_off = now.mono < self._quiet_until
+        if self._briefed and not self._put_off:
+            self._quiet_until = now.mono + self._pacing.gap
             yield from self._shipping.ship(now)
             yield from self._report(now)
         if self._departure.after is not None:
             yield from self._depart_if_idle(now)
         if now.mono >= self._beat_at:
-            self._beat_at = now.mono + (self._interval() or UNWELCOMED_INTERVAL)
-            yield self._heartbeat()
+            yield from self._beat(now)
 
     def wake_at(self) -> float | None:
         due = earliest(self._beat_at, self._departure.wake_at())
         if not self._briefed:
             return due
+        if self._put_off:
+            return earliest(due, self._quiet_until)
         again = (held.send_again_at for held in self._held.values() if not held.gone)
         return earliest(due, self._shipping.wake_at(), *again)
+
+    def _take_connection(self, now: Now) -> Effects:
+        self._beat_at, self._unwelcomed_interval = now.mono, UNWELCOMED_INTERVAL
+        if self._untrusted:  # the services hear that it is back before they hear results
+            yield from self._beat(now)
+        self._shipping.rewind()
+        for held in self._held.values():
+            held.rewind()
+        if not self._briefed:  # the first request went out before the link was up
+            yield self._snapshot_wanted()
+
+    def _beat(self, now: Now) -> Effects:
+        wait = self._unwelcomed_interval
+        self._beat_at = now.mono + (self._interval() or wait)
+        longer = UNWELCOMED_INTERVAL if self._interval() else 2 * wait
+        self._unwelcomed_interval = min(longer, self._pacing.longest_unwelcomed)
+        yield self._heartbeat()
 
     def _interval(self) -> float:
         """The census answers a heartbeat that has none, and so shows that it has heard."""
@@ -162,7 +189,8 @@ class AgentCore(Core):
                     yield from self._give_up(held)
         for order in event.orders:
             if order.grant and order.allocation not in self._held:
-                held = self._held[order.allocation] = Held(order.allocation, order.grant)
+                held = Held(order.allocation, order.grant, self._pacing)
+                self._held[order.allocation] = held
                 if order.allocation > self._highest and not order.confirmed:
                     held.waiting_orders = []
                 else:  # it was started here once, and its folder has been lost
@@ -201,22 +229,30 @@ class AgentCore(Core):
 
     def _start_waiting(self) -> Effects:
         """The orchestrator frees a lost node's room, but here it is not free until it is empty."""
+        blocked = False  # none may overtake one that waits, but for one that takes no room
         for held in self._held.values():
             if held.waiting_orders is None:
                 continue
             live = [h for h in self._held.values() if h.waiting_orders is None and not h.end]
-            if stale := [other for other in live if other.gone]:
+            stale = [other for other in live if other.gone]
+            if any(held.grant.room[:3]) and (stale or blocked or self._untrusted):
                 wanted = total(Room(*each.grant.room[:2]) for each in (*live, held))
                 in_use = {uuid for other in stale for uuid in other.grant.gpus}
-                if not self._capacity().holds(wanted) or in_use.intersection(held.grant.gpus):
-                    return
+                fits = self._capacity().holds(wanted)
+                if blocked or (stale and not fits) or in_use.intersection(held.grant.gpus):
+                    blocked = True
+                    continue
+                if not fits:  # it is more than the owner offers, so its tasks go back unstarted
+                    held.waiting_orders, held.end = None, "closed"
+                    continue
             self._highest = max(self._highest, held.id)
             yield messages.Start(held.id, held.grant)
             yield from map(messages.Tell, held.waiting_orders)
             held.waiting_orders = None
 
     def _capacity(self) -> Room:
-        return Room(self._machine.millicpus, self._welcome.memory or self._machine.memory)
+        offered = self._machine.memory
+        return Room(self._machine.millicpus, min(offered, self._welcome.memory or offered))
 
     def _take_journal(self, journalled: Journalled) -> None:
         if held := self._held.get(journalled.allocation):
@@ -230,7 +266,7 @@ class AgentCore(Core):
             return
         held.progress = progress
         for stream, size in zip(STREAMS, progress.spooled, strict=True):
-            if size:
+            if size and self._pacing.live:
                 source = Source(held.id, progress.task, progress.attempt, stream)
                 self._shipping.offer(source, held.grant.job, size)
         yield from self._relieve_memory()
@@ -238,13 +274,13 @@ class AgentCore(Core):
     def _relieve_memory(self) -> Effects:
         """A task with no limit may pass what it reserved, until the node runs short."""
         running = [(held, held.progress) for held in self._held.values() if held.progress]
-        held, worst = max(running, key=lambda pair: pair[1].memory - pair[0].grant.room.memory)
-        if worst.memory <= held.grant.room.memory:
+        held, worst = max(running, key=lambda pair: pair[1].memory - _reserved(pair[0]))
+        if worst.memory <= _reserved(held):
             return
         used = sum(progress.memory for _, progress in running)
         if used > self._capacity().memory or (yield from read(messages.MemoryIsShort())):
             held.progress = None
-            reserved = format_size(held.grant.room.memory)
+            reserved = format_size(_reserved(held))
             detail = (
                 f"it used {format_size(worst.memory)}, past the {reserved} that it reserved, "
                 "and the node ran short: ask for more with --memory"
@@ -252,16 +288,30 @@ class AgentCore(Core):
             yield messages.KillForMemory(held.id, worst.task, detail)
 
     def _report(self, now: Now) -> Effects:
-        reports = []
-        for held in self._held.values():
-            if held.gone:
-                continue
+        reports: list[Results] = []
+        wanted = [held for held in self._held.values() if not held.gone]
+        for held in wanted:
             if held.send_again_at is not None and held.send_again_at <= now.mono:
                 held.rewind()
-                held.wait = min(2 * held.wait, LONGEST_WAIT)
+                held.repeats += 1
                 yield messages.Flush(held.id)
+        if self._pacing.unconfirmed is not None:
+            yield from self._report_a_little(wanted, self._pacing.unconfirmed, now)
+            return
+        for held in wanted:
             while results := held.report(self._shipping.shipped, now.mono):
                 reports.append(results)
         for start in range(0, len(reports), REPORTS_PER_EVENT):
             part = tuple(reports[start : start + REPORTS_PER_EVENT])
             yield ResultsReported(node=self._node, results=part)
+
+    def _report_a_little(self, wanted: list[Held], most: int, now: Now) -> Effects:
+        """In one message. The rest follow as these are confirmed."""
+        reports, left = [], most - sum(held.unconfirmed for held in wanted)
+        for held in wanted:
+            before = held.unconfirmed
+            if results := held.report(self._shipping.shipped, now.mono, left):
+                reports.append(results)
+                left -= held.unconfirmed - before
+        if reports:
+            yield ResultsReported(node=self._node, results=tuple(reports))

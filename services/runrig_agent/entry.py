@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from runrig_shared.units import format_size
+
 # Outcomes of entries that end no attempt, whatever their position.
 NOTICES = frozenset({"ready", "initialising", "items"})
 DETAIL = 1000
@@ -33,6 +35,10 @@ class Entry(NamedTuple):
 def as_detail(text: str) -> str:
     """What the event, and any database, will take."""
     return text[:DETAIL].replace("\0", "?").encode(errors="replace").decode()
+
+
+def too_much_output(most: int) -> str:
+    return f"its output and files together passed the limit of {format_size(most)}"
 
 
 def spool_name(task: int, attempt: int, stream: str) -> str:

@@ -5,18 +5,23 @@ from dataclasses import dataclass, field
 
 from runrig_agent.entry import Entry
 from runrig_agent.messages import Journalled, Progressed
+from runrig_agent.pacing import Pacing
 from runrig_shared.events.agent import Results
 from runrig_shared.events.orchestrator import Grant, Order
 
-FIRST_WAIT = 1.0
-LONGEST_WAIT = 4.0
 REPORT_BYTES = 1 << 20
+
+
+def weight(entry: Entry) -> int:
+    """No less than it takes in a report."""
+    return len(entry.stdout) + len(entry.stderr) + 4 * (len(entry.detail) + len(entry.slot)) + 200
 
 
 @dataclass
 class Held:
     id: int
     grant: Grant
+    pacing: Pacing
     waiting_orders: list[Order] | None = None  # not None until it has been started
     entries: list[Entry] = field(default_factory=list)  # from number `confirmed` on
     confirmed: int = 0
@@ -28,7 +33,16 @@ class Held:
     read_to: int = 0  # likewise
     progress: Progressed | None = None
     send_again_at: float | None = None
-    wait: float = FIRST_WAIT
+    repeats: int = 0  # since anything was last confirmed
+
+    @property
+    def wait(self) -> float:
+        return min(self.pacing.longest_wait, self.pacing.first_wait * (1 << min(self.repeats, 20)))
+
+    @property
+    def unconfirmed(self) -> int:
+        """The bytes of results that are on their way."""
+        return sum(map(weight, self.entries[: self.sent - self.confirmed]))
 
     def take(self, journalled: Journalled) -> list[Entry]:
         """Returns the entries that are new."""
@@ -46,7 +60,7 @@ class Held:
             del self.entries[: len(done)]
             self.confirmed += len(done)
             self.sent = max(self.sent, self.confirmed)
-            self.wait = FIRST_WAIT
+            self.repeats = 0
             owed = self.sent > self.confirmed or self.end_sent
             self.send_again_at = now + self.wait if owed else None
         return done
@@ -54,15 +68,17 @@ class Held:
     def rewind(self) -> None:
         self.sent, self.end_sent, self.send_again_at = self.confirmed, False, None
 
-    def report(self, shipped: Callable[[int, Entry], Entry | None], now: float) -> Results | None:
+    def report(
+        self, shipped: Callable[[int, Entry], Entry | None], now: float, most: int = REPORT_BYTES
+    ) -> Results | None:
         """The next results to send, if there are any."""
         rows, size = [], 0
         for entry in self.entries[self.sent - self.confirmed :]:
             ready = shipped(self.id, entry) if entry.spooled else entry
-            if ready is None or size > REPORT_BYTES:
+            if ready is None or size > most:
                 break
             rows.append(ready[3:])
-            size += len(entry.stdout) + len(entry.stderr) + 100
+            size += weight(entry)
         first, self.sent = self.sent, self.sent + len(rows)
         last = self.sent == self.confirmed + len(self.entries)
         end = self.end if last and not self.end_sent else None

@@ -19,6 +19,7 @@ SEGMENT_BYTES = 1 << 20
 STOPPING, TORN = "stopping", "torn"
 
 _PREFIX = "journal."
+_APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 def set_up(folder: str) -> str:
@@ -44,14 +45,16 @@ def _segment(folder: str, first: int) -> str:
 
 
 class Writer:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, results: int = 0, durable: bool = False) -> None:
+        """It goes on after so many `results`, where a reader has made that possible."""
+        self._folder, self._durable = folder, durable
         self._pack = packer().pack
-        self._results = self._size = 0
-        self._file = self._open()
+        self._results, self._size = results, 0
+        self._file = self._open(_segments(folder)[-1] if results else 0)
 
     def started(self, position: int, slot: str | None) -> None:
         self._append(("start", position, slot))
+        self._sync()
 
     def lasting_slot(self, slot: str | None) -> None:
         """A worker's, which no result frees."""
@@ -67,18 +70,25 @@ class Writer:
     def result(self, *entries: Entry) -> None:
         self._write(b"".join([self._pack(("result", *entry)) for entry in entries]))
         self._results += len(entries)
+        self._sync()
         if self._size >= SEGMENT_BYTES:
-            full, self._file, self._size = self._file, self._open(), 0
+            full, self._file, self._size = self._file, self._open(self._results), 0
             os.write(full, self._pack(("next",)))
+            if self._durable:
+                os.fdatasync(full)
             os.close(full)
 
     def end(self, how: str, reusable: bool) -> None:
         self._append(("end", how, reusable))
         os.close(self._file)
 
-    def _open(self) -> int:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        return os.open(_segment(self._folder, self._results), flags, 0o600)
+    def _open(self, first: int) -> int:
+        return os.open(_segment(self._folder, first), _APPENDING, 0o600)
+
+    def _sync(self) -> None:
+        """So that no result's number is given again, by a runner that goes on after a crash."""
+        if self._durable:
+            os.fsync(self._file)
 
     def _append(self, record: tuple[Any, ...]) -> None:
         self._write(self._pack(record))
@@ -95,6 +105,7 @@ class Reader:
         self._kept = _segments(folder)[:1] or [0]
         self._file: int | None = None
         self._records = unpacker()
+        self._began = self._sound = 0  # in all that is read: its segment, and what is not whole
         self.count = self._kept[0]  # the number of the next result
         self.running: int | None = None  # the position of the attempt that has no result yet
         self.slot: str | None = None  # and its slot folder
@@ -114,9 +125,21 @@ class Reader:
             try:
                 for record in self._records:
                     self._take(record, entries)
+                    self._sound = self._records.tell()
             except (ValueError, TypeError, msgpack.UnpackException):
                 self.damaged = True
         return entries
+
+    def reopen(self, *entries: Entry, end: str | None = None) -> None:
+        """Once all is read and its runner is dead: cut off what is torn, so that another can go
+        on, and add these. This reader is then spent."""
+        records = [("again",), *(("result", *entry) for entry in entries)]
+        for first in _segments(self._folder):
+            if first > self._kept[-1]:
+                os.unlink(_segment(self._folder, first))
+        with open(os.open(_segment(self._folder, self._kept[-1]), _APPENDING, 0o600), "ab") as file:
+            file.truncate(self._sound - self._began)
+            file.writelines(map(packer().pack, records + [("end", end, False)] * bool(end)))
 
     def trim(self, confirmed: int) -> None:
         while len(self._kept) > 1 and self._kept[1] <= confirmed:
@@ -161,5 +184,9 @@ class Reader:
         elif kind == "next":
             self.close()
             self._kept.append(self.count)
+            self._began = self._records.tell()
+        elif kind == "again":
+            self.running = self.slot = self.waiting = None
+            self.notes.clear()
         else:
             raise ValueError(kind)

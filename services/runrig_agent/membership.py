@@ -5,6 +5,7 @@ import socket
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from runrig_shared import tokens
 from runrig_shared.errors import BadInput
@@ -26,10 +27,24 @@ class Membership:
     broker: str = ""
     authority: str | None = None
     offer: dict[str, Any] = field(default_factory=dict)
+    broker_address: str = ""  # in place of the one that the gateway gives
+    untrusted: bool = False
+    owner: str = ""
+    approved: bool = True  # when the gateway last said
 
     @property
     def node(self) -> str:
-        return tokens.node_id(self.secret)
+        return tokens.node_id(self.secret, self.untrusted)
+
+    @property
+    def transport(self) -> str:
+        return urlsplit(self.broker).scheme.removesuffix("s")
+
+    @property
+    def broker_url(self) -> str:
+        url = urlsplit(self.broker)
+        login, at, address = url.netloc.rpartition("@")
+        return url._replace(netloc=f"{login}{at}{self.broker_address or address}").geturl()
 
     @classmethod
     def load(cls, work: Path) -> "Membership | None":
@@ -49,7 +64,13 @@ def default_name() -> str:
     return socket.gethostname().partition(".")[0] or "node"
 
 
-def join(work: Path, token: str | None, name: str | None) -> Membership:
+def join(
+    work: Path,
+    token: str | None,
+    name: str | None,
+    transport: str | None = None,
+    owner: str | None = None,
+) -> Membership:
     member = Membership.load(work)
     invitation = tokens.JoinToken.parse(token) if token else None
     if member and member.name:
@@ -57,10 +78,15 @@ def join(work: Path, token: str | None, name: str | None) -> Membership:
             raise BadInput(f"{work} belongs to a node of another cluster: give another --work-dir")
         if name and name != member.name:
             raise BadInput(f"{work} belongs to the node {member.name}: give another --work-dir")
+        if owner and owner != member.owner.partition("~")[0]:
+            raise BadInput(f"--owner counts only on joining, and this node is {member.owner}'s")
+        asked = {"transport": transport or member.transport}
         if invitation and invitation.url != member.gateway:  # the gateway has moved, or has TLS
             member.gateway, member.authority = invitation.url, None
             secret = tokens.with_fingerprint(member.secret, invitation.fingerprint)
-            member.broker = _post(member, "/node-login", secret, {})["broker"]
+            _log_in(member, "/node-login", secret, asked)
+        elif asked["transport"] != member.transport:
+            _log_in(member, "/node-login", member.secret, asked)
         return member
     if invitation is None:
         raise BadInput(
@@ -71,24 +97,27 @@ def join(work: Path, token: str | None, name: str | None) -> Membership:
         member.save(work)  # first, so that a lost answer does not cost the invitation
     member.gateway = invitation.url
     body = {"secret": member.secret, "name": name or default_name(), "exact": name is not None}
-    answer = _post(member, "/join", tokens.with_fingerprint(*invitation[2:]), body)
-    member.name, member.broker = answer["name"], answer["broker"]
+    body |= {key: value for key, value in (("transport", transport), ("owner", owner)) if value}
+    _log_in(member, "/join", tokens.with_fingerprint(*invitation[2:]), body)
     member.save(work)
     return member
 
 
 def renew(member: Membership, work: Path) -> str:
     """Have the gateway make the node's login again, on whichever broker the cluster now has."""
-    broker: str = _post(member, "/node-login", member.secret, {})["broker"]
-    if broker != member.broker:
-        member.broker = broker
+    before = asdict(member)
+    _log_in(member, "/node-login", member.secret, {"transport": member.transport})
+    if asdict(member) != before:
         member.save(work)
-    return broker
+    return member.broker_url
 
 
-def _post(member: Membership, path: str, token: str, body: object) -> Any:
+def _log_in(member: Membership, path: str, token: str, body: object) -> None:
     login = Login(member.gateway, token, member.authority)
     with contextlib.closing(Connection(login, timeout=20)) as gateway:
         answer = gateway.call("POST", path, body)
         member.authority = gateway.authority
-    return answer
+    if not member.name:  # no later answer can take away the owner's protection
+        member.name, member.untrusted = answer["name"], answer["untrusted"]
+    member.broker, member.owner = answer["broker"], answer["owner"]
+    member.approved = answer["approved"]

@@ -117,11 +117,21 @@ class Pool:
             if leftover.name not in wanted:
                 self._clear_later(leftover.name, None, lambda: None)
 
-    async def close(self) -> None:
-        """Idle runners go with the agent. Busy ones stay, to be adopted."""
+    async def clear_leftovers(self) -> None:
+        """End all that an earlier agent left running."""
+        self.forget_strangers(set())
+        if self._clearing:
+            await asyncio.wait(self._clearing)
+
+    async def close(self, busy_too: bool = False) -> None:
+        """Idle runners go with the agent. Busy ones stay, to be adopted, unless they go too."""
         self._closed = True
         for runner in list(self._runners.values()):
-            if runner in self._idle:
+            if busy_too and runner.pid:  # while it is their reaper, none can be missed
+                runner.on_death = lambda: None
+                tree.send([runner.pid], signal.SIGSTOP)
+                tree.send_to_all(runner.pid, signal.SIGKILL)
+            if busy_too or runner in self._idle:
                 self._drop(runner)
             runner.hang_up()
         if self._clearing:
@@ -149,7 +159,8 @@ class Pool:
                 runner.pid = os.posix_spawn(
                     sys.executable,
                     [*python, "-m", "runrig_agent.runner", name, *place],
-                    {key: os.environ[key] for key in _PASSED_ON if key in os.environ},
+                    {MARK: name}
+                    | {key: os.environ[key] for key in _PASSED_ON if key in os.environ},
                     file_actions=[  # none of the agent's own, which a runner must not hold open
                         (os.POSIX_SPAWN_DUP2, listener.fileno(), 3),
                         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),

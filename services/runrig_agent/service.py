@@ -15,16 +15,23 @@ from runrig_agent.allocations import Allocations
 from runrig_agent.condition import Condition
 from runrig_agent.core import AgentCore, Dismissed
 from runrig_agent.pool import Pool
+from runrig_agent.runner.confinement import Confinement
 from runrig_agent.staging.cramped import Cramped
 from runrig_agent.staging.disk import Disk
 from runrig_agent.staging.inspection import Inspection, Moment
+from runrig_agent.staging.quota import Quota
 from runrig_agent.staging.stores import Stores
 from runrig_agent.staging.threads import end
+from runrig_agent.volunteering import terms
+from runrig_agent.volunteering.allocations import VolunteeredAllocations
+from runrig_agent.volunteering.hours import Hours
+from runrig_shared import keys
 from runrig_shared.bus import Bus
-from runrig_shared.core import Action
+from runrig_shared.core import Action, Local
 from runrig_shared.engine import Service
 from runrig_shared.errors import BadInput
 from runrig_shared.events.agent import Machine
+from runrig_shared.events.untrusted import Wishes
 from runrig_shared.home import Login
 from runrig_shared.room import Room
 from runrig_shared.runtime import Runtime
@@ -47,6 +54,12 @@ class Offer:
     opencl_cpus: bool = False
     cache_size: int | None = None
     min_free_disk: int | None = None
+    # Only on an untrusted node:
+    disk: int = terms.DISK
+    hours: list[str] = field(default_factory=list)
+    buffer: float = terms.BUFFER
+    apps_only: bool = False
+    readable: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -89,6 +102,7 @@ class Agent:
         self.removed = self.departed = False
         self._offer, self._errand = offer, errand or Errand()
         self._saving: asyncio.Task[None] | None = None
+        untrusted = keys.is_untrusted(node)
         memory = cgroups.own_place("memory")
         parent = cgroups.make_parent(f"runrig-{node}", memory) if offer.cgroups else None
         machine = Machine(
@@ -96,7 +110,7 @@ class Agent:
             memory=offer.memory or probe.memory(memory),
             memory_given=offer.memory is not None,
             enforcement=parent.kind if parent else cgroups.WATCHDOG,
-            takes_all_users=offer.shared_account or os.geteuid() == 0,
+            takes_all_users=offer.shared_account or untrusted or os.geteuid() == 0,
             labels=offer.labels,
         )
         room = Room(machine.millicpus, machine.memory)
@@ -104,17 +118,25 @@ class Agent:
         self._condition = condition = Condition(
             machine, lambda changed: self.runtime.post(messages.MachineChanged(changed))
         )
-        disk = Disk(str(work), offer.min_free_disk, partial(condition.trouble, "disk"))
+        quota, cache_size = Quota(offer.disk) if untrusted else None, offer.cache_size
+        if quota:
+            cache_size = min(quota.limit, quota.limit // 2 if cache_size is None else cache_size)
+        disk = Disk(str(work), offer.min_free_disk, partial(condition.trouble, "disk"), quota)
         inspection = None
         if moment := self._errand.inspect:
             inspection = Inspection(moment, partial(condition.trouble, "errand"), self._show_slot)
-        self._stores = Stores(
-            work, login, offer.cache_size, disk, Cramped(condition.cramped), inspection
-        )
+        self._stores = Stores(work, login, cache_size, disk, Cramped(condition.cramped), inspection)
         self._pool = Pool(work / "runners", parent)
-        self._allocations = Allocations(
-            work, name, self._pool, self._stores, condition, lambda news: self.runtime.post(news)
-        )
+        parts = (work, name, self._pool, self._stores, condition, self._post)
+        self._volunteered: VolunteeredAllocations | None = None
+        if untrusted:
+            cpus = terms.choose_cpus(node, machine.millicpus)
+            confinement = Confinement.plan(cpus, offer.readable, str(work), offer.disk)
+            log.info("%s", confinement.describe())
+            wishes = Wishes(buffer=offer.buffer, apps_only=offer.apps_only)
+            owners = terms.Terms(room, Hours(offer.hours), wishes, confinement)
+            self._volunteered = VolunteeredAllocations(owners, *parts)
+        self._allocations = self._volunteered or Allocations(*parts)
         service = Service(
             name="agent",
             sender=f"agent-{node}",
@@ -129,16 +151,19 @@ class Agent:
         self.runtime: Runtime = Runtime(service, bus, self._perform)
 
     async def run(self) -> None:
-        stores, condition, chores = self._stores, self._condition, []
+        stores, condition, chores = self._stores, self._condition, list[asyncio.Task[None]]()
         try:
             await stores.cache.load()
+            if volunteered := self._volunteered:
+                await volunteered.prepare()
             self._allocations.adopt()
+            chores += map(asyncio.create_task, volunteered.chores() if volunteered else ())
             chores.append(asyncio.create_task(stores.keep_tending(condition.cached)))
             await condition.probe(self._offer.opencl_cpus)
             chores.append(asyncio.create_task(condition.keep_watching(self._allocations.running)))
             await self.runtime.run()
         finally:
-            await self._pool.close()
+            await self._pool.close(busy_too=self._volunteered is not None)
             for ending in (
                 partial(end, self._saving, *chores),
                 self._allocations.halt,
@@ -146,7 +171,10 @@ class Agent:
             ):
                 with suppress(TimeoutError):  # a thread may be waiting on a silent gateway
                     await asyncio.wait_for(ending(), LAST_CHORES)
-        if running := len(self._allocations.running()):
+        if self._volunteered:
+            if self._allocations.running():
+                log.info("its tasks have been stopped; an agent in this folder runs them again")
+        elif running := len(self._allocations.running()):
             log.info("%d running tasks go on; an agent started in this folder adopts them", running)
 
     def stop(self) -> None:
@@ -169,6 +197,9 @@ class Agent:
             log.warning("stopping before every checkpoint has been saved")
         finally:
             self.runtime.stop()
+
+    def _post(self, news: Local) -> None:
+        self.runtime.post(news)
 
     def _show_slot(self, allocation: int, slot: str) -> None:
         self._errand.show_slot(slot)

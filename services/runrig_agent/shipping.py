@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from runrig_agent.entry import Entry, spool_name
 from runrig_agent.messages import ReadSpool
+from runrig_agent.pacing import Pacing
 from runrig_shared import limits
 from runrig_shared.core import Effects, Now, read
-from runrig_shared.events.agent import CHUNK_BYTES, OutputDropped, OutputSent
+from runrig_shared.events.agent import OutputDropped, OutputSent
 from runrig_shared.events.gateway import OutputStored
 from runrig_shared.events.values import STREAMS, Stream
-
-IN_FLIGHT = 8
-SEND_AGAIN = 2.0
 
 
 class Source(NamedTuple):
@@ -33,8 +31,8 @@ class _Upload:
 
 
 class Shipping:
-    def __init__(self, node: str) -> None:
-        self._node = node
+    def __init__(self, node: str, pacing: Pacing) -> None:
+        self._node, self._pacing = node, pacing
         self._uploads: dict[Source, _Upload] = {}
         self._unfinished: dict[Source, _Upload] = {}
 
@@ -73,6 +71,10 @@ class Shipping:
             del self._uploads[source]
             self._unfinished.pop(source, None)
 
+    def rewind(self) -> None:
+        for upload in self._unfinished.values():
+            upload.sent_at = None
+
     def take_receipt(self, receipt: OutputStored) -> None:
         source = Source(receipt.allocation, receipt.task, receipt.attempt, receipt.stream)
         upload = self._unfinished.get(source)
@@ -82,10 +84,11 @@ class Shipping:
             self.offer(source, upload.job, 0)  # to the back of the line
 
     def ship(self, now: Now) -> Effects:
-        for source, upload in list(self._unfinished.items())[:IN_FLIGHT]:
-            if upload.sent_at is not None and now.mono < upload.sent_at + SEND_AGAIN:
+        pacing = self._pacing
+        for source, upload in list(self._unfinished.items())[: pacing.chunks_in_flight]:
+            if upload.sent_at is not None and now.mono < upload.sent_at + pacing.chunk_again:
                 continue
-            size = min(CHUNK_BYTES, upload.size - upload.stored)
+            size = min(pacing.chunk, upload.size - upload.stored)
             name = spool_name(*source[1:])
             if data := (yield from read(ReadSpool(source.allocation, name, upload.stored, size))):
                 upload.sent_at, upload.began = now.mono, True
@@ -95,10 +98,9 @@ class Shipping:
                 del self._unfinished[source]
 
     def wake_at(self) -> float | None:
-        uploads = list(self._unfinished.values())[:IN_FLIGHT]
-        return min(
-            (0 if u.sent_at is None else u.sent_at + SEND_AGAIN for u in uploads), default=None
-        )
+        uploads = list(self._unfinished.values())[: self._pacing.chunks_in_flight]
+        again = self._pacing.chunk_again
+        return min((0 if u.sent_at is None else u.sent_at + again for u in uploads), default=None)
 
 
 def _sources(allocation: int, entry: Entry) -> Iterator[tuple[Source, int]]:

@@ -44,6 +44,7 @@ from runrig_shared.streams import StreamReader
 T = TypeVar("T")
 
 NODE_CHECK_INTERVAL = 3.0
+UNTRUSTED_CHECK_INTERVAL = 30.0  # there may be thousands, and each new connection checks at once
 DEAD_LETTER_BYTES = 16 << 10
 
 _CHATTER = (Heartbeat, NodeHeartbeat, StreamCheck, ListRecent, RecentListed)  # not worth keeping
@@ -343,9 +344,8 @@ class Engine:
 
     def _beat(self, now: Now) -> list[Event]:
         service, node = self.service, self.service.node
-        self._beat_at = now.mono + (
-            HEARTBEAT_INTERVAL if service.announced else NODE_CHECK_INTERVAL
-        )
+        check = UNTRUSTED_CHECK_INTERVAL if keys.is_untrusted(node or "") else NODE_CHECK_INTERVAL
+        self._beat_at = now.mono + (HEARTBEAT_INTERVAL if service.announced else check)
         events: list[Event] = []
         for owner in service.follows if node else ():
             assert node

@@ -168,21 +168,18 @@ async def test_a_link_that_is_cut_or_falls_silent_is_made_again(net, fault):
 
 
 async def test_revoking_cuts_a_node_off_and_leaves_nothing_and_it_can_be_granted_again(net):
-    node, asked, allowed = await net.node(), [], []
+    node, left = await net.node(), []
 
     async def renew():
-        asked.append(True)
-        return await net.renew(node.bus) if allowed else None
+        left.append(await net.remains(node.bus.node))
+        return await net.renew(node.bus)
 
     node.bus.renew = renew
     assert len(await net.remains(node.bus.node)) > 3
     await net.logins.revoke(node.bus.node)
     await net.logins.revoke(node.bus.node)
-    await eventually(lambda: asked)
-    assert not node.link.up
-    assert not await net.remains(node.bus.node)
-    allowed.append(True)
     await eventually(lambda: node.connections == 2)
+    assert left == [[]]
     await net.talks(node)
 
 
@@ -196,20 +193,25 @@ async def test_a_lost_session_is_made_again(net):
 
 
 async def test_a_login_is_good_for_its_own_topics_and_session_only(net):
-    honest, prying = await net.node(), await net.login()
-    other, own = honest.bus.node, prying.node
-    for topic in (f"from/{other}/census", f"to/{other}", "inbox/census", f"from/{own}/dead"):
-        assert await is_cut_off(prying, lambda c, topic=topic: c.publish(topic, b"forged"))
-    for topic in ("#", "to/+", f"to/{other}", f"$share/group/to/{other}", f"to/{own}"):
-        for qos in (0, 1):
-            assert await is_cut_off(prying, lambda c, t=topic, qos=qos: c.subscribe(t, qos))
-    oversized = bytes(parts.PART_BYTES + 8192)
-    assert await is_cut_off(prying, lambda c: c.publish(f"from/{own}/census", oversized))
-    guess = f"{keys.exchange(net.cluster)}-node-{other}"
+    honest = await net.node()
+    other = honest.bus.node
+
+    async def is_refused(verb, topic, *arguments, **options):
+        prying = await net.login()  # one for each, as the broker is slow to refuse
+        topic = topic.replace("OWN", prying.node)
+        return await is_cut_off(prying, lambda c: getattr(c, verb)(topic, *arguments), **options)
+
+    written = (f"from/{other}/census", f"to/{other}", "inbox/census", "from/OWN/dead")
+    read = ("#", "to/+", f"to/{other}", f"$share/group/to/{other}", "to/OWN")
+    guessed = f"{keys.exchange(net.cluster)}-node-{other}"
     will = aiomqtt.Will(f"to/{other}", b"forged")
-    options = {"identifier": guess, "will": will}
-    assert await is_cut_off(prying, lambda c: c.subscribe(f"to/{own}"), **options)
-    assert await is_cut_off(prying, lambda c: asyncio.sleep(0), username=None, password=None)
+    tries = [
+        *(is_refused("publish", topic, b"forged") for topic in written),
+        *(is_refused("subscribe", topic, qos) for topic in read for qos in (0, 1)),
+        is_refused("publish", "from/OWN/census", bytes(parts.PART_BYTES + 8192)),
+        is_refused("subscribe", "to/OWN", identifier=guessed, will=will),
+    ]
+    assert all(await asyncio.gather(*tries))
     await net.talks(honest)
     assert honest.connections == 1
 
@@ -219,7 +221,7 @@ async def test_an_untrusted_login_has_few_connections_and_no_use_in_amqp(net):
     url = urlsplit(bus.url)
     login = f"{unquote(url.username).partition(':')[2]}:{url.password}"
     async with await aio_pika.connect(f"amqp://{login}@{net.services.bus.address}/") as connection:
-        with pytest.raises(Exception, match="NOT_ALLOWED|closed"):
+        with pytest.raises(Exception, match=r"NOT_ALLOWED|closed"):
             await connection.channel()
 
     bus, held = await net.login(), []

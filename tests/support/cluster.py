@@ -1,11 +1,13 @@
 """A real cluster, driven by the command line as a user would drive it."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -30,6 +32,7 @@ class Cluster:
         self.prefix = []  # such as nsenter
         self.agents = {}
         self._started = []
+        self._cleanups = contextlib.ExitStack()
 
     def __enter__(self):
         return self
@@ -43,6 +46,7 @@ class Cluster:
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.terminate()
+        self._cleanups.close()
 
     def run(self, *words, status=0, env=None, stdin=None):
         """`out` and `err` are the text of `stdout` and `stderr`."""
@@ -122,6 +126,20 @@ class Cluster:
     def join(self, name, *options, token=None, prefix=()):
         token = token or self.call("POST", "/invites", {})["token"]
         return self.start_agent(name, "--join", token, "--name", name, *options, prefix=prefix)
+
+    def volunteer(self, name, *options, token=None, via=None):
+        """An untrusted node with an owner of its own. Its tasks can read `commons`, and little
+        else. `via` is a `Proxy` before the broker's MQTT listener."""
+        token = token or self.call("POST", "/invites", {"untrusted": True})["token"]
+        options += ("--broker-address", via.address) if via else ()
+        return self.join(name, "--readable", self.commons, *options, token=token)
+
+    @functools.cached_property
+    def commons(self):
+        """A folder that any account can read, for gates."""
+        folder = Path(self._cleanups.enter_context(tempfile.TemporaryDirectory(prefix="runrig-")))
+        folder.chmod(0o755)
+        return folder
 
     def start_agent(self, name, *options, prefix=()):
         with open(self.folder / f"{name}.log", "ab") as log:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import secrets
 from types import SimpleNamespace
 
 from runrig_agent.service import Agent, Offer, claim
@@ -27,25 +26,29 @@ WAIT = GATE.replace("$0", "$HERE/$GO")  # for a file in the test's folder
 
 
 class Rig:
-    def __init__(self, harness, folder, url, wire, files):
+    def __init__(self, harness, folder, url, wire, files, untrusted=False):
         self.harness, self.folder, self.wire, self.files = harness, folder, wire, files
-        self.id, self.work, self._url = secrets.token_hex(4), folder / "work", url
+        self.id = tokens.node_id(tokens.new_secret(), untrusted)
+        self.work, self._url = folder / "work", url
         self.gateway_is_away = False
         self.turned_away = 0
         self.agent = self._running = None
-        self.orders = {}
+        self.orders, self.offer = {}, {}
 
-    async def start(self, errand=None, **offer):
+    async def start(self, errand=None, briefed=True, **offer):
         """With a snapshot of the orders so far."""
         await self.stop()
         self.harness.forget()
-        offer = Offer(millicpus=8000, memory=8 << 30, **{"cgroups": False, **offer})
+        offer = Offer(
+            **{"millicpus": 8000, "memory": 8 << 30, "cgroups": False, **self.offer, **offer}
+        )
         with claim(self.work):
             bus = self.harness.bus
             self.agent = Agent(self.id, "n1", self.work, offer, bus, self._login, errand=errand)
         self._running = asyncio.create_task(self.agent.run())
         await eventually(lambda: self.agent.runtime.ready.is_set() or self._running.done())
-        self.give(*self.orders.values(), snapshot=True)
+        if briefed:
+            self.give(*self.orders.values(), snapshot=True)
 
     async def stop(self):
         if running := self._running:
@@ -71,7 +74,7 @@ class Rig:
         env = {"HERE": str(self.folder), "GO": go, **grant.pop("env", {})}
         order = self.orders[ident] = Order(
             allocation=ident,
-            grant=Grant(command=("sh", "-c", script, *words), env=env, **grant),
+            grant=Grant(**{"command": ("sh", "-c", script, *words), "env": env, **grant}),
             positions=numbers,
             tasks=numbers,
             attempts=(attempt,) * len(numbers),
@@ -175,7 +178,7 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def staging_rig(harness, folder, monkeypatch):
+async def staging_rig(harness, folder, monkeypatch, untrusted=False, **offer):
     monkeypatch.setattr("runrig_gateway.files.sweeping.FIRST_AFTER", 1e6)
     monkeypatch.setattr("runrig_agent.staging.gateway.KEEP_IDLE", -1)  # so that it can be away
     monkeypatch.setattr("runrig_agent.staging.gateway.LONGEST_PAUSE", 0.05)
@@ -186,7 +189,8 @@ async def staging_rig(harness, folder, monkeypatch):
     await eventually(lambda: service._server.started)
     url = f"http://{LOOPBACK}:{service._server.servers[0].sockets[0].getsockname()[1]}"
     with Wire(url) as wire:
-        rig = Rig(harness, folder, url, wire, service._gateway.files)
+        rig = Rig(harness, folder, url, wire, service._gateway.files, untrusted)
+        rig.offer = offer
         await rig.start()
         yield rig
         await rig.close()

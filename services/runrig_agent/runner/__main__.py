@@ -11,7 +11,7 @@ from typing import Any
 
 from runrig_agent import journal
 from runrig_agent.cgroups import Group
-from runrig_agent.runner import tree
+from runrig_agent.runner import confinement, tree
 from runrig_agent.runner.allocation import Allocation
 from runrig_agent.runner.driving import DriverAllocation
 from runrig_agent.runner.pipes import Pipes
@@ -20,6 +20,7 @@ from runrig_agent.runner.serving import WorkerAllocation
 
 TELL_EVERY = 0.025  # while tasks are queued, the agent hears of results in batches
 LEFT_IN_TMPFS = 1 << 20
+AGENTS_END = 10.0
 
 
 class Runner:
@@ -62,8 +63,24 @@ class Runner:
                     self._listen(self._agent)
                 elif descriptor == self._listener.fileno() and not self._agent:
                     self._accept()
-            if self._allocation:
-                self._work(self._allocation, exits, now)
+            if (allocation := self._allocation) is None:
+                continue
+            if allocation.volunteered and (self._leaving or not self._agent):
+                return self._leave_undone()
+            self._work(allocation, exits, now)
+        return None
+
+    def _leave_undone(self) -> None:
+        """A volunteer's tasks end with their agent, with no result: the next one runs them again.
+
+        If the machine is going down, the agent must not take this for a death, and so goes first.
+        """
+        tree.send_to_all(os.getpid(), signal.SIGKILL)
+        if self._agent:
+            self._agent.settimeout(AGENTS_END)
+            with suppress(OSError):
+                while self._agent.recv(1 << 17):
+                    pass
 
     def _timeout(self) -> float | None:
         allocation = self._allocation
@@ -124,6 +141,8 @@ class Runner:
     def _obey(self, kind: str, body: Any) -> None:
         if kind == "open":
             self._allocation = _kind_of(body["grant"])(body, self._name, self._group, self._pipes)
+            if self._allocation.volunteered:
+                confinement.lower_session()
             if self._allocation.no_folder:
                 self._end(self._allocation, "no-folder")
         elif not (allocation := self._allocation):
@@ -139,6 +158,10 @@ class Runner:
             allocation.task.spools[1].add(line, time.monotonic())
         elif kind == "kill":
             allocation.kill_for_memory(body["task"], body["detail"])
+        elif kind == "fail":
+            allocation.fail(body["position"], body["detail"])
+        elif kind == "suspend":
+            allocation.suspend(body)
         elif kind == "parcel" and isinstance(allocation, WorkerAllocation):
             allocation.take_parcel(body)
 
@@ -176,7 +199,7 @@ def main() -> None:
     try:
         Runner(name, listener, group).run()
     finally:
-        tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
+        tree.send_to_all(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":

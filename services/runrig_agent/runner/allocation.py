@@ -12,6 +12,7 @@ from runrig_agent import journal
 from runrig_agent.cgroups import Group
 from runrig_agent.entry import Entry
 from runrig_agent.runner import slots
+from runrig_agent.runner.confinement import Confinement
 from runrig_agent.runner.launch import Launcher, StartFailed
 from runrig_agent.runner.pipes import Pipes
 from runrig_agent.runner.processes import Limits
@@ -26,25 +27,33 @@ class Allocation:
         self, opening: dict[str, Any], runner: str, group: Group | None, pipes: Pipes
     ) -> None:
         grant = opening["grant"]
-        self.journal = journal.Writer(opening["folder"])
+        confinement = Confinement(*opening["confinement"]) if opening["confinement"] else None
+        self.volunteered = confinement is not None
+        self.journal = journal.Writer(opening["folder"], opening["results"], self.volunteered)
         self.queue: deque[Queued] = deque()
         self.task: Task | None = None
         self.closed = False
         self.setting_up = False  # `task` is the job's setup, and not its command
         self.untold = False  # there are results that the agent has not been woken for
         self._opening, self._pipes = opening, pipes
-        self._launcher = Launcher(grant, opening["node"], runner, opening["devices"])
+        self._launcher = Launcher(grant, opening["node"], runner, opening["devices"], confinement)
         self._asked: int | None = None  # the position whose slot the agent has been asked for
         self._setup = ""
         self._next_position = 0
         self._slot: str | None = None
+        self._suspended = bool(opening["suspended"])
+        self._filled: dict[str, Any] | None = None  # a slot that came while it was suspended
         self.no_folder = grant["folder"] is not None and not os.path.isdir(grant["folder"])
         try:
             if group:
                 group.limit(grant["memory_limit"])
         except OSError:
             group = None
-        self._limits = Limits(grant["memory_limit"], grant["time_limit"], grant["room"][1], group)
+        memory = grant["memory_limit"]
+        reserved = grant["room"][1] or memory or 0
+        self._limits = Limits(memory, grant["time_limit"], reserved, group, grant["max_output"])
+        if backlog := opening["backlog"]:
+            self._take_up(backlog)
 
     @property
     def running(self) -> bool:
@@ -82,6 +91,18 @@ class Allocation:
     def kill_for_memory(self, task: int, detail: str) -> None:
         if self.task and self.task.queued.task == task:
             self.task.stop("out-of-memory", detail, grace=0)
+
+    def fail(self, position: int, detail: str) -> None:
+        if self.task and self.task.queued.position == position:
+            self.task.stop("exit", detail, grace=0)
+
+    def suspend(self, suspended: bool) -> None:
+        self._suspended = suspended
+        if self.task:
+            (self.task.suspend if suspended else self.task.resume)()
+        if not suspended and (word := self._filled):
+            self._filled = None
+            self.take_slot(word)
 
     def obey(self, order: dict[str, Any]) -> None:
         items = order["items"] or [None] * len(order["positions"])
@@ -126,6 +147,9 @@ class Allocation:
     def take_slot(self, word: dict[str, Any]) -> None:
         if self.task or not self.queue or self.queue[0].position != word["position"]:
             return  # it crossed with the attempt's return
+        if self._suspended:
+            self._filled = word
+            return
         queued, grant = self.queue.popleft(), self._opening["grant"]
         if word["failure"]:
             self.task = Task(queued, self._opening["folder"], self._limits)
@@ -140,6 +164,13 @@ class Allocation:
         self._start(queued, grant["folder"] or word["slot"])
         if self.task and word["checkpoint"] and not self.setting_up:
             self.task.checkpoint = os.path.realpath(word["slot"]) + "/" + word["checkpoint"]
+
+    def _take_up(self, backlog: dict[str, Any]) -> None:
+        """What an earlier runner left undone."""
+        self.queue += (Queued(*fields) for fields in backlog["queue"])
+        self._next_position, self.closed = backlog["next"], backlog["closed"]
+        self._limits = self._limits._replace(time=backlog["time_limit"] or self._limits.time)
+        self._give_back(set(backlog["unwanted"]))
 
     def _give_back(self, positions: set[int]) -> None:
         back = [queued for queued in self.queue if queued.position in positions]
@@ -199,6 +230,8 @@ class Allocation:
         if self.setting_up:
             self._finish_setup(self.task, self.task.entry(failure))
         else:
+            for spool in self.task.spools if self.volunteered else ():
+                spool.sync()  # cut short by a loss of power, it would be a wrong answer
             self._record(self.task.entry(failure))
         for spool in self.task.spools:
             spool.close()

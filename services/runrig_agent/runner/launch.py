@@ -7,6 +7,7 @@ import signal
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from runrig_agent.runner.confinement import Confinement
 from runrig_shared import template
 from runrig_shared.units import MILLI, from_millicpus
 
@@ -54,12 +55,17 @@ class Launcher:
     """Starts the tasks of one grant."""
 
     def __init__(
-        self, grant: dict[str, Any], node: str, runner: str, devices: dict[str, str]
+        self,
+        grant: dict[str, Any],
+        node: str,
+        runner: str,
+        devices: dict[str, str],
+        confinement: Confinement | None = None,
     ) -> None:
         identity, millicpus = grant["identity"], grant["room"][0]
         self.account = account = choose_account(identity["account"], identity["as_root"])
         self.foreign = account.uid != os.geteuid()
-        self._grant = grant
+        self._grant, self._confinement, self._setup = grant, confinement, ""
         self._groups = os.getgrouplist(account.name, account.gid) if self.foreign else []
         self._programs: dict[str, str] = {}
         is_heard = grant["worker"] or grant["drives"] is not None  # as it prints
@@ -82,6 +88,7 @@ class Launcher:
         self._env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
 
     def use_setup(self, folder: str) -> None:
+        self._setup = folder
         self._path, self._programs = f"{folder}/bin:{self._own_path}", {}
         self._env |= {b"RUNRIG_SETUP": os.fsencode(folder), b"PATH": os.fsencode(self._path)}
 
@@ -92,6 +99,8 @@ class Launcher:
         grant, env = self._grant, self._env
         argv = grant["command"]
         env[b"PWD"] = os.fsencode(folder)
+        if self._confinement:  # it may write nowhere else
+            env[b"HOME"] = env[b"TMPDIR"] = env[b"PWD"]
         if grant["worker"]:
             for name in _OF_AN_ATTEMPT:
                 env.pop(name, None)
@@ -107,7 +116,7 @@ class Launcher:
         """In the environment that was last described. `pipes` are by the number that each gets."""
         os.umask(self._grant["umask"])
         try:
-            if self.foreign:
+            if self.foreign or self._confinement:
                 return self._fork(argv, folder, pipes)
             _enter(folder)
             return self._spawn(argv, pipes)
@@ -133,7 +142,7 @@ class Launcher:
         return pid
 
     def _fork(self, argv: Sequence[str], folder: str, pipes: dict[int, int]) -> int:
-        """posix_spawn cannot change the account, and the folder must be entered as that account."""
+        """posix_spawn can neither confine nor change the account, which must enter the folder."""
         heard, told = os.pipe()
         try:
             if (pid := os.fork()) == 0:
@@ -162,11 +171,17 @@ class Launcher:
                     os.dup2(pipe, number)
                 for ignored in _IGNORED_BY_PYTHON:
                     signal.signal(ignored, signal.SIG_DFL)
-                os.setgroups(self._groups)
-                os.setgid(self.account.gid)
-                os.setuid(self.account.uid)
+                if self._confinement:
+                    self._confinement.lower()
+                if self.foreign:
+                    os.setgroups(self._groups)
+                    os.setgid(self.account.gid)
+                    os.setuid(self.account.uid)
                 _enter(folder)
                 program = _find(program, self._path)
+                if self._confinement:
+                    own = filter(None, (folder, self._setup))
+                    self._confinement.shut_in(own, gpus=bool(self._grant["gpus"]))
                 os.execve(program, list(argv), self._env)
             except (OSError, ValueError) as error:
                 raise _diagnose(program, error) from None

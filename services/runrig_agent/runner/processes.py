@@ -22,6 +22,7 @@ class Limits(NamedTuple):
     time: float | None
     reserved: int
     group: Group | None  # None: memory is left to the watchdog
+    output: int | None = None  # of both streams together
 
 
 class Ending(NamedTuple):
@@ -49,6 +50,7 @@ class Processes:
         self._deadline = self._began + limits.time if limits.time else None
         self._linger_until: float | None = None
         self._kill_at: float | None = None  # set once it is being stopped, and never put off
+        self._suspended_at: float | None = None
         self._terminated = self._evicted = self._killed = self._caught_writing = False
 
     @property
@@ -63,8 +65,21 @@ class Processes:
                 score.write("1000")
 
     def wake_at(self) -> float:
-        times = [self._sample_at, self._deadline, self._linger_until, self._kill_at]
-        return min(filter(None, times))
+        deadline = None if self._suspended_at else self._deadline
+        return min(filter(None, (self._sample_at, deadline, self._linger_until, self._kill_at)))
+
+    def suspend(self) -> None:
+        """Its clock stops too. One that is being stopped is left to end."""
+        if self._status is None and self._kill_at is None and not self._suspended_at:
+            tree.send_to_all(os.getpid(), signal.SIGSTOP)
+            self._suspended_at = time.monotonic()
+
+    def resume(self) -> None:
+        if self._suspended_at:
+            lost, self._suspended_at = time.monotonic() - self._suspended_at, None
+            self._began, self._since = self._began + lost, self._since + lost
+            self._deadline = self._deadline and self._deadline + lost
+            tree.send(tree.descendants(os.getpid()), signal.SIGCONT)
 
     def stop(self, outcome: str, detail: str, grace: float = GRACE) -> None:
         self.stopped = True
@@ -97,6 +112,7 @@ class Processes:
             self._peak = max(self._peak, usage.ru_maxrss << 10)
             self._blocks += usage.ru_inblock + usage.ru_oublock
             if pid == self.pid and self._status is None:
+                self.resume()
                 now = time.monotonic()
                 self._status, self._duration = status, now - self._began
                 if not self._evicted:  # or a child may still be saving a checkpoint
@@ -106,6 +122,11 @@ class Processes:
 
     def tend(self, now: float) -> bool:
         """Do whatever is due. True if the agent should hear of its memory and output."""
+        if self._suspended_at:
+            if now >= self._sample_at:  # a timer of its own may have woken it
+                tree.send_to_all(os.getpid(), signal.SIGSTOP)
+                self._sample_at = now + SLOWEST_SAMPLE
+            return False
         if self._deadline and now >= self._deadline:
             self._deadline = None
             self.stop(
@@ -149,6 +170,7 @@ class Processes:
         self._kill_at = time.monotonic() + KILL_AGAIN
 
     def _send(self, number: int) -> None:
+        self.resume()
         pids = tree.descendants(os.getpid())
         if self.checkpoint and not self._killed:
             tree.freeze(pids)  # so that what is seen is still so when the signal lands
@@ -164,7 +186,7 @@ class Processes:
         watchdog = limits.memory is not None and limits.group is None
         pause = FIRST_SAMPLE if watchdog else min(SLOWEST_SAMPLE, now - self._began)
         self._sample_at = now + max(pause, 20 * (time.monotonic() - now))  # 5% of a CPU at most
-        if watchdog and self.memory > limits.reserved:
+        if watchdog and self.memory > max(limits.reserved, limits.memory or 0):
             self.stop("out-of-memory", self._over_limit(), grace=0)
         self._check_kernel_kills()
         return self.memory > limits.reserved or abs(self.memory - before) > limits.reserved // 100

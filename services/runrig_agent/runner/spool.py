@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from runrig_agent.entry import Entry, as_detail
@@ -66,6 +67,11 @@ class Output:
                 self._cut = self.failed = True
         self._head += data[: limits.INLINE_OUTPUT - len(self._head)]
         self.size = max(self.on_disk, len(self._head))
+
+    def sync(self) -> None:
+        if self._file is not None and self.size > limits.INLINE_OUTPUT:
+            with suppress(OSError):
+                os.fsync(self._file)
 
     def read_back(self) -> Iterator[bytes]:
         yield self._head

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from runrig_agent.entry import Entry, as_detail, spool_name
+from runrig_agent.entry import Entry, as_detail, spool_name, too_much_output
 from runrig_agent.runner.launch import StartFailed
 from runrig_agent.runner.processes import Limits, Processes
 from runrig_agent.runner.spool import OUTPUT_CUT, Spool
@@ -35,6 +35,9 @@ class Task(Processes):
         news = super().tend(now)
         for spool in self.spools:
             news |= spool.tend(now)
+        most = self._limits.output
+        if most is not None and not self.stopped and sum(each.size for each in self.spools) > most:
+            self.stop("exit", too_much_output(most), grace=0)
         return news
 
     def entry(self, failure: StartFailed | None = None) -> Entry:

@@ -1,10 +1,11 @@
 """A runner's descendants. It is their subreaper, so none can leave by forking or by setsid."""
 
-import ctypes
 import os
 import signal
 import time
 from contextlib import suppress
+
+from runrig_agent.runner import kernel
 
 FREEZING = 0.2
 
@@ -12,8 +13,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+    kernel.prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def read(pid: int | str, name: str) -> bytes:
@@ -58,6 +58,14 @@ def send(pids: list[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def send_to_all(root: int, number: int) -> None:
+    """SIGSTOP or SIGKILL, also to what was being forked as it was sent."""
+    sent: set[int] = set()
+    while new := set(descendants(root)) - sent:
+        send(sorted(new), number)
+        sent |= new
 
 
 def freeze(pids: list[int]) -> None:

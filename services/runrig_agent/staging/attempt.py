@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from runrig_agent import journal
-from runrig_agent.entry import Entry
+from runrig_agent.entry import Entry, spool_name, too_much_output
 from runrig_agent.staging import outputs
 from runrig_agent.staging.checkpoints import Saver
 from runrig_agent.staging.context import Context
@@ -80,7 +80,10 @@ class Attempt:
             self._keep_slot_if_wanted()
             record.settled = True
             with suppress(OSError):  # then a restart would cost a requeue
-                record.save(context.folder)
+                if context.outbox:
+                    await in_thread(lambda _: record.save(context.folder, durably=True))
+                else:
+                    record.save(context.folder)
         await self.clear()
         return entry._replace(**record.changes)
 
@@ -101,6 +104,8 @@ class Attempt:
 
     async def _tend(self) -> None:
         context, inspection = self._context, self._context.stores.inspection
+        if context.refusal:
+            return self._preparation.tell_runner(failure=context.refusal)
         if inspection and not inspection.admit(self):
             return await self._hand_back()
         try:
@@ -139,7 +144,9 @@ class Attempt:
 
     async def _send_files(self, entry: Entry) -> None:
         changes = self.record.changes = {}
-        if self._context.grant.outputs and entry.outcome != "cancelled":
+        if self._is_too_much(entry, 0):
+            self._drop_streams(entry)
+        elif self._context.grant.outputs and entry.outcome != "cancelled":
             sending = asyncio.create_task(self._send_outputs(entry))
             unwanted = asyncio.create_task(self._wait_until_unwanted())
             try:
@@ -160,7 +167,7 @@ class Attempt:
         else:
             problem = await self._saver.save_last(give_up=lambda: self._stopped)
         if problem:
-            self._add_detail(entry, problem)
+            self.record.add_detail(entry, problem)
 
     async def _wait_until_unwanted(self) -> None:
         await self._outputs_unwanted.wait()
@@ -171,19 +178,39 @@ class Attempt:
         found = await in_thread(lambda halt: outputs.collect(slot, wanted, halt))
         problem = found.problem
         try:
-            if found.manifest:
-                gateway, user = context.stores.gateway, grant.identity.user
-                await gateway.use(lambda transfer: outputs.upload(transfer, found), user)
+            if found.manifest and not self._is_too_much(entry, sum(f.size for f in found.sources)):
+                await self._store(found)
                 record.changes["outputs"] = found.manifest
         except (Refusal, OSError) as error:
             problem = f"its outputs cannot be stored: {error}"
-        if problem and entry.outcome == "ok":
-            record.changes["outcome"] = "exit"
-            self._add_detail(entry, problem)
+        if problem:
+            record.fail(entry, problem)
 
-    def _add_detail(self, entry: Entry, words: str) -> None:
-        detail = f"{self.record.changes.get('detail', entry.detail)}; {words}".lstrip("; ")
-        self.record.changes["detail"] = detail[:1000].encode(errors="replace").decode()
+    async def _store(self, found: outputs.Collected) -> None:
+        context, record = self._context, self.record
+        if outbox := context.outbox:
+            with context.stores.disk.doubling():
+                await in_thread(lambda halt: outbox.put(record.position, found, halt))
+            record.unsent = True
+        else:
+            user = context.grant.identity.user
+            await context.stores.gateway.use(lambda way: outputs.upload(way, found), user)
+
+    def _is_too_much(self, entry: Entry, files: int) -> bool:
+        """If so, the attempt has failed."""
+        most = self._context.grant.max_output
+        if most is None or entry.stdout_size + entry.stderr_size + files <= most:
+            return False
+        self.record.fail(entry, too_much_output(most))
+        return True
+
+    def _drop_streams(self, entry: Entry) -> None:
+        """Only what travels in the result is sent."""
+        sizes = {"stdout_size": len(entry.stdout), "stderr_size": len(entry.stderr)}
+        self.record.changes |= {"spooled": (), **sizes}
+        for stream in entry.spooled:
+            with suppress(OSError):
+                (self._context.folder / spool_name(entry.task, entry.attempt, stream)).unlink()
 
     def _keep_slot_if_wanted(self) -> None:
         context, record, inspection = self._context, self.record, self._context.stores.inspection

@@ -6,6 +6,7 @@ disk. Such a file is hashed again before it is used.
 """
 
 import asyncio
+import hashlib
 import heapq
 import os
 import time
@@ -17,7 +18,7 @@ from pathlib import Path
 
 from runrig_agent.staging.disk import Disk, on_disk
 from runrig_agent.staging.gateway import Gateway
-from runrig_agent.staging.threads import end, in_thread
+from runrig_agent.staging.threads import Halt, end, in_thread
 from runrig_shared.transfer import PART, Transfer
 
 LARGE = 1 << 20
@@ -36,7 +37,7 @@ class Cache:
     ) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         state = os.statvfs(folder)
-        self._bound = state.f_blocks * state.f_frsize // SHARE if bound is None else bound
+        self.bound = state.f_blocks * state.f_frsize // SHARE if bound is None else bound
         self._folder, self._gateway, self._disk = folder, gateway, disk
         self._seal = (zlib.crc32(boot.encode()) >> 2) * 2  # even, for disks that count so
         self._sizes: dict[str, int] = {}  # the least recently used first; parts too
@@ -56,6 +57,17 @@ class Cache:
             self._count(name.removesuffix(PART), status.st_size)
             if status.st_mtime == self._seal and not name.endswith(PART):
                 self._sealed.add(name)
+
+    @property
+    def total(self) -> int:
+        return self._total
+
+    @property
+    def held(self) -> int:
+        return sum(on_disk(self._sizes[each]) for each in self._in_use if each in self._sizes)
+
+    def holds(self, digest: str) -> bool:
+        return digest in self._in_use
 
     def largest(self) -> tuple[str, ...]:
         found = heapq.nlargest(MOST_NAMED, self._large, key=self._large.__getitem__)
@@ -115,8 +127,8 @@ class Cache:
         self._sealed -= await in_thread(lambda _: set(filter(is_unsealed, sizes)))
 
     async def tend(self) -> None:
-        if self._total > self._bound:
-            await self.give_way(self._total - self._bound)
+        if self._total > self.bound:
+            await self.give_way(self._total - self.bound)
         if used := self._used:
             self._used = {}
             await in_thread(lambda _: self._write_down(used))
@@ -155,7 +167,7 @@ class Cache:
         task.add_done_callback(done)
 
     async def _download(self, sizes: dict[str, int], rest: int, user: str) -> None:
-        await self.give_way(self._total + rest - self._bound)
+        await self.give_way(self._total + rest - self.bound)
         found: dict[str, tuple[int, bool]] = {}
 
         def download(transfer: Transfer) -> None:
@@ -170,13 +182,26 @@ class Cache:
                 found.update(self._seal_all(wanted))
 
         try:
-            async with self._disk.room(str(self._folder.parent), rest):
-                await self._gateway.use(download, user, linger=False)
+            if whole := {d: size for d, size in sizes.items() if self._sizes.get(d) == size}:
+                found |= await in_thread(lambda halt: self._seal_again(whole, halt))
+            if len(found) < len(sizes):
+                async with self._disk.room(str(self._folder.parent), rest):
+                    await self._gateway.use(download, user, linger=False)
         finally:
-            for digest, (size, whole) in found.items():
+            for digest, (size, is_whole) in found.items():
                 self._count(digest, size)
-                if whole:
+                if is_whole:
                     self._sealed.add(digest)
+
+    def _seal_again(self, sizes: dict[str, int], halt: Halt) -> dict[str, tuple[int, bool]]:
+        """Those that are still right, as after a reboot, need no gateway."""
+        right = {}
+        for digest, size in sizes.items():
+            halt.check()
+            with suppress(OSError), open(self._folder / digest, "rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() == digest:
+                    right[digest] = size
+        return self._seal_all(right)
 
     def _seal_all(self, sizes: dict[str, int]) -> dict[str, tuple[int, bool]]:
         """How much there is of each, and whether that is all."""

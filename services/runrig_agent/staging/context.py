@@ -12,6 +12,8 @@ from runrig_agent.runner.launch import Launcher
 from runrig_agent.staging import rerun
 from runrig_agent.staging.copies import Copies
 from runrig_agent.staging.inputs import Inputs
+from runrig_agent.staging.listings import Listings
+from runrig_agent.staging.outbox import Outbox
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.slot import Slot
 from runrig_agent.staging.stores import Stores
@@ -28,12 +30,17 @@ class Context:
         stores: Stores,
         reader: journal.Reader,
         send: Callable[[str, object], None],
+        offline: bool = False,
+        refusal: str = "",
     ) -> None:
+        """`offline`: it must go on without the gateway. `refusal`: why no attempt may start."""
         self.id, self.folder, self.grant, self.stores = int(folder.name), folder, grant, stores
         self.reader, self.send, self.account = reader, send, launcher.account
         self.noted = asyncio.Event()  # the reader has new notes
         self.copies = Copies(stores.cache, self.account, folder / "spare")
-        self.inputs = Inputs(grant, self.copies, stores)
+        listings = Listings(stores.gateway, keep=folder) if offline else stores.listings
+        self.inputs = Inputs(grant, self.copies, stores, listings)
+        self.outbox, self.refusal = Outbox(folder) if offline else None, refusal
         self._launcher = launcher
 
     def slot(self, record: Record) -> Slot:

@@ -3,9 +3,10 @@
 import asyncio
 import errno
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
+from runrig_agent.staging.quota import Quota
 from runrig_shared.units import format_size
 
 LEAST_FREE = 256 << 20  # by default, and at most a twentieth of the disk
@@ -24,8 +25,11 @@ def on_disk(size: int) -> int:
 
 
 class Disk:
-    def __init__(self, work: str, least: int | None, tell: Callable[[str], None]) -> None:
-        self._work, self._least, self._tell = work, least, tell
+    def __init__(
+        self, work: str, least: int | None, tell: Callable[[str], None], quota: Quota | None = None
+    ) -> None:
+        self._work, self._least, self._tell, self.quota = work, least, tell, quota
+        self._doubled = 0
         # In the order in which they give way. Each is told how much is wanted, and says whether
         # it had anything to delete.
         self.spare: list[Callable[[int], Awaitable[bool]]] = []
@@ -33,13 +37,31 @@ class Disk:
         self._short = ""
 
     async def review(self) -> None:
-        least, _, _ = self._measure(self._work)
-        margin = least // 8 if self._short else 0  # so that it does not come and go
+        least, _, best = self._measure(self._work)
+        margin = min(least, max(0, best)) // 8 if self._short else 0  # or it would come and go
+        if self.quota:
+            await self.quota.count(only_if_due=True)
         if await self._clear(self._work, margin):
             self._short = ""
+        elif not self._short and self.quota and self.quota.left < 0:
+            self._short = f"it has used the {format_size(self.quota.limit)} of disk that it may"
         elif not self._short:
             self._short = f"short of disk: less than {format_size(least)} is free in {self._work}"
         self._tell(self._short)
+
+    @property
+    def overrun(self) -> int:
+        """How far past its quota it is, unless that is for a moment only."""
+        return max(0, -self.quota.left) if self.quota and not self._doubled else 0
+
+    @contextmanager
+    def doubling(self) -> Iterator[None]:
+        """While files are copied that will then be deleted."""
+        self._doubled += 1
+        try:
+            yield
+        finally:
+            self._doubled -= 1
 
     def has(self, folder: str, size: int) -> bool:
         """As things are, with nothing deleted for it."""
@@ -47,6 +69,8 @@ class Disk:
 
     async def check(self, folder: str, size: int) -> None:
         """Make room for `size` bytes there, or raise `NoSpace`."""
+        if self.quota:
+            await self.quota.count()
         if not await self._clear(folder, size):
             free = max(0, self._measure(folder)[1])
             raise NoSpace(
@@ -73,6 +97,12 @@ class Disk:
 
     def _measure(self, folder: str) -> tuple[int, int, int]:
         """The least to keep free, and what there is beyond it now and at best."""
+        least, free, best = self._measure_file_system(folder)
+        if quota := self.quota:
+            return least, min(free, quota.left), min(best, quota.limit)
+        return least, free, best
+
+    def _measure_file_system(self, folder: str) -> tuple[int, int, int]:
         state = os.statvfs(folder)
         if not (whole := state.f_blocks * state.f_frsize):  # it has no size that it will tell of
             return 0, 1 << 62, 1 << 62
@@ -84,5 +114,7 @@ class Disk:
         _, free, best = self._measure(folder)
         for give_way in self.spare if size <= best else ():
             while free < size and await give_way(size - free):
+                if self.quota:
+                    await self.quota.count()
                 _, free, _ = self._measure(folder)
         return free >= size

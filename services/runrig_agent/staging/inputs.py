@@ -1,17 +1,21 @@
 """What one allocation's tasks are given: from manifests, through the cache, into slots."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from runrig_agent.staging.cache import Unsealed
 from runrig_agent.staging.copies import Copies
+from runrig_agent.staging.listings import Listings
 from runrig_agent.staging.stores import Stores
 from runrig_agent.staging.threads import in_thread
 from runrig_shared.errors import Refusal
 from runrig_shared.events.orchestrator import Grant
 from runrig_shared.manifest import Entry, Manifest, shown
+from runrig_shared.template import Item
 
 _NOTHING = Manifest(())
+_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 class Unavailable(Exception):
@@ -29,24 +33,30 @@ def named(what: str) -> Iterator[None]:
 
 
 class Inputs:
-    def __init__(self, grant: Grant, copies: Copies, stores: Stores) -> None:
+    def __init__(self, grant: Grant, copies: Copies, stores: Stores, listings: Listings) -> None:
         self._grant, self._user, self._copies = grant, grant.identity.user, copies
-        self._cache, self._listings = stores.cache, stores.listings
+        self._cache, self._listings = stores.cache, listings
         self._gateway, self._disk = stores.gateway, stores.disk
         self._manifests: tuple[Manifest, Manifest] | None = None
         self._held: set[str] = set()
 
-    async def of_task(self, task: int) -> list[Entry]:
-        grant, listings = self._grant, self._listings
-        if self._manifests is None:
-            with named("the list of the app's files"):
-                app = await listings.whole(grant.app_files, self._user) if grant.app_files else None
-            with named("the list of its inputs"):
-                inputs = await listings.whole(grant.inputs, self._user) if grant.inputs else None
-            self._manifests = (inputs or _NOTHING, app or _NOTHING)
-        inputs, app = self._manifests
+    async def shared(self) -> list[Entry]:
+        """What every task is given."""
+        inputs, app = await self._read_manifests()
+        return [*inputs.entries, *app.entries]
+
+    async def own(self, task: int, item: Item) -> tuple[Entry, ...]:
+        inputs, _ = await self._read_manifests()
         with named("the list of its inputs"):
-            own = await listings.own(inputs, task, self._user)
+            own = await self._listings.own(inputs, task, self._user)
+            if not self._grant.item_inputs:
+                return own
+            if not isinstance(item, str) or not _DIGEST.fullmatch(item):
+                raise Unavailable("its item is not the digest of a list of files")
+            return *own, *(await self._listings.whole(item, self._user)).entries
+
+    async def of_task(self, task: int, item: Item) -> list[Entry]:
+        (inputs, app), own = await self._read_manifests(), await self.own(task, item)
         apps = {each.path: each for each in app.entries}
         for each in (*inputs.entries, *own) if apps else ():
             if (
@@ -56,10 +66,20 @@ class Inputs:
                 raise Unavailable(words)
         return list({each.path: each for each in (*inputs.entries, *own, *app.entries)}.values())
 
+    async def _read_manifests(self) -> tuple[Manifest, Manifest]:
+        grant, listings = self._grant, self._listings
+        if self._manifests is None:
+            with named("the list of the app's files"):
+                app = await listings.whole(grant.app_files, self._user) if grant.app_files else None
+            with named("the list of its inputs"):
+                inputs = await listings.whole(grant.inputs, self._user) if grant.inputs else None
+            self._manifests = (inputs or _NOTHING, app or _NOTHING)
+        return self._manifests
+
     async def _fetch(self, entries: list[Entry], folder: str) -> None:
         """Into the cache, where they stay until another task's are fetched. No download starts
         unless there will be room for the copies too, in `folder`."""
-        sizes = _sizes(entries)
+        sizes = sizes_of(entries)
         self._cache.hold(sizes.keys() - self._held)
         self._cache.release(self._held - sizes.keys())
         self._held = set(sizes)
@@ -91,12 +111,12 @@ class Inputs:
                     path = next(each.path for each in entries if each.digest == unsealed.digest)
                     words = f"the input {shown(path)} keeps changing in the node's cache"
                     raise Unavailable(words) from None
-                await self._cache.doubt(_sizes(entries))
+                await self._cache.doubt(sizes_of(entries))
 
     def release(self) -> None:
         self._cache.release(self._held)
         self._held = set()
 
 
-def _sizes(entries: Iterable[Entry]) -> dict[str, int]:
+def sizes_of(entries: Iterable[Entry]) -> dict[str, int]:
     return {each.digest: each.size for each in entries if each.kind == "file"}

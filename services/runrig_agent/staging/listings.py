@@ -3,10 +3,13 @@
 import asyncio
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from runrig_agent.staging.gateway import Gateway
+from runrig_agent.staging.threads import in_thread
 from runrig_shared import manifest
 from runrig_shared.manifest import Entry, Manifest
 
@@ -16,8 +19,9 @@ REMEMBERED = 16
 
 
 class Listings:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    def __init__(self, gateway: Gateway, keep: Path | None = None) -> None:
+        """In `keep` it leaves copies, for when the gateway cannot be reached."""
+        self._gateway, self._keep = gateway, keep
         self._recent: dict[tuple[str, object], Any] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -34,8 +38,26 @@ class Listings:
         async with self._locks.setdefault(digest, asyncio.Lock()):
             found: T | None = self._recent.pop((digest, decode), None)
             if found is None:
-                found = await self._gateway.use(lambda way: decode(way.read(digest)), user)
+                data = await self._fetch(digest, user)
+                found = await in_thread(lambda _: decode(data))
             self._recent[digest, decode] = found
             if len(self._recent) > REMEMBERED:
                 del self._recent[next(iter(self._recent))]
             return found
+
+    async def _fetch(self, digest: str, user: str) -> bytes:
+        kept = self._keep and self._keep / f"listing.{digest}"
+        if kept and (data := await in_thread(lambda _: _sound(kept, digest))) is not None:
+            return data
+        fetched = await self._gateway.use(lambda way: way.read(digest), user)
+        if kept:
+            with suppress(OSError):
+                await in_thread(lambda _: kept.write_bytes(fetched))
+        return fetched
+
+
+def _sound(path: Path, digest: str) -> bytes | None:
+    with suppress(OSError):
+        if manifest.digest_of(data := path.read_bytes()) == digest:
+            return data
+    return None

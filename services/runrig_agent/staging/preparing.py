@@ -27,7 +27,7 @@ class Preparation:
         """Returns why the attempt cannot start, if it cannot. Raises `NoSpace`."""
         context, job = self._context, self._context.grant.job
         try:
-            failure = await self._try()
+            failure = await self._try_patiently()
         except NoSpace as lack:
             log.warning("short of disk for the files of job %d: %s", job, lack)
             context.stores.cramped.refuse(job, str(lack), time.monotonic())
@@ -52,11 +52,21 @@ class Preparation:
             finally:
                 lock.release()
 
+    async def _try_patiently(self) -> str | None:
+        """Outputs that wait for the gateway will make room as they go."""
+        while True:
+            try:
+                return await self._try()
+            except NoSpace:
+                if not (sending := self._context.stores.sending):
+                    raise
+                await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
+
     async def _try(self) -> str | None:
         context, record = self._context, self._record
         try:
             record.checkpoint = checkpoints.path_of(context.grant, record)
-            entries = await context.inputs.of_task(record.task)
+            entries = await context.inputs.of_task(record.task, record.item)
             if context.grant.setup:
                 await self._set_up(context.grant.setup, entries)
             if not (record.checkpoint and await self._restore(entries)):

@@ -1,6 +1,7 @@
 """What the agent writes down about an attempt with files, so that the next agent can go on."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import msgpack
 
 from runrig_agent import journal
+from runrig_agent.entry import Entry, as_detail
+from runrig_shared.files import sync_folder
 from runrig_shared.template import Item
 
 FORMAT = 1
@@ -28,14 +31,29 @@ class Record:
     setup: str = ""
     given: bool = False  # the runner was told to start the command
     settled: bool = False  # its files are at the gateway
+    unsent: bool = False  # or, for now, in the outbox
     changes: dict[str, Any] = field(default_factory=dict)  # to the runner's entry
 
-    def save(self, folder: Path) -> None:
+    def add_detail(self, entry: Entry, words: str) -> None:
+        detail = f"{self.changes.get('detail', entry.detail)}; {words}".lstrip("; ")
+        self.changes["detail"] = as_detail(detail)
+
+    def fail(self, entry: Entry, words: str) -> None:
+        """An attempt that has failed already keeps its own reason."""
+        if self.changes.get("outcome", entry.outcome) == "ok":
+            self.changes["outcome"] = "exit"
+            self.add_detail(entry, words)
+
+    def save(self, folder: Path, durably: bool = False) -> None:
         """By appending, so that a torn write leaves the one before."""
         data = journal.packer().pack({"format": FORMAT, **asdict(self)})
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with open(os.open(folder / f"{_PREFIX}{self.position}", flags, 0o600), "wb") as file:
             file.write(data)
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
+                sync_folder(folder)
 
 
 def erase(folder: Path, position: int) -> None:
@@ -43,14 +61,18 @@ def erase(folder: Path, position: int) -> None:
 
 
 def load(folder: Path) -> list[Record]:
-    found = {}
-    for path in folder.glob(f"{_PREFIX}*"):
-        versions = journal.unpacker()
-        try:
-            versions.feed(path.read_bytes())
-            for fields in versions:
-                del fields["format"]
-                found[path] = Record(**fields)
-        except (OSError, ValueError, TypeError, KeyError, msgpack.UnpackException):
-            continue
-    return list(found.values())
+    return list(filter(None, map(_latest, folder.glob(f"{_PREFIX}*"))))
+
+
+def read(folder: Path, position: int) -> Record | None:
+    return _latest(folder / f"{_PREFIX}{position}")
+
+
+def _latest(path: Path) -> Record | None:
+    found, versions = None, journal.unpacker()
+    with suppress(OSError, ValueError, TypeError, KeyError, msgpack.UnpackException):
+        versions.feed(path.read_bytes())
+        for fields in versions:
+            del fields["format"]
+            found = Record(**fields)
+    return found

@@ -25,8 +25,8 @@ log = logging.getLogger("runrig.agent")
 
 
 def is_needed(grant: Grant) -> bool:
-    given = grant.inputs or grant.app_files or grant.setup or grant.checkpoint
-    return bool(given or grant.outputs or grant.keep_slot)
+    given = grant.inputs or grant.app_files or grant.setup or grant.checkpoint or grant.item_inputs
+    return bool(given or grant.outputs or grant.keep_slot or grant.max_output is not None)
 
 
 class Steward:
@@ -52,7 +52,7 @@ class Steward:
         while self._unsettled:
             entry = self._unsettled[0]
             found = None if entry.outcome in NOTICES else records.get(entry.position)
-            if found and not found.settled:
+            if found and (found.unsent or not found.settled):
                 break
             self._settled.append(entry._replace(**found.changes) if found else _unknown(entry))
             self._unsettled.popleft()
@@ -101,8 +101,15 @@ class Steward:
         """All stays as it is, for the next agent."""
         await asyncio.gather(end(self._serving), *(each.halt() for each in self._attempts.values()))
 
+    def slots(self) -> dict[int, str]:
+        """By position."""
+        return {at: each.record.slot for at, each in self._attempts.items() if each.record.slot}
+
+    def _release(self, entry: Entry) -> None:
+        self._post(Journalled(self._context.id, self._first + len(self._settled), [entry]))
+        self._settled.append(entry)
+
     async def _serve(self) -> None:
-        context = self._context
         for entry in list(self._settled):
             if entry.outcome not in NOTICES:
                 await self._clear(entry.position)
@@ -110,8 +117,7 @@ class Steward:
             while self._unsettled:
                 entry = await self._settle(self._unsettled[0])
                 self._unsettled.popleft()
-                self._post(Journalled(context.id, self._first + len(self._settled), [entry]))
-                self._settled.append(entry)
+                self._release(entry)
             if self._end:
                 break
             self._fill_slot_if_asked()

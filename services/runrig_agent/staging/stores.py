@@ -42,6 +42,7 @@ class Stores:
         self.cache = Cache(work / "cache", cache_size, self.boot, self.gateway, disk)
         self.kept = Lasting(work / "slots.kept", MOST_KEPT)
         self.setups = Setups(work, self.boot)
+        self.sending: set[asyncio.Task[None]] = set()  # each empties an outbox
         disk.spare += (self.cache.give_way, self.kept.give_way, self.setups.lasting.give_way)
 
     async def keep_tending(self, tell_cached: Callable[[tuple[str, ...]], None]) -> None:

@@ -5,7 +5,6 @@ the session, which gets what is sent to this node, so the link subscribes to not
 """
 
 import asyncio
-import contextlib
 import logging
 import math
 import random
@@ -103,7 +102,7 @@ class _Client(aiomqtt.Client):
             tls_context=(bus.tls or trust.for_broker(None)) if url.scheme == "mqtts" else None,
         )
 
-    def _on_connect(self, client: Any, userdata: Any, flags: Any, *rest: Any) -> None:  # type: ignore[override]
+    def _on_connect(self, client: Any, userdata: Any, flags: Any, *rest: Any) -> None:
         self.has_session = flags.session_present
         super()._on_connect(client, userdata, flags, *rest)
 

@@ -1,0 +1,96 @@
+"""What a task on a volunteer's machine gives up before its command starts."""
+
+import os
+import resource
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from runrig_agent.runner import kernel, landlock, seccomp
+
+SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"),
+    *("/proc", "/sys"),
+)
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+GPU_DEVICES = ("nvidia", "dri", "kfd", "dxg")  # how their names in /dev begin
+LOWEST = 19
+
+_PR_SET_NO_NEW_PRIVS = 38
+_IDLE_IO = 3 << 13
+
+
+class Confinement(NamedTuple):
+    cpus: Sequence[int]
+    readable: Sequence[str]
+    largest_file: int
+    landlock: int  # its version, or 0
+    seccomp: bool
+
+    @classmethod
+    def plan(
+        cls, cpus: Sequence[int], shared: Iterable[str], work: str, largest_file: int
+    ) -> "Confinement":
+        """As much as this kernel can do."""
+        secret, home = os.path.realpath(work), os.path.realpath(os.path.expanduser("~"))
+        paths = [(each, (secret, home)) for each in SYSTEM] + [(each, (secret,)) for each in shared]
+        readable = {
+            part
+            for path, hidden in paths
+            for part in landlock.without(os.path.realpath(path), hidden)
+        }
+        return cls(cpus, sorted(readable), largest_file, landlock.version(), seccomp.is_available())
+
+    def describe(self) -> str:
+        kept = {
+            "your files": self.landlock,
+            "the network": self.seccomp,
+            "your processes": self.landlock >= landlock.SIGNALS or os.geteuid() == 0,
+        }
+        words = f"tasks run as {'nobody' if os.geteuid() == 0 else 'you'}, at the lowest priority"
+        if held := [what for what, is_kept in kept.items() if is_kept]:
+            words += f", shut off from {_listed(held)}"
+        if lacking := [what for what, is_kept in kept.items() if not is_kept]:
+            words += f"; this kernel CANNOT shut them off from {_listed(lacking)}"
+        return words
+
+    def lower(self) -> None:
+        """In the task's process, while it still has the agent's account."""
+        limits = {resource.RLIMIT_FSIZE: self.largest_file}
+        limits |= dict.fromkeys(
+            (resource.RLIMIT_CORE, resource.RLIMIT_NICE, resource.RLIMIT_RTPRIO), 0
+        )
+        for which, most in limits.items():
+            hard = resource.getrlimit(which)[1]
+            most = most if hard == resource.RLIM_INFINITY else min(most, hard)
+            resource.setrlimit(which, (most, most))
+        _write("/proc/self/oom_score_adj", 1000)
+        os.sched_setaffinity(0, self.cpus)
+        if ioprio_set := seccomp.number(seccomp.IOPRIO_SET):
+            with suppress(OSError):
+                kernel.call(ioprio_set, 1, 0, _IDLE_IO)
+
+    def shut_in(self, own: Iterable[str], gpus: bool) -> None:
+        """The last step before its command. `own` are the folders that it may change."""
+        kernel.prctl(_PR_SET_NO_NEW_PRIVS, 1)
+        if self.landlock:
+            names = os.listdir("/dev") if gpus else ()
+            cards = [f"/dev/{name}" for name in names if name.startswith(GPU_DEVICES)]
+            landlock.restrict(self.landlock, self.readable, (*own, *DEVICES, *cards))
+        if self.seccomp:
+            seccomp.restrict()
+        os.setpriority(os.PRIO_PROCESS, 0, LOWEST)
+
+
+def lower_session() -> None:
+    """Where Linux shares CPUs among sessions first, a process's own priority counts for little."""
+    _write("/proc/self/autogroup", LOWEST)
+
+
+def _write(path: str, value: int) -> None:
+    with suppress(OSError), open(path, "w") as file:
+        file.write(str(value))
+
+
+def _listed(things: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(things[:-1]), things[-1])))

@@ -1,0 +1,1 @@
+"""What an agent does only on an untrusted node, for the machine's owner."""
