@@ -3,7 +3,16 @@ import importlib
 import os
 import platform
 
-BENCHMARKS = ("short_tasks", "accept", "replicas", "feeder", "traces", "files", "functions")
+BENCHMARKS = (
+    "short_tasks",
+    "accept",
+    "replicas",
+    "feeder",
+    "traces",
+    "files",
+    "functions",
+    "volunteers",
+)
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default: all")

@@ -195,6 +195,7 @@ class Books:
         job, node = self.jobs[allocation.job], self.nodes[allocation.node]
         self.order(allocation)  # an order for an allocation that is not there says `gone`
         del self.allocations[allocation.id]
+        allocation.closed = True
         job.allocations.remove(allocation.id)
         node.allocations.remove(allocation.id)
         node.used = node.used.minus(allocation.occupies)

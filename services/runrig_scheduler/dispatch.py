@@ -193,7 +193,8 @@ class Dispatcher:
 
 
 def _slowness(node: NodeView) -> float:
-    return -node.info.host.flops
+    assert node.info.volunteer
+    return -node.info.host.flops * node.info.volunteer.wishes.availability
 
 
 def _after(node: NodeView, step: Sending) -> NodeView:

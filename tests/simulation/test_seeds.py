@@ -8,13 +8,16 @@ import sys
 import pytest
 
 from runrig_agent.shipping import Shipping
+from runrig_census.standings import Standings
 from runrig_cluster.simulation.broken import Broken
 from runrig_cluster.simulation.disk import Disk
 from runrig_cluster.simulation.seeds import run_seed
 from runrig_orchestrator import admission, drivers, growth, results
 from runrig_orchestrator.allocation import Node
 from runrig_orchestrator.changes import JobByKey
+from runrig_orchestrator.replication.ballot import Ballot
 from runrig_shared.config.drivers import Drivers
+from runrig_shared.events.untrusted import Lane
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +86,18 @@ def slices_have_no_cap(patch):
     patch.setattr(Drivers, "job_class", uncapped)
 
 
+def owners_are_not_told_apart(patch):
+    patch.setattr(Ballot, "lane", lambda self: Lane())
+
+
+def the_first_result_is_believed(patch):
+    patch.setattr(Ballot, "agree", lambda self, one, other: True)
+
+
+def the_census_forgets_which_judgements_it_has(patch):
+    patch.setattr(Standings, "judged", property(lambda self: 0, lambda self, value: None), False)
+
+
 @pytest.mark.parametrize(
     ("plant", "complaint"),
     [
@@ -94,6 +109,9 @@ def slices_have_no_cap(patch):
         (a_restarted_driver_gives_its_items_again, "that its driver did not give"),
         (workers_grow_before_one_is_ready, "grew before any"),
         (slices_have_no_cap, "overcommitted"),
+        (owners_are_not_told_apart, "one owner has two replicas"),
+        (the_first_result_is_believed, "is wrong"),
+        (the_census_forgets_which_judgements_it_has, "judged twice"),
     ],
 )
 def test_a_bug_put_in_on_purpose_is_caught_and_its_seed_named(monkeypatch, plant, complaint):

@@ -2,8 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 
 from runrig_census import service as census
+from runrig_cluster.simulation import comparing
 from runrig_cluster.simulation.disk import Disk, LogSizes, emptied
 from runrig_cluster.simulation.machine import SimulatedMachine
 from runrig_cluster.simulation.runner import Surroundings
@@ -13,6 +15,7 @@ from runrig_feeder import service as feeder
 from runrig_gateway.core import GatewayCore
 from runrig_orchestrator import service as orchestrator
 from runrig_scheduler import service as scheduler
+from runrig_shared import keys
 from runrig_shared.core import Core
 from runrig_shared.database import Backend
 from runrig_shared.engine import Output, Service
@@ -38,6 +41,7 @@ class SimulatedCluster:
         gateway = Service("gateway", "gateway", lambda now: GatewayCore(), self.logs)
         self.services = [*self.schedulers, self.orchestrator, self.feeder, self.census]
         self.services.append(Process(world, "gateway", lambda life: gateway))
+        self.services[-1].on_output = partial(comparing.serve, self.services[-1], self.logs)
         self.unanswered: dict[str, Callable[[Reply], None]] = {}
         self._asked = 0
         self._client = Process(
@@ -47,8 +51,12 @@ class SimulatedCluster:
         for process in (*self.services, self._client):
             process.start()
 
-    def add_node(self, name: str, capacity: Room, gpus: tuple[Gpu, ...] = ()) -> Process:
-        machine = SimulatedMachine(f"n{len(self.machines)}", capacity, self._around, gpus)
+    def add_node(
+        self, name: str, capacity: Room, gpus: tuple[Gpu, ...] = (), volunteer: str = ""
+    ) -> Process:
+        """An untrusted node has a `volunteer` for its owner."""
+        ident = f"{keys.UNTRUSTED if volunteer else 'n'}{len(self.machines)}"
+        machine = SimulatedMachine(ident, capacity, self._around, gpus)
 
         def make(life: int) -> Service:
             machine.post = process.post
@@ -61,7 +69,10 @@ class SimulatedCluster:
         process = Process(self.world, machine.node, make)
         process.on_output, process.on_crash = perform, machine.lose_agent
         self.machines[process] = machine
-        self.ask(EnrolNode(node=machine.node, name=name, owner="admin"), lambda _: process.start())
+        self.ask(
+            EnrolNode(node=machine.node, name=name, owner=volunteer or "admin"),
+            lambda _: process.start(),
+        )
         return process
 
     def ask(self, request: Request, then: Callable[[Reply], None] = lambda reply: None) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from runrig_cluster.simulation.world import Crash
-from runrig_gateway.core import Append, Drop, Log
+from runrig_gateway.core import Append, Drop, Log, SizeOf
 from runrig_shared.core import Change, Query
 from runrig_shared.database import Backend, SqlStore
 from runrig_shared.errors import StoreError
@@ -84,6 +84,8 @@ class LogSizes(Store):
         self.sizes: dict[Log, int] = {}
 
     def read(self, query: Query[Any]) -> int:
+        if isinstance(query, SizeOf):
+            return self.sizes.get(query.log, 0)
         assert isinstance(query, Append)
         size = self.sizes.get(query.log, 0)
         if query.offset <= size:

@@ -74,6 +74,10 @@ class ItemPromises:
             if job.spec.worker and job.progress.init_seconds is None:
                 few = job.job_class.first_workers not in range(1, len(job.allocations))
                 require(few, f"job {job.id} grew before any of its workers was ready")
-            idle = {a.id for a in books.allocations_of(job) if not (a.attempts or a.closed)}
+            idle = {
+                a.id
+                for a in books.allocations_of(job)
+                if not (a.attempts or a.closed or a.untrusted)
+            }
             counted = job.resting <= job.idle.keys() == idle
             require(counted, f"job {job.id} lost count of its idle workers")

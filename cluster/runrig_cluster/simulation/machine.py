@@ -13,8 +13,11 @@ from runrig_shared.core import Action, Local, Query
 from runrig_shared.engine import Service
 from runrig_shared.events.agent import Machine
 from runrig_shared.events.hardware import Gpu
+from runrig_shared.events.untrusted import Wishes
 from runrig_shared.room import Room, total
 from runrig_shared.store import Store
+
+BUFFER = 3.0
 
 
 class SimulatedMachine(Store):
@@ -33,6 +36,7 @@ class SimulatedMachine(Store):
             memory=self.capacity.memory,
             memory_given=True,
             gpus=self.gpus,
+            wishes=Wishes(buffer=BUFFER),
         )
         return Service(
             name="agent",

@@ -6,6 +6,7 @@ from runrig_agent.core import AgentCore
 from runrig_cluster.simulation.broken import require
 from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.item_promises import ItemPromises
+from runrig_cluster.simulation.replica_promises import ReplicaPromises
 from runrig_cluster.simulation.runner import Run
 from runrig_cluster.simulation.world import Process
 from runrig_gateway.core import Log
@@ -33,7 +34,7 @@ class Promises:
         self.specs: dict[int, JobSpec] = {}  # of committed jobs
         self.ended: dict[int, JobSummary] = {}
         self.runs: dict[tuple[int, int], list[Run]] = defaultdict(list)
-        self.items = ItemPromises()
+        self.items, self.replicas = ItemPromises(), ReplicaPromises()
         self._keys: dict[str, int] = {}
         self._finals: dict[int, dict[int, Result]] = defaultdict(dict)
         self._todo: dict[int, set[int]] = {}
@@ -41,6 +42,7 @@ class Promises:
     def watch(self, cluster: SimulatedCluster) -> None:
         self.cluster = cluster
         cluster.disks["orchestrator"].on_commit = self._committed
+        cluster.disks["census"].on_commit = self.replicas.census_committed
         cluster.world.after_step = self._stepped
 
     def acknowledged(self, key: str, job: JobSummary) -> None:
@@ -56,7 +58,8 @@ class Promises:
         earlier.append(run)
         spec = self.specs[run.job]
         require(spec.requeue or len(earlier) == 1, f"{run} started again under --no-requeue")
-        if not self.nodes_may_be_lost:
+        self.replicas.started(run, spec)
+        if not (self.nodes_may_be_lost or spec.has_ballots):
             ends = ("exit", "timeout", "cancelled")  # the last, as it was evicted
             failed = all(each.outcome in ends for each in earlier[:-1])
             require(failed, f"{run} ran again, though no node was lost")
@@ -78,7 +81,7 @@ class Promises:
                 return "the orchestrator still holds a job, an earmark or a slice"
             if isinstance(core, AgentCore) and self.cluster.machines[process].runners:
                 return f"node {process.name} still holds an allocation"
-        return None
+        return self.replicas.unfinished()
 
     def _stepped(self, process: Process, output: Output) -> None:
         engine = process.engine
@@ -88,6 +91,7 @@ class Promises:
         if isinstance(engine.core, OrchestratorCore):
             books = engine.core.books
             self.items.stepped(books)
+            self.replicas.stepped(books)
             for machine in self.cluster.machines.values():
                 held = total(
                     a.occupies for a in books.allocations.values() if a.node == machine.node
@@ -112,6 +116,8 @@ class Promises:
                 self._todo[added.job].update(self.items.stored(added))
             for result in change.results if isinstance(change, Booked) else ():
                 self._accepted(result)
+            if isinstance(change, Booked):
+                self.replicas.booked(change)
         for job in (
             job for each in changes if isinstance(each, Booked) for job in each.jobs.values()
         ):
@@ -129,7 +135,11 @@ class Promises:
 
     def _accepted(self, result: Result) -> None:
         name, finals = f"task {result.task} of job {result.job}", self._finals[result.job]
-        require(result.task not in finals, f"{name} got a result after its final one")
+        spec = self.specs[result.job]
+        if spec.has_ballots:
+            self.replicas.accepted(result, spec)
+        is_late = spec.has_ballots and not result.final
+        require(result.task not in finals or is_late, f"{name} got a result after its final one")
         if result.final:
             finals[result.task] = result
         require(
@@ -138,10 +148,13 @@ class Promises:
         if result.outcome in ("ok", "exit"):
             real = [(r.node, r.attempt, r.outcome) for r in self.runs[result.job, result.task]]
             claimed = (result.node_id, result.attempt, result.outcome)
-            if self.specs[result.job].reservation:  # its time limit is its proper end
-                real += [(node, n, "ok") for node, n, outcome in real if outcome == "timeout"]
+            # A reservation's time limit is a proper end, as is a validator's finding a difference.
+            proper = "timeout" if spec.reservation else "exit" if spec.validates else None
+            real += [(node, n, "ok") for node, n, outcome in real if outcome == proper]
             require(claimed in real, f"{name} got a result that no run of it had")
-        excused = self.nodes_may_be_lost or result.detail.startswith("it was evicted")
+        excused = (
+            self.nodes_may_be_lost or spec.has_ballots or result.detail.startswith("it was evicted")
+        )
         require(result.outcome != "lost" or excused, f"{name} was lost with no cause")
         if (result.stdout_size or 0) > limits.INLINE_OUTPUT:
             log = Log(result.job, result.task, result.attempt, result.node_id, "stdout")

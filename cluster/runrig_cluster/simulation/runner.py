@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from runrig_agent.entry import Entry
+from runrig_cluster.simulation.comparing import ALIKE
 from runrig_shared import limits
 from runrig_shared.events.orchestrator import Grant, Order
 from runrig_shared.template import Item
@@ -126,6 +127,8 @@ class Runner:
         )
         around.on_start(run)
         self._conduct = around.conduct(self._node, grant, task, attempt)
+        if grant.item_inputs:  # a validator
+            self._conduct = self._conduct._replace(succeeds=item == ALIKE)
         self._plan_end(run)
 
     def _plan_end(self, run: Run) -> None:
@@ -152,6 +155,7 @@ class Runner:
             ("stdout",) * spooled,
             run.position,
             outcome,
+            exit_code=1 if outcome == "exit" else None,
             detail="" if outcome == "ok" else f"it ended as {outcome}",
             duration=self._around.now() - run.began,
             stdout_size=output,

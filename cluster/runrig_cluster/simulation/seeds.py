@@ -33,10 +33,13 @@ def run_seed(seed: int) -> tuple[int, int, float]:
     cluster = SimulatedCluster(world, config, random.choice([1, 1, 2, 3]), around)
     try:
         promises.watch(cluster)
-        for number in range(random.randint(1, 3)):
+        volunteers = workload.VOLUNTEERS if seed % 3 == 2 else ()
+        for number in range(1 if volunteers else random.randint(1, 3)):
             cpus = random.choice([1, 2, 4]) if number else 2
             gpus = workload.GPUS[: random.choice([0, 1]) if number else None]
             cluster.add_node(f"node{number}", Room(cpus * 1000, cpus << 30), gpus)
+        for number, owner in enumerate(volunteers, 1):
+            cluster.add_node(f"node{number}", Room(2000, 2 << 30), volunteer=owner)
         _storm_and_calm(cluster, promises)
     except Broken as broken:
         raise Broken(f"seed {seed}, at {world.now:.3f} s: {broken}") from None

@@ -11,11 +11,14 @@ from runrig_cluster.simulation.faults import NODE_TIMEOUT
 from runrig_cluster.simulation.item_promises import printed_by
 from runrig_cluster.simulation.promises import Promises
 from runrig_cluster.simulation.runner import INITIALISING, Conduct
+from runrig_shared import keys
 from runrig_shared.events import gateway as asks
+from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.base import Reply
 from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.orchestrator import Grant, ItemsTaken, JobExplained, JobsAccepted
+from runrig_shared.events.untrusted import Assignment, Replication
 from runrig_shared.events.values import Caller, Identity, JobSpec
 
 ADMIN = Caller(user="admin", admin=True)
@@ -29,6 +32,20 @@ GPU_NEEDS = (
     {"gpus": 2},
     {"gpus": 1, "require": (("model", "big"),)},
     {"gpus": 1, "gpu_memory": 8 << 30},
+)
+
+VOLUNTEERS = ("eve", "fay", "gus", "gus")  # the owners of nodes 1 to 4, where there are any
+CHEAT = "u1"
+VALIDATOR = AppVersion(app="check", platform="any", number=1, files="0" * 64, main="check")
+REPLICATIONS = (
+    Replication(),
+    Replication(quorum=2),
+    Replication(quorum=2, target=3),
+    Replication(quorum=3),
+    Replication(adaptive=True),
+    Replication(adaptive=True),
+    Replication(quorum=2, validator=VALIDATOR.app),
+    Replication(adaptive=True, validator=VALIDATOR.app),
 )
 
 _MEDDLING = (
@@ -59,6 +76,7 @@ def some_config(random: Random) -> str:
         shares.tree = {{ ann = {pick([0, 1, 5])}, {pick(["bob", "default"])} = 1 }}
         drivers = {{ memory = "{pick([300, 600])}M", slice = "{pick([100, 300])}M" }}
         queue.overdue_after = "{pick(["2s", "2d"])}"
+        untrusted = {{ trust_after = 2, daily_quota = 0, assign = true, validator_memory = "100M" }}
     """
 
 
@@ -67,6 +85,8 @@ def conduct(broken_node: str | None, node: str, grant: Grant, task: int, attempt
 
     A worker's goes on with the first two for its start. A driver's ends with a number of items.
     """
+    if grant.item_inputs:
+        return Conduct(0.05)
     words = grant.command[-1].split() if grant.drives else grant.command
     seconds, failing, output = map(float, (*words[3:], 0) if task == INITIALISING else words[:3])
     luck = zlib.crc32(f"{grant.job} {task} {attempt}".encode())
@@ -75,6 +95,9 @@ def conduct(broken_node: str | None, node: str, grant: Grant, task: int, attempt
     if grant.drives:
         printed = "\n".join(printed_by(grant.command[-1])).encode()
         return Conduct(min(6, seconds * stretch), succeeds, printed=printed)
+    if grant.env:  # a replicated task's output is always there, so that it can be wrong
+        wrong = node == CHEAT and (grant.job + task) % 4 == 0
+        return Conduct(min(6, seconds * stretch), succeeds, int(output) + wrong)
     return Conduct(min(6, seconds * stretch), succeeds, int(output) if luck % 3 == 0 else 0)
 
 
@@ -84,6 +107,9 @@ class Workload:
         self._acknowledged: list[int] = []
         self._open: list[int] = []
         self._keys = 0
+        self._has_volunteers = any(keys.is_untrusted(each.name) for each in cluster.machines)
+        if self._has_volunteers:
+            cluster.ask(asks.AddApp(versions=(VALIDATOR,), user="admin"))
 
     def submit(self) -> None:
         pick, chance = self._random.choice, self._random.random
@@ -106,22 +132,33 @@ class Workload:
             job_class=pick(CLASSES),
             priority=pick([0, 0, 1]),
         )
-        if chance() < 0.3:
+        if self._has_volunteers and chance() < 0.8:
+            spec = self._replicated(spec)
+        elif chance() < 0.3:
             spec = spec.model_copy(update=pick(GPU_NEEDS))
         elif chance() < 0.15:
             whole = {"job_class": "whole", "millicpus": 1000, "memory": None}
             spec = spec.model_copy(update=whole | {"reservation": chance() < 0.5})
-        if not spec.reservation:
+        if not (spec.reservation or spec.is_broadcast):
             spec = self._with_items(spec)
         user, key = pick(["ann", "bob", "cy"]), self._key()
         request = asks.SubmitJob(identity=Identity(user=user, account=user), job_key=key, spec=spec)
         self._cluster.ask(request, partial(self._accepted, key))
 
+    def _replicated(self, spec: JobSpec) -> JobSpec:
+        pick = self._random.choice
+        rules = pick(REPLICATIONS).model_copy(update={"deadline": pick([4.0, 15.0])})
+        changes: dict[str, object] = {"untrusted": True, "replication": rules, "requeue": True}
+        changes |= {"env": {"REPLICATED": "1"}, "indices": ((1, pick([2, 12, 30]), 1),)}
+        if self._random.random() < 0.15:
+            changes |= {"open": True, "indices": (), "assign": Assignment(scope="all", each=True)}
+        return spec.model_copy(update=changes)
+
     def _with_items(self, spec: JobSpec) -> JobSpec:
         """Some jobs have workers, and some are open or have a driver."""
         pick, chance = self._random.choice, self._random.random
         changes: dict[str, object] = {}
-        if chance() < 0.35:
+        if chance() < 0.35 and not spec.untrusted:
             start = (str(pick([0.02, 0.5, 2.0])), str(pick([0, 0, 0, 0.4])))
             changes |= {"worker": True, "command": (*spec.command, *start)}
         if chance() < 0.4:

@@ -10,7 +10,7 @@ from runrig_orchestrator.replication.ballot import Ballot
 from runrig_shared import reach
 
 LEAST_PATIENCE = 5.0
-TAIL, SMALLEST_TAIL = 0.05, 16  # of a job's tasks, and in tasks
+AT_ONCE, FEWEST_AT_ONCE = 0.05, 16  # spares, as a part of a job's tasks and as a number
 SLOW = 2  # times a usual task
 LEAST_SLOW = 10.0
 MOST_SPARES = 3  # for one task
@@ -45,17 +45,25 @@ def relent(books: Books, job: Job) -> None:
 
 
 def rerun_stragglers(books: Books, job: Job) -> None:
-    """Once a job has only its last tasks left, each slow one gets a spare, on a fast idle node."""
+    """Once all of a job's tasks have been sent, the slowest get a spare on a fast idle node."""
     assert job.ballots
-    in_tail = not job.untried and job.unfinished <= max(SMALLEST_TAIL, TAIL * job.total)
-    if not (in_tail and job.may_start and books.config.untrusted.rerun_stragglers):
+    if job.untried or not (job.may_start and books.config.untrusted.rerun_stragglers):
         return
-    for ballot in list(job.ballots.by_task.values()):
-        if not (ballot.closed or ballot.pinned or ballot.shortfall(job.ballots.rules)):
-            wants: Literal["", "fast"] = "fast" if _straggles(books, job, ballot) else ""
-            if wants != ballot.wants:
-                ballot.wants = wants
-                books.file(job, ballot)
+    rules, left = job.ballots.rules, max(FEWEST_AT_ONCE, int(AT_ONCE * job.total))
+    sent = [
+        b for b in job.ballots.by_task.values() if not (b.closed or b.pinned or b.shortfall(rules))
+    ]
+    slow = {ballot.task for ballot in sent if _straggles(books, job, ballot)}
+    left -= sum(
+        b.task not in slow and any(r.spare and r.is_awaited for r in b.replicas.values())
+        for b in sent
+    )
+    for ballot in sorted(sent, key=lambda ballot: (ballot.since, ballot.task)):
+        wants: Literal["", "fast"] = "fast" if left > 0 and ballot.task in slow else ""
+        left -= bool(wants)
+        if wants != ballot.wants:
+            ballot.wants = wants
+            books.file(job, ballot)
 
 
 def _straggles(books: Books, job: Job, ballot: Ballot) -> bool:

@@ -44,7 +44,7 @@ def take(books: Books, ident: int, result: Result) -> None:
     del ballot.at_validator[pair]
     crashed, rejected = result.outcome != "ok", False
     if result.outcome != "cancelled":  # or else it is asked again
-        ballot.compared[pair] = passed = not crashed and result.exit_code == 0
+        ballot.compared[pair] = passed = not (crashed or result.exit_code)
         job.progress.crashes = job.progress.crashes + 1 if crashed else 0
         replica = ballot.replicas[pair[0]]
         if rejected := pair[0] == pair[1] and not passed and replica.state == "success":

@@ -101,13 +101,15 @@ class Project:
         self._switch(desktop, self.random.random() < traits.availability, self.now)
         return desktop
 
-    def submit(self, tasks: int, size: float, user: str = "ann", **more: Any) -> int:
+    def submit(
+        self, tasks: int, size: float, user: str = "ann", hold: bool = False, **more: Any
+    ) -> int:
         """`size` is the operations that a task really takes, on average."""
         fields = {"app": APP, "flops": size, "untrusted": True, "sweep": True, "open": not tasks}
         spec = JobSpec(command=(), indices=((1, tasks, 1),) if tasks else (), **fields | more)
         identity, key = Identity(user=user, account=user), str(len(self._flops))
         self._flops[self._cores[0].books.next_job] = size
-        reply = self.ask(gateway.SubmitJob(identity=identity, job_key=key, spec=spec))
+        reply = self.ask(gateway.SubmitJob(identity=identity, job_key=key, spec=spec, hold=hold))
         assert isinstance(reply, orchestrator.JobsAccepted)
         return reply.jobs[0].id
 
