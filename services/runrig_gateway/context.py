@@ -13,8 +13,10 @@ from runrig_gateway.broker_logins import BrokerLogins
 from runrig_gateway.conduct import Conduct
 from runrig_gateway.enrolment import Enrolment
 from runrig_gateway.files.checkpoints import Checkpoints
+from runrig_gateway.files.readable import Readable
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.files.uploads import Uploads
+from runrig_gateway.holdings import Holdings
 from runrig_gateway.logs import LogFiles
 from runrig_gateway.news import News
 from runrig_shared import trust
@@ -30,6 +32,8 @@ class Gateway:
     accounts: Accounts
     enrolment: Enrolment
     conduct: Conduct
+    holdings: Holdings
+    readable: Readable
     logs: LogFiles
     files: FileStore
     uploads: Uploads

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from runrig_shared import keys
+from runrig_shared import keys, limits
 from runrig_shared.core import Action, Change, Connected, Core, Effects, Local, Now, Query, read
 from runrig_shared.events.agent import OutputDropped, OutputSent
 from runrig_shared.events.base import Event
 from runrig_shared.events.gateway import OutputStored
-from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded
+from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, JobsEnded
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen, SnapshotWanted
 from runrig_shared.events.values import Stream
 
 SERVICES = ("gateway", "orchestrator", "feeder", "scheduler", "census")
+ROOM_FOR_THE_MARK = 1 << 10  # that says where output was cut off
 
 _BINDINGS = frozenset(
     {keys.JOBS_ENDED, keys.OFFENCES, keys.heartbeat("*"), keys.from_node("*", "gateway")}
@@ -39,15 +40,40 @@ class Append(Query[int | None]):
 
 
 @dataclass
+class SizeOf(Query[int]):
+    log: Log
+
+
+@dataclass
 class Drop(Change):
     log: Log
 
 
 @dataclass
 class Heard(Action):
-    """News for requests that are waiting."""
+    """For the parts of the gateway that wait, ask and use threads."""
 
-    event: JobsEnded | JobsAdvanced | Heartbeat | OutputSent | OffencesSeen
+    event: JobsEnded | JobsAdvanced | Heartbeat | OutputSent | OffencesSeen | ComparisonWanted
+
+
+@dataclass
+class Vet(Action):
+    """Find out whether an untrusted node holds the attempt that it sent this for."""
+
+    chunk: OutputSent
+
+
+@dataclass
+class Vouched(Local):
+    """It does."""
+
+    chunk: OutputSent
+    max_output: int
+
+
+@dataclass
+class TooMuch(Action):
+    node: str
 
 
 class GatewayCore(Core):
@@ -56,18 +82,42 @@ class GatewayCore(Core):
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:
-            case JobsEnded() | JobsAdvanced() | Heartbeat() | OffencesSeen():
+            case JobsEnded() | JobsAdvanced() | Heartbeat() | OffencesSeen() | ComparisonWanted():
                 yield Heard(event)
+            case OutputSent() if keys.is_untrusted(event.node):
+                yield Vet(event)
             case OutputSent():
-                size = yield from read(Append(_log(event), event.offset, event.data))
-                if size is not None:
-                    where = event.model_dump(exclude={"job", "offset", "data"})
-                    yield OutputStored(**where, size=size)
-                    yield Heard(event)
-            case OutputDropped():
+                yield from _append(event)
+            case Vouched():
+                yield from _append_within(event.chunk, event.max_output)
+            case OutputDropped() if not keys.is_untrusted(event.node):  # it may have been compared
                 yield Drop(_log(event))
             case Connected():
                 yield from (SnapshotWanted(owner=service) for service in (*SERVICES, "agent"))
+
+
+def _append(chunk: OutputSent) -> Effects:
+    size = yield from read(Append(_log(chunk), chunk.offset, chunk.data))
+    if size is not None:
+        yield _receipt(chunk, size)
+        yield Heard(chunk)
+
+
+def _append_within(chunk: OutputSent, max_output: int) -> Effects:
+    """Too much is thrown away but confirmed, or its agent would hold the result back for ever.
+    That result is then found unreadable."""
+    other = _log(chunk)._replace(stream="stderr" if chunk.stream == "stdout" else "stdout")
+    end = chunk.offset + len(chunk.data)
+    if end + (yield from read(SizeOf(other))) <= max_output + 2 * ROOM_FOR_THE_MARK:
+        yield from _append(chunk)
+        return
+    yield TooMuch(chunk.node)
+    if end <= limits.MAX_OUTPUT + ROOM_FOR_THE_MARK:  # no agent goes further
+        yield _receipt(chunk, end)
+
+
+def _receipt(chunk: OutputSent, size: int) -> OutputStored:
+    return OutputStored(**chunk.model_dump(exclude={"job", "offset", "data"}), size=size)
 
 
 def _log(event: OutputSent | OutputDropped) -> Log:

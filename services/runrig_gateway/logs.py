@@ -1,15 +1,16 @@
 """Output too big or too early to travel in a result: a folder a job, a file a stream."""
 
+import contextlib
 import logging
 import os
 import shutil
+import stat
 from pathlib import Path
+from typing import BinaryIO
 
-from runrig_gateway.core import Log
+from runrig_gateway.core import ROOM_FOR_THE_MARK, Log
 from runrig_shared import limits
 from runrig_shared.files import sync_folder
-
-ROOM_FOR_THE_MARK = 1 << 10
 
 log = logging.getLogger("runrig.gateway")
 
@@ -25,6 +26,8 @@ class LogFiles:
         path = self._path(name)
         try:
             new = [each for each in (path, *list(path.parents)[:3]) if not each.exists()]
+            if not new and not (found := path.stat()).st_mode & stat.S_IWUSR:  # sealed
+                return found.st_size
             if new:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
@@ -49,6 +52,20 @@ class LogFiles:
                 return os.pread(file.fileno(), size, offset)
         except FileNotFoundError:
             return b""
+
+    def open(self, name: Log) -> BinaryIO:
+        return open(self._path(name), "rb")
+
+    def size(self, name: Log) -> int:
+        try:
+            return self._path(name).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def seal(self, name: Log) -> None:
+        """Nothing more is added to it."""
+        with contextlib.suppress(FileNotFoundError):
+            self._path(name).chmod(stat.S_IRUSR)
 
     def drop(self, name: Log) -> None:
         self._path(name).unlink(missing_ok=True)

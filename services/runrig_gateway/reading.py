@@ -86,7 +86,7 @@ class Reader:
     async def _read_task(self, view: TaskView) -> bool:
         """True if the reader can move on to the next task."""
         begun = self.cursor.attempt
-        if begun and begun != view.attempts:  # finish the attempt that was being followed
+        if begun and begun != _described(view):  # finish the attempt that was being followed
             (earlier,) = (await self._list(view.task, 1, begun)).tasks
             if not self._read_attempt(earlier):
                 return False
@@ -99,20 +99,26 @@ class Reader:
 
     def _read_attempt(self, view: TaskView) -> bool:
         """True if all that there is of it fitted in the page."""
-        if view.job is None or view.node_id is None:
+        attempt = _described(view)
+        if not attempt or view.job is None or view.node_id is None:
             return True
         for stream in self.streams:
             offset, size = getattr(self.cursor, stream), getattr(view, f"{stream}_size")
             if size is not None and size <= limits.INLINE_OUTPUT:
                 data = getattr(view, stream)[offset:]
             else:
-                log = Log(view.job, view.task, view.attempts, view.node_id, stream)
+                log = Log(view.job, view.task, attempt, view.node_id, stream)
                 data = self.call.gateway.logs.read(log, offset, self._budget)
             if data:
                 self.pieces.append((view.task, stream, data))
-                moved = {"attempt": view.attempts, stream: offset + len(data)}
+                moved = {"attempt": attempt, stream: offset + len(data)}
                 self.cursor = self.cursor._replace(**moved)
                 self._budget -= len(data)
             if self._budget <= 0:
                 return False
         return True
+
+
+def _described(view: TaskView) -> int:
+    """The attempt whose output is the task's, or 0 while no replica's is believed."""
+    return view.attempts if view.shown is None else view.shown

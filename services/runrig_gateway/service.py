@@ -14,14 +14,18 @@ import uvicorn
 from runrig_gateway import app
 from runrig_gateway.accounts import Accounts
 from runrig_gateway.broker_logins import BrokerLogins
+from runrig_gateway.comparisons.desk import Desk
 from runrig_gateway.conduct import Conduct
 from runrig_gateway.context import Gateway
-from runrig_gateway.core import GatewayCore, Heard
+from runrig_gateway.core import GatewayCore, Heard, TooMuch, Vet
 from runrig_gateway.enrolment import Enrolment, Invite
 from runrig_gateway.files import sweeping
 from runrig_gateway.files.checkpoints import Checkpoints
+from runrig_gateway.files.readable import Readable
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.files.uploads import Uploads
+from runrig_gateway.holdings import Holdings
+from runrig_gateway.intake import Intake
 from runrig_gateway.news import News
 from runrig_gateway.store import GatewayStoreWithLogs
 from runrig_shared.bus import Bus
@@ -30,7 +34,7 @@ from runrig_shared.database import Location
 from runrig_shared.engine import Service
 from runrig_shared.errors import BadInput, Refusal, StoreError
 from runrig_shared.events.gateway import ListJobs
-from runrig_shared.events.orchestrator import JobsListed
+from runrig_shared.events.orchestrator import ComparisonWanted, JobsListed
 from runrig_shared.events.runtime import OffencesSeen
 from runrig_shared.runtime import Runtime
 
@@ -74,6 +78,8 @@ class GatewayService:
             accounts=Accounts(store),
             enrolment=enrolment,
             conduct=Conduct(enrolment, options.broker, self.runtime),
+            holdings=Holdings(self.runtime),
+            readable=Readable(files),
             logs=store.logs,
             files=files,
             uploads=Uploads(files),
@@ -84,6 +90,8 @@ class GatewayService:
             broker=options.broker,
             authority=(options.tls / "authority.pem").read_text() if options.tls else None,
         )
+        self._intake = Intake(self._gateway.holdings, self._gateway.conduct, self.runtime)
+        self._desk = Desk(self._gateway)
         config = uvicorn.Config(
             app.build(self._gateway),
             http="httptools",
@@ -103,7 +111,7 @@ class GatewayService:
     async def run(self) -> None:
         on_the_bus = asyncio.create_task(self.runtime.run())
         active = asyncio.create_task(self.runtime.active.wait())
-        chores = (self._tidy(), self._sweep(), self._gateway.conduct.keep_order())
+        chores = (self._tidy(), self._sweep(), self._gateway.conduct.keep_order(), self._desk.run())
         beside = [active, *map(asyncio.create_task, chores)]
         try:
             await asyncio.wait([on_the_bus, active], return_when=asyncio.FIRST_COMPLETED)
@@ -117,6 +125,7 @@ class GatewayService:
                 task.cancel()
             self.runtime.stop()
             await on_the_bus
+            self._intake.close()
 
     def stop(self) -> None:
         self._gateway.closing = self._server.should_exit = True
@@ -139,12 +148,18 @@ class GatewayService:
                 return
 
     def _perform(self, action: Action) -> None:
-        assert isinstance(action, Heard)
-        match event := action.event:
-            case OffencesSeen():
-                self._gateway.conduct.hear(event)
-            case _:
-                self._gateway.news.hear(event)
+        match action:
+            case Vet(chunk):
+                self._intake.offer(chunk)
+            case TooMuch(node):
+                self._gateway.conduct.count(node, "upload")
+            case Heard(event):
+                if isinstance(event, OffencesSeen):
+                    self._gateway.conduct.hear(event)
+                elif isinstance(event, ComparisonWanted):
+                    self._desk.offer(event)
+                else:
+                    self._gateway.news.hear(event)
 
     async def _sweep(self) -> None:
         await self.runtime.active.wait()  # a standby shares the folder, but not the store's lock

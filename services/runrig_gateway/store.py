@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from runrig_gateway.core import Append, Drop
+from runrig_gateway.core import Append, Drop, SizeOf
 from runrig_gateway.logs import LogFiles
 from runrig_shared.core import Change, Query
 from runrig_shared.database import Location, SqlStore, define_schema
@@ -74,6 +74,8 @@ class GatewayStoreWithLogs(GatewayStore):
         self.logs = LogFiles(logs)
 
     def answer(self, query: Query[Any]) -> int | None:
+        if isinstance(query, SizeOf):
+            return self.logs.size(query.log)
         assert isinstance(query, Append)
         return self.logs.append(query.log, query.offset, query.data)
 

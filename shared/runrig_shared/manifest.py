@@ -6,7 +6,7 @@ files, so that a node reads only the pages of the tasks that it runs.
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgpack
@@ -19,6 +19,10 @@ FORMAT = 1
 PAGE_TASKS = 1000
 PAGE_ENTRIES = 10_000  # a page is closed once it has this many
 MODE_BITS = 0o777  # never setuid, setgid or sticky
+
+# A short manifest can stand for far more than its size, and an untrusted node may have made it.
+MAX_VALUES = 5_000_000
+MAX_FOLDER_BYTES = 64 << 20
 
 Kind = Literal["file", "folder", "link"]
 
@@ -105,6 +109,11 @@ def decode_page(data: bytes) -> dict[int, tuple[Entry, ...]]:
         raise BadInput("a page of the manifest is damaged") from None
 
 
+def page_of(pages: Sequence[Page], task: int) -> str | None:
+    place = bisect_right(pages, task, key=lambda page: page.first)
+    return pages[place - 1].digest if place else None
+
+
 class Reader:
     """A job's manifest, task by task. `read` gives the content of a file, by its digest."""
 
@@ -115,8 +124,7 @@ class Reader:
 
     def page_of(self, task: int) -> str | None:
         """The digest of the one file that `own` and `entries` may read for this task."""
-        place = bisect_right(self.pages, task, key=lambda page: page.first)
-        return self.pages[place - 1].digest if place else None
+        return page_of(self.pages, task)
 
     def own(self, task: int) -> tuple[Entry, ...]:
         if (digest := self.page_of(task)) is None:
@@ -145,14 +153,23 @@ def checked(entries: Iterable[Entry]) -> tuple[Entry, ...]:
         if by_path.setdefault(entry.path, entry) is not entry:
             raise BadInput(f"{shown(entry.path)} is listed twice")
         check_count(len(by_path))
-    folders = {b""}
-    for path in by_path:
-        above = path
-        while (above := above.rpartition(b"/")[0]) not in folders:
-            if above in by_path and (kind := by_path[above].kind) != "folder":
-                raise BadInput(f"{shown(path)} lies under {shown(above)}, which is a {kind}")
-            folders.add(above)
+    for above, path in folders_of(by_path).items():
+        if above in by_path and (kind := by_path[above].kind) != "folder":
+            raise BadInput(f"{shown(path)} lies under {shown(above)}, which is a {kind}")
     return tuple(by_path[path] for path in sorted(by_path))
+
+
+def folders_of(paths: Iterable[bytes]) -> dict[bytes, bytes]:
+    """Every folder on the way to them, with one of the paths that lie under it."""
+    folders, size = dict[bytes, bytes](), 0
+    for path in paths:
+        above = path
+        while (above := above.rpartition(b"/")[0]) and above not in folders:
+            folders[above] = path
+            size += len(above) + 100
+        if size > MAX_FOLDER_BYTES:
+            raise BadInput("there are too many folders for one task: pack them into an archive")
+    return folders
 
 
 def check_path(path: bytes) -> None:
@@ -225,9 +242,22 @@ def _pack(mark: str, first: object, second: object) -> bytes:
 
 def _unpack(mark: str, data: bytes) -> tuple[Any, Any]:
     _check_size(data)
+    values = 0
+
+    def count(made: Sequence[Any]) -> Sequence[Any]:
+        nonlocal values
+        if (values := values + len(made)) > MAX_VALUES:
+            raise ValueError
+        return made
+
     try:
         found, version, *parts = msgpack.unpackb(
-            data, use_list=False, max_array_len=limits.MAX_TASKS_WITH_INPUTS, max_map_len=0
+            data,
+            use_list=False,
+            list_hook=count,
+            max_array_len=limits.MAX_TASKS_WITH_INPUTS,
+            max_map_len=0,
+            max_ext_len=0,
         )
         if found == mark and version == FORMAT:
             first, second = parts

@@ -121,3 +121,12 @@ def test_a_tasks_entries_cannot_lie_under_a_common_link():
     reader, _ = stored([Entry(b"a", "link", target=b"/etc")], [(1, (file(b"a/passwd"),))])
     with pytest.raises(BadInput, match="which is a link"):
         reader.entries(1)
+
+
+def test_a_short_manifest_cannot_stand_for_a_great_deal(monkeypatch):
+    monkeypatch.setattr(manifest, "MAX_FOLDER_BYTES", 100_000)
+    monkeypatch.setattr(manifest, "MAX_VALUES", 1000)
+    deep = [(b"%d" % number + b"/d" * 99, "folder", 0, 0, b"") for number in range(10)]
+    for rows, cause in ((deep, "too many folders"), ([[[]]] * 1000, "not a manifest")):
+        with pytest.raises(BadInput, match=cause):
+            manifest.decode(msgpack.packb(("runrig-manifest", 1, rows, ())))

@@ -38,7 +38,7 @@ log = logging.getLogger("runrig.gateway")
 
 
 class FileStore:
-    """Where a method takes a `user`, None stands for a node, which may read any file."""
+    """Where a method takes a `user`, None stands for whoever may read any file."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder / "files" / "1"  # the version of this layout
@@ -64,7 +64,7 @@ class FileStore:
         with contextlib.suppress(FileNotFoundError):
             if _may_read(path := self.path(digest), user):
                 return open(path, "rb")
-        raise _absent(digest, user)
+        raise absent(digest, user)
 
     def read(self, digest: str, user: User | None) -> bytes:
         """A small file, checked."""
@@ -89,9 +89,9 @@ class FileStore:
 
         def need(digest: str, size: int | None) -> None:
             if (found := self.claim(digest, user)) is None:
-                raise _absent(digest, user)
+                raise absent(digest, user)
             if size not in (None, found):
-                self._check_whole(digest)
+                self.check_whole(digest)
                 raise BadInput(f"the manifest has the wrong size for the file {digest[:16]}")
 
         need(digest, None)
@@ -154,6 +154,15 @@ class FileStore:
                 self._unflushed -= Counter(moved)
                 self._lock.notify_all()
 
+    def share(self, digests: Iterable[str], user: User) -> None:
+        """Let a user read these, durably."""
+        changed = set()
+        for path in map(self.path, digests):
+            if not os.path.exists(mark := _mark(path, user)):
+                os.close(private(mark, os.O_WRONLY | os.O_CREAT))
+                changed.add(os.path.dirname(path))
+        disk.flush(changed)
+
     def make_room(self, size: int) -> None:
         """Raises OSError unless this much more can be stored."""
         make_folders(self.content, self.partial)
@@ -194,7 +203,7 @@ class FileStore:
                 if then < os.stat(path).st_mtime <= unclaimed_since:
                     os.utime(path, (then, then))
 
-    def _check_whole(self, digest: str) -> None:
+    def check_whole(self, digest: str) -> None:
         with self.open(digest, None) as file:
             if hash_file(file)[0] != digest:
                 raise self.drop_damaged(digest)
@@ -223,6 +232,11 @@ def make_folders(*folders: Path) -> None:
             disk.flush([folder.parent])
 
 
+def as_uploader(node: str) -> User:
+    """For an untrusted node, which uploads in its own name. No user's has a space in it."""
+    return User(f"node {node}", "", admin=False, account="")
+
+
 def tag(user: User) -> str:
     """Stands for a user in a file's name, where their own might not fit."""
     return manifest.digest_of(user.name.encode())[:24]
@@ -236,7 +250,7 @@ def _may_read(path: str, user: User | None) -> bool:
     return user is None or user.admin or os.path.exists(_mark(path, user))
 
 
-def _absent(digest: str, user: User | None) -> Refusal:
+def absent(digest: str, user: User | None) -> Refusal:
     """The same whether or not another user has it."""
     whose = "" if user is None or user.admin else f" of {user.name}'s"
     return Refusal("not-found", f"the gateway has no file {digest[:16]}{whose}")

@@ -71,7 +71,8 @@ def _renew(store: FileStore, manifests: Iterable[str]) -> None:
             reader = manifest.Reader(digest, lambda each: store.read(each, None))
         except Refusal:
             continue
-        for page in (None, *reader.pages):
+        pages = {page.digest: page for page in reader.pages}  # a hostile one may repeat them
+        for page in (None, *pages.values()):
             if page:
                 store.claim(page.digest, None)
             with contextlib.suppress(Refusal):

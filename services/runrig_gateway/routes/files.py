@@ -11,8 +11,8 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Res
 from pydantic import Field, TypeAdapter
 from starlette.requests import ClientDisconnect
 
-from runrig_gateway.accounts import User
-from runrig_gateway.context import Body, Gateway, JobId, Json
+from runrig_gateway.context import Body, JobId, Json
+from runrig_gateway.files.access import Access, UntrustedAccess
 from runrig_gateway.files.downloads import Download
 from runrig_shared import limits
 from runrig_shared.errors import BadInput, Refusal
@@ -41,36 +41,19 @@ class Checkpoint(Body):
     attempt: Count
 
 
-class _Access:
-    """A user's request, or a node's."""
-
-    def __init__(self, request: Request) -> None:
-        self.gateway: Gateway = request.app.state.gateway
-        self.user: User | None = request.scope["runrig.user"]
-
-    def uploader(self, name: str | None) -> User:
-        if self.user and name in (None, self.user.name):
-            return self.user
-        self.must_be_node("upload for another user")
-        if name is None:
-            raise BadInput("a node uploads for a user: name one with `user`")
-        return self.gateway.accounts.user(name)
-
-    def must_be_node(self, to: str) -> None:
-        if self.user and not self.user.admin:
-            raise Refusal("forbidden", f"only a node or an administrator may {to}")
+async def _access(request: Request) -> Access:
+    gateway, node = request.app.state.gateway, request.scope.get("runrig.node")
+    if node and node.untrusted:
+        return UntrustedAccess(gateway, node.node)
+    return Access(gateway, request.scope["runrig.user"])
 
 
-async def _access(request: Request) -> _Access:
-    return _Access(request)
-
-
-Access = Annotated[_Access, Depends(_access)]
+Allowed = Annotated[Access, Depends(_access)]
 
 
 @router.post("/files/missing")
-async def missing(body: Digests, access: Access, user: str | None = None) -> Json:
-    gateway, uploader = access.gateway, access.uploader(user)
+async def missing(body: Digests, access: Allowed, user: str | None = None) -> Json:
+    gateway, uploader = access.gateway, await access.uploader(user)
 
     def look() -> dict[str, int]:
         lacking = (each for each in body.digests if gateway.files.claim(each, uploader) is None)
@@ -81,8 +64,8 @@ async def missing(body: Digests, access: Access, user: str | None = None) -> Jso
 
 
 @router.post("/files")
-async def upload_bundle(request: Request, access: Access, user: str | None = None) -> Json:
-    uploader = access.uploader(user)
+async def upload_bundle(request: Request, access: Allowed, user: str | None = None) -> Json:
+    uploader = await access.uploader(user)
     data = b"".join([chunk async for chunk in _body(request)])
     try:
         files = _BUNDLE.validate_python(msgpack.unpackb(data, max_array_len=limits.BUNDLE_FILES))
@@ -90,7 +73,7 @@ async def upload_bundle(request: Request, access: Access, user: str | None = Non
         words = f"at most {limits.BUNDLE_FILES:,} pairs of a digest and its content"
         raise BadInput(f"a bundle is a msgpack list of {words}") from None
     with disk_errors():
-        await asyncio.to_thread(access.gateway.files.add, files, uploader)
+        await access.add(files, uploader)
     return Json({})
 
 
@@ -98,45 +81,49 @@ async def upload_bundle(request: Request, access: Access, user: str | None = Non
 async def upload(
     digest: Named,
     request: Request,
-    access: Access,
+    access: Allowed,
     size: Bytes,
     offset: Bytes = 0,
     user: str | None = None,
 ) -> Json:
-    uploads, uploader = access.gateway.uploads, access.uploader(user)
+    uploader = await access.uploader(user)
     if offset > size:
         raise BadInput("the offset is past the file's size")
     with disk_errors():
-        received = await uploads.receive(digest, size, offset, _body(request), uploader)
+        received = await access.receive(digest, size, offset, _body(request), uploader)
     return Json({"stored": received is None, "received": size if received is None else received})
 
 
 @router.post("/files/read")
-async def download_bundle(body: Digests, access: Access) -> Response:
+async def download_bundle(body: Digests, access: Allowed) -> Response:
+    digests = body.digests[: limits.BUNDLE_FILES]
+
     def read() -> bytes:
         files, size = [], 0
-        for digest in body.digests[: limits.BUNDLE_FILES]:
+        for digest in digests:
             files.append(access.gateway.files.read(digest, access.user))
             if (size := size + len(files[-1])) >= limits.BUNDLE_BYTES:
                 break
         return msgpack.packb({"files": files})
 
     with disk_errors():
+        await access.must_read(digests)
         return Response(await asyncio.to_thread(read), media_type=MSGPACK)
 
 
 @router.get("/files/{digest}")
 async def download(
-    digest: Named, access: Access, offset: Bytes = 0, check: bool = False
+    digest: Named, access: Allowed, offset: Bytes = 0, check: bool = False
 ) -> Response:
     with disk_errors():
+        await access.must_read([digest])
         return await asyncio.to_thread(
             Download, access.gateway.files, digest, access.user, offset, check
         )
 
 
 @router.put("/checkpoints/{job}/{task}")
-async def put_checkpoint(job: JobId, task: Task, body: Checkpoint, access: Access) -> Json:
+async def put_checkpoint(job: JobId, task: Task, body: Checkpoint, access: Allowed) -> Json:
     access.must_be_node("store a checkpoint")
     put = access.gateway.checkpoints.put
     with disk_errors():
@@ -145,7 +132,7 @@ async def put_checkpoint(job: JobId, task: Task, body: Checkpoint, access: Acces
 
 
 @router.get("/checkpoints/{job}/{task}")
-async def get_checkpoint(job: JobId, task: Task, access: Access) -> Json:
+async def get_checkpoint(job: JobId, task: Task, access: Allowed) -> Json:
     access.must_be_node("read a checkpoint")
     with disk_errors():
         found = await asyncio.to_thread(access.gateway.checkpoints.get, job, task)

@@ -66,7 +66,7 @@ async def outputs(job: JobId, call: Authenticated, first: int = 0) -> Json:
     tasks = [
         {"index": view.task, "state": view.state, "manifest": view.outputs}
         for view in listed.tasks
-        if view.outputs
+        if view.outputs and view.shown != 0
     ]
     more = listed.next is not None and listed.next < listed.untouched_from
     return Json({"tasks": tasks, "next": listed.next if more else None})
