@@ -4,8 +4,9 @@ import contextlib
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from runrig_shared import manifest, trees
@@ -13,6 +14,7 @@ from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.manifest import Entry
 from runrig_shared.transfer import PART, Transfer
 from runrig_shared.trees.root import is_folder
+from runrig_shared.units import plural
 
 STAGING = ".runrig-fetch"  # with the job's id, the folder where downloads wait until they are whole
 ENTRIES_AT_ONCE = 5000
@@ -36,6 +38,12 @@ class Fetcher:
     expect: Callable[[int], None]  # so many more bytes
     inputs: Collection[Entry] = ()  # of a single task, whose outputs may land on their originals
     fetched: Fetched = field(default_factory=Fetched)
+    _patterns: Sequence[str] | None = None
+
+    def distrust(self, patterns: Sequence[str]) -> None:
+        """Untrusted nodes made them. A single task's land among the user's own files, so only what
+        these patterns ask for is written."""
+        self._patterns = patterns
 
     def fetch(self, manifests: dict[int, str]) -> None:
         """These tasks' outputs."""
@@ -45,12 +53,27 @@ class Fetcher:
             read = self.transfer.read_small(manifests.values())
             for task, (_, data) in zip(manifests, read, strict=True):
                 under = str(task).encode() if self.by_index else b""
-                batch[under] = list(self._lacking(manifest.decode(data).entries, under))
+                batch[under] = list(self._lacking(self._wanted(data), under))
                 self.fetched.tasks += 1
                 if (count := count + len(batch[under])) >= ENTRIES_AT_ONCE:
                     self._bring(batch, staging)
                     batch, count = {}, 0
             self._bring(batch, staging)
+
+    def _wanted(self, listing: bytes) -> Sequence[Entry]:
+        entries = manifest.decode(listing).entries
+        if (patterns := self._patterns) is None:
+            return entries
+        kept = [
+            _with_plain_mode(each)
+            for each in entries
+            if self.by_index or any(_asks_for(pattern, each.path) for pattern in patterns)
+        ]
+        if len(kept) < len(entries):  # then a link may lead to a file of the user's own
+            kept = [each for each in kept if each.kind != "link"]
+            count = plural(len(entries) - len(kept), "path")
+            self.tell(f"Left out {count}: the node sent files that --output did not ask for.")
+        return kept
 
     def _lacking(self, entries: Iterable[Entry], under: bytes) -> Iterator[Entry]:
         root = trees.Root(self.folder)
@@ -124,3 +147,29 @@ class Fetcher:
                 if done or os.listdir(staging) == ["lock"]:
                     lock.close()
                     shutil.rmtree(staging, ignore_errors=True)
+
+
+def _with_plain_mode(entry: Entry) -> Entry:
+    """Modes are not compared, so nothing has checked them."""
+    own = {"file": 0o600, "folder": 0o700, "link": 0}[entry.kind]
+    return entry._replace(mode=entry.mode & 0o755 | own)
+
+
+def _asks_for(pattern: str, path: bytes) -> bool:
+    """Whether it matches the path or a folder above it, as it would on a node."""
+    parts = pattern.split("/")
+    parts += ["*"] * (parts[-1] == "**")
+    places = {0}
+    for name in os.fsdecode(path).split("/"):
+        for place, part in enumerate(parts):
+            if place in places and part == "**":
+                places.add(place + 1)
+        places = {at + (parts[at] != "**") for at in places if _fits(name, parts[at])}
+        if len(parts) in places:
+            return True
+    return False
+
+
+def _fits(name: str, part: str) -> bool:
+    hidden = name.startswith(".") and not part.startswith(".")
+    return name == part or (not hidden and fnmatchcase(name, part))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from runrig import meter, waiting
+from runrig import meter, untrusted, waiting
 from runrig.api import ENDED, Api, Json, Tell
 from runrig.errors import BadInput, Failed, Refused
 from runrig.fetching import Fetcher
@@ -32,6 +32,8 @@ def fetch(
     with meters("Fetching") as bar:
         transfer = Transfer(api.connection, patience=meter.PATIENCE, progress=bar.advance)
         fetcher = Fetcher(transfer, ident, folder, shown["sweep"], bar.tell, bar.expect)
+        if shown["untrusted"]:
+            fetcher.distrust(shown["outputs"])
         if shown["inputs"] and not shown["sweep"]:
             with contextlib.suppress(Refused):  # an administrator may have uploaded them
                 fetcher.inputs = set(manifest.decode(transfer.read(shown["inputs"])).entries)
@@ -45,6 +47,7 @@ def fetch(
         tell(f"{which} failed, so what was left may not be whole: see `runrig why {ident}`.")
     if shown["state"] not in ENDED:
         tell(f"Job {ident} has not ended. Fetch again after `runrig wait {ident}` for the rest.")
+    untrusted.tell_doubts(shown, tell)
     about = {"job": ident, "state": shown["state"], "folder": str(folder.absolute())}
     return about | dataclasses.asdict(fetcher.fetched)
 

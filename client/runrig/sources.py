@@ -6,6 +6,7 @@ from typing import Any
 from runrig.api import Json
 from runrig_shared import template
 from runrig_shared.errors import BadInput
+from runrig_shared.untrusted_options import parse_target
 
 _GIVEN_NOW = ("array", "each_line", "each_row", "items")
 _FOR_ONE_TASK = ("output", "checkpoint", "keep_slot")
@@ -15,8 +16,12 @@ def flag(name: str) -> str:
     return "items" if name == "items" else "--" + name.replace("_", "-")
 
 
+def is_for_each_node(given: dict[str, Any]) -> bool:
+    return given["assign"] is not None and parse_target(given["assign"]).each
+
+
 def is_open(given: dict[str, Any]) -> bool:
-    return bool(given["open"] or given["driver"])
+    return bool(given["open"] or given["driver"]) or is_for_each_node(given)
 
 
 def is_sweep(given: dict[str, Any]) -> bool:
@@ -34,7 +39,7 @@ def fields(given: dict[str, Any]) -> Json:
         raise BadInput("an open job numbers its items as they come, so it cannot go with --array")
     if given["backlog"] is not None and not is_open(given):
         raise BadInput("--backlog is for items that come as a job runs: add --open or --driver")
-    if given["close_after"] is not None and (given["driver"] or not given["open"]):
+    if given["close_after"] is not None and (given["driver"] or not is_open(given)):
         raise BadInput("--close-after needs --open, and no --driver, whose end closes the job")
     if given["init_time"] is not None and not given["worker"]:
         raise BadInput("--init-time limits a worker's start: add --worker, or use --time")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from runrig import preflight, sources, sweep
+from runrig import preflight, sources, sweep, untrusted
 from runrig.api import Api, Json, Tell
 from runrig.selection import Selector
 from runrig.textfile import open_text
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from runrig.inputs import Inputs
     from runrig.meter import Meters
 
-_IN_A_SLOT = ("sandbox", "app", "input", "output", "keep_slot", "setup", "checkpoint")
+_IN_A_SLOT = ("sandbox", "untrusted", "app", "input", "output", "keep_slot", "setup", "checkpoint")
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Submission:
 @contextlib.contextmanager
 def prepared(given: dict[str, Any], tell: Tell) -> Iterator[Submission]:
     """Check all that can be checked with no cluster. `given` has every option, by its name."""
-    body = sources.fields(given) | _body(given, tell)
+    body = untrusted.fields(given) | sources.fields(given) | _body(given, tell)
     indices = IndexSet.parse("1" if given["array"] is None else given["array"])
     limits.check_tasks(len(indices))
     filled_in = [*given["command"], *given["input"]]
@@ -128,6 +128,7 @@ def _body(given: dict[str, Any], tell: Tell) -> Json:
         "require": requirements.from_words(given["require"]),
         **(_slot(given) if sandbox or given["checkpoint_every"] is not None else {}),
         "env": env,
+        "inherits_env": inherit,
         "folder": folder,
         "umask": preflight.umask(),
         "requeue": not given["no_requeue"],

@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
-from runrig_shared import limits, units
+from runrig_shared import limits, units, untrusted_options
 from runrig_shared.errors import BadInput
 from runrig_shared.ranges import IndexSet
 
@@ -64,6 +64,12 @@ def seconds(value: Any) -> float:
 def some_seconds(value: Any) -> float:
     if not (found := seconds(value)):
         raise BadInput("it must be more than 0")
+    return found
+
+
+def deadline(value: Any) -> float:
+    if (found := seconds(value)) < 1:
+        raise BadInput("it must be 1s or more")
     return found
 
 
@@ -133,6 +139,10 @@ OF_A_JOB: dict[str, Callable[[Any], object]] = {
     "backlog": whole(1, limits.MAX_BACKLOG),
     "flops": number(1, 1e30),
     "memory_growth": number(1.1, 100),
+    **dict.fromkeys(untrusted_options.COUNTS, whole(1, limits.MAX_REPLICAS)),
+    **dict.fromkeys(untrusted_options.TOLERANCES, number(0, 1e300)),
+    "homogeneous": one_of("coarse", "fine"),
+    "deadline": deadline,
 }
 OF_AN_UPDATE: dict[str, Callable[[Any], object]] = {
     "time": or_none(seconds),

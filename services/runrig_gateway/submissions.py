@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 
 from runrig_gateway.context import Body
+from runrig_gateway.replication import ReplicationBody
 from runrig_shared import limits, manifest, requirements, template, units
 from runrig_shared.config import table
 from runrig_shared.errors import BadInput
@@ -146,7 +147,7 @@ class FlowBody(Body):
             raise BadInput("--init-time limits the start of a worker, so it needs --worker")
         if self.backlog is not None and not self.is_open:
             raise BadInput("--backlog needs --open or --driver")
-        if self.close_after is not None and (self.driver or not self.open):
+        if self.close_after is not None and (self.driver or not self.is_open):
             raise BadInput("--close-after needs --open, and cannot go with --driver")
         fields = self.model_dump(include={"worker", "function", "backlog", "driver"})
         for name, given in (("init_time", self.init_time), ("close_after", self.close_after)):
@@ -156,10 +157,11 @@ class FlowBody(Body):
         return {name: value for name, value in fields.items() if value} | {"open": self.is_open}
 
 
-class Submission(Accounted, GpusBody, SlotBody, FlowBody):
+class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody):
     command: list[str] = Field(default_factory=list)
     name: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
+    inherits_env: bool = False  # `env` is its submitter's whole environment
     folder: str | None = None
     umask: int = 0o022
     array: str | None = None
@@ -181,9 +183,15 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody):
     app: Name | None = None
     flops: float | None = Field(default=None, ge=1, le=1e30)
 
+    @property
+    def is_open(self) -> bool:
+        """A job with a task for each node gets one more whenever a node joins."""
+        return super().is_open or bool((target := self.assigned()) and target.each)
+
     def spec(self, upload: str | None) -> JobSpec:
         """`upload` names the items, whether they came in this request or ahead of it."""
         self._check_command()
+        replication = self.replication_fields(bool(self.app), self._options())
         if self.columns and self.driver is not None:
             raise BadInput("a driver prints lines, so its job has no columns")
         if self.columns and not (upload or self.open):
@@ -203,6 +211,7 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody):
             command=tuple(self.command),
             name=self._name(),
             env=self.env,
+            inherits_env=self.inherits_env,
             folder=self.folder,
             umask=self.umask,
             indices=self._indices().to_runs(),
@@ -230,7 +239,25 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody):
             flops=self.flops,
             **slot,
             **self.flow_fields(),
+            **replication,
         )
+
+    def _options(self) -> list[str]:
+        """Those that some jobs cannot have, as the command line spells them."""
+        given = {
+            "--worker": self.worker or self.function,
+            "--checkpoint": self.checkpoint is not None,
+            "--keep-slot": self.keep_slot,
+            "--no-requeue": not self.requeue,
+            "--memory-growth": self.memory_growth,
+            "--inherit-env all": self.inherits_env,
+            "--chdir": self.folder is not None,
+            "--reserved": self.reserved,
+            "--array": self.array is not None,
+            "--driver": self.driver is not None,
+            "items": self.items is not None or self.upload or self.columns,
+        }
+        return [flag for flag, present in given.items() if present]
 
     def _gpus(self, required: bool) -> int:
         """To ask something of a GPU is to ask for one."""

@@ -1,5 +1,6 @@
 """Staying with a job: copying its output, and saying how it ended."""
 
+import re
 import signal
 import sys
 import time
@@ -12,6 +13,7 @@ from runrig.cli.progress import ProgressBar
 from runrig.waiting import PATIENCE, STOPPING
 from runrig_shared.errors import BadInput
 from runrig_shared.http import Unreachable
+from runrig_shared.untrusted_options import parse_target
 
 EXPLAIN_AFTER = 3.0
 
@@ -24,7 +26,9 @@ def check_printable(shown: Json) -> None:
         )
 
 
-def is_open(job: int) -> str:
+def is_open(job: int, assign: str | None) -> str:
+    if assign and parse_target(assign).each:
+        return f"Job {job} runs once on each node, now or later, until `runrig close {job}`."
     return (
         f"Job {job} is open: `runrig add {job}` gives it items, and it ends after "
         f"`runrig close {job}`."
@@ -46,14 +50,16 @@ def write(page: Json, apart: bool) -> bool:
     return whole
 
 
-def run_to_end(api: Api, job: Json, has_outputs: bool, driven: bool) -> NoReturn:
+def run_to_end(
+    api: Api, job: Json, has_outputs: bool, driver: str | None, assign: str | None
+) -> NoReturn:
     """Stream the output and exit as the job did. Ctrl-C cancels it."""
-    ident, single = job["id"], not job["sweep"]
+    ident, single, driven = job["id"], not job["sweep"], bool(driver)
     explain_at = None if job["notices"] else time.monotonic() + EXPLAIN_AFTER
     api.be_patient(PATIENCE, notice)
     try:
         if job["open"] and not driven:
-            notice(is_open(ident))
+            notice(is_open(ident, assign))
         with ProgressBar(wanted=not single) as bar:
             whole, timeout, held = True, 0.2 if bar.shown else 1, job["state"] == "held"
             # A sweep's tasks are given whole and in order, and only from their last attempt.
@@ -124,5 +130,8 @@ def _own_status(api: Api, job: Json) -> int:
     if task["outcome"] != "exit" or not task["exit_code"]:  # else its own stderr has said why
         report(api, job)
     if task["outcome"] == "signal":
-        return 128 + int(getattr(signal, task["signal"], 0) or task["signal"].removeprefix("SIG"))
+        name = task["signal"] or ""  # an untrusted node may have said anything
+        digits = re.fullmatch(r"SIG(\d\d?)", name)
+        number = int(digits[1]) if digits else signal.Signals.__members__.get(name)
+        return 128 + number if number else 1
     return int(task["exit_code"] or 1) if task["outcome"] in ("exit", "start-failed") else 1

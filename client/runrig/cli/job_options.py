@@ -84,6 +84,36 @@ _slot = options.together(
     ),
     _checked("--checkpoint-every", "time", "How often. Default: 10m."),
 )
+_untrusted = options.together(
+    click.option(
+        "--untrusted",
+        is_flag=True,
+        help="Let it run on untrusted nodes too, whose owners can see its command and inputs.",
+    ),
+    _checked("--quorum", "n", "Compare this many results of each task. Default: 1."),
+    _checked("--target", "n", "Send each task to this many nodes at first. Default: the quorum."),
+    _checked("--max-errors", "n", "A task fails at its Nth error. Default: 3."),
+    _checked("--max-total", "n", "A task fails after N attempts. Default: the target + 10."),
+    _checked(
+        "--max-successes", "n", "The most results that may disagree. Default: the quorum + 4."
+    ),
+    click.option(
+        "--adaptive/--no-adaptive",
+        default=None,
+        help="Check only some of the results of nodes with a good record.",
+    ),
+    _checked("--tolerance", "x", "Numbers in results agree within this part of their size."),
+    _checked("--abs-tolerance", "x", "Or within this much."),
+    click.option("--validator", metavar="APP", help="This app says whether two results agree."),
+    _checked("--homogeneous", "coarse|fine", "Run a task's replicas on one kind of machine."),
+    _checked("--deadline", "time", "How long a node may keep a task. Default: 7d."),
+    click.option(
+        "--assign",
+        metavar="TARGET",
+        help="Run on node:NAME, user:NAME or team:NAME; or once on each node of all, "
+        "all:user:NAME or all:team:NAME, until `runrig close`.",
+    ),
+)
 job = options.together(
     _items,
     _checked("--max-running", "n", "At most N tasks at once."),
@@ -123,6 +153,7 @@ job = options.together(
     ),
     click.option("--chdir", type=click.Path(readable=False), metavar="DIR", help="Run in DIR."),
     _slot,
+    _untrusted,
     click.option("--hold", is_flag=True, help="Start nothing until `runrig release`."),
     click.option("--key", metavar="TEXT", help="The same key returns the same job."),
     click.option("--class", "class", metavar="NAME", help="How it is served. See `config show`."),

@@ -6,6 +6,7 @@ import time
 
 import click
 
+from runrig import untrusted
 from runrig.api import ENDED, LIVE, Json
 from runrig.cli import options, printing
 from runrig.cli.printing import moment, notice, plain
@@ -16,7 +17,7 @@ SHOWN = 50
 _STATES = click.Choice([*LIVE, *ENDED])
 _CSV_COLUMNS = (
     *("index", "item", "state", "outcome", "exit_code", "signal", "node", "attempts", "duration"),
-    *("started", "cpu_time", "peak_memory", "detail", "gpus", "version", "slot"),
+    *("started", "cpu_time", "peak_memory", "detail", "gpus", "version", "slot", "validity"),
 )
 
 
@@ -69,7 +70,12 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
     found = selector.api.get(f"/jobs/{selector.one(job)}")
     if json_output:
         printing.as_json(found)
-        return
+    else:
+        _print_job(found)
+    untrusted.tell_doubts(found, notice)
+
+
+def _print_job(found: Json) -> None:
     counts = [f"{count:,} {name}" for name, count in found["tasks"].items() if count]
     needs = [f"{found['cpus']} CPU{'' if found['cpus'] == 1 else 's'}"]
     needs += [f"{format_size(found['memory'])} of memory"] if found["memory"] else []
@@ -95,6 +101,10 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
         "needs": ", ".join(needs),
         "outputs": shlex.join(found["outputs"]),
         **{name: found[name] for name in ("setup", "checkpoint", "memory_growth")},
+        "untrusted": found["replication"] and _replication(found["replication"]),
+        **{name: found[name] for name in ("assign", "validator_job", "validates", "rechecks")},
+        "rechecked_by": ", ".join(map(str, found["rechecked_by"])),
+        **{name: found[name] for name in ("suspect", "refuted")},
         **{name: found[name] for name in ("class", "project", "priority")},
         **{name: found[name] for name in ("max_running", "retries", "max_failures", "retry_of")},
         **{name: ", ".join(map(str, found[name])) for name in ("after", "after_any")},
@@ -103,6 +113,13 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
     for name, value in lines.items():
         if value:
             click.echo(f"{name.replace('_', ' '):14}{plain(value)}")
+
+
+def _replication(rules: Json) -> str:
+    """By the names of its options."""
+    shown = rules | {"deadline": format_time(rules["deadline"])}
+    words = {name.replace("_", "-"): value for name, value in shown.items() if value}
+    return ", ".join(name if value is True else f"{name} {value}" for name, value in words.items())
 
 
 def _while_open(job: Json) -> str:
@@ -159,6 +176,7 @@ def _task_row(task: Json) -> tuple[object, ...]:
     memory = format_size(task["peak_memory"]) if task["peak_memory"] else None
     end = task["signal"] or task["exit_code"]
     outcome = "evicted" if task["detail"].startswith("it was evicted") else task["outcome"]
+    outcome = f"{outcome} ({task['validity']})" if task["validity"] else outcome
     head = (task["index"], task["state"], outcome, end, task["node"], task["attempts"])
     return (*head, *times, memory, _item(task))
 

@@ -54,7 +54,7 @@ def _as_cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if not isinstance(value, str):
         return value
-    text = value.encode(errors="backslashreplace").decode()
+    text = plain(value) if sys.stdout.isatty() else value.encode(errors="backslashreplace").decode()
     formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", text) else text
 

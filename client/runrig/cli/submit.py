@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from runrig import interrupts, submission, values
+from runrig import interrupts, sources, submission, values
 from runrig.api import Api, Json
 from runrig.cli import following, job_options, options, printing
 from runrig.cli.printing import notice
@@ -80,7 +80,7 @@ def run(**given: Any) -> None:
             stack.enter_context(feeding(api, job | {"backlog": given["backlog"]}, prepared.later))
         else:
             stack.close()
-        following.run_to_end(api, job, bool(given["output"]), bool(given["driver"]))
+        following.run_to_end(api, job, bool(given["output"]), given["driver"], given["assign"])
 
 
 @click.command()
@@ -96,6 +96,7 @@ def retry(selector: Selector, job: str, wait: bool, json_output: bool, **body: A
     """Rerun what did not succeed, as a new job.
 
     The new job has the same indices and items. Its logs and tasks include the earlier successes.
+    A success that a recheck has refuted is run again too.
 
     \b
     Examples:
@@ -109,7 +110,7 @@ def retry(selector: Selector, job: str, wait: bool, json_output: bool, **body: A
         shown = api.get(path.removesuffix("/retry"))
         following.check_printable(shown)
         new = _send_unbroken(api, path, body)
-        following.run_to_end(api, new, bool(shown["outputs"]), bool(shown["driver"]))
+        following.run_to_end(api, new, bool(shown["outputs"]), shown["driver"], shown["assign"])
     _print_ids(api.submit(path, body, notice), json_output)
 
 
@@ -142,11 +143,13 @@ def _print_commands(job: Submission, json_output: bool) -> None:
         items = f"each line that the driver prints: {job.given['driver']}"
     elif job.given["open"]:
         items = "each item that is added"
+    elif sources.is_for_each_node(job.given):
+        items = "each node, with its name as the item"
     else:
         items = plural(job.items.count if job.items else len(job.indices), "item")
     if job.given["worker"]:
         notice(f"This worker would start once in each allocation, and answer {items}")
-    elif job.given["driver"] or job.given["open"]:
+    elif sources.is_open(job.given):
         notice(f"The command would be filled in, and run, for {items}")
 
 

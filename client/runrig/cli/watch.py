@@ -8,7 +8,7 @@ from itertools import chain
 
 import click
 
-from runrig import waiting
+from runrig import untrusted, waiting
 from runrig.api import LIVE, Api, Json
 from runrig.cli import following, options, printing
 from runrig.cli.printing import notice
@@ -66,7 +66,7 @@ def _say_what_it_needs(api: Api, job: Json, need: str) -> None:
     with contextlib.suppress(Unreachable):  # the next look deals with that
         shown = api.get(f"/jobs/{job['id']}")
         if not shown["driver"] and not shown["function"]:
-            notice(following.is_open(job["id"]))
+            notice(following.is_open(job["id"], shown["assign"]))
 
 
 def _conclude(selector: Selector, jobs: list[Json], json_output: bool) -> None:
@@ -83,7 +83,7 @@ def _conclude(selector: Selector, jobs: list[Json], json_output: bool) -> None:
 @click.option("--task", type=click.IntRange(0), metavar="INDEX", help="Only this task's.")
 @click.option("--stderr", is_flag=True, help="Print stderr, not stdout.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the job ends.")
-@click.option("--attempt", type=click.IntRange(1), metavar="N", help="Not the latest attempt.")
+@click.option("--attempt", type=click.IntRange(1), metavar="N", help="This attempt's output.")
 @click.option("--driver", is_flag=True, help="Print the stderr of the job's driver.")
 @options.one_job
 def logs(
@@ -112,3 +112,4 @@ def logs(
         following.check_printable(api.get(f"/jobs/{ident}"))
     for page in waiting.pages(api, ident, notice, **query):
         following.write(page, apart=False)
+    untrusted.tell_doubts(api.get(f"/jobs/{ident}"), notice)

@@ -24,9 +24,9 @@ Item = Word | Mapping[str, Word]
 
 _TEXTS = (
     *("each_line", "each_row", "driver", "app", "name", "chdir", "setup", "checkpoint"),
-    *("key", "class", "project", "user"),
+    *("key", "class", "project", "user", "validator", "assign"),
 )
-_FLAGS = ("open", "worker", "sandbox", "keep_slot", "hold", "reserved")
+_FLAGS = ("open", "worker", "sandbox", "keep_slot", "hold", "reserved", "untrusted")
 
 
 def checked(name: str, check: Callable[[Any], T], value: object) -> T | None:
@@ -71,6 +71,7 @@ def of_a_job(arguments: Mapping[str, Any]) -> dict[str, Any]:
         **values.OF_A_JOB,
         **dict.fromkeys(_TEXTS, word),
         "array": values.indices,
+        "adaptive": bool,
         "inherit_env": values.one_of("all", "none"),
     }
     lists: dict[str, Callable[[Any], list[str]]] = {

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from runrig import adding, answers, changing, values, waiting
+from runrig import adding, answers, changing, untrusted, values, waiting
 from runrig.api import ENDED, LIVE, Api, Json
 from runrig.client import arguments, results
 from runrig.client import items as iterables
@@ -78,6 +78,15 @@ class Job:
     close_after: float | None
     driver: str | None
     driver_job: int | None
+    untrusted: bool
+    replication: dict[str, Any] | None
+    assign: str | None
+    validator_job: int | None
+    validates: int | None
+    rechecks: int | None
+    rechecked_by: list[int]
+    suspect: int
+    refuted: int
 
     def __init__(self, session: Session, found: Json) -> None:
         self._session, self._found, self.id = session, found, found["id"]
@@ -171,6 +180,7 @@ class Job:
             ident = waiting.driver_of(api.get(f"/jobs/{self.id}"), task) if driver else self.id
             for page in waiting.pages(api, ident, tell, **query):
                 yield from (piece["data"] for piece in page["pieces"])
+            untrusted.tell_doubts(api.get(f"/jobs/{ident}"), tell)
 
     def results(self, default: Any = results.NO_DEFAULT) -> Iterator[Any]:
         """A worker's results, parsed, one for each item in index order, as they come.
@@ -284,7 +294,7 @@ class Job:
 
     def _note(self, summary: Json) -> Self:
         """Of what it asked for, these change as it runs, so they are left to be asked for again."""
-        kept = {k: v for k, v in self._found.items() if k not in ("indices", "driver_job")}
+        kept = {k: v for k, v in self._found.items() if k not in _CHANGING}
         self._found = kept | summary
         return self
 
@@ -297,3 +307,4 @@ class Job:
 
 
 _FIELDS = frozenset(inspect.get_annotations(Job)) - {"id"}
+_CHANGING = ("indices", "driver_job", "validator_job", "rechecked_by", "suspect", "refuted")

@@ -35,6 +35,7 @@ from runrig_shared.events.orchestrator import (
     TasksListed,
 )
 from runrig_shared.events.runtime import Done
+from runrig_shared.events.untrusted import Assignment
 from runrig_shared.events.values import ENDED, Identity, Item, Outcome, Reason, State
 from runrig_shared.ranges import IndexSet
 
@@ -77,8 +78,10 @@ async def submit(body: Submission, call: Authenticated) -> Json:
     if body.upload or body.items:
         upload = _upload_name(call, body.upload or secrets.token_hex(16))
     spec = body.spec(upload)
-    if spec.app:
-        await _check_app(call, spec.app)
+    for app in filter(None, (spec.app, spec.replication.validator)):
+        await _check_app(call, app)
+    if spec.assign and not spec.assign.each:
+        await _check_target(call, spec.assign)
     if spec.inputs:
         with disk_errors():
             large = await asyncio.to_thread(
@@ -256,6 +259,20 @@ async def _check_app(call: Call, name: str) -> None:
         raise Refusal("not-found", f"there is no app {name}{hint}")
     if not any(each.state == "current" for each in records):
         raise Refusal("conflict", f"every version of the app {name} is deprecated")
+
+
+async def _check_target(call: Call, target: Assignment) -> None:
+    """A misspelt name would leave the job waiting. A user's first node may be yet to join."""
+    nodes = (await call.gateway.runtime.ask(asks.ListNodes(), NodesListed)).nodes
+    users = call.gateway.accounts.users()
+    names = {
+        "node": {each.name for each in nodes},
+        "user": {*(each.owner for each in nodes), *(each.name for each in users)},
+        "team": {*(each.team for each in nodes), *(each.team or "" for each in users)},
+    }[target.scope]
+    if target.name not in names:
+        hint = suggest(target.name, sorted(names - {""}))
+        raise Refusal("not-found", f"there is no {target.scope} {target.name}{hint}")
 
 
 def _key(given: str | None) -> str:
