@@ -106,7 +106,10 @@ class _Guard:
                 if (node := scope.get("runrig.node")) and node.untrusted:
                     stack.enter_context(self._gateway.conduct.serving(node))
             except (StoreError, Refusal) as problem:
-                await error("unavailable", str(problem))(scope, receive, send)
+                # A transfer waits out `unavailable`, and would fail its task on anything else.
+                at_login = scope["path"] in FOR_JOINING
+                code = problem.code if at_login and isinstance(problem, Refusal) else "unavailable"
+                await error(code, str(problem))(scope, receive, send)
                 return
             if known:
                 await self._serve(scope, receive, send, int(headers.get("content-length", 0)))

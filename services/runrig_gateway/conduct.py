@@ -46,11 +46,11 @@ class Conduct:
         self._runtime.engine.guard.count(node, offence)
 
     def must_be_let_in(self, login: NodeLogin) -> None:
-        """`unavailable`, since an agent should try again; one that was removed should not."""
+        """Not `forbidden`, which is for a node that has been removed."""
         if time.time() < login.shut_until:
             until = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(login.shut_until))
             cause = "it sent too many messages, or malformed ones"
-            raise Refusal("unavailable", f"this node is shut out until {until}: {cause}")
+            raise Refusal("conflict", f"this node is shut out until {until}: {cause}")
 
     @contextlib.contextmanager
     def serving(self, login: NodeLogin) -> Iterator[None]:

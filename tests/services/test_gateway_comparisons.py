@@ -10,6 +10,7 @@ import pytest
 from runrig_gateway import holdings
 from runrig_gateway.comparisons import comparison
 from runrig_gateway.core import Log
+from runrig_gateway.files import sweeping
 from runrig_shared import limits, manifest, trees
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.errors import Refusal
@@ -152,6 +153,17 @@ def test_an_answer_that_is_short_hostile_or_not_its_own_is_unreadable(rig):
         assert cause in given
     with pytest.raises(Refusal):
         Transfer(rig.connection(rig.ann)).read(digest_of(b"secret"))
+
+
+@in_a_thread
+def test_a_hostile_manifest_neither_stops_a_sweep_nor_makes_it_long(rig, monkeypatch):
+    junk = answer(rig, 1, listing=b"junk").outputs
+    pages = [Page(first, junk) for first in range(1000)] + [Page(1000, digest_of(b"absent"))]
+    paged = answer(rig, 2, listing=manifest.encode([], pages)).outputs
+    files, asked, read = rig.gateway.files, [], rig.gateway.files.read
+    monkeypatch.setattr(files, "read", lambda digest, _: asked.append(digest) or read(digest, None))
+    sweeping._renew(files, [junk, paged])
+    assert asked == [junk, paged, junk, digest_of(b"absent")]
 
 
 @in_a_thread

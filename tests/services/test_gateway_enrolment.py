@@ -125,13 +125,16 @@ def test_a_node_that_keeps_offending_is_shut_out_for_a_while(rig):
         rig.send(OffencesSeen(counts=((hasty["id"], "flood", 8), (bad["id"], "malformed", 1))))
     until(lambda: bad["id"] not in rig.broker.logins)
     assert rig.broker.logins.keys() == {hasty["id"], once["id"]}
+    until_when = r"shut out until 2\d.* UTC"
     for ask in (
         lambda: rig.call("POST", "/node-login", {}, bad["secret"]),
-        lambda: rig.call("POST", "/files/missing", {"digests": []}, bad["secret"]),
         lambda: rig.join(invite, "bad", bad["secret"]),
     ):
-        with pytest.raises(Unreachable, match=r"shut out until 2\d.* UTC"):
+        with pytest.raises(Refusal, match=until_when) as refused:
             ask()
+        assert refused.value.code == "conflict"
+    with pytest.raises(Unreachable, match=until_when):
+        rig.call("POST", "/files/missing", {"digests": []}, bad["secret"])
 
     rig._loop.call_soon_threadsafe(rig.gateway.enrolment.shut_out, bad["id"], 1.0)
     rig.call("POST", "/node-login", {}, bad["secret"])
