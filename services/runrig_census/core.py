@@ -1,19 +1,14 @@
 """The census's core."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import count
-from typing import Any
 
 from runrig_census import vetting
-from runrig_census.fleet import Caps
 from runrig_census.liveness import Liveness
 from runrig_census.node import NodeRecord
 from runrig_census.paces import Paces, Timing
+from runrig_census.roster import Roster
 from runrig_census.standings import Standings
-from runrig_census.surveying import Surveyor
 from runrig_shared import keys
 from runrig_shared.config import parse_config
 from runrig_shared.core import Change, Core, Effects, Local, Now, Steps
@@ -32,28 +27,15 @@ from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes, ShowCredit
 from runrig_shared.events.orchestrator import AttemptsJudged, NodeFaulted, RunsMeasured
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen
-from runrig_shared.events.untrusted import Volunteer
-from runrig_shared.events.values import NodeInfo
 from runrig_shared.units import format_time
 
 LONGEST_INTERVAL = 10.0
 QUARANTINE = 3600.0
 KEEP_REMOVED = 30 * 86400.0  # so that an orchestrator that was away still learns of it
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _BINDINGS = frozenset(
     {keys.CONFIG, keys.OFFENCES, keys.heartbeat("census"), keys.from_node("*", "census")}
 )
-
-
-@dataclass
-class NodeSaved(Change):
-    node: NodeRecord
-
-
-@dataclass
-class NodeForgotten(Change):
-    id: str
 
 
 @dataclass
@@ -65,15 +47,11 @@ class CensusCore(Core):
     def __init__(
         self, nodes: Iterable[NodeRecord], config: str, paces: Paces, standings: Standings, now: Now
     ) -> None:
-        self._paces, self._standings = paces, standings
-        self._surveyor, self._changes = Surveyor(standings.paid_at), vetting.Changes()
-        self._nodes = {node.id: node for node in nodes}
-        self._config_text, self._settings = config, parse_config(config)
-        self._shards: dict[int, dict[str, None]] = defaultdict(dict)
-        self._liveness = Liveness()
-        self._untold: dict[str, None] = {}
+        self._roster = roster = Roster(nodes, parse_config(config), paces, standings)
+        self._nodes, self._surveyor = roster.nodes, roster.surveyor
+        self._config_text, self._paces, self._standings = config, paces, standings
+        self._liveness, self._changes = Liveness(), vetting.Changes()
         for node in self._nodes.values():
-            self._shards[keys.shard_of(node.id)][node.id] = None
             if not node.lost and node.removed_at is None:
                 self._liveness.hear(node.id)
         self._surveyor.survey(self._nodes.values(), *now)
@@ -82,7 +60,7 @@ class CensusCore(Core):
         return _BINDINGS
 
     def streams(self) -> Iterable[str]:
-        return keys.SPEEDS, *map(keys.shard, self._shards)
+        return keys.SPEEDS, *map(keys.shard, self._roster.shards)
 
     def snapshot(self, key: str) -> Steps[StreamEvent | None]:
         yield from ()
@@ -91,7 +69,7 @@ class CensusCore(Core):
         if (shard := keys.shard_in(key)) is None:
             return None
         return NodesChanged(
-            snapshot=True, shard=shard, nodes=self._infos(self._shards.get(shard, ()))
+            snapshot=True, shard=shard, nodes=self._roster.infos(self._roster.shards.get(shard, ()))
         )
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
@@ -103,13 +81,14 @@ class CensusCore(Core):
                 yield from self._end_quarantines(now)
             case NodeFaulted() if event.node in self._nodes:
                 if not self._nodes[event.node].quarantined:
-                    yield from self._update(
+                    yield from self._roster.update(
                         event.node, quarantined=event.reason, quarantined_at=now.wall
                     )
             case RunsMeasured():
                 self._measure(event, now)
             case AttemptsJudged():
-                yield self._judge(event, now)
+                self._roster.judge(event, now.wall)
+                yield JudgementsTaken(through=event.first + len(event.judgements) - 1)
             case OffencesSeen():
                 for ident, offence, times in event.counts:
                     if ident in self._nodes and keys.is_untrusted(ident):
@@ -122,13 +101,13 @@ class CensusCore(Core):
     def _answer(self, request: Request, now: Now) -> Effects:
         match request:
             case EnrolNode():
-                yield from self._enrol(request)
+                yield from self._roster.enrol(request)
                 yield self._listed(request, [request.node], now)
             case ControlNode():
                 yield from self._control(request, now)
                 yield self._listed(request, [request.node], now)
             case ListNodes():
-                yield self._listed(request, list(self._by_name().values()), now)
+                yield self._listed(request, list(self._roster.by_name().values()), now)
             case ShowCredit():
                 yield self._standings.show(request, self._nodes, now.wall)
 
@@ -138,37 +117,17 @@ class CensusCore(Core):
     def settle(self, now: Now) -> Effects:
         yield from self._standings.settle()
         yield from self._paces.settle()
-        fleet_changed = self._surveyor.wake_at() <= now.mono and self._survey(now)
+        fleet_changed = self._surveyor.wake_at() <= now.mono and self._roster.survey(now)
         if fleet_changed or self._paces.untold:
             self._paces.untold = False
             yield self._speeds()
-        shards = defaultdict(list)
-        for ident in self._untold:
-            shards[keys.shard_of(ident)].append(ident)
-        self._untold = {}
-        for shard, idents in shards.items():
-            yield NodesChanged(shard=shard, nodes=self._infos(idents))
-
-    def _infos(self, idents: Iterable[str]) -> tuple[NodeInfo, ...]:
-        config, caps = self._settings, self._surveyor.caps
-        return tuple(
-            self._nodes[i].info(config, caps, self._paces.of_node(i), self._volunteer(i))
-            for i in idents
-        )
-
-    def _volunteer(self, ident: str) -> Volunteer | None:
-        if not keys.is_untrusted(ident):
-            return None
-        if (machine := self._nodes[ident].machine) is None:
-            return Volunteer()
-        rules = self._settings.untrusted
-        return self._standings.volunteer(ident, machine, rules, self._surveyor.caps)
+        yield from self._roster.announce()
 
     def _listed(self, request: Request, idents: list[str], now: Now) -> NodesListed:
         untrusted = (self._nodes[ident] for ident in idents if keys.is_untrusted(ident))
         return NodesListed(
             ask=request.ask,
-            nodes=self._infos(idents),
+            nodes=self._roster.infos(idents),
             standings={node.id: self._standings.standing(node, now.wall) for node in untrusted},
             fleet=self._surveyor.fleet,
         )
@@ -177,55 +136,18 @@ class CensusCore(Core):
         versions = self._paces.everywhere()
         return SpeedsChanged(snapshot=snapshot, versions=versions, fleet=self._surveyor.fleet)
 
-    def _survey(self, now: Now) -> bool:
-        """True if the statistics have changed."""
-        surveyor = self._surveyor
-        fleet, caps = surveyor.fleet, surveyor.caps
-        surveyor.survey(self._nodes.values(), *now)
-        for node in self._nodes.values() if caps != surveyor.caps else ():
-            if keys.is_untrusted(node.id) and _under(caps, node) != _under(surveyor.caps, node):
-                self._untold[node.id] = None
-        return fleet != surveyor.fleet
-
-    def _judge(self, event: AttemptsJudged, now: Now) -> JudgementsTaken:
-        standings, rules = self._standings, self._settings.untrusted
-        new = list(enumerate(event.judgements, event.first))
-        new = [(number, each) for number, each in new if number > standings.judged]
-        idents = {effort.node for _, each in new for _, effort in each.findings}
-        before = {
-            ident: (self._volunteer(ident), self._surveyor.counts(ident, now.wall))
-            for ident in sorted(ident for ident in idents if ident in self._nodes)
-        }
-        for number, each in new:
-            news = standings.take(number, each, self._nodes, self._paces, rules, now.wall)
-            self._untold |= dict.fromkeys(sorted(i for i in news if i in self._nodes))
-        for ident, (volunteer, counted) in before.items():
-            self._surveyor.stale |= counted != self._surveyor.counts(ident, now.wall)
-            if volunteer != self._volunteer(ident):
-                self._untold[ident] = None
-        return JudgementsTaken(through=event.first + len(event.judgements) - 1)
-
-    def _by_name(self) -> dict[str, str]:
-        return dict(sorted((n.name, n.id) for n in self._nodes.values() if n.removed_at is None))
-
-    def _update(self, ident: str, **changes: Any) -> Effects:
-        node = self._nodes[ident]
-        if any(getattr(node, name) != value for name, value in changes.items()):
-            self._nodes[ident] = node = node.model_copy(update=changes)
-            self._untold[ident] = None
-            yield NodeSaved(node)
-
     def _measure(self, event: RunsMeasured, now: Now) -> None:
         for run in event.runs:
             if run.node in self._nodes and self._nodes[run.node].removed_at is None:
-                news = self._paces.take(Timing.of(run), now.wall)
-                self._untold |= dict.fromkeys(sorted(news & self._nodes.keys()))
+                self._roster.tell(self._paces.take(Timing.of(run), now.wall))
 
     def _count_silence(self, now: Now) -> Effects:
-        timeout = self._settings.node_timeout
+        timeout = self._roster.config.node_timeout
         for ident in self._liveness.beat(now.mono, timeout):
             if not self._nodes[ident].left_idle:
-                yield from self._update(ident, lost=f"silent for over {format_time(timeout)}")
+                yield from self._roster.update(
+                    ident, lost=f"silent for over {format_time(timeout)}"
+                )
         if timeout < 2 * LONGEST_INTERVAL:  # an agent may have missed the word to hurry
             yield from map(self._welcome, self._liveness.quiet(timeout / 2))
 
@@ -233,7 +155,7 @@ class CensusCore(Core):
         """The fault may have passed, or been one job's. If not, it will soon show again."""
         for node in [node for node in self._nodes.values() if node.quarantined]:
             if now.wall - node.quarantined_at > QUARANTINE:
-                yield from self._update(node.id, quarantined="")
+                yield from self._roster.update(node.id, quarantined="")
 
     def _hear(self, beat: NodeHeartbeat, now: Now) -> Effects:
         node = self._nodes.get(beat.node)
@@ -244,7 +166,7 @@ class CensusCore(Core):
         account = (beat.machine, beat.leaving, beat.idle)
         if account != (node.machine, node.agent_stopped, node.left_idle):
             yield from self._take_account(node, beat, now)
-        yield from self._update(node.id, lost="")
+        yield from self._roster.update(node.id, lost="")
         welcome = self._welcome(node.id)
         if (beat.interval, beat.memory) != (welcome.interval, welcome.memory):
             yield welcome
@@ -260,79 +182,39 @@ class CensusCore(Core):
         had = node.machine and (node.machine.host, node.machine.gpus)
         self._surveyor.stale |= had != (machine.host, machine.gpus)
         stopped = {"agent_stopped": beat.leaving, "left_idle": beat.idle}
-        yield from self._update(node.id, machine=machine, **stopped)
+        yield from self._roster.update(node.id, machine=machine, **stopped)
 
     def _welcome(self, ident: str) -> NodeWelcomed:
         return NodeWelcomed(
             node=ident,
-            interval=min(LONGEST_INTERVAL, self._settings.node_timeout / 4),
-            memory=self._nodes[ident].offered_memory(self._settings),
+            interval=min(LONGEST_INTERVAL, self._roster.config.node_timeout / 4),
+            memory=self._nodes[ident].offered_memory(self._roster.config),
         )
 
     def _configure(self, text: str) -> Effects:
-        self._config_text, self._settings = text, parse_config(text)
+        self._config_text, self._roster.config = text, parse_config(text)
         yield SettingsSaved(text)
+        self._roster.tell(self._nodes)
         for node in self._nodes.values():
-            self._untold[node.id] = None
             if not node.lost and node.removed_at is None:
                 self._liveness.hear(node.id)  # it is still speaking at the old pace
                 yield self._welcome(node.id)
-
-    def _enrol(self, request: EnrolNode) -> Effects:
-        if request.node not in self._nodes:
-            name, taken = request.name, self._by_name()
-            if not _NAME.fullmatch(name):
-                raise Refusal(
-                    "invalid", f"{name!r} is no name for a node: use letters, digits, '.', '_', '-'"
-                )
-            if name in taken and request.exact:
-                raise Refusal(
-                    "conflict",
-                    f"there is already a node named {name}: give another --name, "
-                    f"or have the old one removed with `runrig node remove {name}`",
-                )
-            if name in taken:
-                name = next(each for n in count(2) if (each := f"{name}-{n}") not in taken)
-            self._nodes[request.node] = NodeRecord(
-                id=request.node,
-                name=name,
-                **request.model_dump(include={"owner", "team", "approved"}),
-            )
-            self._shards[keys.shard_of(request.node)][request.node] = None
-            self._untold[request.node] = None
-            yield NodeSaved(self._nodes[request.node])
 
     def _control(self, request: ControlNode, now: Now) -> Effects:
         if request.node not in self._nodes:
             raise Refusal("not-found", f"there is no node {request.node}")
         ident = request.node
         if request.action == "drain":
-            yield from self._update(ident, drained=request.reason or "drained")
+            yield from self._roster.update(ident, drained=request.reason or "drained")
         elif request.action == "resume":
-            yield from self._update(ident, drained="", quarantined="")
+            yield from self._roster.update(ident, drained="", quarantined="")
         elif request.action == "approve":
-            yield from self._update(ident, approved=True)
+            yield from self._roster.update(ident, approved=True)
         else:
             self._surveyor.stale = True
             self._changes.forget(ident)
             self._liveness.forget(ident)
             self._paces.forget_node(ident)
-            yield from self._update(ident, removed_at=now.wall)
+            yield from self._roster.update(ident, removed_at=now.wall)
             yield NodeDismissed(node=ident)
-            yield from self._forget_removed(now.wall - KEEP_REMOVED)
-
-    def _forget_removed(self, before: float) -> Effects:
-        for node in list(self._nodes.values()):
-            if node.removed_at is not None and node.removed_at < before:
-                del self._nodes[node.id], self._shards[keys.shard_of(node.id)][node.id]
-                self._untold.pop(node.id, None)
-                self._standings.forget(node.id)
-                yield NodeForgotten(node.id)
-
-
-def _under(caps: Caps, node: NodeRecord) -> tuple[object, ...]:
-    """All that the caps decide about a node."""
-    if (machine := node.machine) is None:
-        return ()
-    cpu = caps.of_cpu(machine.host.flops)
-    return cpu, cpu >= caps.fast, *(min(gpu.flops, caps.gpu) for gpu in machine.gpus)
+            yield from self._roster.forget_removed(now.wall - KEEP_REMOVED)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
+from runrig_shared.events.agent import Machine
 from runrig_shared.events.untrusted import Fleet
 from runrig_shared.plan_classes import DEFAULT_CPU_FLOPS
 
@@ -25,6 +26,11 @@ class Caps(NamedTuple):
 
     def of_cpu(self, claim: float) -> float:
         return min(claim, self.cpu) if claim > 0 else self.median
+
+    def effect(self, machine: Machine) -> tuple[float, ...]:
+        """All that they decide about a node."""
+        cpu = self.of_cpu(machine.host.flops)
+        return cpu, cpu >= self.fast, *(min(gpu.flops, self.gpu) for gpu in machine.gpus)
 
 
 def cap(claims: Iterable[float], ordinary: float, spread: float) -> float:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from runrig_census.core import CensusCore, NodeForgotten, NodeSaved, SettingsSaved
+from runrig_census.core import CensusCore, SettingsSaved
 from runrig_census.credit import Balance
 from runrig_census.node import NodeRecord
 from runrig_census.paces import Kept, Key, Paces, PacesSaved
+from runrig_census.roster import NodeForgotten, NodeSaved
 from runrig_census.standings import Standings, StandingsSaved
 from runrig_census.trust import Record, Streak
 from runrig_shared.codec import pack, unpack

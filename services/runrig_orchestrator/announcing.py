@@ -7,6 +7,7 @@ from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.books import Books, Draft, Untold
 from runrig_orchestrator.changes import ItemsAt
 from runrig_orchestrator.demand import Told
+from runrig_orchestrator.grants import grant
 from runrig_orchestrator.job import BRIEF, Job
 from runrig_shared import keys
 from runrig_shared.core import Effects, Steps, read
@@ -14,7 +15,6 @@ from runrig_shared.events.base import StreamEvent
 from runrig_shared.events.orchestrator import (
     DemandChanged,
     Eviction,
-    Grant,
     Holding,
     JobsAdvanced,
     JobsEnded,
@@ -28,11 +28,10 @@ from runrig_shared.events.orchestrator import (
     RunTime,
 )
 from runrig_shared.events.runtime import OffencesSeen
-from runrig_shared.events.values import Identity, Item
+from runrig_shared.events.values import Item
 from runrig_shared.limits import MAX_SECONDS
 
 ENDED_PER_EVENT = 1000
-NOBODY = Identity(user="nobody", account="nobody")  # an untrusted node is not told whose a job is
 
 
 class Announcer:
@@ -191,7 +190,7 @@ class Announcer:
         tasks = tuple(attempt.task for attempt in attempts)
         return Order(
             allocation=allocation.id,
-            grant=_grant(self._books, job, allocation) if draft.grant else None,
+            grant=grant(self._books, job, allocation) if draft.grant else None,
             positions=positions,
             tasks=tasks,
             attempts=tuple(attempt.tries.attempts for attempt in attempts),
@@ -226,45 +225,3 @@ def _eviction(job: Job, allocation: Allocation) -> Eviction | None:
     if allocation.evicted_for is None or allocation.cancelled & allocation.attempts.keys():
         return None
     return Eviction(warning=job.job_class.warning, grace=job.job_class.grace)
-
-
-def _grant(books: Books, job: Job, allocation: Allocation) -> Grant:
-    spec, room = job.spec, allocation.occupies
-    command, env, files = spec.command, spec.env, None
-    if version := allocation.choice and allocation.choice.version:
-        command, files = (f"./{version.main}", *command), version.files
-        env = env | {
-            "RUNRIG_APP_VERSION": str(version.number),
-            "RUNRIG_PLAN_CLASS": version.plan_class,
-        }
-    shared = 0 if job.needs.whole else min((part[2] for part in room.parts), default=0)
-    return Grant(
-        job=job.id,
-        identity=NOBODY if allocation.untrusted else job.definition.identity,
-        room=room,
-        command=command,
-        env=env,
-        folder=spec.folder,
-        umask=spec.umask,
-        sweep=spec.sweep,
-        columns=spec.columns,
-        memory_limit=None if spec.reservation else allocation.memory_limit,
-        time_limit=spec.time,
-        at_most_once=not spec.requeue,
-        gpus=tuple(part[0] for part in room.parts),
-        gpu_memory=shared or None,
-        app_files=files,
-        inputs=spec.inputs,
-        outputs=spec.outputs,
-        keep_slot=spec.keep_slot,
-        setup=spec.setup,
-        checkpoint=spec.checkpoint,
-        checkpoint_every=spec.checkpoint_every,
-        earlier=job.definition.earlier if spec.checkpoint else (),
-        worker=spec.worker,
-        function=spec.function,
-        init_time=spec.init_time if spec.worker else None,
-        drives=spec.drives,
-        item_inputs=spec.validates is not None,
-        max_output=books.config.untrusted.max_output if allocation.untrusted else None,
-    )

@@ -1,30 +1,24 @@
 """The orchestrator's live state, and a note of what the present batch has touched."""
 
 import heapq
-import math
 from collections import Counter, defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.changes import Booked, Stored
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.metering import Meter
-from runrig_orchestrator.replication.ballot import Ballot, Replica
+from runrig_orchestrator.replication.agenda import Agenda
 from runrig_orchestrator.replication.outbox import Outbox
 from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.result import Result
-from runrig_shared import keys
 from runrig_shared.allowances import Tally
 from runrig_shared.config import parse_config
 from runrig_shared.core import Effects, Now
 from runrig_shared.events.feeder import Permit
 from runrig_shared.events.orchestrator import (
     Earmark,
-    Effort,
-    Finding,
     JobSummary,
-    Judgement,
     Verdict,
 )
 from runrig_shared.events.untrusted import Offence
@@ -52,22 +46,6 @@ class Untold:
     offences: Counter[tuple[str, Offence]] = field(default_factory=Counter)
     verdicts: dict[str, list[Verdict]] = field(default_factory=lambda: defaultdict(list))
     orders: dict[str, dict[int, Draft]] = field(default_factory=lambda: defaultdict(dict))
-
-
-@dataclass
-class Agenda:
-    """What replication has to do after the batch, or later. Ballots go by job and task."""
-
-    to_count: list[tuple[int, int]] = field(default_factory=list)
-    to_compare: dict[tuple[int, int], None] = field(default_factory=dict)
-    comparing: dict[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
-    compare_at: float | None = None
-    validated: list[tuple[int, Result]] = field(default_factory=list)  # for which job
-    caught: dict[str, None] = field(default_factory=dict)
-    doubted: dict[tuple[int, int, int], Result] = field(default_factory=dict)
-    lingering: dict[int, float] = field(default_factory=dict)  # empty allocations, and until when
-    due_at: float = math.inf  # the next deadline, by the wall clock
-    look_at: float = 0.0
 
 
 class Books:
@@ -275,46 +253,6 @@ class Books:
             result = Result._make((*result[:-1], job.progress.finals))
             self.untold.advanced[job.id] = None
         self.unsaved.results.append(result)
-
-    def ballot(self, ident: int, task: int) -> tuple[Job, Ballot] | None:
-        job = self.replicated.get(ident)
-        ballot = job.ballots.by_task.get(task) if job and job.ballots else None
-        return (job, ballot) if job and ballot else None
-
-    def file(self, job: Job, ballot: Ballot) -> None:
-        """Note that a ballot changed. One that has nothing left to wait for is dropped."""
-        assert job.ballots
-        done = ballot.closed and not (ballot.having("out") or ballot.having("success"))
-        (job.ballots.remove if done else job.ballots.file)(ballot)
-        self.unsaved.ballots[job.id, ballot.task] = None if done else ballot
-        if node := self.nodes.get(ballot.pinned):
-            (node.owed.add if node.id in job.ballots.pinned else node.owed.discard)(job.id)
-            self.untold.nodes[node.id] = None
-        self.touch(job)
-
-    def call_off(self, task: int, replica: Replica, kill: bool) -> None:
-        """Ask a replica back if it has not started. If it has, `kill` says whether it goes on."""
-        if (allocation := self.allocations.get(replica.allocation)) is None:
-            return
-        called_off = allocation.cancelled if kill else allocation.unwanted
-        for position, attempt in allocation.attempts.items():
-            if attempt == (task, Tries(replica.number)) and position not in called_off:
-                called_off.add(position)
-                self.order(allocation).recall += [position] * (not kill)
-
-    def expect(self, allocation: Allocation, due: float) -> None:
-        allocation.due_at = min(allocation.due_at, due)
-        self.agenda.due_at = min(self.agenda.due_at, due)
-
-    def judge(
-        self, job: Job, findings: list[tuple[Finding, Effort]], claims: tuple[Effort, ...] = ()
-    ) -> None:
-        if found := tuple(each for each in findings if keys.is_untrusted(each[1].node)):
-            judgement = Judgement(job.spec.app or "", job.spec.flops, found, claims)
-            self.unsaved.judgements[self.outbox.add(judgement)] = judgement
-
-    def has_reliable_besides(self, owners: Collection[str]) -> bool:
-        return any(owner not in owners for owner in self.reliable.values())
 
     def set_earmark(self, node: Node, earmark: Earmark) -> None:
         """One for no tasks is removed."""

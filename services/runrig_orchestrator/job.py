@@ -4,14 +4,13 @@ A task is in exactly one place: fresh (at or past the cursor), requeued, in an a
 ballot, cancelled without a result, or final in the store.
 """
 
-import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from pydantic import Field
 
 from runrig_orchestrator import growth
 from runrig_orchestrator.replication.ballots import MAX_WAITING, Ballots
+from runrig_orchestrator.replication.size import Size
 from runrig_orchestrator.requeued import Requeued
 from runrig_shared.config import Config
 from runrig_shared.config.classes import DRIVERS
@@ -52,24 +51,6 @@ class Definition(Model):
             todo = self.to_run().joined(IndexSet([range(had + 1, total + 1)])).to_runs()
         spec = self.spec.model_copy(update={"indices": ((1, total, 1),)})
         return self.model_copy(update={"spec": spec, "todo": todo})
-
-
-class Size(NamedTuple):
-    """Of a replicated job's tasks, going by the accepted results. 0 until there is one."""
-
-    seconds: float = 0.0  # these two are moving means
-    flops: float = 0.0  # by the benchmark of whatever ran each
-    least_flops: float = 0.0  # rounded down to a power of 2, so that it seldom changes
-
-    def with_task(self, seconds: float, speed: float) -> "Size":
-        flops = max(1.0, seconds * speed)
-        least = 2.0 ** math.floor(math.log2(flops))
-        if not self.flops:
-            return Size(seconds, flops, least)
-        means = (
-            0.95 * old + 0.05 * new for old, new in zip(self[:2], (seconds, flops), strict=True)
-        )
-        return Size(next(means), next(means), min(self.least_flops, least))
 
 
 @dataclass

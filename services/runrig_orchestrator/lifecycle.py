@@ -4,6 +4,7 @@ from runrig_orchestrator import feeding
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import Summaries
 from runrig_orchestrator.job import EARLY_FAILURES, Job
+from runrig_orchestrator.replication import entries
 from runrig_shared import limits
 from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
@@ -170,7 +171,7 @@ def cancel_tasks(books: Books, job: Job, spans: IndexSet) -> None:
         undecided = [b for b in job.ballots.by_task.values() if not b.closed and b.task in spans]
         for ballot in undecided:
             ballot.closed = True
-            books.file(job, ballot)
+            entries.file(books, job, ballot)
             books.agenda.to_count.append((job.id, ballot.task))
         job.drop(IndexSet.of(ballot.task for ballot in undecided))
     for allocation in books.allocations_of(job):

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runrig_scheduler.backfill import Precedence
 from runrig_scheduler.catalogue import Cataloguer
 from runrig_scheduler.dispatch import Dispatcher, Sending
 from runrig_scheduler.nodes import Nodes
 from runrig_scheduler.planning import Marking, Placing, Plan, Step, Want
+from runrig_scheduler.proposals import proposal, takes_room
 from runrig_scheduler.reviews import Reviews
 from runrig_scheduler.shards import shards_of
 from runrig_shared import keys
@@ -18,7 +19,7 @@ from runrig_shared.events.census import NodesChanged, SpeedsChanged
 from runrig_shared.events.feeder import AppsChanged, ConfigChanged, WindowChanged, WindowEntry
 from runrig_shared.events.orchestrator import LoadChanged, Verdict
 from runrig_shared.events.runtime import Heartbeat
-from runrig_shared.events.scheduler import Forecast, PlacementsProposed, Proposal, RoomReported
+from runrig_shared.events.scheduler import Forecast, PlacementsProposed, RoomReported
 
 VERDICT_TIMEOUT = 1.0
 REST = 0.2  # after a refusal that the next view of the node will not explain
@@ -188,7 +189,7 @@ class SchedulerCore(Core):
 
     def _wants(self) -> list[Want]:
         """The window, less what has been proposed since the feeder worked it out."""
-        proposed = Counter(p.step.job for p in self._pending.values() if _takes_room(p.step))
+        proposed = Counter(p.step.job for p in self._pending.values() if takes_room(p.step))
         wants = []
         for job, entry in self._window.items():
             if job not in self._resting:
@@ -223,41 +224,10 @@ class SchedulerCore(Core):
             self._proposals += 1
             self._pending[self._proposals] = _Pending(step, now.mono + VERDICT_TIMEOUT)
             plain = self._window[step.job].needs.is_plain
-            proposals.append(_proposal(self._proposals, step, plain))
+            proposals.append(proposal(self._proposals, step, plain))
         if proposals:
             yield PlacementsProposed(scheduler=self._name, proposals=tuple(proposals))
 
 
 def _is_dispatched(entry: WindowEntry) -> bool:
     return entry.needs.reach is not None or entry.needs.non_cpu_intensive
-
-
-def _takes_room(step: Step | Sending) -> bool:
-    return isinstance(step, Placing) or (isinstance(step, Sending) and not step.refills)
-
-
-def _proposal(ident: int, step: Step | Sending, plain: bool) -> Proposal:
-    if isinstance(step, Sending):
-        common: dict[str, Any] = {
-            "id": ident,
-            "job": step.job,
-            "node": step.node,
-            "ration": step.ration,
-        }
-        if held := step.refills:
-            return Proposal(**common, refills=held.allocation, behind=held.queued or 0)
-        return Proposal(**common, room=None if plain else step.room, choice=step.way.choice)
-    if isinstance(step, Placing):
-        terms = step.terms._asdict()
-        if not plain:
-            terms |= {"room": step.held.room, "choice": step.choice}
-        return Proposal(id=ident, job=step.job, node=step.node, seconds=step.held.seconds, **terms)
-    return Proposal(
-        id=ident,
-        job=step.job,
-        node=step.node,
-        earmark=step.earmark.tasks,
-        evict=step.evict,
-        move=step.move,
-        room=None if plain else step.earmark.room,
-    )

@@ -94,9 +94,7 @@ _untrusted = options.together(
     _checked("--target", "n", "Send each task to this many nodes at first. Default: the quorum."),
     _checked("--max-errors", "n", "A task fails at its Nth error. Default: 3."),
     _checked("--max-total", "n", "A task fails after N attempts. Default: the target + 10."),
-    _checked(
-        "--max-successes", "n", "The most results that may disagree. Default: the quorum + 4."
-    ),
+    _checked("--max-successes", "n", "Fail at this many that disagree. Default: the quorum + 4."),
     click.option(
         "--adaptive/--no-adaptive",
         default=None,

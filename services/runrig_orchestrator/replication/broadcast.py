@@ -6,6 +6,7 @@ from runrig_orchestrator import lifecycle, open_jobs, suspicion
 from runrig_orchestrator.allocation import Node
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import entries
 from runrig_shared.ranges import IndexSet
 
 
@@ -21,7 +22,7 @@ def extend(books: Books, job: Job, nodes: Iterable[Node]) -> None:
     for task, info in zip(job.take_fresh(len(new)), new, strict=False):
         assigned.add(info.id)
         books.unsaved.assigned.append((job.id, info.id))
-        books.file(job, job.ballots.begin(task, pinned=info.id))
+        entries.file(books, job, job.ballots.begin(task, pinned=info.id))
 
 
 def forget(books: Books, node: Node) -> None:

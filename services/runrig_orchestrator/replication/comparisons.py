@@ -4,7 +4,7 @@ from runrig_orchestrator import lifecycle
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import ItemsAt
 from runrig_orchestrator.job import Job
-from runrig_orchestrator.replication import counting, validators
+from runrig_orchestrator.replication import counting, entries, validators
 from runrig_orchestrator.replication.ballot import Ballot, Replica
 from runrig_shared.core import Effects, Steps, read
 from runrig_shared.events.gateway import ResultsCompared
@@ -23,14 +23,14 @@ def ask(books: Books) -> Effects:
         due, books.agenda.compare_at = late | due, None
     for (ident, task), wait in due.items():
         books.agenda.comparing.pop((ident, task), None)
-        if (found := books.ballot(ident, task)) and (yield from _ask(books, *found)):
+        if (found := entries.ballot(books, ident, task)) and (yield from _ask(books, *found)):
             books.agenda.comparing[ident, task] = (mono + wait, min(wait, LONGEST_WAIT / 2))
     if books.agenda.comparing and books.agenda.compare_at is None:
         books.agenda.compare_at = mono + ASK_AGAIN
 
 
 def take(books: Books, event: ResultsCompared) -> Effects:
-    if (found := books.ballot(event.job, event.task)) is None:
+    if (found := entries.ballot(books, event.job, event.task)) is None:
         return
     job, ballot = found
     if ballot.accepted in dict(event.unreadable):  # no fault of those that came after it
@@ -52,9 +52,8 @@ def take(books: Books, event: ResultsCompared) -> Effects:
     for replica, cause in unreadable:
         if not replica.read:
             books.untold.offences[replica.effort.node, "upload"] += 1
-        validators.reject(
-            books, job, replica, f"its output cannot be read: {cause}", not replica.read
-        )
+        detail = f"its output cannot be read: {cause}"  # which may be the job's doing, so no lie
+        validators.reject(books, job, replica, detail, None if replica.read else "error")
     ballot.compared |= compared
     if bundles:
         yield from validators.submit(books, job, ballot, bundles)

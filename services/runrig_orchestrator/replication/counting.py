@@ -2,7 +2,7 @@
 
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
-from runrig_orchestrator.replication import verdicts
+from runrig_orchestrator.replication import entries, verdicts
 from runrig_orchestrator.replication.ballot import ORIGINAL, Ballot, Pair, Replica
 from runrig_orchestrator.result import Result
 from runrig_shared import comparing
@@ -28,7 +28,7 @@ def count(books: Books, job: Job, ballot: Ballot, setback: bool = False) -> None
             verdicts.write(books, job, ballot, replica)
     if is_waiting(ballot, rules):
         books.agenda.to_compare[job.id, ballot.task] = None
-    books.file(job, ballot)
+    entries.file(books, job, ballot)
 
 
 def is_waiting(ballot: Ballot, rules: Replication) -> bool:
@@ -114,4 +114,6 @@ def _fail(books: Books, job: Job, ballot: Ballot, cause: str, by_errors: bool = 
 def _prepare_retry(books: Books, ballot: Ballot) -> None:
     ballot.retry, ballot.shuns, ballot.since = True, True, books.now.wall
     if not ballot.pinned:
-        ballot.wants = "reliable" if books.has_reliable_besides(ballot.lane().owners) else ""
+        ballot.wants = (
+            "reliable" if entries.has_reliable_besides(books, ballot.lane().owners) else ""
+        )

@@ -5,7 +5,7 @@ import math
 from runrig_orchestrator import lifecycle, results
 from runrig_orchestrator.allocation import Allocation
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.replication import counting, reports
+from runrig_orchestrator.replication import counting, entries, reports
 
 AT_MOST_EVERY = 0.5
 
@@ -36,8 +36,8 @@ def _look(books: Books, allocation: Allocation, wall: float) -> None:
             replica.missed = True
             if position not in allocation.cancelled:
                 effort = replica.effort._replace(turnaround=wall - replica.sent)
-                books.judge(job, [("missed", effort)])
-            books.call_off(ballot.task, replica, kill=False)
+                entries.judge(books, job, [("missed", effort)])
+            entries.call_off(books, ballot.task, replica, kill=False)
             counting.count(books, job, ballot, setback=True)
     given_up_at = max(*dues, allocation.began) + job.spec.replication.deadline
     if given_up_at <= wall:

@@ -6,6 +6,7 @@ from typing import Literal
 from runrig_orchestrator import suspicion
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import entries
 from runrig_orchestrator.replication.ballot import Ballot
 from runrig_shared import reach
 
@@ -41,7 +42,7 @@ def relent(books: Books, job: Job) -> None:
         ):
             ballot.shuns = False
         if ballot.lane() != before:
-            books.file(job, ballot)
+            entries.file(books, job, ballot)
 
 
 def rerun_stragglers(books: Books, job: Job) -> None:
@@ -63,7 +64,7 @@ def rerun_stragglers(books: Books, job: Job) -> None:
         left -= bool(wants)
         if wants != ballot.wants:
             ballot.wants = wants
-            books.file(job, ballot)
+            entries.file(books, job, ballot)
 
 
 def _straggles(books: Books, job: Job, ballot: Ballot) -> bool:

@@ -6,7 +6,7 @@ from runrig_orchestrator import admission
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import JobById, Unreplicated
 from runrig_orchestrator.job import Definition, Progress
-from runrig_orchestrator.replication import counting
+from runrig_orchestrator.replication import counting, entries
 from runrig_orchestrator.replication.ballot import ORIGINAL, Replica
 from runrig_orchestrator.result import Result
 from runrig_shared import reach
@@ -34,9 +34,14 @@ def begin(books: Books) -> Effects:
 def _raise_quorums(books: Books, ident: str) -> None:
     """Of the tasks that it holds now, or whose results wait to be read."""
     node = books.nodes.get(ident)
-    found = [books.ballot(*key) for key in (*books.agenda.comparing, *books.agenda.to_compare)]
+    found = [
+        entries.ballot(books, *key) for key in (*books.agenda.comparing, *books.agenda.to_compare)
+    ]
     for allocation in books.allocations_of(node) if node else ():
-        found += (books.ballot(allocation.job, each.task) for each in allocation.attempts.values())
+        found += (
+            entries.ballot(books, allocation.job, each.task)
+            for each in allocation.attempts.values()
+        )
     for job, ballot in filter(None, found):
         rules, replicas = job.spec.replication, ballot.replicas.values()
         is_its = any(each.effort.node == ident for each in replicas)

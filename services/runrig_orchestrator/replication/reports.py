@@ -3,7 +3,7 @@
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
-from runrig_orchestrator.replication import counting
+from runrig_orchestrator.replication import counting, entries
 from runrig_orchestrator.replication.ballot import Ballot, Replica
 from runrig_orchestrator.result import Result
 from runrig_shared.limits import INLINE_OUTPUT
@@ -34,7 +34,7 @@ def take(books: Books, job: Job, allocation: Allocation, attempt: Attempt, resul
     else:
         replica.state, job.last_failure = "error", result.detail or result.outcome
         if not replica.missed:
-            books.judge(job, [("error", replica.effort)])
+            entries.judge(books, job, [("error", replica.effort)])
     counting.count(books, job, ballot, setback=replica.state != "success")
 
 

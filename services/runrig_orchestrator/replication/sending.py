@@ -3,6 +3,7 @@
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import entries
 from runrig_orchestrator.replication.ballot import Ballot, Replica
 from runrig_orchestrator.requeued import Tries
 from runrig_shared import reach
@@ -35,12 +36,12 @@ def send(
     if portion:
         hurried = ballot.retry and not replica.spare
         replica.due = wall + min(rules.deadline, portion.hurried if hurried else portion.deadline)
-        books.expect(allocation, replica.due)
+        entries.expect(books, allocation, replica.due)
         if not portion.alone or books.now.mono < node.doubted_until:
             ballot.raise_to(rules)
     ballot.kind, ballot.since = replica.kind, wall
     ballot.replicas[replica.number] = replica
-    books.file(job, ballot)
+    entries.file(books, job, ballot)
     return Attempt(ballot.task, Tries(replica.number))
 
 

@@ -6,6 +6,7 @@ from runrig_orchestrator.replication import (
     comparisons,
     counting,
     deadlines,
+    entries,
     patience,
     rations,
     rechecks,
@@ -50,7 +51,7 @@ def settle(books: Books) -> Effects:
     while books.agenda.validated:
         validators.take(books, *books.agenda.validated.pop(0))
     while books.agenda.to_count:
-        if found := books.ballot(*books.agenda.to_count.pop()):
+        if found := entries.ballot(books, *books.agenda.to_count.pop()):
             counting.count(books, *found)
     if books.agenda.caught or books.agenda.doubted:
         yield from rechecks.begin(books)

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from runrig_orchestrator import admission, lifecycle, open_jobs
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Definition, Job, Progress
-from runrig_orchestrator.replication import counting, verdicts
+from runrig_orchestrator.replication import counting, entries, verdicts
 from runrig_orchestrator.replication.ballot import ORIGINAL, Ballot, Pair, Replica
 from runrig_orchestrator.result import Result
 from runrig_shared import limits
 from runrig_shared.core import Effects, Steps
+from runrig_shared.events.orchestrator import Finding
 from runrig_shared.events.values import JobSpec
 from runrig_shared.ranges import IndexSet
 
@@ -35,7 +36,7 @@ def take(books: Books, ident: int, result: Result) -> None:
     """A final result of the validator of job `ident`. A crash counts as a difference."""
     job, item = books.jobs.get(ident), (result.job, result.task)
     task = job.ballots.at_validator.pop(item, None) if job and job.ballots else None
-    if task is None or (found := books.ballot(ident, task)) is None:
+    if task is None or (found := entries.ballot(books, ident, task)) is None:
         return
     job, ballot = found
     pair = next((pair for pair, at in ballot.at_validator.items() if at == item), None)
@@ -49,7 +50,7 @@ def take(books: Books, ident: int, result: Result) -> None:
         replica = ballot.replicas[pair[0]]
         if rejected := pair[0] == pair[1] and not passed and replica.state == "success":
             cause = f"failed on it: {result.detail}" if crashed else "rejected it"
-            reject(books, job, replica, f"the validator {cause}", not crashed)
+            reject(books, job, replica, f"the validator {cause}", None if crashed else "invalid")
     if job.progress.crashes >= CRASHES and books.is_live(job.id):
         job.progress.crashes = 0
         reason = f"its validator failed {CRASHES} times in a row (the latest: {result.detail})"
@@ -58,14 +59,15 @@ def take(books: Books, ident: int, result: Result) -> None:
     lifecycle.review(books, job, books.now)
 
 
-def reject(books: Books, job: Job, replica: Replica, detail: str, to_blame: bool) -> None:
+def reject(books: Books, job: Job, replica: Replica, detail: str, finding: Finding | None) -> None:
     """A success that is no use counts as an error."""
     assert replica.result
     replica.state, job.last_failure = "error", detail
     replica.result = replica.result._replace(outcome="no-consensus", detail=detail, outputs="")
     replica.written = replica.number == ORIGINAL
-    if to_blame:
-        books.judge(job, [("invalid", replica.effort)])
+    if finding:
+        entries.judge(books, job, [(finding, replica.effort)])
+    if finding == "invalid":
         verdicts.catch(books, replica.effort.node)
 
 

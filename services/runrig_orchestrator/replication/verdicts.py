@@ -4,6 +4,7 @@ from typing import Literal
 
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.replication import entries
 from runrig_orchestrator.replication.ballot import ORIGINAL, Ballot, Replica
 from runrig_shared.events.orchestrator import Effort, Finding
 from runrig_shared.events.untrusted import Validity
@@ -24,7 +25,7 @@ def accept(books: Books, job: Job, ballot: Ballot, winner: Replica) -> None:
     ballot.claims = tuple(each.effort for each in matching if each.number != ORIGINAL)
     winner.state, winner.result = "judged", winner.result._replace(final=True)
     write(books, job, ballot, winner, finding)
-    books.judge(job, [(finding, winner.effort)], ballot.claims)
+    entries.judge(books, job, [(finding, winner.effort)], ballot.claims)
     job.progress.succeeded += 1
     job.progress.early_failures = None
     if not winner.missed:
@@ -52,14 +53,14 @@ def judge(books: Books, job: Job, ballot: Ballot) -> None:
             findings.append(("valid", replica.effort))
         elif accepted.result.validity == "alone":
             books.agenda.doubted[accepted.result[:3]] = accepted.result
-    books.judge(job, findings, ballot.claims)
+    entries.judge(books, job, findings, ballot.claims)
 
 
 def close(books: Books, job: Job, ballot: Ballot) -> None:
     """Replicas that have not started are asked back. One that a volunteer runs may finish."""
     for replica in ballot.replicas.values():
         if replica.state == "out":
-            books.call_off(ballot.task, replica, kill=replica.is_trusted)
+            entries.call_off(books, ballot.task, replica, kill=replica.is_trusted)
         elif replica.state == "success" and ballot.accepted is None:
             replica.state = "judged"
             if replica.number != ORIGINAL:

@@ -1,0 +1,53 @@
+"""What a node is told of a job."""
+
+from runrig_orchestrator.allocation import Allocation
+from runrig_orchestrator.books import Books
+from runrig_orchestrator.job import Job
+from runrig_shared.events.orchestrator import (
+    Grant,
+)
+from runrig_shared.events.values import Identity
+
+NOBODY = Identity(user="nobody", account="nobody")  # an untrusted node is not told whose a job is
+
+
+def grant(books: Books, job: Job, allocation: Allocation) -> Grant:
+    spec, room = job.spec, allocation.occupies
+    command, env, files = spec.command, spec.env, None
+    if version := allocation.choice and allocation.choice.version:
+        command, files = (f"./{version.main}", *command), version.files
+        env = env | {
+            "RUNRIG_APP_VERSION": str(version.number),
+            "RUNRIG_PLAN_CLASS": version.plan_class,
+        }
+    shared = 0 if job.needs.whole else min((part[2] for part in room.parts), default=0)
+    return Grant(
+        job=job.id,
+        identity=NOBODY if allocation.untrusted else job.definition.identity,
+        room=room,
+        command=command,
+        env=env,
+        folder=spec.folder,
+        umask=spec.umask,
+        sweep=spec.sweep,
+        columns=spec.columns,
+        memory_limit=None if spec.reservation else allocation.memory_limit,
+        time_limit=spec.time,
+        at_most_once=not spec.requeue,
+        gpus=tuple(part[0] for part in room.parts),
+        gpu_memory=shared or None,
+        app_files=files,
+        inputs=spec.inputs,
+        outputs=spec.outputs,
+        keep_slot=spec.keep_slot,
+        setup=spec.setup,
+        checkpoint=spec.checkpoint,
+        checkpoint_every=spec.checkpoint_every,
+        earlier=job.definition.earlier if spec.checkpoint else (),
+        worker=spec.worker,
+        function=spec.function,
+        init_time=spec.init_time if spec.worker else None,
+        drives=spec.drives,
+        item_inputs=spec.validates is not None,
+        max_output=books.config.untrusted.max_output if allocation.untrusted else None,
+    )
