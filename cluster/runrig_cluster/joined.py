@@ -100,11 +100,9 @@ async def _serve(member: Membership, work: Path, errand: Errand) -> bool:
             return await asyncio.to_thread(membership.renew, member, work)
         except Unauthorised:
             agent.dismiss()
-        except Refusal as error:  # as when it is shut out for a time
+        except (Unreachable, Refusal, OSError) as error:  # as when it is shut out for a time
             if refusal != (refusal := str(error)):
                 log.warning("the gateway gives it no login, and it will ask again: %s", refusal)
-        except (Unreachable, OSError) as error:
-            log.debug("the gateway cannot help either: %s", error)
         return None
 
     bus: Bus

@@ -129,7 +129,7 @@ def test_another_machine_joins_and_submits_over_tls_and_nothing_is_open_without_
         ).stdout
         addresses = {line.split()[3] for line in listening.splitlines()}
         beyond = {each for each in addresses if not each.startswith(("127.0.0.1:", "[::1]:"))}
-        assert beyond == {f"0.0.0.0:{ports[name]}" for name in ("gateway", "amqps")}
+        assert beyond == {f"0.0.0.0:{ports[name]}" for name in ("gateway", "amqps", "mqtt")}
 
         token = JoinToken.parse(server.run("node", "invite").out)
         assert "its authority differs" in remote.refused(
@@ -147,6 +147,11 @@ def test_another_machine_joins_and_submits_over_tls_and_nothing_is_open_without_
         )
         assert done.out == "far\n"
         assert Membership.load(remote.folder / "work").broker.startswith("amqps://")
+
+        public = server.run("node", "invite", "--public").out
+        remote.start("agent", "--join", public, "--name", "desk", "--work-dir", "desk")
+        until(lambda: ("desk", True) in [(n["name"], n["connected"]) for n in server.json("nodes")])
+        assert Membership.load(remote.folder / "desk").broker.startswith("mqtts://")
 
         assert "in the clear" in remote.refused(
             "login", url.replace("https", "http"), "--token", user

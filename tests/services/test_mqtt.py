@@ -93,12 +93,15 @@ def client(bus, **options):
 
 
 async def is_cut_off(bus, action, **options):
-    try:
-        async with client(bus, **options) as stranger, asyncio.timeout(30):
-            await action(stranger)
+    async with client(bus, **options) as stranger, asyncio.timeout(30):
+        acting = asyncio.create_task(action(stranger))  # which may wait for an answer in vain
+        try:
             await anext(stranger.messages)
-    except aiomqtt.MqttError:
-        return True
+        except aiomqtt.MqttError:
+            return True
+        finally:
+            acting.cancel()
+            await asyncio.gather(acting, return_exceptions=True)
     return False
 
 

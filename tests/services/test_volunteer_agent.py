@@ -19,7 +19,7 @@ from runrig_shared.events.orchestrator import Order
 from runrig_shared.room import Room
 from tests.support.events import room
 from tests.support.staging import staging_rig
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, is_suspended
 
 pytestmark = pytest.mark.parametrize("bus", ["memory"], indirect=True)
 
@@ -131,23 +131,26 @@ async def test_work_beyond_the_offer_goes_back_but_what_takes_no_room_runs(rig, 
     assert await rig.said("sleep 0.1; echo light", room=Room(0, 0)) == ["light"]
     (gates / "go").touch()
     assert (await rig.result(full)).outcomes == "ok"
-    await rig.start(memory=32 << 20)
-    greedy = rig.run("head -c 500M /dev/zero | tail", room=Room(1000, 16 << 20))
+    await rig.start(memory=8 << 20)
+    greedy = rig.run("head -c 500M /dev/zero | tail", room=Room(1000, 1 << 20))
     assert (await rig.result(greedy)).outcomes == "out-of-memory"
 
 
 async def test_a_pause_stops_tasks_and_their_clocks_and_outlasts_a_restart(rig, gates):
-    env = {"GATES": str(gates)}
+    env, began = {"GATES": str(gates)}, time.time()
     first = rig.run(WAIT, env=env, time_limit=600)
     (task,) = await eventually(lambda: tasks(gates))
     presence.set_paused(rig.work, True)
     await rig.machine(lambda machine: machine.trouble == "its owner has paused it")
-    await eventually(lambda: task.status() == psutil.STATUS_STOPPED)
-    paused_at, ran = time.time(), time.time() - task.create_time() + 1  # which is to the second
-    rig.give(Order(allocation=first, time_limit=ran + 1))
+    await eventually(lambda: is_suspended(task))
+    paused_at = time.time()
+    rig.give(Order(allocation=first, time_limit=paused_at - began + 0.1))
     (gates / "go").touch()
-    await asyncio.sleep(1.1)
-    assert task.status() == psutil.STATUS_STOPPED
+    await asyncio.sleep(0.6)  # past that limit, if its clock ran
+    assert is_suspended(task)
+    rig.give(Order(allocation=first, time_limit=601))
+    backlog = rig.agent._allocations._backlogs[first]
+    await eventually(lambda: backlog.as_record()["time_limit"] == 601)
     paused = time.time() - paused_at
     presence.set_paused(rig.work, False)
     result = await rig.result(first)
@@ -253,3 +256,20 @@ async def test_too_much_output_fails_its_attempt_and_is_not_sent(rig):
         if script == "yes":
             assert result.stdout_sizes <= limits.INLINE_OUTPUT
             assert not rig.harness.all(OutputSent)
+
+
+async def test_each_item_may_name_its_tasks_inputs_on_any_node(harness, tmp_path, monkeypatch):
+    async with staging_rig(harness, tmp_path, monkeypatch) as rig:
+        items = [await rig.inputs({"result": data}) for data in (b"first", b"second")]
+        ident = rig.run("cat result", items=(*items, "no digest"), item_inputs=True)
+        first, second, third = await rig.results(ident)
+        assert (first.stdouts, second.stdouts) == (b"first", b"second")
+        assert (third.outcomes, "not the digest" in third.details) == ("start-failed", True)
+
+
+async def test_what_takes_no_room_has_its_memory_limit_on_any_node(harness, tmp_path, monkeypatch):
+    async with staging_rig(harness, tmp_path, monkeypatch) as rig:
+        light = {"room": Room(0, 0), "memory_limit": 64 << 20}
+        assert await rig.said("sleep 0.2; echo $RUNRIG_JOB_ID", **light) == ["1"]
+        greedy = rig.run("head -c 500M /dev/zero | tail", **light)
+        assert (await rig.result(greedy)).outcomes == "out-of-memory"

@@ -29,7 +29,7 @@ def test_the_stack_runs_a_sweep_scales_and_outlives_killed_containers(tmp_path):
         assert (tmp_path / "out").read_bytes() == data
         containers = map(json.loads, compose("ps", "--format", "json").splitlines())
         published = {p["PublishedPort"] for each in containers for p in each["Publishers"] or ()}
-        assert published - {0} == {7700, 5671}
+        assert published - {0} == {7700, 5671, 8883}
 
         scaled = (
             "up",

@@ -32,6 +32,16 @@ def is_running(pid):
         return False
 
 
+def is_suspended(process):
+    """A shell whose child was stopped between vfork and exec waits for it, and is not stopped."""
+    try:
+        states = {each.status() for each in (process, *process.children(recursive=True))}
+    except psutil.NoSuchProcess:
+        return False
+    stopped = psutil.STATUS_STOPPED
+    return stopped in states and states <= {stopped, psutil.STATUS_DISK_SLEEP, psutil.STATUS_ZOMBIE}
+
+
 def lines_of(path):
     return path.read_text().splitlines() if path.exists() else []
 

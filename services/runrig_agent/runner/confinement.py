@@ -1,12 +1,14 @@
 """What a task on a volunteer's machine gives up before its command starts."""
 
+import errno
 import os
 import resource
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from runrig_agent.runner import kernel, landlock, seccomp
+from runrig_agent.runner import kernel, landlock, seccomp, tree
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"),
@@ -15,6 +17,7 @@ SYSTEM = (
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 GPU_DEVICES = ("nvidia", "dri", "kfd", "dxg")  # how their names in /dev begin
 LOWEST = 19
+MOST_TRIES = 50
 
 _PR_SET_NO_NEW_PRIVS = 38
 _IDLE_IO = 3 << 13
@@ -42,12 +45,13 @@ class Confinement(NamedTuple):
         return cls(cpus, sorted(readable), largest_file, landlock.version(), seccomp.is_available())
 
     def describe(self) -> str:
+        is_root = os.geteuid() == 0
         kept = {
-            "your files": self.landlock,
+            "your files": self.landlock >= (1 if is_root else landlock.TRUNCATING),
             "the network": self.seccomp,
-            "your processes": self.landlock >= landlock.SIGNALS or os.geteuid() == 0,
+            "your processes": self.landlock >= landlock.SIGNALS or is_root,
         }
-        words = f"tasks run as {'nobody' if os.geteuid() == 0 else 'you'}, at the lowest priority"
+        words = f"tasks run as {'nobody' if is_root else 'you'}, at the lowest priority"
         if held := [what for what, is_kept in kept.items() if is_kept]:
             words += f", shut off from {_listed(held)}"
         if lacking := [what for what, is_kept in kept.items() if not is_kept]:
@@ -76,6 +80,7 @@ class Confinement(NamedTuple):
         if self.landlock:
             names = os.listdir("/dev") if gpus else ()
             cards = [f"/dev/{name}" for name in names if name.startswith(GPU_DEVICES)]
+            cards += ["/proc"] * gpus  # where a driver names its threads
             landlock.restrict(self.landlock, self.readable, (*own, *DEVICES, *cards))
         if self.seccomp:
             seccomp.restrict()
@@ -84,12 +89,22 @@ class Confinement(NamedTuple):
 
 def lower_session() -> None:
     """Where Linux shares CPUs among sessions first, a process's own priority counts for little."""
-    _write("/proc/self/autogroup", LOWEST)
+    for _ in range(MOST_TRIES):
+        if tree.read("self", "autogroup").endswith(b" %d\n" % LOWEST):
+            return
+        if _write("/proc/self/autogroup", LOWEST) != errno.EAGAIN:
+            return
+        time.sleep(0.1)  # but for root, the whole machine may do it only this often
 
 
-def _write(path: str, value: int) -> None:
-    with suppress(OSError), open(path, "w") as file:
-        file.write(str(value))
+def _write(path: str, value: int) -> int | None:
+    """Returns the error, if there is one."""
+    try:
+        with open(path, "wb", buffering=0) as file:
+            file.write(b"%d" % value)
+    except OSError as error:
+        return error.errno
+    return None
 
 
 def _listed(things: list[str]) -> str:

@@ -167,7 +167,8 @@ class Launcher:
             try:
                 os.setpgid(0, 0)
                 for number, pipe in pipes.items():
-                    os.fchown(pipe, self.account.uid, self.account.gid)  # for `> /dev/stdout`
+                    if self.foreign:
+                        os.fchown(pipe, self.account.uid, self.account.gid)  # for `> /dev/stdout`
                     os.dup2(pipe, number)
                 for ignored in _IGNORED_BY_PYTHON:
                     signal.signal(ignored, signal.SIG_DFL)

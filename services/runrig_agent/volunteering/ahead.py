@@ -14,7 +14,7 @@ from runrig_agent.staging.inputs import Unavailable, sizes_of
 from runrig_agent.staging.stores import Stores
 from runrig_shared.errors import Refusal
 
-AFTER_A_SHORTAGE = 60.0
+REST = 60.0  # after a shortage of disk, or a refusal
 
 Key = tuple[int, int | None]  # an allocation and a position; None for what its attempts share
 Queues = Callable[[], Iterable[tuple[Context, Iterable[Queued]]]]
@@ -31,6 +31,7 @@ class Ahead:
     def __init__(self, stores: Stores, queues: Queues) -> None:
         self._cache, self._disk, self._queues = stores.cache, stores.disk, queues
         self._held: dict[Key, dict[str, int]] = {}
+        self._failed: set[Key] = set()
         self._wake = asyncio.Event()
         self._rest_until = 0.0
         stores.disk.spare.append(self._give_way)
@@ -48,7 +49,9 @@ class Ahead:
             await asyncio.sleep(max(0, self._rest_until - time.monotonic()))
             self._wake.clear()
             for key, context, queued in list(self._wanted()):
-                if key not in self._held and not await self._fetch(key, context, queued):
+                if key in self._held or key in self._failed:
+                    continue
+                if not await self._fetch(key, context, queued):
                     break
 
     def _wanted(self) -> Iterator[tuple[Key, Context, Queued | None]]:
@@ -77,7 +80,10 @@ class Ahead:
             return False
         except (Unavailable, Refusal, OSError) as error:  # its attempt will say so, if it lasts
             log.debug("cannot fetch ahead for job %d: %s", context.grant.job, error)
-            self._held.setdefault(key, {})
+            cache.release(self._held.pop(key, ()))
+            if not self._failed:
+                asyncio.get_running_loop().call_later(REST, self._try_again)
+            self._failed.add(key)
         return True
 
     async def _give_way(self, wanted: int) -> bool:
@@ -89,6 +95,10 @@ class Ahead:
         await self._cache.give_way(wanted)
         return True
 
+    def _try_again(self) -> None:
+        self._failed.clear()
+        self._wake.set()
+
     def _rest(self) -> None:
-        self._rest_until = time.monotonic() + AFTER_A_SHORTAGE
+        self._rest_until = time.monotonic() + REST
         self._wake.set()

@@ -35,6 +35,7 @@ LONGEST_PAUSE = 3.0
 LONGEST_UNTRUSTED_PAUSE = 60.0  # there may be thousands, and none is lost by its silence
 STEADY = 5.0  # a connection that ends sooner than this does not shorten the next pause
 
+_UNSPECIFIED = 128
 _REFUSALS = (134, 135)  # a bad login; no rights
 
 log = logging.getLogger("runrig.bus")
@@ -42,6 +43,12 @@ log = logging.getLogger("runrig.bus")
 
 class _NoSession(Exception):
     pass
+
+
+def _in_words(error: BaseException) -> str:
+    if getattr(error, "rc", None) == _UNSPECIFIED:
+        return "the connection was lost"
+    return str(error) or repr(error)
 
 
 def check_url(url: str) -> None:
@@ -178,7 +185,7 @@ class MqttLink:
                     problem = ""
                     if time.monotonic() - self._up_at > STEADY:
                         pause = FIRST_PAUSE
-                if problem != (problem := str(error.__cause__ or error) or repr(error)):
+                if problem != (problem := _in_words(error.__cause__ or error)):
                     log.warning("no link to the broker at %s: %s", bus.address, problem)
                 refused = isinstance(error, _NoSession) or getattr(error, "rc", None) in _REFUSALS
                 if bus.renew and (refused or pause >= LONGEST_PAUSE):

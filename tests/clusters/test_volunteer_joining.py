@@ -1,0 +1,72 @@
+"""`runrig agent` by MQTT, as a trusted node and as a volunteer's."""
+
+import contextlib
+import signal
+
+import psutil
+
+from runrig_agent.membership import Membership
+from tests.conftest import WITH_BROKER
+from tests.support.cluster import GATE
+from tests.support.waiting import is_running, is_suspended, until
+
+pytestmark = WITH_BROKER
+
+
+def test_a_trusted_node_stays_trusted_on_either_transport(on_broker, tmp_path):
+    cluster = on_broker()
+    agent = cluster.join("lab", "--transport", "mqtt")
+    assert cluster.nodes()["lab"]["trusted"]
+    assert "lab is a trusted node" in (tmp_path / "lab.log").read_text()
+    assert cluster.run("run", "--", "head", "-c", "3M", "/dev/zero").stdout == bytes(3 << 20)
+    assert "only an untrusted node" in cluster.refused("agent", "--work-dir", "lab", "--pause")
+    agent.terminate()
+    agent.wait()
+    assert "for untrusted ones" in cluster.refused("agent", "--work-dir", "lab", "--apps-only")
+    cluster.start_agent("lab", "--transport", "amqp")
+    assert cluster.run("run", "--", "echo", "again").out == "again\n"
+    assert Membership.load(tmp_path / "lab").broker.startswith("amqp://")
+
+
+def test_a_volunteer_joins_pauses_stops_goes_on_and_is_removed(on_broker, tmp_path):
+    cluster = on_broker()
+    token = cluster.call("POST", "/invites", {"public": True})["token"]
+    refusal = cluster.refused("agent", "--work-dir", "desk", "--join", token, "--transport", "amqp")
+    assert "only MQTT" in refusal
+    agent = cluster.volunteer("desk", "--owner", "ada", "--buffer", "1h", token=token)
+    assert not cluster.nodes()["desk"]["trusted"]
+    log = (tmp_path / "desk.log").read_text()
+    assert "desk is an untrusted node" in log
+    assert "owned by ada~" in log
+
+    gate = cluster.commons / "go"
+    job = cluster.submit("--untrusted", "--quorum", "1", "--", "sh", "-c", f"{GATE}; echo 42", gate)
+
+    def task():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            runners = psutil.Process(agent.pid).children()
+            mains = (each for runner in runners for each in runner.children())
+            return next((each for each in mains if each.name() == "sh"), None)
+
+    running = until(task)
+    cluster.run("agent", "--work-dir", "desk", "--pause")
+    until(lambda: is_suspended(running))
+    until(lambda: "paused" in cluster.nodes()["desk"]["reason"])
+    agent.send_signal(signal.SIGINT)
+    assert agent.wait() == 0
+    assert not is_running(running.pid)
+
+    cluster.run("agent", "--work-dir", "desk", "--resume")
+    agent = cluster.start_agent("desk")
+    running = until(task)
+    agent.kill()
+    until(lambda: not is_running(running.pid))
+    gate.touch()
+    agent = cluster.start_agent("desk")
+    assert cluster.wait(job) == "succeeded"
+    assert (cluster.run("logs", job).out, cluster.tasks(job)[0]["attempts"]) == ("42\n", 1)
+    assert Membership.load(tmp_path / "desk").offer["buffer"] == 3600
+
+    cluster.run("node", "remove", "desk")
+    assert agent.wait(60) == 0
+    assert Membership.load(tmp_path / "desk") is None
