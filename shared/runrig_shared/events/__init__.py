@@ -1,5 +1,23 @@
 """Every event, in modules by publisher. docs/events.md describes them; a change only adds."""
 
-from runrig_shared.events import agent, census, feeder, gateway, orchestrator, runtime, scheduler
+from runrig_shared.events import (
+    agent,
+    census,
+    feeder,
+    gateway,
+    monitor,
+    orchestrator,
+    runtime,
+    scheduler,
+)
 
-__all__ = ["agent", "census", "feeder", "gateway", "orchestrator", "runtime", "scheduler"]
+__all__ = [
+    "agent",
+    "census",
+    "feeder",
+    "gateway",
+    "monitor",
+    "orchestrator",
+    "runtime",
+    "scheduler",
+]

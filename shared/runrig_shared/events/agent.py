@@ -1,12 +1,12 @@
 """Events that agents publish. `node` is part of the key, which the broker checks."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from runrig_shared import keys, limits
 from runrig_shared.events.base import Count, Event, Model, Seconds, Word
-from runrig_shared.events.hardware import Gpu, Host, Short
+from runrig_shared.events.hardware import Flops, Gpu, Host, Short
 from runrig_shared.events.untrusted import Wishes
 from runrig_shared.events.values import CrampedJobs, Memory, Millicpus, Outcome, Stream
 
@@ -15,8 +15,9 @@ Inline = Annotated[bytes, Field(max_length=limits.INLINE_OUTPUT)]
 ExitCode = Annotated[int, Field(ge=0, le=255)]
 
 # Rows that end no attempt, numbered among the results so that they arrive as surely. A worker is
-# `ready` after `duration`, or `initialising` again; a driver has printed the `items` in `stdout`.
-Notice = Literal["ready", "initialising", "items"]
+# `ready` after `duration`, or `initialising` again; a driver has printed the `items` in `stdout`;
+# a rank is `prepared`, with its address and a free port in `details`, and a space between.
+Notice = Literal["ready", "initialising", "items", "prepared"]
 
 CHUNK_BYTES = 512 << 10
 
@@ -56,6 +57,30 @@ class NodeHeartbeat(_FromNode):
     memory: Count = 0  # likewise
     leaving: bool = False
     idle: bool = False  # it leaves holding nothing, so the silence that follows is no fault
+
+
+class Iteration(NamedTuple):
+    """One line that a task wrote to its descriptor, and what its agent saw meanwhile."""
+
+    number: Count
+    seconds: Seconds  # as the task said, or since its last report
+    waited: Seconds | None = None  # of those, for other ranks, if the task said
+    cpu: Seconds | None = None  # CPU time of the rank's processes since its last report
+    age: Seconds = 0.0  # how long before this event was sent it ended
+
+
+class IterationsReported(_FromNode):
+    """One rank's, numbered from `first` as written. Sent again until `iterations-taken`."""
+
+    READER = "monitor"
+
+    job: Count
+    task: Count
+    attempt: Count
+    rank: Count
+    first: Count
+    iterations: tuple[Iteration, ...] = Field(max_length=1000)
+    fault: Detail = ""  # the latest line that could not be read, and why
 
 
 class Results(Model):
@@ -122,6 +147,20 @@ class ResultsReported(_FromNode):
     READER = "orchestrator"
 
     results: tuple[Results, ...]
+
+
+class Measured(_FromNode):
+    """Answers `measure-ordered`. Figures of 0 say that it could not be done."""
+
+    READER = "census"
+
+    ticket: Word
+    address: Short = ""  # these two are where it listens
+    port: int = Field(default=0, ge=0, le=65535)
+    flops: Flops = 0.0
+    latency: Seconds = 0.0
+    outward: Flops = 0.0  # bytes a second
+    inward: Flops = 0.0
 
 
 class OutputSent(_FromNode):

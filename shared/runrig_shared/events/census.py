@@ -7,6 +7,7 @@ from pydantic import Field
 from runrig_shared import keys
 from runrig_shared.events.apps import Pace
 from runrig_shared.events.base import Count, Event, Model, Reply, StreamEvent, Word
+from runrig_shared.events.ranks import Link, Speed
 from runrig_shared.events.untrusted import Fleet, Offence
 from runrig_shared.events.values import NodeInfo
 
@@ -34,6 +35,29 @@ class SpeedsChanged(StreamEvent):
     @property
     def key(self) -> str:
         return keys.SPEEDS
+
+
+class MeasuresChanged(StreamEvent):
+    speeds: tuple[Speed, ...] = ()
+    links: tuple[Link, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return keys.MEASURES
+
+
+class MeasureOrdered(Event):
+    """Time your own arithmetic; or listen once for a node with this ticket; or time the link."""
+
+    node: Word
+    ticket: Word
+    what: Literal["speed", "listen", "link"]
+    address: str = ""
+    port: int = 0
+
+    @property
+    def key(self) -> str:
+        return keys.to_node(self.node)
 
 
 class NodeWelcomed(Event):

@@ -157,6 +157,13 @@ class ListManifests(_OfOrchestrator):
     after: str = ""
 
 
+class FindTask(_OfOrchestrator):
+    """Where a task is running. Answered by `task-found`. The gateway checks who may know."""
+
+    job: Count
+    task: Count | None = None  # None: its only running one
+
+
 class ShowHoldings(_OfOrchestrator):
     """Answered by `holdings-shown`."""
 

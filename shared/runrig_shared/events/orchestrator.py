@@ -9,6 +9,7 @@ from runrig_shared.config.shares import Counters
 from runrig_shared.events.apps import Choice
 from runrig_shared.events.base import Count, Digest, Event, Model, Reply, Seconds, StreamEvent, Word
 from runrig_shared.events.hardware import Flops
+from runrig_shared.events.ranks import Contract, Peer, Site
 from runrig_shared.events.untrusted import Validity
 from runrig_shared.events.values import (
     Identity,
@@ -50,6 +51,7 @@ class Demand(Model):
     files: LargeFiles = ()
     waiting: Count = 0  # these two are as in the window's entries
     flops: Flops = 0.0
+    model: str = ""  # its contract's
 
 
 class RunTime(Model):
@@ -185,6 +187,11 @@ class Grant(Model):
     drives: int | None = None  # the job whose items it prints
     item_inputs: bool = False  # each item is a manifest, which is that task's inputs
     max_output: int | None = None  # of one attempt, its streams and files together
+    rank: int | None = None  # its one attempt is prepared, and starts when an order has `peers`
+    ranks: int = 0
+    idle: bool = False  # this rank runs no command, and succeeds as it starts
+    reports: bool = False  # its task has a contract
+    pty: bool = False
 
 
 class Eviction(Model):
@@ -210,6 +217,7 @@ class Order(Model):
     stop: tuple[int, ...] = ()  # positions to give back or kill
     eviction: Eviction | None = None  # set where `stop` is an eviction
     time_limit: float | None = None  # in place of the grant's, for the running task too
+    peers: tuple[Peer, ...] = ()  # by rank, once all are prepared
     close: bool = False  # nothing more will be fed
     read_to: Count = 0  # how many bytes of a driver's stdout may be read, in all. It only grows
     confirmed: Count = 0  # how many of its results are durable
@@ -341,6 +349,57 @@ class HoldingsShown(Reply):
     max_output: Count  # of one attempt
 
 
+class Watched(Model):
+    """An attempt under a contract, whose ranks have all been told to start."""
+
+    job: Count
+    task: Count
+    attempt: Count
+    user: str
+    earlier: tuple[int, ...] = ()  # the jobs that it retries
+    contract: Contract
+    sites: tuple[Site, ...]  # by rank
+    placed: float  # these two are by the wall clock
+    started: float
+
+
+class ContractsChanged(StreamEvent):
+    """In a snapshot, an attempt that is not named has ended."""
+
+    running: tuple[Watched, ...] = ()
+    ended: tuple[tuple[int, int, int], ...] = ()  # job, task and attempt
+
+    @property
+    def key(self) -> str:
+        return keys.CONTRACTS
+
+
+class SitesFound(Event):
+    """The nodes that a task has, then others with room for a rank now, fastest first."""
+
+    job: Count
+    task: Count
+    sites: tuple[Site, ...]
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("monitor")
+
+
+class Whereabouts(NamedTuple):
+    rank: int
+    node: str
+    name: str
+    allocation: int
+
+
+class TaskFound(Reply):
+    user: str
+    task: Count
+    attempt: Count
+    ranks: tuple[Whereabouts, ...]  # one, with rank 0, for a task that has none
+
+
 class TaskCounts(Model):
     total: int
     waiting: int
@@ -434,6 +493,21 @@ class JobShown(Reply):
     refuted: int = 0  # and those that they found wrong
 
 
+class RankView(NamedTuple):
+    """One rank of an attempt. The fields are as in `TaskView`."""
+
+    node: str
+    node_id: str
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    stdout_size: int | None = None
+    stderr_size: int | None = None
+    stdout: bytes = b""
+    stderr: bytes = b""
+    outputs: str = ""
+
+
 class TaskView(NamedTuple):
     """A task, with its latest attempt."""
 
@@ -462,6 +536,7 @@ class TaskView(NamedTuple):
     slot: str = ""  # where it was kept
     validity: Validity = ""
     shown: int | None = None  # the attempt described, if not the latest; 0 if none is believed
+    ranks: tuple[RankView, ...] = ()
 
 
 class TasksListed(Reply):

@@ -94,6 +94,16 @@ class OffencesSeen(Event):
         return keys.OFFENCES
 
 
+class MeasuresWanted(Event):
+    """Of these trusted nodes, and the links between them. What is recent is not measured again."""
+
+    nodes: tuple[Word, ...]
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("census")
+
+
 class ListRecent(Request):
     """Asks one copy of a service for the latest messages that it sent, or had from nodes."""
 

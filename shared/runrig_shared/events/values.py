@@ -8,6 +8,7 @@ from runrig_shared import limits
 from runrig_shared.events.apps import Pace
 from runrig_shared.events.base import Count, Digest, Model, Word
 from runrig_shared.events.hardware import Gpu, Host
+from runrig_shared.events.ranks import Contract
 from runrig_shared.events.untrusted import Assignment, Reach, Replication, Volunteer
 from runrig_shared.ranges import IndexSet, Runs
 from runrig_shared.requirements import Requirements
@@ -127,6 +128,10 @@ class JobSpec(Model):
     non_cpu_intensive: bool = False  # as its app was, on admission
     validates: Count | None = None  # this job compares the results of that one
     rechecks: Count | None = None  # it runs again some tasks of that one, whose node was caught
+    nodes: int = Field(default=0, ge=0, le=limits.MAX_RANKS)  # a task's ranks; 0 if it has none
+    first_rank_only: bool = False  # the others only hold their room, for what that one starts
+    contract: Contract | None = None  # its tasks then have ranks, if only one
+    pty: bool = False  # its command runs on a terminal, which its submitter attaches to
 
     @property
     def is_broadcast(self) -> bool:
@@ -156,6 +161,7 @@ class Needs(Model):
     assign: Assignment | None = None
     owed_by: Count | None = None  # only nodes that this job has a task waiting for
     non_cpu_intensive: bool = False
+    nodes: Count = 0  # a task has a rank on each of so many, and all else here is of one rank
 
     @property
     def is_plain(self) -> bool:

@@ -1,0 +1,1 @@
+"""Models of how long each iteration of a job should take."""
