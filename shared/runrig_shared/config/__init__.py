@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from runrig_shared import limits
-from runrig_shared.config import allotments, drivers, shares, untrusted
+from runrig_shared.config import allotments, contracts, drivers, shares, untrusted
 from runrig_shared.config.allotments import Allotment
 from runrig_shared.config.classes import Classes
+from runrig_shared.config.contracts import Contracts
 from runrig_shared.config.drivers import Drivers
 from runrig_shared.config.plan_classes import PlanClasses
 from runrig_shared.config.pools import Pools
@@ -29,6 +30,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "min_gpu_memory": {},
     "untrusted": untrusted.DEFAULTS,
     "apps": {},
+    "contracts": contracts.DEFAULTS,
 }
 
 
@@ -46,6 +48,7 @@ class Config:
     plan_classes: PlanClasses
     untrusted: Untrusted
     apps: dict[str, AppRules]
+    contracts: Contracts
     written: dict[str, dict[str, Any]]  # as the file spells it, with the defaults
 
     def as_toml(self) -> str:
@@ -85,5 +88,6 @@ def parse_config(text: str, source: str = "configuration", besides: Collection[s
         plan_classes=PlanClasses(tables["plan_classes"], tables["min_gpu_memory"]),
         untrusted=untrusted.read_untrusted(tables["untrusted"], pools, classes),
         apps=untrusted.read_apps(tables["apps"]),
+        contracts=contracts.read_contracts(tables["contracts"]),
         written={name: table.values for name, table in tables.items() if table.values},
     )

@@ -1,1 +1,8 @@
-"""Models of how long each iteration of a job should take."""
+"""Models of how long each iteration of a job should take. docs/contracts.md describes them."""
+
+from runrig_shared.contracts.choosing import choose
+from runrig_shared.contracts.hosts import Hosts
+from runrig_shared.contracts.model import Model, Prediction
+from runrig_shared.contracts.registry import parse
+
+__all__ = ["Hosts", "Model", "Prediction", "choose", "parse"]
