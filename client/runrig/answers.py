@@ -70,6 +70,7 @@ class Task:
     version: str | None
     slot: str | None
     validity: str | None
+    ranks: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)

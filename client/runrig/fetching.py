@@ -45,16 +45,15 @@ class Fetcher:
         these patterns ask for is written."""
         self._patterns = patterns
 
-    def fetch(self, manifests: dict[int, str]) -> None:
-        """These tasks' outputs."""
+    def fetch(self, manifests: dict[int, str], rank: int = 0) -> None:
+        """These tasks' outputs. Those of any rank but the first go in a folder of their own."""
         batch: dict[bytes, list[Entry]] = {}
         count = 0
         with self._staging() as staging:
             read = self.transfer.read_small(manifests.values())
             for task, (_, data) in zip(manifests, read, strict=True):
-                under = str(task).encode() if self.by_index else b""
+                under = b"/".join([b"%d" % task] * self.by_index + [b"rank-%d" % rank] * bool(rank))
                 batch[under] = list(self._lacking(self._wanted(data), under))
-                self.fetched.tasks += 1
                 if (count := count + len(batch[under])) >= ENTRIES_AT_ONCE:
                     self._bring(batch, staging)
                     batch, count = {}, 0

@@ -38,8 +38,11 @@ def fetch(
             with contextlib.suppress(Refused):  # an administrator may have uploaded them
                 fetcher.inputs = set(manifest.decode(transfer.read(shown["inputs"])).entries)
         for tasks in _with_outputs(api, ident, wanted):
-            fetcher.fetch({each["index"]: each["manifest"] for each in tasks})
-            states.update(each["state"] for each in tasks)
+            for rank in sorted({each["rank"] for each in tasks}):
+                fetcher.fetch({t["index"]: t["manifest"] for t in tasks if t["rank"] == rank}, rank)
+            by_index = {each["index"]: each["state"] for each in tasks}
+            states.update(by_index.values())
+            fetcher.fetched.tasks += len(by_index)
     if not states:
         _say_why_nothing(shown, task)
     if states["failed"]:

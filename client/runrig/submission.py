@@ -10,7 +10,7 @@ from runrig import preflight, sources, sweep, untrusted
 from runrig.api import Api, Json, Tell
 from runrig.selection import Selector
 from runrig.textfile import open_text
-from runrig_shared import limits, requirements, template
+from runrig_shared import limits, rank_options, requirements, template
 from runrig_shared.errors import BadInput
 from runrig_shared.ranges import IndexSet
 
@@ -67,7 +67,7 @@ class Submission:
 @contextlib.contextmanager
 def prepared(given: dict[str, Any], tell: Tell) -> Iterator[Submission]:
     """Check all that can be checked with no cluster. `given` has every option, by its name."""
-    body = untrusted.fields(given) | sources.fields(given) | _body(given, tell)
+    body = untrusted.fields(given) | sources.fields(given) | _ranks(given) | _body(given, tell)
     indices = IndexSet.parse("1" if given["array"] is None else given["array"])
     limits.check_tasks(len(indices))
     filled_in = [*given["command"], *given["input"]]
@@ -133,6 +133,12 @@ def _body(given: dict[str, Any], tell: Tell) -> Json:
         "umask": preflight.umask(),
         "requeue": not given["no_requeue"],
     }
+
+
+def _ranks(given: dict[str, Any]) -> Json:
+    others = ("checkpoint", "no_requeue", "worker", "untrusted")
+    rank_options.check(given, [sources.flag(name) for name in others if given[name]])
+    return {name: given[name] for name in rank_options.NAMES if given[name] is not None}
 
 
 def _slot(given: dict[str, Any]) -> Json:

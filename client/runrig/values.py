@@ -143,6 +143,9 @@ OF_A_JOB: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(untrusted_options.TOLERANCES, number(0, 1e300)),
     "homogeneous": one_of("coarse", "fine"),
     "deadline": deadline,
+    "nodes": whole(1, limits.MAX_RANKS),
+    "on_violation": one_of("report", "cancel", "migrate"),
+    "migrate_gain": number(0, 0.99),
 }
 OF_AN_UPDATE: dict[str, Callable[[Any], object]] = {
     "time": or_none(seconds),

@@ -44,11 +44,14 @@ def is_stuck(page: Json) -> bool:
     return bool(page["caught_up"] and page["job"]["held_for_failures"] and is_over(page["job"]))
 
 
-def log_query(stderr: bool, task: int | None, attempt: int | None, follow: bool) -> Json:
+def log_query(
+    stderr: bool, task: int | None, attempt: int | None, rank: int | None, follow: bool
+) -> Json:
     if follow and attempt:
         raise BadInput("--attempt cannot go with --follow, which moves on to later attempts")
     stream = "stderr" if stderr else "stdout"
-    return {"stream": stream, "task": task, "attempt": attempt, "follow": follow, "timeout": 5}
+    which = {"task": task, "attempt": attempt, "rank": rank}
+    return {"stream": stream, **which, "follow": follow, "timeout": 5}
 
 
 def driver_of(shown: Json, task: int | None) -> int:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from runrig_census import vetting
 from runrig_census.liveness import Liveness
+from runrig_census.measuring import Measuring
 from runrig_census.node import NodeRecord
 from runrig_census.paces import Paces, Timing
 from runrig_census.roster import Roster
 from runrig_census.standings import Standings
 from runrig_shared import keys
 from runrig_shared.config import parse_config
-from runrig_shared.core import Change, Core, Effects, Local, Now, Steps
+from runrig_shared.core import Change, Core, Effects, Local, Now, Steps, earliest
 from runrig_shared.errors import Refusal
-from runrig_shared.events.agent import NodeHeartbeat
+from runrig_shared.events.agent import Measured, NodeHeartbeat
 from runrig_shared.events.base import Event, Request, StreamEvent
 from runrig_shared.events.census import (
     JudgementsTaken,
@@ -26,11 +27,12 @@ from runrig_shared.events.census import (
 from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes, ShowCredit
 from runrig_shared.events.orchestrator import AttemptsJudged, NodeFaulted, RunsMeasured
-from runrig_shared.events.runtime import Heartbeat, OffencesSeen
+from runrig_shared.events.runtime import Heartbeat, MeasuresWanted, OffencesSeen
 from runrig_shared.units import format_time
 
 LONGEST_INTERVAL = 10.0
 QUARANTINE = 3600.0
+FORGET_EVERY = 60.0
 KEEP_REMOVED = 30 * 86400.0  # so that an orchestrator that was away still learns of it
 
 _BINDINGS = frozenset(
@@ -45,8 +47,15 @@ class SettingsSaved(Change):
 
 class CensusCore(Core):
     def __init__(
-        self, nodes: Iterable[NodeRecord], config: str, paces: Paces, standings: Standings, now: Now
+        self,
+        nodes: Iterable[NodeRecord],
+        config: str,
+        paces: Paces,
+        standings: Standings,
+        measuring: Measuring,
+        now: Now,
     ) -> None:
+        self._measuring, self._forget_at = measuring, now.mono
         self._roster = roster = Roster(nodes, parse_config(config), paces, standings)
         self._nodes, self._surveyor = roster.nodes, roster.surveyor
         self._config_text, self._paces, self._standings = config, paces, standings
@@ -60,12 +69,18 @@ class CensusCore(Core):
         return _BINDINGS
 
     def streams(self) -> Iterable[str]:
-        return keys.SPEEDS, *map(keys.shard, self._roster.shards)
+        return (
+            keys.SPEEDS,
+            *[keys.MEASURES] * self._measuring.has_any,
+            *map(keys.shard, self._roster.shards),
+        )
 
     def snapshot(self, key: str) -> Steps[StreamEvent | None]:
         yield from ()
         if key == keys.SPEEDS:
             return self._speeds(snapshot=True)
+        if key == keys.MEASURES:
+            return self._measuring.snapshot()
         if (shard := keys.shard_in(key)) is None:
             return None
         return NodesChanged(
@@ -84,8 +99,8 @@ class CensusCore(Core):
                     yield from self._roster.update(
                         event.node, quarantined=event.reason, quarantined_at=now.wall
                     )
-            case RunsMeasured():
-                self._measure(event, now)
+            case RunsMeasured() | MeasuresWanted() | Measured():
+                yield from self._measure(event, now)
             case AttemptsJudged():
                 self._roster.judge(event, now.wall)
                 yield JudgementsTaken(through=event.first + len(event.judgements) - 1)
@@ -111,10 +126,14 @@ class CensusCore(Core):
             case ShowCredit():
                 yield self._standings.show(request, self._nodes, now.wall)
 
-    def wake_at(self) -> float:
-        return self._surveyor.wake_at()
+    def wake_at(self) -> float | None:
+        return earliest(self._surveyor.wake_at(), self._measuring.wake_at())
 
     def settle(self, now: Now) -> Effects:
+        if self._forget_at <= now.mono:
+            self._forget_at = now.mono + FORGET_EVERY
+            self._measuring.forget(now.wall)
+        yield from self._measuring.settle(now)
         yield from self._standings.settle()
         yield from self._paces.settle()
         fleet_changed = self._surveyor.wake_at() <= now.mono and self._roster.survey(now)
@@ -136,9 +155,16 @@ class CensusCore(Core):
         versions = self._paces.everywhere()
         return SpeedsChanged(snapshot=snapshot, versions=versions, fleet=self._surveyor.fleet)
 
-    def _measure(self, event: RunsMeasured, now: Now) -> None:
-        for run in event.runs:
-            if run.node in self._nodes and self._nodes[run.node].removed_at is None:
+    def _measure(self, event: RunsMeasured | MeasuresWanted | Measured, now: Now) -> Effects:
+        def is_there(ident: str) -> bool:
+            return ident in self._nodes and self._nodes[ident].removed_at is None
+
+        if isinstance(event, Measured):
+            yield from self._measuring.take(event, now)
+        elif isinstance(event, MeasuresWanted):
+            self._measuring.want(n for n in event.nodes if is_there(n) and not keys.is_untrusted(n))
+        else:
+            for run in (run for run in event.runs if is_there(run.node)):
                 self._roster.tell(self._paces.take(Timing.of(run), now.wall))
 
     def _count_silence(self, now: Now) -> Effects:
@@ -215,6 +241,7 @@ class CensusCore(Core):
             self._changes.forget(ident)
             self._liveness.forget(ident)
             self._paces.forget_node(ident)
+            self._measuring.forget(now.wall, (ident,))
             yield from self._roster.update(ident, removed_at=now.wall)
             yield NodeDismissed(node=ident)
             yield from self._roster.forget_removed(now.wall - KEEP_REMOVED)

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from runrig_census.core import CensusCore, SettingsSaved
 from runrig_census.credit import Balance
+from runrig_census.measuring import MeasuresSaved, Measuring
 from runrig_census.node import NodeRecord
 from runrig_census.paces import Kept, Key, Paces, PacesSaved
 from runrig_census.roster import NodeForgotten, NodeSaved
@@ -16,6 +17,7 @@ from runrig_shared.core import Change
 from runrig_shared.database import Location, SqlStore, define_schema
 from runrig_shared.engine import Service
 from runrig_shared.events.apps import Pace
+from runrig_shared.events.ranks import Link, Speed
 
 schema = define_schema()
 nodes = sa.Table(
@@ -51,6 +53,12 @@ balances = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("balance", sa.LargeBinary, nullable=False),
 )
+measures = sa.Table(
+    "measures",
+    schema,
+    sa.Column("nodes", sa.Text, primary_key=True),  # one, or two with a space between
+    sa.Column("measure", sa.LargeBinary, nullable=False),
+)
 
 
 class CensusStore(SqlStore):
@@ -58,11 +66,15 @@ class CensusStore(SqlStore):
     SCHEMA = schema
     FORMAT = "0001"
 
-    def load(self) -> tuple[list[NodeRecord], str, Paces, Standings]:
+    def load(self) -> tuple[list[NodeRecord], str, Paces, Standings, Measuring]:
         with self.guarded():
             found = self.sql.scalars(sa.select(nodes.c.node).order_by(nodes.c.id))
             known = [NodeRecord.model_validate(unpack(node)) for node in found]
-            return known, self.fact("config", ""), self._load_paces(), self._load_standings()
+            rows = self.sql.execute(measures.select().order_by("nodes"))
+            kept = Measuring(
+                (Link if " " in names else Speed)(*unpack(blob)) for names, blob in rows
+            )
+            return known, self.fact("config", ""), self._load_paces(), self._load_standings(), kept
 
     def apply(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -77,6 +89,15 @@ class CensusStore(SqlStore):
                     self._save_paces(change)
                 case StandingsSaved():
                     self._save_standings(change)
+                case MeasuresSaved():
+                    self._save_measures(change)
+
+    def _save_measures(self, change: MeasuresSaved) -> None:
+        for subject, measure in change.measures.items():
+            if measure is None:
+                self.sql.execute(measures.delete().filter_by(nodes=" ".join(subject)))
+            else:
+                self.put(measures, [{"nodes": " ".join(subject), "measure": pack(measure)}])
 
     def _load_standings(self) -> Standings:
         found = {}

@@ -158,12 +158,13 @@ class Claims:
             size = report.whole.average(report.possible)
         else:
             size = needs.room_on(capacity, self.slices_in(needs.pools))
+            size = size.times(needs.nodes) if needs.nodes > 1 and not needs.whole else size
         size = size if size.memory and (size.millicpus or not varies) else Room(needs.millicpus, 1)
         fit = capacity.count(size)
         if report:
             free, unmarked, possible = report.free, sum(report.unmarked.values()), report.possible
         else:  # a guess, so that an idle cluster need not wait for the report
-            free = unmarked = possible = 0 if varies else fit
+            free = unmarked = possible = 0 if varies or needs.nodes else fit
         bounds, cap_bins = [], []
         if job_class.cap or job_class.per_user or job_class.allotments or config.allotments:
             pools = config.pools[job_class.pool].subtree[: None if len(needs.pools) > 1 else 1]

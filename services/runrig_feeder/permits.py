@@ -119,13 +119,14 @@ class Permits:
         self._give(claim, max(lack.tasks if lack else 1, claim.due - claim.shape.unmarked))
 
     def _give(self, claim: Claim, tasks: int, waits: bool = True, evicts: int = 0) -> None:
+        ranks = claim.demand.needs.nodes  # room is gathered for one such task at a time
         self.given[claim.job] = Permit(
             job=claim.job,
-            tasks=min(tasks, MOST_TASKS),
+            tasks=ranks or min(tasks, MOST_TASKS),
             placed=claim.demand.placed,
             waits=waits,
             overdue=claim.job in self.overdue,
-            evicts=min(evicts, MOST_TASKS),
+            evicts=(ranks or min(evicts, MOST_TASKS)) if evicts else 0,
         )
 
 

@@ -122,7 +122,10 @@ def _busy(demand: Demand, demands: Demands) -> str:
         held[other.needs.user] += sum(here)
     most = [f"{user} has {words(some)}" for user, some in held.most_common(3) if some]
     what = "is wholly free" if demand.needs.whole else f"has room free for a task of {demand.needs}"
-    return f"No node {what}" + (f" ({', '.join(most)})." if most else ".")
+    few = f"Fewer than {demand.needs.nodes:,} nodes have room free for a rank of {demand.needs}"
+    return (few if demand.needs.nodes > 1 else f"No node {what}") + (
+        f" ({', '.join(most)})." if most else "."
+    )
 
 
 def _ground(first: Claim, claim: Claim, sharing: Sharing) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from runrig_feeder import gangs
 from runrig_shared.events.feeder import Target, WindowChanged, WindowEntry
 from runrig_shared.events.scheduler import WAITING, Forecast, RoomForNeeds, RoomReported
 from runrig_shared.events.values import Needs
@@ -109,32 +110,45 @@ class Reports:
     def room_for(self, needs: Needs) -> RoomForNeeds | None:
         """None until a replica has room for it, or all have said that they have not."""
         rooms = [room for replica in self.replicas if (room := replica.rooms.get(needs))]
+        if needs.nodes:
+            whole = rooms and len(rooms) == len(self.replicas)
+            return gangs.in_tasks(_added(needs, rooms)) if whole else None
         if len(rooms) == len(self.replicas) == 1:
             return rooms[0]
         free = sum(room.free for room in rooms)
         if not rooms or (not free and len(rooms) < len(self.replicas)):
             return None
-        unmarked, pools, refusals = Counter[str](), Counter[str](), Counter[str]()
-        for room in rooms:
-            unmarked.update(room.unmarked)
-            pools.update(room.pools)
-            refusals.update(room.refusals)
-        return RoomForNeeds(
-            needs=needs,
-            free=free,
-            unmarked=unmarked,
-            possible=sum(room.possible for room in rooms),
-            pools=pools,
-            whole=total(room.whole for room in rooms),
-            refusals=refusals,
-            versions=tuple(each for room in rooms for each in room.versions),
-        )
+        return _added(needs, rooms)
+
+    def forecasts(self, job: int) -> list[Forecast]:
+        return [replica.forecasts[job][0] for replica in self.replicas if job in replica.forecasts]
 
     def is_being_cleared(self, job: int) -> bool:
-        made = (replica.forecasts[job][0] for replica in self.replicas if job in replica.forecasts)
-        return any(stage < WAITING for forecast in made for stage, _ in forecast.options)
+        return any(
+            stage < WAITING for forecast in self.forecasts(job) for stage, _ in forecast.options
+        )
 
     def expected_start(self, job: int, now: float) -> float | None:
         made = (replica.forecasts[job] for replica in self.replicas if job in replica.forecasts)
         starts = [at + forecast.start - now for forecast, at in made if forecast.start is not None]
         return max(0.0, min(starts)) if starts else None
+
+
+def _added(needs: Needs, rooms: Sequence[RoomForNeeds]) -> RoomForNeeds:
+    unmarked, pools, refusals = Counter[str](), Counter[str](), Counter[str]()
+    for room in rooms:
+        unmarked.update(room.unmarked)
+        pools.update(room.pools)
+        refusals.update(room.refusals)
+    possible, free, unbound = map(sum, zip(*(room.nodes for room in rooms), strict=True))
+    return RoomForNeeds(
+        needs=needs,
+        free=sum(room.free for room in rooms),
+        unmarked=unmarked,
+        possible=sum(room.possible for room in rooms),
+        pools=pools,
+        whole=total(room.whole for room in rooms),
+        refusals=refusals,
+        versions=tuple(each for room in rooms for each in room.versions),
+        nodes=(possible, free, unbound),
+    )

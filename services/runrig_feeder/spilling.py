@@ -53,7 +53,7 @@ class _Spill:
             claim.demand.needs,
             claim.shape.report,
         )
-        fixed = needs.whole or not needs.is_plain
+        fixed = needs.whole or needs.nodes or not needs.is_plain
         size: Room = claim.shape.size
         if not fixed:
             size = needs.room_on(self._capacity[pool], self._slices_in((pool,)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from runrig_feeder import gangs
 from runrig_feeder.claims import LOOK_AHEAD, Claim, Claims, Shape
 from runrig_feeder.permits import Permits
 from runrig_feeder.replicas import Replica
@@ -23,6 +24,7 @@ class Window:
     def __init__(self) -> None:
         self._made: dict[int, tuple[tuple[object, ...], WindowEntry]] = {}
         self._chosen: set[int] = set()
+        self._starts = gangs.Starts()
         self.is_refilling = False  # more would have entered, but for the refill size
 
     def build(self, claims: Claims, permits: Permits) -> list[WindowEntry]:
@@ -46,6 +48,15 @@ class Window:
             waits = permit is not None and permit.waits
             tasks = claim.due or int(permit is not None or claim.job in permits.leaders)
             counts.append(_within_caps(claim, tasks, tally, waits))
+        self._starts.renew(
+            {
+                (claim.job, claim.demand.placed): gangs.starts_at(
+                    ranks, claims.reports.forecasts(claim.job)
+                )
+                for claim in chosen
+                if (ranks := claim.demand.needs.nodes) and claim.job in permits.given
+            }
+        )
         before, self._made = self._made, {}
         for claim, count in zip(chosen, counts, strict=True):
             extra = _within_caps(claim, claim.more - count, tally, False)
@@ -53,7 +64,17 @@ class Window:
                 count = extra = 0  # it keeps its earmark, and is asked about again when room comes
             job, demand, permit = claim.job, claim.demand, permits.given.get(claim.job)
             sure = demand.time_limit if demand.task_seconds is None else claim.seconds
-            gist = (count, extra, claim.due, claim.seconds, permit, demand, claim.shape.job_class)
+            of_ranks = self._for_ranks(claim)
+            gist = (
+                count,
+                extra,
+                of_ranks,
+                claim.due,
+                claim.seconds,
+                permit,
+                demand,
+                claim.shape.job_class,
+            )
             if job in before and before[job][0] == gist:
                 self._made[job] = before[job]
             elif count or extra or permit or demand.waiting:
@@ -72,9 +93,16 @@ class Window:
                     earmarks=permit.tasks if permit else 0,
                     files=demand.files,
                     **_for_buffers(demand, claim.due),
+                    **of_ranks,
                 )
                 self._made[job] = (gist, entry)
         return [*(entry for _, entry in self._made.values()), *self._outside(claims)]
+
+    def _for_ranks(self, claim: Claim) -> dict[str, Any]:
+        if not (demand := claim.demand).needs.nodes:
+            return {}
+        starts_at = self._starts.of(demand.job, demand.placed)
+        return {"fits": claim.shape.unmarked > 0, "starts_at": starts_at, "model": demand.model}
 
     def _outside(self, claims: Claims) -> Iterator[WindowEntry]:
         """Jobs that need no room: to refill the buffers that they have, or to run beside others."""
@@ -161,6 +189,8 @@ def divide(
             count, extra = counts[name] + earmarks[name], extras[name] + max(0, backfill)
             if entry.needs.non_cpu_intensive:
                 windows[name].append(entry)
+            elif entry.needs.nodes:  # each offers its candidates to the one that plans it
+                windows[name].append(entry.model_copy(update={"earmarks": earmarks[name]}))
             elif count or extra or entry.permit or entry.waiting:
                 part = {"count": count, "extra": extra, "earmarks": earmarks[name]}
                 windows[name].append(entry.model_copy(update=part))
@@ -171,7 +201,7 @@ def _spread(
     entry: WindowEntry, count: int, replicas: Sequence[Replica], spent: Counter[tuple[str, str]]
 ) -> Counter[str]:
     part: Counter[str] = Counter()
-    if not count or entry.needs.non_cpu_intensive:
+    if not count or entry.needs.non_cpu_intensive or entry.needs.nodes:
         return part
     size = entry.needs.millicpus
     free = {r.name: report for r in replicas if (report := r.rooms.get(entry.needs))}
@@ -202,4 +232,6 @@ def _best_forecasts(entry: WindowEntry, replicas: Sequence[Replica]) -> Counter[
         for place, (stage, cost) in enumerate(replica.forecasts[entry.job][0].options):
             # Whoever has one keeps it in a close call, or equals would pass it back and forth.
             options.append((stage, cost / 2 - 2 if place < had else cost, replica.name))
+    if entry.needs.nodes > len(options):
+        return Counter()
     return Counter(name for _, _, name in sorted(options)[: entry.earmarks])

@@ -8,7 +8,7 @@ from runrig_gateway.core import Log
 from runrig_shared import limits
 from runrig_shared.errors import BadInput, Refusal
 from runrig_shared.events.gateway import ListTasks
-from runrig_shared.events.orchestrator import JobSummary, TasksListed, TaskView
+from runrig_shared.events.orchestrator import JobSummary, RankView, TasksListed, TaskView
 from runrig_shared.events.values import ENDED, Stream
 
 PAGE_BYTES = 2 << 20
@@ -19,11 +19,14 @@ class Cursor(NamedTuple):
     attempt: int = 0
     stdout: int = 0  # bytes of that attempt already given
     stderr: int = 0
+    rank: int = 0  # whose bytes those are
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
         parts = text.split(".")
-        if len(parts) != 4 or not all(part.isdecimal() and len(part) < 19 for part in parts):
+        if len(parts) != len(cls._fields) or not all(
+            part.isdecimal() and len(part) < 19 for part in parts
+        ):
             raise BadInput("that is not a cursor from an earlier page")
         return cls(*map(int, parts))
 
@@ -41,6 +44,7 @@ class Reader:
     attempt: int | None = None
     follow: bool = False  # stop at an unfinished task, rather than pass it
     live: bool = True  # give an attempt's output before it is known to be the last
+    rank: int | None = None
     pieces: list[tuple[int, Stream, bytes]] = field(default_factory=list)
     done: bool = False
     blocked: bool = False
@@ -58,6 +62,10 @@ class Reader:
         if self.attempt and not listed.job.sweep and not listed.tasks[0].attempts:
             raise Refusal("not-found", f"job {self.job} has had no attempt {self.attempt}")
         for view in listed.tasks:
+            if self.rank and view.attempts and self.rank >= (count := len(view.ranks) or 1):
+                raise Refusal(
+                    "not-found", f"job {self.job} has no rank {self.rank}: its last is {count - 1}"
+                )
             if view.task != self.cursor.task:
                 self.cursor = Cursor(view.task)
             if not await self._read_task(view):
@@ -102,12 +110,26 @@ class Reader:
         attempt = _described(view)
         if not attempt or view.job is None or view.node_id is None:
             return True
+        if not view.ranks:
+            return self._read_streams(view, view, attempt)
+        for rank in range(self.cursor.rank, len(view.ranks)) if self.rank is None else (self.rank,):
+            if rank != self.cursor.rank:
+                self.cursor = Cursor(view.task, attempt, rank=rank)
+            if not self._read_streams(view, view.ranks[rank], attempt):
+                return False
+            if self.follow and view.ranks[rank].outcome is None:  # it may write more
+                break
+        return True
+
+    def _read_streams(self, view: TaskView, source: TaskView | RankView, attempt: int) -> bool:
+        assert view.job is not None
+        assert source.node_id is not None
         for stream in self.streams:
-            offset, size = getattr(self.cursor, stream), getattr(view, f"{stream}_size")
+            offset, size = getattr(self.cursor, stream), getattr(source, f"{stream}_size")
             if size is not None and size <= limits.INLINE_OUTPUT:
-                data = getattr(view, stream)[offset:]
+                data = getattr(source, stream)[offset:]
             else:
-                log = Log(view.job, view.task, attempt, view.node_id, stream)
+                log = Log(view.job, view.task, attempt, source.node_id, stream)
                 data = self.call.gateway.logs.read(log, offset, self._budget)
             if data:
                 self.pieces.append((view.task, stream, data))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 
 from runrig_gateway.context import Body
+from runrig_gateway.ranks import RanksBody
 from runrig_gateway.replication import ReplicationBody
 from runrig_shared import limits, manifest, requirements, template, units
 from runrig_shared.config import table
@@ -157,7 +158,7 @@ class FlowBody(Body):
         return {name: value for name, value in fields.items() if value} | {"open": self.is_open}
 
 
-class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody):
+class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, RanksBody):
     command: list[str] = Field(default_factory=list)
     name: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
@@ -240,6 +241,7 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody):
             **slot,
             **self.flow_fields(),
             **replication,
+            **self.rank_fields(self.command, [*self._options(), *["--untrusted"] * self.untrusted]),
         )
 
     def _options(self) -> list[str]:

@@ -41,6 +41,11 @@ def job_in_full(shown: JobShown) -> dict[str, Any]:
         "replication": _replication(spec.replication) if spec.untrusted else None,
         "assign": spec.assign and str(spec.assign),
         **shown.model_dump(include={"validator_job", "rechecked_by", "suspect", "refuted"}),
+        "nodes": spec.nodes or None,
+        "first_rank_only": spec.first_rank_only,
+        "contract": spec.contract and spec.contract.model,
+        "on_violation": spec.contract and spec.contract.action,
+        "migrate_gain": spec.contract and spec.contract.gain,
     }
 
 
@@ -69,6 +74,10 @@ def task(view: TaskView, columns: Sequence[str]) -> dict[str, Any]:
         "version": view.version or None,
         "slot": view.slot or None,
         "validity": view.validity or None,
+        "ranks": [
+            {name: getattr(rank, name) for name in ("node", "outcome", "exit_code", "signal")}
+            for rank in view.ranks
+        ],
     }
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from runrig_orchestrator import drivers, lifecycle, open_jobs, terms
+from runrig_orchestrator import drivers, lifecycle, open_jobs, suspicion, terms
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import CountItems, ItemsCopied, JobAdded, JobByKey, Summaries
 from runrig_orchestrator.job import Definition, Job, Progress
@@ -83,6 +83,9 @@ def _nowhere(books: Books, job: Job) -> tuple[str, ...]:
         return () if held else (f"{job.user} holds no reserved node. The job will wait for one.",)
     if job.needs.whole:
         return ()  # only a scheduler knows which nodes would do
+    usable = len(list(suspicion.usable_nodes(books, job))) if job.spec.nodes else 0
+    if 0 < usable < job.spec.nodes:
+        return (f"{explain.too_few(job.spec.nodes, usable).text} The job will wait.",)
     nodes, private, others, unfit = [], False, False, Counter[str]()
     for node in books.nodes.values():
         if node.info and not job.may_use(node.info.pool) and not job.may_use(node.pool):
@@ -122,6 +125,12 @@ def _check(books: Books, spec: JobSpec) -> Effects:
     limits.check_tasks(total)
     if spec.open != (total == 0) or (spec.open and spec.items) or spec.drives:
         raise Refusal("invalid", "a job has its tasks from the start, unless it is open")
+    if spec.nodes and (spec.worker or spec.has_ballots or spec.reservation):
+        raise Refusal(
+            "invalid", "a job with ranks has no workers or replicas, and reserves nothing"
+        )
+    if spec.contract and not spec.nodes:
+        raise Refusal("invalid", "a job with a contract has ranks, if only one")
     if spec.validates or spec.rechecks:
         raise Refusal("invalid", "only the orchestrator makes a job that checks another")
     if spec.driver and not spec.open:

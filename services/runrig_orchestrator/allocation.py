@@ -51,6 +51,9 @@ class Allocation:
     initialising: bool = False  # its worker is not ready, so its first task has not started
     printed: Printed | None = None  # set where it is a driver's slice
     unwanted: set[int] = field(default_factory=set)  # replicas that may be given back
+    rank: int | None = None
+    counts: Room | None = None  # in rank 0, the room of the whole gang, which counts as one task
+    halted: bool = False  # another rank has failed
     # These three are for an untrusted node, and the times are by the wall clock.
     accounted: float = 0.0  # its results' run times reach up to here
     due_at: float = 0.0  # no deadline is earlier
@@ -61,8 +64,14 @@ class Allocation:
 
     @property
     def is_staying(self) -> bool:
-        """On an untrusted node, also between one ration and the next."""
-        return bool(self.attempts or (self.untrusted and not self.closed)) and not self.evicted
+        """Also between an untrusted node's rations, and while a rank waits for the others."""
+        waits = (self.untrusted or self.rank is not None) and not self.closed
+        return bool(self.attempts or waits) and not self.evicted
+
+    @property
+    def counted(self) -> Room | None:
+        """What it counts as, toward shares and caps."""
+        return self.room if self.rank is None else self.counts
 
     @property
     def occupies(self) -> Room:
@@ -80,7 +89,7 @@ class Allocation:
         return [p for p in self.attempts if first <= p < last or p in self.unwanted]
 
     def to_stop(self) -> list[int]:
-        return [p for p in self.attempts if self.evicted or p in self.cancelled]
+        return [p for p in self.attempts if self.evicted or self.halted or p in self.cancelled]
 
 
 @dataclass(eq=False)

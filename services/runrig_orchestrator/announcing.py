@@ -9,6 +9,7 @@ from runrig_orchestrator.changes import ItemsAt
 from runrig_orchestrator.demand import Told
 from runrig_orchestrator.grants import grant
 from runrig_orchestrator.job import BRIEF, Job
+from runrig_orchestrator.ranks import contracts
 from runrig_shared import keys
 from runrig_shared.core import Effects, Steps, read
 from runrig_shared.events.base import StreamEvent
@@ -51,8 +52,11 @@ class Announcer:
             yield (yield from self._orders(node, drafts))
         if untold.runs:  # now, since telling the feeder takes ended jobs off the books
             yield RunsMeasured(runs=tuple(self._runs(untold.runs)))
+        if untold.watched:
+            yield contracts.changes(books, untold.watched)
         yield from self._demand_changes(untold.jobs)
         yield from self._load_changes(untold)
+        yield from untold.gangs
         yield from (NodeFaulted(node=node, reason=why) for node, why in untold.faults.items())
         yield from books.outbox.send(books.now.mono)
         if untold.offences:
@@ -62,6 +66,8 @@ class Announcer:
         nodes = [node for node in self._books.nodes.values() if _is_loaded(node)]
         yield keys.DEMAND
         yield keys.USAGE
+        if any(job.spec.contract and job.gangs for job in self._books.with_ranks.values()):
+            yield keys.CONTRACTS
         yield from sorted({keys.shard(keys.shard_of(node.id)) for node in nodes})
         yield from (keys.to_node(node.id) for node in nodes)
 
@@ -71,6 +77,8 @@ class Announcer:
             return DemandChanged(snapshot=True, jobs=tuple(t.demand for t in self._told.values()))
         if key == keys.USAGE:
             return books.meter.snapshot()
+        if key == keys.CONTRACTS:
+            return contracts.snapshot(books)
         if keys.is_to_node(key):
             node = books.nodes.get(keys.subject(key))
             drafts = {
@@ -164,7 +172,9 @@ class Announcer:
             allocation.began,
             seconds and seconds + (job.progress.init_seconds or 0) * starting,
             job.spec.time and job.spec.time + job.spec.init_time * starting,
-            job.is_brief and not starting and self._books.now.wall - allocation.began <= BRIEF,
+            job.is_brief
+            and not (starting or job.gangs)
+            and self._books.now.wall - allocation.began <= BRIEF,
             job.job_class.priority if job.job_class.preempt else None,
             allocation.evicted or spent or allocation.id in job.resting,
             allocation.uses,
@@ -187,7 +197,8 @@ class Announcer:
         job = self._books.jobs[allocation.job]
         positions = tuple(p for p in draft.positions if p in allocation.attempts)
         attempts = [allocation.attempts[position] for position in positions]
-        tasks = tuple(attempt.task for attempt in attempts)
+        tasks, gang = tuple(attempt.task for attempt in attempts), job.gang_of(allocation)
+        starts = gang and gang.started is not None and allocation.attempts
         return Order(
             allocation=allocation.id,
             grant=grant(self._books, job, allocation) if draft.grant else None,
@@ -197,8 +208,9 @@ class Announcer:
             items=(yield from self._items(job, tasks)),
             recall=tuple(draft.recall),
             stop=tuple(allocation.to_stop()),
-            eviction=_eviction(job, allocation),
+            eviction=_eviction(self._books, job, allocation),
             time_limit=(job.spec.time or MAX_SECONDS) if job.progress.time_changed else None,
+            peers=tuple(peer for _, peer in sorted(gang.peers.items())) if gang and starts else (),
             close=allocation.closed,
             read_to=allocation.printed.read_to if allocation.printed else 0,
             confirmed=allocation.reported,
@@ -221,7 +233,11 @@ def _is_loaded(node: Node) -> bool:
     return bool(node.allocations or node.earmarks or node.missing_folders or node.sent or node.owed)
 
 
-def _eviction(job: Job, allocation: Allocation) -> Eviction | None:
-    if allocation.evicted_for is None or allocation.cancelled & allocation.attempts.keys():
+def _eviction(books: Books, job: Job, allocation: Allocation) -> Eviction | None:
+    if not allocation.evicted or allocation.cancelled & allocation.attempts.keys():
+        return None
+    if (gang := job.gang_of(allocation)) and gang.migrating:
+        return Eviction(warning=job.job_class.warning, grace=books.config.contracts.grace)
+    if allocation.evicted_for is None:
         return None
     return Eviction(warning=job.job_class.warning, grace=job.job_class.grace)

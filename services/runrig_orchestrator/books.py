@@ -8,6 +8,7 @@ from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.changes import Booked, Stored
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.metering import Meter
+from runrig_orchestrator.ranks.gang import Gang
 from runrig_orchestrator.replication.agenda import Agenda
 from runrig_orchestrator.replication.outbox import Outbox
 from runrig_orchestrator.requeued import Tries
@@ -18,6 +19,7 @@ from runrig_shared.core import Effects, Now
 from runrig_shared.events.feeder import Permit
 from runrig_shared.events.orchestrator import (
     Earmark,
+    GangAnswered,
     JobSummary,
     Verdict,
 )
@@ -43,6 +45,8 @@ class Untold:
     nodes: dict[str, None] = field(default_factory=dict)
     runs: dict[Allocation, list[float]] = field(default_factory=dict)  # seconds of apps' tasks
     faults: dict[str, str] = field(default_factory=dict)  # reasons, by node
+    gangs: list[GangAnswered] = field(default_factory=list)
+    watched: dict[Gang, None] = field(default_factory=dict)  # those that have started or ended
     offences: Counter[tuple[str, Offence]] = field(default_factory=Counter)
     verdicts: dict[str, list[Verdict]] = field(default_factory=lambda: defaultdict(list))
     orders: dict[str, dict[int, Draft]] = field(default_factory=lambda: defaultdict(dict))
@@ -78,6 +82,7 @@ class Books:
         self.to_feed: dict[int, None] = {}
         self.replicated: dict[int, Job] = {}  # those with ballots
         self.broadcasts: dict[int, Job] = {}
+        self.with_ranks: dict[int, Job] = {}
         self.abroad: dict[int, Allocation] = {}  # on untrusted nodes
         self.reliable: dict[str, str] = {}  # the owners of those that are up and reliable, by node
         self.outbox = Outbox(stored.judgements, stored.next_judgement)
@@ -107,6 +112,9 @@ class Books:
     def allocations_of(self, holder: Job | Node) -> list[Allocation]:
         return [self.allocations[ident] for ident in sorted(holder.allocations)]
 
+    def ranks_of(self, gang: Gang) -> list[Allocation]:
+        return [self.allocations[ident] for ident in gang.allocations if ident in self.allocations]
+
     def is_live(self, job: int) -> bool:
         """An ended job stays on the books until its last allocation has closed."""
         return job in self.jobs and self.jobs[job].progress.ended is None
@@ -125,6 +133,8 @@ class Books:
             self.replicated[job.id] = job
             for node in job.ballots.pinned:
                 self.node(node).owed.add(job.id)
+        if job.spec.nodes:
+            self.with_ranks[job.id] = job
         if job.is_broadcast:
             self.broadcasts[job.id] = job
         if job.spec.drives and job.progress.ended is None and self.is_live(job.spec.drives):
@@ -139,6 +149,7 @@ class Books:
         self.open_jobs.discard(job.id)
         self.replicated.pop(job.id, None)
         self.broadcasts.pop(job.id, None)
+        self.with_ranks.pop(job.id, None)
 
     def touch(self, job: Job) -> None:
         self.unsaved.jobs[job.id] = job
@@ -157,7 +168,8 @@ class Books:
             self.with_workers.add(job.id)
         if allocation.initialising:
             job.initialising.add(allocation.id)
-        self.tally.add(job.job_class, job.user, allocation.room)
+        if counted := allocation.counted:
+            self.tally.add(job.job_class, job.user, counted)
         if allocation.reserves:
             node.reserved_for = job.user
         if allocation.untrusted:
@@ -180,7 +192,8 @@ class Books:
         node.slices -= allocation.room.memory if allocation.printed else 0
         job.initialising.discard(allocation.id)
         self.end_idleness(allocation)
-        self.tally.add(job.job_class, job.user, allocation.room.times(-1), -1)
+        if counted := allocation.counted:
+            self.tally.add(job.job_class, job.user, counted.times(-1), -1)
         self.meter.stop(allocation.id, self.now.mono)
         self.recount(allocation)
         if not job.allocations:
@@ -212,21 +225,21 @@ class Books:
         if allocation.is_staying:
             pool = "" if allocation.reserves else node.pool
         if pool != allocation.counted_in:
-            job = self.jobs[allocation.job]
-            if allocation.counted_in is not None:
-                job.count(allocation.counted_in, allocation.room, -1)
-            if pool is not None:
-                job.count(pool, allocation.room, 1)
+            job, counted = self.jobs[allocation.job], allocation.counted
+            if counted and allocation.counted_in is not None:
+                job.count(allocation.counted_in, counted, -1)
+            if counted and pool is not None:
+                job.count(pool, counted, 1)
             allocation.counted_in = pool
             self.untold.jobs[job.id] = None
 
     def reclassify(self, job: Job) -> None:
         """Its definition or the configuration has changed."""
         held = self.allocations_of(job)
-        room = total(allocation.room for allocation in held)
-        self.tally.add(job.job_class, job.user, room.times(-1), -len(held))
+        counted = [each.counted for each in held if each.counted]
+        self.tally.add(job.job_class, job.user, total(counted).times(-1), -len(counted))
         job.serve_under(self.config)
-        self.tally.add(job.job_class, job.user, room, len(held))
+        self.tally.add(job.job_class, job.user, total(counted), len(counted))
         self.untold.jobs[job.id] = None
         self.untold.nodes.update(dict.fromkeys(allocation.node for allocation in held))
         self.clear_earmarks(job.id)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from runrig_orchestrator.allocation import Allocation
 from runrig_orchestrator.job import Definition, Job, Progress
+from runrig_orchestrator.ranks.gang import Gang
 from runrig_orchestrator.replication.ballot import Ballot
 from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.result import Result
@@ -81,6 +82,8 @@ class Booked(Change):
     sent: dict[str, tuple[int, float] | None] = field(default_factory=dict)  # and the day's end
     judgements: dict[int, Judgement] = field(default_factory=dict)
     judged: int | None = None  # the census has those up to this one
+    gangs: dict[int, Gang | None] = field(default_factory=dict)
+    ranks: dict[tuple[int, int, int, int], Result] = field(default_factory=dict)
 
 
 @dataclass

@@ -24,6 +24,8 @@ from runrig_orchestrator import (
 from runrig_orchestrator.announcing import Announcer
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import AnyExpired, Expired, ItemsAdded, Listing, Stored
+from runrig_orchestrator.ranks import contracts, finding, forming
+from runrig_orchestrator.ranks import running as ranks
 from runrig_orchestrator.replication import comparisons, rations, upkeep
 from runrig_shared import keys
 from runrig_shared.core import Core, Effects, Local, Now, Steps, Stopping, earliest, read
@@ -32,9 +34,10 @@ from runrig_shared.events.agent import ResultsReported
 from runrig_shared.events.base import Event, Request, StreamEvent
 from runrig_shared.events.census import JudgementsTaken, NodesChanged
 from runrig_shared.events.feeder import AppsChanged, ConfigChanged, TargetsChanged
+from runrig_shared.events.monitor import ContractBroken, SitesWanted
 from runrig_shared.events.orchestrator import ClusterPaused
 from runrig_shared.events.runtime import Done
-from runrig_shared.events.scheduler import PlacementsProposed
+from runrig_shared.events.scheduler import GangProposed, PlacementsProposed
 
 PAUSE_SECONDS = 5.0  # whoever pauses the cluster asks again, so a pause cannot outlive them
 STALL_CHECK = 0.25
@@ -53,10 +56,13 @@ class OrchestratorCore(Core):
         self._keep_finished: float | None = None
         self._stall_check_at = self._tidy_at = now.mono
         for allocation in stored.allocations:
-            if allocation.id < stored.void_below:
+            job = self.books.jobs[allocation.job]
+            lost_its_gang = allocation.rank is not None and not job.gang_of(allocation)
+            if allocation.id < stored.void_below or lost_its_gang:
                 results.end(self.books, allocation, "the cluster was restored or repaired", now)
         for job in stored.jobs:  # a repair may have lost its last tasks, its driver or its job
             drivers.check_link(self.books, job)
+            ranks.resume(self.books, job)
             lifecycle.end_if_done(self.books, job, now)
         upkeep.resume(self.books)
 
@@ -75,15 +81,28 @@ class OrchestratorCore(Core):
             case ResultsReported():
                 results.take(self.books, event, now)
             case PlacementsProposed():
-                placement.consider(self.books, event, now)
-            case TargetsChanged():
-                placement.note_targets(self.books, event)
-            case NodesChanged():
-                node_news.take(self.books, event, now)
+                placement.consider(self.books, event)
+            case GangProposed():
+                forming.consider(self.books, event)
+            case ContractBroken():
+                contracts.act(self.books, event)
+            case SitesWanted():
+                yield contracts.sites(self.books, event)
             case JudgementsTaken() if self.books.outbox.confirm(event.through):
                 self.books.unsaved.judged = event.through
             case gateway.ResultsCompared():
                 yield from comparisons.take(self.books, event)
+            case Request():
+                yield from self._answer(event, now)
+            case _:
+                yield from self._follow(event, now)
+
+    def _follow(self, event: Event | Local, now: Now) -> Effects:
+        match event:
+            case TargetsChanged():
+                placement.note_targets(self.books, event)
+            case NodesChanged():
+                node_news.take(self.books, event, now)
             case AppsChanged():
                 placement.note_apps(self.books)
             case ConfigChanged():
@@ -91,8 +110,6 @@ class OrchestratorCore(Core):
                 self._keep_finished, self._tidy_at = self.books.config.keep_finished, now.mono
             case Stopping():
                 yield from self.books.meter.read(now.mono, save=True)
-            case Request():
-                yield from self._answer(event, now)
 
     def _answer(self, request: Request, now: Now) -> Effects:
         books = self.books
@@ -114,6 +131,8 @@ class OrchestratorCore(Core):
                 yield from terms.update(books, request)
             case gateway.ExplainJob():
                 yield from reasons.explain(books, request, now)
+            case gateway.FindTask():
+                yield from finding.find(books, request)
             case gateway.ShowHoldings():
                 yield rations.holdings(books, request)
             case gateway.PauseCluster():
@@ -187,6 +206,7 @@ class OrchestratorCore(Core):
             for folder in [f for f, until in node.missing_folders.items() if until <= now.mono]:
                 del node.missing_folders[folder]
                 self.books.untold.nodes[node.id] = None
+        contracts.relent(self.books)
         open_jobs.close_forgotten(self.books, now)
         if self._keep_finished is not None:
             before = now.wall - self._keep_finished

@@ -16,7 +16,7 @@ class Told(NamedTuple):
         demand = Demand(
             job=job.id,
             needs=job.needs,
-            held=len(job.allocations) - len(job.resting),
+            held=job.held - len(job.resting),
             wanted=job.wanted - len(job.resting),
             placed=job.progress.placed,
             finishing=not job.ready,
@@ -31,17 +31,18 @@ class Told(NamedTuple):
             files=spec.large_inputs,
             waiting=job.ready if spec.untrusted else 0,
             flops=spec.flops or job.progress.size.flops,
+            model=spec.contract.model if spec.contract else "",
         )
         return cls(demand, job.revision)
 
     def is_near_enough(self, job: Job) -> bool:
         """A long sweep's demand falls with every result, and the feeder need not hear of each."""
-        told, held = self.demand, len(job.allocations) - len(job.resting)
+        told, held = self.demand, job.held - len(job.resting)
         before = (told.held, told.placed, told.finishing, self.revision, told.staying)
         staying = tuple(sorted(job.staying.values()))
         if before != (held, job.progress.placed, not job.ready, job.revision, staying):
             return False
-        more, told_more = job.wanted - len(job.allocations), told.wanted - told.held
+        more, told_more = job.wanted - job.held, told.wanted - told.held
         return (
             min(told_more, 0.9 * told_more) <= more <= told_more
             and _is_much_the_same(told.task_seconds, job.task_seconds)

@@ -52,7 +52,8 @@ def _kept(books: Books, job: Job) -> int:
 
 def _allowed(books: Books, job: Job, unpermitted: int | None = 0) -> int:
     """After a restart earmarks stand, though their permits have yet to come again."""
-    more, permit = max(0, job.wanted - len(job.allocations)), books.permits.get(job.id)
+    more = max(0, job.wanted - job.held) * (job.spec.nodes or 1)
+    permit = books.permits.get(job.id)
     if permit is None:
         return more if unpermitted is None else unpermitted
     return max(0, min(more, permit.tasks - (job.progress.placed - permit.placed)))

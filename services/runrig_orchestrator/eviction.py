@@ -12,11 +12,16 @@ FOR_A_CAP = 0
 
 
 def evict(books: Books, allocation: Allocation, for_job: int | None) -> None:
-    allocation.evicted, allocation.evicted_for = True, for_job
-    feeding.wind_down(books, allocation)
-    books.recount(allocation)
-    books.order(allocation)
-    books.untold.nodes[allocation.node] = None
+    """With all the other ranks of its gang, if it has one."""
+    gang = books.jobs[allocation.job].gang_of(allocation)
+    if gang and not gang.is_stopping:
+        gang.planned, gang.evicted_for, books.unsaved.gangs[gang.id] = True, for_job, gang
+    for each in books.ranks_of(gang) if gang else (allocation,):
+        each.evicted, each.evicted_for = True, for_job
+        feeding.wind_down(books, each)
+        books.recount(each)
+        books.order(each)
+        books.untold.nodes[each.node] = None
 
 
 def is_allowed(books: Books, job: Job, room: Room, proposal: Proposal) -> bool:
@@ -49,7 +54,7 @@ def shed(books: Books, target: Target) -> None:
     """Evict a job down to a target, least investment first."""
     if (job := books.jobs.get(target.job)) and job.job_class.preempt:
         held = [each for each in books.allocations_of(job) if each.counted_in == target.pool]
-        held = [each for each in held if not each.untrusted]
+        held = [each for each in held if each.counted and not each.untrusted]
         target = target._replace(
             tasks=max(0, target.tasks - job.staying_in(target.pool) + len(held))
         )

@@ -20,7 +20,7 @@ CHOOSE_AGAIN = 60.0  # a faster device may have come free for an app
 
 
 def feed(books: Books, allocation: Allocation, now: Now) -> None:
-    if allocation.closed:
+    if allocation.closed or allocation.rank is not None:
         return
     job = books.jobs[allocation.job]
     if _must_yield(books, job, allocation, now):
@@ -100,6 +100,8 @@ def recall(books: Books, allocation: Allocation, first_too: bool = False) -> Non
 
 def wind_down(books: Books, allocation: Allocation) -> None:
     """Let the running task finish, and start no other."""
+    if allocation.rank is not None:  # it has only the one, and its gang closes it
+        return
     recall(books, allocation, first_too=allocation.initialising)
     books.end_idleness(allocation)
     if not allocation.closed:

@@ -48,6 +48,11 @@ def grant(books: Books, job: Job, allocation: Allocation) -> Grant:
         function=spec.function,
         init_time=spec.init_time if spec.worker else None,
         drives=spec.drives,
+        rank=allocation.rank,
+        ranks=spec.nodes,
+        idle=spec.first_rank_only and bool(allocation.rank),
+        reports=spec.contract is not None,
+        pty=spec.pty,
         item_inputs=spec.validates is not None,
         max_output=books.config.untrusted.max_output if allocation.untrusted else None,
     )

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from runrig_orchestrator import growth
+from runrig_orchestrator.allocation import Allocation
+from runrig_orchestrator.ranks.gang import Gang
 from runrig_orchestrator.replication.ballots import MAX_WAITING, Ballots
 from runrig_orchestrator.replication.size import Size
 from runrig_orchestrator.requeued import Requeued
@@ -116,6 +118,8 @@ class Job:
     unfit: dict[str, float] = field(default_factory=dict)  # nodes where one failed, and until when
     predicts: bool = True  # whether its growth goes by prediction
     held_back_since: float | None = None  # by that
+    gangs: dict[int, Gang] = field(default_factory=dict)
+    shunned: dict[str, float] = field(default_factory=dict)  # nodes that it has left, until when
 
     def __post_init__(self) -> None:
         self.spec = spec = self.definition.spec
@@ -157,6 +161,7 @@ class Job:
             assign=spec.assign,
             owed_by=self.id if self.is_broadcast else None,
             non_cpu_intensive=spec.non_cpu_intensive,
+            nodes=spec.nodes,
         )
         if spec.drives:  # its class so far was its job's, which says where it may run
             rules = config.drivers
@@ -202,10 +207,21 @@ class Job:
     def memory(self) -> int | None:
         return self.progress.memory or self.spec.memory
 
+    def gang_of(self, allocation: Allocation) -> Gang | None:
+        return None if allocation.rank is None else self.gangs.get(allocation.id - allocation.rank)
+
+    def gang_running(self, task: int) -> Gang | None:
+        return next((g for g in self.gangs.values() if g.task == task and not g.concluded), None)
+
+    @property
+    def held(self) -> int:
+        """Allocations, with those of one gang counted once."""
+        return len(self.gangs if self.spec.nodes else self.allocations)
+
     @property
     def wanted(self) -> int:
         """How many allocations it could use, those that it has included."""
-        could_use = len(self.allocations) + self.ready
+        could_use = self.held + self.ready
         if self.spec.worker:
             could_use = growth.wanted(self.job_class, self.crew)
         return min(could_use, self.spec.max_running or could_use)
@@ -225,8 +241,8 @@ class Job:
     @property
     def needs(self) -> Needs:
         avoid = self.doubts if self.untried else self.doubts | self.requeued.all_avoid()
-        if self.cramped or self.unfit:
-            avoid = avoid.union(self.cramped, self.unfit)
+        if self.cramped or self.unfit or self.shunned:
+            avoid = avoid.union(self.cramped, self.unfit, self.shunned)
         needs = self._needs
         if needs.reach and self.ballots and not self.may_begin and (lanes := self.ballots.lanes()):
             needs = needs.model_copy(
@@ -266,6 +282,8 @@ class Job:
     @property
     def under_way(self) -> int:
         """Tasks, as users count them. One may have replicas in several allocations."""
+        if self.gangs:
+            return sum(not gang.concluded for gang in self.gangs.values())
         return self.ballots.under_way if self.ballots else self.running
 
     @property

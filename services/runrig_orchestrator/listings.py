@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from runrig_orchestrator import lifecycle, rows
 from runrig_orchestrator.changes import Past
+from runrig_orchestrator.ranks import stored as ranks
 from runrig_orchestrator.replication import views as replicas
 from runrig_orchestrator.result import Result
 from runrig_orchestrator.tables import (
@@ -27,6 +28,7 @@ from runrig_shared.events.orchestrator import (
     JobsListed,
     JobSummary,
     ManifestsListed,
+    RankView,
     TasksListed,
     TaskView,
 )
@@ -147,6 +149,7 @@ def _tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksListed:
             view = view._replace(item=items[task - first])
         page.append(view)
         size += len(view.stdout) + len(view.stderr) + len(str(view.item or ""))
+        size += sum(100 + len(rank.stdout) + len(rank.stderr) for rank in view.ranks)
         if size > PAGE_BYTES:
             break
     return TasksListed(
@@ -177,9 +180,8 @@ def _views(
             t: view for t, b in ballots.items() if (view := replicas.running(ident, b, asked))
         }
     else:
-        running = {
-            view.task: view for view in _running(sql, ident) if asked in (None, view.attempts)
-        }
+        views = _gangs(sql, ident) if spec.nodes else _running(sql, ident)
+        running = {view.task: view for view in views if asked in (None, view.attempts)}
     may_read = request.caller.admin or request.caller.user == job.summary.user
     waiting: State = "held" if job.summary.state == "held" else "waiting"
     for task in tasks:
@@ -192,7 +194,29 @@ def _views(
             view = view._replace(state="cancelled", outcome=job.progress.dropped_as)
         if replicated and not asked:
             view = replicas.believed(view, ballots.get(task), counts[task])
+        if spec.nodes and view.attempts:
+            ended = ranks.views(sql, ident, task, view.attempts, request.output, may_read)
+            view = _with_ranks(view, ended)
         yield view
+
+
+def _gangs(sql: sa.Connection, job: int) -> Iterator[TaskView]:
+    """A rank that has ended has an outcome here, until its row replaces it."""
+    for gang in (gang for gang in ranks.gangs(sql, job) if not gang.concluded):
+        each = tuple(
+            RankView(s.name, s.node, "ok" if n in gang.ended else None)
+            for n, s in enumerate(gang.sites)
+        )
+        view = TaskView(gang.task, "running", attempts=gang.tries.attempts, job=job, ranks=each)
+        yield view._replace(node=each[0].node, node_id=each[0].node_id)
+
+
+def _with_ranks(view: TaskView, ended: dict[int, RankView]) -> TaskView:
+    """Rows of other ranks may be left from a gang that never started, and had the same number."""
+    if not view.ranks:
+        return view._replace(ranks=tuple(rank for _, rank in sorted(ended.items())))
+    each = (ended.get(n, rank) if rank.outcome else rank for n, rank in enumerate(view.ranks))
+    return view._replace(ranks=tuple(each))
 
 
 def _running(sql: sa.Connection, job: int) -> Iterator[TaskView]:

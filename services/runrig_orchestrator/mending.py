@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from runrig_orchestrator import history, listings, rows
+from runrig_orchestrator import history, listings, rows, tables
 from runrig_orchestrator.changes import CountItems, Past
+from runrig_orchestrator.ranks import stored as ranks
 from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.result import Result
 from runrig_orchestrator.tables import (
@@ -18,11 +19,21 @@ from runrig_orchestrator.tables import (
     manifests,
     requeued,
 )
-from runrig_shared.codec import pack
+from runrig_shared.codec import pack, unpack
 from runrig_shared.ranges import IndexSet
 from runrig_shared.units import plural
 
-_BY_JOB = (definitions, attempts, requeued, allocations, manifests, ballots, assignments)
+_BY_JOB = (
+    definitions,
+    attempts,
+    requeued,
+    allocations,
+    manifests,
+    ballots,
+    assignments,
+    tables.gangs,
+    tables.ranks,
+)
 
 
 def highest_job(sql: sa.Connection) -> int:
@@ -65,6 +76,8 @@ def _list_manifests(sql: sa.Connection) -> None:
     """Again, or the gateway would delete the files of rows that were lost."""
     outputs = sa.select(attempts.c.outputs, attempts.c.job).where(attempts.c.outputs != "")
     found = {(digest, job) for digest, job in sql.execute(outputs)}
+    of_ranks = (Result(*unpack(blob)) for blob in sql.scalars(sa.select(tables.ranks.c.result)))
+    found.update((result.outputs, result.job) for result in of_ranks if result.outputs)
     for job in map(rows.past_from, sql.execute(rows.WHOLE_JOBS)):
         if inputs := job.definition.spec.inputs:
             found.add((inputs, job.summary.id))
@@ -93,7 +106,8 @@ def _unaccounted(sql: sa.Connection, job: Past) -> list[int]:
     seen.update(sql.scalars(sa.select(requeued.c.task).where(requeued.c.job == ident)))
     seen.update(sql.scalars(sa.select(ballots.c.task).where(ballots.c.job == ident)))
     held = sql.execute(allocations.select().where(allocations.c.job == ident))
-    for row in () if job.definition.spec.has_ballots else held:
+    seen.update(gang.task for gang in ranks.gangs(sql, ident) if not gang.concluded)
+    for row in () if job.definition.spec.has_ballots or job.definition.spec.nodes else held:
         seen.update(attempt.task for attempt in rows.allocation_from(row).attempts.values())
     fed = job.definition.to_run().within(IndexSet([range(job.progress.cursor)]))
     return [task for task in fed if task not in seen and task not in job.dropped]

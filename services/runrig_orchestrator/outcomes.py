@@ -93,7 +93,10 @@ def _requeue(
     planned, (task, tries) = result.outcome == "cancelled", attempt
     tries = tries._replace(losses=tries.losses + (not planned))
     _, more, of_its_files = result.detail.partition("; ")
-    cause = _why_stopped(allocation) + more + of_its_files if planned else result.detail
+    moved = result.detail.startswith("it was moved")
+    cause = (
+        _why_stopped(allocation) + more + of_its_files if planned and not moved else result.detail
+    )
     if not job.spec.requeue:
         cause += ", and the job has --no-requeue"
     elif tries.losses >= MAX_LOSSES:

@@ -10,7 +10,6 @@ from runrig_orchestrator.printed import Printed
 from runrig_orchestrator.replication import rations, sending
 from runrig_shared import reach, ways
 from runrig_shared.allowances import allowances
-from runrig_shared.core import Now
 from runrig_shared.events.feeder import TargetsChanged
 from runrig_shared.events.orchestrator import Refusal, Verdict
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
@@ -20,9 +19,9 @@ from runrig_shared.room import Room, total
 from runrig_shared.units import MILLI
 
 
-def consider(books: Books, event: PlacementsProposed, now: Now) -> None:
+def consider(books: Books, event: PlacementsProposed) -> None:
     for proposal in event.proposals:
-        refusal, job = _carry_out(books, proposal, now), books.jobs.get(proposal.job)
+        refusal, job = _carry_out(books, proposal), books.jobs.get(proposal.job)
         verdict = Verdict(
             scheduler=event.scheduler,
             proposal=proposal.id,
@@ -32,61 +31,73 @@ def consider(books: Books, event: PlacementsProposed, now: Now) -> None:
         books.untold.verdicts[proposal.node].append(verdict)
 
 
-def _carry_out(books: Books, proposal: Proposal, now: Now) -> Refusal | None:
+def _carry_out(books: Books, proposal: Proposal) -> Refusal | None:
     job, node = books.jobs.get(proposal.job), books.nodes.get(proposal.node)
     if books.paused_until is not None:
         return "paused"
-    if job is None or (job.wanted <= len(job.allocations) and not proposal.refills):
+    if job is None or (job.wanted <= job.held and not proposal.refills):
         return "not-wanted"
     if node is None or node.info is None or not node.up:
         return "node-not-up"
     if proposal.refills:
         return rations.refill(books, job, node, proposal)
-    needs, info = job.needs, node.info
     if proposal.earmark == 0:
         return earmarks.make(books, job, node, Room(), proposal)
-    if (
-        info.only_for not in (None, job.user)
-        or node.id in needs.avoid
-        or reach.refusal(info, needs)
-    ):
+    if (room := room_for(job, node, proposal)) is None:
         return "no-room"
-    if not job.may_use(node.pool) or (room := _room(needs, node.offer, proposal)) is None:
-        return "no-room"
-    if info.volunteer and (refusal := rations.refusal(books, node, proposal)):
+    if node.info.volunteer and (refusal := rations.refusal(books, node, proposal)):
         return refusal
     if proposal.earmark:
         return earmarks.make(books, job, node, room, proposal)
-    version = proposal.choice.version.id if proposal.choice and needs.app else ""
-    if job.ballots and not sending.has_work(job, info, version, idle=True):
+    version = proposal.choice.version.id if proposal.choice and job.spec.app else ""
+    if job.spec.nodes or (job.ballots and not sending.has_work(job, node.info, version, idle=True)):
         return "not-wanted"
-    return _place(books, job, node, room, proposal, now)
+    return _place(books, job, node, room, proposal)
 
 
-def _place(
-    books: Books, job: Job, node: Node, room: Room, proposal: Proposal, now: Now
-) -> Refusal | None:
-    assert node.info
-    needs = job.needs
-    if needs.non_cpu_intensive:
+def _place(books: Books, job: Job, node: Node, room: Room, proposal: Proposal) -> Refusal | None:
+    if job.spec.non_cpu_intensive:
         specs = (books.jobs[each.job].spec for each in books.allocations_of(node))
-        if any(spec.non_cpu_intensive and spec.app == needs.app for spec in specs):
+        if any(spec.non_cpu_intensive and spec.app == job.spec.app for spec in specs):
             return "no-room"
-        _allocate(books, job, node, Room(), proposal, now)
+        granted = Room()
+    else:
+        fitted = in_free_room(job, node, room, proposal)
+        if (capped := within_caps(books, job, fitted or room)) is None:
+            workers.give_way(books, job)
+            return "capped"
+        if fitted is None:
+            return "no-room"
+        granted = capped
+    open_up(books, job, allocation := allocation_for(books, job, node, granted, proposal))
+    # At once, so that the next proposal sees its tasks gone.
+    if allocation.untrusted:
+        allocation.due_at = math.inf
+        rations.give(books, job, allocation, proposal)
+    else:
+        feeding.top_up(books, job, allocation, 1, books.now)
+    return None
+
+
+def room_for(job: Job, node: Node, proposal: Proposal) -> Room | None:
+    """What the proposal takes, if the node may have the job at all."""
+    needs, info = job.needs, node.info
+    if info is None or info.only_for not in (None, job.user) or node.id in needs.avoid:
         return None
+    if reach.refusal(info, needs) or not job.may_use(node.pool):
+        return None
+    return _room(needs, node.offer, proposal)
+
+
+def in_free_room(job: Job, node: Node, room: Room, proposal: Proposal) -> Room | None:
+    assert node.info
     kept = total(e.room for j, e in node.earmarks.items() if j != job.id and j not in proposal.uses)
     free = node.free.minus(kept)
-    if node.slices and not needs.memory:  # the scheduler has planned on the least that would do
-        usual = needs.model_copy(update={"millicpus": room.millicpus})
+    if node.slices and not job.needs.memory:  # the scheduler has planned on the least that would do
+        usual = job.needs.model_copy(update={"millicpus": room.millicpus})
         memory = min(free.memory, usual.room_on(node.info.capacity, node.slices).memory)
         room = room._replace(memory=max(room.memory, memory))
-    if (granted := _within_caps(books, job, room)) is None:
-        workers.give_way(books, job)
-        return "capped"
-    if not free.holds(room):
-        return "no-room"
-    _allocate(books, job, node, granted, proposal, now)
-    return None
+    return room if free.holds(room) else None
 
 
 def _room(needs: Needs, info: NodeInfo, proposal: Proposal) -> Room | None:
@@ -108,7 +119,7 @@ def _room(needs: Needs, info: NodeInfo, proposal: Proposal) -> Room | None:
     return room if any(way.within(room) == room for way in ways.of_a_command(info, needs)) else None
 
 
-def _within_caps(books: Books, job: Job, room: Room) -> Room | None:
+def within_caps(books: Books, job: Job, room: Room) -> Room | None:
     """The feeder counts a task with no memory given by the average node. On a bigger one it
     reserves only what its caps leave."""
 
@@ -131,10 +142,12 @@ def _within_caps(books: Books, job: Job, room: Room) -> Room | None:
     return room
 
 
-def _allocate(books: Books, job: Job, node: Node, room: Room, proposal: Proposal, now: Now) -> None:
+def allocation_for(
+    books: Books, job: Job, node: Node, room: Room, proposal: Proposal
+) -> Allocation:
     assert node.info
-    capacity = node.info.capacity
-    allocation = Allocation(
+    capacity, now = node.info.capacity, books.now
+    return Allocation(
         id=books.next_allocation,
         job=job.id,
         node=node.id,
@@ -152,20 +165,18 @@ def _allocate(books: Books, job: Job, node: Node, room: Room, proposal: Proposal
         initialising=job.spec.worker,
         printed=Printed() if job.spec.drives else None,
     )
+
+
+def open_up(books: Books, job: Job, allocation: Allocation) -> None:
+    node = books.nodes[allocation.node]
     books.next_allocation = books.unsaved.next_allocation = allocation.id + 1
     books.add_allocation(allocation)
-    earmarks.take_one(books, job.id, node, room)
+    earmarks.take_one(books, job.id, node, allocation.room)
     if allocation.reserves:
         earmarks.clear_node(books, node)
     books.order(allocation).grant = True
     job.progress.placed += 1
-    job.progress.started = job.progress.started or now.wall
-    # At once, so that the next proposal sees its tasks gone.
-    if allocation.untrusted:
-        allocation.due_at = math.inf
-        rations.give(books, job, allocation, proposal)
-    else:
-        feeding.top_up(books, job, allocation, 1, now)
+    job.progress.started = job.progress.started or books.now.wall
 
 
 def note_targets(books: Books, event: TargetsChanged) -> None:

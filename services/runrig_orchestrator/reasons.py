@@ -30,7 +30,7 @@ def explain(books: Books, request: ExplainJob, now: Now) -> Effects:
         reasons = [*_held_back(books, job), *_setbacks(books, job, now), *_running(books, job)]
         reasons += of_replication.of_replicas(books, job) if job.ballots else ()
         reasons += failures
-        wants_room = job.wanted > len(job.allocations) and not books.paused_until
+        wants_room = job.wanted > job.held and not books.paused_until
         if job.driver and job.driver.ready and _has_slice(books) and not books.paused_until:
             wants_room, driver_job = True, None if wants_room else job.driver.id
     else:
@@ -61,7 +61,7 @@ def _held_back(books: Books, job: Job) -> Iterator[Reason]:
         )
     if job.ready and books.paused_until:
         yield Reason(code="paused", text="The cluster is shutting down, and starts nothing.")
-    if job.ready and len(job.allocations) >= (job.spec.max_running or math.inf):
+    if job.ready and job.held >= (job.spec.max_running or math.inf):
         yield Reason(
             code="max-running", text=f"It is at its --max-running of {job.spec.max_running}."
         )
@@ -106,6 +106,8 @@ def _running(books: Books, job: Job) -> Iterator[Reason]:
         held = ", ".join(sorted(each.node_name for each in books.allocations_of(job)))
         part = f": {job.running:,} of {plural(job.total, 'node')}" * (job.running < job.total)
         yield Reason(code="reserved", text=f"It holds {held} for the jobs of {job.user}{part}.")
+    elif job.gangs:
+        yield from _of_gangs(job)
     elif job.running:
         names = sorted({a.node_name for a in books.allocations_of(job) if a.attempts})
         unit = "attempt" if job.ballots else "task"
@@ -115,6 +117,23 @@ def _running(books: Books, job: Job) -> Iterator[Reason]:
         yield Reason(code="driver-failed", text=f"It will end as failed, as {progress.flaw}.")
     if progress.open and not progress.stop:
         yield _of_items(books, job)
+
+
+def _of_gangs(job: Job) -> Iterator[Reason]:
+    for gang in [each for each in job.gangs.values() if not each.concluded][:5]:
+        who = f"Task {gang.task}" if job.spec.sweep else "It"
+        names = [s.name for n, s in enumerate(gang.sites) if gang.started or n not in gang.peers]
+        where = ", ".join(names) if len(names) <= 5 else plural(len(names), "node")
+        if gang.violation:
+            moving = " It is being moved." * gang.migrating
+            text = f"{who} is breaking its contract: {gang.violation}.{moving}"
+            yield Reason(code="contract", text=text)
+        if gang.started is None:
+            text = f"{who} has its nodes, and starts when {where} will have prepared its files."
+            yield Reason(code="preparing", text=text)
+        else:
+            text = f"{who} has {plural(len(gang.sites), 'rank')} running on {where}."
+            yield Reason(code="running", text=text)
 
 
 def _has_slice(books: Books) -> bool:

@@ -6,6 +6,7 @@ from runrig_orchestrator import drivers, lifecycle, outcomes, workers
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books, Draft
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.ranks import running as ranks
 from runrig_orchestrator.replication import reports
 from runrig_orchestrator.result import Result
 from runrig_shared import keys
@@ -50,7 +51,7 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
             returned.append((position, attempt))
         else:
             result = Result(*_whose(allocation, attempt), True, outcome, *rest)
-            outcomes.conclude(books, allocation, position, attempt, result, now)
+            _conclude(books, allocation, position, attempt, result)
             allocation.start_task(now)
     _give_back(books, allocation, returned)
     job.running -= had_work and not allocation.attempts
@@ -64,7 +65,7 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
 
     if report.end == "no-folder" and job.spec.folder:
         books.nodes[allocation.node].missing_folders[job.spec.folder] = now.mono + LOOK_AGAIN
-        if job.progress.early_failures == 0 and len(job.allocations) == 1:
+        if job.progress.early_failures == 0 and job.held == 1:
             job.progress.started = None  # nothing of it has run after all
     if report.end:
         died = f"its runner on {allocation.node_name} died" if report.end == "lost" else None
@@ -73,10 +74,21 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
         lifecycle.review(books, job, now)
 
 
+def _conclude(
+    books: Books, allocation: Allocation, position: int, attempt: Attempt, result: Result
+) -> None:
+    if allocation.rank is None:
+        outcomes.conclude(books, allocation, position, attempt, result, books.now)
+    else:
+        ranks.take(books, books.jobs[allocation.job], allocation, result)
+
+
 def _take_notice(books: Books, job: Job, allocation: Allocation, report: Results, row: int) -> None:
     kind = report.outcomes[row]
     if allocation.untrusted:
         _refuse(books, allocation.node)
+    elif kind == "prepared":
+        ranks.take_prepared(books, job, allocation, report.details[row])
     elif kind == "items":
         drivers.take(books, job, allocation, report.stdouts[row], last=False)
     elif job.spec.worker and kind == "ready":
@@ -95,8 +107,10 @@ def end(books: Books, allocation: Allocation, lost: str | None, now: Now) -> Non
     else:
         for position, attempt in attempts:
             result = Result(*_whose(allocation, attempt), True, "lost", detail=lost)
-            outcomes.conclude(books, allocation, position, attempt, result, now)
+            _conclude(books, allocation, position, attempt, result)
     books.remove_allocation(allocation)
+    if allocation.rank is not None:
+        ranks.take_end(books, job, allocation, lost)
     lifecycle.review(books, job, now)
 
 
@@ -113,7 +127,9 @@ def _whose(allocation: Allocation, attempt: Attempt) -> tuple[int, int, int, str
 def _give_back(books: Books, allocation: Allocation, attempts: list[tuple[int, Attempt]]) -> None:
     job, cancelled = books.jobs[allocation.job], []
     for position, (task, tries) in attempts:
-        if job.ballots:
+        if allocation.rank is not None:
+            ranks.take(books, job, allocation, None)
+        elif job.ballots:
             reports.take_back(books, job, Attempt(task, tries))
         elif position in allocation.cancelled:
             cancelled.append(task)

@@ -75,6 +75,9 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
         "closed": allocation.closed,
         "cancelled": sorted(allocation.cancelled & allocation.attempts.keys()),
         "unwanted": sorted(allocation.unwanted & allocation.attempts.keys()),
+        "rank": allocation.rank,
+        "counts": allocation.counts,
+        "halted": allocation.halted,
         "accounted": allocation.accounted,
         "evicted": allocation.evicted,
         "evicted_for": allocation.evicted_for,
@@ -97,6 +100,7 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
 def allocation_from(row: sa.Row[Any]) -> Allocation:
     fields = unpack(row.allocation)
     fields["room"] = Room(*fields["room"])
+    fields["counts"] = fields["counts"] and Room(*fields["counts"])
     fields["choice"] = fields["choice"] and Choice.model_validate(fields["choice"])
     fields["printed"] = fields["printed"] and Printed(**fields["printed"])
     fields["attempts"] = {

@@ -20,6 +20,7 @@ from runrig_orchestrator.changes import (
     UsageSaved,
 )
 from runrig_orchestrator.job import Job
+from runrig_orchestrator.ranks import stored as ranks
 from runrig_orchestrator.replication import stored as replication
 from runrig_orchestrator.requeued import Requeued, Tries
 from runrig_orchestrator.tables import (
@@ -84,6 +85,9 @@ class OrchestratorStore(SqlStore):
                 next_judgement=self.fact("next_judgement", 1),
             )
             replication.load(self.sql, stored)
+            by_id = {job.id: job for job in stored.jobs}
+            for gang in (gang for gang in ranks.gangs(self.sql) if gang.job in by_id):
+                by_id[gang.job].gangs[gang.id] = gang
             return stored
 
     def after_restore(self, now: float) -> None:
@@ -171,7 +175,7 @@ class OrchestratorStore(SqlStore):
             self._append(added)
         self._each(_ADD_RESULTS, [result._asdict() for result in change.results])
         outputs = {(result.outputs, result.job) for result in change.results if result.outputs}
-        outputs |= replication.save(self, change)
+        outputs |= replication.save(self, change) | ranks.save(self, change)
         self.put(manifests, [{"digest": digest, "job": job} for digest, job in sorted(outputs)])
         touched = change.jobs.values()
         self._each(_SET_PROGRESS, [{"ident": j.id, **rows.progress_row(j)} for j in touched])

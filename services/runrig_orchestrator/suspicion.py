@@ -7,6 +7,7 @@ stretch of a sweep gives neither.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from runrig_orchestrator import feeding
 from runrig_orchestrator.allocation import Node
@@ -27,6 +28,8 @@ _TELLING = ("exit", "signal", "start-failed")
 
 
 def note(books: Books, job: Job, result: Result, now: Now) -> None:
+    if job.spec.nodes:  # its ranks fail together, so a failure says little about any one node
+        return
     node = books.node(result.node_id)
     if result.outcome == "ok":
         if books.failing or job.failing_on:
@@ -121,7 +124,8 @@ def _runs_elsewhere(books: Books, job: Job) -> bool:
 
 
 def _has_another_node(books: Books, job: Job, failed_on: str) -> bool:
-    return any(info.id != failed_on for info in usable_nodes(books, job))
+    others = (info for info in usable_nodes(books, job) if info.id != failed_on)
+    return any(islice(others, max(0, job.spec.nodes - 1), None))
 
 
 def usable_nodes(books: Books, job: Job, among: Iterable[Node] | None = None) -> Iterator[NodeInfo]:

@@ -165,6 +165,24 @@ judgements = sa.Table(
     sa.Column("judgement", sa.LargeBinary, nullable=False),
 )
 
+gangs = sa.Table(
+    "gangs",
+    schema,
+    sa.Column("id", _Id, primary_key=True, autoincrement=False),
+    sa.Column("job", sa.BigInteger, nullable=False),
+    sa.Column("gang", sa.LargeBinary, nullable=False),
+)
+
+ranks = sa.Table(
+    "ranks",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("task", sa.BigInteger, primary_key=True),
+    sa.Column("attempt", sa.Integer, primary_key=True),
+    sa.Column("rank", sa.Integer, primary_key=True),
+    sa.Column("result", sa.LargeBinary, nullable=False),
+)
+
 # Every job's inputs and outputs, which the gateway must keep.
 manifests = sa.Table(
     "manifests",

@@ -36,13 +36,16 @@ class Precedence:
     def binding(self, node: NodeView, job: int) -> list[Earmark]:
         """Room that work was evicted from binds all, but for an earlier job that evicted too."""
         place, cleared = self._places[job], node.earmark_of(job).clearing
-        found, is_slice = [], not self._window[job].needs.millicpus
+        found, needs = [], self._window[job].needs
+        is_slice, has_ranks = not needs.millicpus, needs.nodes > 0
         for earmark in node.earmarks:
             if not is_slice and earmark.waits_for_a_slice(node.info.capacity, node.info.slices):
                 continue
             holder = self._window.get(earmark.job)
             earlier = bool(holder and holder.permit) and self._places[earmark.job] < place
-            if earmark.job != job and (earlier or (earmark.clearing and not cleared)):
+            # Two gangs that had each cleared a node would wait for each other for ever.
+            clearing = earmark.clearing and not (holder and holder.needs.nodes and has_ranks)
+            if earmark.job != job and (earlier or (clearing and not cleared)):
                 found.append(earmark)
         return found
 
@@ -82,6 +85,9 @@ class Precedence:
     ) -> Terms | None:
         holders, kept = [each.job for each in earmarks], total(each.room for each in earmarks)
         wait, spare, known = outlook.when_free(node, kept, holders, now, to_limit=True)
+        # A rank's room is not wanted before that of all the others is free.
+        if (last := min(self._window[job].starts_at for job in holders) - now) > wait:
+            wait, known = last, True
         permits = (self._window[job].permit for job in holders)
         seconds = _length(entry, known, any(permit and permit.overdue for permit in permits))
         if spare.holds(room) or seconds <= wait + SLACK:

@@ -7,25 +7,33 @@ from typing import NamedTuple
 from runrig_scheduler.backfill import Precedence
 from runrig_scheduler.catalogue import Cataloguer
 from runrig_scheduler.dispatch import Dispatcher, Sending
+from runrig_scheduler.gangs import Gangs
 from runrig_scheduler.nodes import Nodes
-from runrig_scheduler.planning import Marking, Placing, Plan, Step, Want
+from runrig_scheduler.planning import Ganging, Marking, Placing, Plan, Step, Want
 from runrig_scheduler.proposals import proposal, takes_room
 from runrig_scheduler.reviews import Reviews
 from runrig_scheduler.shards import shards_of
 from runrig_shared import keys
 from runrig_shared.core import Core, Effects, Local, Now, Steps, earliest
 from runrig_shared.events.base import Event, StreamEvent
-from runrig_shared.events.census import NodesChanged, SpeedsChanged
+from runrig_shared.events.census import MeasuresChanged, NodesChanged, SpeedsChanged
 from runrig_shared.events.feeder import AppsChanged, ConfigChanged, WindowChanged, WindowEntry
-from runrig_shared.events.orchestrator import LoadChanged, Verdict
+from runrig_shared.events.orchestrator import GangAnswered, LoadChanged, Verdict
 from runrig_shared.events.runtime import Heartbeat
-from runrig_shared.events.scheduler import Forecast, PlacementsProposed, RoomReported
+from runrig_shared.events.scheduler import (
+    CandidatesOffered,
+    Forecast,
+    GangProposed,
+    PlacementsProposed,
+    Proposal,
+    RoomReported,
+)
 
 VERDICT_TIMEOUT = 1.0
 REST = 0.2  # after a refusal that the next view of the node will not explain
 CAPPED = 5.0  # for so long after a cap refused it a GPU, an app's job runs its CPU versions
 
-_OF_APPS = (keys.APPS, keys.SPEEDS, keys.CONFIG)
+_OF_APPS = (keys.APPS, keys.SPEEDS, keys.CONFIG, keys.MEASURES)
 
 
 class _Pending(NamedTuple):
@@ -38,6 +46,7 @@ class SchedulerCore(Core):
         self._name = name
         self._nodes = Nodes()
         self._dispatcher = Dispatcher(self._nodes, secret)
+        self._gangs = Gangs(name)
         self._replicas: tuple[str, ...] = ()
         self._shards: frozenset[int] = frozenset()
         self._peopled: set[int] = set()  # the shards that have nodes
@@ -54,7 +63,7 @@ class SchedulerCore(Core):
         self._proposals = 0
         self._clock_lead = 0.0  # of the orchestrator's wall clock, over this one's monotonic
         self._told_sizes = self._nodes.sizes()
-        self._stale = self._dispatches = False
+        self._stale = self._dispatches = self._has_gangs = False
 
     def bindings(self) -> frozenset[str]:
         return self._bindings
@@ -92,6 +101,12 @@ class SchedulerCore(Core):
                 rules = self._cataloguer.config.untrusted
                 self._dispatcher.rationer.retry_deadline = rules.retry_deadline
                 self._dispatcher.fleet = self._cataloguer.fleet if rules.size_matching else None
+            case GangAnswered():
+                self._take_verdict(event.verdict, now)
+            case CandidatesOffered():
+                self._gangs.take_offer(event, now.mono)
+            case MeasuresChanged():
+                self._gangs.measures.take(event)
             case Heartbeat(service="census"):
                 peopled = {s for key in event.streams if (s := keys.shard_in(key)) is not None}
                 if not peopled <= self._peopled:
@@ -104,7 +119,8 @@ class SchedulerCore(Core):
 
     def settle(self, now: Now) -> Effects:
         for ident in [i for i, pending in self._pending.items() if pending.expires <= now.mono]:
-            self._nodes.touch(self._pending.pop(ident).step.node)
+            if isinstance(step := self._pending.pop(ident).step, Sending):
+                self._nodes.touch(step.node)
             self._stale = True
         self._stale |= self._dispatcher.wake(now.mono)
         for job in [job for job, until in self._resting.items() if until <= now.mono]:
@@ -112,7 +128,10 @@ class SchedulerCore(Core):
             self._stale = True
         review = [job for job, at in self._reviews.due_at.items() if at <= now.mono]
         forecasts: list[Forecast] = []
-        if review or (self._stale and self._window and self._nodes.roomy):
+        offers_at = self._gangs.wake_at()
+        self._stale |= offers_at is not None and offers_at <= now.mono
+        with_ranks = self._has_gangs or offers_at is not None
+        if review or (self._stale and (with_ranks or (self._window and self._nodes.roomy))):
             forecasts = yield from self._plan(review, now)
         if self._stale and self._dispatches:
             yield from self._dispatch(now)
@@ -130,6 +149,7 @@ class SchedulerCore(Core):
         return earliest(
             oldest.expires if oldest else None,
             self._dispatcher.wake_at(),
+            self._gangs.wake_at(),
             *self._reviews.due_at.values(),
             *self._resting.values(),
         )
@@ -137,6 +157,7 @@ class SchedulerCore(Core):
     def _take_window(self, event: WindowChanged, now: Now) -> None:
         if event.schedulers != self._replicas:
             self._replicas = event.schedulers
+            self._gangs.replicas = event.schedulers or (self._name,)
             self._shards = shards_of(self._name, event.schedulers)
             self._nodes.keep_only(self._shards)
             self._rebind()
@@ -149,6 +170,7 @@ class SchedulerCore(Core):
         self._window = {job: entries[job] for job in event.order if job in entries}
         self._precedence = Precedence(self._window, event.backfill)
         self._dispatches = any(map(_is_dispatched, self._window.values()))
+        self._has_gangs = any(entry.needs.nodes for entry in self._window.values())
         self._dispatcher.sizes = event.sizes
         self._surplus = Counter({(job, pool): tasks for job, pool, tasks in event.surplus})
         for entry in event.entries:
@@ -180,9 +202,10 @@ class SchedulerCore(Core):
         elif isinstance(step, Sending) and (verdict.refusal or step.refills):
             if verdict.refusal:
                 self._dispatcher.rest(step, now.mono)
-        elif isinstance(step, Placing) and verdict.refusal:
+        elif verdict.refusal:
             self._resting[job] = now.mono + REST
-            if verdict.refusal == "capped" and step.choice and step.held.room.milligpus:
+            on_gpus = isinstance(step, Placing) and step.choice and step.held.room.milligpus
+            if verdict.refusal == "capped" and on_gpus:
                 self._capped[job] = now.mono + CAPPED
         elif job in self._window and verdict.placed > self._window[job].placed:
             self._accepted[job].append(verdict.placed)
@@ -202,13 +225,21 @@ class SchedulerCore(Core):
         nodes, clock = self._nodes, now.mono + self._clock_lead
         capped = self._capped = {job: at for job, at in self._capped.items() if at > now.mono}
         plan = Plan(
-            nodes.trusted, nodes.roomy, self._precedence, self._surplus.copy(), clock, capped
+            nodes.trusted,
+            nodes.roomy,
+            self._precedence,
+            self._surplus.copy(),
+            clock,
+            capped,
+            self._gangs.choose,
         )
+        self._gangs.begin_pass(self._window, now.mono)
         for pending in self._pending.values():
             if not isinstance(pending.step, Sending):
                 plan.take(pending.step)
         wants = [want for want in self._wants() if not want.entry.needs.non_cpu_intensive]
         yield from self._propose(plan.steps(wants, review), now)
+        yield from self._gangs.events(now.mono)
         self._reviews.done(review, len(nodes.trusted), now.mono)
         return list(self._reviews.news(plan.forecasts, now.mono))
 
@@ -219,14 +250,24 @@ class SchedulerCore(Core):
         yield from self._propose(self._dispatcher.steps(wants, pending), now)
 
     def _propose(self, steps: Iterable[Step | Sending], now: Now) -> Effects:
-        proposals = []
+        proposals: list[Proposal] = []
         for step in steps:
             self._proposals += 1
             self._pending[self._proposals] = _Pending(step, now.mono + VERDICT_TIMEOUT)
-            plain = self._window[step.job].needs.is_plain
-            proposals.append(proposal(self._proposals, step, plain))
+            if isinstance(step, Ganging):  # in its place, after those that went before it
+                yield from self._send(proposals)
+                yield GangProposed(
+                    scheduler=self._name, id=self._proposals, job=step.job, ranks=step.ranks
+                )
+            else:
+                plain = self._window[step.job].needs.is_plain
+                proposals.append(proposal(self._proposals, step, plain))
+        yield from self._send(proposals)
+
+    def _send(self, proposals: list[Proposal]) -> Effects:
         if proposals:
             yield PlacementsProposed(scheduler=self._name, proposals=tuple(proposals))
+            proposals.clear()
 
 
 def _is_dispatched(entry: WindowEntry) -> bool:

@@ -63,7 +63,8 @@ class Search:
                 self._surplus.subtract((each.held.job, node.pool) for each in option.victims)
                 evicted = {each.held.allocation for each in option.victims}
                 views[ident] = node.with_earmark(node.earmark_of(job), evicted)
-                option = self._next(views[ident], taken[ident], evicts > 0)
+                # A task's ranks are each on a node of their own.
+                option = None if needs.nodes else self._next(views[ident], taken[ident], evicts > 0)
             if option:
                 heapq.heappush(line, option[:4])
 
@@ -112,6 +113,10 @@ class Search:
         return Option(WAITING, cost, distance, ident, task, wait=wait if known else None)
 
 
-def forecast(job: int, options: Sequence[Option]) -> Forecast:
-    ranks = tuple((option.stage, option.cost) for option in options)
-    return Forecast(job=job, options=ranks, start=options[0].wait if options else None)
+def forecast(job: int, options: Sequence[Option], now: float | None = None) -> Forecast:
+    """`now` is given for a job whose tasks have ranks."""
+    costs = tuple((option.stage, option.cost) for option in options)
+    if now is None:
+        return Forecast(job=job, options=costs, start=options[0].wait if options else None)
+    times = tuple(None if option.wait is None else now + option.wait for option in options)
+    return Forecast(job=job, options=costs, ready_at=times)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ from runrig_scheduler.view import NodeView
 from runrig_shared.events.apps import Choice
 from runrig_shared.events.feeder import WindowEntry
 from runrig_shared.events.orchestrator import Earmark, Holding
-from runrig_shared.events.scheduler import Forecast
+from runrig_shared.events.ranks import Site
+from runrig_shared.events.scheduler import Candidate, Forecast, Proposal
 from runrig_shared.room import Room, total
 from runrig_shared.ways import Way
 
@@ -54,7 +55,21 @@ class Marking(NamedTuple):
         return node.with_earmark(self.earmark, (*self.evict, *self.move))
 
 
-Step = Placing | Marking
+class Ganging(NamedTuple):
+    job: int
+    ranks: tuple[Proposal, ...]
+    own: tuple[Placing, ...]  # those on this replica's nodes
+
+
+Step = Placing | Marking | Ganging
+Chooser = Callable[[WindowEntry, list[Candidate]], Sequence[Candidate] | None]
+
+
+def proposal_for(ident: int, step: Placing, plain: bool) -> Proposal:
+    terms = step.terms._asdict()
+    if not plain:
+        terms |= {"room": step.held.room, "choice": step.choice}
+    return Proposal(id=ident, job=step.job, node=step.node, seconds=step.held.seconds, **terms)
 
 
 class Plan:
@@ -68,7 +83,9 @@ class Plan:
         surplus: Counter[tuple[int, str]],
         now: float,
         capped: Container[int] = (),
+        choose_ranks: Chooser = lambda entry, candidates: None,
     ) -> None:
+        self._choose_ranks = choose_ranks
         self.forecasts: list[Forecast] = []
         self._nodes, self._roomy, self._precedence = nodes, roomy, precedence
         self._surplus, self._now, self._capped = surplus, now, capped
@@ -77,7 +94,10 @@ class Plan:
         self._marked = {ident for ident, node in roomy.items() if node.earmarks}
 
     def take(self, step: Step) -> Step:
-        if step.node in self._nodes:
+        if isinstance(step, Ganging):
+            for placing in step.own:
+                self.take(placing)
+        elif step.node in self._nodes:
             node = self._changed[step.node] = step.done_to(self._view(step.node))
             if node.earmarks:
                 self._marked.add(step.node)
@@ -93,6 +113,10 @@ class Plan:
         for place, (entry, due, extra, since) in enumerate(wants):
             if closed and not closed.isdisjoint(entry.needs.pools):
                 continue
+            if entry.needs.nodes:
+                yield from self._for_ranks(entry, due, since, entry.job in review)
+                extras += [(entry, 1)] * (extra > 0 and not (due or since))
+                continue
             placed = 0
             while placed < due and (placing := self._choose(entry)):
                 placed += 1
@@ -106,13 +130,48 @@ class Plan:
                 closed.update(entry.needs.pools)  # until the feeder says who waits next
             if extra > 0:
                 extras.append((entry, extra))
+        yield from self._in_turn(extras)
+
+    def _in_turn(self, extras: list[tuple[WindowEntry, int]]) -> Iterator[Step]:
         while extras:
             served = []
             for entry, extra in extras:
-                if placing := self._choose(entry):
+                if placing := (
+                    self._gang(entry, False) if entry.needs.nodes else self._choose(entry)
+                ):
                     yield self.take(placing)
                     served += [(entry, extra - 1)] * (extra > 1)
             extras = served
+
+    def _for_ranks(self, entry: WindowEntry, due: int, since: int, review: bool) -> Iterator[Step]:
+        """One gang at a time, since the other replicas' candidates are then out of date."""
+        if since:
+            return
+        if due and (ganging := self._gang(entry, entry.fits and not entry.permit)):
+            yield self.take(ganging)
+        elif entry.permit and review:
+            yield from map(self.take, self._markings(entry, 0))
+
+    def _gang(self, entry: WindowEntry, keep: bool) -> Ganging | None:
+        """With `keep`, later jobs do not get the room while the planner has yet to choose."""
+        placings, candidates = {}, []
+        for node in map(self._view, self._roomy):
+            if placing := self._on(node, entry):
+                placings[node.info.id], room = placing, placing.held.room
+                own = bool(node.earmark_of(entry.job).tasks)
+                score = scores.score(node, entry.needs, entry.files, room)[:-1]
+                candidate = Candidate(
+                    site=Site(node.info.id, node.info.name, room.millicpus, node.info.host.flops),
+                    cost=(not own, bool(placing.terms.uses), *score),
+                    proposal=proposal_for(0, placing, entry.needs.is_plain),
+                )
+                candidates.append(candidate)
+        if chosen := self._choose_ranks(entry, candidates):
+            own_ranks = (placings[c.site.node] for c in chosen if c.site.node in placings)
+            return Ganging(entry.job, tuple(each.proposal for each in chosen), tuple(own_ranks))
+        for candidate in sorted(candidates, key=lambda c: c.cost)[: entry.needs.nodes * keep]:
+            self.take(placings[candidate.site.node])
+        return None
 
     def _has_its_room(self, entry: WindowEntry) -> bool:
         if entry.permit is None or entry.permit.evicts:
@@ -200,7 +259,11 @@ class Plan:
         options = list(
             search.best(nodes, entry.permit.tasks - placed, entry.permit.evicts - placed)
         )
-        self.forecasts.append(earmarking.forecast(entry.job, options))
+        self.forecasts.append(
+            earmarking.forecast(entry.job, options, self._now if entry.needs.nodes else None)
+        )
+        if entry.needs.nodes and len(options) < entry.earmarks:  # some of its ranks are no use
+            options = []
         chosen: dict[str, list[Option]] = {
             node.info.id: [] for node in nodes if node.earmarks and node.earmark_of(entry.job).tasks
         }

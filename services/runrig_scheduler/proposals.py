@@ -3,15 +3,15 @@
 from typing import Any
 
 from runrig_scheduler.dispatch import Sending
-from runrig_scheduler.planning import Placing, Step
+from runrig_scheduler.planning import Ganging, Marking, Placing, Step, proposal_for
 from runrig_shared.events.scheduler import Proposal
 
 
 def takes_room(step: Step | Sending) -> bool:
-    return isinstance(step, Placing) or (isinstance(step, Sending) and not step.refills)
+    return isinstance(step, Placing | Ganging) or (isinstance(step, Sending) and not step.refills)
 
 
-def proposal(ident: int, step: Step | Sending, plain: bool) -> Proposal:
+def proposal(ident: int, step: Placing | Marking | Sending, plain: bool) -> Proposal:
     if isinstance(step, Sending):
         common: dict[str, Any] = {
             "id": ident,
@@ -23,10 +23,7 @@ def proposal(ident: int, step: Step | Sending, plain: bool) -> Proposal:
             return Proposal(**common, refills=held.allocation, behind=held.queued or 0)
         return Proposal(**common, room=None if plain else step.room, choice=step.way.choice)
     if isinstance(step, Placing):
-        terms = step.terms._asdict()
-        if not plain:
-            terms |= {"room": step.held.room, "choice": step.choice}
-        return Proposal(id=ident, job=step.job, node=step.node, seconds=step.held.seconds, **terms)
+        return proposal_for(ident, step, plain)
     return Proposal(
         id=ident,
         job=step.job,

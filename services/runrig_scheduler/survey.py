@@ -21,6 +21,7 @@ class _Tally:
         self.touched = True
         self._plain = needs.is_plain
         self._free = 0
+        self._nodes = [0, 0, 0]
         self._unmarked: dict[str, int] = {}
         self._stranding: dict[str, int] = {}
         self._possible: dict[str, int] = {}
@@ -40,6 +41,7 @@ class _Tally:
         each_way = node.ways(self.needs)
         tasks, room = ways.fill(each_way, node.info.capacity)
         _add(self._possible, node.pool, sign * tasks)
+        self._nodes[0] += sign * bool(tasks and self.needs.nodes)
         if self.needs.whole or not self._plain:
             optional = not all(way.gpus for way in each_way)  # then GPUs must not bound its count
             self._whole = self._whole.plus(Room(*room[:2]) if optional else room.amounts, sign)
@@ -60,7 +62,11 @@ class _Tally:
     def news(self) -> RoomForNeeds | None:
         self.touched, told = False, self._told
         lasting = (self._possible, self._whole, self._refused_versions())
-        if told and (told.pools, told.whole, told.versions) == lasting:
+        if (
+            told
+            and (told.pools, told.whole, told.versions) == lasting
+            and told.nodes == tuple(self._nodes)
+        ):
             now = (self._free, self._unmarked, self._stranding, self._refusals)
             if (told.free, told.unmarked, told.stranding, told.refusals) == now:
                 return None
@@ -80,6 +86,7 @@ class _Tally:
             whole=self._whole,
             refusals=self._refusals,
             versions=self._refused_versions(),
+            nodes=(self._nodes[0], self._nodes[1], self._nodes[2]),
         )
 
     def _has_plenty(self, told: RoomForNeeds) -> bool:
@@ -100,6 +107,9 @@ class _Tally:
     def _count_free(self, node: NodeView, fits: tuple[int, int], sign: int) -> None:
         free, unmarked = fits
         self._free += sign * free
+        if self.needs.nodes:
+            self._nodes[1] += sign * bool(free)
+            self._nodes[2] += sign * bool(unmarked)
         if unmarked:
             _add(self._unmarked, node.pool, sign * unmarked)
             if self._plain and node.info.gpus:

@@ -59,6 +59,11 @@ def too_big(needs: Needs, nodes: Iterable[tuple[str, Room]]) -> Reason:
     return Reason(code="too-big", text=f"{text}.")
 
 
+def too_few(nodes: int, usable: int) -> Reason:
+    text = f"It needs {nodes:,} nodes, and only {usable:,} could take one of its ranks."
+    return Reason(code="too-few-nodes", text=text)
+
+
 def bound(allowance: Allowance) -> str:
     (name, user), tasks, (millicpus, memory, milligpus, _) = allowance
     words = [plural(tasks, "task")] if tasks < PLENTY else []

@@ -112,6 +112,23 @@ _untrusted = options.together(
         "all:user:NAME or all:team:NAME, until `runrig close`.",
     ),
 )
+_ranks = options.together(
+    _checked("--nodes", "n", "Run each task on N nodes at once. Its needs are those of each rank."),
+    click.option(
+        "--first-rank-only",
+        is_flag=True,
+        help="Run the command on rank 0, which starts the others' work. The default for mpirun.",
+    ),
+    click.option(
+        "--contract",
+        metavar="MODEL",
+        help="Watch its iterations against lu:n=N,nb=B, fixed:TIME or learned.",
+    ),
+    _checked(
+        "--on-violation", "report|cancel|migrate", "When it runs far slower. Default: report."
+    ),
+    _checked("--migrate-gain", "x", "Move only to save this part of its time. Default: 0.3."),
+)
 job = options.together(
     _items,
     _checked("--max-running", "n", "At most N tasks at once."),
@@ -152,6 +169,7 @@ job = options.together(
     click.option("--chdir", type=click.Path(readable=False), metavar="DIR", help="Run in DIR."),
     _slot,
     _untrusted,
+    _ranks,
     click.option("--hold", is_flag=True, help="Start nothing until `runrig release`."),
     click.option("--key", metavar="TEXT", help="The same key returns the same job."),
     click.option("--class", "class", metavar="NAME", help="How it is served. See `config show`."),

@@ -99,6 +99,9 @@ def _print_job(found: Json) -> None:
         "worker": found["worker"] and _as_worker(found),
         "folder": found["folder"] or "a fresh slot folder",
         "needs": ", ".join(needs),
+        "nodes": found["nodes"],
+        "contract": found["contract"]
+        and f"{found['contract']}; if broken, {found['on_violation']}",
         "outputs": shlex.join(found["outputs"]),
         **{name: found[name] for name in ("setup", "checkpoint", "memory_growth")},
         "untrusted": found["replication"] and _replication(found["replication"]),

@@ -84,6 +84,7 @@ def _conclude(selector: Selector, jobs: list[Json], json_output: bool) -> None:
 @click.option("--stderr", is_flag=True, help="Print stderr, not stdout.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the job ends.")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="This attempt's output.")
+@click.option("--rank", type=click.IntRange(0), metavar="N", help="Only this rank's.")
 @click.option("--driver", is_flag=True, help="Print the stderr of the job's driver.")
 @options.one_job
 def logs(
@@ -93,6 +94,7 @@ def logs(
     stderr: bool,
     follow: bool,
     attempt: int | None,
+    rank: int | None,
     driver: bool,
 ) -> None:
     """Print a job's output, byte for byte.
@@ -104,7 +106,7 @@ def logs(
       runrig logs last --follow
       runrig logs 12 --task 340 --stderr
     """
-    query = waiting.log_query(stderr or driver, task, attempt, follow)
+    query = waiting.log_query(stderr or driver, task, attempt, rank, follow)
     api, ident = selector.api, selector.one(job)
     if driver:
         ident = waiting.driver_of(api.get(f"/jobs/{ident}"), task)

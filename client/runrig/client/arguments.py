@@ -24,9 +24,18 @@ Item = Word | Mapping[str, Word]
 
 _TEXTS = (
     *("each_line", "each_row", "driver", "app", "name", "chdir", "setup", "checkpoint"),
-    *("key", "class", "project", "user", "validator", "assign"),
+    *("key", "class", "project", "user", "validator", "assign", "contract"),
 )
-_FLAGS = ("open", "worker", "sandbox", "keep_slot", "hold", "reserved", "untrusted")
+_FLAGS = (
+    "open",
+    "worker",
+    "sandbox",
+    "keep_slot",
+    "hold",
+    "reserved",
+    "untrusted",
+    "first_rank_only",
+)
 
 
 def checked(name: str, check: Callable[[Any], T], value: object) -> T | None:

@@ -87,6 +87,11 @@ class Job:
     rechecked_by: list[int]
     suspect: int
     refuted: int
+    nodes: int | None
+    first_rank_only: bool
+    contract: str | None
+    on_violation: str | None
+    migrate_gain: float | None
 
     def __init__(self, session: Session, found: Json) -> None:
         self._session, self._found, self.id = session, found, found["id"]
@@ -157,10 +162,13 @@ class Job:
         task: int | None = None,
         stderr: bool = False,
         attempt: int | None = None,
+        rank: int | None = None,
         driver: bool = False,
     ) -> bytes:
         """Its stdout so far, byte for byte, in index order. With `driver`, its driver's stderr."""
-        return b"".join(self.stream_logs(task=task, stderr=stderr, attempt=attempt, driver=driver))
+        return b"".join(
+            self.stream_logs(task=task, stderr=stderr, attempt=attempt, rank=rank, driver=driver)
+        )
 
     def stream_logs(
         self,
@@ -169,12 +177,14 @@ class Job:
         task: int | None = None,
         stderr: bool = False,
         attempt: int | None = None,
+        rank: int | None = None,
         driver: bool = False,
     ) -> Iterator[bytes]:
         """What `logs` gives, in pieces. With `follow`, they go on coming until the job ends."""
         task = checked("task", values.whole(0), task)
         attempt = checked("attempt", values.whole(1), attempt)
-        query = waiting.log_query(stderr or driver, task, attempt, follow)
+        rank = checked("rank", values.whole(0), rank)
+        query = waiting.log_query(stderr or driver, task, attempt, rank, follow)
         with self._session.api() as api:
             api.be_patient(waiting.PATIENCE, tell)
             ident = waiting.driver_of(api.get(f"/jobs/{self.id}"), task) if driver else self.id

@@ -47,3 +47,9 @@ def upgrade() -> None:
         sa.Column("balance", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("kind", "name"),
     )
+    op.create_table(
+        "measures",
+        sa.Column("nodes", sa.Text(), nullable=False),
+        sa.Column("measure", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("nodes"),
+    )

@@ -18,6 +18,8 @@ from runrig_shared.http import MSGPACK
 
 LOOK_AGAIN = 0.1  # small output comes with results, which the gateway does not hear
 
+Rank = Annotated[int | None, Query(ge=0)]
+
 router = APIRouter()
 
 
@@ -28,6 +30,7 @@ async def output(
     stream: Stream | None = None,
     task: int | None = None,
     attempt: int | None = None,
+    rank: Rank = None,
     cursor: str = str(Cursor()),
     follow: bool = False,
     live: bool = True,
@@ -35,7 +38,7 @@ async def output(
     accept: Annotated[str, Header()] = "",
 ) -> Response:
     streams = (stream,) if stream else STREAMS
-    reader = Reader(call, job, streams, Cursor.parse(cursor), task, attempt, follow, live)
+    reader = Reader(call, job, streams, Cursor.parse(cursor), task, attempt, follow, live, rank)
     started = time.monotonic()
     with call.gateway.news.watching(job) as watch:
         while True:
@@ -64,9 +67,10 @@ async def outputs(job: JobId, call: Authenticated, first: int = 0) -> Json:
     request = ListTasks(caller=call.user.caller, job=job, first=first, limit=1000, output=True)
     listed = await call.gateway.runtime.ask(request, TasksListed)
     tasks = [
-        {"index": view.task, "state": view.state, "manifest": view.outputs}
+        {"index": view.task, "rank": rank, "state": view.state, "manifest": manifest}
         for view in listed.tasks
-        if view.outputs and view.shown != 0
+        for rank, manifest in enumerate([view.outputs, *(each.outputs for each in view.ranks[1:])])
+        if manifest and view.shown != 0 and view.state != "running"
     ]
     more = listed.next is not None and listed.next < listed.untouched_from
     return Json({"tasks": tasks, "next": listed.next if more else None})
@@ -79,8 +83,9 @@ async def logs(
     stream: Stream = "stdout",
     task: int | None = None,
     attempt: int | None = None,
+    rank: Rank = None,
 ) -> StreamingResponse:
-    reader = Reader(call, job, (stream,), Cursor(), task, attempt)
+    reader = Reader(call, job, (stream,), Cursor(), task, attempt, rank=rank)
     await reader.read()  # here, so that a refusal still has a status of its own
 
     async def everything() -> AsyncIterator[bytes]:

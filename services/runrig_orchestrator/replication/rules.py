@@ -24,8 +24,10 @@ def agree(config: Config, spec: JobSpec) -> JobSpec:
         raise BadInput(f"a job {whose} cannot have {obstacle}")
     if each and (not spec.open or spec.driver or spec.columns):
         raise BadInput("a job with a task for each node is open, and has no items of its own")
-    if app.non_cpu_intensive and (spec.gpus or spec.worker):
-        raise BadInput(f"the app {spec.app} is not CPU-intensive, so it has no GPUs or workers")
+    if app.non_cpu_intensive and (spec.gpus or spec.worker or spec.nodes):
+        raise BadInput(
+            f"the app {spec.app} is not CPU-intensive, so it has no GPUs, workers or ranks"
+        )
     untrusted = spec.untrusted or (app.untrusted and not obstacle)
     changes = {
         "untrusted": untrusted,
@@ -48,6 +50,7 @@ def _obstacle(config: Config, spec: JobSpec) -> str | None:
     each_only = spec.is_broadcast and not (spec.untrusted or spec.app)
     found = {
         "--worker": spec.worker,
+        "--nodes, --contract or --pty": spec.nodes or spec.pty,
         "--checkpoint": spec.checkpoint,
         "--no-requeue": not spec.requeue,
         "--memory-growth": spec.memory_growth,

@@ -46,6 +46,10 @@ class WindowEntry(Model):
     held: Count = 0
     due: Count = 0  # allocations, from all schedulers
     flops: Flops = 0.0  # in a usual task
+    # These three are for jobs whose tasks have ranks. Their permits and `placed` count ranks.
+    fits: bool = False  # in room that is earmarked for nobody
+    starts_at: float = 0.0  # when the last of its earmarks should be free, if that is known
+    model: str = ""
 
 
 class WindowChanged(StreamEvent):

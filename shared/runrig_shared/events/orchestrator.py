@@ -143,6 +143,14 @@ class Verdict(Model):
     placed: Count = 0  # the job's count of allocations ever had, with this one
 
 
+class GangAnswered(Event):
+    verdict: Verdict
+
+    @property
+    def key(self) -> str:
+        return keys.inbox(self.verdict.scheduler)
+
+
 class LoadChanged(StreamEvent):
     """The room in use on a shard's nodes, and the verdicts on proposals for them."""
 

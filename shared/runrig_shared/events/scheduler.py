@@ -7,6 +7,7 @@ from pydantic import Field
 from runrig_shared import keys
 from runrig_shared.events.apps import Choice
 from runrig_shared.events.base import Count, Event, Model, Seconds, StreamEvent, Word
+from runrig_shared.events.ranks import Site
 from runrig_shared.events.values import Needs
 from runrig_shared.room import Room
 
@@ -49,6 +50,41 @@ class PlacementsProposed(Event):
         return keys.inbox("orchestrator")
 
 
+class Candidate(Model):
+    """A node that could take one rank now."""
+
+    site: Site
+    cost: tuple[float, ...]  # lower is better
+    proposal: Proposal
+
+
+class CandidatesOffered(Event):
+    """All of one replica's, in place of its last offer. Sent again each second while it stands."""
+
+    scheduler: Word
+    planner: Word
+    job: Count
+    placed: Count  # as in the job's entry
+    candidates: tuple[Candidate, ...]
+
+    @property
+    def key(self) -> str:
+        return keys.inbox(self.planner)
+
+
+class GangProposed(Event):
+    """All the ranks of one task, or none. Answered by `gang-answered`."""
+
+    scheduler: Word
+    id: Count
+    job: Count
+    ranks: tuple[Proposal, ...]
+
+    @property
+    def key(self) -> str:
+        return keys.inbox("orchestrator")
+
+
 class RoomForNeeds(Model):
     needs: Needs
     free: Count  # tasks that would fit now
@@ -60,6 +96,9 @@ class RoomForNeeds(Model):
     stranding: dict[str, int] = Field(default_factory=dict)  # of `unmarked`, those that idle GPUs
     # App versions that nodes refuse: the version, the cause, how many nodes, and some names.
     versions: tuple[tuple[str, str, int, tuple[str, ...]], ...] = ()
+    # Where a task has ranks, all the counts are of ranks. These are the nodes that have room for
+    # any: possible, free and unmarked.
+    nodes: tuple[Count, Count, Count] = (0, 0, 0)
 
 
 class Forecast(Model):
@@ -70,6 +109,7 @@ class Forecast(Model):
     # WAITING if tasks must end; then the seconds that would be lost, or waited.
     options: tuple[tuple[int, float], ...] = ()
     start: Seconds | None = None  # the wait for its first task, where there is ground to say
+    ready_at: tuple[float | None, ...] = ()  # each option, by the orchestrator's wall clock
 
 
 WAITING = 9

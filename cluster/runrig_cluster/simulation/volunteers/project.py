@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from runrig_census.core import CensusCore
+from runrig_census.measuring import Measuring
 from runrig_census.paces import Paces
 from runrig_census.standings import Standings
 from runrig_cluster.simulation.disk import emptied
@@ -80,7 +81,9 @@ class Project:
         self._orchestrator.on_change = lambda change: self.tally.take(change, self.now)
         self._feeder = _Service(self._cores[1])
         self._scheduler = _Service(SchedulerCore(SCHEDULER, b"%d" % seed))
-        self._census = _Service(CensusCore((), config, Paces({}, {}), Standings({}, {}, 0), now))
+        self._census = _Service(
+            CensusCore((), config, Paces({}, {}), Standings({}, {}, 0), Measuring(()), now)
+        )
         self._owners = {
             "orchestrator": self._orchestrator,
             "feeder": self._feeder,

@@ -1,0 +1,106 @@
+"""Latency and bandwidth between two nodes. One listens for a moment, and the other times it.
+
+After the ticket, the timer sends a command byte and a size. The listener then reads that many bytes
+and answers with one, or sends that many.
+"""
+
+import asyncio
+import socket
+import struct
+import time
+from collections.abc import Callable
+from statistics import median
+
+PINGS = 15
+FIRST_BYTES, MOST_BYTES = 64 << 10, 32 << 20
+ENOUGH = 0.05  # seconds for one transfer
+
+_COMMAND = struct.Struct(">cI")
+_TAKE, _GIVE, _DONE = b"t", b"g", b"d"
+_BLOCK = 1 << 20
+_PATIENCE = 5.0
+
+
+async def serve(address: str, ticket: str, listening: Callable[[int], None]) -> None:
+    family = socket.getaddrinfo(address, 0, type=socket.SOCK_STREAM)[0][0]
+    with socket.create_server((address, 0), family=family) as listener:
+        listener.settimeout(_PATIENCE)
+        listening(listener.getsockname()[1])
+        await asyncio.to_thread(_answer, listener, ticket.encode())
+
+
+async def measure(address: str, port: int, ticket: str) -> tuple[float, float, float]:
+    """Seconds one way, and bytes a second outward and inward."""
+    return await asyncio.to_thread(_time, address, port, ticket.encode())
+
+
+def _answer(listener: socket.socket, ticket: bytes) -> None:
+    with _ready(listener.accept()[0]) as link:
+        if _receive(link, len(ticket)) != ticket:
+            raise ValueError("something else connected")
+        ends = time.monotonic() + _PATIENCE
+        while time.monotonic() < ends:
+            command, size = _COMMAND.unpack(_receive(link, _COMMAND.size))
+            if command == _DONE or size > MOST_BYTES:
+                return
+            if command == _TAKE:
+                _discard(link, size)
+            _send(link, size if command == _GIVE else 1)
+
+
+def _time(address: str, port: int, ticket: bytes) -> tuple[float, float, float]:
+    with _ready(socket.create_connection((address, port), _PATIENCE)) as link:
+        link.sendall(ticket)
+        trips = [_exchange(link, _TAKE, 0)]
+        while len(trips) < PINGS and sum(trips) < 10 * ENOUGH:
+            trips.append(_exchange(link, _TAKE, 0))
+        trip = median(trips)
+        outward, inward = (_bandwidth(link, command, trip) for command in (_TAKE, _GIVE))
+        link.sendall(_COMMAND.pack(_DONE, 0))
+    return trip / 2, outward, inward
+
+
+def _bandwidth(link: socket.socket, command: bytes, trip: float) -> float:
+    """The size grows until the time tells, which also gets TCP past its slow start."""
+    size = FIRST_BYTES
+    while (took := _exchange(link, command, size)) < ENOUGH + trip and 4 * size <= MOST_BYTES:
+        size *= 4
+    return size / max(took - trip, took / 2)
+
+
+def _exchange(link: socket.socket, command: bytes, size: int) -> float:
+    began = time.perf_counter()
+    link.sendall(_COMMAND.pack(command, size))
+    if command == _TAKE:
+        _send(link, size)
+    _discard(link, size if command == _GIVE else 1)
+    return time.perf_counter() - began
+
+
+def _ready(link: socket.socket) -> socket.socket:
+    link.settimeout(_PATIENCE)
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return link
+
+
+def _send(link: socket.socket, size: int) -> None:
+    block = memoryview(bytes(min(size, _BLOCK)))
+    for start in range(0, size, _BLOCK):
+        link.sendall(block[: size - start])
+
+
+def _discard(link: socket.socket, size: int) -> None:
+    block = bytearray(min(size, _BLOCK))
+    while size:
+        if not (got := link.recv_into(block, min(size, _BLOCK))):
+            raise EOFError("the other node hung up")
+        size -= got
+
+
+def _receive(link: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := link.recv(size - len(data))):
+            raise EOFError("the other node hung up")
+        data += more
+    return data

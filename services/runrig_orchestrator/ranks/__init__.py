@@ -1,0 +1,1 @@
+"""Tasks with a rank on each of several nodes, which start and stop together."""
