@@ -20,6 +20,7 @@ __all__ = [
     "WorkerTimedOut",
     "__version__",
     "answers",
+    "report",
 ]
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from runrig.errors import BadInput, Error, Failed, Refused, Unreachable
     from runrig.functions import Executor
     from runrig.functions.answers import WorkerFailed, WorkerTimedOut
+    from runrig.reporting import report
 else:  # hidden from type checkers, which would take any name for one of these
     _MODULES = {
         **dict.fromkeys(("BadInput", "Error", "Failed", "Refused", "Unreachable"), "errors"),
@@ -35,6 +37,7 @@ else:  # hidden from type checkers, which would take any name for one of these
         **dict.fromkeys(("WorkerFailed", "WorkerTimedOut"), "functions.answers"),
         "Executor": "functions",
         "answers": "answers",
+        "report": "reporting",
     }
 
     def __getattr__(name: str) -> object:
