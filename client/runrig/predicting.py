@@ -60,8 +60,13 @@ def _parse(text: str) -> dict[str, Any]:
     try:
         given = json.loads(text, object_pairs_hook=_once_each)
     except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise BadInput(f"{where} is not JSON: {error.msg}") from None
+        rest = text[error.pos : error.pos + 20].partition("\n")[0]
+        cause = f"{error.msg}, at {rest!r}" if rest else error.msg
+        if rest.startswith(("//", "/*", "#")):
+            cause = "remove the comment"
+        elif rest.startswith(("]", "}")) and text[: error.pos].rstrip().endswith(","):
+            cause = f"remove the comma before {rest[0]}"
+        raise BadInput(f"line {error.lineno}, column {error.colno} is not JSON: {cause}") from None
     except BadInput:
         raise
     except (ValueError, RecursionError):
