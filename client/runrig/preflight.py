@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 
+from runrig_shared import rank_env
 from runrig_shared.errors import BadInput
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
@@ -22,6 +23,8 @@ def environment(inherit: bool, settings: Sequence[str]) -> dict[str, str]:
     env = {}
     if inherit:
         env = {k: v for k, v in os.environ.items() if k and not _NEVER_INHERITED.fullmatch(k)}
+        if "RUNRIG_RANK" in os.environ:
+            env = {name: text for name, text in env.items() if name not in rank_env.NAMES}
         cpus = os.environ.get("RUNRIG_CPUS", "").partition(".")[0]
         if cpus and env.get("OMP_NUM_THREADS") == (cpus if cpus != "0" else "1"):
             del env["OMP_NUM_THREADS"]  # it was the submitting task's, not a choice

@@ -3,21 +3,24 @@
 import asyncio
 import logging
 import os
+import secrets
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from runrig_agent import journal, messages, probe
+from runrig_agent.address import Reach
 from runrig_agent.condition import Condition
 from runrig_agent.gpu_failures import GpuFailures
 from runrig_agent.messages import Journalled, Progressed, Recovered
 from runrig_agent.pool import Pool, Runner
+from runrig_agent.reporting import Reporting
 from runrig_agent.runner import slots
 from runrig_agent.runner.launch import Launcher
 from runrig_agent.staging import steward
@@ -32,6 +35,7 @@ from runrig_shared.files import sync_folder
 from runrig_shared.store import Store
 
 FORMAT = 1  # of an allocation's folder, and of what its runner understands
+TO_OPEN = 10.0  # for an allocation whose order has been overtaken by a command for it
 
 log = logging.getLogger("runrig.agent")
 
@@ -45,6 +49,15 @@ class Open:
     runner: Runner | None = None
     end: str | None = None
     steward: Steward | None = None  # where its attempts have files
+    key: str = ""  # with which its rank may start processes on the others
+
+
+class Beside(NamedTuple):
+    """What ranks need of the rest of the agent."""
+
+    reach: Callable[[], Reach]
+    reporting: Reporting
+    serve_launchers: Callable[[], str]  # gives the name of its socket
 
 
 class Allocations(Store):
@@ -56,7 +69,9 @@ class Allocations(Store):
         stores: Stores,
         condition: Condition,
         post: Callable[[Local], None],
+        beside: Beside,
     ) -> None:
+        self._beside = beside
         self._folder, self._slots = work / "allocations", stores.slots
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._stores, self._condition = stores, condition
@@ -71,6 +86,20 @@ class Allocations(Store):
     @property
     def have_checkpoints(self) -> bool:
         return any(each.grant.checkpoint for each in self._open.values())
+
+    def job_with_key(self, key: str) -> int | None:
+        ranks = (each for each in self._open.values() if each.key and not each.end)
+        return next((r.grant.job for r in ranks if secrets.compare_digest(r.key, key)), None)
+
+    async def admit(self, ident: int, guest: object, descriptors: list[int]) -> None:
+        """Hand a command, and its streams, to an allocation's runner."""
+        for _ in range(round(TO_OPEN / 0.05)):
+            if ident in self._open:
+                break
+            await asyncio.sleep(0.05)
+        if not (each := self._open.get(ident)) or not each.runner:
+            raise LookupError("its task is not running there")
+        await each.runner.send_with("guest", guest, descriptors)
 
     async def save_checkpoints(self) -> None:
         for each in self._open.values():
@@ -155,8 +184,12 @@ class Allocations(Store):
     def _take_over(self, each: Open, record: dict[str, Any]) -> str | None:
         """Returns the name of its runner, if that is still wanted."""
         self._read_afresh(each, record)
+        self._pass_on_reports(each)
         if each.end:
             return None
+        if launching := record.get("launching"):
+            each.key = launching["key"]
+            self._beside.serve_launchers()
         name: str = record["runner"]
         self._attach(each, self._pool.adopt(name, partial(self._died, each)))
         return name
@@ -191,6 +224,10 @@ class Allocations(Store):
         staged = self._is_staged(grant)
         devices = self._condition.devices(grant)
         terms = {"grant": fields, "devices": devices, "staged": staged}
+        if grant.rank is not None:
+            terms["reach"] = self._beside.reach()
+        if key := secrets.token_hex(16) if grant.ranks > 1 else "":
+            terms["launching"] = {"socket": self._beside.serve_launchers(), "key": key}
         try:
             runner = self._pool.take()
             os.pwrite(self._highest, b"%020d" % ident, 0)
@@ -207,6 +244,7 @@ class Allocations(Store):
                 self._pool.give_back(runner, reusable=True)
             self._post(Journalled(ident, 0, [], "lost"))
             return
+        each.key = key
         if staged:
             each.steward = self._steward(each, devices)
         self._hand_to(runner, each, terms)
@@ -248,11 +286,16 @@ class Allocations(Store):
         if each.end is None:
             log.warning("the runner of allocation %d died; its tasks were stopped", each.id)
             news.end = each.end = "lost"
-            if slot := each.reader.slot or each.reader.lasting_slot:
+            for slot in filter(None, (each.reader.slot, each.reader.lasting_slot)):
                 slots.remove(slot)
         self._pass_on(each, news)
 
+    def _pass_on_reports(self, each: Open) -> None:
+        if each.grant.reports:
+            self._beside.reporting.look(each.id, each.folder, each.grant, bool(each.end))
+
     def _pass_on(self, each: Open, news: Journalled) -> None:
+        self._pass_on_reports(each)
         if each.steward:
             each.steward.take(news.entries, news.end)
         elif news.entries or news.end:

@@ -11,8 +11,10 @@ from runrig_shared import keys
 from runrig_shared.core import Connected, Core, Effects, Local, Now, Stopping, earliest, read
 from runrig_shared.events.agent import Machine, NodeHeartbeat, Results, ResultsReported
 from runrig_shared.events.base import Event
-from runrig_shared.events.census import NodeDismissed, NodeWelcomed
+from runrig_shared.events.census import MeasureOrdered, NodeDismissed, NodeWelcomed
+from runrig_shared.events.execs import ExecOrdered
 from runrig_shared.events.gateway import OutputStored
+from runrig_shared.events.monitor import IterationsTaken
 from runrig_shared.events.orchestrator import Order, OrdersGiven
 from runrig_shared.events.runtime import SnapshotWanted
 from runrig_shared.events.values import STREAMS
@@ -31,7 +33,7 @@ class Dismissed(Local):
 def _is_news_to_runner(held: Held, order: Order) -> bool:
     """A changed limit comes with every order, and most orders only confirm results."""
     new_limit = order.time_limit not in (None, held.time_limit)
-    moves = order.positions or order.recall or order.stop or order.close
+    moves = order.positions or order.recall or order.stop or order.close or order.peers
     return bool(moves or new_limit or order.read_to > held.read_to)
 
 
@@ -84,6 +86,15 @@ class AgentCore(Core):
                 yield from self._take_progress(event)
             case OutputStored():
                 self._shipping.take_receipt(event)
+            case messages.Say():
+                yield event.event
+            case MeasureOrdered() | ExecOrdered() | IterationsTaken() if not self._untrusted:
+                yield messages.Heard(event)
+            case _:
+                yield from self._take_news_of_node(event, now)
+
+    def _take_news_of_node(self, event: Event | Local, now: Now) -> Effects:
+        match event:
             case NodeWelcomed():
                 self._welcome, self._beat_at = event, min(self._beat_at, now.mono + event.interval)
                 self._departure.take_welcome(now.mono)

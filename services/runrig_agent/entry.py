@@ -5,7 +5,7 @@ from typing import NamedTuple
 from runrig_shared.units import format_size
 
 # Outcomes of entries that end no attempt, whatever their position.
-NOTICES = frozenset({"ready", "initialising", "items"})
+NOTICES = frozenset({"ready", "initialising", "items", "prepared"})
 DETAIL = 1000
 
 

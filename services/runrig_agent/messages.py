@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from runrig_agent.entry import Entry
 from runrig_shared.core import Action, Local, Query
 from runrig_shared.events.agent import Machine
+from runrig_shared.events.base import Event
 from runrig_shared.events.orchestrator import Grant, Order
 
 
@@ -37,6 +38,20 @@ class Inspected(Local):
     """The slot that the agent was to leave is there. It goes once that allocation has ended."""
 
     allocation: int
+
+
+@dataclass
+class Say(Local):
+    """From a part of the agent that keeps no promise, and so needs no place in its core."""
+
+    event: Event
+
+
+@dataclass
+class Heard(Action):
+    """For such a part."""
+
+    event: Event
 
 
 @dataclass

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,15 @@ class Runner:
         waiting, self._unsent = bool(self._unsent), self._unsent + self._pack((kind, body))
         if self.alive and not waiting:
             self._write()
+
+    async def send_with(self, kind: str, body: object, descriptors: list[int]) -> None:
+        """They go with a message of one piece, which means nothing else."""
+        while True:
+            if not self._unsent:
+                with suppress(BlockingIOError):
+                    socket.send_fds(self.link, [self._pack(("descriptors", None))], descriptors)
+                    return self.send(kind, body)
+            await asyncio.sleep(0.01)
 
     def _write(self) -> None:
         loop = asyncio.get_running_loop()

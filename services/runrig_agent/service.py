@@ -9,12 +9,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from runrig_agent import cgroups, messages, probe
-from runrig_agent.allocations import Allocations
+from runrig_agent.address import Reach
+from runrig_agent.allocations import Allocations, Beside
 from runrig_agent.condition import Condition
 from runrig_agent.core import AgentCore, Dismissed
+from runrig_agent.execs import Execs
+from runrig_agent.measuring import Measurer
 from runrig_agent.pool import Pool
+from runrig_agent.reporting import Reporting
 from runrig_agent.runner.confinement import Confinement
 from runrig_agent.staging.cramped import Cramped
 from runrig_agent.staging.disk import Disk
@@ -31,6 +36,10 @@ from runrig_shared.core import Action, Local
 from runrig_shared.engine import Service
 from runrig_shared.errors import BadInput
 from runrig_shared.events.agent import Machine
+from runrig_shared.events.base import Event
+from runrig_shared.events.census import MeasureOrdered
+from runrig_shared.events.execs import ExecOrdered
+from runrig_shared.events.monitor import IterationsTaken
 from runrig_shared.events.untrusted import Wishes
 from runrig_shared.home import Login
 from runrig_shared.room import Room
@@ -54,6 +63,7 @@ class Offer:
     opencl_cpus: bool = False
     cache_size: int | None = None
     min_free_disk: int | None = None
+    address: str = ""  # by which other nodes reach it
     # Only on an untrusted node:
     disk: int = terms.DISK
     hours: list[str] = field(default_factory=list)
@@ -97,8 +107,10 @@ class Agent:
         login: Callable[[], Login | None] = lambda: None,
         announced: bool = False,
         errand: Errand | None = None,
+        gateway_host: str = "",
     ) -> None:
-        """`login` is for the gateway's files."""
+        """`login` is for the gateway. `gateway_host` is its name to others, if that differs."""
+        self._node, self._login, self._gateway_host = node, login, gateway_host
         self.removed = self.departed = False
         self._offer, self._errand = offer, errand or Errand()
         self._saving: asyncio.Task[None] | None = None
@@ -127,7 +139,10 @@ class Agent:
             inspection = Inspection(moment, partial(condition.trouble, "errand"), self._show_slot)
         self._stores = Stores(work, login, cache_size, disk, Cramped(condition.cramped), inspection)
         self._pool = Pool(work / "runners", parent)
-        parts = (work, name, self._pool, self._stores, condition, self._post)
+        self._measurer = Measurer(node, lambda: self._reach().address(), self._say)
+        self._reporting = Reporting(node, self._say)
+        beside = Beside(self._reach, self._reporting, self._serve_launchers)
+        parts = (work, name, self._pool, self._stores, condition, self._post, beside)
         self._volunteered: VolunteeredAllocations | None = None
         if untrusted:
             cpus = terms.choose_cpus(node, machine.millicpus)
@@ -137,6 +152,7 @@ class Agent:
             owners = terms.Terms(room, Hours(offer.hours), wishes, confinement)
             self._volunteered = VolunteeredAllocations(owners, *parts)
         self._allocations = self._volunteered or Allocations(*parts)
+        self._execs = Execs(self._allocations, login)
         service = Service(
             name="agent",
             sender=f"agent-{node}",
@@ -164,7 +180,10 @@ class Agent:
             await self.runtime.run()
         finally:
             await self._pool.close(busy_too=self._volunteered is not None)
+            self._measurer.close()
             for ending in (
+                self._execs.close,
+                self._reporting.close,
                 partial(end, self._saving, *chores),
                 self._allocations.halt,
                 stores.close,
@@ -201,16 +220,35 @@ class Agent:
     def _post(self, news: Local) -> None:
         self.runtime.post(news)
 
+    def _say(self, event: Event) -> None:
+        self.runtime.post(messages.Say(event))
+
+    def _reach(self) -> Reach:
+        login = self._login()
+        host = self._gateway_host or (login and urlsplit(login.url).hostname) or "localhost"
+        return Reach(self._offer.address, host)
+
+    def _serve_launchers(self) -> str:
+        self._execs.serve_launchers(name := f"runrig-launch-{self._node}")
+        return name
+
     def _show_slot(self, allocation: int, slot: str) -> None:
         self._errand.show_slot(slot)
         self.runtime.post(messages.Inspected(allocation))
 
     def _perform(self, action: Action) -> None:
-        if isinstance(action, messages.Leave):
-            self.removed = True
-            self.runtime.stop()
-        elif isinstance(action, messages.Depart):
-            self.departed = True
-            self.runtime.stop()
-        else:
-            self._allocations.perform(action)
+        match action:
+            case messages.Leave():
+                self.removed = True
+                self.runtime.stop()
+            case messages.Depart():
+                self.departed = True
+                self.runtime.stop()
+            case messages.Heard(MeasureOrdered() as order):
+                self._measurer.start(order)
+            case messages.Heard(ExecOrdered() as order):
+                self._execs.start(order)
+            case messages.Heard(IterationsTaken() as receipt):
+                self._reporting.take(receipt)
+            case _:
+                self._allocations.perform(action)

@@ -13,7 +13,9 @@ from runrig_gateway.context import Gateway, Json
 from runrig_gateway.routes import (
     apps,
     cluster,
+    contracts,
     events,
+    execs,
     files,
     items,
     jobs,
@@ -33,6 +35,8 @@ ROUTERS = [
         jobs,
         items,
         output,
+        contracts,
+        execs,
         files,
         apps,
         nodes,
@@ -137,7 +141,8 @@ class _Guard:
                 raise HTTPException(413, too_large())
             return message
 
-        if scope["method"] == "PUT" and scope["path"].startswith("/v1/files/"):
+        is_upload = scope.get("method") == "PUT" and scope["path"].startswith("/v1/files/")
+        if is_upload or scope["type"] == "websocket":
             await self._app(scope, receive, send)  # never held in memory; its route bounds it
         elif stated > most:
             await error("too-large", too_large())(scope, receive, send)
@@ -152,7 +157,8 @@ class _Guard:
             scope["runrig.user"] = self._gateway.accounts.authenticate(token)
             if scope["runrig.user"] is not None:
                 return True
-            if path.removeprefix("/v1/").partition("/")[0] not in FOR_NODES_TOO:
+            is_for_files = path.removeprefix("/v1/").partition("/")[0] in FOR_NODES_TOO
+            if not (is_for_files or scope["type"] == "websocket"):
                 return False
         scope["runrig.node"] = enrolment.login(token)
         return scope["runrig.node"] is not None

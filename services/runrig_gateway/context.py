@@ -12,6 +12,7 @@ from runrig_gateway.accounts import Accounts, User
 from runrig_gateway.broker_logins import BrokerLogins
 from runrig_gateway.conduct import Conduct
 from runrig_gateway.enrolment import Enrolment
+from runrig_gateway.execs import Switchboard
 from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.readable import Readable
 from runrig_gateway.files.store import FileStore
@@ -39,6 +40,7 @@ class Gateway:
     uploads: Uploads
     checkpoints: Checkpoints
     news: News
+    switchboard: Switchboard
     url: str
     cluster: str
     broker: BrokerLogins | None  # None on the embedded bus

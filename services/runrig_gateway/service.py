@@ -19,6 +19,7 @@ from runrig_gateway.conduct import Conduct
 from runrig_gateway.context import Gateway
 from runrig_gateway.core import GatewayCore, Heard, TooMuch, Vet
 from runrig_gateway.enrolment import Enrolment, Invite
+from runrig_gateway.execs import Switchboard
 from runrig_gateway.files import sweeping
 from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.readable import Readable
@@ -28,6 +29,7 @@ from runrig_gateway.holdings import Holdings
 from runrig_gateway.intake import Intake
 from runrig_gateway.news import News
 from runrig_gateway.store import GatewayStoreWithLogs
+from runrig_shared import execs
 from runrig_shared.bus import Bus
 from runrig_shared.core import Action
 from runrig_shared.database import Location
@@ -85,6 +87,7 @@ class GatewayService:
             uploads=Uploads(files),
             checkpoints=Checkpoints(files),
             news=News(),
+            switchboard=Switchboard(self.runtime),
             url=options.url,
             cluster=options.cluster,
             broker=options.broker,
@@ -95,7 +98,10 @@ class GatewayService:
         config = uvicorn.Config(
             app.build(self._gateway),
             http="httptools",
-            ws="none",
+            ws="websockets-sansio",
+            ws_max_size=execs.MAX_MESSAGE,
+            ws_ping_timeout=None,  # an answer may wait behind output that nobody is reading
+            ws_per_message_deflate=False,
             ssl_certfile=options.tls and options.tls / "server.pem",
             ssl_keyfile=options.tls and options.tls / "server.key",
             lifespan="off",

@@ -199,7 +199,7 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, Ranks
             raise BadInput("columns need items")
         if self.columns:
             template.check_names(self.command, self.columns)
-        if not self.requeue and self.retries:
+        if not self.requeue and self.retries and not self.pty:
             raise BadInput("--no-requeue starts a task at most once, so it cannot have --retries")
         if not self.requeue and self.memory_growth:
             raise BadInput("--no-requeue starts a task at most once, so its memory cannot grow")
@@ -224,7 +224,7 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, Ranks
             time=self.seconds(),
             max_running=self.max_running,
             retries=self.retries,
-            requeue=self.requeue,
+            requeue=self.requeue and not self.pty,  # a terminal is attached only once
             max_failures=self.max_failures,
             after=tuple(sorted(set(self.after))),
             after_any=tuple(sorted(set(self.after_any))),
@@ -248,9 +248,11 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, Ranks
         """Those that some jobs cannot have, as the command line spells them."""
         given = {
             "--worker": self.worker or self.function,
+            "--open": self.open,
+            "--retries": self.retries,
             "--checkpoint": self.checkpoint is not None,
             "--keep-slot": self.keep_slot,
-            "--no-requeue": not self.requeue,
+            "--no-requeue": not self.requeue or self.pty,
             "--memory-growth": self.memory_growth,
             "--inherit-env all": self.inherits_env,
             "--chdir": self.folder is not None,

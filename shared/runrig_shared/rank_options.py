@@ -31,5 +31,12 @@ def check(given: Mapping[str, Any], others: Collection[str]) -> None:
             raise BadInput(f"{'--nodes' if nodes else '--contract'} cannot go with {flag}")
 
 
+def check_pty(others: Collection[str]) -> None:
+    many = ("--array", "--each-line", "--each-row", "items", "--open", "--driver", "--worker")
+    for flag in (*many, "--untrusted", "--retries", "--memory-growth"):
+        if flag in others:
+            raise BadInput(f"--pty runs one task once, on a trusted node: it cannot go with {flag}")
+
+
 def is_launcher(command: Sequence[str]) -> bool:
     return bool(command) and command[0].rpartition("/")[2].partition(".")[0] in LAUNCHERS

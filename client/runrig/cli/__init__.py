@@ -14,7 +14,13 @@ from runrig_shared.errors import Error, Refusal, StoreError
 from runrig_shared.http import Unreachable
 
 SECTIONS = {
-    "Run work": {"submit": "submit", "run": "submit", "wait": "watch", "retry": "submit"},
+    "Run work": {
+        "submit": "submit",
+        "run": "submit",
+        "wait": "watch",
+        "retry": "submit",
+        "exec": "execute",
+    },
     "Look at it": {
         "jobs": "look",
         "show": "look",
@@ -22,6 +28,7 @@ SECTIONS = {
         "logs": "watch",
         "why": "look",
         "fetch": "fetch",
+        "contract": "contract",
     },
     "Change it": {
         **dict.fromkeys(("add", "close"), "open_jobs"),
@@ -52,6 +59,7 @@ SECTIONS = {
     },
     "More": {
         "simulate": "simulate",
+        "predict": "predict",
         "events": "events",
         "inject": "events",
         "completion": "completion",

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -93,6 +94,11 @@ offer = together(
     click.option(
         "--min-free-disk", type=SIZE, help="With less free, it takes no work. Default: 256M."
     ),
+    click.option(
+        "--address",
+        metavar="HOST",
+        help="How other nodes reach it. Default: its address toward the gateway. '' undoes it.",
+    ),
 )
 
 
@@ -107,7 +113,9 @@ def take_offer(arguments: dict[str, Any]) -> dict[str, Any]:
     if arguments["memory"] == 0:
         raise BadInput("--memory must be more than 0")
     same = ("memory", "shared_account", "cgroups", "opencl_cpus", "cache_size", "min_free_disk")
-    given = {name: arguments.pop(name) for name in same}
+    given = {name: arguments.pop(name) for name in (*same, "address")}
+    if not re.fullmatch(r"[A-Za-z0-9.:_-]{0,200}", given["address"] or ""):
+        raise BadInput(f"--address takes a host's name or address, not {given['address']!r}")
     given["millicpus"] = units.to_millicpus(cpus) if cpus else None
     given["labels"] = dict(label.split("=", 1) for label in labels) or None
     return {name: value for name, value in given.items() if value is not None}

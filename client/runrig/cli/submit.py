@@ -15,6 +15,7 @@ from runrig.cli.printing import notice
 from runrig.cli.progress import ByteBar
 from runrig.selection import Selector
 from runrig.submission import Submission
+from runrig_shared import rank_options
 from runrig_shared.units import plural
 
 _SETTINGS = {"allow_interspersed_args": False}
@@ -55,7 +56,8 @@ def submit(json_output: bool, **given: Any) -> None:
 
 @click.command(context_settings=_SETTINGS)
 @job_options.job
-def run(**given: Any) -> None:
+@click.option("--pty", is_flag=True, help="Run it on a terminal, as for a shell.")
+def run(pty: bool, **given: Any) -> None:
     """Submit a job, wait for it, and print its output.
 
     A sweep's output comes in index order. A single task's exit status becomes this command's.
@@ -64,16 +66,23 @@ def run(**given: Any) -> None:
     \b
     Examples:
       runrig run -- hostname
+      runrig run --pty --gpus 1 -- bash
       find . -name '*.log' | runrig run --each-line - -- gzip {item}
       runrig run --array 1-100 --retries 2 --time 5m -- ./trial {index}
     """
+    if pty:
+        rank_options.check_pty([sources.flag(name) for name, value in given.items() if value])
     with contextlib.ExitStack() as stack:
         prepared = stack.enter_context(submission.prepared(given, notice))
         if given["dry_run"]:
             _print_commands(prepared, json_output=False)
             return
         api = Api()
-        job = _send_unbroken(api, "/jobs", prepared.upload(api, ByteBar))
+        job = _send_unbroken(api, "/jobs", prepared.upload(api, ByteBar) | {"pty": pty})
+        if pty:
+            from runrig.cli.execute import attach
+
+            attach(api, job)
         if prepared.later and job["created"]:
             from runrig.cli.open_jobs import feeding
 

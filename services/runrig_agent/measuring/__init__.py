@@ -40,7 +40,7 @@ class Measurer:
                 if order.what == "speed":
                     tell(flops=await speed.measure())
                 elif order.what == "listen":
-                    address = self._address()
+                    address = await asyncio.to_thread(self._address)
                     await links.serve(
                         address, order.ticket, lambda port: tell(address=address, port=port)
                     )

@@ -6,21 +6,25 @@ import signal
 import socket
 import sys
 import time
+from array import array
 from contextlib import suppress
 from typing import Any
 
 from runrig_agent import journal
 from runrig_agent.cgroups import Group
-from runrig_agent.runner import confinement, tree
+from runrig_agent.runner import confinement, guests, tree
 from runrig_agent.runner.allocation import Allocation
 from runrig_agent.runner.driving import DriverAllocation
 from runrig_agent.runner.pipes import Pipes
 from runrig_agent.runner.processes import GRACE
+from runrig_agent.runner.ranks import RankAllocation
 from runrig_agent.runner.serving import WorkerAllocation
 
 TELL_EVERY = 0.025  # while tasks are queued, the agent hears of results in batches
 LEFT_IN_TMPFS = 1 << 20
 AGENTS_END = 10.0
+
+_FOR_DESCRIPTORS = socket.CMSG_SPACE(4 * guests.DESCRIPTORS)
 
 
 class Runner:
@@ -32,6 +36,7 @@ class Runner:
         self._agent: socket.socket | None = None
         self._orders = journal.unpacker()
         self._allocation: Allocation | None = None
+        self._descriptors = array("i")  # each guest's come just before it
         self._told_at = 0.0
         self._leaving = False
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -103,6 +108,7 @@ class Runner:
     def _end(self, allocation: Allocation, how: str) -> None:
         if self._group and self._group.shared_memory() > LEFT_IN_TMPFS:
             self._leaving = True
+        allocation.close()
         allocation.journal.end(how, reusable=not self._leaving and self._agent is not None)
         self._allocation = None
         self._tell(None)
@@ -125,10 +131,14 @@ class Runner:
 
     def _listen(self, agent: socket.socket) -> None:
         try:
-            data = agent.recv(1 << 17)
+            data, passed, *_ = agent.recvmsg(1 << 17, _FOR_DESCRIPTORS, socket.MSG_CMSG_CLOEXEC)
         except ConnectionError:
-            data = b""
+            data, passed = b"", []
+        for *_, numbers in passed:
+            self._descriptors.frombytes(numbers)
         if not data:
+            while self._descriptors:
+                os.close(self._descriptors.pop())
             self._poller.unregister(agent)
             agent.close()
             self._agent = None
@@ -145,9 +155,21 @@ class Runner:
                 confinement.lower_session()
             if self._allocation.no_folder:
                 self._end(self._allocation, "no-folder")
-        elif not (allocation := self._allocation):
-            return  # it crossed with the allocation's end
-        elif kind == "order":
+        elif kind == "guest":
+            self._admit(body)
+        elif self._allocation:  # or else it crossed with the allocation's end
+            self._pass_on(self._allocation, kind, body)
+
+    def _admit(self, word: dict[str, Any]) -> None:
+        guest = guests.Guest(word, list(self._descriptors[: guests.DESCRIPTORS]), self._pipes)
+        del self._descriptors[: guests.DESCRIPTORS]
+        if self._allocation:
+            self._allocation.admit(guest)
+        else:
+            guest.refuse("its task has just ended")
+
+    def _pass_on(self, allocation: Allocation, kind: str, body: Any) -> None:
+        if kind == "order":
             allocation.obey(body)
         elif kind == "slot":
             allocation.take_slot(body)
@@ -179,6 +201,8 @@ class Runner:
 def _kind_of(grant: dict[str, Any]) -> type[Allocation]:
     if grant["worker"]:
         return WorkerAllocation
+    if grant["rank"] is not None:
+        return RankAllocation
     return Allocation if grant["drives"] is None else DriverAllocation
 
 

@@ -13,13 +13,16 @@ from runrig_agent.cgroups import Group
 from runrig_agent.entry import Entry
 from runrig_agent.runner import slots
 from runrig_agent.runner.confinement import Confinement
+from runrig_agent.runner.guests import Guest
 from runrig_agent.runner.launch import Launcher, StartFailed
 from runrig_agent.runner.pipes import Pipes
-from runrig_agent.runner.processes import Limits
+from runrig_agent.runner.processes import Limits, Processes
 from runrig_agent.runner.task import Queued, Task
 
 # Position, task, attempt, memory, the bytes of each stream on disk, and a parcel that is wanted.
 Progress = tuple[int | None, int, int, int, list[int], str | None]
+
+_ENDED = "its task has just ended"
 
 
 class Allocation:
@@ -42,7 +45,8 @@ class Allocation:
         self._next_position = 0
         self._slot: str | None = None
         self._suspended = bool(opening["suspended"])
-        self._filled: dict[str, Any] | None = None  # a slot that came while it was suspended
+        self._filled: dict[str, Any] | None = None  # a slot that came before its task might start
+        self._guests: list[Guest] = []  # that wait for their task
         self.no_folder = grant["folder"] is not None and not os.path.isdir(grant["folder"])
         try:
             if group:
@@ -80,7 +84,19 @@ class Allocation:
             else:
                 news = task.tend(now)
         self._start_next()
+        if self._guests:
+            self._seat_guests()
         return news
+
+    def admit(self, guest: Guest) -> None:
+        if guest.command:
+            self._guests.append(guest)
+        else:
+            guest.refuse("it was not submitted with --pty: `runrig exec` can open a terminal")
+
+    def close(self) -> None:
+        for guest in self._guests:
+            guest.refuse(_ENDED)
 
     def progress(self) -> Progress | None:
         if not (task := self.task):
@@ -100,9 +116,8 @@ class Allocation:
         self._suspended = suspended
         if self.task:
             (self.task.suspend if suspended else self.task.resume)()
-        if not suspended and (word := self._filled):
-            self._filled = None
-            self.take_slot(word)
+        if not suspended:
+            self._take_filled()
 
     def obey(self, order: dict[str, Any]) -> None:
         items = order["items"] or [None] * len(order["positions"])
@@ -147,7 +162,7 @@ class Allocation:
     def take_slot(self, word: dict[str, Any]) -> None:
         if self.task or not self.queue or self.queue[0].position != word["position"]:
             return  # it crossed with the attempt's return
-        if self._suspended:
+        if self._suspended or not (word["set_up"] or word["failure"] or self._is_cleared()):
             self._filled = word
             return
         queued, grant = self.queue.popleft(), self._opening["grant"]
@@ -164,6 +179,29 @@ class Allocation:
         self._start(queued, grant["folder"] or word["slot"])
         if self.task and word["checkpoint"] and not self.setting_up:
             self.task.checkpoint = os.path.realpath(word["slot"]) + "/" + word["checkpoint"]
+
+    def _take_filled(self) -> None:
+        if word := self._filled:
+            self._filled = None
+            self.take_slot(word)
+
+    def _is_cleared(self) -> bool:
+        """Asked when the next attempt lacks nothing of its own."""
+        return True
+
+    def _host(self, task: int) -> Processes | None:
+        is_it = self.task and self.task.queued.task == task and not self.setting_up
+        return self.task if is_it else None
+
+    def _seat_guests(self) -> None:
+        guests, self._guests = [guest for guest in self._guests if not guest.over], []
+        for guest in guests:
+            if (host := self._host(guest.task)) and not host.is_ending:
+                guest.start(self._launcher, host)
+            elif self.setting_up or any(queued.task == guest.task for queued in self.queue):
+                self._guests.append(guest)
+            else:
+                guest.refuse(_ENDED)
 
     def _take_up(self, backlog: dict[str, Any]) -> None:
         """What an earlier runner left undone."""
@@ -182,14 +220,14 @@ class Allocation:
 
     def _start_next(self) -> None:
         if not self._opening["staged"]:
-            while self.queue and not self.task:
+            while self.queue and not self.task and self._is_cleared():
                 self._start(self.queue.popleft(), self._opening["grant"]["folder"])
         elif self.queue and not self.task and self._asked != self.queue[0].position:
             self._asked, self.untold = self.queue[0].position, True
             self.journal.waits(*self.queue[0])
 
     def _start(self, queued: Queued, folder: str | None) -> None:
-        opening, launcher = self._opening, self._launcher
+        opening = self._opening
         limits = self._limits._replace(time=None) if self.setting_up else self._limits
         self.task = task = Task(queued, opening["folder"], limits)
         out, err = task.spools
@@ -198,11 +236,10 @@ class Allocation:
                 if folder is None:
                     folder = self._slot = self._make_slot(queued.position)
                 self.journal.started(queued.position, self._slot)
-                argv, _ = launcher.describe(*queued[1:], folder)
-                ends = {1: out.task_end, 2: err.task_end}
                 if self.setting_up:
-                    argv, ends[1] = ("/bin/sh", "-c", opening["grant"]["setup"]), err.task_end
-                task.born(launcher.start(argv, folder, ends))
+                    self._spawn_setup(task, folder, err.task_end)
+                else:
+                    self._spawn(task, folder, {1: out.task_end, 2: err.task_end})
             finally:
                 os.close(out.task_end)
                 os.close(err.task_end)
@@ -210,6 +247,15 @@ class Allocation:
             self.finish(0, failure)
             return
         self._listen(task)
+
+    def _spawn(self, task: Task, folder: str, ends: dict[int, int]) -> None:
+        argv, _ = self._launcher.describe(*task.queued[1:], folder)
+        task.born(self._launcher.start(argv, folder, ends))
+
+    def _spawn_setup(self, task: Task, folder: str, stderr: int) -> None:
+        self._launcher.describe(*task.queued[1:], folder)
+        argv = ("/bin/sh", "-c", self._opening["grant"]["setup"])
+        task.born(self._launcher.start(argv, folder, {1: stderr, 2: stderr}))
 
     def _make_slot(self, position: int) -> str:
         name = f"{os.path.basename(self._opening['folder'])}.{position}"

@@ -1,9 +1,11 @@
 """Starting a task's process: its account, its environment, and why it would not start."""
 
 import errno
+import fcntl
 import os
 import pwd
 import signal
+import termios
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -65,6 +67,7 @@ class Launcher:
         identity, millicpus = grant["identity"], grant["room"][0]
         self.account = account = choose_account(identity["account"], identity["as_root"])
         self.foreign = account.uid != os.geteuid()
+        self.folder = "/"  # that was last described
         self._grant, self._confinement, self._setup = grant, confinement, ""
         self._groups = os.getgrouplist(account.name, account.gid) if self.foreign else []
         self._programs: dict[str, str] = {}
@@ -92,12 +95,15 @@ class Launcher:
         self._path, self._programs = f"{folder}/bin:{self._own_path}", {}
         self._env |= {b"RUNRIG_SETUP": os.fsencode(folder), b"PATH": os.fsencode(self._path)}
 
+    def add(self, env: dict[str, str]) -> None:
+        self._env |= {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+
     def describe(
         self, task: int, attempt: int, item: template.Item, folder: str
     ) -> tuple[Sequence[str], dict[bytes, bytes]]:
         """An attempt's arguments and environment."""
         grant, env = self._grant, self._env
-        argv = grant["command"]
+        argv, self.folder = grant["command"], folder
         env[b"PWD"] = os.fsencode(folder)
         if self._confinement:  # it may write nowhere else
             env[b"HOME"] = env[b"TMPDIR"] = env[b"PWD"]
@@ -112,12 +118,17 @@ class Launcher:
         env[b"RUNRIG_ITEM"] = os.fsencode(template.item_text(task, item, grant["columns"]))
         return argv, env
 
-    def start(self, argv: Sequence[str], folder: str, pipes: dict[int, int]) -> int:
-        """In the environment that was last described. `pipes` are by the number that each gets."""
+    def start(
+        self, argv: Sequence[str], folder: str, pipes: dict[int, int], terminal: str | None = None
+    ) -> int:
+        """In the environment that was last described. `pipes` are by the number that each gets.
+
+        Where its stdin is a terminal, `terminal` is the type of that.
+        """
         os.umask(self._grant["umask"])
         try:
-            if self.foreign or self._confinement:
-                return self._fork(argv, folder, pipes)
+            if self.foreign or self._confinement or terminal:
+                return self._fork(argv, folder, pipes, terminal)
             _enter(folder)
             return self._spawn(argv, pipes)
         finally:
@@ -141,12 +152,14 @@ class Launcher:
         self._programs = {argv[0]: program}
         return pid
 
-    def _fork(self, argv: Sequence[str], folder: str, pipes: dict[int, int]) -> int:
+    def _fork(
+        self, argv: Sequence[str], folder: str, pipes: dict[int, int], terminal: str | None
+    ) -> int:
         """posix_spawn can neither confine nor change the account, which must enter the folder."""
         heard, told = os.pipe()
         try:
             if (pid := os.fork()) == 0:
-                self._become_task(argv, folder, pipes, told)
+                self._become_task(argv, folder, pipes, terminal, told)
         except OSError as error:
             os.close(heard)
             raise _diagnose(argv[0], error) from None
@@ -160,12 +173,17 @@ class Launcher:
         return pid
 
     def _become_task(
-        self, argv: Sequence[str], folder: str, pipes: dict[int, int], told: int
+        self,
+        argv: Sequence[str],
+        folder: str,
+        pipes: dict[int, int],
+        terminal: str | None,
+        told: int,
     ) -> NoReturn:
         program = argv[0]
         try:
             try:
-                os.setpgid(0, 0)
+                self._detach(pipes, terminal)
                 for number, pipe in pipes.items():
                     if self.foreign:
                         os.fchown(pipe, self.account.uid, self.account.gid)  # for `> /dev/stdout`
@@ -190,6 +208,14 @@ class Launcher:
             os.write(told, bytes([failure.exit_code]) + str(failure).encode(errors="replace"))
         finally:
             os._exit(126)
+
+    def _detach(self, pipes: dict[int, int], terminal: str | None) -> None:
+        if terminal:
+            os.setsid()
+            fcntl.ioctl(pipes[0], termios.TIOCSCTTY, 0)
+            self.add({"TERM": terminal})
+        else:
+            os.setpgid(0, 0)
 
 
 def _enter(folder: str) -> None:

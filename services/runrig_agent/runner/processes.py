@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ class Processes:
         self.memory = 0
         self.checkpoint: str | None = None
         self.stopped = False  # it was told to, even if its main process had exited by then
+        self.on_exit: dict[int, Callable[[int], None]] = {}  # by pid; each is given the status
         self._limits = limits
         self._started, self._began = time.time(), time.monotonic()
         self._since = self._began  # from when the time limit counts
@@ -58,6 +60,10 @@ class Processes:
         """A signal found it writing its checkpoint, and it did not go on to exit in good order."""
         return self._caught_writing and (self._killed or self._status != 0)
 
+    @property
+    def is_ending(self) -> bool:
+        return self._status is not None or self._kill_at is not None
+
     def born(self, pid: int) -> None:
         self.pid = pid
         if self._limits.memory and self._limits.group:  # the kernel must pick it, not the runner
@@ -70,7 +76,7 @@ class Processes:
 
     def suspend(self) -> None:
         """Its clock stops too. One that is being stopped is left to end."""
-        if self._status is None and self._kill_at is None and not self._suspended_at:
+        if not self.is_ending and not self._suspended_at:
             tree.send_to_all(os.getpid(), signal.SIGSTOP)
             self._suspended_at = time.monotonic()
 
@@ -89,7 +95,7 @@ class Processes:
 
     def evict(self, warning: str, grace: float) -> None:
         """A task that has ended, or is being stopped already, has no use for a warning."""
-        if self._status is None and self._kill_at is None:
+        if not self.is_ending:
             self._verdict, self._evicted = ("cancelled", "it was evicted"), True
             self._end_within(grace, signal.Signals.__members__.get(warning, signal.SIGTERM))
 
@@ -111,6 +117,8 @@ class Processes:
             self._cpu_time += usage.ru_utime + usage.ru_stime
             self._peak = max(self._peak, usage.ru_maxrss << 10)
             self._blocks += usage.ru_inblock + usage.ru_oublock
+            if pid in self.on_exit:
+                self.on_exit.pop(pid)(status)
             if pid == self.pid and self._status is None:
                 self.resume()
                 now = time.monotonic()

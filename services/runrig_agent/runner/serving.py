@@ -13,7 +13,7 @@ from runrig_agent.runner import slots
 from runrig_agent.runner.allocation import Allocation, Progress, setup_failure
 from runrig_agent.runner.launch import StartFailed
 from runrig_agent.runner.pipes import Pipes
-from runrig_agent.runner.processes import GRACE
+from runrig_agent.runner.processes import GRACE, Processes
 from runrig_agent.runner.remarks import Remarks
 from runrig_agent.runner.spool import with_outputs
 from runrig_agent.runner.task import Queued, Task
@@ -126,6 +126,9 @@ class WorkerAllocation(Allocation):
             self._start(Queued(-self._lives, 0, 0, None), folder)
         else:
             self._start_worker(folder)
+
+    def _host(self, task: int) -> Processes | None:
+        return self._worker
 
     def _stop_waiting_for_agent(self, worker: Worker) -> None:
         if worker.parcel:

@@ -132,7 +132,7 @@ class Attempt:
 
     def _make_saver(self) -> Saver | None:
         context, record = self._context, self.record
-        if context.grant.checkpoint:
+        if context.grant.checkpoint and not context.grant.rank:  # rank 0's is restored to all
             self._saver = Saver(context, record)
         return self._saver
 
@@ -175,7 +175,7 @@ class Attempt:
     async def _send_outputs(self, entry: Entry) -> None:
         context, record, grant = self._context, self.record, self._context.grant
         wanted, slot = outputs.patterns(grant, record.task, record.item), context.slot(record)
-        found = await in_thread(lambda halt: outputs.collect(slot, wanted, halt))
+        found = await in_thread(lambda halt: outputs.collect(slot, wanted, halt, not grant.rank))
         problem = found.problem
         try:
             if found.manifest and not self._is_too_much(entry, sum(f.size for f in found.sources)):

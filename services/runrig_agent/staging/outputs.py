@@ -89,8 +89,8 @@ def upload(transfer: Transfer, collected: Collected) -> None:
     transfer.upload(sources, {each.digest: 0 for each in sources} if few else None)
 
 
-def collect(root: Root, wanted: Sequence[Pattern], halt: Halt) -> Collected:
-    """All that can be had, and what could not."""
+def collect(root: Root, wanted: Sequence[Pattern], halt: Halt, required: bool = True) -> Collected:
+    """All that can be had, and what could not. Only rank 0 is `required` to leave any."""
     found: dict[bytes, Found] = {}
     missing, problems = [], []
     contents, entries = Contents(halt.check), list[Entry]()
@@ -112,7 +112,7 @@ def collect(root: Root, wanted: Sequence[Pattern], halt: Halt) -> Collected:
                         for each in walk_inside(root, path):
                             found[each.entry.path], matched = each, True
                             manifest.check_count(len(found))
-            if not matched:
+            if required and not matched:
                 missing.append(shown(os.fsencode(pattern.text)[:150]))
         for each in found.values():
             with reading(each.entry.path):

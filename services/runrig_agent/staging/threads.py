@@ -49,7 +49,7 @@ async def in_thread(work: Callable[[Halt], T], linger: bool = False) -> T:
     return values[0]
 
 
-async def end(*tasks: "asyncio.Task[None] | None") -> None:
+async def end(*tasks: "asyncio.Task[object] | None") -> None:
     """Cancel them, and wait until they have cleared up."""
     if running := [task for task in tasks if task and not task.done()]:
         for task in running:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from runrig_agent import journal, messages
-from runrig_agent.allocations import Allocations, Open
+from runrig_agent.allocations import Allocations, Beside, Open
 from runrig_agent.condition import Condition
 from runrig_agent.entry import Entry, spool_name
 from runrig_agent.messages import Journalled
@@ -53,8 +53,9 @@ class VolunteeredAllocations(Allocations):
         stores: Stores,
         condition: Condition,
         post: Callable[[Local], None],
+        beside: Beside,
     ) -> None:
-        super().__init__(work, node_name, pool, stores, condition, post)
+        super().__init__(work, node_name, pool, stores, condition, post, beside)
         self._terms, self._work = terms, work
         self._backlogs: dict[int, Backlog] = {}  # of those that have not ended
         self._contexts: dict[int, Context] = {}

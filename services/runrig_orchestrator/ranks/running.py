@@ -48,6 +48,8 @@ def take(books: Books, job: Job, allocation: Allocation, result: Result | None) 
     gang.io_bytes += result.io_bytes
     if result.outcome != "ok":
         _halt(books, gang, rank, result)
+    elif rank == 0 and job.spec.first_rank_only:
+        _close(books, [each for each in books.ranks_of(gang) if each.rank])
     books.unsaved.gangs[gang.id] = gang
     if len(gang.ended) == len(gang.sites):
         _conclude(books, job, gang, allocation)
@@ -91,13 +93,18 @@ def _halt(books: Books, gang: Gang, rank: int, result: Result) -> None:
     gang.blame(rank, result)
 
 
-def _conclude(books: Books, job: Job, gang: Gang, last: Allocation) -> None:
-    gang.concluded = True
-    for each in books.ranks_of(gang):
+def _close(books: Books, ranks: list[Allocation]) -> None:
+    """That also ends a rank that is idle."""
+    for each in ranks:
         each.closed = True
         books.order(each)
         books.recount(each)
         books.untold.nodes[each.node] = None
+
+
+def _conclude(books: Books, job: Job, gang: Gang, last: Allocation) -> None:
+    gang.concluded = True
+    _close(books, books.ranks_of(gang))
     if job.spec.contract and gang.started is not None:
         books.untold.watched[gang] = None
     rank, cause = gang.cause or (0, None)

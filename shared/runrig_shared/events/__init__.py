@@ -3,6 +3,7 @@
 from runrig_shared.events import (
     agent,
     census,
+    execs,
     feeder,
     gateway,
     monitor,
@@ -14,6 +15,7 @@ from runrig_shared.events import (
 __all__ = [
     "agent",
     "census",
+    "execs",
     "feeder",
     "gateway",
     "monitor",

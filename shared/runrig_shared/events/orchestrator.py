@@ -197,7 +197,7 @@ class Grant(Model):
     max_output: int | None = None  # of one attempt, its streams and files together
     rank: int | None = None  # its one attempt is prepared, and starts when an order has `peers`
     ranks: int = 0
-    idle: bool = False  # this rank runs no command, and succeeds as it starts
+    idle: bool = False  # this rank runs no command, and succeeds when its allocation is closed
     reports: bool = False  # its task has a contract
     pty: bool = False
 

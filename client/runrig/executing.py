@@ -1,0 +1,90 @@
+"""A command in the room of a running task, as a connection to it."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
+
+from runrig.api import Api, Json
+from runrig_shared import execs
+from runrig_shared.errors import BadInput, Refusal
+from runrig_shared.http import Unreachable
+
+
+class Exec:
+    def __init__(self, api: Api, job: int, request: Json) -> None:
+        """Call it after some other request, which has found the cluster's authority."""
+        login = api.login._replace(authority=api.connection.authority)
+        if len(said := json.dumps(request)) > execs.MAX_MESSAGE:
+            raise BadInput("the command is longer than 1M")
+        self._room = threading.Semaphore(execs.AHEAD)
+        self._over = False
+        try:
+            self._link = connect(**execs.dialling(login, f"/jobs/{job}/exec"))
+        except (OSError, WebSocketException) as error:
+            raise Unreachable(f"cannot reach the cluster at {login.url}: {error}") from None
+        try:
+            self._send(said)
+            self._understand(self._receive())
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """A command that is still running is hung up."""
+        self._over = True
+        self._room.release()
+        self._link.close()
+
+    def feed(self, blocks: Iterator[bytes]) -> None:
+        """As its stdin, from a thread."""
+
+        def run() -> None:
+            for block in blocks:
+                self._room.acquire()
+                if self._over:
+                    return
+                self._send(execs.STDIN + block)
+            self._send(execs.STDIN)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def say(self, **words: object) -> None:
+        """A signal or a size. From a thread, as a signal's handler may have interrupted a send."""
+        threading.Thread(target=self._send, args=[json.dumps(words)], daemon=True).start()
+
+    def follow(self, write: Callable[[bool, bytes], object]) -> int:
+        """Returns its status. `write` is told whether the output is stderr."""
+        while True:
+            if isinstance(message := self._receive(), bytes):
+                write(message[:1] == execs.STDERR, message[1:])
+            elif "status" in (said := self._understand(message)):
+                if said.get("detail"):
+                    write(True, f"runrig: {said['detail']}\n".encode(errors="replace"))
+                return int(said["status"])
+            elif said.get("taken"):
+                self._room.release()
+
+    def _send(self, message: str | bytes) -> None:
+        with contextlib.suppress(OSError, WebSocketException):  # the reader will find out
+            self._link.send(message)
+
+    def _receive(self) -> str | bytes:
+        try:
+            message: str | bytes = self._link.recv()
+        except WebSocketException:
+            raise Unreachable("the connection to the command was lost, so it was hung up") from None
+        return message
+
+    def _understand(self, message: str | bytes) -> Json:
+        said: Json = json.loads(message)
+        if not (error := said.get("error")):
+            return said
+        if error["code"] == "unavailable":
+            raise Unreachable(error["message"])
+        if error["code"] == "invalid":
+            raise BadInput(error["message"])
+        raise Refusal(error["code"], error["message"])

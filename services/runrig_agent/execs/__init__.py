@@ -1,0 +1,37 @@
+"""Commands that run in a task's room: those that come to this node, and those that ranks send."""
+
+import asyncio
+from collections.abc import Callable
+
+from runrig_agent.allocations import Allocations
+from runrig_agent.staging.threads import end
+from runrig_shared.events.execs import ExecOrdered
+from runrig_shared.home import Login
+
+REMEMBER = 60.0  # a ticket, as its order is sent again
+
+
+class Execs:
+    def __init__(self, allocations: Allocations, login: Callable[[], Login | None]) -> None:
+        self._allocations, self._login = allocations, login
+        self._sessions: dict[str, asyncio.Task[None]] = {}
+        self._launching: asyncio.Task[None] | None = None
+
+    def start(self, order: ExecOrdered) -> None:
+        from runrig_agent.execs import session  # an agent that has none does not pay for it
+
+        if order.ticket not in self._sessions and (login := self._login()):
+            task = asyncio.create_task(session.serve(order, login, self._allocations))
+            self._sessions[order.ticket] = task
+            later = asyncio.get_running_loop().call_later
+            task.add_done_callback(lambda _: later(REMEMBER, self._sessions.pop, order.ticket))
+
+    def serve_launchers(self, name: str) -> None:
+        from runrig_agent.execs import launching
+
+        if not self._launching or self._launching.done():
+            serving = launching.serve(name, self._login, self._allocations.job_with_key)
+            self._launching = asyncio.create_task(serving)
+
+    async def close(self) -> None:
+        await end(self._launching, *self._sessions.values())

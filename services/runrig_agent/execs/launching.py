@@ -1,0 +1,73 @@
+"""Passes on what a rank's `rsh` asks for, as an exec in the room of another rank."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+from websockets.asyncio.client import connect
+from websockets.exceptions import WebSocketException
+
+from runrig_agent.runner import rsh
+from runrig_agent.staging.threads import end
+from runrig_shared import execs
+from runrig_shared.home import Login
+
+TO_ASK = 10.0
+
+log = logging.getLogger("runrig.agent")
+
+
+async def serve(
+    name: str, login: Callable[[], Login | None], job_with_key: Callable[[str], int | None]
+) -> None:
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            request = json.loads(await asyncio.wait_for(reader.readline(), TO_ASK))
+            if (job := job_with_key(request.pop("key"))) is None or not (found := login()):
+                return
+            relaying = asyncio.create_task(_relay(found, job, request, writer))
+            gone = asyncio.create_task(reader.read(1))
+            try:
+                await asyncio.wait([relaying, gone], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                await end(relaying, gone)
+
+    try:
+        server = await asyncio.start_unix_server(answer, f"\0{name}", limit=execs.MAX_MESSAGE)
+    except OSError as error:
+        log.error("ranks here cannot start processes on other nodes: %s", error)
+        return
+    with closing(server):
+        await asyncio.Event().wait()
+
+
+async def _relay(
+    login: Login, job: int, request: dict[str, Any], writer: asyncio.StreamWriter
+) -> None:
+    async def tell(kind: int, data: bytes) -> None:
+        writer.write(rsh.HEAD.pack(kind, len(data)) + data)
+        with suppress(OSError):
+            await writer.drain()
+
+    deadline = time.monotonic() + rsh.PATIENCE
+    while True:
+        started, ending = False, execs.error("unavailable", "the gateway cannot be reached")
+        with suppress(OSError, WebSocketException):
+            async with connect(**execs.dialling(login, f"/jobs/{job}/exec")) as link:
+                await link.send(json.dumps(request))
+                async for message in link:
+                    if isinstance(message, bytes):
+                        await tell(message[0], message[1:])
+                    elif json.loads(message).get("connected"):
+                        started = True
+                        await link.send(execs.STDIN)
+                    else:
+                        ending = message
+        may_pass = json.loads(ending).get("error", {}).get("code") == "unavailable"
+        if started or not may_pass or time.monotonic() > deadline:
+            return await tell(rsh.END, ending.encode())
+        await asyncio.sleep(1)

@@ -1,0 +1,109 @@
+"""One command's streams, copied between the gateway and the command, which a runner starts."""
+
+import asyncio
+import json
+import logging
+import signal
+import socket
+from contextlib import ExitStack, closing, suppress
+from typing import Any
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import WebSocketException
+
+from runrig_agent.allocations import Allocations
+from runrig_agent.execs.streams import Streams
+from runrig_agent.staging.threads import end
+from runrig_shared import execs
+from runrig_shared.events.execs import ExecOrdered
+from runrig_shared.home import Login
+
+_SIGNALS = signal.Signals.__members__
+
+log = logging.getLogger("runrig.agent")
+
+
+async def serve(order: ExecOrdered, login: Login, allocations: Allocations) -> None:
+    try:
+        async with connect(**execs.dialling(login, f"/execs/{order.ticket}")) as link:
+            try:
+                await _run(link, order, allocations)
+            except (OSError, LookupError) as error:
+                await link.send(execs.error("conflict", f"its node cannot run it: {error}"))
+    except (OSError, WebSocketException) as error:
+        log.info("a command in allocation %d lost the gateway: %r", order.allocation, error)
+
+
+async def _run(link: ClientConnection, order: ExecOrdered, allocations: Allocations) -> None:
+    request = json.loads(await link.recv())
+    terminal = request["terminal"]
+    with ExitStack() as stack:
+        streams = stack.enter_context(closing(Streams(terminal)))
+        control, far = map(stack.enter_context, socket.socketpair())
+        control.setblocking(False)
+        word = {"task": order.task, "command": request["command"]}
+        word["terminal"] = terminal and terminal["type"]
+        await allocations.admit(order.allocation, word, [far.fileno(), *streams.far])
+        far.close()
+        streams.close_far()
+        stdin: asyncio.Queue[bytes] = asyncio.Queue(execs.AHEAD)
+        listening = asyncio.create_task(_listen(link, stdin, streams, control))
+        feeding = asyncio.create_task(_feed(link, stdin, streams))
+        running = asyncio.create_task(_copy_to_the_end(link, streams, control))
+        try:
+            await asyncio.wait([listening, running], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await end(listening, feeding, running)
+
+
+async def _listen(
+    link: ClientConnection, stdin: asyncio.Queue[bytes], streams: Streams, control: socket.socket
+) -> None:
+    with suppress(WebSocketException):
+        try:
+            async for message in link:
+                if isinstance(message, bytes):
+                    await stdin.put(message[1:])
+                else:
+                    _obey(json.loads(message), streams, control)
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+            await link.send(execs.error("invalid", f"a message was not understood: {error!r}"))
+
+
+def _obey(said: dict[str, Any], streams: Streams, control: socket.socket) -> None:
+    if "signal" in said:
+        number = _SIGNALS[said["signal"]]
+        with suppress(OSError):  # it has just ended
+            control.send(bytes([number]))
+    else:
+        streams.resize(said["rows"], said["columns"])
+
+
+async def _feed(link: ClientConnection, stdin: asyncio.Queue[bytes], streams: Streams) -> None:
+    with suppress(OSError, WebSocketException):  # if it reads no more, no more is asked for
+        while data := await stdin.get():
+            await streams.write(data)
+            await link.send('{"taken":true}')
+        streams.end_input()
+
+
+async def _copy_to_the_end(
+    link: ClientConnection, streams: Streams, control: socket.socket
+) -> None:
+    async def copy(kind: bytes) -> None:
+        with suppress(WebSocketException):
+            while data := await streams.read(kind):
+                await link.send(kind + data)
+
+    copying = [asyncio.create_task(copy(kind)) for kind in streams.outputs]
+    try:
+        ending = b""
+        with suppress(ConnectionError):
+            while more := await asyncio.get_running_loop().sock_recv(control, execs.BLOCK):
+                ending += more
+        streams.wind_up()
+        await asyncio.wait(copying)
+    finally:
+        await end(*copying)
+    with suppress(WebSocketException):
+        await link.send(ending.decode() or execs.error("conflict", "its task's runner has died"))

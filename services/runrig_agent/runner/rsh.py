@@ -1,0 +1,65 @@
+"""`rsh HOST COMMAND...`, as `ssh -n` would run it, in the room of another rank of this task.
+
+It is copied to each rank, and runs on any Python 3. It sends its agent one line of JSON. Each
+answer is a byte for its kind (1 and 2 for output, 3 for the end, in JSON), a size and the data.
+"""
+
+import json
+import os
+import socket
+import struct
+import sys
+import time
+
+FAILED = 255  # as for ssh
+PATIENCE = 60.0  # for an agent that is restarting
+HEAD = struct.Struct(">BI")
+END = 3
+
+
+def _connect(name: str, agent: int) -> socket.socket:
+    deadline = time.monotonic() + PATIENCE
+    while (link := socket.socket(socket.AF_UNIX)).connect_ex("\0" + name):
+        link.close()
+        if time.monotonic() > deadline:
+            raise OSError("this node's agent is not running")
+        time.sleep(0.2)
+    peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    if struct.unpack("iII", peer)[1] != agent:
+        raise OSError("another account has taken the socket of this node's agent")
+    return link
+
+
+def _run(words: "list[str]") -> int:
+    with open(os.path.splitext(__file__)[0] + ".json") as file:
+        terms = json.load(file)
+    while words and words[0].startswith("-"):  # such as -x, which launchers give to ssh
+        del words[0]
+    if len(words) < 2:
+        raise OSError("give a rank, or its node's name, and then a command")
+    if words[0] not in terms["ranks"]:
+        raise OSError(f"{words[0]} is not one of this task's ranks or nodes")
+    request = {"key": terms["key"], "task": terms["task"], "rank": terms["ranks"][words[0]]}
+    request["command"] = ["/bin/sh", "-c", " ".join(words[1:])]
+    link = _connect(terms["socket"], terms["agent"])
+    link.sendall(json.dumps(request).encode() + b"\n")
+    answers = link.makefile("rb")
+    while len(head := answers.read(HEAD.size)) == HEAD.size:
+        kind, size = HEAD.unpack(head)
+        if kind == END:
+            end = json.loads(answers.read(size))
+            if "error" in end:
+                raise OSError(end["error"]["message"])
+            return int(end["status"])
+        stream = (sys.stdout if kind == 1 else sys.stderr).buffer
+        stream.write(answers.read(size))
+        stream.flush()
+    raise OSError("this node's agent hung up")
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(_run(sys.argv[1:]))
+    except OSError as error:
+        print(f"runrig: {error}", file=sys.stderr)
+        sys.exit(FAILED)

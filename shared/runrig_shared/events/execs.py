@@ -1,0 +1,17 @@
+"""The gateway's event about a command that is to run in a task's room."""
+
+from runrig_shared import keys
+from runrig_shared.events.base import Count, Event, Word
+
+
+class ExecOrdered(Event):
+    """Call the gateway with this ticket, and hear the command. Sent again until the node does."""
+
+    node: Word
+    ticket: Word
+    allocation: Count
+    task: Count
+
+    @property
+    def key(self) -> str:
+        return keys.to_node(self.node)

@@ -1,0 +1,44 @@
+"""What a rank is told of the others, under Runrig's names and those that other programs read."""
+
+from collections.abc import Sequence
+
+RANK_HOST = "runrig-rank-"  # no real name, or Open MPI might take a node for the one that it is on
+
+
+def of_a_rank(rank: int, addresses: Sequence[str], ports: Sequence[int]) -> dict[str, str]:
+    count, port = str(len(addresses)), str(ports[0])
+    return {
+        "RUNRIG_RANK": str(rank),
+        "RUNRIG_NODES": count,
+        "RUNRIG_HOSTS": ",".join(addresses),
+        "RUNRIG_PORTS": ",".join(map(str, ports)),
+        **dict.fromkeys(("RANK", "NODE_RANK", "PET_NODE_RANK"), str(rank)),  # PET is for torchrun
+        **dict.fromkeys(("WORLD_SIZE", "PET_NNODES"), count),
+        **dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), addresses[0]),
+        **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), port),
+        "LOCAL_RANK": "0",
+    }
+
+
+def for_launchers(rsh: str, hostfile: str) -> dict[str, str]:
+    """Open MPI 4 reads the OMPI names, and 5 the PRTE ones."""
+    return {
+        "RUNRIG_RSH": rsh,
+        "RUNRIG_HOSTFILE": hostfile,
+        **dict.fromkeys(("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"), rsh),
+        **dict.fromkeys(
+            ("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"), hostfile
+        ),
+        # Its daemons then let go of what started them, and so outlive an outage of the gateway.
+        **dict.fromkeys(("OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"), "1"),
+        # Or every job on a node would be bound to its first core.
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+    }
+
+
+def for_reports(descriptor: int, path: str) -> dict[str, str]:
+    return {"RUNRIG_REPORT_FD": str(descriptor), "RUNRIG_REPORT_PATH": path}
+
+
+NAMES = frozenset(of_a_rank(0, [""], [0]) | for_launchers("", "") | for_reports(0, ""))
