@@ -12,6 +12,7 @@ BENCHMARKS = (
     "files",
     "functions",
     "volunteers",
+    "contracts",
 )
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
