@@ -80,6 +80,7 @@ services:
   feeder: { <<: *runrig, command: runrig serve feeder }
   scheduler: { <<: *runrig, command: runrig serve scheduler }
   census: { <<: *runrig, command: runrig serve census }
+  monitor: { <<: *runrig, command: runrig serve monitor }
 
   gateway:
     <<: *runrig

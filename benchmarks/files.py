@@ -89,7 +89,7 @@ def submit_and_watch(cluster):
 
 
 def kind_of(words):
-    known = "gateway|orchestrator|feeder|scheduler|census|runner|agent|beam|runrig_cluster"
+    known = "gateway|orchestrator|feeder|scheduler|census|monitor|runner|agent|beam|runrig_cluster"
     found = re.findall(known, " ".join(map(os.path.basename, words)))
     return (
         {"beam": "broker", "runrig_cluster": "cluster"}.get(found[-1], found[-1])

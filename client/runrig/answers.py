@@ -12,6 +12,7 @@ from runrig_shared.ranges import IndexSet
 __all__ = [
     "Added",
     "AppVersion",
+    "Attempt",
     "Branch",
     "Config",
     "Counts",
@@ -20,7 +21,10 @@ __all__ = [
     "Fleet",
     "Gpu",
     "Invitation",
+    "Iteration",
+    "Move",
     "Node",
+    "Performance",
     "Reason",
     "Service",
     "Shares",
@@ -31,6 +35,7 @@ __all__ = [
     "Task",
     "Usage",
     "User",
+    "Violation",
     "Why",
 ]
 
@@ -282,3 +287,74 @@ class Status:
     url: str
     fingerprint: str | None
     services: list[Service]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Of a task under a contract."""
+
+    attempt: int
+    nodes: list[str]
+    started: float
+    ended: float | None
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """The mean of `count` iterations from this one on, as the slowest rank had them."""
+
+    attempt: int
+    iteration: int
+    count: int
+    predicted: float | None
+    actual: float
+    ratio: float | None
+    rank: int
+
+
+@dataclass(frozen=True)
+class Violation:
+    attempt: int
+    iteration: int
+    until: int | None
+    at: float
+    kind: Literal["rank", "link", "all", "silent"]
+    ranks: list[int]
+    nodes: list[str]
+    ratio: float | None
+    reason: str
+    action: Literal["report", "cancel", "migrate"]
+    note: str
+
+
+@dataclass(frozen=True)
+class Move:
+    attempt: int
+    iteration: int
+    source: list[str]
+    target: list[str]
+    gain: float
+    cost: float | None
+
+
+@dataclass(frozen=True)
+class Performance:
+    """One task against its job's contract."""
+
+    job: int
+    task: int | None
+    state: State
+    contract: str
+    on_violation: str
+    migrate_gain: float
+    verdict: Literal["unknown", "learning", "kept", "strained", "broken"]
+    grade: float | None
+    ratio: float | None
+    limit: float | None
+    total_iterations: int | None
+    expected_finish: float | None
+    attempts: list[Attempt]
+    iterations: list[Iteration] = field(repr=False)
+    violations: list[Violation]
+    moves: list[Move]
+    faults: list[str]

@@ -52,6 +52,10 @@ def make(name: str, home: Home, settings: Settings, bus: Bus) -> Runnable:
             from runrig_census import service as census
 
             return Runtime(census.service(database), bus)
+        case "monitor":
+            from runrig_monitor import service as monitor
+
+            return Runtime(monitor.service(database), bus)
         case "scheduler":
             from runrig_scheduler import service as scheduler
 
@@ -117,7 +121,9 @@ class OwnAgent:
                 return
             offer = Offer(**self._settings.offer)
             agent = Agent(
-                member.node, member.name, self._work, offer, self._bus, self._login, announced=True
+                *(member.node, member.name, self._work, offer, self._bus, self._login),
+                announced=True,
+                gateway_host=self._settings.public_host,
             )
             self._current = agent
             await agent.run()

@@ -1,6 +1,7 @@
 """A cluster's state as one zip file, which restores to SQLite or to PostgreSQL alike."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -15,7 +16,7 @@ import msgpack
 import sqlalchemy as sa
 
 from runrig_cluster.settings import Settings
-from runrig_cluster.stores import STORES
+from runrig_cluster.stores import LATER, STORES
 from runrig_gateway.files.store import FileStore, listed
 from runrig_shared.codec import pack
 from runrig_shared.database import SqlStore, migrations
@@ -36,7 +37,8 @@ def make(home: Home, target: Path) -> None:
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                formats = {name: _dump(name, settings, home, archive) for name in STORES}
+                made = [name for name in STORES if _is_made(name, settings, home)]
+                formats = {name: _dump(name, settings, home, archive) for name in made}
                 for path in _files(home):
                     with contextlib.suppress(FileNotFoundError):  # it has just expired
                         name = f"files/{path.relative_to(home.path)}"
@@ -68,6 +70,9 @@ def restore(home: Home, source: Path, database: str | None, force: bool) -> Path
             stack.callback(store.close)
             _empty(store, force)
         for name, store in stores.items():
+            if name not in formats:
+                _load(store, store.FORMAT, io.BytesIO())
+                continue
             with archive.open(f"stores/{name}") as rows:
                 _load(store, formats[name], rows)
         for member in archive.infolist():
@@ -94,6 +99,16 @@ def _under(path: Path, but: tuple[Path, ...] = ()) -> Iterator[Path]:
     elif path.is_dir() and path not in but:
         for each in listed(path):
             yield from _under(Path(each.path), but)
+
+
+def _is_made(name: str, settings: Settings, home: Home) -> bool:
+    if name not in LATER:
+        return True
+    if isinstance(location := settings.store(home, name), Path):
+        return location.exists()
+    store = STORES[name](location)
+    with contextlib.closing(store), store.guarded(), store.backend.read_only() as sql:
+        return format_of(sql) is not None
 
 
 def _dump(name: str, settings: Settings, home: Home, archive: zipfile.ZipFile) -> str | None:
@@ -124,7 +139,7 @@ def _opened(source: Path) -> tuple[zipfile.ZipFile, dict[str, str]]:
     except (zipfile.BadZipFile, zlib.error, KeyError):
         raise BadInput(f"{source} is not a whole backup of a Runrig cluster") from None
     known = manifest["format"] <= FORMAT and all(
-        migrations.is_known(STORES[name].migrations(), version)
+        name in STORES and migrations.is_known(STORES[name].migrations(), version)
         for name, version in manifest["stores"].items()
     )
     if not known:

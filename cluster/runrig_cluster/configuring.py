@@ -137,7 +137,7 @@ def _check_database(home: Home, settings: Settings, before: Settings | None) -> 
         check_local(home.path)
     elif before is None or before.database != settings.database:
         check_database_url(settings.database)
-        from runrig_cluster.stores import STORES
+        from runrig_cluster.stores import LATER, STORES
         from runrig_shared.database.sql_store import format_of
 
         for name, kind in STORES.items():
@@ -149,7 +149,8 @@ def _check_database(home: Home, settings: Settings, before: Settings | None) -> 
                     raise BadInput(str(error)) from None
             if before is None and used:
                 raise BadInput(f"that database has the {name} of another cluster in it")
-            if before and not (used and before.database):  # else, the same one by a new address
+            is_there = used or name in LATER
+            if before and not (is_there and before.database):  # else, the same by a new address
                 raise BadInput(
                     "this cluster's jobs are in another database. To move them: `runrig down`, "
                     "`runrig backup FILE`, then `runrig restore FILE --force --database URL`"

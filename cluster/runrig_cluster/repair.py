@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runrig_cluster.settings import Settings
-from runrig_cluster.stores import STORES
+from runrig_cluster.stores import LATER, STORES
 from runrig_shared.database import SqlStore
 from runrig_shared.errors import BadInput
 from runrig_shared.home import Home
@@ -24,6 +24,8 @@ def repair(home: Home) -> Iterator[str]:
             raise BadInput(
                 "this cluster's state is in PostgreSQL: use its tools, or `runrig restore`"
             )
+        if name in LATER and not path.exists():
+            continue
         if _is_sound(path):
             yield f"The {name}'s database is sound."
             continue

@@ -108,9 +108,8 @@ class Settings:
     def services(self, home: Home) -> list[str]:
         agent = self.agent and not (home.agent / REMOVED).exists()
         replicas = [f"scheduler-{number}" for number in range(2, self.schedulers + 1)]
-        return ["orchestrator", "feeder", "census", "scheduler", *replicas, "gateway"] + [
-            "agent"
-        ] * agent
+        stateful = ["orchestrator", "feeder", "census", "monitor"]
+        return [*stateful, "scheduler", *replicas, "gateway", *["agent"] * agent]
 
     def choose_ports(self) -> None:
         """Each is chosen once, when first needed, and then kept."""

@@ -16,7 +16,7 @@ from runrig_shared.home import Home, Login, read_login, write_login
 SETUP = Path("/setup")
 UID = 10001  # the image's own user
 GATEWAY_PORT, BROKER_PORT, MQTT_PORT = 7700, 5671, 8883
-DATABASES = ("orchestrator", "feeder", "census", "gateway")
+DATABASES = ("orchestrator", "feeder", "census", "monitor", "gateway")
 
 
 def init(home: Home) -> None:

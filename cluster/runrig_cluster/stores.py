@@ -3,10 +3,13 @@
 from runrig_census.service import CensusStore
 from runrig_feeder.store import FeederStore
 from runrig_gateway.store import GatewayStore
+from runrig_monitor.store import MonitorStore
 from runrig_orchestrator.store import OrchestratorStore
 from runrig_shared.database import SqlStore
 
 # Jobs first: whatever they name, such as a node or a user, is then in the backup too.
 STORES: dict[str, type[SqlStore]] = {
-    store.SERVICE: store for store in (OrchestratorStore, FeederStore, CensusStore, GatewayStore)
+    store.SERVICE: store
+    for store in (OrchestratorStore, FeederStore, CensusStore, MonitorStore, GatewayStore)
 }
+LATER = frozenset({"monitor"})  # a cluster that an older Runrig last ran lacks these

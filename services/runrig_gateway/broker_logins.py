@@ -94,7 +94,7 @@ class BrokerLogins:
             for limit, value in (("max-channels", 0), ("max-connections", MOST_CONNECTIONS)):
                 await self._call("PUT", f"user-limits/{user}/{limit}", {"value": value})
         else:
-            readers += f"|{keys.DEAD}"
+            readers += f"|monitor|{keys.DEAD}"
         queue = {"durable": True, "arguments": {"x-queue-type": "classic", **SESSION}}
         await self._call("PUT", f"queues/{vhost}/{session}", queue)
         outward = f"bindings/{vhost}/e/{self.exchange}/q/{session}"

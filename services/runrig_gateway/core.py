@@ -12,7 +12,7 @@ from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, Jo
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen, SnapshotWanted
 from runrig_shared.events.values import Stream
 
-SERVICES = ("gateway", "orchestrator", "feeder", "scheduler", "census")
+SERVICES = ("gateway", "orchestrator", "feeder", "scheduler", "census", "monitor")
 ROOM_FOR_THE_MARK = 1 << 10  # that says where output was cut off
 
 _BINDINGS = frozenset(

@@ -27,7 +27,7 @@ def test_an_embedded_cluster_is_converted_under_a_running_task_and_a_second_agen
     cluster.run("up", "--broker", "local")
     services = cluster.json("status")["services"]
     assert (
-        len({each["pid"] for each in services if each["healthy"] and is_running(each["pid"])}) == 7
+        len({each["pid"] for each in services if each["healthy"] and is_running(each["pid"])}) == 8
     )
     second = cluster.join("second", "--cpus", 1)
     cluster.wait_running(job, 2)

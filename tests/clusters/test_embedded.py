@@ -13,7 +13,7 @@ def test_up_is_one_process_that_remembers_and_down_leaves_none(own_cluster):
     cluster = own_cluster
     cluster.run("up", "--cpus", 3, "--memory", "2G", "--label", "room=b12")
     status = cluster.json("status")
-    names = {"orchestrator", "feeder", "scheduler", "census", "gateway", "agent"}
+    names = {"orchestrator", "feeder", "scheduler", "census", "monitor", "gateway", "agent"}
     assert {each["name"] for each in status["services"] if each["healthy"]} == names
     (pid,) = {each["pid"] for each in status["services"]}
     cluster.run("up")

@@ -127,7 +127,7 @@ def test_on_postgres_standbys_take_over_and_a_crash_of_the_server_loses_nothing(
     cluster = on_broker("--database", postgres.new_database())
     cluster.join("n")
     job = cluster.submit(*COUNTED)
-    names = ("orchestrator", "feeder", "census", "gateway")
+    names = ("orchestrator", "feeder", "census", "monitor", "gateway")
     standbys = {name: cluster.start("serve", name) for name in names}
     for standby in standbys.values():
         assert b"standing by" in standby.stderr.readline()

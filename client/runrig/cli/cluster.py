@@ -18,7 +18,7 @@ from runrig_shared.home import Home
 from runrig_shared.http import Connection, Unreachable
 from runrig_shared.units import plural
 
-SERVICES = ("orchestrator", "feeder", "scheduler", "census", "gateway", "agent")
+SERVICES = ("orchestrator", "feeder", "scheduler", "census", "monitor", "gateway", "agent")
 
 
 def need_linux() -> None:

@@ -209,6 +209,12 @@ class Job:
         with self._session.api() as api:
             return load(answers.Why, api.get(f"/jobs/{self.id}/why"))
 
+    def performance(self, *, task: int | None = None) -> answers.Performance:
+        """A task against the contract: by default the first with a violation, or else the first."""
+        task = checked("task", values.whole(0), task)
+        with self._session.api() as api:
+            return load(answers.Performance, api.get(f"/jobs/{self.id}/contract", task=task))
+
     def fetch(self, to: PathName = ".", *, task: Indices | None = None) -> answers.Fetched:
         """Copy its output files into a folder; a sweep's go under `to/INDEX/`."""
         from runrig import outputs  # a client that moves no files does not pay for loading it

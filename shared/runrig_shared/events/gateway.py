@@ -145,6 +145,15 @@ class ListTasks(_OfOrchestrator):
     output: bool = False
 
 
+class ShowContract(Request):
+    """Answered by `contract-shown`."""
+
+    OWNER = "monitor"
+
+    job: Count
+    task: Count | None = None  # by default its first with a violation, or else its first
+
+
 class ExplainJob(_OfOrchestrator):
     """Answered by `job-explained`."""
 

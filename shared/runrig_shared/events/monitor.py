@@ -3,7 +3,10 @@
 from typing import Literal
 
 from runrig_shared import keys
-from runrig_shared.events.base import Count, Event, Word
+from runrig_shared.events.base import Count, Event, Model, Reply, Word
+
+Fault = Literal["rank", "link", "all", "silent"]
+Verdict = Literal["unknown", "learning", "kept", "strained", "broken"]
 
 
 class SitesWanted(Event):
@@ -44,3 +47,66 @@ class IterationsTaken(Event):
     @property
     def key(self) -> str:
         return keys.to_node(self.node)
+
+
+class Violation(Model):
+    attempt: int
+    iteration: int  # at which it was found
+    until: int | None = None  # at which it was over
+    at: float
+    kind: Fault
+    ranks: tuple[int, ...]  # the slow ones, or a link's ends; none if that cannot be told
+    nodes: tuple[str, ...]  # their nodes' names
+    ratio: float | None
+    reason: str
+    action: Literal["report", "cancel", "migrate"] = "report"  # what was done
+    note: str = ""  # why it moved, or why it stayed
+
+
+class Move(Model):
+    attempt: int  # that was stopped
+    iteration: int
+    source: tuple[str, ...]  # nodes' names, by rank
+    target: tuple[str, ...]  # empty until it has started again
+    gain: float  # as predicted
+    cost: float | None  # seconds, as seen
+
+
+class AttemptView(Model):
+    attempt: int
+    nodes: tuple[str, ...]
+    started: float
+    ended: float | None
+
+
+class IterationView(Model):
+    """The mean of `count` iterations from this one on, as the slowest rank had them."""
+
+    attempt: int
+    iteration: int
+    count: int
+    predicted: float | None
+    actual: float
+    ratio: float | None
+    rank: int
+
+
+class Performance(Model):
+    """One task. The verdict and its figures are those of its latest attempt."""
+
+    task: int | None
+    verdict: Verdict = "unknown"
+    grade: float | None = None  # from 1, well kept, to 0, broken
+    ratio: float | None = None  # smoothed
+    limit: float | None = None
+    total_iterations: int | None = None
+    expected_finish: float | None = None
+    attempts: tuple[AttemptView, ...] = ()
+    iterations: tuple[IterationView, ...] = ()
+    violations: tuple[Violation, ...] = ()
+    moves: tuple[Move, ...] = ()
+    faults: tuple[str, ...] = ()  # in its reports
+
+
+class ContractShown(Reply):
+    performance: Performance

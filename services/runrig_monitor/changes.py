@@ -1,0 +1,62 @@
+"""What the monitor's core writes to its store, and asks of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runrig_monitor.history import History
+from runrig_monitor.record import Key, Record, Terms
+from runrig_shared.core import Change, Query
+
+
+class Kept(NamedTuple):
+    terms: Terms
+    record: Record
+    history: History
+
+
+@dataclass
+class SettingsSaved(Change):
+    text: str
+
+
+@dataclass
+class TermsSaved(Change):
+    terms: Terms
+
+
+@dataclass
+class RecordSaved(Change):
+    """With the points of the history that are unsaved, which the store then marks as saved."""
+
+    key: Key
+    record: Record
+    history: History
+    is_over: bool
+
+
+@dataclass
+class Trimmed(Change):
+    """Forget all but so many of a job's attempts that are over."""
+
+    job: int
+    keep: int
+
+
+@dataclass
+class Expired(Change):
+    before: float
+
+
+@dataclass
+class Latest(Query[list[Kept]]):
+    """A task's last attempts up to this one, the earliest first."""
+
+    key: Key
+    count: int = 1
+
+
+@dataclass
+class TaskToShow(Query[int | None]):
+    """A job's first task with a violation, or else its first."""
+
+    job: int

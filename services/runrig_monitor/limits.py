@@ -1,0 +1,59 @@
+"""Smooths a rank's ratios, and grades them against a limit that follows what is usual for it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import median
+
+WINDOW = 5
+FEWEST = 4  # iterations, before there is a verdict
+TOLERANCE = 2.0  # the limit, as a multiple of the usual ratio
+MOST_TOLERANCE = 3.0  # for a noisy job
+LEAST_USUAL, MOST_USUAL = 0.625, 1.5  # so that a job on time is safe, and a slow creep is not
+SLACK = 0.625  # of the limit: under this the grade is 1
+RECOVERED = 0.75  # of the limit
+MEMORY = 50  # iterations
+
+
+def smooth(ratios: Iterable[float]) -> float:
+    """High only if most are high. The median alone would let too much noise through, and the
+    mean alone two spikes."""
+    ordered = sorted(ratios)
+    rest = ordered[:-1] or ordered
+    return min(median(ordered), math.pow(math.prod(rest), 1 / len(rest)))
+
+
+def grade(ratio: float, limit: float) -> float:
+    """From 1, for a contract well kept, to 0 at the limit."""
+    return min(1.0, max(0.0, math.log(ratio / limit) / math.log(SLACK)))
+
+
+@dataclass
+class Usual:
+    """The mean and variance of the logarithms of a rank's ratios, while all was well."""
+
+    count: int = 0
+    mean: float = 0.0
+    variance: float = 0.0
+
+    def add(self, ratio: float, neighbours: float) -> None:
+        """A spike counts only as somewhat more than its neighbours."""
+        value = math.log(min(max(ratio, neighbours / TOLERANCE), neighbours * TOLERANCE))
+        self.count = min(self.count + 1, MEMORY)
+        step = value - self.mean
+        self.mean += step / self.count
+        self.variance += (step * (value - self.mean) - self.variance) / self.count
+
+    @property
+    def ratio(self) -> float:
+        """It leaves 1 only as far as the evidence goes, and downwards more warily."""
+        if self.count < FEWEST:
+            return 1.0
+        doubt = math.sqrt(max(self.variance, 0.0) / (self.count - 1))
+        sure = max(0.0, self.mean - doubt) + min(0.0, self.mean + 4 * doubt)
+        return min(max(math.exp(sure), LEAST_USUAL), MOST_USUAL)
+
+    @property
+    def limit(self) -> float:
+        spread = math.exp(2 * math.sqrt(max(self.variance, 0.0))) if self.count > WINDOW else 1.0
+        return self.ratio * min(max(TOLERANCE, spread), MOST_TOLERANCE)

@@ -1,0 +1,62 @@
+"""What one rank has reported, and how its latest iterations went."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from runrig_monitor import limits
+from runrig_monitor.history import Point
+from runrig_monitor.samples import Report, Sample
+
+
+@dataclass
+class Rank:
+    taken: int = 0  # reports, as its agent counts them
+    last: int | None = None  # the latest iteration taken
+    covers: int = 1  # how many iterations that report stood for
+    unreadable: str = ""  # the latest such line, which its agent repeats
+    queue: list[Report] = field(default_factory=list)
+    window: list[Sample] = field(default_factory=list)
+    usual: limits.Usual = field(default_factory=limits.Usual)
+    ratio: float = 1.0  # smoothed
+    point: Point | None = None  # its own part of the history's latest point
+
+    @property
+    def is_judged(self) -> bool:
+        return len(self.window) >= limits.FEWEST
+
+    @property
+    def pace(self) -> float:
+        return median(each.pace for each in self.window) if self.window else 1.0
+
+    @property
+    def own(self) -> float:
+        return limits.smooth(each.own for each in self.window)
+
+    @property
+    def slowness(self) -> float:
+        return limits.smooth(each.slowness for each in self.window)
+
+    @property
+    def waited(self) -> float | None:
+        return _median([each.waited for each in self.window])
+
+    @property
+    def cpu(self) -> float | None:
+        return _median([each.cpu for each in self.window])
+
+    def add(self, sample: Sample, is_well: bool) -> None:
+        """Only what has left the window counts as usual, so a slowdown cannot excuse itself."""
+        if len(self.window) == limits.WINDOW:
+            neighbours, oldest = median(each.ratio for each in self.window), self.window.pop(0)
+            if is_well:
+                self.usual.add(oldest.ratio, neighbours)
+        self.window.append(sample)
+        self.ratio = limits.smooth(each.ratio for each in self.window)
+
+    def start_afresh(self) -> None:
+        self.window, self.usual, self.ratio = [], limits.Usual(), 1.0
+
+
+def _median(values: list[float | None]) -> float | None:
+    given = [each for each in values if each is not None]
+    return median(given) if 2 * len(given) > len(values) else None
