@@ -5,6 +5,7 @@ themselves, since speeds are measured as if nothing else ran.
 """
 
 import math
+import os
 import re
 import sys
 from pathlib import Path
@@ -48,7 +49,10 @@ def main(sizes=SIZES):
 
 
 def run(cluster, n):
+    # A slot's environment is plain, and the ranks must use the kernels that the agents measured.
+    kernels = [f"--env={name}" for name in os.environ if name.startswith("OPENBLAS_")]
     job = cluster.submit(
+        *kernels,
         *("--nodes", 2, "--contract", f"lu:n={n},nb={BLOCK}", "--input", EXAMPLE),
         *("--", sys.executable, EXAMPLE.name, "--n", n, "--nb", BLOCK),
     )
