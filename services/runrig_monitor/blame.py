@@ -14,6 +14,9 @@ from runrig_shared.contracts import Prediction
 from runrig_shared.events.monitor import Fault
 
 APART = 1.5  # times its peers' figure, for a rank to stand out
+FAR_APART = 2.5  # and for that to break the contract
+LEAST_SLOW = 1.7  # times its prediction, for the same
+DELAYED = 1.25  # times its usual ratio, in a job that such a rank holds up
 FAIR_PART = 0.3  # of the delay, which ranks' own work must explain for them to be at fault
 MOST_NAMED = 4
 
@@ -21,6 +24,12 @@ MOST_NAMED = 4
 class Culprit(NamedTuple):
     kind: Fault
     ranks: tuple[int, ...] = ()  # a link's ends; none if it cannot be told
+
+    def supersedes(self, old: "Culprit") -> bool:
+        """Only on plainer evidence, so that noise does not open one violation after another."""
+        if self.kind == "rank" and old.ranks:
+            return old.kind == "link" or set(self.ranks).isdisjoint(old.ranks)
+        return bool(self.ranks and not old.ranks)
 
     def in_words(self, names: Sequence[str]) -> str:
         named = [f"rank {rank} on {names[rank]}" for rank in self.ranks[:MOST_NAMED]]
@@ -37,7 +46,7 @@ class Culprit(NamedTuple):
             case "silent", count:
                 return f"{who or 'every rank'} {'are' if count > 1 else 'is'} silent"
             case _, 0:
-                return "no one rank is slower than the rest"
+                return "no one rank stands out"
         return f"{who} {'are' if self.ranks[1:] else 'is'} slow"
 
 
@@ -61,13 +70,17 @@ def find(
     return Culprit("link", (0, 1) if count == 2 else _by_hops(ranks, predict) or _by_waits(waits))
 
 
-def stands_out(ranks: Mapping[int, Rank], least_ratio: float) -> bool:
-    """Whether one rank's own work is over its limit, in a job that is at least this much slower
-    than usual. Where messages take much of the time, the whole may stay under the limit."""
-    if not any(rank.ratio > least_ratio * rank.usual.ratio for rank in ranks.values()):
+def stands_out(ranks: Mapping[int, Rank]) -> bool:
+    """Whether one rank's own work is far slower than usual, or than the others', and delays the
+    job. Where messages or waits take much of the time, the whole may stay under its limit."""
+    if not any(rank.ratio > DELAYED * max(1.0, rank.usual.ratio) for rank in ranks.values()):
         return False
     slowness = {n: rank.slowness for n, rank in ranks.items() if rank.waited is not None}
-    return any(slowness[n] > ranks[n].usual.limit for n in _high(slowness))
+    if not (high := _high(slowness)):
+        return False
+    beyond_peers = FAR_APART * median_low(slowness.values())
+    bars = {n: max(LEAST_SLOW, min(ranks[n].usual_work.limit, beyond_peers)) for n in high}
+    return any(slowness[n] > bar for n, bar in bars.items())
 
 
 def _high(figures: Mapping[int, float]) -> list[int]:

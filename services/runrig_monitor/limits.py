@@ -1,7 +1,7 @@
 """Smooths a rank's ratios, and grades them against a limit that follows what is usual for it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -36,8 +36,9 @@ class Usual:
     mean: float = 0.0
     variance: float = 0.0
 
-    def add(self, ratio: float, neighbours: float) -> None:
-        """A spike counts only as somewhat more than its neighbours."""
+    def add(self, window: Sequence[float]) -> None:
+        """Takes the oldest. A spike counts only as somewhat more than its neighbours."""
+        ratio, neighbours = window[0], median(window)
         value = math.log(min(max(ratio, neighbours / TOLERANCE), neighbours * TOLERANCE))
         self.count = min(self.count + 1, MEMORY)
         step = value - self.mean

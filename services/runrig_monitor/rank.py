@@ -17,6 +17,7 @@ class Rank:
     queue: list[Report] = field(default_factory=list)
     window: list[Sample] = field(default_factory=list)
     usual: limits.Usual = field(default_factory=limits.Usual)
+    usual_work: limits.Usual = field(default_factory=limits.Usual)  # of its slowness
     ratio: float = 1.0  # smoothed
     point: Point | None = None  # its own part of the history's latest point
 
@@ -47,14 +48,16 @@ class Rank:
     def add(self, sample: Sample, is_well: bool) -> None:
         """Only what has left the window counts as usual, so a slowdown cannot excuse itself."""
         if len(self.window) == limits.WINDOW:
-            neighbours, oldest = median(each.ratio for each in self.window), self.window.pop(0)
             if is_well:
-                self.usual.add(oldest.ratio, neighbours)
+                self.usual.add([each.ratio for each in self.window])
+                self.usual_work.add([each.slowness for each in self.window])
+            del self.window[0]
         self.window.append(sample)
         self.ratio = limits.smooth(each.ratio for each in self.window)
 
     def start_afresh(self) -> None:
-        self.window, self.usual, self.ratio = [], limits.Usual(), 1.0
+        self.window, self.ratio = [], 1.0
+        self.usual, self.usual_work = limits.Usual(), limits.Usual()
 
 
 def _median(values: list[float | None]) -> float | None:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from runrig_shared.contracts import Prediction
 
-# An iteration shorter than either is mostly overheads, which no model predicts. Its delay is
+# An iteration shorter than any of these is mostly overheads, which no model predicts. Its delay is
 # counted as a part of this much, and not of its own time.
 SHORTEST = 0.01
+SHORTEST_DERIVED = 0.03  # where the model counts only arithmetic and messages
 SMALLEST_PART = 0.2  # of the run's first iteration
 LEAST_RATIO = 0.01
 
@@ -36,7 +37,8 @@ class Sample(NamedTuple):
 
 def rate(report: Report, rank: int, predicted: Prediction, first: float) -> Sample:
     """`first` is the prediction for the run's first iteration."""
-    least = max(SHORTEST / report.covers, SMALLEST_PART * first)
+    shortest = SHORTEST_DERIVED if predicted.work else SHORTEST
+    least = max(shortest / report.covers, SMALLEST_PART * first)
     total = predicted.total
     work = predicted.work[rank] if predicted.work else total
     busy, scale = report.seconds - (report.waited or 0.0), max(total, least)

@@ -18,7 +18,6 @@ from runrig_shared.units import format_time
 
 MOST_VIOLATIONS = 50
 SILENT_TIMES, SILENT_FOR = 25, 60.0  # both must pass: one long iteration is no violation
-SOMEWHAT_SLOW = 1.25
 
 
 class Watch:
@@ -136,13 +135,11 @@ class Watch:
         if not ranks or (going and (going.kind == "silent" or going.action != "report")):
             return
         is_broken = any(rank.ratio > rank.usual.limit for rank in ranks.values())
-        if is_broken or blame.stands_out(ranks, SOMEWHAT_SLOW):
-            if going and going.ranks:
-                return
+        if is_broken or blame.stands_out(ranks):
             culprit = blame.find(ranks, len(self.names), self.predict)
-            if going and not culprit.ranks:
+            if going and not culprit.supersedes(Culprit(going.kind, going.ranks)):
                 return
-            self._close(number)  # one that named nobody gives way to one that does
+            self._close(number)
             how = f"iterations take {self.pace:.1f} times as long as predicted"
             self._open(culprit, number, at, how)
         elif going and all(_has_recovered(rank) for rank in ranks.values()):
@@ -187,5 +184,5 @@ class Watch:
 
 def _has_recovered(rank: Rank) -> bool:
     """By the pace too, or a run's tiny last iterations would end every violation."""
-    bar = limits.RECOVERED * rank.usual.limit
-    return max(rank.ratio, rank.pace, rank.slowness) < bar
+    whole, work = max(rank.ratio, rank.pace), rank.slowness
+    return max(whole / rank.usual.limit, work / rank.usual_work.limit) < limits.RECOVERED

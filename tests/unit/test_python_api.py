@@ -28,7 +28,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 
 ON_THIS_MACHINE = {
     *("up", "down", "restart", "serve", "agent", "backup", "restore", "repair", "probe"),
-    *("simulate", "config check", "config import", "login", "logout", "completion"),
+    *("simulate", "predict", "config check", "config import", "login", "logout", "completion"),
 }
 METHODS = {
     **dict.fromkeys(("submit", "run"), Client.submit),

@@ -1,54 +1,14 @@
 """When a contract is broken, and by whom, on seeded timings."""
 
-import random
-
 import pytest
 
 from runrig_monitor import history, limits
-from runrig_monitor.history import History
-from runrig_monitor.rank import Rank
-from runrig_monitor.record import Record, Terms
-from runrig_monitor.watch import Watch
 from runrig_shared import contracts
-from runrig_shared.core import Now
 from runrig_shared.events.agent import Iteration
-from tests.support.monitored import hosts_of, in_lock_step, lu_iteration, reported, watched
+from tests.support.monitored import hosts_of, in_lock_step, lu_iteration
+from tests.support.timings import LU, found, judged, timings
 
-LU = "lu:n=8000,nb=200"
 SEEDS = range(25)
-
-
-def judged(model, iterations):
-    """`iterations` are lists of reports, by rank."""
-    by_rank, now = list(zip(*iterations, strict=True)), Now(0.0, 0.0)
-    nodes = "abcdefgh"[: len(by_rank)]
-    attempt = watched(model, nodes)
-    terms = Terms(attempt, hosts_of(nodes), measured=True)
-    watch = Watch(terms, Record([Rank() for _ in nodes]), History(), now)
-    for first in range(0, len(by_rank[0]), 500):
-        for rank, own in enumerate(by_rank):
-            watch.take(reported(attempt, rank, first, own[first : first + 500]), now)
-    return watch
-
-
-def found(model, iterations):
-    return [(v.kind, v.ranks, v.iteration) for v in judged(model, iterations).record.violations]
-
-
-def timings(model, seed, ranks, sigma, slow=None, times=1.0, since=0, spikes=(), count=40):
-    chance, hosts = random.Random(seed), hosts_of("abcdefgh"[:ranks])
-
-    def noise():
-        return chance.lognormvariate(0, sigma)
-
-    for number in range(count):
-        slowness = {slow: times} if number >= since else {}
-        if number in spikes:
-            slowness = {chance.randrange(ranks): chance.choice((10, 30, 1000))}
-        if model == LU:
-            yield lu_iteration(LU, hosts, number, slowness, noise=noise)
-        else:
-            yield in_lock_step(number, [slowness.get(n, 1) * noise() for n in range(ranks)])
 
 
 def alone(*seconds):
@@ -74,6 +34,12 @@ def test_a_slowed_rank_is_named_within_five_iterations(model, since, ranks):
         ((kind, named, iteration),) = found(model, run)
         assert (kind, named) == ("rank", (slow,)), seed
         assert since < iteration
+
+
+def test_the_blame_passes_to_the_rank_that_is_slow_now():
+    works = [(3, 3)] * 6 + [(3, 9)] * 6 + [(9, 3)] * 6
+    seen = found("1s", [in_lock_step(k, work) for k, work in enumerate(works)])
+    assert [each[:2] for each in seen] == [("all", ()), ("rank", (1,)), ("rank", (0,))]
 
 
 def test_two_spikes_close_together_raise_no_alarm():

@@ -54,10 +54,11 @@ def _lines(times: "Axes", ratios: "Axes", found: Json) -> None:
     if limit := found["limit"]:
         ratios.axhline(limit, color=ORANGE, linestyle=":", label="latest limit")
         ratios.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    # The ratios of a run's tiny last iterations would flatten all the others.
-    known = sorted(each["ratio"] or 0.0 for each in found["iterations"])
-    worst = [each["ratio"] or 0.0 for each in found["violations"]]
-    ratios.set_ylim(0, 1.4 * max(known[len(known) * 4 // 5], limit or 2.0, *worst))
+    # The ratios of spikes, and of a run's tiny last iterations, would flatten all the others.
+    least = max(each["predicted"] or 0.0 for each in found["iterations"]) / 5
+    shown = [each["ratio"] for each in found["iterations"] if (each["predicted"] or 0.0) > least]
+    most = 3 * max([limit or 2.0, *(each["ratio"] or 0.0 for each in found["violations"])])
+    ratios.set_ylim(0, 1.15 * min(max([limit or 2.0, *shown]), most))
     ratios.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
