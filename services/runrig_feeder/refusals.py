@@ -70,12 +70,12 @@ def versions(room: RoomForNeeds) -> Iterator[Reason]:
 
 
 def impossible(room: RoomForNeeds, reports: Reports) -> Iterator[Reason]:
-    if not room.refusals:
-        yield explain.NO_NODES
-        return
     if room.nodes[0]:
         yield explain.too_few(room.needs.nodes, room.nodes[0])
         yield from lasting(room)
+        return
+    if not room.refusals:
+        yield explain.NO_NODES
         return
     nodes = [node for replica in reports.replicas for node in replica.largest]
     too_big = bool(nodes) and not any(size.holds(room.needs.room_on(size)) for _, size in nodes)

@@ -11,10 +11,12 @@ from runrig_agent.shipping import Shipping
 from runrig_census.standings import Standings
 from runrig_cluster.simulation.broken import Broken
 from runrig_cluster.simulation.disk import Disk
+from runrig_cluster.simulation.ranks import RankRunner
 from runrig_cluster.simulation.seeds import run_seed
 from runrig_orchestrator import admission, drivers, growth, results
 from runrig_orchestrator.allocation import Node
 from runrig_orchestrator.changes import JobByKey
+from runrig_orchestrator.ranks import running
 from runrig_orchestrator.replication.ballot import Ballot
 from runrig_shared.config.drivers import Drivers
 from runrig_shared.events.untrusted import Lane
@@ -98,23 +100,42 @@ def the_census_forgets_which_judgements_it_has(patch):
     patch.setattr(Standings, "judged", property(lambda self: 0, lambda self, value: None), False)
 
 
+def ranks_start_as_each_is_prepared(patch):
+    obey = RankRunner.obey
+    patch.setattr(
+        RankRunner, "obey", lambda self, order: obey(self, order.model_copy(update={"peers": [0]}))
+    )
+
+
+def a_rank_that_fails_stops_no_other(patch):
+    patch.setattr(running, "_halt", lambda books, gang, rank, result: gang.blame(rank, result))
+
+
+def a_gang_that_was_stopped_succeeds(patch):
+    patch.setattr(running, "_whole", lambda gang: gang.first._replace(outcome="ok"))
+
+
 @pytest.mark.parametrize(
-    ("plant", "complaint"),
+    ("plant", "seed", "complaint"),
     [
-        (no_recheck_of_a_proposals_room, "overbooked"),
-        (keys_are_not_looked_up, "orchestrator failed"),
-        (a_result_does_not_wait_for_its_output, "output cannot be read"),
-        (a_lost_nodes_tasks_count_as_unstarted, "again under --no-requeue"),
-        (a_failed_commit_is_ignored, "is not stored|have not ended|lost count"),
-        (a_restarted_driver_gives_its_items_again, "that its driver did not give"),
-        (workers_grow_before_one_is_ready, "grew before any"),
-        (slices_have_no_cap, "overcommitted"),
-        (owners_are_not_told_apart, "one owner has two replicas"),
-        (the_first_result_is_believed, "is wrong"),
-        (the_census_forgets_which_judgements_it_has, "judged twice"),
+        (no_recheck_of_a_proposals_room, 11, "overbooked"),
+        (keys_are_not_looked_up, 1, "orchestrator failed"),
+        (a_result_does_not_wait_for_its_output, 3, "output cannot be read"),
+        (a_lost_nodes_tasks_count_as_unstarted, 16, "again under --no-requeue"),
+        (a_failed_commit_is_ignored, 15, "is not stored|have not ended|lost count"),
+        (a_restarted_driver_gives_its_items_again, 169, "that its driver did not give"),
+        (workers_grow_before_one_is_ready, 16, "grew before any"),
+        (slices_have_no_cap, 6, "overcommitted"),
+        (owners_are_not_told_apart, 5, "one owner has two replicas"),
+        (the_first_result_is_believed, 56, "is wrong"),
+        (the_census_forgets_which_judgements_it_has, 26, "judged twice"),
+        (ranks_start_as_each_is_prepared, 3, "before all its ranks were prepared"),
+        (a_rank_that_fails_stops_no_other, 3, "have not ended"),
+        (a_gang_that_was_stopped_succeeds, 3, "without all its ranks"),
     ],
 )
-def test_a_bug_put_in_on_purpose_is_caught_and_its_seed_named(monkeypatch, plant, complaint):
+def test_a_planted_bug_is_caught_and_its_seed_named(monkeypatch, plant, seed, complaint):
+    """The search begins at a seed that has caught it, though any change may make that another."""
     plant(monkeypatch)
     with pytest.raises(Broken, match=rf"seed \d+, .*({complaint})"):
-        list(map(run_seed, range(400)))
+        list(map(run_seed, range(seed, seed + 400)))

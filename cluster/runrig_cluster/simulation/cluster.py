@@ -13,13 +13,14 @@ from runrig_cluster.simulation.world import Process, World
 from runrig_cluster.stores import STORES
 from runrig_feeder import service as feeder
 from runrig_gateway.core import GatewayCore
+from runrig_monitor import service as monitor
 from runrig_orchestrator import service as orchestrator
 from runrig_scheduler import service as scheduler
 from runrig_shared import keys
 from runrig_shared.core import Core
 from runrig_shared.database import Backend
 from runrig_shared.engine import Output, Service
-from runrig_shared.events.base import Reply, Request
+from runrig_shared.events.base import Event, Reply, Request
 from runrig_shared.events.gateway import EnrolNode
 from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.runtime import Refused
@@ -50,6 +51,10 @@ class SimulatedCluster:
         self._client.on_output = self._take_replies
         for process in (*self.services, self._client):
             process.start()
+
+    def add_monitor(self) -> None:
+        self.services.append(self._stateful("monitor", monitor.service))
+        self.services[-1].start()
 
     def add_node(
         self, name: str, capacity: Room, gpus: tuple[Gpu, ...] = (), volunteer: str = ""
@@ -89,6 +94,10 @@ class SimulatedCluster:
                 self.world.after(ASK_AGAIN, send)
 
         send()
+
+    def tell(self, event: Event) -> None:
+        assert self._client.engine
+        self.world.send(self._client, self._client.engine.stamp(event, self._client.now))
 
     def close(self) -> None:
         for process in self.services:

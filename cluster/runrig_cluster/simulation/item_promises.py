@@ -77,7 +77,7 @@ class ItemPromises:
             idle = {
                 a.id
                 for a in books.allocations_of(job)
-                if not (a.attempts or a.closed or a.untrusted)
+                if not (a.attempts or a.closed or a.untrusted or job.spec.nodes)
             }
             counted = job.resting <= job.idle.keys() == idle
             require(counted, f"job {job.id} lost count of its idle workers")

@@ -7,17 +7,26 @@ from runrig_agent import messages
 from runrig_agent.core import AgentCore
 from runrig_agent.entry import Entry
 from runrig_agent.messages import Journalled, Recovered
+from runrig_cluster.simulation.ranks import RankRunner, measured
 from runrig_cluster.simulation.runner import DriverRunner, Runner, Surroundings, WorkerRunner
 from runrig_shared import ways
 from runrig_shared.core import Action, Local, Query
 from runrig_shared.engine import Service
 from runrig_shared.events.agent import Machine
+from runrig_shared.events.census import MeasureOrdered
 from runrig_shared.events.hardware import Gpu
+from runrig_shared.events.orchestrator import Grant
 from runrig_shared.events.untrusted import Wishes
 from runrig_shared.room import Room, total
 from runrig_shared.store import Store
 
 BUFFER = 3.0
+
+
+def _kind_of(grant: Grant) -> type[Runner]:
+    if grant.rank is not None:
+        return RankRunner
+    return WorkerRunner if grant.worker else DriverRunner if grant.drives else Runner
 
 
 class SimulatedMachine(Store):
@@ -58,7 +67,7 @@ class SimulatedMachine(Store):
     def perform(self, action: Action) -> None:
         match action:
             case messages.Start(ident, grant):
-                kind = WorkerRunner if grant.worker else DriverRunner if grant.drives else Runner
+                kind = _kind_of(grant)
                 self.runners[ident] = kind(ident, self.node, grant, self._around, self._journal)
                 self._highest = ident
                 if grant.at_most_once:
@@ -76,6 +85,8 @@ class SimulatedMachine(Store):
                 runner.flushed = runner.trimmed + len(runner.entries)
             case messages.Discard(ident):
                 self.runners.pop(ident, None)
+            case messages.Heard(MeasureOrdered() as order) if self.post:
+                self.post(messages.Say(measured(order)))
 
     def lose_agent(self) -> None:
         self.post = None

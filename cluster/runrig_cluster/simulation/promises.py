@@ -6,6 +6,7 @@ from runrig_agent.core import AgentCore
 from runrig_cluster.simulation.broken import require
 from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.item_promises import ItemPromises
+from runrig_cluster.simulation.ranks import RankPromises
 from runrig_cluster.simulation.replica_promises import ReplicaPromises
 from runrig_cluster.simulation.runner import Run
 from runrig_cluster.simulation.world import Process
@@ -34,7 +35,7 @@ class Promises:
         self.specs: dict[int, JobSpec] = {}  # of committed jobs
         self.ended: dict[int, JobSummary] = {}
         self.runs: dict[tuple[int, int], list[Run]] = defaultdict(list)
-        self.items, self.replicas = ItemPromises(), ReplicaPromises()
+        self.items, self.replicas, self.ranks = ItemPromises(), ReplicaPromises(), RankPromises()
         self._keys: dict[str, int] = {}
         self._finals: dict[int, dict[int, Result]] = defaultdict(dict)
         self._todo: dict[int, set[int]] = {}
@@ -54,14 +55,20 @@ class Promises:
         require(
             machine.capacity.holds(machine.in_use), f"node {machine.node} runs more than it holds"
         )
-        earlier = self.runs[run.job, run.task]
-        earlier.append(run)
+        self.ranks.started(run)
+        self.runs[run.job, run.task].append(run)
+        earlier = [
+            each
+            for each in self.runs[run.job, run.task]
+            if each is not run and (run.grant.rank is None or each.gang != run.gang)
+        ]
         spec = self.specs[run.job]
-        require(spec.requeue or len(earlier) == 1, f"{run} started again under --no-requeue")
+        require(spec.requeue or not earlier, f"{run} started again under --no-requeue")
         self.replicas.started(run, spec)
         if not (self.nodes_may_be_lost or spec.has_ballots):
             ends = ("exit", "timeout", "cancelled")  # the last, as it was evicted
-            failed = all(each.outcome in ends for each in earlier[:-1])
+            stopped = {each.gang for each in earlier if spec.nodes and each.outcome in ends}
+            failed = all(each.outcome in ends or each.gang in stopped for each in earlier)
             require(failed, f"{run} ran again, though no node was lost")
         for parent in spec.after:
             done = parent in self.ended and self.ended[parent].state == "succeeded"
@@ -92,15 +99,16 @@ class Promises:
             books = engine.core.books
             self.items.stepped(books)
             self.replicas.stepped(books)
+            self.ranks.stepped(books)
             for machine in self.cluster.machines.values():
                 held = total(
                     a.occupies for a in books.allocations.values() if a.node == machine.node
                 )
                 require(machine.capacity.holds(held), f"node {machine.node} is overbooked")
             for job in books.jobs.values():
-                most = job.spec.max_running or len(job.allocations)
-                require(len(job.allocations) <= most, f"job {job.id} is past its --max-running")
-                staying = [a for a in books.allocations_of(job) if a.is_staying]
+                most = job.spec.max_running or job.held
+                require(job.held <= most, f"job {job.id} is past its --max-running")
+                staying = [a for a in books.allocations_of(job) if a.is_staying and a.counted]
                 counted = sum(held.tasks for held in job.staying.values())
                 require(counted == len(staying), f"job {job.id} lost count of its allocations")
 
@@ -145,16 +153,17 @@ class Promises:
         require(
             result.outcome in ("ok", "cancelled") or result.detail, f"{name} failed unexplained"
         )
-        if result.outcome in ("ok", "exit"):
+        if spec.nodes:
+            self.ranks.accepted(result, spec.nodes)
+        elif result.outcome in ("ok", "exit"):
             real = [(r.node, r.attempt, r.outcome) for r in self.runs[result.job, result.task]]
             claimed = (result.node_id, result.attempt, result.outcome)
             # A reservation's time limit is a proper end, as is a validator's finding a difference.
             proper = "timeout" if spec.reservation else "exit" if spec.validates else None
             real += [(node, n, "ok") for node, n, outcome in real if outcome == proper]
             require(claimed in real, f"{name} got a result that no run of it had")
-        excused = (
-            self.nodes_may_be_lost or spec.has_ballots or result.detail.startswith("it was evicted")
-        )
+        planned = result.detail.startswith(("it was evicted", "it was moved"))
+        excused = self.nodes_may_be_lost or spec.has_ballots or planned
         require(result.outcome != "lost" or excused, f"{name} was lost with no cause")
         if (result.stdout_size or 0) > limits.INLINE_OUTPUT:
             log = Log(result.job, result.task, result.attempt, result.node_id, "stdout")

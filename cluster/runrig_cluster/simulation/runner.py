@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ class Run:
     began: float
     grant: Grant
     item: Item = None
+    gang: int = 0  # the allocation of its rank 0, or else its own
     outcome: str | None = None
 
 
@@ -47,6 +48,7 @@ class Surroundings:
     after: Callable[[float, Callable[[], None]], None]
     conduct: Callable[[str, Grant, int, int], Conduct]  # given the node, the task and the attempt
     on_start: Callable[[Run], None] = lambda run: None
+    barriers: dict[int, dict[int, Callable[[], None]]] = field(default_factory=dict)  # by gang
 
 
 class Runner:
@@ -122,8 +124,9 @@ class Runner:
     def _start(self) -> None:
         position, task, attempt, item = self._queue.popleft()
         grant, around = self.grant, self._around
+        gang = self.id - (grant.rank or 0)
         self.run = run = Run(
-            self._node, grant.job, task, attempt, position, around.now(), grant, item
+            self._node, grant.job, task, attempt, position, around.now(), grant, item, gang
         )
         around.on_start(run)
         self._conduct = around.conduct(self._node, grant, task, attempt)

@@ -30,17 +30,20 @@ def run_seed(seed: int) -> tuple[int, int, float]:
     conduct = partial(workload.conduct, broken_node)
     around = Surroundings(lambda: world.now, world.after, conduct, promises.started)
     config = workload.some_config(random)
-    cluster = SimulatedCluster(world, config, random.choice([1, 1, 2, 3]), around)
+    ranks, schedulers = seed % 4 == 3 and seed % 3 != 2, random.choice([1, 1, 2, 3])
+    cluster = SimulatedCluster(world, config, 3 if ranks else schedulers, around)
     try:
         promises.watch(cluster)
+        if ranks:
+            cluster.add_monitor()
         volunteers = workload.VOLUNTEERS if seed % 3 == 2 else ()
-        for number in range(1 if volunteers else random.randint(1, 3)):
+        for number in range(1 if volunteers else random.randint(*((3, 5) if ranks else (1, 3)))):
             cpus = random.choice([1, 2, 4]) if number else 2
             gpus = workload.GPUS[: random.choice([0, 1]) if number else None]
             cluster.add_node(f"node{number}", Room(cpus * 1000, cpus << 30), gpus)
         for number, owner in enumerate(volunteers, 1):
             cluster.add_node(f"node{number}", Room(2000, 2 << 30), volunteer=owner)
-        _storm_and_calm(cluster, promises)
+        _storm_and_calm(cluster, promises, ranks)
     except Broken as broken:
         raise Broken(f"seed {seed}, at {world.now:.3f} s: {broken}") from None
     finally:
@@ -48,9 +51,9 @@ def run_seed(seed: int) -> tuple[int, int, float]:
     return world.steps, sum(map(len, promises.runs.values())), world.now
 
 
-def _storm_and_calm(cluster: SimulatedCluster, promises: Promises) -> None:
+def _storm_and_calm(cluster: SimulatedCluster, promises: Promises, ranks: bool) -> None:
     world, random = cluster.world, cluster.world.random
-    users, faults = workload.Workload(cluster, promises), Faults(cluster)
+    users, faults = workload.Workload(cluster, promises, ranks), Faults(cluster)
     promises.nodes_may_be_lost = harsh = random.random() < 0.7
     world.weather = Weather(
         latency=random.choice([0.001, 0.02]),
@@ -63,6 +66,8 @@ def _storm_and_calm(cluster: SimulatedCluster, promises: Promises) -> None:
     for action, most in ((users.submit, 6), (users.meddle, 6), (lambda: random.choice(kinds)(), 8)):
         for _ in range(random.randint(1, most)):
             world.after(random.uniform(0, STORM), action)
+    for _ in range(6 * ranks):
+        world.after(random.uniform(0, STORM), users.break_a_contract)
     world.run_until(STORM + random.choice([0, 0, 2 * NODE_TIMEOUT]))
 
     faults.heal()

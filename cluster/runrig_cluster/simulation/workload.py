@@ -13,11 +13,14 @@ from runrig_cluster.simulation.promises import Promises
 from runrig_cluster.simulation.runner import INITIALISING, Conduct
 from runrig_shared import keys
 from runrig_shared.events import gateway as asks
+from runrig_shared.events.agent import Iteration, IterationsReported
 from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.base import Reply
 from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.hardware import Gpu
+from runrig_shared.events.monitor import ContractBroken
 from runrig_shared.events.orchestrator import Grant, ItemsTaken, JobExplained, JobsAccepted
+from runrig_shared.events.ranks import Contract
 from runrig_shared.events.untrusted import Assignment, Replication
 from runrig_shared.events.values import Caller, Identity, JobSpec
 
@@ -89,7 +92,7 @@ def conduct(broken_node: str | None, node: str, grant: Grant, task: int, attempt
         return Conduct(0.05)
     words = grant.command[-1].split() if grant.drives else grant.command
     seconds, failing, output = map(float, (*words[3:], 0) if task == INITIALISING else words[:3])
-    luck = zlib.crc32(f"{grant.job} {task} {attempt}".encode())
+    luck = zlib.crc32(f"{grant.job} {task} {attempt}".encode()) + 389 * (grant.rank or 0)
     stretch = 8 if luck % 23 == 0 else 0.5 + luck % 100 / 100
     succeeds = luck % 997 / 997 >= failing and node != broken_node
     if grant.drives:
@@ -102,7 +105,8 @@ def conduct(broken_node: str | None, node: str, grant: Grant, task: int, attempt
 
 
 class Workload:
-    def __init__(self, cluster: SimulatedCluster, promises: Promises) -> None:
+    def __init__(self, cluster: SimulatedCluster, promises: Promises, ranks: bool) -> None:
+        self._has_ranks = ranks
         self._cluster, self._promises, self._random = cluster, promises, cluster.world.random
         self._acknowledged: list[int] = []
         self._open: list[int] = []
@@ -134,6 +138,8 @@ class Workload:
         )
         if self._has_volunteers and chance() < 0.8:
             spec = self._replicated(spec)
+        elif self._has_ranks and chance() < 0.7:
+            spec = self._with_ranks(spec)
         elif chance() < 0.3:
             spec = spec.model_copy(update=pick(GPU_NEEDS))
         elif chance() < 0.15:
@@ -154,11 +160,38 @@ class Workload:
             changes |= {"open": True, "indices": (), "assign": Assignment(scope="all", each=True)}
         return spec.model_copy(update=changes)
 
+    def _with_ranks(self, spec: JobSpec) -> JobSpec:
+        """Within 2 CPUs in all, which is the least that a class allows."""
+        pick = self._random.choice
+        nodes, millicpus = pick([(1, 1000), (2, 1000), (2, 1000), (2, 500), (3, 600), (3, 600)])
+        nodes = min(nodes, len(self._cluster.machines) - 1)  # one may be in the inner pool
+        changes: dict[str, object] = {"nodes": nodes, "millicpus": millicpus}
+        changes["first_rank_only"] = self._random.random() < 0.25
+        if model := pick(["", "", "fixed:1s", "lu:n=1000,nb=100"]):
+            changes["contract"] = Contract(model=model, action=pick(("cancel", "migrate")))
+        return spec.model_copy(update=changes)
+
+    def break_a_contract(self) -> None:
+        """By slow reports or as the monitor would, of an attempt that may have ended."""
+        specs, runs = self._promises.specs, self._promises.runs.values()
+        if watched := [each[-1] for each in runs if each and specs[each[-1].job].contract]:
+            run = self._random.choice([run for run in watched if not run.outcome] or watched)
+            contract = specs[run.job].contract
+            assert contract
+            where = {"job": run.job, "task": run.task, "attempt": run.attempt}
+            if self._random.random() < 0.5:
+                slow = tuple(Iteration(number, 30.0, waited=0.0) for number in range(5))
+                reports = {"node": run.node, "rank": run.grant.rank, "first": 0, "iterations": slow}
+                self._cluster.tell(IterationsReported.model_validate(where | reports))
+                return
+            fields = {"action": contract.action, "reason": "it is slow", "avoid": (run.node,)}
+            self._cluster.tell(ContractBroken.model_validate(where | fields))
+
     def _with_items(self, spec: JobSpec) -> JobSpec:
         """Some jobs have workers, and some are open or have a driver."""
         pick, chance = self._random.choice, self._random.random
         changes: dict[str, object] = {}
-        if chance() < 0.35 and not spec.untrusted:
+        if chance() < 0.35 and not (spec.untrusted or spec.nodes):
             start = (str(pick([0.02, 0.5, 2.0])), str(pick([0, 0, 0, 0.4])))
             changes |= {"worker": True, "command": (*spec.command, *start)}
         if chance() < 0.4:
