@@ -179,6 +179,7 @@ class Job:
                 flops=spec.flops or self.progress.size.least_flops,
                 stated=spec.flops is not None,
                 homogeneous=rules.homogeneous,
+                has_setup=spec.setup is not None,
             )
             if spec.untrusted
             else None

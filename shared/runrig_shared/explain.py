@@ -19,7 +19,7 @@ UNFIT = {
     "gpu-outsiders": "whose GPU memory is held by processes outside Runrig",
     "gpu-mix": "whose GPUs cannot serve one task together, being MIG instances or of two vendors",
     "untrusted": "untrusted, which only jobs with --untrusted reach",
-    "apps-only": "whose owner allows only registered apps",
+    "apps-only": "whose owner allows only registered apps, with no --setup",
     "not-assigned": "outside --assign {assign}",
     "unclassified": "whose kind of machine cannot be told, as --homogeneous needs",
 }

@@ -20,7 +20,8 @@ def refusal(info: NodeInfo, needs: Needs) -> str | None:
     """`explain.UNFIT` has the words."""
     if info.volunteer and not needs.reach:
         return "untrusted"
-    if info.volunteer and info.volunteer.wishes.apps_only and not needs.app:
+    only_apps = info.volunteer and info.volunteer.wishes.apps_only
+    if only_apps and (not needs.app or (needs.reach and needs.reach.has_setup)):
         return "apps-only"
     if needs.assign and not is_assigned(info, needs.assign):
         return "not-assigned"

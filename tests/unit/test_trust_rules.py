@@ -16,8 +16,9 @@ from runrig_shared.errors import BadInput
 from runrig_shared.events.apps import Pace
 from runrig_shared.events.feeder import WindowEntry
 from runrig_shared.events.hardware import Host
+from runrig_shared.events.untrusted import Reach, Volunteer, Wishes
 from runrig_shared.replication import completed
-from tests.support.events import needs
+from tests.support.events import needs, node
 
 FINDINGS = ("valid", "alone", "unchecked", "invalid", "error", "missed")
 
@@ -248,3 +249,13 @@ def test_any_one_count_is_completed_by_defaults_that_suit_it(name, count):
 def test_bad_settings_name_their_line_and_cause(text, cause):
     with pytest.raises(BadInput, match=cause):
         parse_config(text)
+
+
+@pytest.mark.parametrize(
+    ("app", "has_setup", "refusal"),
+    [("model", False, None), ("model", True, "apps-only"), (None, False, "apps-only")],
+)
+def test_a_node_for_apps_only_is_sent_nothing_that_it_would_refuse(app, has_setup, refusal):
+    (info,) = node("u1", volunteer=Volunteer(wishes=Wishes(apps_only=True))).nodes
+    wanted = needs(app=app, reach=Reach(deadline=3600, has_setup=has_setup))
+    assert reach.refusal(info, wanted) == refusal

@@ -61,6 +61,7 @@ class Reach(Model):
     flops: Flops = 0.0  # the least in a task, or 0 if that is not known
     stated: bool = False  # by the job. If it was measured, it is by a node's benchmark
     homogeneous: Homogeneity = ""
+    has_setup: bool = False
     lanes: tuple[Lane, ...] = ()  # set while no task may go to just any node
 
 
