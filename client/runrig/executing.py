@@ -4,6 +4,7 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable, Iterator
+from subprocess import CompletedProcess
 
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
@@ -16,7 +17,7 @@ from runrig_shared.http import Unreachable
 
 class Exec:
     def __init__(self, api: Api, job: int, request: Json) -> None:
-        """Call it after some other request, which has found the cluster's authority."""
+        api.get(f"/jobs/{job}/wait", timeout=0)  # which also finds the cluster's authority
         login = api.login._replace(authority=api.connection.authority)
         if len(said := json.dumps(request)) > execs.MAX_MESSAGE:
             raise BadInput("the command is longer than 1M")
@@ -88,3 +89,11 @@ class Exec:
         if error["code"] == "invalid":
             raise BadInput(error["message"])
         raise Refusal(error["code"], error["message"])
+
+
+def run(api: Api, job: int, words: list[str], where: Json, data: bytes) -> CompletedProcess[bytes]:
+    streams, view = (bytearray(), bytearray()), memoryview(data)
+    with contextlib.closing(Exec(api, job, where | {"command": words})) as command:
+        command.feed(bytes(view[at:][: execs.BLOCK]) for at in range(0, len(view), execs.BLOCK))
+        status = command.follow(lambda is_stderr, block: streams[is_stderr].extend(block))
+    return CompletedProcess(words, status, *map(bytes, streams))

@@ -25,11 +25,11 @@ def for_launchers(rsh: str, hostfile: str) -> dict[str, str]:
     return {
         "RUNRIG_RSH": rsh,
         "RUNRIG_HOSTFILE": hostfile,
-        **dict.fromkeys(("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"), rsh),
+        **dict.fromkeys(("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"), f"{rsh} --daemon"),
         **dict.fromkeys(
             ("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"), hostfile
         ),
-        # Its daemons then let go of what started them, and so outlive an outage of the gateway.
+        # Its daemons then start no others, so each needs the gateway only for a moment.
         **dict.fromkeys(("OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"), "1"),
         # Or every job on a node would be bound to its first core.
         "OMPI_MCA_hwloc_base_binding_policy": "none",

@@ -1,21 +1,15 @@
-"""What a node's login allows, and TLS between machines."""
+"""What a node's login allows."""
 
 import asyncio
-import contextlib
-import json
 import secrets
-import shutil
-import subprocess
 
 import aio_pika
-import pytest
 
 from runrig_agent.membership import Membership
 from runrig_shared import codec, keys
 from runrig_shared.codec import Envelope
-from runrig_shared.tokens import JoinToken
 from tests.conftest import WITH_BROKER
-from tests.support.cluster import GATE, Cluster
+from tests.support.cluster import GATE
 from tests.support.events import results
 from tests.support.waiting import until
 
@@ -76,88 +70,3 @@ def test_one_nodes_login_can_neither_read_nor_report_anothers_work(on_broker, tm
 
     cluster.run("node", "remove", "prying")
     assert "ACCESS_REFUSED" in refusal(bind(keys.to_node(prying.node)))
-
-
-@contextlib.contextmanager
-def two_machines():
-    """Two network namespaces, joined by a cable. Gives the prefix that runs a command in each."""
-    holder = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
-    with contextlib.ExitStack() as stack:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        holders = [stack.enter_context(subprocess.Popen(holder, **pipes)) for _ in range(2)]
-        if not shutil.which("ip") or not all(each.stdout.readline() for each in holders):
-            pytest.skip("network namespaces need iproute2, and the right to make them")
-        a, b = (each.pid for each in holders)
-        prefixes = [["nsenter", "--net", "--target", str(pid)] for pid in (a, b)]
-        subprocess.run(
-            f"ip link add eth0 netns {a} type veth peer name eth0 netns {b}".split(), check=True
-        )
-        for number, prefix in enumerate(prefixes, 1):
-            script = f"ip address add 192.0.2.{number}/24 dev eth0; "
-            script += "ip link set eth0 up; ip link set lo up"
-            subprocess.run([*prefix, "sh", "-ec", script], check=True)
-        yield prefixes
-
-
-@pytest.mark.root
-def test_another_machine_joins_and_submits_over_tls_and_nothing_is_open_without_it(
-    tmp_path_factory,
-):
-    with (
-        two_machines() as prefixes,
-        Cluster(tmp_path_factory.mktemp("server")) as server,
-        Cluster(tmp_path_factory.mktemp("remote")) as remote,
-    ):
-        server.prefix, remote.prefix = prefixes
-        server.run(
-            "up",
-            "--broker",
-            "local",
-            "--listen",
-            "0.0.0.0",
-            "--advertise",
-            "192.0.2.1",
-            "--no-agent",
-        )
-        url, ports = (
-            server.json("status")["url"],
-            json.loads(server.home.settings.read_text())["ports"],
-        )
-        assert url == f"https://192.0.2.1:{ports['gateway']}"
-        listening = subprocess.run(
-            [*server.prefix, "ss", "-Hltn"], capture_output=True, text=True
-        ).stdout
-        addresses = {line.split()[3] for line in listening.splitlines()}
-        beyond = {each for each in addresses if not each.startswith(("127.0.0.1:", "[::1]:"))}
-        assert beyond == {f"0.0.0.0:{ports[name]}" for name in ("gateway", "amqps", "mqtt")}
-
-        token = JoinToken.parse(server.run("node", "invite").out)
-        assert "its authority differs" in remote.refused(
-            "agent", "--join", token._replace(fingerprint="0" * 64)
-        )
-        remote.start("agent", "--join", token, "--name", "far", "--work-dir", "work")
-        user = server.run("user", "add", "alice").out.strip()
-        done = remote.run(
-            "run",
-            "--sandbox",
-            "--",
-            "printenv",
-            "RUNRIG_NODE",
-            env={"RUNRIG_URL": url, "RUNRIG_TOKEN": user},
-        )
-        assert done.out == "far\n"
-        assert Membership.load(remote.folder / "work").broker.startswith("amqps://")
-
-        public = server.run("node", "invite", "--public").out
-        remote.start("agent", "--join", public, "--name", "desk", "--work-dir", "desk")
-        until(lambda: ("desk", True) in [(n["name"], n["connected"]) for n in server.json("nodes")])
-        assert Membership.load(remote.folder / "desk").broker.startswith("mqtts://")
-
-        assert "in the clear" in remote.refused(
-            "login", url.replace("https", "http"), "--token", user
-        )
-        bare, _, fingerprint = user.partition(".")
-        assert "certificate" in remote.run("login", url, "--token", bare, status=3).err
-        remote.run("login", url, "--token", bare, "--fingerprint", fingerprint)
-        assert remote.run("logs", "last").out == "far\n"
-        assert not server.faults()

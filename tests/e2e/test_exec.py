@@ -9,6 +9,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+import runrig
 from runrig_shared import execs
 from runrig_shared.home import read_login
 from tests.support.terminal import Terminal
@@ -73,6 +74,15 @@ def test_a_command_has_the_room_of_its_task_and_streams_of_its_own(cluster, tmp_
     # What it never reads, and what it leaves running, do not hold it up.
     cluster.run("exec", job, "--", "sh", "-c", "sleep 600 & exit", stdin=data)
     assert (cluster.job(job)["state"], cluster.run("logs", job).out) == ("running", "")
+
+
+def test_python_runs_a_command_beside_a_worker(cluster):
+    worker = """echo '{"ready": true}'; exec sleep 600"""
+    with runrig.Client(*read_login(cluster.home.owner_login)[:2]) as client:
+        job = client.submit(["sh", "-c", worker], worker=True, items=["a"], sandbox=True)
+        cluster.wait_running(job.id)
+        done = job.exec(["sh", "-c", "cat; echo $RUNRIG_JOB_ID >&2; exit 4"], input=b"x" * 100_000)
+    assert (done.returncode, len(done.stdout), done.stderr) == (4, 100_000, b"%d\n" % job.id)
 
 
 def test_a_command_is_interrupted_is_hung_up_and_ends_with_its_task(cluster, tmp_path):

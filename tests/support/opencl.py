@@ -1,17 +1,12 @@
 """OpenCL devices: pocl's real CPU, the system's or else conda-forge's, and stand-in GPUs."""
 
-import fcntl
-import os
 import struct
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.conda import installed
 from tests.support.stand_in import StandIn
 
-# Not in a home folder, since root's tasks run under another account.
-INSTALLED = Path(f"/var/tmp/runrig-tests-{os.geteuid()}/pocl")
 SYSTEM = Path("/etc/OpenCL/vendors/pocl.icd")
 
 
@@ -23,13 +18,7 @@ def pocl_env():
     """
     if SYSTEM.exists():
         return {"OCL_ICD_VENDORS": str(SYSTEM)}
-    INSTALLED.mkdir(parents=True, exist_ok=True)
-    with open(INSTALLED.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (INSTALLED / "installed").exists():
-            install = [sys.executable, "-m", "runrig_cluster.conda", "pocl", INSTALLED]
-            subprocess.run(install, check=True)
-    return {"OCL_ICD_VENDORS": str(INSTALLED / "etc/OpenCL/vendors/pocl.icd")}
+    return {"OCL_ICD_VENDORS": str(installed("pocl") / "etc/OpenCL/vendors/pocl.icd")}
 
 
 @dataclass

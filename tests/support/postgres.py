@@ -1,37 +1,28 @@
 """A real PostgreSQL: the system's if there is one, else conda-forge's."""
 
 import contextlib
-import fcntl
 import os
 import secrets
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import psycopg
 
 from runrig_cluster.settings import Settings
+from tests.support.conda import installed
 from tests.support.waiting import until
 
-# It refuses to run as root, and the account that it then gets cannot read root's cache.
+# It refuses to run as root.
 AS_USER = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
-INSTALLED = Path(f"/var/tmp/runrig-tests-{os.geteuid()}/postgresql")
 
 
 def programs():
     if system := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
         return system[-1].parent
-    INSTALLED.mkdir(parents=True, exist_ok=True)
-    with open(INSTALLED.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (INSTALLED / "installed").exists():
-            subprocess.run(
-                [sys.executable, "-m", "runrig_cluster.conda", "postgresql", INSTALLED], check=True
-            )
-    return INSTALLED / "bin"
+    return installed("postgresql") / "bin"
 
 
 class Server:

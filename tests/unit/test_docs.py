@@ -19,9 +19,8 @@ def test_every_event_command_and_route_is_described():
     assert not missing(EVENT_TYPES, "events.md")
     assert not missing(map(" ".join, commands()), "commands.md")
     routes = (route for router in app.ROUTERS for route in router.routes)
-    assert not missing(
-        (f"{m} /v1{route.path}" for route in routes for m in route.methods), "http.md"
-    )
+    names = (f"{m} /v1{route.path}" for route in routes for m in getattr(route, "methods", ["WS"]))
+    assert not missing(names, "http.md")
 
 
 def test_links_lead_somewhere():

@@ -46,7 +46,8 @@ METHODS = {
 # Options that are about printing, or that the method has in another shape.
 OTHERWISE = {
     "submit": {"dry_run"},
-    "run": {"dry_run"},
+    "run": {"dry_run", "pty"},
+    "exec": {"pty"},
     "retry": {"wait"},
     "contract": {"plot"},
     "add": {"each_line", "each_row", "close"},

@@ -46,7 +46,6 @@ def exec(  # noqa: A001 - a command is found by its name
     from runrig.cli import terminal
 
     api, ident = selector.api, selector.one(job)
-    api.get(f"/jobs/{ident}")
     as_terminal = sys.stdin.isatty() and sys.stdout.isatty() if pty is None else pty
     request = {"command": command, "task": task, "rank": rank}
     sys.exit(terminal.lend(api, ident, request, as_terminal))

@@ -180,7 +180,9 @@ def _task_row(task: Json) -> tuple[object, ...]:
     end = task["signal"] or task["exit_code"]
     outcome = "evicted" if task["detail"].startswith("it was evicted") else task["outcome"]
     outcome = f"{outcome} ({task['validity']})" if task["validity"] else outcome
-    head = (task["index"], task["state"], outcome, end, task["node"], task["attempts"])
+    nodes = [rank["node"] for rank in task["ranks"]]
+    where = ",".join(nodes[:4]) + f" +{len(nodes) - 4}" * (len(nodes) > 4) or task["node"]
+    head = (task["index"], task["state"], outcome, end, where, task["attempts"])
     return (*head, *times, memory, _item(task))
 
 

@@ -84,7 +84,7 @@ def of_a_job(arguments: Mapping[str, Any]) -> dict[str, Any]:
         "inherit_env": values.one_of("all", "none"),
     }
     lists: dict[str, Callable[[Any], list[str]]] = {
-        "command": _command,
+        "command": command_words,
         **dict.fromkeys(("input", "output", "columns"), each(word)),
         **dict.fromkeys(("after", "after_any"), each(job_word)),
         **dict.fromkeys(("env", "require"), _settings),
@@ -96,7 +96,7 @@ def of_a_job(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return given | {name: bool(given[name]) for name in _FLAGS} | {"dry_run": False}
 
 
-def _command(command: object) -> list[str]:
+def command_words(command: object) -> list[str]:
     if isinstance(command, str | bytes | os.PathLike):
         text = os.fsdecode(command)
         try:

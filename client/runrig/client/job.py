@@ -3,7 +3,7 @@
 import inspect
 import math
 import time as clock
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,10 +11,13 @@ from runrig import adding, answers, changing, untrusted, values, waiting
 from runrig.api import ENDED, LIVE, Api, Json
 from runrig.client import arguments, results
 from runrig.client import items as iterables
-from runrig.client.arguments import Indices, Item, PathName, Size, Time, checked, each
+from runrig.client.arguments import Indices, Item, PathName, Size, Time, Word, checked, each
 from runrig.client.loading import load
 from runrig.client.session import Session, log, meters, tell
 from runrig.errors import Failed
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 
 class Job:
@@ -214,6 +217,23 @@ class Job:
         task = checked("task", values.whole(0), task)
         with self._session.api() as api:
             return load(answers.Performance, api.get(f"/jobs/{self.id}/contract", task=task))
+
+    def exec(
+        self,
+        command: Sequence[Word],
+        *,
+        task: int | None = None,
+        rank: int = 0,
+        input: bytes = b"",  # noqa: A002 - as `subprocess.run` has it
+    ) -> "CompletedProcess[bytes]":
+        """Run a command beside a running task, and wait for its status and output."""
+        from runrig import executing
+
+        words = checked("command", arguments.command_words, command) or []
+        request = {"task": checked("task", values.whole(0), task)}
+        request["rank"] = checked("rank", values.whole(0), rank)
+        with self._session.api() as api:
+            return executing.run(api, self.id, words, request, input)
 
     def fetch(self, to: PathName = ".", *, task: Indices | None = None) -> answers.Fetched:
         """Copy its output files into a folder; a sweep's go under `to/INDEX/`."""

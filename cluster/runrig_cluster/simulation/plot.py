@@ -1,71 +1,26 @@
-"""A picture of a replay: CPU use and the queue over time, and waits by user.
+"""A picture of a replay: CPU use and the queue over time, and waits by user."""
 
-matplotlib is an extra, and slow to load, so only `draw` imports it.
-"""
-
-import importlib.util
-import os
-import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 from statistics import fmean, median
 from typing import TYPE_CHECKING
 
 from runrig_cluster.simulation import metrics
 from runrig_cluster.simulation.swf import Trace
-from runrig_shared.errors import BadInput
+from runrig_shared.pictures import BLUE, GREY, ORANGE, PALE, drawing
 from runrig_shared.units import format_time, plural
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FORMATS = (".png", ".svg", ".pdf")
 PERIODS = 300  # into which time is cut: a year's every change would be a smear
 USERS = 15
 
-_BLUE, _ORANGE, _PALE, _GREY = "#2b6cb0", "#c05621", "#f6cfae", "#718096"
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 _WAIT_TICKS = (10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
-_STYLE = {
-    "axes.axisbelow": True,
-    "axes.edgecolor": _GREY,
-    "axes.grid": True,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 11,
-    "axes.titleweight": "bold",
-    "grid.color": "#e2e8f0",
-    "legend.frameon": False,
-    "text.parse_math": False,  # a file's name may hold a $
-}
-
-
-def check(path: str) -> None:
-    """Refuse now what would otherwise fail after the replay."""
-    if Path(path).suffix.lower() not in FORMATS:
-        raise BadInput(f"--plot {path}: the name must end in .png, .svg or .pdf")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise BadInput(
-            "--plot needs Runrig's extra `plot`: "
-            f"install Runrig with it, or run `{sys.executable} -m pip install matplotlib`"
-        )
-    try:
-        existed = os.path.lexists(path)
-        open(path, "ab").close()
-        if not existed:
-            os.unlink(path)
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
 def draw(path: str, title: str, trace: Trace, starts: list[float]) -> None:
-    from matplotlib import style
-    from matplotlib.figure import Figure  # without pyplot, no display is ever looked for
-    from matplotlib.layout_engine import ConstrainedLayoutEngine
-
     figures = metrics.summarise(trace, starts)
     summary = (
         f"{plural(len(trace.jobs), 'job')} on {plural(trace.cpus, 'CPU')}"
@@ -74,18 +29,12 @@ def draw(path: str, title: str, trace: Trace, starts: list[float]) -> None:
         f"  ·  mean wait {_time(figures['mean_wait'])}"
         f"  ·  longest {_time(figures['max_wait'])}"
     )
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the font may lack letters of a file's name
-        figure = Figure(figsize=(11, 10), layout=ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.2))
+    with drawing(path, (11, 10)) as figure:
         figure.suptitle(f"{title}\n", fontsize=14, fontweight="bold")
         figure.text(0.5, 0.949, summary, ha="center", color="#4a5568")
         use, queue, users = figure.subplots(3, height_ratios=(1, 1, 1.9))
         _over_time(use, queue, trace, starts)
         _by_user(users, trace, metrics.waits(trace, starts))
-        try:
-            figure.savefig(path, format=Path(path).suffix[1:].lower(), dpi=130)
-        except OSError as error:
-            raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
 def levels(
@@ -116,13 +65,13 @@ def _over_time(use: "Axes", queue: "Axes", trace: Trace, starts: list[float]) ->
     mean = f"mean over {format_time(end / PERIODS)}"
 
     busy, _ = levels(((start, start + job.run, job.cpus) for job, start in runs), end)
-    use.stairs(busy, edges, fill=True, color=_BLUE, alpha=0.8, label=mean)
-    use.axhline(trace.cpus, color=_GREY, linestyle="--", linewidth=1, label="the cluster")
+    use.stairs(busy, edges, fill=True, color=BLUE, alpha=0.8, label=mean)
+    use.axhline(trace.cpus, color=GREY, linestyle="--", linewidth=1, label="the cluster")
     use.set(title="CPUs in use", ylim=(0, 1.05 * trace.cpus))
 
     waiting, peaks = levels(((job.submitted, start, 1) for job, start in runs), end)
-    queue.stairs(peaks, edges, fill=True, color=_PALE, label="peak")
-    queue.stairs(waiting, edges, fill=True, color=_ORANGE, label=mean)
+    queue.stairs(peaks, edges, fill=True, color=PALE, label="peak")
+    queue.stairs(waiting, edges, fill=True, color=ORANGE, label=mean)
     queue.set(title="Jobs waiting", ylim=(0, 1.05 * max(1, *peaks)))
     queue.set_xlabel(f"{unit} since the first job was submitted")
 
@@ -148,8 +97,8 @@ def _by_user(axes: "Axes", trace: Trace, waits: list[float]) -> None:
     medians, longest = list(map(median, rows)), list(map(max, rows))
     axes.hlines(places, medians, longest, color="#cbd5e0", linewidth=3)
     for values, mark, colour, label in (
-        (medians, "o", _BLUE, "median"),
-        (list(map(fmean, rows)), "D", _ORANGE, "mean"),
+        (medians, "o", BLUE, "median"),
+        (list(map(fmean, rows)), "D", ORANGE, "mean"),
         (longest, "|", "#1a202c", "longest"),
     ):
         size = {"o": 8, "D": 5, "|": 11}[mark]
@@ -169,7 +118,7 @@ def _by_user(axes: "Axes", trace: Trace, waits: list[float]) -> None:
         for share, row in zip(shares, rows, strict=True)
     ]
     side = axes.secondary_yaxis("right")
-    side.set_yticks(places, notes, color=_GREY, fontsize=9)
+    side.set_yticks(places, notes, color=GREY, fontsize=9)
     side.tick_params(length=0)
     side.spines["right"].set_visible(False)
     _legend(axes)

@@ -64,9 +64,13 @@ async def _relay(
                         await tell(message[0], message[1:])
                     elif json.loads(message).get("connected"):
                         started = True
+                        ending = ""
+                        await tell(rsh.CONNECTED, b"")
                         await link.send(execs.STDIN)
                     else:
                         ending = message
+        if not ending:
+            return None
         may_pass = json.loads(ending).get("error", {}).get("code") == "unavailable"
         if started or not may_pass or time.monotonic() > deadline:
             return await tell(rsh.END, ending.encode())

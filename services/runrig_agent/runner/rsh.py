@@ -1,7 +1,9 @@
 """`rsh HOST COMMAND...`, as `ssh -n` would run it, in the room of another rank of this task.
 
+With `--daemon` first, the command outlives the connection, whose loss is then no failure.
+
 It is copied to each rank, and runs on any Python 3. It sends its agent one line of JSON. Each
-answer is a byte for its kind (1 and 2 for output, 3 for the end, in JSON), a size and the data.
+answer is a byte for its kind, a size and the data, which is output or, at the end, JSON.
 """
 
 import json
@@ -14,7 +16,7 @@ import time
 FAILED = 255  # as for ssh
 PATIENCE = 60.0  # for an agent that is restarting
 HEAD = struct.Struct(">BI")
-END = 3
+CONNECTED, STDOUT, STDERR, END = range(4)
 
 
 def _connect(name: str, agent: int) -> socket.socket:
@@ -33,6 +35,7 @@ def _connect(name: str, agent: int) -> socket.socket:
 def _run(words: "list[str]") -> int:
     with open(os.path.splitext(__file__)[0] + ".json") as file:
         terms = json.load(file)
+    is_daemon = words[:1] == ["--daemon"]
     while words and words[0].startswith("-"):  # such as -x, which launchers give to ssh
         del words[0]
     if len(words) < 2:
@@ -40,10 +43,14 @@ def _run(words: "list[str]") -> int:
     if words[0] not in terms["ranks"]:
         raise OSError(f"{words[0]} is not one of this task's ranks or nodes")
     request = {"key": terms["key"], "task": terms["task"], "rank": terms["ranks"][words[0]]}
-    request["command"] = ["/bin/sh", "-c", " ".join(words[1:])]
+    request["command"] = ["/bin/sh", "-c", "trap '' HUP; " * is_daemon + " ".join(words[1:])]
     link = _connect(terms["socket"], terms["agent"])
     link.sendall(json.dumps(request).encode() + b"\n")
-    answers = link.makefile("rb")
+    return _follow(link, is_daemon)
+
+
+def _follow(link: socket.socket, is_daemon: bool) -> int:
+    answers, connected = link.makefile("rb"), False
     while len(head := answers.read(HEAD.size)) == HEAD.size:
         kind, size = HEAD.unpack(head)
         if kind == END:
@@ -51,10 +58,13 @@ def _run(words: "list[str]") -> int:
             if "error" in end:
                 raise OSError(end["error"]["message"])
             return int(end["status"])
-        stream = (sys.stdout if kind == 1 else sys.stderr).buffer
+        connected = True
+        stream = (sys.stdout if kind == STDOUT else sys.stderr).buffer
         stream.write(answers.read(size))
         stream.flush()
-    raise OSError("this node's agent hung up")
+    if connected and is_daemon:
+        return 0
+    raise OSError("the connection to the other rank was lost")
 
 
 if __name__ == "__main__":
