@@ -5,7 +5,9 @@ import json
 from collections.abc import Collection, Iterator
 from urllib.parse import quote
 
+from runrig import story
 from runrig.api import Api, Json, Tell
+from runrig.selection import Selector
 from runrig_shared.errors import BadInput
 from runrig_shared.files import read_record
 from runrig_shared.home import Home, read_login, write_login
@@ -51,8 +53,23 @@ def status(api: Api, home: Home) -> Json:
 
 
 def events(
-    api: Api, tell: Tell, follow: bool, types: Collection[str], heartbeats: bool, dead_letters: bool
+    api: Api,
+    tell: Tell,
+    follow: bool,
+    types: Collection[str],
+    heartbeats: bool,
+    dead_letters: bool,
+    job: str | None,
+    task: int | None,
 ) -> Iterator[Json]:
+    if job is not None:
+        if heartbeats or dead_letters:
+            raise BadInput("--heartbeats and --dead-letters are about the bus, not about a --job")
+        told = story.told(api, Selector(api).one(job), task, follow, tell)
+        yield from (event for event in told if not types or event["type"] in types)
+        return
+    if task is not None:
+        raise BadInput("--task needs --job")
     if follow and dead_letters:
         raise BadInput("to follow dead letters, use --follow --type dead-letter")
     path = "/events/dead" if dead_letters else "/events"

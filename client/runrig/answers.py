@@ -11,6 +11,7 @@ from runrig_shared.ranges import IndexSet
 
 __all__ = [
     "Added",
+    "Amounts",
     "AppVersion",
     "Attempt",
     "Branch",
@@ -22,9 +23,11 @@ __all__ = [
     "Gpu",
     "Invitation",
     "Iteration",
+    "Load",
     "Move",
     "Node",
     "Performance",
+    "PoolLoad",
     "Reason",
     "Service",
     "Shares",
@@ -35,6 +38,7 @@ __all__ = [
     "Task",
     "Usage",
     "User",
+    "UserLoad",
     "Violation",
     "Why",
 ]
@@ -286,7 +290,43 @@ class Service:
 class Status:
     url: str
     fingerprint: str | None
+    version: str
     services: list[Service]
+
+
+@dataclass(frozen=True)
+class Amounts:
+    cpus: float
+    memory: int
+    gpus: float
+
+
+@dataclass(frozen=True)
+class PoolLoad:
+    name: str
+    nodes: dict[str, int]  # by state, as are the counts below
+    used: Amounts
+    capacity: Amounts
+
+
+@dataclass(frozen=True)
+class UserLoad:
+    name: str
+    used: Amounts
+    jobs: dict[str, int]
+    tasks: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Load:
+    used: Amounts
+    capacity: Amounts
+    nodes: dict[str, int]
+    jobs: dict[str, int]
+    tasks: dict[str, int]
+    throughput: dict[str, float]  # attempts a second that lately succeeded, and that failed
+    pools: list[PoolLoad]
+    users: list[UserLoad]  # those who hold the most first
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 from runrig import interrupts
 from runrig_shared.errors import BadInput
 from runrig_shared.home import Home, Login, read_login
-from runrig_shared.http import Connection, Unreachable
+from runrig_shared.http import TIMEOUT, Connection, Unreachable
 
 Json = dict[str, Any]
 Tell = Callable[[str], None]  # takes a notice for the user
@@ -40,9 +40,9 @@ def login_for(url: str | None, token: str | None, home: Home) -> Login:
 
 
 class Api:
-    def __init__(self, login: Login | None = None) -> None:
+    def __init__(self, login: Login | None = None, timeout: float = TIMEOUT) -> None:
         self.login = login or find_login(Home())
-        self.connection = Connection(self.login)
+        self.connection = Connection(self.login, timeout)
         self.may_repeat = False  # a request that found a connection closed as it lay idle
         self._patience, self._used = 0.0, False
         self._tell: Tell = lambda text: None

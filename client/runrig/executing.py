@@ -22,9 +22,10 @@ class Exec:
         if len(said := json.dumps(request)) > execs.MAX_MESSAGE:
             raise BadInput("the command is longer than 1M")
         self._room = threading.Semaphore(execs.AHEAD)
-        self._over = False
+        self._over, self._open = False, contextlib.ExitStack()
         try:
-            self._link = connect(**execs.dialling(login, f"/jobs/{job}/exec"))
+            dialled = connect(**execs.dialling(login, f"/jobs/{job}/exec"))
+            self._link = self._open.enter_context(dialled)
         except (OSError, WebSocketException) as error:
             raise Unreachable(f"cannot reach the cluster at {login.url}: {error}") from None
         try:
@@ -38,7 +39,7 @@ class Exec:
         """A command that is still running is hung up."""
         self._over = True
         self._room.release()
-        self._link.close()
+        self._open.close()
 
     def feed(self, blocks: Iterator[bytes]) -> None:
         """As its stdin, from a thread."""

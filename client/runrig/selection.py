@@ -24,10 +24,12 @@ class Selector:
     def whose(self) -> str | None:
         return None if self.all_users else self.user or self.me["name"]
 
-    def latest(self, states: Sequence[str], most: int | None) -> list[Json]:
+    def latest(self, states: Sequence[str], most: int | None, search: str | None) -> list[Json]:
         """Newest first. An administrator sees everyone's."""
         user = None if not self.user and self.me["admin"] else self.whose
-        listed = self.api.jobs(user=user, state=states, limit=min(most or 1000, 1000))
+        listed = self.api.jobs(
+            user=user, state=states, search=search, limit=min(most or 1000, 1000)
+        )
         return list(islice(listed, most))
 
     def one(self, word: str) -> int:

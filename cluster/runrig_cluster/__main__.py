@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from runrig_cluster import daemon, processes
+from runrig_cluster import daemon, logs, processes
 from runrig_cluster.settings import EMBEDDED, Settings
 from runrig_shared.errors import Refusal, StoreError
 from runrig_shared.home import Home
@@ -50,8 +50,8 @@ def _announce(home: Home) -> None:
 
 if __name__ == "__main__":
     role, path = sys.argv[1:]
-    daemon.configure_logging()
     try:
+        logs.configure()
         if role == processes.MAIN:
             main(Home(Path(path)))
         else:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NoReturn
 
-from runrig_cluster import daemon, processes
+from runrig_cluster import daemon, logs, processes
 from runrig_cluster.processes import MAIN
 from runrig_cluster.settings import Settings
 from runrig_shared.errors import BadInput, StoreError
@@ -114,4 +114,5 @@ def _not_ready(gateway: Connection, home: Home, settings: Settings) -> str | Non
 def _fail(home: Home, name: str, what: str) -> NoReturn:
     log = processes.log_of(home, name)
     lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
-    raise Unreachable(f"{what}. The end of {log}:\n" + "\n".join(lines[-5:]))
+    end = "\n".join(map(logs.as_text, lines[-5:])).splitlines()[-5:]
+    raise Unreachable("\n".join([f"{what}. The end of {log}:", *end]))

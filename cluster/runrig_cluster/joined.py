@@ -11,7 +11,8 @@ from runrig_agent.membership import Membership
 from runrig_agent.service import Agent, Errand, Offer, claim
 from runrig_agent.volunteering import presence
 from runrig_agent.volunteering.hours import Hours
-from runrig_cluster import daemon, serving
+from runrig_cluster import logs, serving
+from runrig_cluster.metrics_file import metrics_in
 from runrig_shared import trust
 from runrig_shared.bus import Bus, mqtt
 from runrig_shared.bus.amqp import AmqpBus
@@ -48,9 +49,11 @@ def run_agent(
     work: Path | None,
     offer: dict[str, Any],
     volunteered: dict[str, Any],
+    metrics_file: Path | None,
     **errand: Any,
 ) -> None:
     """`volunteered` is the part of the offer that only an untrusted node has."""
+    logs.configure()
     Hours(volunteered.get("hours", ()))  # before a mistake there can cost an invitation
     with claim(work := _folder(work)):
         try:
@@ -69,9 +72,8 @@ def run_agent(
         if member.transport == "mqtt":
             mqtt.check_url(member.broker_url)
         member.save(work)
-        daemon.configure_logging()
         log.info("%s", _standing(member))
-        if serving.run(_serve(member, work, Errand(**errand))):
+        if serving.run(_serve(member, work, Errand(**errand), metrics_file)):
             Membership.erase(work)
             log.info("node %s was removed from the cluster, so its agent stops", member.name)
 
@@ -91,7 +93,7 @@ def _standing(member: Membership) -> str:
     return words
 
 
-async def _serve(member: Membership, work: Path, errand: Errand) -> bool:
+async def _serve(member: Membership, work: Path, errand: Errand, metrics_file: Path | None) -> bool:
     refusal = ""
 
     async def renew() -> str | None:
@@ -114,7 +116,7 @@ async def _serve(member: Membership, work: Path, errand: Errand) -> bool:
     login, offer = Login(member.gateway, member.secret, member.authority), Offer(**member.offer)
     agent = Agent(member.node, member.name, work, offer, bus, lambda: login, errand=errand)
     serving.on_signals(lambda _: agent.stop())
-    async with serving.showing_health(agent.runtime):
+    async with serving.showing_health(agent.runtime), metrics_in(metrics_file, agent.runtime):
         await agent.run()
     if agent.departed:
         log.info("node %s is done with its work, so its agent stops", member.name)

@@ -18,6 +18,7 @@ from runrig_shared.events.monitor import IterationsTaken
 from runrig_shared.events.orchestrator import Order, OrdersGiven
 from runrig_shared.events.runtime import SnapshotWanted
 from runrig_shared.events.values import STREAMS
+from runrig_shared.metrics import Samples
 from runrig_shared.room import Room, total
 from runrig_shared.units import format_size
 
@@ -75,6 +76,9 @@ class AgentCore(Core):
 
     def bindings(self) -> frozenset[str]:
         return self._bindings
+
+    def samples(self) -> Samples:
+        return {"allocations": len(self._held)}
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:

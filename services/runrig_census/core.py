@@ -1,5 +1,6 @@
 """The census's core."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -28,6 +29,8 @@ from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes, ShowCredit
 from runrig_shared.events.orchestrator import AttemptsJudged, NodeFaulted, RunsMeasured
 from runrig_shared.events.runtime import Heartbeat, MeasuresWanted, OffencesSeen
+from runrig_shared.events.values import NODE_STATES
+from runrig_shared.metrics import Samples
 from runrig_shared.units import format_time
 
 LONGEST_INTERVAL = 10.0
@@ -87,6 +90,10 @@ class CensusCore(Core):
             snapshot=True, shard=shard, nodes=self._roster.infos(self._roster.shards.get(shard, ()))
         )
 
+    def samples(self) -> Samples:
+        states = Counter(node.state()[0] for node in self._nodes.values())
+        return {f"nodes:{state}": states[state] for state in NODE_STATES}
+
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:
             case NodeHeartbeat():
@@ -122,7 +129,8 @@ class CensusCore(Core):
                 yield from self._control(request, now)
                 yield self._listed(request, [request.node], now)
             case ListNodes():
-                yield self._listed(request, list(self._roster.by_name().values()), now)
+                idents, more = self._roster.find(request)
+                yield self._listed(request, idents, now, more)
             case ShowCredit():
                 yield self._standings.show(request, self._nodes, now.wall)
 
@@ -142,13 +150,16 @@ class CensusCore(Core):
             yield self._speeds()
         yield from self._roster.announce()
 
-    def _listed(self, request: Request, idents: list[str], now: Now) -> NodesListed:
+    def _listed(
+        self, request: Request, idents: list[str], now: Now, more: str | None = None
+    ) -> NodesListed:
         untrusted = (self._nodes[ident] for ident in idents if keys.is_untrusted(ident))
         return NodesListed(
             ask=request.ask,
             nodes=self._roster.infos(idents),
             standings={node.id: self._standings.standing(node, now.wall) for node in untrusted},
             fleet=self._surveyor.fleet,
+            next=more,
         )
 
     def _speeds(self, snapshot: bool = False) -> SpeedsChanged:

@@ -36,6 +36,11 @@ class NodeRecord(Model):
             memory = max(memory - config.reserved_memory, memory // 2)
         return min(memory, config.untrusted.max_memory) if keys.is_untrusted(self.id) else memory
 
+    def pool(self, config: Config) -> str:
+        """An untrusted node chooses its own name, which must not choose its pool."""
+        untrusted = keys.is_untrusted(self.id)
+        return config.untrusted.pool if untrusted else config.pools.of_node(self.name)
+
     def info(
         self,
         config: Config,
@@ -43,14 +48,13 @@ class NodeRecord(Model):
         paces: tuple[tuple[str, str, Pace], ...],
         volunteer: Volunteer | None,
     ) -> NodeInfo:
-        state, reason = self._state()
+        state, reason = self.state()
         known: dict[str, Any] = {
             "id": self.id,
             "name": self.name,
             "state": state,
             "reason": reason,
-            # An untrusted node chooses its own name, which must not choose its pool.
-            "pool": config.untrusted.pool if volunteer else config.pools.of_node(self.name),
+            "pool": self.pool(config),
             "owner": self.owner,
             "team": self.team,
             "volunteer": volunteer,
@@ -73,7 +77,7 @@ class NodeRecord(Model):
             paces=paces,
         )
 
-    def _state(self) -> tuple[NodeState, str]:
+    def state(self) -> tuple[NodeState, str]:
         if self.removed_at is not None:
             return "removed", ""
         if self.lost:

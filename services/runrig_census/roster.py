@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
+from operator import attrgetter
 from typing import Any
 
 from runrig_census.node import NodeRecord
@@ -13,10 +14,10 @@ from runrig_census.standings import Standings
 from runrig_census.surveying import Surveyor
 from runrig_shared import keys
 from runrig_shared.config import Config
-from runrig_shared.core import Change, Effects, Now
+from runrig_shared.core import Change, Effects, Now, Remark
 from runrig_shared.errors import Refusal
 from runrig_shared.events.census import NodesChanged
-from runrig_shared.events.gateway import EnrolNode
+from runrig_shared.events.gateway import EnrolNode, ListNodes
 from runrig_shared.events.orchestrator import AttemptsJudged
 from runrig_shared.events.untrusted import Volunteer
 from runrig_shared.events.values import NodeInfo
@@ -53,8 +54,23 @@ class Roster:
             for i in idents
         )
 
-    def by_name(self) -> dict[str, str]:
-        return dict(sorted((n.name, n.id) for n in self.nodes.values() if n.removed_at is None))
+    def find(self, asked: ListNodes) -> tuple[list[str], str | None]:
+        """A page of ids, and the name to go on after."""
+        part, found = asked.search.lower(), list[NodeRecord]()
+        for node in sorted(self.nodes.values(), key=attrgetter("name")):
+            if (
+                node.name > asked.after
+                and asked.name in (None, node.name)
+                and node.removed_at is None
+                and (not part or part in node.name.lower())
+                and (asked.trusted is None or asked.trusted != keys.is_untrusted(node.id))
+                and (not asked.states or node.state()[0] in asked.states)
+                and (asked.pool is None or asked.pool == node.pool(self.config))
+            ):
+                if len(found) == asked.limit:
+                    return [each.id for each in found], found[-1].name
+                found.append(node)
+        return [each.id for each in found], None
 
     def tell(self, idents: Iterable[str]) -> None:
         self._untold |= dict.fromkeys(sorted(ident for ident in idents if ident in self.nodes))
@@ -70,9 +86,14 @@ class Roster:
     def update(self, ident: str, **changes: Any) -> Effects:
         node = self.nodes[ident]
         if any(getattr(node, name) != value for name, value in changes.items()):
+            before = node.state()[0]
             self.nodes[ident] = node = node.model_copy(update=changes)
             self._untold[ident] = None
             yield NodeSaved(node)
+            state, reason = node.state()
+            if state != before:
+                fields: dict[str, object] = {"node": node.name, "state": state, "reason": reason}
+                yield Remark("node changed state", fields, state in ("lost", "quarantined"))
 
     def enrol(self, request: EnrolNode) -> Effects:
         if request.node in self.nodes:

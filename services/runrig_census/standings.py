@@ -119,8 +119,10 @@ class Standings:
             if kind == asked.by and (kind != "node" or name in nodes)
         )
         named = (row for row in rows if asked.name in (None, row.name))
-        best = heapq.nsmallest(asked.limit, named, key=lambda row: (-row.total, row.name))
-        return CreditShown(ask=asked.ask, by=asked.by, rows=tuple(best))
+        end = asked.offset + asked.limit
+        best = heapq.nsmallest(end + 1, named, key=lambda row: (-row.total, row.name))
+        page, more = tuple(best[asked.offset : end]), end if len(best) > end else None
+        return CreditShown(ask=asked.ask, by=asked.by, rows=page, next=more)
 
     def _changed(self, node: str) -> Record:
         record = self._unsaved.records[node] = self._records.setdefault(node, Record())

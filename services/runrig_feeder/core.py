@@ -11,7 +11,7 @@ from runrig_feeder.replicas import Replica, Reports
 from runrig_feeder.sharing import Sharing
 from runrig_shared import keys
 from runrig_shared.config import parse_config
-from runrig_shared.core import Core, Effects, Local, Now, Steps, Stopping, earliest, read
+from runrig_shared.core import Core, Effects, Local, Now, Remark, Steps, Stopping, earliest, read
 from runrig_shared.errors import Refusal
 from runrig_shared.events import gateway
 from runrig_shared.events.base import Event, Request, StreamEvent
@@ -25,6 +25,7 @@ from runrig_shared.events.feeder import (
 from runrig_shared.events.orchestrator import DemandChanged, UsageTotalled
 from runrig_shared.events.runtime import Heartbeat
 from runrig_shared.events.scheduler import RoomReported
+from runrig_shared.metrics import Samples
 
 TURN = 1.0  # seconds for which the order among equals stands
 SCHEDULER_TIMEOUT = 2.5
@@ -66,6 +67,9 @@ class FeederCore(Core):
         return next(
             (r.snapshot() for r in self._replicas.values() if keys.window(r.name) == key), None
         )
+
+    def samples(self) -> Samples:
+        return {"demands": len(self._demands.by_job), "schedulers": len(self._replicas)}
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:
@@ -163,6 +167,7 @@ class FeederCore(Core):
         self._sharing.patience.note_change()
         self._ledger.configure(config.shares, now)
         yield ConfigSaved(self._version, text)
+        yield Remark("configuration applied", {"version": self._version})
         yield ConfigChanged(snapshot=True, text=text)  # before the reply, so its effects are there
 
     def _show_config(self, request: gateway.ShowConfig) -> Effects:

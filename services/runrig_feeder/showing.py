@@ -14,12 +14,15 @@ def branches(usage: Usage, demands: Demands, now: float) -> Iterator[BranchView]
     """Users under `default` are shown beside it, if they have jobs or past usage."""
     tree, running, waiting = usage.settings.tree, Counter[Path](), Counter[Path]()
     active: dict[Path, None] = {}
-    for demand in demands.by_job.values():
-        if leaf := tree.place(demand.needs.user, demand.project):
+    kinds = Counter(
+        (d.needs.user, d.project, d.held, d.wanted > d.held) for d in demands.by_job.values()
+    )
+    for (user, project, held, waits), jobs in kinds.items():
+        if leaf := tree.place(user, project):
             active[leaf] = None
             for depth in range(1, len(leaf) + 1):
-                running[leaf[:depth]] += demand.held
-                waiting[leaf[:depth]] += demand.wanted > demand.held
+                running[leaf[:depth]] += held * jobs
+                waiting[leaf[:depth]] += waits * jobs
     past = [leaf for account in usage.records if (leaf := tree.place(*account))]
     standings, with_past = Standings(usage, active, now), Standings(usage, active, now, past)
     guests: dict[Path, list[Path]] = {}

@@ -1,11 +1,12 @@
 """What a route has to work with."""
 
 import asyncio
+import importlib.metadata
 import json
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from fastapi import Depends, Path, Request, Response
+from fastapi import Depends, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
 from runrig_gateway.accounts import Accounts, User
@@ -17,13 +18,18 @@ from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.readable import Readable
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.files.uploads import Uploads
+from runrig_gateway.history import History
 from runrig_gateway.holdings import Holdings
 from runrig_gateway.logs import LogFiles
 from runrig_gateway.news import News
-from runrig_shared import trust
+from runrig_gateway.sessions import Sessions
+from runrig_gateway.traffic import Traffic
+from runrig_shared import limits, trust
 from runrig_shared.bus import Bus
 from runrig_shared.errors import Refusal
 from runrig_shared.runtime import Runtime
+
+VERSION = importlib.metadata.version("runrig")
 
 
 @dataclass
@@ -31,6 +37,7 @@ class Gateway:
     runtime: Runtime
     bus: Bus
     accounts: Accounts
+    sessions: Sessions
     enrolment: Enrolment
     conduct: Conduct
     holdings: Holdings
@@ -46,7 +53,14 @@ class Gateway:
     broker: BrokerLogins | None  # None on the embedded bus
     authority: str | None = None  # its certificate, if the gateway has TLS
     joining: asyncio.Lock = field(default_factory=asyncio.Lock)
+    history: History = field(default_factory=History)
+    traffic: Traffic = field(default_factory=Traffic)
     closing: bool = False
+
+    @property
+    def cookie(self) -> str:
+        """Browsers keep cookies by host and not by port, so its name says which cluster's it is."""
+        return f"{'__Host-' * bool(self.authority)}runrig-{self.cluster}"
 
     @property
     def fingerprint(self) -> str | None:
@@ -73,6 +87,7 @@ class Json(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
+        self.content = content  # the dashboard calls routes, and so has just their rights
         return json.dumps(content, separators=(",", ":")).encode()  # escapes what is not UTF-8
 
 
@@ -82,3 +97,5 @@ async def _call(request: Request) -> Call:
 
 Authenticated = Annotated[Call, Depends(_call)]
 JobId = Annotated[int, Path(ge=0, lt=1 << 62)]
+TaskIndex = Annotated[int | None, Query(ge=0, lt=1 << 62)]
+Text = Annotated[str, Query(max_length=limits.MAX_NAME, pattern=r"^[^\x00]*$")]

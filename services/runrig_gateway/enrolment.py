@@ -110,6 +110,11 @@ class Enrolment:
     def login_of(self, node: str) -> NodeLogin | None:
         return self._login(node_logins.c.node == node)
 
+    def has_untrusted(self) -> bool:
+        untrusted = sa.exists().where(node_logins.c.node.startswith(keys.UNTRUSTED))
+        with self._store.transaction() as sql:
+            return bool(sql.scalar(sa.select(untrusted)))
+
     def approve(self, node: str) -> None:
         self._change(node, approved=True)
 

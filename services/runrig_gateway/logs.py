@@ -70,6 +70,12 @@ class LogFiles:
     def drop(self, name: Log) -> None:
         self._path(name).unlink(missing_ok=True)
 
+    def free_space(self) -> int | None:
+        for folder in (self._folder, *self._folder.parents):  # it is made when first needed
+            with contextlib.suppress(OSError):
+                return shutil.disk_usage(folder).free
+        return None
+
     def jobs(self) -> list[int]:
         names = os.listdir(self._folder) if self._folder.exists() else []
         return sorted(int(name) for name in names if name.isdecimal())

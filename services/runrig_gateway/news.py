@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 
 from runrig_shared.events.agent import OutputSent
 from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded, JobSummary
@@ -35,6 +36,7 @@ class News:
         self._watches: dict[int, set[Watch]] = defaultdict(set)
         self._ended: dict[int, tuple[float, JobSummary]] = {}
         self._beats: dict[str, tuple[float, Heartbeat]] = {}
+        self._numbers: dict[str, tuple[str, int]] = {}
 
     def hear(self, event: JobsEnded | JobsAdvanced | Heartbeat | OutputSent) -> None:
         now = time.monotonic()
@@ -62,6 +64,16 @@ class News:
         now = time.monotonic()
         self._beats = {name: beat for name, beat in self._beats.items() if now - beat[0] < SILENT}
         return [heartbeat for _, heartbeat in self._beats.values()]
+
+    def numbered(self) -> list[tuple[int, Heartbeat]]:
+        """A sender's name is new at each start, so it takes the lowest number that is free."""
+        beats = self.alive()
+        numbers = self._numbers = {s: n for s, n in self._numbers.items() if s in self._beats}
+        for beat in beats:
+            if beat.sender not in numbers:
+                free = (n for n in count(1) if (beat.service, n) not in numbers.values())
+                numbers[beat.sender] = (beat.service, next(free))
+        return [(numbers[beat.sender][1], beat) for beat in beats]
 
     @contextmanager
     def watching(self, job: int) -> Iterator[Watch]:

@@ -45,6 +45,7 @@ class Reader:
     follow: bool = False  # stop at an unfinished task, rather than pass it
     live: bool = True  # give an attempt's output before it is known to be the last
     rank: int | None = None
+    tail: int | None = None  # begin each stream this many bytes from its end
     pieces: list[tuple[int, Stream, bytes]] = field(default_factory=list)
     done: bool = False
     blocked: bool = False
@@ -126,10 +127,13 @@ class Reader:
         assert source.node_id is not None
         for stream in self.streams:
             offset, size = getattr(self.cursor, stream), getattr(source, f"{stream}_size")
-            if size is not None and size <= limits.INLINE_OUTPUT:
+            log = Log(view.job, view.task, attempt, source.node_id, stream)
+            inline = size is not None and size <= limits.INLINE_OUTPUT
+            if self.tail and not offset:
+                offset = max(0, (size if inline else self.call.gateway.logs.size(log)) - self.tail)
+            if inline:
                 data = getattr(source, stream)[offset:]
             else:
-                log = Log(view.job, view.task, attempt, source.node_id, stream)
                 data = self.call.gateway.logs.read(log, offset, self._budget)
             if data:
                 self.pieces.append((view.task, stream, data))

@@ -28,6 +28,8 @@ from runrig_gateway.files.uploads import Uploads
 from runrig_gateway.holdings import Holdings
 from runrig_gateway.intake import Intake
 from runrig_gateway.news import News
+from runrig_gateway.protocol import BoundedHeads
+from runrig_gateway.sessions import Sessions
 from runrig_gateway.store import GatewayStoreWithLogs
 from runrig_shared import execs
 from runrig_shared.bus import Bus
@@ -37,11 +39,12 @@ from runrig_shared.engine import Service
 from runrig_shared.errors import BadInput, Refusal, StoreError
 from runrig_shared.events.gateway import ListJobs
 from runrig_shared.events.orchestrator import ComparisonWanted, JobsListed
-from runrig_shared.events.runtime import OffencesSeen
+from runrig_shared.events.runtime import Heartbeat, OffencesSeen
 from runrig_shared.runtime import Runtime
 
 TIDY_EVERY = 10.0
 JOBS_AT_ONCE = 1000
+SAVE_HISTORY_EVERY = 300.0
 
 log = logging.getLogger("runrig.gateway")
 
@@ -70,14 +73,15 @@ class _Server(uvicorn.Server):
 class GatewayService:
     def __init__(self, options: Options, bus: Bus) -> None:
         self._options = options
-        store = GatewayStoreWithLogs(options.database, options.logs)
+        store = self._store = GatewayStoreWithLogs(options.database, options.logs)
         service = Service("gateway", "gateway", lambda now: GatewayCore(), store)
         self.runtime = Runtime(service, bus, self._perform)
-        files, enrolment = FileStore(options.logs), Enrolment(store)
+        files, enrolment, accounts = FileStore(options.logs), Enrolment(store), Accounts(store)
         self._gateway = Gateway(
             runtime=self.runtime,
             bus=bus,
-            accounts=Accounts(store),
+            accounts=accounts,
+            sessions=Sessions(store, accounts),
             enrolment=enrolment,
             conduct=Conduct(enrolment, options.broker, self.runtime),
             holdings=Holdings(self.runtime),
@@ -97,7 +101,7 @@ class GatewayService:
         self._desk = Desk(self._gateway)
         config = uvicorn.Config(
             app.build(self._gateway),
-            http="httptools",
+            http=BoundedHeads,
             ws="websockets-sansio",
             ws_max_size=execs.MAX_MESSAGE,
             ws_ping_timeout=None,  # an answer may wait behind output that nobody is reading
@@ -124,8 +128,11 @@ class GatewayService:
             if active.done():
                 on_the_bus.add_done_callback(lambda _: self.stop())
                 await self._load_accounts()
+                beside.append(asyncio.create_task(self._keep_history()))
                 with _listen(self._options.host, self._options.port) as listener:
                     await self._server.serve([listener])
+                if not on_the_bus.done():
+                    self._save_history()
         finally:
             for task in beside:
                 task.cancel()
@@ -143,6 +150,9 @@ class GatewayService:
         while not self._gateway.closing:
             try:
                 accounts.load(options.owner, options.owner_token_hash)
+                self._gateway.sessions.load()
+                with self._store.transaction():
+                    self._gateway.history.restore(self._store.fact("history", {}))
                 if options.standing_invite_hash:
                     standing = Invite(options.standing_invite_hash, options.owner, 1 << 30)
                     self._gateway.enrolment.add_invite(standing, time.time())
@@ -166,6 +176,17 @@ class GatewayService:
                     self._desk.offer(event)
                 else:
                     self._gateway.news.hear(event)
+                if isinstance(event, Heartbeat) and event.service == "orchestrator":
+                    self._gateway.history.take(event.metrics, time.time())
+
+    async def _keep_history(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_HISTORY_EVERY)
+            self._save_history()
+
+    def _save_history(self) -> None:
+        with contextlib.suppress(StoreError), self._store.transaction():  # it is only a picture
+            self._store.set_fact("history", self._gateway.history.plain())
 
     async def _sweep(self) -> None:
         await self.runtime.active.wait()  # a standby shares the folder, but not the store's lock

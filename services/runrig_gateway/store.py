@@ -26,6 +26,15 @@ users = sa.Table(
     sa.Column("owns_cluster", sa.Boolean, nullable=False),
 )
 
+sessions = sa.Table(
+    "sessions",
+    schema,
+    sa.Column("secret_hash", sa.Text, primary_key=True),
+    sa.Column("user", sa.Text, nullable=False),
+    sa.Column("token_hash", sa.Text, nullable=False),
+    sa.Column("expires", sa.Double, nullable=False),
+)
+
 invites = sa.Table(
     "invites",
     schema,

@@ -9,8 +9,10 @@ from runrig_shared import keys
 from runrig_shared.events.census import Standing
 from runrig_shared.events.orchestrator import JobShown, TaskView
 from runrig_shared.events.untrusted import Fleet, Replication, Volunteer
-from runrig_shared.events.values import NodeInfo
+from runrig_shared.events.values import NODE_STATES, NodeInfo
+from runrig_shared.events.views import LoadShown, PoolLoad, Tenant, Work
 from runrig_shared.ranges import IndexSet
+from runrig_shared.room import Room, total
 from runrig_shared.units import from_millicpus
 
 
@@ -110,6 +112,52 @@ def _standing(info: NodeInfo, standing: Standing) -> dict[str, Any]:
         "quota": volunteer.quota,
         "reliable": sorted(each for each, trust in volunteer.trust.items() if trust.reliable),
     }
+
+
+def tenants(found: Sequence[Tenant]) -> dict[str, Any]:
+    reserved = [each.room for each in found if each.reserves]  # the others are within that
+    jobs = [
+        {
+            **each.model_dump(exclude={"room"}),
+            **_amounts(each.room),
+            "on_gpus": [
+                {"uuid": uuid, "share": from_millicpus(thousandths), "memory": memory}
+                for uuid, thousandths, memory in each.room.parts
+            ],
+        }
+        for each in found
+    ]
+    return {"used": _amounts(total(reserved or [each.room for each in found])), "jobs": jobs}
+
+
+def load(shown: LoadShown) -> dict[str, Any]:
+    return {
+        **_of_pools(shown.pools),
+        **_work(shown.work),
+        "pools": [{"name": each.pool, **_of_pools([each])} for each in shown.pools],
+        "users": [
+            {"name": each.user, "used": _amounts(each.used), **_work(each.work)}
+            for each in shown.users
+        ],
+    }
+
+
+def _of_pools(pools: Sequence[PoolLoad]) -> dict[str, Any]:
+    return {
+        "used": _amounts(total(each.used for each in pools)),
+        "capacity": _amounts(total(each.capacity for each in pools)),
+        "nodes": {state: sum(each.nodes.get(state, 0) for each in pools) for state in NODE_STATES},
+    }
+
+
+def _work(work: Work) -> dict[str, Any]:
+    jobs = {"waiting": work.waiting_jobs, "held": work.held_jobs, "running": work.running_jobs}
+    return {"jobs": jobs, "tasks": {"waiting": work.waiting_tasks, "running": work.running_tasks}}
+
+
+def _amounts(room: Room) -> dict[str, float]:
+    cpus, gpus = from_millicpus(room.millicpus), from_millicpus(room.milligpus)
+    return {"cpus": cpus, "memory": room.memory, "gpus": gpus}
 
 
 def fleet(speeds: Fleet) -> dict[str, Any]:

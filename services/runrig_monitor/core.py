@@ -23,6 +23,7 @@ from runrig_shared.events.monitor import ContractShown, IterationsTaken
 from runrig_shared.events.orchestrator import ContractsChanged, SitesFound, Watched
 from runrig_shared.events.runtime import MeasuresWanted, SnapshotWanted
 from runrig_shared.measures import MOST_NODES, Measures
+from runrig_shared.metrics import Samples
 
 KEPT_OF_A_JOB = 1000  # attempts that are over
 SHOWN_OF_A_TASK = 10
@@ -45,6 +46,9 @@ class MonitorCore(Core):
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
+
+    def samples(self) -> Samples:
+        return {"contracts": len(self._live)}
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:

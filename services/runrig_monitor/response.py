@@ -4,7 +4,7 @@ from runrig_monitor import moving
 from runrig_monitor.record import Departure
 from runrig_monitor.watch import Watch
 from runrig_shared.config.contracts import Contracts
-from runrig_shared.core import Effects, Now, earliest
+from runrig_shared.core import Effects, Now, Remark, earliest
 from runrig_shared.events.monitor import ContractBroken, SitesWanted
 from runrig_shared.events.orchestrator import SitesFound
 from runrig_shared.events.runtime import MeasuresWanted
@@ -52,6 +52,9 @@ class Response:
             yield SitesWanted(job=watched.job, task=watched.task)
         if record.violations:
             news = self._news()
+            if news != self._told and news.reason:
+                fields = news.model_dump(include={"job", "task", "attempt", "action", "reason"})
+                yield Remark("contract broken", fields, warning=True)
             if news != self._told or (self._tell_at or 0.0) <= now.mono:
                 self._told, self._tell_at = news, now.mono + TELL_AGAIN
                 yield news

@@ -8,7 +8,7 @@ from runrig_orchestrator.changes import CountItems, ItemsCopied, JobAdded, JobBy
 from runrig_orchestrator.job import Definition, Job, Progress
 from runrig_orchestrator.replication import broadcast, rules
 from runrig_shared import explain, limits, reach, ways
-from runrig_shared.core import Effects, Now, Steps, read
+from runrig_shared.core import Effects, Now, Remark, Steps, read
 from runrig_shared.errors import Refusal
 from runrig_shared.events.gateway import SubmitJob
 from runrig_shared.events.orchestrator import JobsAccepted
@@ -53,6 +53,9 @@ def admit(
     books.next_job += 1
     books.add_job(job)
     yield JobAdded(job, key)
+    yield Remark("job accepted", {"job": job.id, "user": job.user, "tasks": job.total})
+    if progress.hold:
+        books.note(job, "held", f"It is held: {progress.hold}.")
     if job.is_broadcast:
         broadcast.extend(books, job, books.nodes.values())
     if spec.driver:

@@ -11,7 +11,7 @@ from runrig_orchestrator.grants import grant
 from runrig_orchestrator.job import BRIEF, Job
 from runrig_orchestrator.ranks import contracts
 from runrig_shared import keys
-from runrig_shared.core import Effects, Steps, read
+from runrig_shared.core import Effects, Remark, Steps, read
 from runrig_shared.events.base import StreamEvent
 from runrig_shared.events.orchestrator import (
     DemandChanged,
@@ -39,6 +39,8 @@ class Announcer:
     def __init__(self, books: Books) -> None:
         self._books = books
         self._told = {job.id: Told.of(job) for job in books.jobs.values() if job.wanted}
+        for job in books.jobs.values():
+            books.workload.count(job)
 
     def announce(self) -> Effects:
         """Most urgent first: a reader that waits on one of these hears of it soonest."""
@@ -46,6 +48,9 @@ class Announcer:
         untold, books.untold = books.untold, Untold()
         for start in range(0, len(untold.ended), ENDED_PER_EVENT):
             yield JobsEnded(jobs=tuple(untold.ended[start : start + ENDED_PER_EVENT]))
+        for job in untold.ended:
+            books.workload.ended[job.state] += 1
+            yield Remark("job ended", {"job": job.id, "user": job.user, "state": job.state})
         if untold.advanced:
             yield JobsAdvanced(jobs=tuple(untold.advanced))
         for node, drafts in untold.orders.items():
@@ -107,6 +112,7 @@ class Announcer:
         changed, gone, ran = [], [], []
         for ident in touched:
             job, told = self._books.jobs[ident], self._told.get(ident)
+            self._books.workload.count(job)
             counted = not (job.ballots and job.ballots.by_task)
             if job.progress.ended is not None and not job.allocations and counted:
                 self._books.remove_job(job)

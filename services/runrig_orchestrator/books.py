@@ -4,6 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from runrig_orchestrator import notes
 from runrig_orchestrator.allocation import Allocation, Node
 from runrig_orchestrator.changes import Booked, Stored
 from runrig_orchestrator.job import Job
@@ -13,6 +14,7 @@ from runrig_orchestrator.replication.agenda import Agenda
 from runrig_orchestrator.replication.outbox import Outbox
 from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.result import Result
+from runrig_orchestrator.workload import Workload
 from runrig_shared.allowances import Tally
 from runrig_shared.config import parse_config
 from runrig_shared.core import Effects, Now
@@ -25,7 +27,9 @@ from runrig_shared.events.orchestrator import (
 )
 from runrig_shared.events.untrusted import Offence
 from runrig_shared.events.values import Item
+from runrig_shared.events.views import Happened
 from runrig_shared.room import Room, total
+from runrig_shared.units import printable
 
 
 @dataclass
@@ -87,6 +91,7 @@ class Books:
         self.reliable: dict[str, str] = {}  # the owners of those that are up and reliable, by node
         self.outbox = Outbox(stored.judgements, stored.next_judgement)
         self.agenda = Agenda()
+        self.workload = Workload()
         self.unsaved = Booked()
         self.untold = Untold()
 
@@ -266,6 +271,19 @@ class Books:
             result = Result._make((*result[:-1], job.progress.finals))
             self.untold.advanced[job.id] = None
         self.unsaved.results.append(result)
+        self.workload.attempts[result.outcome] += 1
+        job.progress.figures.add(result)
+        if result.outcome != "ok" and job.progress.notes < notes.MAX_SETBACKS:
+            self.note(job, "attempt-ended", notes.ending(result, job.spec.sweep), result)
+
+    def note(self, job: Job, kind: Happened, text: str, result: Result | None = None) -> None:
+        if job.progress.notes < notes.MAX_NOTES:
+            job.progress.notes += 1
+            whose = (result.task, result.attempt, result.node) if result else ()
+            text = printable(text[: notes.MAX_TEXT])
+            note = notes.Note(job.id, job.progress.notes, self.now.wall, kind, text, *whose)
+            self.unsaved.notes.append(note)
+            self.unsaved.jobs[job.id] = job
 
     def set_earmark(self, node: Node, earmark: Earmark) -> None:
         """One for no tasks is removed."""

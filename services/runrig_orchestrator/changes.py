@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from runrig_orchestrator.allocation import Allocation
 from runrig_orchestrator.job import Definition, Job, Progress
+from runrig_orchestrator.notes import Note
 from runrig_orchestrator.ranks.gang import Gang
 from runrig_orchestrator.replication.ballot import Ballot
 from runrig_orchestrator.requeued import Tries
@@ -19,10 +20,13 @@ from runrig_shared.events.gateway import (
     ListResults,
     ListTasks,
     ShowJob,
+    ShowStatistics,
+    TellStory,
 )
 from runrig_shared.events.orchestrator import Earmark, JobSummary, Judgement
 from runrig_shared.events.untrusted import Validity
 from runrig_shared.events.values import Item, Outcome
+from runrig_shared.events.views import Cause
 from runrig_shared.ranges import IndexSet
 
 
@@ -71,6 +75,7 @@ class Booked(Change):
     jobs: dict[int, Job] = field(default_factory=dict)
     dropped: dict[int, Job] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     requeued: dict[tuple[int, int], Tries | None] = field(default_factory=dict)
     allocations: dict[int, Allocation | None] = field(default_factory=dict)
     earmarks: dict[tuple[str, int], Earmark | None] = field(default_factory=dict)  # node and job
@@ -173,10 +178,11 @@ class Failures(Query[dict[Outcome, IndexSet]]):
 
 
 @dataclass
-class FailureCauses(Query[list[tuple[int, Result]]]):
-    """A job's commonest ways of failing: how many tasks, and the first of them."""
+class FailureCauses(Query[list[Cause]]):
+    """A job's commonest ways of failing."""
 
-    job: int
+    job: Past
+    most: int
 
 
 @dataclass
@@ -211,6 +217,11 @@ class AnyExpired(Query[bool]):
     before: float
 
 
+FromTables = (
+    ListJobs | ShowJob | ListTasks | ListManifests | ListResults | ShowStatistics | TellStory
+)
+
+
 @dataclass
 class Listing(Query[Reply]):
-    request: ListJobs | ShowJob | ListTasks | ListManifests | ListResults
+    request: FromTables

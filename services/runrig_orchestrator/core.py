@@ -10,6 +10,7 @@ from runrig_orchestrator import (
     eviction,
     feeding,
     lifecycle,
+    load,
     memory_growth,
     node_news,
     open_jobs,
@@ -23,7 +24,7 @@ from runrig_orchestrator import (
 )
 from runrig_orchestrator.announcing import Announcer
 from runrig_orchestrator.books import Books
-from runrig_orchestrator.changes import AnyExpired, Expired, ItemsAdded, Listing, Stored
+from runrig_orchestrator.changes import AnyExpired, Expired, FromTables, ItemsAdded, Listing, Stored
 from runrig_orchestrator.ranks import contracts, finding, forming
 from runrig_orchestrator.ranks import running as ranks
 from runrig_orchestrator.replication import comparisons, rations, upkeep
@@ -38,6 +39,7 @@ from runrig_shared.events.monitor import ContractBroken, SitesWanted
 from runrig_shared.events.orchestrator import ClusterPaused
 from runrig_shared.events.runtime import Done
 from runrig_shared.events.scheduler import GangProposed, PlacementsProposed
+from runrig_shared.metrics import Samples
 
 PAUSE_SECONDS = 5.0  # whoever pauses the cluster asks again, so a pause cannot outlive them
 STALL_CHECK = 0.25
@@ -74,6 +76,9 @@ class OrchestratorCore(Core):
 
     def snapshot(self, key: str) -> Steps[StreamEvent | None]:
         return self._announcer.snapshot(key)
+
+    def samples(self) -> Samples:
+        return load.samples(self.books)
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         self.books.now = now
@@ -129,21 +134,25 @@ class OrchestratorCore(Core):
                 yield from lifecycle.control(books, request, now)
             case gateway.UpdateJobs():
                 yield from terms.update(books, request)
+            case gateway.PauseCluster():
+                yield self._pause(request, now)
+            case _:
+                yield from self._show(request, now)
+
+    def _show(self, request: Request, now: Now) -> Effects:
+        books = self.books
+        match request:
             case gateway.ExplainJob():
                 yield from reasons.explain(books, request, now)
             case gateway.FindTask():
                 yield from finding.find(books, request)
             case gateway.ShowHoldings():
                 yield rations.holdings(books, request)
-            case gateway.PauseCluster():
-                yield self._pause(request, now)
-            case (
-                gateway.ListJobs()
-                | gateway.ShowJob()
-                | gateway.ListTasks()
-                | gateway.ListManifests()
-                | gateway.ListResults()
-            ):
+            case gateway.ShowLoad():
+                yield load.show(books, request)
+            case gateway.ListTenants():
+                yield load.tenants(books, request)
+            case _ if isinstance(request, FromTables):
                 yield from books.save()
                 yield (yield from read(Listing(request)))
 

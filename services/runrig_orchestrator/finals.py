@@ -3,7 +3,6 @@
 import sqlalchemy as sa
 
 from runrig_orchestrator import lifecycle, listings, open_jobs, rows
-from runrig_orchestrator.job import Progress
 from runrig_orchestrator.tables import attempts, definitions, jobs
 from runrig_shared.codec import unpack
 from runrig_shared.errors import Refusal
@@ -56,7 +55,7 @@ def answer(sql: sa.Connection, request: ListResults) -> ResultsListed:
         ask=request.ask,
         job=rows.summary_from(job),
         next=page[-1].number if page else request.after,
-        untouched_from=Progress(**unpack(job.progress)).cursor,
+        untouched_from=rows.unpack_progress(job.progress).cursor,
         dropped=dropped if len(IndexSet.from_runs(dropped)) != request.dropped else None,
         **dict(zip(_COLUMNS, zip(*page, strict=True), strict=False)),
     )

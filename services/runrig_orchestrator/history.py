@@ -6,21 +6,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from runrig_orchestrator import changes, finals, listings, retention, rows
+from runrig_orchestrator import changes, finals, listings, retention, rows, statistics, story
 from runrig_orchestrator.changes import Past
-from runrig_orchestrator.job import Progress
 from runrig_orchestrator.replication import views
 from runrig_orchestrator.result import Result
 from runrig_orchestrator.tables import ALONE, attempts, definitions, dependencies, item_pages, jobs
-from runrig_shared.codec import unpack
 from runrig_shared.core import Query
 from runrig_shared.events.base import Reply
-from runrig_shared.events.gateway import ListResults
+from runrig_shared.events.gateway import ListResults, ShowStatistics, TellStory
 from runrig_shared.events.orchestrator import JobSummary
 from runrig_shared.events.values import Item, Outcome
+from runrig_shared.events.views import Cause
 from runrig_shared.ranges import IndexSet
-
-CAUSES_SHOWN = 5
 
 _BY_KEY = sa.select(jobs).where(
     jobs.c.user == sa.bindparam("user"), jobs.c.key == sa.bindparam("key")
@@ -84,22 +81,8 @@ def _failures(query: changes.Failures, sql: sa.Connection) -> dict[Outcome, Inde
 
 
 @answer.register
-def _causes(query: changes.FailureCauses, sql: sa.Connection) -> list[tuple[int, Result]]:
-    failed = _unsuccessful(query.job) & (attempts.c.outcome != "cancelled")
-    groups = (
-        sa.select(sa.func.count(), sa.func.min(attempts.c.task))
-        .where(failed)
-        .group_by(attempts.c.outcome, attempts.c.exit_code, attempts.c.signal)
-        .order_by(sa.func.count().desc(), sa.func.min(attempts.c.task))
-        .limit(CAUSES_SHOWN)
-    )
-    return [
-        (
-            count,
-            Result(*sql.execute(attempts.select().where(failed, attempts.c.task == task)).one()),
-        )
-        for count, task in sql.execute(groups).all()
-    ]
+def _causes(query: changes.FailureCauses, sql: sa.Connection) -> list[Cause]:
+    return statistics.causes(sql, query.job, query.most)
 
 
 @answer.register
@@ -130,7 +113,7 @@ def _dependents(query: changes.Dependents, sql: sa.Connection) -> list[int]:
     return [
         ident
         for ident, progress in sql.execute(children)
-        if Progress(**unpack(progress)).dropped_as == "dependency-failed"
+        if rows.unpack_progress(progress).dropped_as == "dependency-failed"
     ]
 
 
@@ -149,9 +132,15 @@ def _any_expired(query: changes.AnyExpired, sql: sa.Connection) -> bool:
 
 @answer.register
 def _listing(query: changes.Listing, sql: sa.Connection) -> Reply:
-    if isinstance(query.request, ListResults):
-        return finals.answer(sql, query.request)
-    return listings.answer(sql, query.request)
+    match request := query.request:
+        case ListResults():
+            return finals.answer(sql, request)
+        case ShowStatistics():
+            return statistics.show(sql, listings.existing(sql, request.job), request)
+        case TellStory():
+            return story.tell(sql, listings.existing(sql, request.job), request)
+        case _:
+            return listings.answer(sql, request)
 
 
 def _unsuccessful(job: int) -> sa.ColumnElement[bool]:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from runrig_orchestrator import growth
 from runrig_orchestrator.allocation import Allocation
+from runrig_orchestrator.figures import Figures
 from runrig_orchestrator.ranks.gang import Gang
 from runrig_orchestrator.replication.ballots import MAX_WAITING, Ballots
 from runrig_orchestrator.replication.size import Size
@@ -88,6 +89,8 @@ class Progress:
     size: Size = field(default_factory=Size)
     validator_job: int | None = None
     crashes: int = 0  # of its validator, in a row
+    notes: int = 0
+    figures: Figures = field(default_factory=Figures)
 
     def __post_init__(self) -> None:
         self.size = Size(*self.size)

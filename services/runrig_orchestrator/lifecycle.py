@@ -43,10 +43,11 @@ def control(books: Books, request: ControlJobs, now: Now) -> Effects:
         if request.action == "hold":
             hold(books, job, f"held by {request.caller.user}")
         elif request.action == "release":
-            _release(books, job)
+            _release(books, job, request.caller.user)
         elif tasks is None:
             stop(books, job, f"cancelled by {request.caller.user}", "cancelled")
         else:
+            books.note(job, "tasks-cancelled", f"{request.caller.user} cancelled tasks {tasks}.")
             cancel_tasks(books, job, tasks)
     for job in jobs:
         end_if_done(books, job, now)
@@ -56,7 +57,9 @@ def control(books: Books, request: ControlJobs, now: Now) -> Effects:
 
 
 def hold(books: Books, job: Job, reason: str) -> None:
-    job.progress.hold = job.progress.hold or reason
+    if not job.progress.hold:
+        job.progress.hold = reason
+        books.note(job, "held", f"It is held: {reason}.")
     books.touch(job)
     for allocation in books.allocations_of(job):
         feeding.wind_down(books, allocation)
@@ -64,6 +67,7 @@ def hold(books: Books, job: Job, reason: str) -> None:
 
 def stop(books: Books, job: Job, reason: str, end_state: State) -> None:
     job.progress.stop, job.progress.end_state, job.progress.hold = reason, end_state, ""
+    books.note(job, "stopped", f"It is being stopped: {reason}.")
     cancel_tasks(books, job, EVERY_TASK)
     for allocation in books.allocations_of(job):
         allocation.closed = True
@@ -135,12 +139,14 @@ def _part(books: Books, job: Job, driver: Job) -> Job:
     job.progress.open, job.progress.driven = False, driver.state == "succeeded"
     if not job.progress.driven and not job.progress.stop:
         job.progress.flaw = f"its driver failed: {driver.progress.stop or driver.last_failure}"
+    books.note(job, "closed", f"It takes no more items: {job.progress.flaw or 'its driver ended'}.")
     books.touch(job)
     return job
 
 
-def _release(books: Books, job: Job) -> None:
+def _release(books: Books, job: Job, by: str) -> None:
     if job.progress.hold:
+        books.note(job, "released", f"{by} released it.")
         job.progress.hold, job.since = "", books.now.wall
         if (job.progress.early_failures or 0) >= EARLY_FAILURES:
             job.progress.early_failures = None  # whoever releases it has seen them

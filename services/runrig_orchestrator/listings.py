@@ -12,7 +12,6 @@ from runrig_orchestrator.ranks import stored as ranks
 from runrig_orchestrator.replication import views as replicas
 from runrig_orchestrator.result import Result
 from runrig_orchestrator.tables import (
-    allocations,
     attempts,
     definitions,
     item_pages,
@@ -32,15 +31,15 @@ from runrig_shared.events.orchestrator import (
     TasksListed,
     TaskView,
 )
-from runrig_shared.events.values import ENDED, Item, State
+from runrig_shared.events.values import Item, State
 from runrig_shared.ranges import IndexSet
 
 PAGE_BYTES = 2 << 20
 IDS_AT_ONCE = 1000
+SEARCHED_AT_ONCE = 20_000  # jobs, so that a search never keeps results waiting
 
 _BY_IDS = sa.select(jobs).where(jobs.c.id.in_(sa.bindparam("ids", expanding=True)))
 _WHOLE_JOB = rows.WHOLE_JOBS.where(jobs.c.id == sa.bindparam("id"))
-_ALLOCATIONS = sa.select(allocations).where(allocations.c.job == sa.bindparam("job"))
 _ATTEMPTS = (
     sa.select(attempts)
     .where(attempts.c.job == sa.bindparam("job"))
@@ -55,9 +54,8 @@ def answer(sql: sa.Connection, request: ListJobs | ShowJob | ListTasks | ListMan
         page = sa.select(digest).where(digest > request.after).distinct().order_by(digest)
         return ManifestsListed(ask=request.ask, manifests=tuple(sql.scalars(page.limit(10_000))))
     if isinstance(request, ListJobs):
-        return JobsListed(ask=request.ask, jobs=_jobs(sql, request))
-    if (job := past(sql, request.job)) is None:
-        raise Refusal("not-found", f"there is no job {request.job}")
+        return _jobs(sql, request)
+    job = existing(sql, request.job)
     if isinstance(request, ListTasks):
         return _tasks(sql, job, request)
     spec = job.definition.spec
@@ -96,6 +94,12 @@ def past(sql: sa.Connection, job: int) -> Past | None:
     return rows.past_from(row) if row else None
 
 
+def existing(sql: sa.Connection, job: int) -> Past:
+    if (found := past(sql, job)) is None:
+        raise Refusal("not-found", f"there is no job {job}")
+    return found
+
+
 def lineage(sql: sa.Connection, job: Past) -> list[Past]:
     """It, then the jobs that it retries."""
     return [job, *filter(None, (past(sql, ident) for ident in job.definition.earlier))]
@@ -108,19 +112,34 @@ def item_page(sql: sa.Connection, upload: str, index: int) -> tuple[int, tuple[I
     return first, unpack(page)
 
 
-def _jobs(sql: sa.Connection, request: ListJobs) -> tuple[JobSummary, ...]:
+def _jobs(sql: sa.Connection, request: ListJobs) -> JobsListed:
     if request.ids is not None:
-        return tuple(reversed(summaries(sql, request.ids).values()))
+        named = tuple(reversed(summaries(sql, request.ids).values()))
+        return JobsListed(ask=request.ask, jobs=named)
     query = sa.select(jobs).where(jobs.c.listed).order_by(jobs.c.id.desc()).limit(request.limit)
     if request.user is not None:
         query = query.where(jobs.c.user == request.user)
     if request.states:
         query = query.where(jobs.c.state.in_(request.states))
-        if not set(request.states) & set(ENDED):
-            query = query.where(jobs.c.ended.is_(None))  # by an index, however long the history
     if request.before is not None:
         query = query.where(jobs.c.id < request.before)
-    return tuple(map(rows.summary_from, sql.execute(query)))
+    unsearched = None
+    if request.search:
+        query = query.where(jobs.c.name.icontains(request.search, autoescape=True))
+        if unsearched := _search_ends(sql, request.before):
+            query = query.where(jobs.c.id >= unsearched)
+    found = tuple(map(rows.summary_from, sql.execute(query)))
+    more = found[-1].id if len(found) == request.limit else unsearched
+    return JobsListed(ask=request.ask, jobs=found, next=more)
+
+
+def _search_ends(sql: sa.Connection, before: int | None) -> int | None:
+    """The last id that one search reaches, if there are older ones."""
+    oldest, newest = (sql.scalar(sa.select(end(jobs.c.id))) for end in (sa.func.min, sa.func.max))
+    if oldest is None:
+        return None
+    last: int = min(before or newest + 1, newest + 1) - SEARCHED_AT_ONCE
+    return last if last > oldest else None
 
 
 def _tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksListed:
@@ -180,7 +199,7 @@ def _views(
             t: view for t, b in ballots.items() if (view := replicas.running(ident, b, asked))
         }
     else:
-        views = _gangs(sql, ident) if spec.nodes else _running(sql, ident)
+        views = _gangs(sql, ident) if spec.nodes else _running(sql, span)
         running = {view.task: view for view in views if asked in (None, view.attempts)}
     may_read = request.caller.admin or request.caller.user == job.summary.user
     waiting: State = "held" if job.summary.state == "held" else "waiting"
@@ -219,8 +238,8 @@ def _with_ranks(view: TaskView, ended: dict[int, RankView]) -> TaskView:
     return view._replace(ranks=tuple(each))
 
 
-def _running(sql: sa.Connection, job: int) -> Iterator[TaskView]:
-    for allocation in map(rows.allocation_from, sql.execute(_ALLOCATIONS, {"job": job})):
+def _running(sql: sa.Connection, span: dict[str, int]) -> Iterator[TaskView]:
+    for allocation in map(rows.allocation_from, sql.execute(rows.RUNNING, span)):
         for task, tries in list(allocation.attempts.values())[:1]:
             yield TaskView(
                 task,
@@ -228,7 +247,7 @@ def _running(sql: sa.Connection, job: int) -> Iterator[TaskView]:
                 attempts=tries.attempts,
                 node=allocation.node_name,
                 node_id=allocation.node,
-                job=job,
+                job=allocation.job,
                 gpus=allocation.gpus,
                 version=allocation.choice.version.id if allocation.choice else "",
             )

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from runrig_orchestrator import history, listings, rows, tables
 from runrig_orchestrator.changes import CountItems, Past
+from runrig_orchestrator.figures import Figures
 from runrig_orchestrator.ranks import stored as ranks
 from runrig_orchestrator.requeued import Tries
 from runrig_orchestrator.result import Result
@@ -19,7 +20,7 @@ from runrig_orchestrator.tables import (
     manifests,
     requeued,
 )
-from runrig_shared.codec import pack, unpack
+from runrig_shared.codec import unpack
 from runrig_shared.ranges import IndexSet
 from runrig_shared.units import plural
 
@@ -33,6 +34,7 @@ _BY_JOB = (
     assignments,
     tables.gangs,
     tables.ranks,
+    tables.notes,
 )
 
 
@@ -124,9 +126,11 @@ def _recount(sql: sa.Connection, job: Past) -> None:
     never = carried.pop("cancelled", 0) + carried.pop("dependency-failed", 0)
     progress.cancelled = never + len(job.dropped) + counts.pop("cancelled", 0)
     progress.failed = sum(counts.values()) + sum(carried.values())
-    sql.execute(
-        jobs.update().where(jobs.c.id == job.summary.id).values(progress=pack(vars(progress)))
-    )
+    progress.figures = Figures()
+    for row in sql.execute(attempts.select().where(own)):
+        progress.figures.add(Result(*row))
+    blob = rows.pack_progress(progress)
+    sql.execute(jobs.update().where(jobs.c.id == job.summary.id).values(progress=blob))
 
 
 def _next_attempt(sql: sa.Connection, job: int, task: int) -> int:

@@ -74,6 +74,7 @@ def append(
 
 def close(books: Books, job: Job, now: Now) -> None:
     job.progress.open = False
+    books.note(job, "closed", f"It was closed, with {plural(job.total, 'item')}.")
     books.touch(job)
     lifecycle.end_if_done(books, job, now)
 

@@ -176,7 +176,9 @@ def open_up(books: Books, job: Job, allocation: Allocation) -> None:
         earmarks.clear_node(books, node)
     books.order(allocation).grant = True
     job.progress.placed += 1
-    job.progress.started = job.progress.started or books.now.wall
+    if not job.progress.started:
+        job.progress.started = books.now.wall
+        books.workload.waits.observe(max(0.0, books.now.wall - job.progress.submitted))
 
 
 def note_targets(books: Books, event: TargetsChanged) -> None:

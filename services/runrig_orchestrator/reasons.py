@@ -12,10 +12,12 @@ from runrig_shared.config.classes import DRIVERS
 from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
 from runrig_shared.events.gateway import ExplainJob
-from runrig_shared.events.orchestrator import JobExplained, JobSummary
+from runrig_shared.events.orchestrator import JobExplained
 from runrig_shared.events.values import Reason
 from runrig_shared.room import Room
 from runrig_shared.units import format_time, plural
+
+CAUSES_SHOWN = 5
 
 
 def explain(books: Books, request: ExplainJob, now: Now) -> Effects:
@@ -23,7 +25,7 @@ def explain(books: Books, request: ExplainJob, now: Now) -> Effects:
     if (past := (yield from read(JobById(request.job)))) is None:
         raise Refusal("not-found", f"there is no job {request.job}")
     summary = past.summary
-    failures = yield from _failures(summary)
+    failures = yield from _failures(past)
     wants_room, driver_job = False, None
     if books.is_live(summary.id):
         job = books.jobs[summary.id]
@@ -198,13 +200,13 @@ def _ended(past: Past) -> Iterator[Reason]:
         )
 
 
-def _failures(summary: JobSummary) -> Steps[list[Reason]]:
-    if not summary.tasks.failed:
+def _failures(job: Past) -> Steps[list[Reason]]:
+    if not job.summary.tasks.failed:
         return []
     reasons = []
-    for count, first in (yield from read(FailureCauses(summary.id))):
-        who = "It" if summary.tasks.total == 1 else f"Task {first.task}"
-        others = f" {count - 1:,} more ended the same way." if count > 1 else ""
-        text = f"{who} failed on {first.node}: {first.detail or first.outcome}.{others}"
-        reasons.append(Reason(code=first.outcome, text=text))
+    for cause in (yield from read(FailureCauses(job, CAUSES_SHOWN))):
+        who = "It" if job.summary.tasks.total == 1 else f"Task {cause.tasks[0]}"
+        others = f" {cause.count - 1:,} more ended the same way." if cause.count > 1 else ""
+        text = f"{who} failed on {cause.node}: {cause.detail or cause.outcome}.{others}"
+        reasons.append(Reason(code=cause.outcome, text=text))
     return reasons

@@ -13,6 +13,7 @@ from runrig_orchestrator.tables import (
     item_pages,
     jobs,
     manifests,
+    notes,
     ranks,
 )
 
@@ -43,7 +44,7 @@ def delete_expired(sql: sa.Connection, change: Expired) -> None:
         budget -= sql.execute(attempts.delete().where(own)).rowcount
         upload = sql.scalar(sa.select(definitions.c.upload).where(definitions.c.job == job))
         sql.execute(jobs.delete().where(jobs.c.id == job))
-        for table in (definitions, dependencies, manifests, assignments, ranks):
+        for table in (definitions, dependencies, manifests, assignments, ranks, notes):
             sql.execute(table.delete().where(table.c.job == job))
         if upload and not sql.scalar(sa.select(sa.exists().where(definitions.c.upload == upload))):
             sql.execute(item_pages.delete().where(item_pages.c.upload == upload))

@@ -6,10 +6,11 @@ import sqlalchemy as sa
 
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.changes import Past
+from runrig_orchestrator.figures import Figures
 from runrig_orchestrator.job import Definition, Job, Progress, summarise
 from runrig_orchestrator.printed import Printed
 from runrig_orchestrator.requeued import Tries
-from runrig_orchestrator.tables import definitions, jobs
+from runrig_orchestrator.tables import allocations, definitions, jobs
 from runrig_shared.codec import pack, unpack
 from runrig_shared.events.apps import Choice
 from runrig_shared.events.gateway import ItemPage
@@ -20,6 +21,10 @@ from runrig_shared.room import Room
 WHOLE_JOBS = sa.select(jobs, definitions.c.dropped, definitions.c.definition).join_from(
     jobs, definitions, jobs.c.id == definitions.c.job
 )
+RUNNING = allocations.select().where(
+    allocations.c.job == sa.bindparam("job"),
+    allocations.c.task.between(sa.bindparam("first"), sa.bindparam("last")),
+)
 
 
 def progress_row(job: Job) -> dict[str, Any]:
@@ -28,12 +33,21 @@ def progress_row(job: Job) -> dict[str, Any]:
         "total": job.total,
         "running": job.under_way,
         "ended": job.progress.ended,
-        "progress": pack(vars(job.progress)),
+        "progress": pack_progress(job.progress),
     }
 
 
+def pack_progress(progress: Progress) -> bytes:
+    return pack(vars(progress) | {"figures": progress.figures.plain()})
+
+
+def unpack_progress(blob: bytes) -> Progress:
+    fields = unpack(blob)
+    return Progress(**fields | {"figures": Figures(*fields["figures"])})
+
+
 def summary_from(row: sa.Row[Any]) -> JobSummary:
-    progress = Progress(**unpack(row.progress))
+    progress = unpack_progress(row.progress)
     return summarise(row.id, row.name, row.user, row.state, row.total, row.running, progress)
 
 
@@ -41,7 +55,7 @@ def past_from(row: sa.Row[Any]) -> Past:
     return Past(
         summary_from(row),
         Definition.model_validate(unpack(row.definition)).grown(row.total),
-        Progress(**unpack(row.progress)),
+        unpack_progress(row.progress),
         IndexSet.from_runs(unpack(row.dropped)),
     )
 
@@ -94,7 +108,9 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
         "memory_limit": allocation.memory_limit,
         "choice": allocation.choice and allocation.choice.model_dump(),
     }
-    return {"id": allocation.id, "job": allocation.job, "allocation": pack(fields)}
+    running = None if allocation.rank else next(iter(allocation.attempts.values()), None)
+    task = running.task if running else None
+    return {"id": allocation.id, "job": allocation.job, "task": task, "allocation": pack(fields)}
 
 
 def allocation_from(row: sa.Row[Any]) -> Allocation:

@@ -174,6 +174,7 @@ class OrchestratorStore(SqlStore):
         for added in change.items:
             self._append(added)
         self._each(_ADD_RESULTS, [result._asdict() for result in change.results])
+        self.put(tables.notes, [note._asdict() for note in change.notes])
         outputs = {(result.outputs, result.job) for result in change.results if result.outputs}
         outputs |= replication.save(self, change) | ranks.save(self, change)
         self.put(manifests, [{"digest": digest, "job": job} for digest, job in sorted(outputs)])

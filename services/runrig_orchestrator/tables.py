@@ -28,6 +28,7 @@ jobs = sa.Table(
     sa.Column("listed", sa.Boolean, nullable=False),  # a driver or a validator is not
     sa.UniqueConstraint("user", "key", name="jobs_by_key"),
     sa.Index("jobs_by_user", "user", "id"),
+    sa.Index("jobs_by_state", "state", "id"),
     sa.Index("jobs_by_end", "ended"),
 )
 
@@ -78,8 +79,23 @@ allocations = sa.Table(
     "allocations",
     schema,
     sa.Column("id", _Id, primary_key=True, autoincrement=False),
-    sa.Column("job", sa.BigInteger, nullable=False, index=True),
+    sa.Column("job", sa.BigInteger, nullable=False),
+    sa.Column("task", sa.BigInteger),  # the running one; of a gang's, only in its first rank's
     sa.Column("allocation", sa.LargeBinary, nullable=False),
+    sa.Index("allocations_by_task", "job", "task"),
+)
+
+notes = sa.Table(
+    "notes",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("type", sa.Text, nullable=False),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Column("task", sa.BigInteger),
+    sa.Column("attempt", sa.Integer),
+    sa.Column("node", sa.Text),
 )
 
 earmarks = sa.Table(

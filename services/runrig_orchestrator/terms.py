@@ -77,6 +77,7 @@ def update(books: Books, request: UpdateJobs) -> Effects:
         job.progress.time_changed |= spec.time != job.spec.time
         job.definition = job.definition.model_copy(update={"spec": spec})
         books.reclassify(job)
+        books.note(job, "updated", f"{request.caller.user} set {_in_words(changes)}.")
         books.touch(job)
         for allocation in books.allocations_of(job):
             books.order(allocation)
@@ -84,6 +85,14 @@ def update(books: Books, request: UpdateJobs) -> Effects:
     yield from books.save()
     found = yield from read(Summaries(request.jobs))
     yield JobsListed(ask=request.ask, jobs=tuple(found.values()))
+
+
+def _in_words(changes: dict[str, Any]) -> str:
+    def said(name: str, value: Any) -> str:
+        value = "none" if value is None else format_time(value) if name == "time" else value
+        return f"--{name.removeprefix('job_').replace('_', '-')} to {value}"
+
+    return ", ".join(said(*each) for each in changes.items()) or "nothing"
 
 
 def _updated(config: Config, job: Job, changes: dict[str, Any]) -> JobSpec:

@@ -28,6 +28,7 @@ from runrig_shared.events.scheduler import (
     Proposal,
     RoomReported,
 )
+from runrig_shared.metrics import Samples
 
 VERDICT_TIMEOUT = 1.0
 REST = 0.2  # after a refusal that the next view of the node will not explain
@@ -61,6 +62,7 @@ class SchedulerCore(Core):
         self._resting: dict[int, float] = {}
         self._reviews = Reviews()
         self._proposals = 0
+        self._verdicts = Counter({"accepted": 0})
         self._clock_lead = 0.0  # of the orchestrator's wall clock, over this one's monotonic
         self._told_sizes = self._nodes.sizes()
         self._stale = self._dispatches = self._has_gangs = False
@@ -82,6 +84,10 @@ class SchedulerCore(Core):
             forecasts=tuple(self._reviews.told.values()),
             **self._nodes.sizes()._asdict(),
         )
+
+    def samples(self) -> Samples:
+        verdicts = {f"proposals:{verdict}": count for verdict, count in self._verdicts.items()}
+        return {"window_entries": len(self._window), "shards": len(self._shards), **verdicts}
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         yield from ()
@@ -197,6 +203,7 @@ class SchedulerCore(Core):
             return
         step = self._pending.pop(verdict.proposal).step
         job = step.job
+        self._verdicts[verdict.refusal or "accepted"] += 1
         if isinstance(step, Marking):
             pass  # if it was refused, the next review tries again
         elif isinstance(step, Sending) and (verdict.refusal or step.refills):

@@ -1,9 +1,11 @@
 """What a core is: state, and handlers that turn events into effects. It does no I/O."""
 
 from collections.abc import Generator, Iterable
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from runrig_shared.events.base import Event, StreamEvent
+from runrig_shared.metrics import Samples
 
 T = TypeVar("T")
 
@@ -25,6 +27,15 @@ class Action:
     """Something for the service to do outside the store and the bus, after the commit."""
 
 
+@dataclass
+class Remark:
+    """A line for the service's log, written after the commit."""
+
+    message: str
+    fields: dict[str, object]
+    warning: bool = False
+
+
 class Local:
     """Input to a core from its own service, not from the bus."""
 
@@ -37,7 +48,7 @@ class Stopping(Local):
     """The last input before an orderly shutdown."""
 
 
-Effect = Event | Change | Query[Any] | Action
+Effect = Event | Change | Query[Any] | Action | Remark
 Steps = Generator[Effect, Any, T]
 Effects = Steps[None]
 
@@ -66,6 +77,10 @@ class Core:
     def streams(self) -> Iterable[str]:
         """The keys of its streams that have something in them."""
         return ()
+
+    def samples(self) -> Samples:
+        """Its metrics. This is called every second, so it must be cheap."""
+        return {}
 
     def snapshot(self, key: str) -> Steps[StreamEvent | None]:
         """All the state behind one of its streams, or None if it has no such stream."""

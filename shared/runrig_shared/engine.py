@@ -19,6 +19,7 @@ from runrig_shared.core import (
     Local,
     Now,
     Query,
+    Remark,
     Steps,
     Stopping,
     earliest,
@@ -37,6 +38,7 @@ from runrig_shared.events.runtime import (
     StreamCheck,
     StreamMark,
 )
+from runrig_shared.metrics import Samples
 from runrig_shared.recent import Recent
 from runrig_shared.store import Store
 from runrig_shared.streams import StreamReader
@@ -77,6 +79,7 @@ class _Batch:
     changes: list[Change] = field(default_factory=list)
     events: list[tuple[Event, str]] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
     snapshots: dict[str, None] = field(default_factory=dict)
     cause: str = ""
 
@@ -85,7 +88,9 @@ _Input = tuple[Message, Envelope] | Local
 
 
 class Engine:
-    def __init__(self, service: Service, pid: int = 0) -> None:
+    def __init__(
+        self, service: Service, pid: int = 0, measure: Callable[[], Samples] = dict
+    ) -> None:
         self.service = service
         self.core: Core | None = None
         self.problem = ""
@@ -93,7 +98,7 @@ class Engine:
         self.bindings: frozenset[str] = frozenset()
         self.guard = guard.Guard()
         self._log = logging.getLogger(f"runrig.{service.name}")
-        self._pid = pid
+        self._pid, self._measure = pid, measure
         self._epoch = 0
         self._sent = 0
         self._numbers: dict[str, int] = {}
@@ -206,6 +211,9 @@ class Engine:
         for event, cause in [*snapshots, *batch.events]:
             out.messages.append(self.stamp(event, now, cause, self._number(event)))
         out.actions += batch.actions
+        for remark in batch.remarks:
+            level = logging.WARNING if remark.warning else logging.INFO
+            self._log.log(level, "%s", remark.message, extra={"fields": remark.fields})
 
     def _build(self, now: Now) -> Core:
         store = self.service.store
@@ -254,6 +262,8 @@ class Engine:
                 batch.changes.append(effect)
             elif isinstance(effect, Action):
                 batch.actions.append(effect)
+            elif isinstance(effect, Remark):
+                batch.remarks.append(effect)
             elif isinstance(effect, Query):
                 if batch.changes:
                     self.service.store.write(batch.changes)
@@ -361,6 +371,7 @@ class Engine:
                 leaving=self._leaving,
                 streams={key: n for key, n in self._numbers.items() if not keys.is_to_node(key)},
                 counters=dict(self.counters),
+                metrics=self._measure(),
             )
             events.append(heartbeat)
         return events

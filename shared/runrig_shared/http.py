@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -18,6 +19,12 @@ class Unreachable(Error):
     """The cluster gave no answer. A request may have been carried out all the same."""
 
     never_sent = False
+
+
+class TooFast(Unreachable):
+    """The gateway turned the request away unread, so it is safe to send again."""
+
+    never_sent = True
 
 
 class Unauthorised(Refusal):
@@ -87,6 +94,19 @@ class Connection:
     def open(
         self, method: str, path: str, body: object = None, **query: object
     ) -> http.client.HTTPResponse:
+        waited, pause = 0.0, 0.02
+        while True:
+            try:
+                return self._open(method, path, body, query)
+            except TooFast:
+                if isinstance(body, Raw) or waited >= self._timeout:  # its blocks are spent
+                    raise
+                time.sleep(pause)
+                waited, pause = waited + pause, min(1.0, 2 * pause)
+
+    def _open(
+        self, method: str, path: str, body: object, query: dict[str, object]
+    ) -> http.client.HTTPResponse:
         given = {name: value for name, value in query.items() if value is not None}
         target = self._prefix + path + (f"?{urlencode(given, doseq=True)}" if given else "")
         try:
@@ -109,7 +129,9 @@ class Connection:
             raise self._lost(error) from None
         except (ValueError, KeyError, TypeError):
             raise self._lost(f"it answered {response.status} {response.reason}") from None
-        if code == "unavailable":
+        if code == "too-many-requests":
+            raise TooFast(message)
+        if code in ("unavailable", "internal"):
             raise Unreachable(message)
         if code == "invalid":
             raise BadInput(message)

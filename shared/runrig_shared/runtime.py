@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+import psutil
+
 from runrig_shared.bus import Bus
 from runrig_shared.codec import Message
 from runrig_shared.core import Action, Connected, Local, Now, Stopping
@@ -15,6 +17,7 @@ from runrig_shared.engine import Engine, Service
 from runrig_shared.errors import Refusal
 from runrig_shared.events.base import Reply, Request
 from runrig_shared.events.runtime import Refused
+from runrig_shared.metrics import Histogram, Samples
 
 R = TypeVar("R", bound=Reply)
 
@@ -34,7 +37,7 @@ class Runtime:
     def __init__(
         self, service: Service, bus: Bus, perform: Callable[[Action], None] | None = None
     ) -> None:
-        self.engine = Engine(service, os.getpid())
+        self.engine = Engine(service, os.getpid(), self.samples)
         self.active = asyncio.Event()  # it holds its store's lock
         self.ready = asyncio.Event()  # and it has been on the bus
         self._perform = perform
@@ -42,12 +45,29 @@ class Runtime:
         self._inbox: list[Message | Local] = []
         self._wake = asyncio.Event()
         self._stopping = False
+        self._process, self._published = psutil.Process(), 0
+        self._batches = Histogram(0.001, 0.01, 0.1, 1, 10)
         self._asked: dict[str, asyncio.Future[Reply]] = {}
 
     @property
     def healthy(self) -> bool:
         """A standby is healthy too."""
         return not self.active.is_set() or (self._link.up and not self.engine.problem)
+
+    def samples(self) -> Samples:
+        engine, counters = self.engine, self.engine.counters
+        return {
+            "healthy": float(self.healthy),
+            "process_cpu_seconds": time.process_time(),
+            "process_memory_bytes": self._process.memory_info().rss,
+            "events_received": counters["received"],
+            "events_published": self._published,
+            "events_turned_away": counters["turned_away"],
+            "dead_letters": counters["dead_letters"],
+            "faults": counters["faults"],
+            **self._batches.samples("batch_seconds"),
+            **(engine.core.samples() if engine.core else {}),
+        }
 
     def post(self, item: Message | Local) -> None:
         self._inbox.append(item)
@@ -103,6 +123,8 @@ class Runtime:
         self._turn()
         self._link.open()
         self.active.set()
+        own = logging.getLogger(f"runrig.{self.engine.service.name}")
+        own.info("started")
         while not self._stopping:
             if self._inbox:
                 await asyncio.sleep(0)  # so that a busy service lets others in its process run
@@ -111,10 +133,13 @@ class Runtime:
             self._turn()
         self.post(Stopping())
         self._turn()
+        own.info("stopped")
 
     def _turn(self) -> None:
         batch, self._inbox = self._inbox, []
-        output = self.engine.step(batch, now())
+        output = self.engine.step(batch, began := now())
+        self._batches.observe(time.monotonic() - began.mono)
+        self._published += len(output.messages)
         self._link.bind(self.engine.bindings)
         for message in output.messages:
             self._link.publish(message)

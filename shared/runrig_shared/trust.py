@@ -33,7 +33,7 @@ def fetch_authority(host: str, port: int | None, expected: str, timeout: float) 
     anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
     link = http.client.HTTPSConnection(host, port, timeout=timeout, context=anyone)
     with contextlib.closing(link), contextlib.suppress(ValueError):
-        link.request("GET", "/")
+        link.request("GET", "/v1")
         with link.getresponse() as response:
             offered = ssl.DER_cert_to_PEM_cert(base64.b64decode(response.headers.get(HEADER, "")))
         if fingerprint(offered) == expected:

@@ -9,14 +9,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from runrig_gateway.app import ROUTERS
+from runrig_gateway.openapi.document import routes
 from runrig_shared import limits
 from runrig_shared.errors import Refusal
 
 ROUTES = [
     (method, "/v1" + re.sub(r"\{\w+\}", "1", route.path))
-    for router in ROUTERS
-    for route in router.routes
+    for route in routes()
     for method in route.methods
 ]
 
@@ -31,7 +30,7 @@ def status_of(cluster, method, path, headers):
 
 def test_every_route_needs_a_token(cluster):
     assert len(ROUTES) > 20
-    for method, path in [*ROUTES, ("GET", "/"), ("GET", "/docs")]:
+    for method, path in [*ROUTES, ("GET", "/v1"), ("GET", "/metrics")]:
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             assert status_of(cluster, method, path, headers) == (401, "unauthorised"), path
 

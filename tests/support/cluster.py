@@ -14,6 +14,7 @@ import psutil
 
 from runrig_shared.home import Home, read_login
 from runrig_shared.http import Connection, Unreachable
+from tests.support import described
 from tests.support.waiting import until
 
 RUNRIG = str(Path(sys.executable).with_name("runrig"))
@@ -88,7 +89,9 @@ class Cluster:
         """Straight to the API, where the command line's start-up time would add up."""
         login = read_login(self.home.owner_login)
         with contextlib.closing(Connection(login._replace(token=token or login.token))) as gateway:
-            return gateway.call(method, path, body, **query)
+            answer = gateway.call(method, path, body, **query)
+        described.check(method, path, answer)
+        return answer
 
     def get(self, path, **query):
         def answered():

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from runrig_gateway import app
+from runrig_gateway.routes import ROUTERS
 from runrig_shared.events.base import EVENT_TYPES
 from tests.unit.test_command_line import commands
 
@@ -18,7 +18,7 @@ def missing(names, page):
 def test_every_event_command_and_route_is_described():
     assert not missing(EVENT_TYPES, "events.md")
     assert not missing(map(" ".join, commands()), "commands.md")
-    routes = (route for router in app.ROUTERS for route in router.routes)
+    routes = (route for router in ROUTERS for route in router.routes)
     names = (f"{m} /v1{route.path}" for route in routes for m in getattr(route, "methods", ["WS"]))
     assert not missing(names, "http.md")
 

@@ -29,10 +29,12 @@ MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 ON_THIS_MACHINE = {
     *("up", "down", "restart", "serve", "agent", "backup", "restore", "repair", "probe"),
     *("simulate", "predict", "config check", "config import", "login", "logout", "completion"),
+    *("dashboard", "doctor"),
 }
 METHODS = {
     **dict.fromkeys(("submit", "run"), Client.submit),
     "show": Client.job,
+    "top": Client.load,
     "close": Job.close,
     "contract": Job.performance,
     "logs": Job.stream_logs,
@@ -48,6 +50,7 @@ OTHERWISE = {
     "submit": {"dry_run"},
     "run": {"dry_run", "pty"},
     "exec": {"pty"},
+    "top": {"interval", "once"},
     "retry": {"wait"},
     "contract": {"plot"},
     "add": {"each_line", "each_row", "close"},

@@ -29,6 +29,8 @@ SECTIONS = {
         "why": "look",
         "fetch": "fetch",
         "contract": "contract",
+        "top": "top",
+        "dashboard": "dashboard",
     },
     "Change it": {
         **dict.fromkeys(("add", "close"), "open_jobs"),
@@ -40,6 +42,7 @@ SECTIONS = {
         "down": "cluster",
         "restart": "cluster",
         "status": "cluster",
+        "doctor": "doctor",
         "serve": "cluster",
         "config": "config",
         "app": "apps",

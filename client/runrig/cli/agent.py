@@ -63,6 +63,11 @@ _ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})
     default=None,
     help="Volunteers: suspend or resume the tasks of the agent in this work folder, and exit.",
 )
+@click.option(
+    "--metrics-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Keep the agent's metrics in this file, for node_exporter's textfile collector.",
+)
 @click.option("--idle-exit", type=options.TIME, help="Exit after this long with no work.")
 @click.option(
     "--exit-before-start",
@@ -82,6 +87,7 @@ def agent(
     broker_address: str | None,
     owner: str | None,
     pause: bool | None,
+    metrics_file: Path | None,
     idle_exit: float | None,
     exit_before_start: bool,
     exit_after_finish: bool,
@@ -90,8 +96,8 @@ def agent(
     """Run an agent in the foreground, making this machine a node.
 
     Started again with the same work folder, it is the same node, and needs no token. It remembers
-    its options, but not those that make it exit. Its tasks keep running while it is stopped,
-    except on a volunteer's machine, which is one that joined by an untrusted invitation.
+    its options, but not --metrics-file or those that make it exit. Its tasks keep running while
+    it is stopped, except on a volunteer's machine: one that joined by an untrusted invitation.
 
     \b
     Examples:
@@ -104,6 +110,8 @@ def agent(
     need_linux()
     if exit_before_start and exit_after_finish:
         raise click.UsageError("give --exit-before-start or --exit-after-finish, not both")
+    if metrics_file and not os.access(metrics_file.parent, os.W_OK):
+        raise BadInput(f"--metrics-file: {metrics_file.parent} is not a folder that it can write")
     if idle_exit == 0:
         raise BadInput("--idle-exit must be more than 0, or the agent could never be given work")
     if broker_address and not (
@@ -123,6 +131,7 @@ def agent(
         work_dir,
         offer,
         volunteered,
+        metrics_file,
         idle_exit=idle_exit,
         inspect="before-start"
         if exit_before_start

@@ -203,7 +203,7 @@ def serve(service: str) -> None:
       runrig serve scheduler
     """
     need_linux()
-    from runrig_cluster import daemon, serving
+    from runrig_cluster import logs, serving
 
-    daemon.configure_logging()
+    logs.configure()
     serving.run(serving.serve(service, Home()))

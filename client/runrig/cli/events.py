@@ -1,12 +1,14 @@
-"""events and inject: the bus, by hand."""
+"""events and inject: the bus, by hand, and one job's story."""
 
 import json
+import sys
+from typing import Any
 
 import click
 
 from runrig import admin
 from runrig.api import Api
-from runrig.cli.printing import notice
+from runrig.cli.printing import moment, notice, plain
 from runrig.textfile import read_text
 from runrig_shared import limits
 from runrig_shared.errors import BadInput
@@ -18,17 +20,26 @@ from runrig_shared.units import plural
 @click.option("--type", "types", multiple=True, metavar="TYPE", help="Only events of this type.")
 @click.option("--heartbeats", is_flag=True, help="With --follow, print heartbeats too.")
 @click.option("--dead-letters", is_flag=True, help="Print the dead-letter queue instead.")
-@click.option("--json", is_flag=True, expose_value=False, hidden=True)
-def events(follow: bool, types: list[str], heartbeats: bool, dead_letters: bool) -> None:
-    """Print the latest events, as JSON Lines (administrators).
+@click.option("--job", metavar="JOB", help="Tell this job's story, in order. Anyone may.")
+@click.option("--task", type=click.IntRange(0), metavar="INDEX", help="With --job: one task's.")
+@click.option("--json", "json_output", is_flag=True, help="With --job: JSON Lines on a terminal.")
+def events(json_output: bool, **asked: Any) -> None:
+    """Tell a job's story, or print the bus's latest events.
+
+    Both are JSON Lines, though a story is in words on a terminal. The bus is for administrators.
 
     \b
     Examples:
+      runrig events --job last
+      runrig events --job 12 --task 340 --follow
       runrig events --follow --type jobs-ended
       runrig events --dead-letters
     """
-    for event in admin.events(Api(), notice, follow, types, heartbeats, dead_letters):
-        click.echo(json.dumps(event))
+    in_words = asked["job"] is not None and sys.stdout.isatty() and not json_output
+    for event in admin.events(Api(), notice, **asked):
+        click.echo(
+            f"{moment(event['at'])}  {plain(event['text'])}" if in_words else json.dumps(event)
+        )
 
 
 @click.command()

@@ -23,10 +23,13 @@ _CSV_COLUMNS = (
 
 @click.command()
 @click.option("--state", multiple=True, type=_STATES, help="Only jobs in this state.")
+@click.option("--search", metavar="TEXT", help="Only jobs with this in their name.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the latest N.")
 @options.as_json
 @options.whose
-def jobs(selector: Selector, state: list[str], limit: int | None, json_output: bool) -> None:
+def jobs(
+    selector: Selector, state: list[str], search: str | None, limit: int | None, json_output: bool
+) -> None:
     """List your jobs; an administrator sees everyone's.
 
     \b
@@ -34,7 +37,7 @@ def jobs(selector: Selector, state: list[str], limit: int | None, json_output: b
       runrig jobs
       runrig jobs --all-users --state waiting --state running
     """
-    found = selector.latest(state, limit or (None if json_output else SHOWN + 1))
+    found = selector.latest(state, limit or (None if json_output else SHOWN + 1), search)
     if json_output:
         printing.as_json_list(reversed(found))
         return

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
 import click
@@ -60,6 +60,10 @@ def _as_cell(value: object) -> object:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in table_lines(header, rows))
+
+
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """Columns are as wide as the first thousand rows need."""
     texts = ([plain(cell) for cell in row] for row in rows)
     first = list(islice(texts, 1000))
@@ -70,7 +74,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
             cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
             if state is not None and row[state] in _COLOURS:
                 cells[state] = click.style(cells[state], fg=_COLOURS[row[state]])
-            sys.stdout.write("  ".join(cells).rstrip() + "\n")
+            yield "  ".join(cells).rstrip()
 
 
 def moment(seconds: float | None) -> str | None:

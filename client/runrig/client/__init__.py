@@ -8,7 +8,7 @@ from runrig import answers, submission, sweep, values
 from runrig.api import ENDED, LIVE
 from runrig.client import arguments
 from runrig.client import items as iterables
-from runrig.client.arguments import Indices, Item, PathName, Size, Time, Word, checked, each
+from runrig.client.arguments import Indices, Item, PathName, Size, Time, Word, checked, each, word
 from runrig.client.cluster import Cluster
 from runrig.client.job import Job
 from runrig.client.session import Session, meters, tell
@@ -157,6 +157,7 @@ class Client(Cluster):
         self,
         state: answers.State | Iterable[answers.State] = (),
         *,
+        search: str | None = None,
         limit: int | None = None,
         user: str | None = None,
         all_users: bool = False,
@@ -165,7 +166,9 @@ class Client(Cluster):
         states = checked("state", each(values.one_of(*LIVE, *ENDED)), state) or []
         limit = checked("limit", values.whole(1), limit)
         with self._session.api() as api:
-            found = Selector(api, user, all_users).latest(states, limit)
+            found = Selector(api, user, all_users).latest(
+                states, limit, checked("search", word, search)
+            )
         return [Job(self._session, job) for job in reversed(found)]
 
     def reserve(

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from runrig import admin, answers, values
 from runrig.api import Json
-from runrig.client.arguments import PathName, Time, checked, each, word
+from runrig.client.arguments import PathName, Time, checked, each, job_word, word
+from runrig.client.job import Job
 from runrig.client.loading import load, load_all
 from runrig.client.session import Session, meters, tell
 from runrig.textfile import read_text
@@ -23,6 +24,10 @@ class Cluster:
         """The services, and whether each is healthy."""
         with self._session.api() as api:
             return load(answers.Status, admin.status(api, self._session.home))
+
+    def load(self) -> answers.Load:
+        """What is in use, in each pool and by each user, and what waits."""
+        return load(answers.Load, self._get("/load", users=1000))
 
     def nodes(self) -> list[answers.Node]:
         """The nodes, with their GPUs."""
@@ -209,11 +214,14 @@ class Cluster:
         type: str | Iterable[str] = (),  # noqa: A002
         heartbeats: bool = False,
         dead_letters: bool = False,
+        job: Job | int | str | None = None,
+        task: int | None = None,
     ) -> Iterator[dict[str, Any]]:
-        """The latest events on the bus, or with `follow`, each as it happens."""
+        """The bus's latest events, or a job's story; or with `follow`, each as it happens."""
         types = checked("type", each(word), type) or []
-        with self._session.api(may_repeat=not follow) as api:
-            yield from admin.events(api, tell, follow, types, heartbeats, dead_letters)
+        which = checked("job", job_word, job), checked("task", values.whole(0), task)
+        with self._session.api(may_repeat=not follow or job is not None) as api:
+            yield from admin.events(api, tell, follow, types, heartbeats, dead_letters, *which)
 
     def inject(self, events: Iterable[Mapping[str, Any]]) -> int:
         """Publish events, all or none, and give their count. Each has a `type` and a `body`."""

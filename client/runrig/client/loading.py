@@ -27,8 +27,10 @@ def load_all(kind: type[T], found: Iterable[Json]) -> list[T]:
 
 @cache
 def _fields(kind: Any) -> dict[str, Any]:
-    """Each with the class of the answers that it lists or may hold, if it does."""
+    """Each with the class of the answers that it holds or lists, if it does."""
     return {
-        field.name: next(filter(dataclasses.is_dataclass, get_args(field.type)), None)
+        field.name: next(
+            filter(dataclasses.is_dataclass, (field.type, *get_args(field.type))), None
+        )
         for field in dataclasses.fields(kind)
     }

@@ -59,7 +59,7 @@ async def list_apps(call: Authenticated, app: Name | None = None) -> Json:
 
 
 @router.post("/apps")
-async def add(body: Addition, call: Authenticated) -> Json:
+async def add_app(body: Addition, call: Authenticated) -> Json:
     call.must_be_admin("add an app")
     with disk_errors():
         for each in body.versions:

@@ -1,13 +1,15 @@
 """The cluster's health and configuration, and the pause before a shutdown."""
 
+import asyncio
 import os
+import time
 import tomllib
 from typing import Any, Literal
 
 from fastapi import APIRouter
 from pydantic import Field
 
-from runrig_gateway.context import Authenticated, Body, Json
+from runrig_gateway.context import VERSION, Authenticated, Body, Json
 from runrig_gateway.core import SERVICES
 from runrig_shared.events.feeder import ConfigShown
 from runrig_shared.events.gateway import ApplyConfig, PauseCluster, ShowConfig
@@ -45,7 +47,20 @@ async def status(call: Authenticated) -> Json:
     if gateway.broker:  # it works if the gateway's own heartbeat comes back
         heard = any(beat.service == "gateway" for beat in beats)
         services.append(_service("broker", None, "" if heard else "the gateway cannot reach it"))
-    return Json({"url": gateway.url, "fingerprint": gateway.fingerprint, "services": services})
+    about = {"version": VERSION, "time": time.time(), "free_disk": gateway.logs.free_space()}
+    return Json(
+        {"url": gateway.url, "fingerprint": gateway.fingerprint, **about, "services": services}
+    )
+
+
+@router.get("/openapi.json")
+async def openapi(call: Authenticated) -> Json:
+    def described() -> dict[str, Any]:
+        from runrig_gateway.openapi.document import document
+
+        return document()
+
+    return Json(await asyncio.to_thread(described))
 
 
 @router.get("/config")

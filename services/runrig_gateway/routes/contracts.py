@@ -1,10 +1,8 @@
 """A job against its contract."""
 
-from typing import Annotated
+from fastapi import APIRouter
 
-from fastapi import APIRouter, Query
-
-from runrig_gateway.context import Authenticated, JobId, Json
+from runrig_gateway.context import Authenticated, JobId, Json, TaskIndex
 from runrig_shared.errors import Refusal
 from runrig_shared.events import gateway as asks
 from runrig_shared.events.monitor import ContractShown
@@ -14,9 +12,7 @@ router = APIRouter()
 
 
 @router.get("/jobs/{job}/contract")
-async def show_contract(
-    job: JobId, call: Authenticated, task: Annotated[int | None, Query(ge=0, lt=1 << 62)] = None
-) -> Json:
+async def show_contract(job: JobId, call: Authenticated, task: TaskIndex = None) -> Json:
     ask, caller = call.gateway.runtime.ask, call.user.caller
     shown = await ask(asks.ShowJob(caller=caller, job=job), JobShown)
     if (contract := shown.spec.contract) is None:

@@ -29,7 +29,7 @@ class Injection(Body):
 
 
 @router.get("/events")
-async def recent(call: Authenticated) -> Json:
+async def recent_events(call: Authenticated) -> Json:
     call.must_be_admin("read the bus")
     return Json({"events": await _recent(call.gateway)})
 
@@ -45,7 +45,7 @@ async def dead_letters(call: Authenticated) -> Json:
 
 
 @router.get("/events/follow")
-async def follow(call: Authenticated) -> StreamingResponse:
+async def follow_events(call: Authenticated) -> StreamingResponse:
     call.must_be_admin("read the bus")
     lines = (json.dumps(event) + "\n" async for event in _follow(call.gateway))
     return StreamingResponse(lines, media_type="application/jsonl")

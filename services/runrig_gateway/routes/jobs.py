@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field, StrictFloat, StrictInt
 
 from runrig_gateway import submissions, views
-from runrig_gateway.context import Authenticated, Body, Call, JobId, Json
+from runrig_gateway.context import Authenticated, Body, Call, JobId, Json, Text
 from runrig_gateway.routes.files import disk_errors
 from runrig_gateway.submissions import (
     Accounted,
@@ -42,6 +42,8 @@ from runrig_shared.ranges import IndexSet
 PAGE = 1000
 LONGEST_WAIT = 60.0
 ASK_AGAIN = 1.0  # the news of a job's end can be lost
+
+Limit = Annotated[int, Query(ge=1, le=PAGE)]
 
 router = APIRouter()
 
@@ -116,15 +118,16 @@ async def list_jobs(
     call: Authenticated,
     user: str | None = None,
     state: Annotated[list[State] | None, Query()] = None,
+    search: Text = "",
     before: int | None = None,
-    limit: int = PAGE,
+    limit: Limit = PAGE,
 ) -> Json:
     if user is not None:
         call.gateway.accounts.user(user)  # a misspelt name must not pass for one with no jobs
-    request = asks.ListJobs(user=user, states=tuple(state or ()), before=before, limit=limit)
-    jobs = (await call.gateway.runtime.ask(request, JobsListed)).jobs
-    more = jobs[-1].id if len(jobs) == limit else None
-    return Json({"jobs": [job.model_dump() for job in jobs], "next": more})
+    states = tuple(state or ())
+    request = asks.ListJobs(user=user, states=states, search=search, before=before, limit=limit)
+    listed = await call.gateway.runtime.ask(request, JobsListed)
+    return Json({"jobs": [job.model_dump() for job in listed.jobs], "next": listed.next})
 
 
 @router.get("/jobs/{job}")
@@ -152,7 +155,7 @@ async def wait_for_job(
 
 
 @router.get("/jobs/{job}/tasks")
-async def list_tasks(job: JobId, call: Authenticated, first: int = 0, limit: int = PAGE) -> Json:
+async def list_tasks(job: JobId, call: Authenticated, first: int = 0, limit: Limit = PAGE) -> Json:
     request = asks.ListTasks(caller=call.user.caller, job=job, first=first, limit=limit)
     listed = await call.gateway.runtime.ask(request, TasksListed)
     tasks = [views.task(view, listed.columns) for view in listed.tasks]
@@ -214,7 +217,7 @@ async def update(body: Update, call: Authenticated) -> Json:
 
 
 @router.post("/jobs/{action}")
-async def control(
+async def control_jobs(
     action: Literal["cancel", "hold", "release"], body: Control, call: Authenticated
 ) -> Json:
     if body.tasks is not None and action != "cancel":

@@ -19,6 +19,7 @@ from runrig_shared.http import MSGPACK
 LOOK_AGAIN = 0.1  # small output comes with results, which the gateway does not hear
 
 Rank = Annotated[int | None, Query(ge=0)]
+Tail = Annotated[int | None, Query(ge=1, description="Only so many bytes, from each stream's end")]
 
 router = APIRouter()
 
@@ -31,6 +32,7 @@ async def output(
     task: int | None = None,
     attempt: int | None = None,
     rank: Rank = None,
+    tail: Tail = None,
     cursor: str = str(Cursor()),
     follow: bool = False,
     live: bool = True,
@@ -38,7 +40,8 @@ async def output(
     accept: Annotated[str, Header()] = "",
 ) -> Response:
     streams = (stream,) if stream else STREAMS
-    reader = Reader(call, job, streams, Cursor.parse(cursor), task, attempt, follow, live, rank)
+    at = Cursor.parse(cursor)
+    reader = Reader(call, job, streams, at, task, attempt, follow, live, rank, tail)
     started = time.monotonic()
     with call.gateway.news.watching(job) as watch:
         while True:
@@ -62,9 +65,9 @@ async def output(
 
 
 @router.get("/jobs/{job}/outputs")
-async def outputs(job: JobId, call: Authenticated, first: int = 0) -> Json:
+async def outputs(job: JobId, call: Authenticated, first: int = 0, limit: int = 1000) -> Json:
     """The manifests of the files that tasks left, a page at a time."""
-    request = ListTasks(caller=call.user.caller, job=job, first=first, limit=1000, output=True)
+    request = ListTasks(caller=call.user.caller, job=job, first=first, limit=limit, output=True)
     listed = await call.gateway.runtime.ask(request, TasksListed)
     tasks = [
         {"index": view.task, "rank": rank, "state": view.state, "manifest": manifest}
@@ -84,8 +87,9 @@ async def logs(
     task: int | None = None,
     attempt: int | None = None,
     rank: Rank = None,
+    tail: Tail = None,
 ) -> StreamingResponse:
-    reader = Reader(call, job, (stream,), Cursor(), task, attempt, rank=rank)
+    reader = Reader(call, job, (stream,), Cursor(), task, attempt, rank=rank, tail=tail)
     await reader.read()  # here, so that a refusal still has a status of its own
 
     async def everything() -> AsyncIterator[bytes]:

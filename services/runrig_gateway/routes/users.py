@@ -1,11 +1,13 @@
 """Users and their tokens."""
 
-from typing import Any, Literal
+import time
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from runrig_gateway import views
 from runrig_gateway.context import Authenticated, Body, Call, Json
+from runrig_gateway.sessions import CODE_LASTS
 from runrig_shared.tokens import with_fingerprint
 
 router = APIRouter()
@@ -23,10 +25,20 @@ async def me(call: Authenticated) -> Json:
     return Json(views.user(call.user))
 
 
+@router.post("/dashboard-logins")
+async def dashboard_login(call: Authenticated) -> Json:
+    code = call.gateway.sessions.new_code(call.user, now := time.time())
+    return Json({"path": f"/login?code={code}", "expires": now + CODE_LASTS}, 201)
+
+
 @router.get("/users")
-async def list_users(call: Authenticated) -> Json:
+async def list_users(
+    call: Authenticated, after: str = "", limit: Annotated[int | None, Query(ge=1)] = None
+) -> Json:
     call.must_be_admin("list the users")
-    return Json({"users": [views.user(user) for user in call.gateway.accounts.users()]})
+    found = [user for user in call.gateway.accounts.users() if user.name > after]
+    more = found[limit - 1].name if limit and len(found) > limit else None
+    return Json({"users": [views.user(user) for user in found[:limit]], "next": more})
 
 
 @router.post("/users")
@@ -45,7 +57,7 @@ async def rotate_token(name: str, call: Authenticated) -> Json:
 
 
 @router.post("/users/{name}/{action}")
-async def switch(name: str, action: Literal["disable", "enable"], call: Authenticated) -> Json:
+async def switch_user(name: str, action: Literal["disable", "enable"], call: Authenticated) -> Json:
     call.must_be_admin(f"{action} a user")
     call.gateway.accounts.set_disabled(name, action == "disable")
     return Json(views.user(call.gateway.accounts.user(name)))

@@ -17,10 +17,11 @@ def upgrade() -> None:
             nullable=False,
         ),
         sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("task", sa.BigInteger(), nullable=True),
         sa.Column("allocation", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(op.f("ix_allocations_job"), "allocations", ["job"], unique=False)
+    op.create_index("allocations_by_task", "allocations", ["job", "task"], unique=False)
     op.create_table(
         "attempts",
         sa.Column("job", sa.BigInteger(), nullable=False),
@@ -139,7 +140,20 @@ def upgrade() -> None:
         sa.UniqueConstraint("user", "key", name="jobs_by_key"),
     )
     op.create_index("jobs_by_end", "jobs", ["ended"], unique=False)
+    op.create_index("jobs_by_state", "jobs", ["state", "id"], unique=False)
     op.create_index("jobs_by_user", "jobs", ["user", "id"], unique=False)
+    op.create_table(
+        "notes",
+        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("task", sa.BigInteger(), nullable=True),
+        sa.Column("attempt", sa.Integer(), nullable=True),
+        sa.Column("node", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("job", "number"),
+    )
     op.create_table(
         "requeued",
         sa.Column("job", sa.BigInteger(), nullable=False),

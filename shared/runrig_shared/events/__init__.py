@@ -10,6 +10,7 @@ from runrig_shared.events import (
     orchestrator,
     runtime,
     scheduler,
+    views,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "orchestrator",
     "runtime",
     "scheduler",
+    "views",
 ]

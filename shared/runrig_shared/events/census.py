@@ -110,6 +110,7 @@ class NodesListed(Reply):
     nodes: tuple[NodeInfo, ...]
     standings: dict[str, Standing] = Field(default_factory=dict)  # by id
     fleet: Fleet = Fleet()
+    next: str | None = None  # for `after`, if there are more
 
 
 class Credit(NamedTuple):
@@ -121,3 +122,4 @@ class Credit(NamedTuple):
 class CreditShown(Reply):
     by: Literal["node", "user", "team"]
     rows: tuple[Credit, ...]  # the greatest total first
+    next: int | None = None  # for `offset`, if there are more

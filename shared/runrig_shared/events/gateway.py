@@ -15,6 +15,7 @@ from runrig_shared.events.values import (
     JobSpec,
     Memory,
     Millicpus,
+    NodeState,
     Outcome,
     Priority,
     State,
@@ -123,6 +124,7 @@ class ListJobs(_OfOrchestrator):
     ids: tuple[Count, ...] | None = None
     user: str | None = None
     states: tuple[State, ...] = ()
+    search: str = ""  # a part of the name
     before: Count | None = None
     limit: int = Field(default=1000, ge=1, le=1000)
 
@@ -143,6 +145,31 @@ class ListTasks(_OfOrchestrator):
     limit: int = Field(default=1000, ge=1, le=1000)
     attempt: Count | None = None  # show this attempt, not the latest
     output: bool = False
+
+
+class ShowStatistics(_OfOrchestrator):
+    """Answered by `statistics-shown`."""
+
+    job: Count
+
+
+class TellStory(_OfOrchestrator):
+    """Answered by `story-told`."""
+
+    job: Count
+    task: Count | None = None
+
+
+class ShowLoad(_OfOrchestrator):
+    """Answered by `load-shown`."""
+
+    users: int = Field(default=100, ge=0, le=1000)
+
+
+class ListTenants(_OfOrchestrator):
+    """The jobs that hold room on these nodes. Answered by `tenants-listed`."""
+
+    nodes: tuple[Word, ...]
 
 
 class ShowContract(Request):
@@ -274,9 +301,17 @@ class ControlNode(Request):
 
 
 class ListNodes(Request):
-    """Answered by `nodes-listed`."""
+    """By name. Answered by `nodes-listed`."""
 
     OWNER = "census"
+
+    name: str | None = None
+    search: str = ""  # a part of the name
+    pool: str | None = None
+    states: tuple[NodeState, ...] = ()
+    trusted: bool | None = None
+    after: str = ""
+    limit: int | None = Field(default=None, ge=1)
 
 
 class ShowCredit(Request):
@@ -286,6 +321,7 @@ class ShowCredit(Request):
 
     by: Literal["node", "user", "team"] = "user"
     name: str | None = None
+    offset: int = Field(default=0, ge=0, le=1_000_000)
     limit: int = Field(default=100, ge=1, le=100_000)
 
 

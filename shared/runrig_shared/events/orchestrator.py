@@ -488,6 +488,7 @@ class JobsAccepted(Reply):
 
 class JobsListed(Reply):
     jobs: tuple[JobSummary, ...]
+    next: int | None = None  # for `before`, if there may be more
 
 
 class JobShown(Reply):

@@ -23,6 +23,7 @@ class Heartbeat(Event):
     leaving: bool = False
     streams: dict[str, int] = Field(default_factory=dict)
     counters: dict[str, float] = Field(default_factory=dict)
+    metrics: dict[str, float] = Field(default_factory=dict)
 
     @property
     def key(self) -> str:

@@ -33,6 +33,7 @@ Stream = Literal["stdout", "stderr"]
 Item = str | tuple[str, ...]
 
 ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+NODE_STATES: tuple[NodeState, ...] = ("up", "draining", "quarantined", "lost")
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 

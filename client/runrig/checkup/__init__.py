@@ -1,0 +1,22 @@
+"""`runrig doctor`'s checks. Each says what it found and, if that is wrong, what to do."""
+
+from typing import Literal, NamedTuple
+
+from runrig_shared.units import format_size
+
+LITTLE_DISK, NO_DISK = 2 << 30, 256 << 20
+
+
+class Finding(NamedTuple):
+    check: str
+    verdict: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str = ""
+
+
+def of_disk(check: str, free: int, where: str) -> Finding:
+    text = f"{format_size(free)} is free {where}."
+    if free >= LITTLE_DISK:
+        return Finding(check, "ok", text)
+    fix = "Free some, or shorten cluster.keep_finished. On a full disk, new jobs are refused."
+    return Finding(check, "warning" if free >= NO_DISK else "problem", text, fix)

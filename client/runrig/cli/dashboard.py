@@ -1,0 +1,51 @@
+"""dashboard."""
+
+import os
+import sys
+from urllib.parse import urlencode
+
+import click
+
+from runrig.cli import options, printing
+from runrig.cli.printing import notice
+from runrig.selection import Selector
+
+
+@click.command()
+@click.argument("job", required=False)
+@click.option("--no-open", is_flag=True, help="Only print the link.")
+@options.as_json
+@options.whose
+def dashboard(selector: Selector, job: str | None, no_open: bool, json_output: bool) -> None:
+    """Open the dashboard in a browser, logged in.
+
+    It prints a link that logs one browser in as you, within five minutes.
+
+    \b
+    Examples:
+      runrig dashboard
+      runrig dashboard last
+      runrig dashboard --no-open     # over ssh: forward the gateway's port, and paste the link
+    """
+    api, then = selector.api, ""
+    if job is not None:
+        ident = api.get(f"/jobs/{selector.one(job)}/wait", timeout=0)["id"]
+        then = "&" + urlencode({"next": f"/jobs/{ident}"}, safe="/")
+    made = api.post("/dashboard-logins")
+    url = api.login.url.rstrip("/") + made["path"] + then
+    if json_output:
+        printing.as_json({"url": url, "expires": made["expires"]})
+        return
+    click.echo(url)
+    if api.connection.authority:
+        notice("A browser will not know the cluster's own certificate authority, and will say so.")
+    if no_open or not _opened(url):
+        notice("Open that link within five minutes. It works once.")
+
+
+def _opened(url: str) -> bool:
+    """With no display, a browser would be one that takes over the terminal."""
+    import webbrowser
+
+    named = any(os.environ.get(name) for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))
+    return (named or sys.platform != "linux") and webbrowser.open(url)

@@ -1,0 +1,1 @@
+"""Each module gathers what some pages show, and takes their forms."""

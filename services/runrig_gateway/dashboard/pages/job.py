@@ -1,0 +1,165 @@
+"""One job: its page, its story, its logs and files, and what can be done to it."""
+
+import asyncio
+import os
+import re
+import secrets
+import time
+from base64 import b64decode
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Response
+
+from runrig_gateway.context import Call, JobId, TaskIndex
+from runrig_gateway.dashboard import charts, wording
+from runrig_gateway.dashboard.visit import Form, Visit, Visiting, see_other
+from runrig_gateway.files.access import Access
+from runrig_gateway.routes import contracts, files, insight, jobs, output
+from runrig_shared import manifest
+from runrig_shared.errors import Refusal
+from runrig_shared.events.values import STREAMS, Stream
+from runrig_shared.units import format_time
+
+ROWS = 20
+TAIL = 32 << 10
+FILES_SHOWN = 100
+MANIFEST_READ = 1 << 20
+
+router = APIRouter()
+
+
+@router.get("/jobs/{job}")
+async def job_page(
+    job: JobId, visit: Visiting, task: TaskIndex = None, first: TaskIndex = None
+) -> Response:
+    call = visit.call
+    shown = await visit.need("orchestrator", jobs.show_job(job, call))
+    statistics, why, tasks = await asyncio.gather(
+        visit.need("orchestrator", insight.statistics(job, call)),
+        visit.part("feeder", jobs.why(job, call)),
+        visit.need("orchestrator", jobs.list_tasks(job, call, first or 0, ROWS)),
+    )
+    own = call.user.admin or call.user.name == shown["user"]
+    index = _to_show(statistics, tasks["tasks"]) if task is None else task
+    chosen = None if index is None else await _task(visit, shown, index, tasks["tasks"], own)
+    contract = shown["contract"] and await visit.part(
+        "monitor", contracts.show_contract(job, call, task)
+    )
+    return visit.page(
+        "job.html",
+        job=shown,
+        own=own,
+        why=why,
+        statistics=statistics,
+        so_far=_so_far(statistics["running"]),
+        durations=charts.histogram(statistics["duration"], format_time),
+        peaks=charts.histogram(statistics["peak_memory"], wording.size),
+        tasks=tasks,
+        first=first,
+        chosen=chosen,
+        pinned=task is not None,
+        contract=contract,
+        plot=contract and contract["iterations"] and charts.of_contract(contract),
+        retry_key=secrets.token_hex(16),  # so that a double click makes one job
+    )
+
+
+@router.get("/jobs/{job}/story")
+async def story_page(job: JobId, visit: Visiting, task: TaskIndex = None) -> Response:
+    shown = await visit.need("orchestrator", jobs.show_job(job, visit.call))
+    told = await visit.need("orchestrator", insight.story(job, visit.call, task))
+    return visit.page("story.html", job=shown, task=task, events=told["events"])
+
+
+@router.get("/jobs/{job}/log")
+async def log_page(
+    job: JobId, visit: Visiting, stream: Stream = "stdout", task: TaskIndex = None
+) -> Response:
+    answer = await output.logs(job, visit.call, stream, task)
+    answer.headers["Content-Type"] = "text/plain; charset=utf-8"
+    return answer
+
+
+@router.get("/files/{digest}")
+async def file_page(
+    digest: files.Named, visit: Visiting, name: Annotated[str, Query(max_length=1000)] = ""
+) -> Response:
+    answer = await files.download(digest, Access(visit.call.gateway, visit.call.user))
+    name = re.sub(r"[\\/]", "_", wording.visible(name)) or digest
+    answer.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    return answer
+
+
+@router.post("/jobs/{job}/retry")
+async def retry_form(job: JobId, visit: Visiting, form: Form) -> Response:
+    given = {name: form.get(name, "").strip() or None for name in ("memory", "time", "key")}
+    made = await jobs.retry(job, jobs.Retry.model_validate(given), visit.call)
+    return see_other(f"/jobs/{made.content['id']}")
+
+
+@router.post("/jobs/{job}/{action}")
+async def job_form(
+    job: JobId, action: Literal["cancel", "hold", "release"], visit: Visiting, form: Form
+) -> Response:
+    await jobs.control_jobs(action, jobs.Control(jobs=[job]), visit.call)
+    return see_other(f"/jobs/{job}")
+
+
+def _so_far(running: list[dict[str, Any]]) -> int | None:
+    return max((max(0, round(time.time() - each["started"])) for each in running), default=None)
+
+
+def _to_show(statistics: dict[str, Any], listed: list[dict[str, Any]]) -> int | None:
+    """One that is running, or else one that failed, or else the first on the page."""
+    running = (each["task"] for each in statistics["running"])
+    failed = (each["tasks"][0] for each in statistics["failures"])
+    return next(iter([*running, *failed, *(each["index"] for each in listed)]), None)
+
+
+async def _task(
+    visit: Visit, job: dict[str, Any], index: int, listed: list[dict[str, Any]], own: bool
+) -> dict[str, Any]:
+    call, ident = visit.call, job["id"]
+    if all(each["index"] != index for each in listed):
+        listed = (await visit.need("orchestrator", jobs.list_tasks(ident, call, index, 1)))["tasks"]
+    if (task := next((each for each in listed if each["index"] == index), None)) is None:
+        raise Refusal("not-found", f"job {ident} has no task {index}")
+    logs, made = [], []
+    if own and task["attempts"]:
+        page = await visit.need("orchestrator", output.output(ident, call, task=index, tail=TAIL))
+        logs = [_log(stream, page["pieces"]) for stream in STREAMS]
+    if own and job["outputs"]:
+        found = await visit.need("orchestrator", output.outputs(ident, call, index, 1))
+        made = [
+            await asyncio.to_thread(_files, call, each)
+            for each in found["tasks"][:ROWS]
+            if each["index"] == index
+        ]
+    return task | {"logs": logs, "made": made}
+
+
+def _log(stream: Stream, pieces: list[dict[str, Any]]) -> dict[str, Any]:
+    data = b"".join(b64decode(each["data"]) for each in pieces if each["stream"] == stream)
+    text = wording.as_a_terminal_shows(data[-TAIL:])
+    return {"stream": stream, "text": text, "cut": len(data) >= TAIL}
+
+
+def _files(call: Call, outputs: dict[str, Any]) -> dict[str, Any]:
+    """`files` is None if they are too many to read on each look, or are gone."""
+    try:
+        with files.disk_errors(), call.gateway.files.open(outputs["manifest"], call.user) as file:
+            data = file.read(MANIFEST_READ)
+        entries = [each for each in manifest.decode(data).entries if each.kind == "file"]
+    except Refusal:
+        return outputs | {"files": None}
+    shown = [
+        {
+            "path": each.path.decode(errors="backslashreplace"),
+            "name": os.path.basename(each.path).decode(errors="replace"),
+            "size": each.size,
+            "digest": each.digest,
+        }
+        for each in entries[:FILES_SHOWN]
+    ]
+    return outputs | {"files": shown, "more": len(entries) - len(shown)}

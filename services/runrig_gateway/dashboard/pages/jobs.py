@@ -1,0 +1,41 @@
+"""The list of jobs."""
+
+from typing import Literal, get_args
+
+from fastapi import APIRouter, Response
+
+from runrig_gateway.context import Text
+from runrig_gateway.dashboard.visit import Visiting
+from runrig_gateway.routes import jobs
+from runrig_shared.events.gateway import ListJobs
+from runrig_shared.events.orchestrator import JobsListed
+from runrig_shared.events.values import State
+
+ROWS = 50
+LIVE: list[State] = ["waiting", "held", "running"]
+
+router = APIRouter()
+
+
+@router.get("/jobs")
+async def jobs_page(
+    visit: Visiting,
+    search: Text = "",
+    user: Text = "",
+    state: State | Literal["", "live"] = "",
+    before: int | None = None,
+) -> Response:
+    call, search, user = visit.call, search.strip(), user.strip()
+    asked = {"search": search, "user": user, "state": state, "before": before}
+    shown = {"asked": asked, "states": get_args(State), "rows": ROWS}
+    if user and not call.gateway.accounts.has(user):
+        return visit.page("jobs.html", found={"jobs": [], "next": None}, no_user=True, **shown)
+    states = LIVE if state == "live" else [state] if state else []
+    listing = jobs.list_jobs(call, user or None, states, search, before, ROWS)
+    found = await visit.need("orchestrator", listing)
+    ident = search.removeprefix("#")
+    if ident.isascii() and ident.isdecimal() and len(ident) < 19 and before is None:
+        named = await call.gateway.runtime.ask(ListJobs(ids=(int(ident),)), JobsListed)
+        others = (job for job in found["jobs"] if job["id"] != int(ident))
+        found["jobs"] = [*(job.model_dump() for job in named.jobs), *others]
+    return visit.page("jobs.html", found=found, no_user=False, **shown)

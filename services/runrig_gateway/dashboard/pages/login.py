@@ -1,0 +1,67 @@
+"""Logging in, by a link or with a token, and out."""
+
+import re
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from runrig_gateway.accounts import User
+from runrig_gateway.context import Gateway
+from runrig_gateway.dashboard.visit import Form, Visiting, fields_of, render, see_other
+from runrig_gateway.sessions import SESSION_LASTS
+
+Next = Annotated[str, Query(alias="next")]
+
+router = APIRouter()
+
+
+@router.get("/login")
+async def login_page(request: Request, code: str = "", then: Next = "/") -> Response:
+    gateway: Gateway = request.app.state.gateway
+    if code and (user := gateway.sessions.redeem(code, time.time())):
+        return _log_in(request, user, then)
+    if request.scope["runrig.user"]:
+        return see_other(_within(then))
+    refusal = code and "That link has been used, or is more than five minutes old."
+    return render(request, "login.html", then=_within(then), refusal=refusal)
+
+
+@router.post("/login")
+async def log_in(request: Request) -> Response:
+    gateway: Gateway = request.app.state.gateway
+    fields = await fields_of(request)
+    then = _within(fields.get("next", "/"))
+    if user := gateway.accounts.authenticate(fields.get("token", "").strip()):
+        return _log_in(request, user, then)
+    refusal = "That token is wrong, or no longer valid."
+    return render(request, "login.html", 403, then=then, refusal=refusal)
+
+
+@router.post("/logout")
+async def log_out(visit: Visiting, form: Form) -> Response:
+    gateway, answer = visit.call.gateway, see_other("/login")
+    gateway.sessions.end(visit.request.scope.get("runrig.session", ""))
+    answer.delete_cookie(gateway.cookie, secure=bool(gateway.authority), httponly=True)
+    return answer
+
+
+def _log_in(request: Request, user: User, then: str) -> Response:
+    gateway: Gateway = request.app.state.gateway
+    if request.scope["runrig.user"]:
+        gateway.sessions.end(request.scope.get("runrig.session", ""))
+    answer = see_other(_within(then))
+    answer.set_cookie(
+        gateway.cookie,
+        gateway.sessions.begin(user, time.time()),
+        max_age=SESSION_LASTS,
+        secure=bool(gateway.authority),
+        httponly=True,
+        samesite="lax",  # so that a link in a chat works; no GET changes anything
+    )
+    return answer
+
+
+def _within(path: str) -> str:
+    """Only a page of this site."""
+    return path if re.fullmatch(r"/[a-z][\w./?=&%+-]{0,500}", path, re.ASCII) else "/"

@@ -1,0 +1,60 @@
+"""The first page: use over time, who is using it, and what is wrong."""
+
+import asyncio
+import time
+
+from fastapi import APIRouter, Response
+
+from runrig_gateway.dashboard import charts, wording
+from runrig_gateway.dashboard.charts import Series
+from runrig_gateway.dashboard.visit import Visiting
+from runrig_gateway.history import SPANS, Span
+from runrig_gateway.routes import cluster, insight, jobs, nodes
+
+ROWS = 8
+
+
+def _use(key: str) -> tuple[Series, Series]:
+    return Series(f"{key}_used", "in use", "first", filled=True), Series(key, "offered", "limit")
+
+
+CHARTS = {
+    "cpus": (_use("cpus"), wording.number),
+    "memory": (_use("memory"), wording.size),
+    "gpus": (_use("gpus"), wording.number),
+    "running": ([Series("running_tasks", "running", "first", filled=True)], wording.number),
+    "queue": ([Series("waiting_tasks", "waiting", "second", filled=True)], wording.number),
+    "throughput": (
+        [Series("failed", "failed", "bad"), Series("succeeded", "succeeded", "good", filled=True)],
+        wording.number,
+    ),
+}
+
+router = APIRouter()
+
+
+@router.get("/")
+async def overview_page(visit: Visiting, span: Span | None = None) -> Response:
+    call, now = visit.call, time.time()
+    load, live, ailing = await asyncio.gather(
+        visit.part("orchestrator", insight.load(call, users=ROWS)),
+        visit.part("orchestrator", jobs.list_jobs(call, state=["running", "waiting"], limit=ROWS)),
+        visit.part(
+            "census",
+            nodes.list_nodes(
+                call, state=["lost", "quarantined", "draining"], trusted=True, limit=ROWS
+            ),
+        ),
+    )
+    span = span or ("1h" if len(call.gateway.history.points("1h", now)) > 20 else "10m")
+    history = (await insight.history(call, span)).content
+    return visit.page(
+        "overview.html",
+        load=load,
+        live=live,
+        ailing=ailing,
+        status=(await cluster.status(call)).content,
+        span=span,
+        spans=list(SPANS),
+        charts={name: charts.over_time(history, now, *each) for name, each in CHARTS.items()},
+    )

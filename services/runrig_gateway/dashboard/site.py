@@ -1,0 +1,58 @@
+"""The dashboard as an application."""
+
+from urllib.parse import urlencode
+
+from fastapi import FastAPI, Request, Response
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from runrig_gateway import problems
+from runrig_gateway.context import Gateway
+from runrig_gateway.dashboard import assets
+from runrig_gateway.dashboard.pages import job, jobs, login, nodes, overview, sharing
+from runrig_gateway.dashboard.visit import NotLoggedIn, render, see_other
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; "
+    "base-uri 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def build(gateway: Gateway) -> ASGIApp:
+    site = FastAPI(openapi_url=None)
+    site.state.gateway = gateway
+    for module in (overview, jobs, job, nodes, sharing, login, assets):
+        site.include_router(module.router)
+    for kind in problems.KINDS:
+        site.add_exception_handler(kind, _explain)
+    site.add_exception_handler(NotLoggedIn, _to_login)
+
+    async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
+        async def adding(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        await site(scope, receive, adding)
+
+    return with_headers
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    problem = problems.Problem.of(error)
+    return render(
+        request, "error.html", problem.status, problem=problem, is_view=request.method == "GET"
+    )
+
+
+async def _to_login(request: Request, error: Exception) -> Response:
+    url = request.url
+    wanted = url.path + f"?{url.query}" * bool(url.query) if request.method == "GET" else "/"
+    return see_other("/login" + f"?{urlencode({'next': wanted})}" * (wanted != "/"))

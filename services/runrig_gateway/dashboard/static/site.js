@@ -1,0 +1,173 @@
+// Keeps a page up to date by fetching it again and changing only what differs, so that focus,
+// scrolling and half-filled forms stay as they are. Every page also works without this.
+"use strict";
+
+const root = document.documentElement;
+const byId = (id) => document.getElementById(id);
+let timer, paused = false, fetching = false;
+
+function remembered(theme) {
+  try {
+    if (theme) localStorage.setItem("theme", theme);
+    return localStorage.getItem("theme");
+  } catch {
+    return theme;
+  }
+}
+
+function isSame(old, fresh) {
+  return old.nodeName === fresh.nodeName && (old.id || "") === (fresh.id || "");
+}
+
+function patch(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.isEqualNode(fresh)) return;
+  for (const name of old.getAttributeNames()) {
+    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const following = old.nodeName === "PRE" && isAtEnd(old);
+  patchChildren(old, fresh);
+  if (following) old.scrollTop = old.scrollHeight;
+}
+
+// What has an id is matched by it, so a button never becomes another under the reader's hand.
+function patchChildren(old, fresh) {
+  const wanted = new Set([...fresh.children].map((child) => child.id));
+  for (const child of [...old.children]) {
+    if (child.id && !wanted.has(child.id)) child.remove();
+  }
+  const kept = new Map([...old.children].filter((c) => c.id).map((c) => [c.id, c]));
+  let at = old.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const match = kept.get(child.id);
+    if (match && isSame(match, child)) {
+      while (at && at !== match && !at.id) at = removed(at);
+      if (at !== match) old.insertBefore(match, at);
+      at = match;
+    }
+    if (at && isSame(at, child)) {
+      patch(at, child);
+      at = at.nextSibling;
+    } else {
+      old.insertBefore(child, at);
+      toEnd(child);
+    }
+  }
+  while (at) at = removed(at);
+}
+
+function removed(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
+function isAtEnd(log) {
+  return log.scrollHeight - log.scrollTop - log.clientHeight < 24;
+}
+
+function toEnd(within) {
+  const logs = within.nodeName === "PRE" ? [within] : within.querySelectorAll?.("pre");
+  for (const log of logs || []) log.scrollTop = log.scrollHeight;
+}
+
+function localise(page) {
+  for (const time of page.querySelectorAll("time")) {
+    time.title = new Date(time.dateTime).toLocaleString("sv");
+    if (time.className === "clock") time.textContent = time.title;
+  }
+}
+
+function warn(words) {
+  byId("stale").hidden = !words;
+  if (byId("stale").textContent !== words) byId("stale").textContent = words;
+}
+
+// A slow answer makes the next one wait longer, so that lookers never crowd out the work.
+function plan(took = 0) {
+  clearTimeout(timer);
+  const every = 1000 * byId("main").dataset.every;
+  byId("pause").hidden = !every;
+  if (every && !paused) timer = setTimeout(refresh, Math.min(Math.max(every, 20 * took), 30000));
+}
+
+async function refresh() {
+  if (document.hidden || paused || fetching) return;
+  if (!getSelection().isCollapsed) return plan();
+  const began = performance.now();
+  fetching = true;
+  try {
+    const answer = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
+    if (answer.redirected) return location.reload();
+    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    if (answer.ok || answer.status === 404) {
+      localise(page);
+      document.title = page.title;
+      if (!paused) patch(byId("main"), page.getElementById("main"));
+      warn("");
+    } else if (!byId("problem")) {
+      const cause = page.querySelector("#problem p")?.textContent || "It cannot be fetched.";
+      warn(`This page is out of date. ${cause}`);
+    }
+  } catch {
+    warn("This page is out of date: the gateway cannot be reached. Trying again.");
+  } finally {
+    fetching = false;
+  }
+  plan(byId("stale").hidden ? performance.now() - began : 0);
+}
+
+function showReading(event) {
+  const chart = event.target.closest?.(".chart"), tip = byId("reading");
+  const readings = chart ? JSON.parse(chart.dataset.readings) : [];
+  tip.hidden = true;
+  if (!readings.length) return;
+  const box = chart.querySelector("svg").getBoundingClientRect();
+  const x = (100 * (event.clientX - box.left)) / box.width;
+  const nearest = readings.reduce((a, b) => (Math.abs(b[0] - x) < Math.abs(a[0] - x) ? b : a));
+  tip.hidden = Math.abs(nearest[0] - x) > 5;
+  tip.textContent = nearest[1];
+  const left = Math.min(event.clientX - tip.offsetWidth / 2, innerWidth - tip.offsetWidth - 8);
+  tip.style.left = `${Math.max(8, left)}px`;
+  tip.style.top = `${box.top - tip.offsetHeight - 4}px`;
+}
+
+function closeQuestions(except) {
+  for (const open of document.querySelectorAll("details.ask[open]")) {
+    if (open.contains(except)) continue;
+    if (open.contains(document.activeElement)) open.firstElementChild.focus();
+    open.open = false;
+  }
+}
+
+function start() {
+  const isDark = () => getComputedStyle(root).colorScheme === "dark";
+  const nameTheme = () => (byId("theme").textContent = isDark() ? "Light" : "Dark");
+  byId("theme").hidden = false;
+  byId("theme").onclick = () => {
+    root.dataset.theme = remembered(isDark() ? "light" : "dark");
+    nameTheme();
+  };
+  byId("pause").onclick = () => {
+    byId("pause").ariaPressed = paused = !paused;
+    refresh();
+  };
+  document.body.append(Object.assign(document.createElement("div"), { id: "reading", hidden: true }));
+  document.addEventListener("pointermove", showReading);
+  document.addEventListener("click", (event) => closeQuestions(event.target));
+  document.addEventListener("keydown", (event) => event.key === "Escape" && closeQuestions(null));
+  document.addEventListener("visibilitychange", () => Number(byId("main").dataset.every) && refresh());
+  nameTheme();
+  localise(document);
+  toEnd(document);
+  plan();
+}
+
+if (remembered()) root.dataset.theme = remembered();
+document.addEventListener("DOMContentLoaded", start);

@@ -1,0 +1,1 @@
+"""The API's description. It is loaded only when asked for, since its models are slow to build."""

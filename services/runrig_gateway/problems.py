@@ -1,0 +1,61 @@
+"""One shape for every error: {"error": {"code", "message"}}."""
+
+from typing import NamedTuple
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+
+from runrig_gateway.context import Json
+from runrig_shared.errors import Refusal, StoreError
+
+STATUS = {
+    "invalid": 400,
+    "unauthorised": 401,
+    "forbidden": 403,
+    "not-found": 404,
+    "conflict": 409,
+    "too-large": 413,
+    "too-many-requests": 429,
+    "internal": 500,
+    "unavailable": 503,
+    "no-space": 507,
+}
+# The last is reported here, and then raised again for the log.
+KINDS = (Refusal, StoreError, HTTPException, ValidationError, RequestValidationError, Exception)
+
+_HEADERS = {
+    "unauthorised": {"WWW-Authenticate": "Bearer"},
+    "too-many-requests": {"Retry-After": "1"},
+}
+
+
+class Problem(NamedTuple):
+    code: str
+    message: str
+    status: int
+
+    @classmethod
+    def of(cls, error: Exception) -> "Problem":
+        match error:
+            case Refusal():
+                return cls(error.code, str(error), STATUS[error.code])
+            case StoreError():
+                return cls("unavailable", str(error), 503)
+            case HTTPException():
+                code = next(
+                    (c for c, status in STATUS.items() if status == error.status_code), None
+                )
+                return cls(code or "invalid", error.detail, error.status_code)
+            case RequestValidationError() | ValidationError():
+                causes = (
+                    f"{'.'.join(str(p) for p in each['loc'] if p != 'body')}: {each['msg']}"
+                    for each in error.errors()[:3]
+                )
+                return cls("invalid", "; ".join(causes), 400)
+        return cls("internal", "the gateway has a fault, which its log describes", 500)
+
+
+def as_json(code: str, message: str, status: int | None = None) -> Json:
+    body = {"error": {"code": code, "message": message}}
+    return Json(body, status or STATUS[code], _HEADERS.get(code))

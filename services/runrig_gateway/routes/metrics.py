@@ -1,0 +1,25 @@
+"""Every service's metrics, as its latest heartbeat had them, at Prometheus's usual path."""
+
+from fastapi import APIRouter, Response
+
+from runrig_gateway.context import Authenticated
+from runrig_gateway.core import SERVICES
+
+router = APIRouter()
+
+
+@router.get("/metrics")
+async def metrics(call: Authenticated) -> Response:
+    from runrig_shared.exposition import CONTENT_TYPE, Source, render
+
+    gateway = call.gateway
+    own = gateway.runtime.samples() | gateway.traffic.samples
+    own["healthy"] *= not gateway.logs.problem
+    sources = [Source("gateway", 1, own)]
+    for replica, beat in gateway.news.numbered():
+        if beat.service != "gateway":
+            healthy = {"healthy": float(not beat.problem)}
+            sources.append(Source(beat.service, replica, beat.metrics | healthy))
+    heard = {source.service for source in sources}
+    sources += (Source(name, 1, {"healthy": 0}) for name in SERVICES if name not in heard)
+    return Response(render(sources), media_type=CONTENT_TYPE)

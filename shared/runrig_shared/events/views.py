@@ -1,0 +1,124 @@
+"""The orchestrator's answers for people who look: the load, a job's statistics, and its story."""
+
+from typing import Literal
+
+from runrig_shared.events.base import Model, Reply
+from runrig_shared.events.values import Outcome
+from runrig_shared.room import Room
+
+Happened = Literal[
+    "submitted",
+    "held",
+    "released",
+    "updated",
+    "closed",
+    "tasks-cancelled",
+    "stopped",
+    "attempt-started",
+    "attempt-ended",
+    "contract-broken",
+    "omitted",
+    "ended",
+]
+
+
+class Work(Model):
+    """Jobs that have not ended, and their tasks."""
+
+    waiting_jobs: int
+    held_jobs: int
+    running_jobs: int
+    waiting_tasks: int  # those of held jobs are not among them
+    running_tasks: int
+
+
+class UserLoad(Model):
+    user: str
+    used: Room
+    work: Work
+
+
+class PoolLoad(Model):
+    """Of a node that is not up, only what is in use counts as capacity."""
+
+    pool: str
+    nodes: dict[str, int]  # by state
+    capacity: Room
+    used: Room
+
+
+class LoadShown(Reply):
+    work: Work
+    pools: tuple[PoolLoad, ...]
+    users: tuple[UserLoad, ...]  # those who hold the most
+
+
+class Tenant(Model):
+    """What one job holds on one node."""
+
+    job: int
+    name: str
+    user: str
+    tasks: int
+    room: Room
+    reserves: bool
+
+
+class TenantsListed(Reply):
+    nodes: dict[str, tuple[Tenant, ...]]  # by id
+
+
+class Bin(Model):
+    least: float
+    below: float
+    count: int
+
+
+class Spread(Model):
+    """Over the attempts that ran to an end of their own."""
+
+    count: int
+    mean: float | None
+    most: float | None
+    bins: tuple[Bin, ...]
+
+
+class Cause(Model):
+    """One way in which tasks failed. The node and the detail are the first one's."""
+
+    outcome: Outcome
+    exit_code: int | None
+    signal: str | None
+    count: int
+    tasks: tuple[int, ...]  # the first few
+    node: str
+    detail: str
+
+
+class RunningTask(Model):
+    task: int
+    attempt: int
+    node: str
+    started: float
+
+
+class StatisticsShown(Reply):
+    duration: Spread
+    peak_memory: Spread
+    failures: tuple[Cause, ...]  # the commonest first
+    running: tuple[RunningTask, ...]  # the first few
+
+
+class Happening(Model):
+    at: float
+    type: Happened
+    job: int
+    task: int | None = None
+    attempt: int | None = None
+    node: str | None = None
+    text: str
+
+
+class StoryTold(Reply):
+    happenings: tuple[Happening, ...]
+    contract: bool  # if so, the monitor has more
