@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import web
 from tests.support.cluster import Cluster
 
 CHECKOUT = Path(__file__).parents[2]
@@ -60,6 +61,8 @@ def test_it_runs_a_sweep(tmp_path, source):
         cluster.run("up")
         done = cluster.run("run", "--array", "1-20", "--", "expr", "{index}", "*", "{index}")
         assert done.out.split() == [str(n * n) for n in range(1, 21)]
+        for path in ("/", "/jobs/1", "/static/site.js", "/metrics", "/v1/openapi.json"):
+            assert web.ask(cluster, path).status == 200, path
         refusal = cluster.refused("up", "--broker", "local", env={"XDG_CACHE_HOME": str(tmp_path)})
         assert "extra `broker`" in refusal
         assert not cluster.faults()

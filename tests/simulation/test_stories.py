@@ -7,7 +7,7 @@ import pytest
 from runrig_cluster.simulation.runner import Conduct
 from runrig_shared import codec
 from runrig_shared.events.census import NodeWelcomed
-from runrig_shared.events.gateway import ApplyConfig
+from runrig_shared.events.gateway import ApplyConfig, TellStory
 
 
 def lasting(seconds):
@@ -131,3 +131,13 @@ def test_an_agent_that_missed_a_shorter_node_timeout_is_not_lost(story):
     story.run(1.5)
     story.world.weather.cut = set()
     assert story.finish(job).succeeded == len(story.runs()) == 1
+
+
+def test_a_large_sweeps_story_has_its_first_tasks_and_every_failure(story):
+    it = story(lambda node, grant, task, attempt: Conduct(1, succeeds=task != 150), nodes=2, cpus=4)
+    it.finish(job := it.submit(200))
+    told = it.ask(TellStory(job=job)).happenings
+    assert {each.task for each in told if each.type == "attempt-ended"} == {*range(1, 101), 150}
+    assert [each.type for each in told[-2:]] == ["omitted", "ended"]
+    one = it.ask(TellStory(job=job, task=199)).happenings
+    assert [each.task for each in one] == [None, 199, 199, None]

@@ -1,13 +1,11 @@
 """The system's Chromium, driven by Playwright."""
 
 import contextlib
-import os
-import shutil
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.waiting import TIMEOUT
+from tests.support.web import need
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 # It can look up no host, so it reaches nothing but loopback.
@@ -16,8 +14,7 @@ ARGUMENTS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-p
 
 @contextlib.contextmanager
 def chromium():
-    if not (program := next(filter(None, map(shutil.which, NAMES)), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on the PATH")
+    program = need(*NAMES)
     expect.set_options(timeout=1000 * TIMEOUT)
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program, args=ARGUMENTS)

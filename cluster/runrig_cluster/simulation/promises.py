@@ -15,6 +15,7 @@ from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import Booked, JobAdded
 from runrig_orchestrator.core import OrchestratorCore
 from runrig_orchestrator.result import Result
+from runrig_orchestrator.workload import Share, summed
 from runrig_shared import limits
 from runrig_shared.core import Change
 from runrig_shared.engine import Output
@@ -111,6 +112,8 @@ class Promises:
                 staying = [a for a in books.allocations_of(job) if a.is_staying and a.counted]
                 counted = sum(held.tasks for held in job.staying.values())
                 require(counted == len(staying), f"job {job.id} lost count of its allocations")
+            recounted = summed(map(Share.of, books.jobs.values()))
+            require(books.workload.whole == recounted, "the load shown is not that of the jobs")
 
     def _committed(self, changes: list[Change]) -> None:
         for change in changes:
@@ -140,6 +143,11 @@ class Promises:
                 require(
                     accounted == sorted(self._todo[job.id]), f"job {job.id} lost count of a task"
                 )
+                failed = [
+                    r for r in self._finals[job.id].values() if r.outcome not in ("ok", "cancelled")
+                ]
+                causes = sum(count for count, _ in job.progress.figures.commonest())
+                require(causes == len(failed), f"job {job.id}'s causes are not its failures")
 
     def _accepted(self, result: Result) -> None:
         name, finals = f"task {result.task} of job {result.job}", self._finals[result.job]
