@@ -1,21 +1,41 @@
-"""Many simulated nodes on one connection to the real broker. Their tasks only take time."""
+"""Many simulated nodes on one connection to the real broker. Their tasks only take time.
+
+A task takes as many seconds as the last word of its command says.
+"""
 
 import asyncio
+import contextlib
 import itertools
 import random
+import subprocess
+import sys
+import time
+from pathlib import Path
 
-from runrig_shared import codec
-from runrig_shared.codec import Envelope
+import uvloop
+
+from runrig_cluster.collector import calm_the_collector
+from runrig_cluster.settings import Settings
+from runrig_shared import codec, keys
+from runrig_shared.bus.amqp import AmqpBus
+from runrig_shared.codec import Envelope, Message
 from runrig_shared.core import Core
 from runrig_shared.engine import Service
-from runrig_shared.events.agent import Machine, NodeHeartbeat
+from runrig_shared.events.agent import Machine, NodeHeartbeat, Results
 from runrig_shared.events.census import NodesListed
 from runrig_shared.events.gateway import EnrolNode
-from runrig_shared.events.orchestrator import OrdersGiven
+from runrig_shared.home import Home
 from runrig_shared.runtime import Runtime
-from tests.support.events import G, results
+from tests.support.events import G
 
 SPEAK_EVERY = 10.0
+
+
+class Held:
+    def __init__(self, node, seconds):
+        self.node, self.seconds = node, seconds
+        self.fed = self.reported = self.unfinished = 0
+        self.closed = self.ended = False
 
 
 class Fleet:
@@ -28,8 +48,9 @@ class Fleet:
             for n, cpus in enumerate(chance.choices([4, 8, 16], k=size))
         }
         self.asker = Runtime(Service("bench", "bench", lambda now: Core()), bus)
-        self.started = {}  # by allocation: the node, and when
+        self.started = {}  # by node: when it was last given an allocation
         self.finished = 0
+        self._held = {}
         self._link = bus.link("fleet", self._hear, lambda: None)
 
     async def __aenter__(self):
@@ -50,28 +71,83 @@ class Fleet:
 
     def _beat(self, node):
         machine = self.machines[node]
-        self._send(
-            NodeHeartbeat(node=node, machine=machine, interval=SPEAK_EVERY, memory=machine.memory)
+        beat = NodeHeartbeat(
+            node=node, machine=machine, interval=SPEAK_EVERY, memory=machine.memory
         )
+        self._link.publish(codec.encode(Envelope(beat, "fleet")))
 
     async def _keep_beating(self):
         for node in itertools.cycle(self.machines):
             self._beat(node)
             await asyncio.sleep(SPEAK_EVERY / len(self.machines))
 
-    def _send(self, event):
-        self._link.publish(codec.encode(Envelope(event, "fleet")))
-
     def _hear(self, message):
+        """With no models, since it shares two cores with what it measures."""
         self._link.acknowledge()
-        event, loop = codec.decode(message).event, asyncio.get_running_loop()
-        for order in event.orders if isinstance(event, OrdersGiven) else ():
-            if order.grant and order.allocation not in self.started:
-                self.started[order.allocation] = (event.node, loop.time())
-                loop.call_later(
-                    float(order.grant.command[0]), self._finish, event.node, order.allocation
-                )
+        body = codec.unpack(message.body)["body"]
+        reports = [self._obey(body["node"], order) for order in body.get("orders", ())]
+        self._send(body["node"], reports)
 
-    def _finish(self, node, allocation):
-        self._send(results(node, allocation, {0: "ok"}, end="closed"))
-        self.finished += 1
+    def _obey(self, node, order):
+        ident, loop = order["allocation"], asyncio.get_running_loop()
+        if order.get("gone"):
+            self._held.pop(ident, None)
+            return None
+        if ident not in self._held:
+            self._held[ident] = Held(node, float(order["grant"]["command"][-1]))
+            self.started[node] = loop.time()
+        held = self._held[ident]
+        positions = [each for each in order.get("positions", ()) if each >= held.fed]
+        held.fed = positions[-1] + 1 if positions else held.fed
+        held.unfinished += len(positions)
+        held.closed |= order.get("close", False)
+        if positions and held.seconds:
+            wait = held.seconds * held.unfinished
+            loop.call_later(wait, lambda: self._send(node, [self._finish(ident, held, positions)]))
+        return self._finish(ident, held, [] if held.seconds else positions)
+
+    def _finish(self, ident, held, positions):
+        held.unfinished -= len(positions)
+        end = held.closed and not held.unfinished and not held.ended
+        if not positions and not end:
+            return None
+        row = ("ok", 0, None, "", time.time(), held.seconds or 1e-4, 1e-4, 1 << 20, 0, 0, b"", b"")
+        columns = [positions, *([cell] * len(positions) for cell in (*row, 0, "", ""))]
+        report = {"allocation": ident, "first": held.reported, "end": "closed" if end else None}
+        held.reported += len(positions)
+        held.ended |= end
+        self.finished += len(positions)
+        return report | dict(zip(Results.COLUMNS, columns, strict=True))
+
+    def _send(self, node, reports):
+        if reports := [each for each in reports if each]:
+            event = {"type": "results-reported", "body": {"node": node, "results": reports}}
+            self._link.publish(Message(keys.from_node(node, "orchestrator"), codec.pack(event)))
+
+
+@contextlib.contextmanager
+def apart(cluster, size):
+    """A fleet in a process of its own. It gives a function that says how many tasks it has run."""
+    argv = [sys.executable, "-m", __name__, str(cluster.home.path), str(size)]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as fleet:
+
+        def finished():
+            print(file=fleet.stdin, flush=True)
+            return int(fleet.stdout.readline())
+
+        finished()
+        while cluster.get("/load")["nodes"]["up"] < size:
+            time.sleep(0.2)
+        yield finished
+
+
+async def _serve(home, size):
+    settings = Settings.require(Home(Path(home)))
+    calm_the_collector()
+    async with Fleet(AmqpBus(settings.broker_url, settings.cluster), int(size)) as fleet:
+        while await asyncio.to_thread(sys.stdin.readline):
+            print(fleet.finished, flush=True)
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve(*sys.argv[1:]))

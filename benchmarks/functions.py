@@ -26,7 +26,7 @@ class Pool:
     def __init__(self, executor):
         self.executor, self.nothing = executor, no_op()
 
-    def time(self, items):
+    def time(self, items, _=None):
         began = time.perf_counter()
         if items == 1:
             results = [self.executor.submit(self.nothing, 0).result()]
@@ -48,22 +48,21 @@ class Pool:
 
 def main():
     with contextlib.ExitStack() as stack:
-        home = stack.enter_context(rig("--broker", "local")).cluster.home.path
-        client = stack.enter_context(runrig.Client(home=home))
+        client = stack.enter_context(rig("--broker", "local")).client
         systems = {"runrig": Pool(stack.enter_context(runrig.Executor(2, client=client)))}
         if dask := stack.enter_context(peer("dask_functions")):
             systems["dask"] = dask
         rates, times = {name: [] for name in systems}, {name: [] for name in systems}
         for name, system in systems.items():
-            system.time(ITEMS[name] // 5)
+            system.time(ITEMS[name] // 5, None)
         for _ in range(ROUNDS):
             for name, system in systems.items():
-                rates[name].append(ITEMS[name] / system.time(ITEMS[name]))
+                rates[name].append(ITEMS[name] / system.time(ITEMS[name], None))
                 time.sleep(1)  # Dask is still releasing its futures
         for _ in range(SINGLES):
             for name, system in systems.items():
                 time.sleep(PAUSE)
-                times[name].append(1000 * system.time(1))
+                times[name].append(1000 * system.time(1, None))
         began = time.perf_counter()
         sizes = systems["runrig"].memory()
         rate = MANY / (time.perf_counter() - began)
@@ -82,5 +81,5 @@ def main():
     rows = [(f"{(n + 1) * MANY // SAMPLES:,}", f"{size:.1f}") for n, size in enumerate(sizes)]
     report.table(f"The client's memory, at {rate:,.0f} items a second", ("items", "MB"), rows)
     if "dask" in systems:
-        report.target("rate / Dask's", ratio(rates, "dask"), at_least=10)
+        report.target("rate / Dask's", ratio(rates, "dask"), at_least=30)
     report.target("memory at the end / after a tenth", sizes[-1] / sizes[0], at_most=1.1)

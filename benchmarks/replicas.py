@@ -5,12 +5,11 @@ import os
 import random
 import signal
 
-import psutil
 import uvloop
 
 from benchmarks import report
 from benchmarks.fleet import Fleet
-from benchmarks.rig import rig
+from benchmarks.rig import cpu_seconds, rig
 from runrig_cluster import processes
 from runrig_cluster.settings import Settings
 from runrig_scheduler.shards import shards_of
@@ -44,11 +43,11 @@ async def submit(fleet, chance, count):
     await eventually(lambda: fleet.finished >= goal, 120)
 
 
-def cpu_seconds(home):
-    return {
-        name: sum(psutil.Process(r["pid"]).cpu_times()[:2])
-        for name, r in processes.running(home).items()
-    }
+async def first_start(fleet, shards, after):
+    def starts():
+        return [at for n, at in fleet.started.items() if at > after and keys.shard_of(n) in shards]
+
+    return min(await eventually(starts))
 
 
 async def take_over(cluster, fleet):
@@ -65,11 +64,11 @@ async def take_over(cluster, fleet):
     try:
         os.kill(copies[victim], signal.SIGKILL)
         died = loop.time()
+        first = asyncio.create_task(first_start(fleet, shards, died + 0.5))
         await submit(fleet, random.Random(2), 8 * PER_SECOND)
     finally:
         os.kill(running["main"]["pid"], signal.SIGCONT)
-    theirs = (at for node, at in fleet.started.values() if keys.shard_of(node) in shards)
-    return min(at for at in theirs if at > died + 0.5) - died
+    return await first - died
 
 
 async def measure(cluster):

@@ -16,6 +16,9 @@ def table(title, header, rows):
 
 
 def target(words, value, at_least=None, at_most=None):
+    if value is None:
+        print(f"       {words}: not measured", flush=True)
+        return
     holds = value >= at_least if at_most is None else value <= at_most
     bound = f"at least {at_least}" if at_most is None else f"at most {at_most}"
     print(f"{'met   ' if holds else 'MISSED'} {words}: {value:.2f} ({bound})", flush=True)

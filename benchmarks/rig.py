@@ -1,35 +1,32 @@
-"""A Runrig cluster with default settings and two slots, driven over HTTP."""
+"""A Runrig cluster with default settings and two slots, driven by the Python client."""
 
 import contextlib
-import os
 import tempfile
 import time
 from pathlib import Path
 
-from runrig_shared.home import read_login
-from runrig_shared.http import Connection
+import psutil
+
+import runrig
+from benchmarks.peers import TRUE, forking
+from runrig_cluster import processes
 from tests.support.cluster import Cluster
 
 
 class Rig:
-    def __init__(self, cluster):
-        self.cluster = cluster
-        self.gateway = Connection(read_login(cluster.home.owner_login))
+    def __init__(self, cluster, client):
+        self.cluster, self.client = cluster, client
 
-    def submit(self, **more):
-        body = {"command": ["/bin/true"], "env": dict(os.environ), "folder": "/", **more}
-        return self.gateway.call("POST", "/jobs", body)["id"]
-
-    def time(self, tasks):
+    def time(self, tasks, command=TRUE):
         """Seconds from submitting until the job is known to have finished."""
-        self.gateway.close()  # it may have been idle for longer than the gateway keeps it
-        self.gateway.call("GET", "/me")
-        began = time.perf_counter()
-        job = self.submit(array=f"1-{tasks}" if tasks > 1 else None)
-        while not (found := self.gateway.call("GET", f"/jobs/{job}/wait"))["ended"]:
-            pass
-        took = time.perf_counter() - began
-        assert found["tasks"]["succeeded"] == tasks
+        self.client.status()  # the gateway may have closed its idle connection
+        with forking(tasks):
+            began = time.perf_counter()
+            job = self.client.submit(command, array=f"1-{tasks}" if tasks > 1 else None).wait()
+            took = time.perf_counter() - began
+        assert job.counts.succeeded == tasks
+        if "{index}" in command:
+            assert job.logs().split() == [b"%d" % n for n in range(1, tasks + 1)]
         return took
 
 
@@ -38,5 +35,18 @@ def rig(*options):
     # Not in /tmp, which may be in memory: a durable result must cost what it does on a disk.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, Cluster(Path(folder)) as cluster:
         cluster.run("up", "--cpus", 2, *options)
-        yield Rig(cluster)
+        with runrig.Client(home=cluster.home.path) as client:
+            yield Rig(cluster, client)
         assert not cluster.faults()
+
+
+def of_each_process(home, figure):
+    return {name: figure(psutil.Process(r["pid"])) for name, r in processes.running(home).items()}
+
+
+def cpu_seconds(home):
+    return of_each_process(home, lambda process: sum(process.cpu_times()[:2]))
+
+
+def megabytes(home):
+    return of_each_process(home, lambda process: process.memory_info().rss / 1e6)

@@ -1,4 +1,4 @@
-"""The rate of 5,000 x /bin/true on two slots, and the time for one on an idle cluster."""
+"""Short tasks on two slots: their rate, their efficiency, and the time for one when idle."""
 
 import contextlib
 import time
@@ -8,42 +8,63 @@ from benchmarks import report
 from benchmarks.peers import peer
 from benchmarks.rig import rig
 
-TASKS, ROUNDS = 5000, 3
-SINGLES, PAUSE = 20, 0.3
+TASKS, ROUNDS = 5000, 5
+SLEEPS, SLEEP_ROUNDS = 200, 3
+SINGLES, PAUSE = 40, 0.3
+ECHO, SLEEP = ("/bin/echo", "{index}"), ("/bin/sleep", "0.1")
+
+
+def in_turn(rounds, measures, pause=0.0):
+    figures = {name: [] for name in measures}
+    for _ in range(rounds):
+        for name, measure in measures.items():
+            time.sleep(pause)
+            figures[name].append(measure())
+    return figures
+
+
+def show(title, unit, figures, digits):
+    """Gives the ratio of any two medians."""
+
+    def ratio(name, other):
+        return median(figures[name]) / median(figures[other]) if other in figures else None
+
+    rows = [(n, report.spread(v, digits), f"{ratio('runrig', n):.2f}") for n, v in figures.items()]
+    report.table(title, ("system", f"{unit}: median (range)", "runrig / it"), rows)
+    return ratio
 
 
 def main():
     with contextlib.ExitStack() as stack:
         systems = {"runrig": stack.enter_context(rig("--broker", "local"))}
-        systems["runrig, embedded"] = stack.enter_context(rig())
+        systems["embedded"] = stack.enter_context(rig())
         for name in ("xargs", "hyperqueue", "dask", "slurm"):
             if started := stack.enter_context(peer(name)):
                 systems[name] = started
-        rates = {name: [] for name in systems if name != "slurm"}  # it starts about 2 a second
-        times = {name: [] for name in systems}
-        for name in rates:
-            systems[name].time(100)
-        for _ in range(ROUNDS):
-            for name in rates:
-                rates[name].append(TASKS / systems[name].time(TASKS))
-        for _ in range(SINGLES):
-            for name in times:
-                time.sleep(PAUSE)
-                times[name].append(1000 * systems[name].time(1))
+        quick = {name: each for name, each in systems.items() if name != "slurm"}  # 2 a second
+        for system in quick.values():
+            system.time(100)
 
-    def ratio(figures, name):
-        return median(figures["runrig"]) / median(figures[name])
+        measures = {name: lambda s=s: TASKS / s.time(TASKS) for name, s in quick.items()}
+        for name in ("runrig", "embedded"):
+            measures[f"{name}, with output"] = lambda s=systems[name]: TASKS / s.time(TASKS, ECHO)
+        rates = in_turn(ROUNDS, measures)
+        measures = {
+            name: lambda s=s: 5 * SLEEPS / s.time(SLEEPS, SLEEP) for name, s in quick.items()
+        }
+        shares = in_turn(SLEEP_ROUNDS, measures)
+        times = in_turn(
+            SINGLES, {n: lambda s=s: 1000 * s.time(1) for n, s in systems.items()}, PAUSE
+        )
 
-    for title, unit, figures, digits in (
-        (f"{TASKS:,} x /bin/true on 2 slots, {ROUNDS} rounds", "tasks a second", rates, 0),
-        (f"One task on an idle cluster, {SINGLES} rounds", "ms", times, 1),
-    ):
-        rows = [
-            (n, report.spread(v, digits), f"{ratio(figures, n):.2f}") for n, v in figures.items()
-        ]
-        report.table(title, ("system", f"{unit}: median (range)", "runrig / it"), rows)
-    report.target("rate / xargs's", ratio(rates, "xargs"), at_least=0.5)
-    if "hyperqueue" in systems:
-        report.target("rate / HyperQueue's", ratio(rates, "hyperqueue"), at_least=1)
-    if "slurm" in systems:
-        report.target("one task's time / srun's", ratio(times, "slurm"), at_most=1)
+    ratio = show(f"{TASKS:,} x /bin/true on 2 slots, {ROUNDS} rounds", "tasks a second", rates, 0)
+    report.target("rate / xargs's", ratio("runrig", "xargs"), at_least=1)
+    report.target("rate / HyperQueue's", ratio("runrig", "hyperqueue"), at_least=2)
+    report.target(
+        "rate with output / without", ratio("runrig, with output", "runrig"), at_least=0.8
+    )
+    ratio = show(f"{SLEEPS} x sleep 0.1, {SLEEP_ROUNDS} rounds", "efficiency, %", shares, 1)
+    report.target("efficiency / HyperQueue's", ratio("runrig", "hyperqueue"), at_least=1)
+    ratio = show(f"One task on an idle cluster, {SINGLES} rounds", "ms", times, 1)
+    report.target("one task's time / Dask's", ratio("runrig", "dask"), at_most=1)
+    report.target("embedded / HyperQueue's", ratio("embedded", "hyperqueue"), at_most=1.5)

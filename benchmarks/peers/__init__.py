@@ -1,9 +1,13 @@
-"""Each peer is a process of its own, which reads a number of tasks and prints their seconds."""
+"""Each peer is a process of its own, which reads some work and prints its seconds."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
+
+TRUE = ("/bin/true",)
 
 # HyperQueue and Slurm cannot be told to listen on loopback alone, so they get a network to
 # themselves. Slurm also needs a second address to resolve its own name.
@@ -15,9 +19,23 @@ class Peer:
     def __init__(self, process):
         self._process = process
 
-    def time(self, tasks):
-        print(tasks, file=self._process.stdin, flush=True)
-        return float(self._process.stdout.readline())
+    def time(self, tasks, command=TRUE):
+        """With no `command`, it is work that starts no process."""
+        with forking(tasks if command else 0):
+            print(json.dumps([tasks, command]), file=self._process.stdin, flush=True)
+            return float(self._process.stdout.readline())
+
+
+@contextlib.contextmanager
+def forking(tasks):
+    """The kernel must have counted a process for each task, whatever a scheduler says."""
+
+    def forks():
+        return int(Path("/proc/stat").read_text().partition("processes ")[2].split()[0])
+
+    before = forks()
+    yield
+    assert forks() - before >= tasks
 
 
 @contextlib.contextmanager
@@ -40,7 +58,7 @@ def peer(name):
 
 
 def serve(measure):
-    measure(1)  # warm
+    measure(1, TRUE)  # warm
     print("ready", flush=True)
     for line in sys.stdin:
-        print(measure(int(line)), flush=True)
+        print(measure(*json.loads(line)), flush=True)

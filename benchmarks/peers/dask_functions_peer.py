@@ -12,7 +12,7 @@ def nothing(item):
     return item
 
 
-def measure(items):
+def measure(items, _):
     began = time.perf_counter()
     results = client.gather(client.map(nothing, range(items), pure=False))
     took = time.perf_counter() - began

@@ -9,9 +9,9 @@ from dask.distributed import Client, LocalCluster
 from benchmarks.peers import serve
 
 
-def measure(tasks):
+def measure(tasks, command):
     began = time.perf_counter()
-    client.gather(client.map(subprocess.check_call, [["/bin/true"]] * tasks, pure=False))
+    client.gather(client.map(subprocess.check_call, [command] * tasks, pure=False))
     return time.perf_counter() - began
 
 

@@ -21,10 +21,10 @@ def look(progress):
         raise Unfinished
 
 
-def measure(tasks):
+def measure(tasks, command):
     job = Job()
     for _ in range(tasks):
-        job.program(["/bin/true"], stdout=None, stderr=None)
+        job.program(list(command), stdout=None, stderr=None)
     began = time.perf_counter()
     ident = client.submit(job).id
     while True:

@@ -1,4 +1,4 @@
-"""Slurm's srun, tuned to start work at once, with no accounting. It runs single tasks only."""
+"""Slurm, tuned to start work at once, with no accounting. It runs one task, or holds many."""
 
 import contextlib
 import os
@@ -24,6 +24,8 @@ SlurmdPidFile={0}/slurmd.pid
 SlurmctldDebug=error
 SlurmdDebug=error
 MpiDefault=none
+MaxArraySize=1000001
+MaxJobCount=1100000
 ProctrackType=proctrack/pgid
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -33,10 +35,22 @@ PartitionName=p Nodes=ALL Default=YES State=UP
 """
 
 
-def measure(tasks):
+def accept(tasks):
+    """Held, since Runrig's are on a drained cluster."""
+    argv = ["sbatch", "--parsable", "--hold", f"--array=1-{tasks}", "-o/dev/null", "--wrap=true"]
+    began = time.perf_counter()
+    job = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.strip()
+    took = time.perf_counter() - began
+    subprocess.run(["scancel", job], check=True)
+    return took
+
+
+def measure(tasks, command):
+    if not command:
+        return accept(tasks)
     assert tasks == 1
     began = time.perf_counter()
-    subprocess.run(["srun", "-Q", "-n1", "/bin/true"], stdin=subprocess.DEVNULL, check=True)
+    subprocess.run(["srun", "-Q", "-n1", *command], stdin=subprocess.DEVNULL, check=True)
     return time.perf_counter() - began
 
 

@@ -6,9 +6,10 @@ import time
 from benchmarks.peers import serve
 
 
-def measure(tasks):
+def measure(tasks, command):
     began = time.perf_counter()
-    subprocess.run(["xargs", "-P2", "-n1", "/bin/true"], input=b"x\n" * tasks, check=True)
+    # It adds a word to each command, and a sleep of 0 more seconds is the same sleep.
+    subprocess.run(["xargs", "-P2", "-n1", *command], input=b"0\n" * tasks, check=True)
     return time.perf_counter() - began
 
 

@@ -1,6 +1,7 @@
 """What can be known about a command on the submitter's machine, before it waits in a queue."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -17,6 +18,29 @@ _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|Rscript|julia|lua|php)[\
 # A task's own, set afresh for each; and the submitter's token, which a task gets only by --env.
 _NEVER_INHERITED = re.compile(r"RUNRIG_(?!HOME$|URL$).*")
 _CHANGING_UMASK = threading.Lock()
+
+
+class Surroundings:
+    """This machine as it was first seen, so that many jobs pay once for looking at it."""
+
+    def __init__(self) -> None:
+        self.environment = functools.cache(environment)
+        self.umask = functools.cache(umask)
+        self.folder = functools.cache(folder)
+        self.check_program = functools.lru_cache(1000)(check_program)
+
+
+def folder(chdir: str | None) -> str:
+    """By the name that the shell uses, which is likelier to be the same on other machines."""
+    if chdir and os.path.isabs(chdir):
+        return chdir
+    try:
+        here, named = os.getcwd(), os.environ.get("PWD", "")
+    except FileNotFoundError:
+        raise BadInput("the current folder has been deleted: cd to another") from None
+    if os.path.isabs(named) and os.path.realpath(named) == here and ".." not in (chdir or ""):
+        here = named
+    return os.path.normpath(os.path.join(here, chdir or "."))
 
 
 def environment(inherit: bool, settings: Sequence[str]) -> dict[str, str]:
@@ -48,21 +72,28 @@ def umask() -> int:
     return mask
 
 
-def check_in_folder(
-    command: Sequence[str], folder: str, env: Mapping[str, str], may_appear: bool
-) -> None:
+def check_program(name: str, folder: str, path: str, may_appear: bool) -> None:
     """With `may_appear`, a missing program is let through: an earlier job may build it."""
-    name = command[0]
     if "/" in name:
         program = os.path.join(folder, name)
     else:
-        path = [os.path.join(folder, each) for each in env.get("PATH", os.defpath).split(":")]
-        program = shutil.which(name, path=":".join(path)) or ""
+        places = [os.path.join(folder, each) for each in path.split(":")]
+        program = shutil.which(name, path=":".join(places)) or ""
     if os.path.exists(program):
         _check_program(name, program)
     elif not may_appear:
         raise BadInput(f"the program {name!r} was not found{_hint(name, folder)}")
-    if os.path.basename(name) in _SHELLS and (script := _script(command)):
+
+
+def check_in_folder(
+    command: Sequence[str],
+    folder: str,
+    env: Mapping[str, str],
+    may_appear: bool,
+    check: Callable[[str, str, str, bool], None] = check_program,
+) -> None:
+    check(command[0], folder, env.get("PATH", os.defpath), may_appear)
+    if os.path.basename(command[0]) in _SHELLS and (script := _script(command)):
         _check_line_ends(script, os.path.join(folder, script))
 
 

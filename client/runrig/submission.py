@@ -65,9 +65,12 @@ class Submission:
 
 
 @contextlib.contextmanager
-def prepared(given: dict[str, Any], tell: Tell) -> Iterator[Submission]:
+def prepared(
+    given: dict[str, Any], tell: Tell, here: preflight.Surroundings | None = None
+) -> Iterator[Submission]:
     """Check all that can be checked with no cluster. `given` has every option, by its name."""
-    body = untrusted.fields(given) | sources.fields(given) | _ranks(given) | _body(given, tell)
+    body = untrusted.fields(given) | sources.fields(given) | _ranks(given)
+    body |= _body(given, tell, here or preflight.Surroundings())
     indices = IndexSet.parse("1" if given["array"] is None else given["array"])
     limits.check_tasks(len(indices))
     filled_in = [*given["command"], *given["input"]]
@@ -95,7 +98,7 @@ def prepared(given: dict[str, Any], tell: Tell) -> Iterator[Submission]:
         yield job
 
 
-def _body(given: dict[str, Any], tell: Tell) -> Json:
+def _body(given: dict[str, Any], tell: Tell, here: preflight.Surroundings) -> Json:
     command = given["command"]
     sandbox = next((name for name in _IN_A_SLOT if given[name] not in (None, False, ())), None)
     if not command and not given["app"]:
@@ -106,14 +109,14 @@ def _body(given: dict[str, Any], tell: Tell) -> Json:
     inherit = given["inherit_env"] == "all" or not (sandbox or given["inherit_env"])
     if given["key"] == "":
         raise BadInput("--key is empty: give it some text, or leave it out")
-    env = preflight.environment(inherit, given["env"])
-    folder = None if sandbox else _folder(given["chdir"])
+    env = here.environment(inherit, tuple(given["env"]))
+    folder = None if sandbox else here.folder(given["chdir"])
     if given["no_check"] or folder is None:
         pass
     elif os.path.isdir(folder):
         may_appear = bool(given["after"] or given["after_any"] or given["hold"])
         if not (sources.is_sweep(given) and "{" in command[0]):
-            preflight.check_in_folder(command, folder, env, may_appear)
+            preflight.check_in_folder(command, folder, env, may_appear, here.check_program)
         if given["driver"]:
             preflight.check_driver(given["driver"], folder, env, may_appear)
     elif os.path.exists(folder):
@@ -130,7 +133,7 @@ def _body(given: dict[str, Any], tell: Tell) -> Json:
         "env": env,
         "inherits_env": inherit,
         "folder": folder,
-        "umask": preflight.umask(),
+        "umask": here.umask(),
         "requeue": not given["no_requeue"],
     }
 
@@ -186,16 +189,3 @@ def _check_in_slot(job: Submission) -> None:
                 f"the command names {path}, which in the slot folder is {name or '.'}: use that "
                 "name, or submit from a folder above it and give relative paths"
             )
-
-
-def _folder(chdir: str | None) -> str:
-    """By the name that the shell uses, which is likelier to be the same on other machines."""
-    if chdir and os.path.isabs(chdir):
-        return chdir
-    try:
-        here, named = os.getcwd(), os.environ.get("PWD", "")
-    except FileNotFoundError:
-        raise BadInput("the current folder has been deleted: cd to another") from None
-    if os.path.isabs(named) and os.path.realpath(named) == here and ".." not in (chdir or ""):
-        here = named
-    return os.path.normpath(os.path.join(here, chdir or "."))

@@ -189,9 +189,10 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, Ranks
         """A job with a task for each node gets one more whenever a node joins."""
         return super().is_open or bool((target := self.assigned()) and target.each)
 
-    def spec(self, upload: str | None) -> JobSpec:
-        """`upload` names the items, whether they came in this request or ahead of it."""
-        self._check_command()
+    def spec(self, upload: str | None, env_bytes: int = 0) -> JobSpec:
+        """`upload` names the items, whether they came in this request or ahead of it. `env_bytes`
+        are those of its batch's environment."""
+        self._check_command(env_bytes)
         replication = self.replication_fields(bool(self.app), self._options())
         if self.columns and self.driver is not None:
             raise BadInput("a driver prints lines, so its job has no columns")
@@ -295,10 +296,10 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, Ranks
         limits.check_tasks(len(indices))
         return indices
 
-    def _check_command(self) -> None:
-        words = [*self.command, *self.env, *self.env.values(), *self.columns, self.folder or ""]
+    def _check_command(self, env_bytes: int) -> None:
+        words = [*self.command, *self.columns, self.folder or ""]
         words += [*self.outputs, self.setup or "", self.driver or ""]
-        if _checked_size(words) > limits.MAX_COMMAND_BYTES:
+        if _checked_size(words) + checked_env(self.env) + env_bytes > limits.MAX_COMMAND_BYTES:
             limit = units.format_size(limits.MAX_COMMAND_BYTES)
             raise BadInput(f"the command and its environment are past the limit of {limit}")
         if not self.app and not self.command:
@@ -307,11 +308,16 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, Ranks
             raise BadInput("the program's name is empty")
         if self.app and self.folder:
             raise BadInput("an app runs in a slot folder, so it cannot be given a folder")
-        for name in self.env:
-            if not name or "=" in name:
-                raise BadInput(f"{name!r} cannot be the name of an environment variable")
         if self.folder is not None and not self.folder.startswith("/"):
             raise BadInput(f"the folder {self.folder!r} must be an absolute path")
+
+
+def checked_env(env: dict[str, str]) -> int:
+    """Gives its bytes."""
+    for name in env:
+        if not name or "=" in name:
+            raise BadInput(f"{name!r} cannot be the name of an environment variable")
+    return _checked_size([*env, *env.values()])
 
 
 def pages(items: Sequence[Item], first: int) -> Iterator[ItemPage]:

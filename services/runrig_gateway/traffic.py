@@ -24,7 +24,9 @@ class Traffic:
         self.samples[f"http_requests:{name}:{status}"] += 1
         self.samples[f"http_seconds:{name}"] += seconds
         user, path = scope.get("runrig.user"), scope["path"]
-        is_work = name in ("submit", "add_items", "withdraw") or path.startswith(_UNLOGGED)
+        is_work = name in ("submit", "submit_batch", "add_items", "withdraw") or path.startswith(
+            _UNLOGGED
+        )
         if user and scope["method"] != "GET" and 0 < status < 400 and not is_work:
             fields = {"user": user.name, "method": scope["method"], "path": path[:200]}
             log.info("change made", extra={"fields": fields})

@@ -10,9 +10,9 @@ from runrig_orchestrator.replication import broadcast, rules
 from runrig_shared import explain, limits, reach, ways
 from runrig_shared.core import Effects, Now, Remark, Steps, read
 from runrig_shared.errors import Refusal
-from runrig_shared.events.gateway import SubmitJob
-from runrig_shared.events.orchestrator import JobsAccepted
-from runrig_shared.events.values import JobSpec, Needs, NodeInfo
+from runrig_shared.events.gateway import SubmitBatch, SubmitJob
+from runrig_shared.events.orchestrator import BatchAccepted, JobsAccepted
+from runrig_shared.events.values import Identity, JobSpec, Needs, NodeInfo
 from runrig_shared.ranges import IndexSet
 
 MAX_LIVE_JOBS = 1_000_000
@@ -23,18 +23,47 @@ def submit(books: Books, request: SubmitJob, now: Now) -> Effects:
     if known := (yield from read(JobByKey(request.identity.user, request.job_key))):
         yield JobsAccepted(ask=request.ask, jobs=(known,), created=False)
         return
-    yield from _check(books, request.spec)
-    spec = terms.agree(books.config, request.identity.user, request.spec)
-    spec = rules.agree(books.config, spec)
-    if (
-        spec.project
-        and books.meter.projects_besides(request.identity.user, spec.project) >= MAX_PROJECTS
-    ):
-        raise Refusal("conflict", f"a user's usage is kept under at most {MAX_PROJECTS:,} projects")
-    progress = Progress(submitted=now.wall, hold="submitted with --hold" if request.hold else "")
-    definition = Definition(identity=request.identity, spec=spec)
-    job = yield from admit(books, definition, progress, request.job_key, now)
+    definition = yield from _agreed(books, request.identity, request.spec)
+    job = yield from admit(books, definition, _fresh(request.hold, now), request.job_key, now)
     yield JobsAccepted(ask=request.ask, jobs=(job.summary(),), notices=notices(books, job))
+
+
+def submit_batch(books: Books, request: SubmitBatch, now: Now) -> Effects:
+    """Every job is checked before any is taken."""
+    identity, summaries, agreed = request.identity, {}, {}
+    for number, new in enumerate(request.jobs, 1):
+        if known := (yield from read(JobByKey(identity.user, new.job_key))):
+            summaries[new.job_key] = known
+        elif new.job_key not in agreed:
+            env = request.env | new.spec.env if new.spec.env else request.env
+            spec = new.spec.model_copy(update={"env": env})
+            try:
+                agreed[new.job_key] = new.hold, (yield from _agreed(books, identity, spec))
+            except Refusal as refusal:
+                raise Refusal(refusal.code, f"job {number} of the batch: {refusal}") from None
+    unlike = {}  # to find that no node can take a job is to look at every node
+    for key, (hold, definition) in agreed.items():
+        job = yield from admit(books, definition, _fresh(hold, now), key, now)
+        summaries[key] = job.summary()
+        unlike[job.needs, job.spec.job_class, job.spec.time, job.progress.stop] = job
+    yield BatchAccepted(
+        ask=request.ask,
+        jobs=tuple(summaries[new.job_key] for new in request.jobs),
+        created=tuple(agreed.pop(new.job_key, None) is not None for new in request.jobs),
+        notices=tuple({text: None for job in unlike.values() for text in notices(books, job)}),
+    )
+
+
+def _agreed(books: Books, identity: Identity, spec: JobSpec) -> Steps[Definition]:
+    yield from _check(books, spec)
+    spec = rules.agree(books.config, terms.agree(books.config, identity.user, spec))
+    if spec.project and books.meter.projects_besides(identity.user, spec.project) >= MAX_PROJECTS:
+        raise Refusal("conflict", f"a user's usage is kept under at most {MAX_PROJECTS:,} projects")
+    return Definition(identity=identity, spec=spec)
+
+
+def _fresh(hold: bool, now: Now) -> Progress:
+    return Progress(submitted=now.wall, hold="submitted with --hold" if hold else "")
 
 
 def admit(

@@ -121,6 +121,8 @@ class OrchestratorCore(Core):
         match request:
             case gateway.SubmitJob():
                 yield from admission.submit(books, request, now)
+            case gateway.SubmitBatch():
+                yield from admission.submit_batch(books, request, now)
             case gateway.StoreItems():
                 yield ItemsAdded(request.upload, request.pages, now.wall)
                 yield Done(ask=request.ask)

@@ -19,9 +19,6 @@ from runrig_shared.events.values import Item, Outcome
 from runrig_shared.events.views import Cause
 from runrig_shared.ranges import IndexSet
 
-_BY_KEY = sa.select(jobs).where(
-    jobs.c.user == sa.bindparam("user"), jobs.c.key == sa.bindparam("key")
-)
 _ITEMS_BY_KEY = sa.select(item_pages.c.first).where(
     item_pages.c.upload == sa.bindparam("upload"), item_pages.c.key == sa.bindparam("key")
 )
@@ -30,12 +27,6 @@ _ITEMS_BY_KEY = sa.select(item_pages.c.first).where(
 @singledispatch
 def answer(query: Query[Any], sql: sa.Connection) -> Any:
     raise TypeError(f"no answer to {query!r}")
-
-
-@answer.register
-def _by_key(query: changes.JobByKey, sql: sa.Connection) -> JobSummary | None:
-    row = sql.execute(_BY_KEY, vars(query)).first()
-    return rows.summary_from(row) if row else None
 
 
 @answer.register

@@ -27,14 +27,9 @@ RUNNING = allocations.select().where(
 )
 
 
-def progress_row(job: Job) -> dict[str, Any]:
-    return {
-        "state": job.state,
-        "total": job.total,
-        "running": job.under_way,
-        "ended": job.progress.ended,
-        "progress": pack_progress(job.progress),
-    }
+def progress_row(job: Job) -> tuple[object, ...]:
+    """The columns of `jobs` that change, in their order."""
+    return job.total, job.state, job.under_way, job.progress.ended, pack_progress(job.progress)
 
 
 def pack_progress(progress: Progress) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from runrig_orchestrator import history, mending, retention, rows, tables
+from runrig_orchestrator import history, listings, mending, retention, rows, tables
 from runrig_orchestrator.changes import (
     Appended,
     Booked,
@@ -15,6 +15,7 @@ from runrig_orchestrator.changes import (
     ItemsAdded,
     ItemsCopied,
     JobAdded,
+    JobByKey,
     JobRedefined,
     Stored,
     UsageSaved,
@@ -39,18 +40,19 @@ from runrig_shared.codec import pack, unpack
 from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
 from runrig_shared.database import SqlStore
+from runrig_shared.database.sql_store import inserting
 
-_ID = sa.bindparam("ident", type_=sa.BigInteger)
-_ADD_JOB = jobs.insert()
-_ADD_DEFINITION = definitions.insert()
-_ADD_RESULTS = attempts.insert()
-_SET_PROGRESS = jobs.update().where(jobs.c.id == _ID)
-_SET_DEFINITION = definitions.update().where(definitions.c.job == _ID)
-_END_ALLOCATION = allocations.delete().where(allocations.c.id == _ID)
-_END_EARMARK = earmarks.delete().where(earmarks.c.job == _ID, earmarks.c.node == sa.bindparam("at"))
-_END_REQUEUED = requeued.delete().where(
-    requeued.c.job == _ID, requeued.c.task == sa.bindparam("index")
+_ADD_JOB, _ADD_DEFINITION, _ADD_RESULT = map(inserting, (jobs, definitions, attempts))
+_SET_PROGRESS = (
+    "UPDATE jobs SET total = ?, state = ?, running = ?, ended = ?, progress = ? WHERE id = ?"
 )
+_SET_DEFINITION = "UPDATE definitions SET definition = ? WHERE job = ?"
+_SET_DROPPED = "UPDATE definitions SET dropped = ? WHERE job = ?"
+_END_ALLOCATION = "DELETE FROM allocations WHERE id = ?"
+_END_EARMARK = "DELETE FROM earmarks WHERE node = ? AND job = ?"
+_END_REQUEUED = "DELETE FROM requeued WHERE job = ? AND task = ?"
+_BY_KEY = 'SELECT id FROM jobs WHERE "user" = ? AND "key" = ?'
+_NONE_DROPPED = pack(())
 
 
 class OrchestratorStore(SqlStore):
@@ -103,6 +105,9 @@ class OrchestratorStore(SqlStore):
         return mending.mend(self.sql)
 
     def answer(self, query: Query[Any]) -> Any:
+        if isinstance(query, JobByKey):  # asked for every job, and nearly always in vain
+            found = self.select(_BY_KEY, query.user, query.key)
+            return listings.summaries(self.sql, found[0])[found[0][0]] if found else None
         return history.answer(query, self.sql)
 
     def apply(self, changes: Sequence[Change]) -> None:
@@ -119,8 +124,7 @@ class OrchestratorStore(SqlStore):
                     found = sa.select(*own).where(item_pages.c.upload == source)
                     self.sql.execute(item_pages.insert().from_select(list(item_pages.c), found))
                 case JobRedefined(job):
-                    definition = pack(job.definition.model_dump())
-                    self.sql.execute(_SET_DEFINITION, {"ident": job.id, "definition": definition})
+                    self.run(_SET_DEFINITION, [(pack(job.definition.model_dump()), job.id)])
                 case ConfigSaved(text):
                     self.set_fact("config", text)
                 case UsageSaved(totals):
@@ -133,22 +137,16 @@ class OrchestratorStore(SqlStore):
                     )
                 case Expired():
                     retention.delete_expired(self.sql, change)
+        if added := [change.job.id for change in changes if isinstance(change, JobAdded)]:
+            self.set_fact("next_job", max(added) + 1)
 
     def _add_job(self, job: Job, key: str) -> None:
-        spec = job.spec
-        fixed = {"id": job.id, "user": job.user, "key": key, "name": spec.name}
-        listed = not (spec.drives or spec.validates)
-        self.sql.execute(_ADD_JOB, fixed | rows.progress_row(job) | {"listed": listed})
-        self.sql.execute(
+        spec, retry_of = job.spec, next(iter(job.definition.earlier), None)
+        listed, definition = not (spec.drives or spec.validates), pack(job.definition.model_dump())
+        self.run(_ADD_JOB, [(job.id, job.user, key, spec.name, *rows.progress_row(job), listed)])
+        self.run(
             _ADD_DEFINITION,
-            {
-                "job": job.id,
-                "upload": spec.items,
-                "retry_of": next(iter(job.definition.earlier), None),
-                "rechecks": spec.rechecks,
-                "dropped": pack(()),
-                "definition": pack(job.definition.model_dump()),
-            },
+            [(job.id, spec.items, retry_of, spec.rechecks, _NONE_DROPPED, definition)],
         )
         self.put(dependencies, [{"parent": parent, "job": job.id} for parent in spec.after])
         if spec.inputs:
@@ -157,7 +155,6 @@ class OrchestratorStore(SqlStore):
             pages = item_pages.c
             unclaimed = (pages.upload == spec.items) & pages.unclaimed_since.is_not(None)
             self.sql.execute(item_pages.update().where(unclaimed).values(unclaimed_since=None))
-        self.set_fact("next_job", job.id + 1)
 
     def _add_items(self, change: ItemsAdded) -> None:
         if self.sql.scalar(sa.select(sa.exists().where(definitions.c.upload == change.upload))):
@@ -173,32 +170,21 @@ class OrchestratorStore(SqlStore):
     def _book(self, change: Booked) -> None:
         for added in change.items:
             self._append(added)
-        self._each(_ADD_RESULTS, [result._asdict() for result in change.results])
+        self.run(_ADD_RESULT, change.results)
         self.put(tables.notes, [note._asdict() for note in change.notes])
         outputs = {(result.outputs, result.job) for result in change.results if result.outputs}
         outputs |= replication.save(self, change) | ranks.save(self, change)
         self.put(manifests, [{"digest": digest, "job": job} for digest, job in sorted(outputs)])
-        touched = change.jobs.values()
-        self._each(_SET_PROGRESS, [{"ident": j.id, **rows.progress_row(j)} for j in touched])
-        self._each(
-            _SET_DEFINITION,
-            [
-                {"ident": job.id, "dropped": pack(job.dropped.to_runs())}
-                for job in change.dropped.values()
-            ],
-        )
+        self.run(_SET_PROGRESS, [(*rows.progress_row(j), j.id) for j in change.jobs.values()])
+        self.run(_SET_DROPPED, [(pack(j.dropped.to_runs()), j.id) for j in change.dropped.values()])
         waiting = change.requeued.items()
         self.put(requeued, [{"job": j, "task": t, **n._asdict()} for (j, t), n in waiting if n])
-        self._each(_END_REQUEUED, [{"ident": j, "index": t} for (j, t), n in waiting if not n])
+        self.run(_END_REQUEUED, [key for key, tries in waiting if not tries])
         held = change.allocations.items()
         self.put(allocations, [rows.allocation_row(each) for _, each in held if each])
-        self._each(_END_ALLOCATION, [{"ident": ident} for ident, each in held if not each])
+        self.run(_END_ALLOCATION, [(ident,) for ident, each in held if not each])
         kept = change.earmarks.items()
         self.put(earmarks, [{"node": n, "job": j, "earmark": pack(e)} for (n, j), e in kept if e])
-        self._each(_END_EARMARK, [{"at": n, "ident": j} for (n, j), e in kept if not e])
+        self.run(_END_EARMARK, [key for key, earmark in kept if not earmark])
         if change.next_allocation:
             self.set_fact("next_allocation", change.next_allocation)
-
-    def _each(self, statement: sa.Executable, parameters: list[dict[str, Any]]) -> None:
-        if parameters:
-            self.sql.execute(statement, parameters)

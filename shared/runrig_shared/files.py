@@ -7,7 +7,9 @@ from typing import Any
 
 from runrig_shared.errors import BadInput
 
-_NETWORKED = {
+_MOUNTS = Path("/proc/self/mountinfo")
+
+NETWORKED = {
     "nfs",
     "nfs4",
     "cifs",
@@ -62,16 +64,20 @@ def read_record(path: Path, version: int) -> dict[str, Any] | None:
     return record
 
 
-def check_local(folder: Path, mounts: Path = Path("/proc/self/mountinfo")) -> None:
-    """SQLite's locks and shared memory do not work over a network, and the database would rot."""
+def file_system(folder: Path, mounts: Path = _MOUNTS) -> str:
     real, found = folder.resolve(), ("", "")
     for line in mounts.read_text(errors="surrogateescape").splitlines():
         before, _, after = line.partition(" - ")
         mount = before.split()[4].replace("\\040", " ")
         if real.is_relative_to(mount) and len(mount) >= len(found[0]):
             found = (mount, after.split()[0])
-    if found[1] in _NETWORKED:
+    return found[1]
+
+
+def check_local(folder: Path, mounts: Path = _MOUNTS) -> None:
+    """SQLite's locks and shared memory do not work over a network, and the database would rot."""
+    if (kind := file_system(folder, mounts)) in NETWORKED:
         raise BadInput(
-            f"{folder} is on a network file system ({found[1]}), where SQLite is not safe: set "
+            f"{folder} is on a network file system ({kind}), where SQLite is not safe: set "
             "RUNRIG_HOME to a folder on a local disk, or use `runrig up --database postgresql://...`"
         )

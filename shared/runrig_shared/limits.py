@@ -13,6 +13,7 @@ MAX_GPUS = 1024  # in one node, MIG instances included
 MAX_OUTPUT_PATTERNS = 1000
 MAX_SECONDS = 3650 * 86400
 MAX_RETRIES = 1000
+MAX_BATCH = 1000  # jobs
 MAX_DEPENDENCIES = 1000
 MAX_RANKS = 1024
 MAX_REPLICAS = 100  # attempts of one task on untrusted nodes

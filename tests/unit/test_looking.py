@@ -137,4 +137,3 @@ def test_the_doctor_warns_of_a_certificate_near_its_end(tmp_path, monkeypatch):
         (home.tls / "server.pem").unlink(missing_ok=True)
         tls.ensure(home.tls, "c", [])
         assert [each.verdict for each in checkup.check(home) if each.check == "tls"] == [verdict]
-    assert checkup.file_system(Path("/proc/self")) == "proc"

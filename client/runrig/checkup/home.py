@@ -7,13 +7,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from runrig.checkup import Finding, of_disk
+from runrig_shared.files import NETWORKED, file_system
 from runrig_shared.home import Home
 from runrig_shared.units import format_time
 
-NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "ceph", "beegfs", "fuse.sshfs")
 VOLATILE = ("tmpfs", "ramfs")
 EXPIRY_NOTICE = 60 * 86400
 
@@ -29,13 +27,6 @@ def check(home: Home) -> Iterator[Finding]:
         yield from _certificate(home.tls / "server.pem")
 
 
-def file_system(path: Path) -> str:
-    real = path.resolve()
-    over = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
-    # Of two mounts at one place, the later hides the earlier.
-    return max(reversed(over), key=lambda mount: len(mount.mountpoint)).fstype if over else ""
-
-
 def _is_exposed(path: Path, home: Home) -> bool:
     if os.name != "posix" or not path.exists():
         return False
@@ -48,8 +39,8 @@ def _storage(path: Path) -> Finding:
     if not os.access(path, os.W_OK):
         return Finding("home", "problem", f"{path} cannot be written.", "Run this as its owner.")
     if kind in NETWORKED:
-        text = f"{path} is on {kind}, where SQLite's locks cannot be relied on."
-        return Finding("home", "problem", text, move)
+        text = f"{path} is on {kind}, so the cluster runs only with --database."
+        return Finding("home", "warning", text, move)
     if kind in VOLATILE:
         return Finding("home", "warning", f"{path} is on {kind}, so a reboot empties it.", move)
     return Finding("home", "ok", f"{path} is on a local disk.")

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from runrig import answers, submission, sweep, values
 from runrig.api import ENDED, LIVE
-from runrig.client import arguments
+from runrig.client import arguments, batches
 from runrig.client import items as iterables
 from runrig.client.arguments import Indices, Item, PathName, Size, Time, Word, checked, each, word
 from runrig.client.cluster import Cluster
@@ -138,6 +138,23 @@ class Client(Cluster):
                 job.add(_as_given(prepared.later) if later is None else later)
         return job
 
+    def submit_many(
+        self, jobs: Iterable[Sequence[Word] | Mapping[str, Any]], **common: Any
+    ) -> list[Job]:
+        """Submit separate jobs, far faster than one by one.
+
+        Each is a command, or a dict of the arguments of `submit`, which are laid over `common`.
+        They go in batches, and a batch is taken whole or not at all. If one is refused, a note on
+        the exception says how many jobs had been taken.
+        """
+        defaults = {**_DEFAULTS, **_known(common)}
+        each_one = (
+            {"command": job} if not isinstance(job, Mapping) else _known(job) for job in jobs
+        )
+        with self._session.api() as api:
+            taken = batches.submit(api, defaults, each_one, lambda named: _given(named, False)[0])
+        return [Job(self._session, job) for job in taken]
+
     @_with_arguments_of(submit)
     def dry_run(self, *given: Any, **named: Any) -> list[list[str]]:
         """Check the arguments of `submit`, and give the commands that it would run."""
@@ -189,6 +206,17 @@ class Client(Cluster):
         body |= {"node": node, "class": class_, "project": project, "user": user}
         with self._session.api() as api:
             return Job(self._session, api.submit("/reservations", body, tell))
+
+
+_DEFAULTS = {
+    name: each.default for name, each in inspect.signature(Client.submit).parameters.items()
+}
+
+
+def _known(named: Mapping[str, Any]) -> Mapping[str, Any]:
+    if unknown := named.keys() - _DEFAULTS.keys():
+        raise TypeError(f"submit() has no argument {min(unknown)!r}")
+    return named
 
 
 def _given(named: Mapping[str, Any], lazily: bool) -> tuple[dict[str, Any], Iterable[Item] | None]:

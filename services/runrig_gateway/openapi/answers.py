@@ -34,6 +34,15 @@ class Accepted(JobSummary):
     dependents: list[JobSummary]
 
 
+class Taken(JobSummary):
+    created: bool
+
+
+class Batch(Model):
+    jobs: list[Taken]
+    notices: list[str]
+
+
 class Jobs(Model):
     jobs: list[JobSummary]
 

@@ -30,6 +30,7 @@ class Operation(NamedTuple):
 
 OPERATIONS = {
     "submit": Operation("Submit a job", answers.Accepted, 201),
+    "submit_batch": Operation("Submit many jobs, all or none", answers.Batch, 201),
     "reserve": Operation("Reserve whole nodes", answers.Accepted, 201),
     "upload_items": Operation("Send part of a long list of items", answers.Nothing),
     "list_jobs": Operation("List jobs, newest first", answers.JobsPage),

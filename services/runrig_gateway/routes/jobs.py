@@ -6,10 +6,11 @@ import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
-from pydantic import Field, StrictFloat, StrictInt
+from pydantic import Field, StrictFloat, StrictInt, ValidationError
 
 from runrig_gateway import submissions, views
 from runrig_gateway.context import Authenticated, Body, Call, JobId, Json, Text
+from runrig_gateway.problems import Problem
 from runrig_gateway.routes.files import disk_errors
 from runrig_gateway.submissions import (
     Accounted,
@@ -21,13 +22,14 @@ from runrig_gateway.submissions import (
     Submission,
     UploadId,
 )
-from runrig_shared import units
+from runrig_shared import limits, units
 from runrig_shared.config.table import suggest
 from runrig_shared.errors import Refusal
 from runrig_shared.events import gateway as asks
 from runrig_shared.events.census import NodesListed
 from runrig_shared.events.feeder import AppsListed, WaitExplained
 from runrig_shared.events.orchestrator import (
+    BatchAccepted,
     JobExplained,
     JobsAccepted,
     JobShown,
@@ -36,7 +38,7 @@ from runrig_shared.events.orchestrator import (
 )
 from runrig_shared.events.runtime import Done
 from runrig_shared.events.untrusted import Assignment
-from runrig_shared.events.values import ENDED, Identity, Item, Outcome, Reason, State
+from runrig_shared.events.values import ENDED, Identity, Item, JobSpec, Outcome, Reason, State
 from runrig_shared.ranges import IndexSet
 
 PAGE = 1000
@@ -51,6 +53,11 @@ router = APIRouter()
 class Items(Body):
     first: int = Field(ge=1)
     items: list[Item] = Field(min_length=1)
+
+
+class Batch(Body):
+    env: dict[str, str] = Field(default_factory=dict, description="Beneath each job's own.")
+    jobs: list[Submission] = Field(min_length=1, max_length=limits.MAX_BATCH)
 
 
 class Control(Body):
@@ -76,24 +83,29 @@ class Retry(NeedsBody, GpusBody):
 
 @router.post("/jobs")
 async def submit(body: Submission, call: Authenticated) -> Json:
-    identity, upload = _identity(call, body), None
-    if body.upload or body.items:
-        upload = _upload_name(call, body.upload or secrets.token_hex(16))
-    spec = body.spec(upload)
-    for app in filter(None, (spec.app, spec.replication.validator)):
-        await _check_app(call, app)
-    if spec.assign and not spec.assign.each:
-        await _check_target(call, spec.assign)
-    if spec.inputs:
-        with disk_errors():
-            large = await asyncio.to_thread(
-                call.gateway.files.check_manifest, spec.inputs, call.user
-            )
-        spec = spec.model_copy(update={"large_inputs": large})
-    if upload and body.items:
-        await _store_items(call, upload, body.items, 1)
+    identity, spec = _identity(call, body), await _checked(call, body)
     request = asks.SubmitJob(identity=identity, job_key=_key(body.key), spec=spec, hold=body.hold)
     return _accepted(await call.gateway.runtime.ask(request, JobsAccepted))
+
+
+@router.post("/batches")
+async def submit_batch(body: Batch, call: Authenticated) -> Json:
+    jobs, identities, env_bytes = [], set(), submissions.checked_env(body.env)
+    for number, each in enumerate(body.jobs, 1):
+        try:
+            identities.add(_identity(call, each))
+            spec = await _checked(call, each, env_bytes)
+        except (Refusal, ValidationError) as error:
+            code = error.code if isinstance(error, Refusal) else "invalid"
+            raise Refusal(code, f"job {number} of the batch: {Problem.of(error).message}") from None
+        jobs.append(asks.NewJob(job_key=_key(each.key), spec=spec, hold=each.hold))
+    if len(identities) > 1:
+        raise Refusal("invalid", "the jobs of a batch are all one user's")
+    request = asks.SubmitBatch(identity=identities.pop(), env=body.env, jobs=tuple(jobs))
+    reply = await call.gateway.runtime.ask(request, BatchAccepted, within=LONGEST_WAIT)
+    taken = zip(reply.jobs, reply.created, strict=True)
+    shown = [job.model_dump() | {"created": created} for job, created in taken]
+    return Json({"jobs": shown, "notices": reply.notices}, 201)
 
 
 @router.post("/reservations")
@@ -251,6 +263,27 @@ def _identity(call: Call, body: Accounted) -> Identity:
         raise Refusal("invalid", f"{body.project} is a user, so it cannot be a project")
     as_root = user == call.user and user.owns_cluster and user.account == "root"
     return Identity(user=user.name, account=user.account, as_root=as_root)
+
+
+async def _checked(call: Call, body: Submission, env_bytes: int = 0) -> JobSpec:
+    """Its items are stored too."""
+    upload = None
+    if body.upload or body.items:
+        upload = _upload_name(call, body.upload or secrets.token_hex(16))
+    spec = body.spec(upload, env_bytes)
+    for app in filter(None, (spec.app, spec.replication.validator)):
+        await _check_app(call, app)
+    if spec.assign and not spec.assign.each:
+        await _check_target(call, spec.assign)
+    if spec.inputs:
+        with disk_errors():
+            large = await asyncio.to_thread(
+                call.gateway.files.check_manifest, spec.inputs, call.user
+            )
+        spec = spec.model_copy(update={"large_inputs": large})
+    if upload and body.items:
+        await _store_items(call, upload, body.items, 1)
+    return spec
 
 
 async def _check_app(call: Call, name: str) -> None:

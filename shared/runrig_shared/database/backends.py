@@ -15,6 +15,7 @@ from runrig_shared.files import check_local
 class Backend:
     engine: sa.Engine
     name: str  # for messages; it holds no password
+    marker = "?"  # for a value, in its driver's SQL
 
     def acquire(self) -> bool:
         return True
@@ -103,7 +104,7 @@ class Sqlite(Backend):
 
     @staticmethod
     def _begin(connection: sa.Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
+        connection.connection.cursor().execute("BEGIN")
 
 
 class Postgres(Backend):
@@ -111,6 +112,8 @@ class Postgres(Backend):
 
     The lock is held by the connection that writes, so whoever loses it can write no more.
     """
+
+    marker = "%s"
 
     def __init__(self, url: str, service: str) -> None:
         parsed = sa.make_url(url.replace("{service}", service)).set(drivername="postgresql+psycopg")

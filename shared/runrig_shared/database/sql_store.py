@@ -1,7 +1,7 @@
 """The store of a service that keeps its state in tables: one transaction a batch."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -133,7 +133,31 @@ class SqlStore(Store):
     def put(self, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
         """Insert whole rows, replacing any with the same primary key."""
         if rows:
-            self.sql.execute(_upsert(table), rows)
+            statement, names = _upsert(table)
+            self.run(statement, [[row[name] for name in names] for row in rows])
+
+    def run(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        """Once for each row. For the hot path, where SQLAlchemy would cost more than the database.
+
+        The statement must read the same to SQLite and to PostgreSQL, with a ? for each value.
+        """
+        if rows:
+            self._by_driver(statement, lambda cursor, text: cursor.executemany(text, rows))
+
+    def select(self, statement: str, *values: object) -> list[Any]:
+        """As `run` is. The rows are plain tuples."""
+        found: list[Any] = self._by_driver(statement, lambda c, text: [*c.execute(text, values)])
+        return found
+
+    def _by_driver(self, statement: str, action: Callable[[Any, str], Any]) -> Any:
+        sql = self.sql
+        if not sql.in_transaction():
+            sql.begin()
+        errors = sql.dialect.loaded_dbapi.Error
+        try:
+            return action(sql.connection.cursor(), statement.replace("?", self.backend.marker))
+        except errors as error:
+            raise sa.exc.DBAPIError.instance(statement, None, error, errors) from error
 
     def _bring_up_to_date(self, connection: sa.Connection) -> None:
         if (found := format_of(connection)) is None:
@@ -165,16 +189,18 @@ def format_of(connection: sa.Connection) -> str | None:
 
 
 @cache
-def _upsert(table: sa.Table) -> sa.TextClause:
-    """As text, which reads the same to SQLite and to PostgreSQL."""
+def _upsert(table: sa.Table) -> tuple[str, list[str]]:
     names = [column.name for column in table.columns]
     key = [column.name for column in table.primary_key]
     updates = ", ".join(f'"{name}" = excluded."{name}"' for name in names if name not in key)
-    return sa.text(
-        f"INSERT INTO {table.name} ({_quoted(names)}) "
-        f"VALUES ({', '.join(f':{name}' for name in names)}) "
-        f"ON CONFLICT ({_quoted(key)}) DO " + (f"UPDATE SET {updates}" if updates else "NOTHING")
-    )
+    otherwise = f"UPDATE SET {updates}" if updates else "NOTHING"
+    return f"{inserting(table)} ON CONFLICT ({_quoted(key)}) DO {otherwise}", names
+
+
+def inserting(table: sa.Table) -> str:
+    """The statement for `run` that takes whole rows, in the order of the columns."""
+    names = [column.name for column in table.columns]
+    return f"INSERT INTO {table.name} ({_quoted(names)}) VALUES ({', '.join('?' * len(names))})"
 
 
 def _quoted(names: Sequence[str]) -> str:

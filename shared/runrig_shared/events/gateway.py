@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from runrig_shared import keys
+from runrig_shared import keys, limits
 from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.base import Count, Digest, Event, Model, Request, Word
 from runrig_shared.events.values import (
@@ -47,6 +47,20 @@ class SubmitJob(_OfOrchestrator):
     job_key: str
     spec: JobSpec
     hold: bool = False
+
+
+class NewJob(Model):
+    job_key: str
+    spec: JobSpec
+    hold: bool = False
+
+
+class SubmitBatch(_OfOrchestrator):
+    """All or none. Answered by `batch-accepted`. Each job's `env` is laid over this one."""
+
+    identity: Identity
+    env: dict[str, str] = Field(default_factory=dict)
+    jobs: tuple[NewJob, ...] = Field(max_length=limits.MAX_BATCH)
 
 
 class AddItems(_OfOrchestrator):

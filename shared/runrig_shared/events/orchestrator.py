@@ -486,6 +486,12 @@ class JobsAccepted(Reply):
     notices: tuple[str, ...] = ()
 
 
+class BatchAccepted(Reply):
+    jobs: tuple[JobSummary, ...]
+    created: tuple[bool, ...]
+    notices: tuple[str, ...] = ()  # each once
+
+
 class JobsListed(Reply):
     jobs: tuple[JobSummary, ...]
     next: int | None = None  # for `before`, if there may be more

@@ -1,0 +1,84 @@
+"""Many jobs in few requests."""
+
+import functools
+import json
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from runrig import preflight, submission
+from runrig.api import Api, Json, Tell
+from runrig.client.session import meters, tell
+from runrig_shared.errors import BadInput, Error
+
+JOBS = 250  # so that the cluster starts on these while the next are checked
+BYTES = 4 << 20
+PATIENCE = 15.0
+
+Named = Mapping[str, Any]
+Options = Callable[[Named], dict[str, Any]]  # from `submit`'s arguments
+
+
+def submit(api: Api, defaults: Named, jobs: Iterable[Named], options: Options) -> list[Json]:
+    taken: list[Json] = []
+    once = functools.cache(tell)
+    try:
+        for batch in _batches(_bodies(api, defaults, jobs, options, once)):
+            answer = api.post("/batches", batch)
+            api.be_patient(PATIENCE, tell)  # every job has a key
+            taken += answer["jobs"]
+            for text in answer["notices"]:
+                once(text)
+    except (Error, TypeError, KeyboardInterrupt) as error:
+        error.add_note(f"The first {len(taken):,} jobs had been submitted.")
+        raise
+    return taken
+
+
+def _bodies(
+    api: Api, defaults: Named, jobs: Iterable[Named], options: Options, tell: Tell
+) -> Iterator[Json]:
+    surroundings, prefix = preflight.Surroundings(), secrets.token_hex(8)
+    if defaults["key"] is not None:
+        raise BadInput("a key names one job, so it cannot be common to many")
+    for number, named in enumerate(jobs, 1):
+        try:
+            if (given := options({**defaults, **named}))["open"]:
+                raise BadInput("an open job is submitted by itself")
+            with submission.prepared(given, tell, surroundings) as prepared:
+                body = prepared.upload(api, meters)
+        except BadInput as error:
+            raise BadInput(f"job {number}: {error}") from None
+        stated = {name: value for name, value in body.items() if value is not None}
+        yield {"key": f"{prefix}-{number}"} | stated
+
+
+def _batches(bodies: Iterable[Json]) -> Iterator[Json]:
+    """The variables that a batch's jobs have in common are sent once."""
+    batch: list[Json] = []
+    size = 0
+    for body in bodies:
+        env = body["env"]
+        own = body if batch and env != batch[0]["env"] else body | {"env": None}
+        more = len(json.dumps(own))
+        if batch and (size + more > BYTES or body.get("user") != batch[0].get("user")):
+            yield _with_common_env(batch)
+            batch, size = [], 0
+        batch.append(body)
+        size += more
+        if len(batch) == JOBS:
+            yield _with_common_env(batch)
+            batch, size = [], 0
+    if batch:
+        yield _with_common_env(batch)
+
+
+def _with_common_env(batch: list[Json]) -> Json:
+    common = batch[0]["env"]
+    for env in (body["env"] for body in batch):
+        if env != common:
+            common = dict(common.items() & env.items())
+    for body in batch:
+        env = body["env"]
+        body["env"] = {} if env == common else {k: v for k, v in env.items() if k not in common}
+    return {"env": common, "jobs": batch}
