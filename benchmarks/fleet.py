@@ -57,9 +57,13 @@ class Fleet:
         self._link.bind(frozenset({"to.*"}))
         self._link.open()
         self._asking = asyncio.create_task(self.asker.run())
-        for node in self.machines:
-            await self.asker.ask(EnrolNode(node=node, name=node, owner="bench"), NodesListed)
-            self._beat(node)
+        await self.asker.ready.wait()
+        names = iter(self.machines)
+        while some := list(itertools.islice(names, 100)):
+            asks = (EnrolNode(node=node, name=node, owner="bench") for node in some)
+            await asyncio.gather(*(self.asker.ask(each, NodesListed, 60) for each in asks))
+            for node in some:
+                self._beat(node)
         self._beating = asyncio.create_task(self._keep_beating())
         return self
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from runrig_scheduler.backfill import Precedence
@@ -31,6 +32,7 @@ from runrig_shared.events.scheduler import (
 from runrig_shared.metrics import Samples
 
 VERDICT_TIMEOUT = 1.0
+MOST_PENDING = 512  # proposals; more would only wait at the orchestrator, and go stale there
 REST = 0.2  # after a refusal that the next view of the node will not explain
 CAPPED = 5.0  # for so long after a cap refused it a GPU, an app's job runs its CPU versions
 
@@ -62,6 +64,7 @@ class SchedulerCore(Core):
         self._resting: dict[int, float] = {}
         self._reviews = Reviews()
         self._proposals = 0
+        self._last_verdict = (0, 0.0)  # its proposal, and when it came
         self._verdicts = Counter({"accepted": 0})
         self._clock_lead = 0.0  # of the orchestrator's wall clock, over this one's monotonic
         self._told_sizes = self._nodes.sizes()
@@ -124,8 +127,8 @@ class SchedulerCore(Core):
         self._stale = True
 
     def settle(self, now: Now) -> Effects:
-        for ident in [i for i, pending in self._pending.items() if pending.expires <= now.mono]:
-            if isinstance(step := self._pending.pop(ident).step, Sending):
+        while (expires := self._expires()) is not None and expires <= now.mono:
+            if isinstance(step := self._pending.pop(next(iter(self._pending))).step, Sending):
                 self._nodes.touch(step.node)
             self._stale = True
         self._stale |= self._dispatcher.wake(now.mono)
@@ -137,7 +140,9 @@ class SchedulerCore(Core):
         offers_at = self._gangs.wake_at()
         self._stale |= offers_at is not None and offers_at <= now.mono
         with_ranks = self._has_gangs or offers_at is not None
-        if review or (self._stale and (with_ranks or (self._window and self._nodes.roomy))):
+        if len(self._pending) > MOST_PENDING // 2 and not with_ranks:  # until verdicts come
+            self._reviews.done(review, len(self._nodes.trusted), now.mono)
+        elif review or (self._stale and (with_ranks or (self._window and self._nodes.roomy))):
             forecasts = yield from self._plan(review, now)
         if self._stale and self._dispatches:
             yield from self._dispatch(now)
@@ -151,14 +156,19 @@ class SchedulerCore(Core):
             )
 
     def wake_at(self) -> float | None:
-        oldest = next(iter(self._pending.values()), None)
         return earliest(
-            oldest.expires if oldest else None,
+            self._expires(),
             self._dispatcher.wake_at(),
             self._gangs.wake_at(),
             *self._reviews.due_at.values(),
             *self._resting.values(),
         )
+
+    def _expires(self) -> float | None:
+        """When the oldest proposal counts as lost. While earlier ones are answered, it is not."""
+        ident, oldest = next(iter(self._pending.items()), (0, None))
+        answered, at = self._last_verdict
+        return oldest and max(oldest.expires, at + VERDICT_TIMEOUT if answered < ident else 0)
 
     def _take_window(self, event: WindowChanged, now: Now) -> None:
         if event.schedulers != self._replicas:
@@ -202,7 +212,7 @@ class SchedulerCore(Core):
         if verdict.scheduler != self._name or verdict.proposal not in self._pending:
             return
         step = self._pending.pop(verdict.proposal).step
-        job = step.job
+        job, self._last_verdict = step.job, (verdict.proposal, now.mono)
         self._verdicts[verdict.refusal or "accepted"] += 1
         if isinstance(step, Marking):
             pass  # if it was refused, the next review tries again
@@ -245,7 +255,7 @@ class SchedulerCore(Core):
             if not isinstance(pending.step, Sending):
                 plan.take(pending.step)
         wants = [want for want in self._wants() if not want.entry.needs.non_cpu_intensive]
-        yield from self._propose(plan.steps(wants, review), now)
+        yield from self._propose(islice(plan.steps(wants, review), MOST_PENDING), now)
         yield from self._gangs.events(now.mono)
         self._reviews.done(review, len(nodes.trusted), now.mono)
         return list(self._reviews.news(plan.forecasts, now.mono))

@@ -23,6 +23,7 @@ R = TypeVar("R", bound=Reply)
 
 ASK_TIMEOUT = 10.0
 FIRST_REPEAT = 0.25  # an owner that is just starting has no queue yet
+READ_RATE = 100e3  # bytes a second, of a busy owner
 
 log = logging.getLogger("runrig.runtime")
 
@@ -94,7 +95,8 @@ class Runtime:
         ask = f"{self.engine.service.sender}.{secrets.token_hex(8)}"
         message = self.engine.stamp(request.model_copy(update={"ask": ask}), now())
         answer = self._asked[ask] = asyncio.get_running_loop().create_future()
-        deadline, pause = time.monotonic() + within, FIRST_REPEAT
+        # Or an owner that is busy with a large request would be sent more of the same.
+        deadline, pause = time.monotonic() + within, FIRST_REPEAT + len(message.body) / READ_RATE
         try:
             while not answer.done():
                 if (left := deadline - time.monotonic()) <= 0:
@@ -102,7 +104,7 @@ class Runtime:
                     raise Refusal("unavailable", f"the {owner} is not answering")
                 self._link.publish(message)
                 await asyncio.wait([answer], timeout=min(pause, left))
-                pause = min(pause * 2, 2.0)
+                pause = max(pause, min(pause * 2, 2.0))
         finally:
             del self._asked[ask]
         if isinstance(reply := answer.result(), Refused):
