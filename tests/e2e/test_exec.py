@@ -81,6 +81,7 @@ def test_python_runs_a_command_beside_a_worker(cluster):
     with runrig.Client(*read_login(cluster.home.owner_login)[:2]) as client:
         job = client.submit(["sh", "-c", worker], worker=True, items=["a"], sandbox=True)
         cluster.wait_running(job.id)
+        assert job.exec(["true"]).returncode == 0  # so the next finds the worker there already
         done = job.exec(["sh", "-c", "cat; echo $RUNRIG_JOB_ID >&2; exit 4"], input=b"x" * 100_000)
     assert (done.returncode, len(done.stdout), done.stderr) == (4, 100_000, b"%d\n" % job.id)
 

@@ -50,7 +50,7 @@ def test_answers_that_other_tests_get_only_by_the_command_line_are_as_described(
     call("GET", f"/jobs/{opened}/results", timeout=30)
     call("POST", f"/jobs/{opened}/withdraw", {"tasks": "1"})
     call("POST", "/jobs/update", {"jobs": [opened], "priority": 1})
-    call("PUT", "/uploads/abc", {"first": 1, "items": ["a"]})
+    call("PUT", "/uploads/abcdefgh", {"first": 1, "items": ["a"]})
     call("POST", "/files/missing", {"digests": ["0" * 64]})
     call("GET", f"/checkpoints/{job}/1")
     call("GET", f"/nodes/{node}", load=True)

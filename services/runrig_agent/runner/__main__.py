@@ -98,6 +98,7 @@ class Runner:
     def _work(self, allocation: Allocation, exits: bool, now: float) -> None:
         if allocation.work(exits, now):
             self._tell_progress()
+        allocation.seat_guests()
         # With no agent there will be no more tasks, and nothing should be left running for ever.
         if not allocation.running and (allocation.spent or not self._agent):
             self._end(allocation, "closed")

@@ -84,8 +84,6 @@ class Allocation:
             else:
                 news = task.tend(now)
         self._start_next()
-        if self._guests:
-            self._seat_guests()
         return news
 
     def admit(self, guest: Guest) -> None:
@@ -93,6 +91,16 @@ class Allocation:
             self._guests.append(guest)
         else:
             guest.refuse("it was not submitted with --pty: `runrig exec` can open a terminal")
+
+    def seat_guests(self) -> None:
+        guests, self._guests = self._guests, []
+        for guest in (guest for guest in guests if not guest.over):
+            if (host := self._host(guest.task)) and not host.is_ending:
+                guest.start(self._launcher, host)
+            elif self.setting_up or any(queued.task == guest.task for queued in self.queue):
+                self._guests.append(guest)
+            else:
+                guest.refuse(_ENDED)
 
     def close(self) -> None:
         for guest in self._guests:
@@ -192,16 +200,6 @@ class Allocation:
     def _host(self, task: int) -> Processes | None:
         is_it = self.task and self.task.queued.task == task and not self.setting_up
         return self.task if is_it else None
-
-    def _seat_guests(self) -> None:
-        guests, self._guests = [guest for guest in self._guests if not guest.over], []
-        for guest in guests:
-            if (host := self._host(guest.task)) and not host.is_ending:
-                guest.start(self._launcher, host)
-            elif self.setting_up or any(queued.task == guest.task for queued in self.queue):
-                self._guests.append(guest)
-            else:
-                guest.refuse(_ENDED)
 
     def _take_up(self, backlog: dict[str, Any]) -> None:
         """What an earlier runner left undone."""
