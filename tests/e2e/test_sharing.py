@@ -35,19 +35,20 @@ def test_a_sweep_cannot_starve_a_task_that_needs_a_whole_node(cluster, new_user)
     until(lambda: sum(running(cluster, *sweeps)) == 4)
 
 
-def test_an_earmark_keeps_room_from_later_small_jobs(cluster, new_user, tmp_path):
-    _, alice = new_user()  # with no history, nothing is known of how long her tasks take
+def test_an_earmark_keeps_room_from_later_small_jobs(cluster, new_user):
+    # All are hers, since another user would soon be due the room. With no history, nothing is
+    # known of how long her tasks take.
+    _, alice = new_user()
     whole = max(node["cpus"] for node in cluster.nodes().values())
-    blockers = cluster.submit(
-        "--array", f"1-{4 // whole}", "--cpus", whole - 0.5, "--", "sh", "-c", GATE, tmp_path / "go"
-    )
+    words = ("--array", f"1-{4 // whole}", "--cpus", whole - 0.5, "--", "sh", "-c", GATE)
+    blockers = cluster.submit("--sandbox", *words, gate := cluster.commons / "earmark", env=alice)
     cluster.wait_running(blockers, 4 // whole)
-    big = cluster.submit("--cpus", whole, "--", "true")
+    big = cluster.submit("--sandbox", "--cpus", whole, "--", "true", env=alice)
     until(lambda: cluster.reasons(big)[0] == "earmark")
-    words = ("--cpus", 0.5, "--array", "1-2", "--", "sh", "-c", GATE, tmp_path / "never")
+    words = ("--cpus", 0.5, "--array", "1-2", "--", "sleep", 600)
     small = cluster.submit("--sandbox", *words, env=alice)
     until(lambda: cluster.reasons(small)[0] == "earmarked")
-    (tmp_path / "go").touch()
+    gate.touch()
     assert cluster.wait(big) == "succeeded"
     cluster.wait_running(small, 2)
 

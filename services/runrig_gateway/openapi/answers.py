@@ -233,8 +233,14 @@ class Uploaded(Stored):
     received: int
 
 
+class Saved(Model):
+    manifest: str
+    attempt: int
+    time: float
+
+
 class Checkpoint(Model):
-    checkpoint: str | None
+    checkpoint: Saved | None
 
 
 class Speed(Model):
