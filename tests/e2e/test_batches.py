@@ -1,0 +1,52 @@
+"""Many separate jobs in one request."""
+
+import pytest
+
+import runrig
+from runrig_shared import limits
+from runrig_shared.home import read_login
+
+
+@pytest.fixture
+def client(cluster, monkeypatch):
+    monkeypatch.chdir(cluster.cwd)
+    with runrig.Client(*read_login(cluster.home.owner_login)[:2]) as client:
+        yield client
+
+
+def test_each_job_has_its_own_options_over_the_common_ones(client, monkeypatch):
+    monkeypatch.setenv("INHERITED", "yes")
+    say = ["sh", "-c", "echo $INHERITED $WORD"]
+    own = [{"command": say, "env": {"WORD": "own"}}, {"command": say, "inherit_env": "none"}]
+    jobs = client.submit_many([say, *own, {"command": say, "array": "1-2"}], env={"WORD": "common"})
+    assert [job.wait().logs() for job in jobs] == [
+        b"yes common\n",
+        b"yes own\n",
+        b"common\n",
+        b"yes common\n" * 2,
+    ]
+
+
+def test_more_than_a_batch_are_taken_in_order(client):
+    count = limits.MAX_BATCH + 1
+    jobs = client.submit_many(
+        ({"command": ["true"], "name": f"n{n}"} for n in range(count)), hold=True
+    )
+    assert [job.name for job in jobs] == [f"n{n}" for n in range(count)]
+    assert [job.id - jobs[0].id for job in jobs] == list(range(count))
+    jobs[0].cancel()  # so that the fixture's one page of cancellations covers the rest
+
+
+def test_a_batch_is_taken_whole_or_not_at_all(client):
+    last = client.submit(["true"]).id
+    with pytest.raises(runrig.Refused, match=r"job 2 of the batch: .*nowhere"):
+        client.submit_many([["true"], {"command": ["true"], "class_": "nowhere"}])
+    assert client.job("last").id == last
+
+
+def test_a_key_makes_a_job_once_however_often_it_comes(cluster, request):
+    one, other = ({"command": ["true"], "key": f"{request.node.name}{n}"} for n in (1, 2))
+    first = cluster.call("POST", "/batches", {"jobs": [one, one]})["jobs"]
+    again = cluster.call("POST", "/batches", {"jobs": [other, one]})["jobs"]
+    assert [job["created"] for job in first + again] == [True, False, True, False]
+    assert first[0]["id"] == first[1]["id"] == again[1]["id"] != again[0]["id"]
