@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
-from runrig.cli import runrig
+from runrig.cli.group import runrig
 from runrig_shared.bus.amqp import AmqpBus
 from runrig_shared.bus.memory import MemoryBus
 from tests.support.broker import running_broker

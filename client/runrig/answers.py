@@ -153,6 +153,13 @@ class Standing:
 
 
 @dataclass(frozen=True)
+class Amounts:
+    cpus: float
+    memory: int
+    gpus: float
+
+
+@dataclass(frozen=True)
 class Node:
     name: str
     state: str
@@ -170,6 +177,7 @@ class Node:
     owner: str
     team: str | None
     standing: Standing | None  # None for a trusted node
+    used: Amounts | None = None  # only if it was asked for
 
 
 @dataclass(frozen=True)
@@ -292,13 +300,6 @@ class Status:
     fingerprint: str | None
     version: str
     services: list[Service]
-
-
-@dataclass(frozen=True)
-class Amounts:
-    cpus: float
-    memory: int
-    gpus: float
 
 
 @dataclass(frozen=True)

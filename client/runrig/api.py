@@ -1,7 +1,6 @@
 """The client's connection: where the cluster is, and how long to bear with it."""
 
 import os
-import secrets
 import shlex
 import time
 from collections.abc import Callable, Iterator
@@ -86,7 +85,7 @@ class Api:
     def submit(self, path: str, body: Json, tell: Tell) -> Json:
         """Every request for a job has a key, so one whose answer was lost can be sent again."""
         chosen = body.get("key") is not None
-        body = body | {"key": body["key"] if chosen else secrets.token_hex(8)}
+        body = body | {"key": body["key"] if chosen else os.urandom(8).hex()}
         try:
             job = self.post(path, body)
         except Unreachable as error:

@@ -1,7 +1,7 @@
 """What JOB means on the command line: an id, `last`, `all`, a range, or a list of those."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
 
@@ -10,11 +10,9 @@ from runrig_shared.errors import BadInput
 from runrig_shared.ranges import IndexSet
 
 
-@dataclass
 class Selector:
-    api: Api
-    user: str | None = None
-    all_users: bool = False
+    def __init__(self, api: Api, user: str | None = None, all_users: bool = False) -> None:
+        self.api, self.user, self.all_users = api, user, all_users
 
     @cached_property
     def me(self) -> Json:
@@ -24,11 +22,17 @@ class Selector:
     def whose(self) -> str | None:
         return None if self.all_users else self.user or self.me["name"]
 
-    def latest(self, states: Sequence[str], most: int | None, search: str | None) -> list[Json]:
+    def latest(
+        self, states: Sequence[str], most: int | None, search: str | None, since: float | None
+    ) -> list[Json]:
         """Newest first. An administrator sees everyone's."""
         user = None if not self.user and self.me["admin"] else self.whose
         listed = self.api.jobs(
-            user=user, state=states, search=search, limit=min(most or 1000, 1000)
+            user=user,
+            state=states,
+            search=search,
+            since=None if since is None else time.time() - since,
+            limit=min(most or 1000, 1000),
         )
         return list(islice(listed, most))
 

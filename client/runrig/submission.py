@@ -10,7 +10,7 @@ from runrig import preflight, sources, sweep, untrusted
 from runrig.api import Api, Json, Tell
 from runrig.selection import Selector
 from runrig.textfile import open_text
-from runrig_shared import limits, rank_options, requirements, template
+from runrig_shared import limits, rank_options, redirection, requirements, signals, template
 from runrig_shared.errors import BadInput
 from runrig_shared.ranges import IndexSet
 
@@ -70,7 +70,7 @@ def prepared(
 ) -> Iterator[Submission]:
     """Check all that can be checked with no cluster. `given` has every option, by its name."""
     body = untrusted.fields(given) | sources.fields(given) | _ranks(given)
-    body |= _body(given, tell, here or preflight.Surroundings())
+    body |= _of_the_process(given) | _body(given, tell, here or preflight.Surroundings())
     indices = IndexSet.parse("1" if given["array"] is None else given["array"])
     limits.check_tasks(len(indices))
     filled_in = [*given["command"], *given["input"]]
@@ -136,6 +136,15 @@ def _body(given: dict[str, Any], tell: Tell, here: preflight.Surroundings) -> Js
         "umask": here.umask(),
         "requeue": not given["no_requeue"],
     }
+
+
+def _of_the_process(given: dict[str, Any]) -> Json:
+    redirection.check(given, [sources.flag(n) for n in ("worker", "untrusted") if given[n]])
+    if given["warn"] is not None:
+        _, before, _ = signals.parse_warning(given["warn"])
+        if given["time"] and before >= given["time"]:
+            raise BadInput(f"--warn {given['warn']} would come before the start: see --time")
+    return {name: given[name] for name in (*redirection.NAMES, "warn") if given[name]}
 
 
 def _ranks(given: dict[str, Any]) -> Json:

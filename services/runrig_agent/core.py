@@ -35,7 +35,7 @@ def _is_news_to_runner(held: Held, order: Order) -> bool:
     """A changed limit comes with every order, and most orders only confirm results."""
     new_limit = order.time_limit not in (None, held.time_limit)
     moves = order.positions or order.recall or order.stop or order.close or order.peers
-    return bool(moves or new_limit or order.read_to > held.read_to)
+    return bool(moves or order.signals or new_limit or order.read_to > held.read_to)
 
 
 def _reserved(held: Held) -> int:

@@ -1,7 +1,7 @@
 """A job as the API takes it, checked and turned into what the orchestrator keeps."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, StrictFloat, StrictInt
@@ -9,12 +9,12 @@ from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 from runrig_gateway.context import Body
 from runrig_gateway.ranks import RanksBody
 from runrig_gateway.replication import ReplicationBody
-from runrig_shared import limits, manifest, requirements, template, units
+from runrig_shared import limits, manifest, redirection, requirements, signals, template, units
 from runrig_shared.config import table
 from runrig_shared.errors import BadInput
 from runrig_shared.events.base import Digest
 from runrig_shared.events.gateway import ItemPage
-from runrig_shared.events.values import Item, JobSpec, Priority
+from runrig_shared.events.values import Alarm, Item, JobSpec, Priority, Redirection
 from runrig_shared.ranges import IndexSet
 
 PAGE_ITEMS = 1000
@@ -123,6 +123,30 @@ class SlotBody(Body):
         return {name: value for name, value in fields.items() if value}
 
 
+class ProcessBody(Body):
+    """A task's streams, and its warning."""
+
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    append: bool = False
+    warn: str | None = Field(default=None, max_length=limits.MAX_NAME)
+
+    def process_fields(self, others: Collection[str]) -> dict[str, Any]:
+        """Those of a `JobSpec` that were given."""
+        fields: dict[str, Any] = {}
+        if self.append or (self.stdin, self.stdout, self.stderr) != (None, None, None):
+            redirection.check(files := self.model_dump(include=set(redirection.NAMES)), others)
+            _checked_size([files[name] or "" for name in redirection.STREAMS])
+            fields["redirection"] = Redirection(**files)
+        if self.warn is not None:
+            if "--worker" in others:
+                raise BadInput("--warn cannot go with --worker, whose time limit is for one item")
+            name, before, to = signals.parse_warning(self.warn)
+            fields["warn"] = Alarm(signal=name, before=before, to=to)
+        return fields
+
+
 class FlowBody(Body):
     """How items reach a job, and its command."""
 
@@ -158,7 +182,7 @@ class FlowBody(Body):
         return {name: value for name, value in fields.items() if value} | {"open": self.is_open}
 
 
-class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, RanksBody):
+class Submission(Accounted, GpusBody, SlotBody, ProcessBody, FlowBody, ReplicationBody, RanksBody):
     command: list[str] = Field(default_factory=list)
     name: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
@@ -193,7 +217,8 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, Ranks
         """`upload` names the items, whether they came in this request or ahead of it. `env_bytes`
         are those of its batch's environment."""
         self._check_command(env_bytes)
-        replication = self.replication_fields(bool(self.app), self._options())
+        replication = self.replication_fields(bool(self.app), others := self._options())
+        others += ["--untrusted"] * replication["untrusted"] + ["--pty"] * self.pty
         if self.columns and self.driver is not None:
             raise BadInput("a driver prints lines, so its job has no columns")
         if self.columns and not (upload or self.open):
@@ -242,7 +267,8 @@ class Submission(Accounted, GpusBody, SlotBody, FlowBody, ReplicationBody, Ranks
             **slot,
             **self.flow_fields(),
             **replication,
-            **self.rank_fields(self.command, [*self._options(), *["--untrusted"] * self.untrusted]),
+            **self.rank_fields(self.command, others),
+            **self.process_fields(others),
         )
 
     def _options(self) -> list[str]:

@@ -9,7 +9,7 @@ from runrig_shared import keys
 from runrig_shared.events.census import Standing
 from runrig_shared.events.orchestrator import JobShown, TaskView
 from runrig_shared.events.untrusted import Fleet, Replication, Volunteer
-from runrig_shared.events.values import NODE_STATES, NodeInfo
+from runrig_shared.events.values import NODE_STATES, NodeInfo, Redirection
 from runrig_shared.events.views import LoadShown, PoolLoad, Tenant, Work
 from runrig_shared.ranges import IndexSet
 from runrig_shared.room import Room, total
@@ -48,6 +48,8 @@ def job_in_full(shown: JobShown) -> dict[str, Any]:
         "contract": spec.contract and spec.contract.model,
         "on_violation": spec.contract and spec.contract.action,
         "migrate_gain": spec.contract and spec.contract.gain,
+        **(spec.redirection or Redirection()).model_dump(),
+        "warn": spec.warn and f"{spec.warn.signal}@{spec.warn.before:g}s:{spec.warn.to}",
     }
 
 

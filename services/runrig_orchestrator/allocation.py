@@ -9,7 +9,7 @@ from runrig_shared import keys
 from runrig_shared.config import pools
 from runrig_shared.core import Now
 from runrig_shared.events.apps import Choice
-from runrig_shared.events.orchestrator import Earmark
+from runrig_shared.events.orchestrator import Earmark, Signal
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.room import Room
 
@@ -51,6 +51,10 @@ class Allocation:
     initialising: bool = False  # its worker is not ready, so its first task has not started
     printed: Printed | None = None  # set where it is a driver's slice
     unwanted: set[int] = field(default_factory=set)  # replicas that may be given back
+    signals: tuple[Signal, ...] = ()
+    requeued: tuple[int, str] | None = (
+        None  # a position that runs again however it ends, and by whom
+    )
     rank: int | None = None
     counts: Room | None = None  # in rank 0, the room of the whole gang, which counts as one task
     halted: bool = False  # another rank has failed

@@ -214,6 +214,7 @@ class Announcer:
             items=(yield from self._items(job, tasks)),
             recall=tuple(draft.recall),
             stop=tuple(allocation.to_stop()),
+            signals=tuple(s for s in allocation.signals if s.position in allocation.attempts),
             eviction=_eviction(self._books, job, allocation),
             time_limit=(job.spec.time or MAX_SECONDS) if job.progress.time_changed else None,
             peers=tuple(peer for _, peer in sorted(gang.peers.items())) if gang and starts else (),

@@ -13,6 +13,7 @@ from runrig_orchestrator import (
     load,
     memory_growth,
     node_news,
+    nudging,
     open_jobs,
     placement,
     reasons,
@@ -134,6 +135,8 @@ class OrchestratorCore(Core):
                 yield from retry.retry(books, request, now)
             case gateway.ControlJobs():
                 yield from lifecycle.control(books, request, now)
+            case gateway.NudgeTasks():
+                yield from nudging.nudge(books, request)
             case gateway.UpdateJobs():
                 yield from terms.update(books, request)
             case gateway.PauseCluster():

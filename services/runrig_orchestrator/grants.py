@@ -53,6 +53,8 @@ def grant(books: Books, job: Job, allocation: Allocation) -> Grant:
         idle=spec.first_rank_only and bool(allocation.rank),
         reports=spec.contract is not None,
         pty=spec.pty,
+        warn=spec.warn,
+        redirection=spec.redirection,
         item_inputs=spec.validates is not None,
         max_output=books.config.untrusted.max_output if allocation.untrusted else None,
     )

@@ -90,6 +90,7 @@ class Progress:
     validator_job: int | None = None
     crashes: int = 0  # of its validator, in a row
     notes: int = 0
+    nudges: tuple[tuple[str, int], ...] = ()  # the latest requests, and the tasks that each reached
     figures: Figures = field(default_factory=Figures)
 
     def __post_init__(self) -> None:

@@ -123,6 +123,8 @@ def _jobs(sql: sa.Connection, request: ListJobs) -> JobsListed:
         query = query.where(jobs.c.state.in_(request.states))
     if request.before is not None:
         query = query.where(jobs.c.id < request.before)
+    if request.since is not None:
+        query = query.where(jobs.c.ended.is_(None) | (jobs.c.ended >= request.since))
     unsearched = None
     if request.search:
         query = query.where(jobs.c.name.icontains(request.search, autoescape=True))
@@ -227,7 +229,7 @@ def _gangs(sql: sa.Connection, job: int) -> Iterator[TaskView]:
             for n, s in enumerate(gang.sites)
         )
         view = TaskView(gang.task, "running", attempts=gang.tries.attempts, job=job, ranks=each)
-        yield view._replace(node=each[0].node, node_id=each[0].node_id)
+        yield view._replace(node=each[0].node, node_id=each[0].node_id, started=gang.started)
 
 
 def _with_ranks(view: TaskView, ended: dict[int, RankView]) -> TaskView:
@@ -248,6 +250,7 @@ def _running(sql: sa.Connection, span: dict[str, int]) -> Iterator[TaskView]:
                 node=allocation.node_name,
                 node_id=allocation.node,
                 job=allocation.job,
+                started=allocation.began,
                 gpus=allocation.gpus,
                 version=allocation.choice.version.id if allocation.choice else "",
             )

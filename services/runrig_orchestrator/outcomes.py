@@ -28,6 +28,8 @@ def conclude(
             suspicion.note(books, job, result, now)
         reports.take(books, job, allocation, attempt, result)
         return
+    if allocation.requeued and allocation.requeued[0] == position:  # it may have exited by itself
+        result = result._replace(outcome="cancelled")
     ran = result.outcome not in ("cancelled", "lost") and not _is_unready(job, result)
     if ran and result.duration is not None:
         usual = result.duration if job.task_seconds is None else job.task_seconds
@@ -124,6 +126,8 @@ def _with_devices(books: Books, job: Job, allocation: Allocation, result: Result
 
 
 def _why_stopped(allocation: Allocation) -> str:
+    if allocation.requeued:
+        return f"it was requeued by {allocation.requeued[1]}"
     if allocation.evicted_for is None:
         return "it was stopped with its node"
     return "it was evicted" + f" for job {allocation.evicted_for}" * bool(allocation.evicted_for)

@@ -14,7 +14,7 @@ from runrig_orchestrator.tables import allocations, definitions, jobs
 from runrig_shared.codec import pack, unpack
 from runrig_shared.events.apps import Choice
 from runrig_shared.events.gateway import ItemPage
-from runrig_shared.events.orchestrator import Earmark, JobSummary
+from runrig_shared.events.orchestrator import Earmark, JobSummary, Signal
 from runrig_shared.ranges import IndexSet
 from runrig_shared.room import Room
 
@@ -84,6 +84,8 @@ def allocation_row(allocation: Allocation) -> dict[str, Any]:
         "closed": allocation.closed,
         "cancelled": sorted(allocation.cancelled & allocation.attempts.keys()),
         "unwanted": sorted(allocation.unwanted & allocation.attempts.keys()),
+        "signals": allocation.signals,
+        "requeued": allocation.requeued,
         "rank": allocation.rank,
         "counts": allocation.counts,
         "halted": allocation.halted,
@@ -117,5 +119,6 @@ def allocation_from(row: sa.Row[Any]) -> Allocation:
     fields["attempts"] = {
         p: Attempt(task, Tries(*tries)) for p, (task, tries) in fields["attempts"]
     }
+    fields["signals"] = tuple(map(Signal._make, fields["signals"]))
     fields["cancelled"], fields["unwanted"] = set(fields["cancelled"]), set(fields["unwanted"])
     return Allocation(row.id, row.job, **fields)

@@ -1,6 +1,7 @@
 """RUNRIG_HOME: where a cluster keeps its state, and a client its token."""
 
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +18,7 @@ class Login(NamedTuple):
 
 class Home:
     def __init__(self, path: Path | None = None) -> None:
-        if path is None and not os.environ.get("RUNRIG_HOME"):
-            import platformdirs
-
-            path = platformdirs.user_state_path("runrig")
-        self.path = (path or Path(os.environ["RUNRIG_HOME"])).expanduser().absolute()
+        self.path = Path(path or os.environ.get("RUNRIG_HOME") or _usual()).expanduser().absolute()
         self.settings = self.path / "cluster.json"
         self.owner_login = self.path / "owner.json"
         self.remote_login = self.path / "login.json"
@@ -32,6 +29,14 @@ class Home:
         self.tls = self.path / "tls"
         self.run = self.path / "run"
         self.logs = self.path / "logs"
+
+
+def _usual() -> Path:
+    if sys.platform == "linux" and "XDG_STATE_HOME" not in os.environ:
+        return Path("~/.local/state/runrig")  # what platformdirs would say, after a slow import
+    import platformdirs
+
+    return platformdirs.user_state_path("runrig")
 
 
 def read_login(path: Path) -> Login | None:

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import hashlib
 import http.client
 import ipaddress
 import ssl
@@ -20,6 +19,8 @@ def is_loopback(host: str) -> bool:
 
 
 def fingerprint(authority: str) -> str:
+    import hashlib  # a look at a local cluster does not wait for it
+
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(authority)).hexdigest()
 
 

@@ -7,7 +7,7 @@ import sys
 import click
 import pytest
 
-from runrig.cli import runrig
+from runrig.cli.group import runrig
 from tests.support.cluster import RUNRIG
 
 
@@ -165,7 +165,7 @@ def test_a_shell_completes_commands_and_options():
 
 
 def test_a_job_without_files_loads_nothing_for_them():
-    code = "import atexit, sys; from runrig.cli import runrig\n"
+    code = "import atexit, sys; from runrig.cli.group import runrig\n"
     code += "atexit.register(lambda: print(*sys.modules)); runrig('submit --dry-run true'.split())"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     loaded = set(done.stdout.split())
@@ -175,7 +175,7 @@ def test_a_job_without_files_loads_nothing_for_them():
 
 
 def test_the_client_loads_nothing_heavy():
-    code = "import sys; from runrig.cli import runrig\n"
+    code = "import sys; from runrig.cli.group import runrig\n"
     code += "runrig(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True
@@ -184,3 +184,13 @@ def test_the_client_loads_nothing_heavy():
     assert not {"pydantic", "sqlalchemy", "aio_pika", "rich", "runrig_cluster", "asyncio"} & set(
         loaded
     )
+
+
+def test_a_plain_look_at_the_jobs_loads_no_parser(tmp_path):
+    code = "import atexit, sys; from runrig.cli import main\n"
+    code += "atexit.register(lambda: print(*sys.modules)); main()"
+    argv, env = [sys.executable, "-c", code, "jobs"], {"HOME": str(tmp_path)}
+    done = subprocess.run(argv, env=env, capture_output=True, text=True)
+    assert done.returncode == 3
+    assert f"no cluster in {tmp_path}/.local/state/runrig" in done.stderr
+    assert not {"click", "dataclasses", "platformdirs"} & set(done.stdout.split())

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import runrig
 from runrig import Client, Job, answers, values
-from runrig.cli import runrig as command_line
+from runrig.cli.group import runrig as command_line
 from runrig.client.loading import load
 from runrig.textfile import Pipe, TextFile
 from runrig_shared.home import Home, Login, write_login
@@ -29,12 +29,13 @@ MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 ON_THIS_MACHINE = {
     *("up", "down", "restart", "serve", "agent", "backup", "restore", "repair", "probe"),
     *("simulate", "predict", "config check", "config import", "login", "logout", "completion"),
-    *("dashboard", "doctor"),
+    *("dashboard", "doctor", "slurm install"),
 }
 METHODS = {
     **dict.fromkeys(("submit", "run"), Client.submit),
     "show": Client.job,
     "top": Client.load,
+    "requeue": Job.requeue_tasks,
     "close": Job.close,
     "contract": Job.performance,
     "logs": Job.stream_logs,

@@ -1,140 +1,11 @@
-"""The `runrig` command. A command's module is loaded only when it is needed."""
+"""The `runrig` command."""
 
-import importlib
 import io
 import os
 import signal
 import sys
-from typing import NoReturn
 
-import click
-
-from runrig import __version__, interrupts
-from runrig_shared.errors import Error, Refusal, StoreError
-from runrig_shared.http import Unreachable
-
-SECTIONS = {
-    "Run work": {
-        "submit": "submit",
-        "run": "submit",
-        "wait": "watch",
-        "retry": "submit",
-        "exec": "execute",
-    },
-    "Look at it": {
-        "jobs": "look",
-        "show": "look",
-        "tasks": "look",
-        "logs": "watch",
-        "why": "look",
-        "fetch": "fetch",
-        "contract": "contract",
-        "top": "top",
-        "dashboard": "dashboard",
-    },
-    "Change it": {
-        **dict.fromkeys(("add", "close"), "open_jobs"),
-        **dict.fromkeys(("cancel", "hold", "release", "update"), "change"),
-    },
-    "Sharing": {"shares": "shares", "usage": "usage", "reserve": "reserve"},
-    "Run a cluster": {
-        "up": "cluster",
-        "down": "cluster",
-        "restart": "cluster",
-        "status": "cluster",
-        "doctor": "doctor",
-        "serve": "cluster",
-        "config": "config",
-        "app": "apps",
-        "backup": "state",
-        "restore": "state",
-        "repair": "state",
-    },
-    "Machines and people": {
-        "nodes": "nodes",
-        "node": "nodes",
-        "agent": "agent",
-        "probe": "probe",
-        "credit": "credit",
-        "user": "users",
-        "login": "users",
-        "logout": "users",
-    },
-    "More": {
-        "simulate": "simulate",
-        "predict": "predict",
-        "events": "events",
-        "inject": "events",
-        "completion": "completion",
-    },
-}
-_MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in _MODULES:
-            module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
-            command: click.Command = getattr(module, cmd_name)
-            return command
-        if ctx.resilient_parsing:
-            return None
-        import difflib
-
-        close = difflib.get_close_matches(cmd_name, _MODULES, n=1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        raise click.UsageError(f"No such command {cmd_name!r}.{hint}", ctx)
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in SECTIONS.items():
-            commands = filter(None, (self.get_command(ctx, name) for name in names))
-            with formatter.section(title):
-                formatter.write_dl([(f"{c.name:10}", c.get_short_help_str(64)) for c in commands])
-
-    def invoke(self, ctx: click.Context) -> object:
-        try:
-            result = super().invoke(ctx)
-            sys.stdout.flush()
-        except BrokenPipeError:  # as under `| head`; Python would complain again at exit
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(141)
-        except KeyboardInterrupt:
-            interrupts.take()
-            sys.exit(130)
-        except (Unreachable, StoreError) as error:
-            _fail(error, 3)
-        except (Refusal, OSError) as error:
-            _fail(error, 2)
-        except Error as error:
-            _fail(error, 1)
-        return result
-
-
-def _fail(error: Exception, status: int) -> NoReturn:
-    from runrig.cli.printing import notice
-
-    notice(f"runrig: {error}")
-    sys.exit(status)
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="runrig")
-def runrig() -> None:
-    """Run commands and sweeps on whatever machines you have.
-
-    \b
-    Examples:
-      runrig up
-      runrig run --array 1-10 -- echo 'task {index}'
-      runrig down
-
-    \b
-    Exit status: 0 done; 1 the job failed or was cancelled; 2 bad input;
-    3 cluster unreachable; 124 --timeout passed.
-    """
+from runrig import interrupts
 
 
 def main() -> None:
@@ -145,4 +16,11 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # not if it is ignored
         interrupts.watch()
-    runrig(prog_name="runrig", windows_expand_args=False)
+    if sys.argv[1:] == ["jobs"]:  # it is run all day, and click takes longer to load than it to run
+        from runrig.cli import failing, listing
+
+        failing.with_exit_statuses(listing.print_usual)
+    else:
+        from runrig.cli.group import runrig
+
+        runrig(prog_name="runrig", windows_expand_args=False)

@@ -1,4 +1,4 @@
-"""cancel, hold, release and update."""
+"""cancel, hold, release, update, signal and requeue."""
 
 import click
 
@@ -7,6 +7,7 @@ from runrig.api import ENDED, LIVE, Json
 from runrig.cli import options, printing
 from runrig.cli.printing import notice
 from runrig.selection import Selector
+from runrig_shared import signals
 from runrig_shared.units import plural
 
 _TIME = options.Parsed("limit", values.OF_AN_UPDATE["time"])
@@ -77,6 +78,43 @@ def update(selector: Selector, jobs: list[str], json_output: bool, **changes: ob
     """
     changing.check_update(changes)
     _report(_change(selector, "update", jobs, **changes), LIVE, json_output)
+
+
+@click.command()
+@click.option("--task", metavar="RANGE", help="Only these tasks of a sweep.")
+@click.option(
+    "--to",
+    type=click.Choice(signals.AUDIENCES),
+    default="main",
+    help="The task's first process (the default), all of them, or those that have RUNRIG_STEP set.",
+)
+@options.one_job
+@click.argument("name", metavar="SIGNAL", type=options.Parsed("signal", signals.name_of))
+def signal(selector: Selector, job: str, name: str, task: str | None, to: str) -> None:
+    """Send a signal to a job's running tasks.
+
+    \b
+    Examples:
+      runrig signal last USR1
+      runrig signal 12 STOP --task 7 --to all
+    """
+    body = {"signal": name, "tasks": task, "to": to}
+    answer = selector.api.post(f"/jobs/{selector.one(job)}/signal", body)
+    notice(f"{name} is on its way to {plural(answer['tasks'], 'running task')}.")
+
+
+@click.command()
+@click.option("--task", metavar="RANGE", help="Only these tasks of a sweep.")
+@options.one_job
+def requeue(selector: Selector, job: str, task: str | None) -> None:
+    """Stop a job's running tasks, to start again with no retry used.
+
+    \b
+    Example:
+      runrig requeue 12 --task 7
+    """
+    answer = selector.api.post(f"/jobs/{selector.one(job)}/requeue", {"tasks": task})
+    notice(f"{plural(answer['tasks'], 'running task')} will start again.")
 
 
 def _change(selector: Selector, action: str, words: list[str], **more: object) -> list[Json]:

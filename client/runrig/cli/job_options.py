@@ -56,6 +56,19 @@ _items = options.together(
     ),
     _checked("--init-time", "time", "Time limit for a worker to get ready. Default: 1h."),
 )
+_process = options.together(
+    click.option("--stdin", metavar="PATH", help="Read this file on the node."),
+    click.option(
+        "--stdout",
+        metavar="PATH",
+        help="Write to this file on the node, such as {job}-{index}.out.",
+    ),
+    click.option("--stderr", metavar="PATH", help="Likewise. It may be the same file."),
+    click.option("--append", is_flag=True, help="Add to those files, if they are there."),
+    click.option(
+        "--warn", metavar="SIGNAL@TIME[:TO]", help="Signal a task this long before its time limit."
+    ),
+)
 _slot = options.together(
     click.option("--sandbox", is_flag=True, help="Run each task in a fresh slot folder."),
     click.option(
@@ -167,6 +180,7 @@ job = options.together(
         help="Whether tasks get your environment. Default: all, or none in a slot folder.",
     ),
     click.option("--chdir", type=click.Path(readable=False), metavar="DIR", help="Run in DIR."),
+    _process,
     _slot,
     _untrusted,
     _ranks,

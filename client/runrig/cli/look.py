@@ -2,18 +2,17 @@
 
 import json
 import shlex
-import time
 
 import click
 
 from runrig import untrusted
 from runrig.api import ENDED, LIVE, Json
 from runrig.cli import options, printing
+from runrig.cli.listing import SHOWN, print_jobs
 from runrig.cli.printing import moment, notice, plain
 from runrig.selection import Selector
 from runrig_shared.units import format_size, format_time, plural
 
-SHOWN = 50
 _STATES = click.Choice([*LIVE, *ENDED])
 _CSV_COLUMNS = (
     *("index", "item", "state", "outcome", "exit_code", "signal", "node", "attempts", "duration"),
@@ -24,11 +23,17 @@ _CSV_COLUMNS = (
 @click.command()
 @click.option("--state", multiple=True, type=_STATES, help="Only jobs in this state.")
 @click.option("--search", metavar="TEXT", help="Only jobs with this in their name.")
+@click.option("--since", type=options.TIME, help="Leave out jobs that ended longer ago than this.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the latest N.")
 @options.as_json
 @options.whose
 def jobs(
-    selector: Selector, state: list[str], search: str | None, limit: int | None, json_output: bool
+    selector: Selector,
+    state: list[str],
+    search: str | None,
+    since: float | None,
+    limit: int | None,
+    json_output: bool,
 ) -> None:
     """List your jobs; an administrator sees everyone's.
 
@@ -37,27 +42,11 @@ def jobs(
       runrig jobs
       runrig jobs --all-users --state waiting --state running
     """
-    found = selector.latest(state, limit or (None if json_output else SHOWN + 1), search)
+    found = selector.latest(state, limit or (None if json_output else SHOWN + 1), search, since)
     if json_output:
         printing.as_json_list(reversed(found))
-        return
-    shown = found[: limit or SHOWN]
-    header = ("ID", "NAME", "USER", "STATE", "DONE", "RUNNING", "FAILED", "SUBMITTED", "TOOK")
-    printing.table(header, map(_job_row, reversed(shown)))
-    if len(found) > len(shown):
-        notice(f"These are the latest {SHOWN}. --limit or --state shows others.")
-
-
-def _job_row(job: Json) -> tuple[object, ...]:
-    counts = job["tasks"]
-    done = f"{counts['succeeded'] + counts['failed']:,}/{counts['total']:,}{'+' * job['open']}"
-    took = (
-        format_time(max(0, (job["ended"] or time.time()) - job["started"]))
-        if job["started"]
-        else None
-    )
-    running, failed, submitted = counts["running"], counts["failed"], moment(job["submitted"])
-    return job["id"], job["name"], job["user"], job["state"], done, running, failed, submitted, took
+    else:
+        print_jobs(found, limit or SHOWN)
 
 
 @click.command()
@@ -107,6 +96,7 @@ def _print_job(found: Json) -> None:
         and f"{found['contract']}; if broken, {found['on_violation']}",
         "outputs": shlex.join(found["outputs"]),
         **{name: found[name] for name in ("setup", "checkpoint", "memory_growth")},
+        **{name: found[name] for name in ("stdin", "stdout", "stderr", "warn")},
         "untrusted": found["replication"] and _replication(found["replication"]),
         **{name: found[name] for name in ("assign", "validator_job", "validates", "rechecks")},
         "rechecked_by": ", ".join(map(str, found["rechecked_by"])),

@@ -1,6 +1,5 @@
 """Results on stdout and notices on stderr. Users' text never steers the terminal."""
 
-import csv
 import json
 import re
 import sys
@@ -8,13 +7,12 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
-import click
-
+_RED, _GREEN, _YELLOW, _CYAN = 31, 32, 33, 36
 _COLOURS = {
-    **dict.fromkeys(("succeeded", "up", "healthy"), "green"),
-    **dict.fromkeys(("failed", "lost", "quarantined", "unhealthy"), "red"),
-    **dict.fromkeys(("held", "draining", "cancelled", "disabled"), "yellow"),
-    "running": "cyan",
+    **dict.fromkeys(("succeeded", "up", "healthy"), _GREEN),
+    **dict.fromkeys(("failed", "lost", "quarantined", "unhealthy"), _RED),
+    **dict.fromkeys(("held", "draining", "cancelled", "disabled"), _YELLOW),
+    "running": _CYAN,
 }
 
 
@@ -28,11 +26,11 @@ def plain(value: object) -> str:
 
 
 def notice(text: str) -> None:
-    click.echo("\n".join(map(plain, text.split("\n"))), err=True)
+    print("\n".join(map(plain, text.split("\n"))), file=sys.stderr, flush=True)
 
 
 def as_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2), flush=True)
 
 
 def as_json_list(values: Iterable[object]) -> None:
@@ -45,6 +43,8 @@ def as_json_list(values: Iterable[object]) -> None:
 
 
 def as_csv(columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:
+    import csv
+
     rows = ([_as_cell(record[name]) for name in columns] for record in records)
     first = list(islice(rows, 1))  # before the header, so that a refusal prints nothing
     csv.writer(sys.stdout, lineterminator="\n").writerows(chain([columns], first, rows))
@@ -73,7 +73,7 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iter
         for row in part:
             cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
             if state is not None and row[state] in _COLOURS:
-                cells[state] = click.style(cells[state], fg=_COLOURS[row[state]])
+                cells[state] = f"\x1b[{_COLOURS[row[state]]}m{cells[state]}\x1b[0m"
             yield "  ".join(cells).rstrip()
 
 

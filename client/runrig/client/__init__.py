@@ -88,6 +88,11 @@ class Client(Cluster):
         env: Mapping[str, Word | None] | Iterable[str] = (),
         inherit_env: Literal["all", "none"] | None = None,
         chdir: PathName | None = None,
+        stdin: PathName | None = None,
+        stdout: PathName | None = None,
+        stderr: PathName | None = None,
+        append: bool = False,
+        warn: str | None = None,
         sandbox: bool = False,
         input: PathName | Iterable[PathName] = (),  # noqa: A002
         output: PathName | Iterable[PathName] = (),
@@ -175,6 +180,7 @@ class Client(Cluster):
         state: answers.State | Iterable[answers.State] = (),
         *,
         search: str | None = None,
+        since: Time | None = None,
         limit: int | None = None,
         user: str | None = None,
         all_users: bool = False,
@@ -184,7 +190,10 @@ class Client(Cluster):
         limit = checked("limit", values.whole(1), limit)
         with self._session.api() as api:
             found = Selector(api, user, all_users).latest(
-                states, limit, checked("search", word, search)
+                states,
+                limit,
+                checked("search", word, search),
+                checked("since", values.seconds, since),
             )
         return [Job(self._session, job) for job in reversed(found)]
 

@@ -25,6 +25,7 @@ Item = Word | Mapping[str, Word]
 _TEXTS = (
     *("each_line", "each_row", "driver", "app", "name", "chdir", "setup", "checkpoint"),
     *("key", "class", "project", "user", "validator", "assign", "contract"),
+    *("stdin", "stdout", "stderr", "warn"),
 )
 _FLAGS = (
     "open",
@@ -35,6 +36,7 @@ _FLAGS = (
     "reserved",
     "untrusted",
     "first_rank_only",
+    "append",
 )
 
 

@@ -29,9 +29,13 @@ class Cluster:
         """What is in use, in each pool and by each user, and what waits."""
         return load(answers.Load, self._get("/load", users=1000))
 
-    def nodes(self) -> list[answers.Node]:
-        """The nodes, with their GPUs."""
-        return load_all(answers.Node, self._get("/nodes")["nodes"])
+    def nodes(self, *, used: bool = False) -> list[answers.Node]:
+        """The nodes, with their GPUs; and if asked, what is `used` on each."""
+        return load_all(answers.Node, self._get("/nodes", load=used)["nodes"])
+
+    def me(self) -> answers.User:
+        """The user whose token this client has."""
+        return load(answers.User, self._get("/me"))
 
     def drain_node(self, name: str, *, reason: str = "") -> answers.Node:
         """Start nothing more on a node. Running tasks finish."""

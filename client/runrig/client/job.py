@@ -15,6 +15,7 @@ from runrig.client.arguments import Indices, Item, PathName, Size, Time, Word, c
 from runrig.client.loading import load
 from runrig.client.session import Session, log, meters, tell
 from runrig.errors import Failed
+from runrig_shared import signals
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
@@ -95,6 +96,11 @@ class Job:
     contract: str | None
     on_violation: str | None
     migrate_gain: float | None
+    stdin: str | None
+    stdout: str | None
+    stderr: str | None
+    append: bool
+    warn: str | None
 
     def __init__(self, session: Session, found: Json) -> None:
         self._session, self._found, self.id = session, found, found["id"]
@@ -274,11 +280,24 @@ class Job:
         with self._session.api() as api:
             return self._note(adding.close(api, self.id))
 
-    def cancel(self, task: Indices | None = None) -> Self:
-        """Cancel it, and return when its processes are gone; or cancel only some tasks."""
+    def cancel(self, task: Indices | None = None, *, wait: bool = True) -> Self:
+        """Cancel it, and with `wait`, return when its processes are gone; or only some tasks."""
         wanted = checked("task", values.indices, task)
+        if not wait:
+            return self._change("cancel", tasks=wanted)
         with self._session.api() as api:
             return self._note(*changing.cancel(api, [self.id], wanted, tell))
+
+    def signal(
+        self, signal: str | int, *, task: Indices | None = None, to: signals.Audience = "main"
+    ) -> int:
+        """Send a signal to its running tasks, or to some. Gives how many there were."""
+        checked("to", values.one_of(*signals.AUDIENCES), to)
+        return self._nudge("signal", task, signal=signals.name_of(signal), to=to)
+
+    def requeue_tasks(self, task: Indices | None = None) -> int:
+        """Stop its running tasks, or some, to start again. Gives how many there were."""
+        return self._nudge("requeue", task)
 
     def hold(self) -> Self:
         """Start no more of its tasks. Running ones finish."""
@@ -322,6 +341,11 @@ class Job:
         with self._session.api() as api:
             new = api.submit(f"/jobs/{self.id}/retry", body | {"dependents": dependents}, tell)
         return Job(self._session, new)
+
+    def _nudge(self, action: str, task: Indices | None, **body: object) -> int:
+        body["tasks"] = checked("task", values.indices, task)
+        with self._session.api(may_repeat=False) as api:
+            return int(api.post(f"/jobs/{self.id}/{action}", body)["tasks"])
 
     def _change(self, action: str, **more: object) -> Self:
         with self._session.api() as api:

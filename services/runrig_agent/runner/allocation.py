@@ -42,7 +42,7 @@ class Allocation:
         self._launcher = Launcher(grant, opening["node"], runner, opening["devices"], confinement)
         self._asked: int | None = None  # the position whose slot the agent has been asked for
         self._setup = ""
-        self._next_position = 0
+        self._next_position = self._signalled = 0
         self._slot: str | None = None
         self._suspended = bool(opening["suspended"])
         self._filled: dict[str, Any] | None = None  # a slot that came before its task might start
@@ -55,7 +55,9 @@ class Allocation:
             group = None
         memory = grant["memory_limit"]
         reserved = grant["room"][1] or memory or 0
-        self._limits = Limits(memory, grant["time_limit"], reserved, group, grant["max_output"])
+        self._limits = Limits(
+            memory, grant["time_limit"], reserved, group, grant["max_output"], grant["warn"]
+        )
         if backlog := opening["backlog"]:
             self._take_up(backlog)
 
@@ -149,6 +151,11 @@ class Allocation:
                 self.task.evict(eviction["warning"], eviction["grace"])
             else:
                 self.task.stop("cancelled", "it was cancelled")
+        for number, position, name, to in order["signals"]:
+            if number > self._signalled and self.task and self.task.queued.position == position:
+                self._signalled = number
+                if not self.setting_up:
+                    self.task.signal(name, to)
         self.closed |= order["close"]
 
     def abandon(self, grace: float) -> None:
@@ -248,7 +255,7 @@ class Allocation:
 
     def _spawn(self, task: Task, folder: str, ends: dict[int, int]) -> None:
         argv, _ = self._launcher.describe(*task.queued[1:], folder)
-        task.born(self._launcher.start(argv, folder, ends))
+        task.born(self._launcher.start(argv, folder, ends, redirected=True))
 
     def _spawn_setup(self, task: Task, folder: str, stderr: int) -> None:
         self._launcher.describe(*task.queued[1:], folder)

@@ -7,10 +7,11 @@ import pwd
 import signal
 import termios
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 from runrig_agent.runner.confinement import Confinement
-from runrig_shared import template
+from runrig_shared import redirection, template
 from runrig_shared.units import MILLI, from_millicpus
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -71,6 +72,7 @@ class Launcher:
         self._grant, self._confinement, self._setup = grant, confinement, ""
         self._groups = os.getgrouplist(account.name, account.gid) if self.foreign else []
         self._programs: dict[str, str] = {}
+        self._node, self._paths = node, dict[int, str]()  # of the files in place of its streams
         is_heard = grant["worker"] or grant["drives"] is not None  # as it prints
         env = {
             "PATH": PLAIN_PATH,
@@ -111,6 +113,13 @@ class Launcher:
             for name in _OF_AN_ATTEMPT:
                 env.pop(name, None)
             return argv, env
+        if files := grant["redirection"]:
+            values = {"job": grant["job"], "index": task, "attempt": attempt, "node": self._node}
+            self._paths = {
+                number: redirection.fill(files[name], **values, rank=grant["rank"] or 0)
+                for number, name in enumerate(redirection.STREAMS)
+                if files[name]
+            }
         if grant["sweep"]:
             argv = template.fill(argv, task, item, grant["columns"])
         env[b"RUNRIG_TASK_INDEX"] = b"%d" % task
@@ -119,7 +128,12 @@ class Launcher:
         return argv, env
 
     def start(
-        self, argv: Sequence[str], folder: str, pipes: dict[int, int], terminal: str | None = None
+        self,
+        argv: Sequence[str],
+        folder: str,
+        pipes: dict[int, int],
+        terminal: str | None = None,
+        redirected: bool = False,
     ) -> int:
         """In the environment that was last described. `pipes` are by the number that each gets.
 
@@ -127,8 +141,9 @@ class Launcher:
         """
         os.umask(self._grant["umask"])
         try:
-            if self.foreign or self._confinement or terminal:
-                return self._fork(argv, folder, pipes, terminal)
+            paths = self._paths if redirected else {}
+            if self.foreign or self._confinement or terminal or paths:
+                return self._fork(argv, folder, pipes, terminal, paths)
             _enter(folder)
             return self._spawn(argv, pipes)
         finally:
@@ -153,13 +168,18 @@ class Launcher:
         return pid
 
     def _fork(
-        self, argv: Sequence[str], folder: str, pipes: dict[int, int], terminal: str | None
+        self,
+        argv: Sequence[str],
+        folder: str,
+        pipes: dict[int, int],
+        terminal: str | None,
+        paths: dict[int, str],
     ) -> int:
         """posix_spawn can neither confine nor change the account, which must enter the folder."""
         heard, told = os.pipe()
         try:
             if (pid := os.fork()) == 0:
-                self._become_task(argv, folder, pipes, terminal, told)
+                self._become_task(argv, folder, pipes, terminal, paths, told)
         except OSError as error:
             os.close(heard)
             raise _diagnose(argv[0], error) from None
@@ -178,6 +198,7 @@ class Launcher:
         folder: str,
         pipes: dict[int, int],
         terminal: str | None,
+        paths: dict[int, str],
         told: int,
     ) -> NoReturn:
         program = argv[0]
@@ -197,6 +218,7 @@ class Launcher:
                     os.setgid(self.account.gid)
                     os.setuid(self.account.uid)
                 _enter(folder)
+                self._redirect(paths)
                 program = _find(program, self._path)
                 if self._confinement:
                     own = filter(None, (folder, self._setup))
@@ -208,6 +230,21 @@ class Launcher:
             os.write(told, bytes([failure.exit_code]) + str(failure).encode(errors="replace"))
         finally:
             os._exit(126)
+
+    def _redirect(self, paths: dict[int, str]) -> None:
+        for number, path in paths.items():
+            flags = os.O_RDONLY
+            if number:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+                flags |= 0 if self._grant["redirection"]["append"] else os.O_TRUNC
+                with suppress(OSError):  # opening it says more
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+            try:  # a pipe with nobody at its other end must not hold the runner
+                os.dup2(os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666), number)
+            except OSError as error:
+                stream = redirection.STREAMS[number]
+                raise StartFailed(f"cannot open {path} as its {stream}: {error.strerror}") from None
+            os.set_blocking(number, True)
 
     def _detach(self, pipes: dict[int, int], terminal: str | None) -> None:
         if terminal:

@@ -1,14 +1,16 @@
 """A command's processes: watched against their limits until every one of them is gone."""
 
+import math
 import os
 import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runrig_agent.cgroups import Group
 from runrig_agent.runner import tree
+from runrig_shared.signals import STEP
 from runrig_shared.units import format_size, format_time
 
 GRACE = 3.0  # from SIGTERM to SIGKILL
@@ -24,6 +26,7 @@ class Limits(NamedTuple):
     reserved: int
     group: Group | None  # None: memory is left to the watchdog
     output: int | None = None  # of both streams together
+    warn: dict[str, Any] | None = None  # an `Alarm`
 
 
 class Ending(NamedTuple):
@@ -38,6 +41,7 @@ class Processes:
         self.pid = 0
         self.memory = 0
         self.checkpoint: str | None = None
+        self.is_stand_in = False  # its main process only holds a rank's room, and hears no signal
         self.stopped = False  # it was told to, even if its main process had exited by then
         self.on_exit: dict[int, Callable[[int], None]] = {}  # by pid; each is given the status
         self._limits = limits
@@ -54,6 +58,7 @@ class Processes:
         self._kill_at: float | None = None  # set once it is being stopped, and never put off
         self._suspended_at: float | None = None
         self._terminated = self._evicted = self._killed = self._caught_writing = False
+        self._warned = False
 
     @property
     def torn(self) -> bool:
@@ -72,7 +77,17 @@ class Processes:
 
     def wake_at(self) -> float:
         deadline = None if self._suspended_at else self._deadline
-        return min(filter(None, (self._sample_at, deadline, self._linger_until, self._kill_at)))
+        others = (self._linger_until, self._kill_at, deadline and self._warn_at())
+        return min(filter(None, (self._sample_at, deadline, *others)))
+
+    def signal(self, name: str, to: str) -> None:
+        pids = (
+            [self.pid] * (self._status is None) if to == "main" else tree.descendants(os.getpid())
+        )
+        if to == "steps":
+            pids = [pid for pid in pids if tree.has_variable(pid, STEP)]
+        spared = self.pid if self.is_stand_in else None
+        tree.send([pid for pid in pids if pid != spared], signal.Signals.__members__.get(name, 0))
 
     def suspend(self) -> None:
         """Its clock stops too. One that is being stopped is left to end."""
@@ -135,6 +150,9 @@ class Processes:
                 tree.send_to_all(os.getpid(), signal.SIGSTOP)
                 self._sample_at = now + SLOWEST_SAMPLE
             return False
+        if (warn := self._limits.warn) and now >= (self._warn_at() or math.inf):
+            self._warned = True
+            self.signal(warn["signal"], warn["to"])
         if self._deadline and now >= self._deadline:
             self._deadline = None
             self.stop(
@@ -146,6 +164,13 @@ class Processes:
         if self._kill_at and now >= self._kill_at:
             self._kill()
         return now >= self._sample_at and self._sample(now)
+
+    def _warn_at(self) -> float | None:
+        """A warning that was due before the start is not sent: it could only kill the task."""
+        warn, deadline = self._limits.warn, self._deadline
+        if not (warn and deadline) or self._warned or deadline - warn["before"] <= self._since:
+            return None
+        return float(deadline - warn["before"])
 
     def _ending(self) -> Ending:
         self._check_kernel_kills()

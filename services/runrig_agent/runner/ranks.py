@@ -117,8 +117,9 @@ class RankAllocation(Allocation):
             if self._grant["idle"]:
                 ours[0], self._idling = os.pipe()
                 task.born(self._launcher.start(IDLING, folder, ends | ours))
+                task.is_stand_in = True
             elif not self._needs_terminal:
-                task.born(self._launcher.start(argv, folder, ends | ours))
+                task.born(self._launcher.start(argv, folder, ends | ours, redirected=True))
             elif (guest := self._terminal) and not guest.over:
                 task.born(self._launcher.start(argv, folder, guest.streams | ours, guest.terminal))
                 guest.born(task.pid, task)

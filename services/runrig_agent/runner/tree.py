@@ -29,6 +29,10 @@ def status_fields(pid: int | str) -> list[bytes]:
     return read(pid, "stat").rpartition(b")")[2].split()
 
 
+def has_variable(pid: int, name: str) -> bool:
+    return f"\0{name}=".encode() in b"\0" + read(pid, "environ")
+
+
 def everyone() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 

@@ -119,6 +119,15 @@ class Job(JobSummary):
     contract: str | None
     on_violation: str | None
     migrate_gain: float | None
+    stdin: str | None
+    stdout: str | None
+    stderr: str | None
+    append: bool
+    warn: str | None
+
+
+class Nudged(Model):
+    tasks: int = Field(description="How many were running.")
 
 
 class Rank(Model):

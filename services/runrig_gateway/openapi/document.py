@@ -41,6 +41,8 @@ OPERATIONS = {
     "retry": Operation("Rerun what did not succeed, as a new job", answers.Accepted, 201),
     "update": Operation("Change jobs' limits, priority or class", answers.Jobs),
     "control_jobs": Operation("Cancel, hold or release jobs", answers.Jobs),
+    "signal": Operation("Signal a job's running tasks", answers.Nudged),
+    "requeue": Operation("Stop a job's running tasks, to start again", answers.Nudged),
     "load": Operation("Show what is in use, and what waits", answers.Load),
     "history": Operation("Show the load over time", answers.History),
     "statistics": Operation("Show a job's run times, memory and failures", answers.Statistics),

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import Field, StrictFloat, StrictInt, ValidationError
@@ -22,7 +22,7 @@ from runrig_gateway.submissions import (
     Submission,
     UploadId,
 )
-from runrig_shared import limits, units
+from runrig_shared import limits, signals, units
 from runrig_shared.config.table import suggest
 from runrig_shared.errors import Refusal
 from runrig_shared.events import gateway as asks
@@ -35,6 +35,7 @@ from runrig_shared.events.orchestrator import (
     JobShown,
     JobsListed,
     TasksListed,
+    TasksNudged,
 )
 from runrig_shared.events.runtime import Done
 from runrig_shared.events.untrusted import Assignment
@@ -63,6 +64,15 @@ class Batch(Body):
 class Control(Body):
     jobs: list[int] = Field(max_length=PAGE)
     tasks: str | None = None
+
+
+class SomeTasks(Body):
+    tasks: str | None = None
+
+
+class Signalling(SomeTasks):
+    signal: StrictInt | str
+    to: signals.Audience = "main"
 
 
 class Update(Body):
@@ -133,11 +143,14 @@ async def list_jobs(
     search: Text = "",
     before: int | None = None,
     limit: Limit = PAGE,
+    since: Annotated[float | None, Query(allow_inf_nan=False)] = None,
 ) -> Json:
     if user is not None:
         call.gateway.accounts.user(user)  # a misspelt name must not pass for one with no jobs
     states = tuple(state or ())
-    request = asks.ListJobs(user=user, states=states, search=search, before=before, limit=limit)
+    request = asks.ListJobs(
+        user=user, states=states, search=search, since=since, before=before, limit=limit
+    )
     listed = await call.gateway.runtime.ask(request, JobsListed)
     return Json({"jobs": [job.model_dump() for job in listed.jobs], "next": listed.next})
 
@@ -211,6 +224,16 @@ async def retry(job: JobId, body: Retry, call: Authenticated) -> Json:
         gpu_memory=body.gpu_bytes(),
     )
     return _accepted(await call.gateway.runtime.ask(request, JobsAccepted, within=LONGEST_WAIT))
+
+
+@router.post("/jobs/{job}/signal")
+async def signal(job: JobId, body: Signalling, call: Authenticated) -> Json:
+    return await _nudge(call, job, body.tasks, signal=signals.name_of(body.signal), to=body.to)
+
+
+@router.post("/jobs/{job}/requeue")
+async def requeue(job: JobId, body: SomeTasks, call: Authenticated) -> Json:
+    return await _nudge(call, job, body.tasks)
 
 
 @router.post("/jobs/update")
@@ -309,6 +332,12 @@ async def _check_target(call: Call, target: Assignment) -> None:
     if target.name not in names:
         hint = suggest(target.name, sorted(names - {""}))
         raise Refusal("not-found", f"there is no {target.scope} {target.name}{hint}")
+
+
+async def _nudge(call: Call, job: int, tasks: str | None, **how: Any) -> Json:
+    runs = None if tasks is None else IndexSet.parse(tasks).to_runs()
+    request = asks.NudgeTasks(caller=call.user.caller, job=job, tasks=runs, **how)
+    return Json({"tasks": (await call.gateway.runtime.ask(request, TasksNudged)).tasks})
 
 
 def _key(given: str | None) -> str:

@@ -22,6 +22,7 @@ from runrig_shared.events.values import (
     Stream,
     TimeLimit,
 )
+from runrig_shared.signals import Audience
 
 
 class _OfOrchestrator(Request, abstract=True):
@@ -115,6 +116,16 @@ class ControlJobs(_OfOrchestrator):
     tasks: Indices | None = None
 
 
+class NudgeTasks(_OfOrchestrator):
+    """Signal a job's running tasks; or with no signal, requeue them. Answered by `tasks-nudged`."""
+
+    caller: Caller
+    job: Count
+    tasks: Indices | None = None
+    signal: str | None = None
+    to: Audience = "main"
+
+
 class UpdateJobs(_OfOrchestrator):
     """None leaves a value as it is, and 0 lifts a limit. Answered by `jobs-listed`."""
 
@@ -139,6 +150,7 @@ class ListJobs(_OfOrchestrator):
     user: str | None = None
     states: tuple[State, ...] = ()
     search: str = ""  # a part of the name
+    since: float | None = None  # leaves out those that had ended by then
     before: Count | None = None
     limit: int = Field(default=1000, ge=1, le=1000)
 

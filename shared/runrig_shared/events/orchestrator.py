@@ -12,6 +12,7 @@ from runrig_shared.events.hardware import Flops
 from runrig_shared.events.ranks import Contract, Peer, Site
 from runrig_shared.events.untrusted import Validity
 from runrig_shared.events.values import (
+    Alarm,
     Identity,
     Indices,
     Item,
@@ -20,9 +21,11 @@ from runrig_shared.events.values import (
     Needs,
     Outcome,
     Reason,
+    Redirection,
     State,
 )
 from runrig_shared.room import Room
+from runrig_shared.signals import Audience
 
 
 class Held(NamedTuple):
@@ -200,6 +203,17 @@ class Grant(Model):
     idle: bool = False  # this rank runs no command, and succeeds when its allocation is closed
     reports: bool = False  # its task has a contract
     pty: bool = False
+    warn: Alarm | None = None
+    redirection: Redirection | None = None
+
+
+class Signal(NamedTuple):
+    """Numbered within its allocation, so that it is sent once however often it is ordered."""
+
+    number: int
+    position: int
+    name: str
+    to: Audience
 
 
 class Eviction(Model):
@@ -223,6 +237,7 @@ class Order(Model):
     items: tuple[Item, ...] = ()
     recall: tuple[int, ...] = ()  # positions to give back if not yet started
     stop: tuple[int, ...] = ()  # positions to give back or kill
+    signals: tuple[Signal, ...] = ()
     eviction: Eviction | None = None  # set where `stop` is an eviction
     time_limit: float | None = None  # in place of the grant's, for the running task too
     peers: tuple[Peer, ...] = ()  # by rank, once all are prepared
@@ -490,6 +505,10 @@ class BatchAccepted(Reply):
     jobs: tuple[JobSummary, ...]
     created: tuple[bool, ...]
     notices: tuple[str, ...] = ()  # each once
+
+
+class TasksNudged(Reply):
+    tasks: Count  # that were running
 
 
 class JobsListed(Reply):

@@ -6,13 +6,14 @@ from pydantic import AfterValidator, Field
 
 from runrig_shared import limits
 from runrig_shared.events.apps import Pace
-from runrig_shared.events.base import Count, Digest, Model, Word
+from runrig_shared.events.base import Count, Digest, Model, Seconds, Word
 from runrig_shared.events.hardware import Gpu, Host
 from runrig_shared.events.ranks import Contract
 from runrig_shared.events.untrusted import Assignment, Reach, Replication, Volunteer
 from runrig_shared.ranges import IndexSet, Runs
 from runrig_shared.requirements import Requirements
 from runrig_shared.room import Room
+from runrig_shared.signals import Audience
 from runrig_shared.units import MILLI, format_cpus, format_size, plural
 
 State = Literal["waiting", "held", "running", "succeeded", "failed", "cancelled"]
@@ -74,6 +75,23 @@ class Identity(Model):
     as_root: bool = False
 
 
+class Alarm(Model):
+    """A signal that warns a task, this long before its time limit."""
+
+    signal: str
+    before: Seconds
+    to: Audience = "main"
+
+
+class Redirection(Model):
+    """Paths on the node, in which {job}, {index} and the like are filled in."""
+
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    append: bool = False
+
+
 class JobSpec(Model):
     """What a user asked for. Only `runrig update` changes it."""
 
@@ -133,6 +151,8 @@ class JobSpec(Model):
     first_rank_only: bool = False  # the others only hold their room, for what that one starts
     contract: Contract | None = None  # its tasks then have ranks, if only one
     pty: bool = False  # its command runs on a terminal, which its submitter attaches to
+    warn: Alarm | None = None
+    redirection: Redirection | None = None
 
     @property
     def is_broadcast(self) -> bool:

@@ -13,6 +13,7 @@ Happened = Literal[
     "updated",
     "closed",
     "tasks-cancelled",
+    "signalled",
     "stopped",
     "attempt-started",
     "attempt-ended",

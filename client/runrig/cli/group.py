@@ -1,0 +1,111 @@
+"""Every command. A command's module is loaded only when it is needed."""
+
+import importlib
+from functools import partial
+
+import click
+
+from runrig import __version__
+from runrig.cli import failing
+
+SECTIONS = {
+    "Run work": {
+        "submit": "submit",
+        "run": "submit",
+        "wait": "watch",
+        "retry": "submit",
+        "exec": "execute",
+    },
+    "Look at it": {
+        "jobs": "look",
+        "show": "look",
+        "tasks": "look",
+        "logs": "watch",
+        "why": "look",
+        "fetch": "fetch",
+        "contract": "contract",
+        "top": "top",
+        "dashboard": "dashboard",
+    },
+    "Change it": {
+        **dict.fromkeys(("add", "close"), "open_jobs"),
+        **dict.fromkeys(("cancel", "hold", "release", "update", "signal", "requeue"), "change"),
+    },
+    "Sharing": {"shares": "shares", "usage": "usage", "reserve": "reserve"},
+    "Run a cluster": {
+        "up": "cluster",
+        "down": "cluster",
+        "restart": "cluster",
+        "status": "cluster",
+        "doctor": "doctor",
+        "serve": "cluster",
+        "config": "config",
+        "app": "apps",
+        "backup": "state",
+        "restore": "state",
+        "repair": "state",
+    },
+    "Machines and people": {
+        "nodes": "nodes",
+        "node": "nodes",
+        "agent": "agent",
+        "probe": "probe",
+        "credit": "credit",
+        "user": "users",
+        "login": "users",
+        "logout": "users",
+    },
+    "More": {
+        "simulate": "simulate",
+        "predict": "predict",
+        "events": "events",
+        "inject": "events",
+        "slurm": "slurm",
+        "completion": "completion",
+    },
+}
+_MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _MODULES:
+            module = importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}")
+            command: click.Command = getattr(module, cmd_name)
+            return command
+        if ctx.resilient_parsing:
+            return None
+        import difflib
+
+        close = difflib.get_close_matches(cmd_name, _MODULES, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise click.UsageError(f"No such command {cmd_name!r}.{hint}", ctx)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:10}", c.get_short_help_str(64)) for c in commands])
+
+    def invoke(self, ctx: click.Context) -> object:
+        return failing.with_exit_statuses(partial(super().invoke, ctx))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="runrig")
+def runrig() -> None:
+    """Run commands and sweeps on whatever machines you have.
+
+    \b
+    Examples:
+      runrig up
+      runrig run --array 1-10 -- echo 'task {index}'
+      runrig down
+
+    \b
+    Exit status: 0 done; 1 the job failed or was cancelled; 2 bad input;
+    3 cluster unreachable; 124 --timeout passed.
+    """
