@@ -10,11 +10,12 @@ BIN := $(VENV)/bin
 # Under PYTHONDONTWRITEBYTECODE, each of the many processes would compile all that it imports.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: help setup demo test soak check format bench stack test-stack constraints clean
+.PHONY: help setup demo test test-slurm soak check format bench stack test-stack constraints clean
 
 help:
 	@echo "make demo         run a sweep on a throwaway cluster"
 	@echo "make test         run the tests, on both transports"
+	@echo "make test-slurm   run Slurm's commands against its recording, and against real tools"
 	@echo "make soak         run 10,000 seeds of the simulator; SEEDS='FIRST COUNT' for others"
 	@echo "make stack        start the container stack, and log in to it"
 	@echo "make test-stack   try the stack on podman, with stand-in images (root, on Debian)"
@@ -38,6 +39,13 @@ $(VENV)/.bench: $(VENV)/.run
 	$(INSTALL) --group bench
 	@touch $@
 
+# Apart, since Snakemake holds back packages that Runrig uses too.
+$(VENV)/.clients: pyproject.toml tests/slurm/constraints.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/clients
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/clients/bin/python \
+		--constraints tests/slurm/constraints.txt --group clients
+	@touch $@
+
 setup: $(VENV)/.dev
 
 demo: $(VENV)/.run
@@ -46,6 +54,10 @@ demo: $(VENV)/.run
 test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q client cluster services shared
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+test-slurm: $(VENV)/.dev $(VENV)/.clients
+	@$(BIN)/python -m compileall -q client cluster services shared
+	$(BIN)/pytest --numprocesses 2 tests/slurm $(ARGS)
 
 soak: $(VENV)/.run
 	$(BIN)/python -m runrig_cluster.simulation.seeds $(SEEDS)
@@ -74,6 +86,8 @@ bench: $(VENV)/.bench
 constraints: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 pyproject.toml \
 		--all-extras --group dev --group bench --no-header --no-annotate -o constraints.txt
+	$(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 --group clients \
+		--no-header --no-annotate -o tests/slurm/constraints.txt
 
 clean:
 	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

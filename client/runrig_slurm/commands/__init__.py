@@ -1,0 +1,1 @@
+"""A module for each command. Its `main` takes the arguments, and gives the exit status."""

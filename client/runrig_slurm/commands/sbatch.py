@@ -1,0 +1,109 @@
+"""sbatch."""
+
+import os
+import re
+from typing import Any
+
+import runrig
+from runrig_slurm import layout, messages, patterns, script, submitting, units, variables
+from runrig_slurm.options import Given, Parser
+
+PARSER = Parser(
+    "[OPTIONS] [SCRIPT [ARG]...]",
+    f"{submitting.OPTIONS} array,a= wrap= parsable wait,W requeue no-requeue ignore-pbs",
+    submitting.HARMLESS,
+    submitting.REFUSED | {"use a partition whose class reserves whole nodes": "exclusive?"},
+    status=255,
+)
+# The variables, after SBATCH_, whose names are not those of their options.
+_RENAMED = {"TIMELIMIT": "time", "ARRAY_INX": "array", "MEM_PER_NODE": "mem", "DEBUG": "verbose"}
+_RIVALS = (layout.MEMORY, ("requeue", "no-requeue"))
+
+
+def main(words: list[str]) -> int:
+    typed, rest = PARSER.parse(words)
+    if "wrap" in typed and rest:
+        raise messages.error("Script arguments not permitted with --wrap option")
+    text = (
+        f"#!/bin/sh\n{typed['wrap']}\n"
+        if "wrap" in typed
+        else script.read(rest[0] if rest else None)
+    )
+    directives = script.directives(text, "ignore-pbs" in typed) if "wrap" not in typed else ()
+    written, strays = PARSER.parse(list(directives), anywhere=True)
+    if strays or "wrap" in written:
+        stray = strays[0] if strays else "--wrap"
+        raise messages.error(f"Invalid directive found in batch script: {stray}", status=255)
+    given = PARSER.sift(_merged(written, _from_environment(), typed))
+    name = given.get("job-name") or (
+        "wrap" if "wrap" in given else os.path.basename(rest[0]) if rest else "sbatch"
+    )
+    with runrig.Client() as client:
+        arguments = submitting.arguments(client, given, name, text, rest[1:])
+        arguments |= _array(given, arguments["env"]) | _files(given, arguments["env"])
+        try:
+            job = client.submit(**arguments, no_requeue="no-requeue" in given)
+        except runrig.Refused as refusal:
+            cause = "Job dependency problem" if "to depend on" in str(refusal) else refusal
+            raise messages.error(f"Batch job submission failed: {cause}") from None
+        if "parsable" in given or "quiet" not in given:
+            print(job.id if "parsable" in given else f"Submitted batch job {job.id}", flush=True)
+        return _wait(job) if "wait" in given else 0
+
+
+def _from_environment() -> Given:
+    words = []
+    for variable, text in os.environ.items():
+        if (name := variable.removeprefix("SBATCH_")) != variable:
+            option = _RENAMED.get(name, name.lower().replace("_", "-"))
+            if PARSER.takes(option) is None:
+                messages.say(f"ignoring {variable}, which names no option")
+            else:
+                words.append(f"--{option}={text}" if PARSER.takes(option) == "=" else f"--{option}")
+    return PARSER.parse(words)[0]
+
+
+def _merged(*sources: Given) -> Given:
+    """A later one's option takes the place of an earlier one's, and of its rivals."""
+    given: Given = {}
+    for source in sources:
+        beaten = {name for rivals in _RIVALS if source.keys() & rivals for name in rivals}
+        given = {name: text for name, text in given.items() if name not in beaten} | source
+    return given
+
+
+def _array(given: Given, env: dict[str, str]) -> dict[str, Any]:
+    if "array" not in given:
+        return {}
+    indices, percent, most = given["array"].partition("%")
+    indices = re.sub(r"^\[(.*)\]$", r"\1", indices)
+    try:
+        spans, limit = units.ranges(indices), int(most) if percent else None
+        if max(span[-1] for span in spans) >= 10**9:
+            raise ValueError(indices)
+    except ValueError:
+        raise messages.error(
+            "Batch job submission failed: Invalid job array specification"
+        ) from None
+    env |= variables.of_an_array(spans)
+    return {"array": indices, "max_running": limit or None}
+
+
+def _files(given: Given, env: dict[str, str]) -> dict[str, Any]:
+    is_array = "array" in given
+    out = given.get("output", "slurm-%A_%a.out" if is_array else "slurm-%j.out")
+    named = {"stdin": given.get("input"), "stdout": out, "stderr": given.get("error", out)}
+    whose = (env["SLURM_JOB_NAME"], env["SLURM_JOB_USER"], is_array)
+    paths = {
+        stream: os.devnull if pattern.lower() == "none" else patterns.for_runrig(pattern, *whose)
+        for stream, pattern in named.items()
+        if pattern is not None
+    }
+    return {**paths, "append": submitting.appends(given)}
+
+
+def _wait(job: runrig.Job) -> int:
+    """The worst of its tasks' statuses. One that a signal ended counts as 1."""
+    if job.wait().state == "succeeded":
+        return 0
+    return max((task.exit_code or 1 for task in job.tasks("failed")), default=1)

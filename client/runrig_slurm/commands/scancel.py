@@ -1,0 +1,69 @@
+"""scancel."""
+
+import runrig
+from runrig_slurm import ids, messages, records, submitting, units
+from runrig_slurm.options import Given, Parser
+
+PARSER = Parser(
+    "[OPTIONS] [JOB[_INDEX]]...",
+    """user,u= me name,n= jobname= partition,p= account,A= state,t= signal,s= batch,b full,f quiet,Q
+    clusters,M= ctld""",
+    "verbose,v hurry,H",
+    {"": "interactive,i nodelist,w= qos,q= reservation,R= wckey= sibling="},
+)
+_FILTERS = {"user", "me", "name", "partition", "account", "state"}
+
+
+def main(words: list[str]) -> int:
+    typed, rest = PARSER.read(words)
+    given = {"name" if name == "jobname" else name: text for name, text in typed.items()}
+    submitting.check_cluster(given)
+    if not rest and not given.keys() & _FILTERS:
+        raise messages.error("No job identification provided")
+    named = [_parsed(word) for each in rest for word in ids.split(each)]
+    with runrig.Client() as client:
+        if given.keys() & _FILTERS:
+            named = _selected(client, given | {"jobs": ",".join(rest)})
+        return max((_act(client, each, given) for each in named), default=0)
+
+
+def _parsed(word: str) -> ids.Named:
+    try:
+        return ids.parse(word)
+    except ValueError:
+        if "." in word:
+            raise messages.error(f"{word}: stopping one step is not supported by Runrig") from None
+        raise messages.error(f"Invalid job id {word}") from None
+
+
+def _selected(client: runrig.Client, given: Given) -> list[ids.Named]:
+    me, spans = client.me(), dict[int, list[range]]()
+    user = None if me.admin and "me" not in given else me.name
+    whole = "state" not in given and "_" not in given["jobs"]
+    for record in records.find(client, {"state": "PD,R"} | given, user, None, []):
+        spans.setdefault(record.job.id, []).extend(record.spans if record.job.sweep else ())
+    return [ids.Named(job, None if whole else tasks or None) for job, tasks in spans.items()]
+
+
+def _act(client: runrig.Client, named: ids.Named, given: Given) -> int:
+    """As in Slurm, a job that is unknown, or has ended, is no error."""
+    name = given.get("signal", "KILL").upper().removeprefix("SIG")
+    try:
+        job = client.job(named.job)
+        tasks = named.indices if job.sweep else None
+        if job.ended:
+            return 0
+        if name in ("KILL", str(units.signal_number("SIGKILL"))):
+            job.cancel(tasks, wait=False)
+        else:
+            job.signal(
+                name,
+                task=tasks,
+                to="all" if "full" in given else "main" if "batch" in given else "steps",
+            )
+    except runrig.Refused as refusal:
+        if refusal.code == "not-found":
+            return 0
+        messages.say(f"error: Kill job error on job id {named.job}: {refusal}")
+        return 1
+    return 0

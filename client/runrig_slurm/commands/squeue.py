@@ -1,0 +1,122 @@
+"""squeue."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import runrig
+from runrig_slurm import messages, records, submitting, tables, units
+from runrig_slurm.options import Parser, listed
+from runrig_slurm.records import Record
+from runrig_slurm.tables import Field
+
+PARSER = Parser(
+    "[OPTIONS]",
+    """jobs,j? job? user,u= users= me name,n= partition,p= partitions= account,A= states,t= state=
+    format,o= Format,O= long,l noheader,h array,r all,a sort,S= clusters,M= only-job-state local""",
+    "verbose,v hide noconvert array-unique",
+    {
+        "use `runrig why`": "start",
+        "": "iterate,i= steps,s? nodelist,w= qos,q= reservation,R= json yaml",
+    },
+)
+KEPT_FOR = 300  # seconds after its end, as by MinJobAge
+
+USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+
+
+def _limit(record: Record, less: float = 0) -> str:
+    return units.show_time(record.job.time - less) if record.job.time else "UNLIMITED"
+
+
+def dependency(record: Record) -> str:
+    kinds = (("afterok", record.job.after), ("afterany", record.job.after_any))
+    words = [f"{kind}:{job}(unfulfilled)" for kind, jobs in kinds for job in jobs]
+    return ",".join(words) if record.reason == "Dependency" else "(null)"
+
+
+_FIELDS: dict[str, tuple[str, str, Callable[[Record], object]]] = {
+    "i": ("jobarrayid", "JOBID", lambda r: r.id),
+    "A": ("jobid", "JOBID", lambda r: r.own_id),
+    "F": ("arrayjobid", "ARRAY_JOB_ID", lambda r: r.job.id),
+    "K": ("arraytaskid", "ARRAY_TASK_ID", lambda r: r.indices if r.job.sweep else "N/A"),
+    "j": ("name", "NAME", lambda r: r.job.name),
+    "u": ("username", "USER", lambda r: r.job.user),
+    "a": ("account", "ACCOUNT", lambda r: r.job.project or "(null)"),
+    "P": ("partition", "PARTITION", lambda r: r.job.class_),
+    "q": ("qos", "QOS", lambda r: "normal"),
+    "t": ("statecompact", "ST", lambda r: records.CODES[r.state]),
+    "T": ("state", "STATE", lambda r: r.state),
+    "r": ("reason", "REASON", lambda r: r.reason),
+    "R": ("reasonlist", "NODELIST(REASON)", lambda r: _where(r)),
+    "N": ("nodelist", "NODELIST", lambda r: r.nodes),
+    "D": ("numnodes", "NODES", lambda r: r.node_count),
+    "C": ("numcpus", "CPUS", lambda r: r.cpus),
+    "m": (
+        "minmemory",
+        "MIN_MEMORY",
+        lambda r: units.show_size(r.job.memory) if r.job.memory else 0,
+    ),
+    "b": (
+        "tres-per-node",
+        "TRES_PER_NODE",
+        lambda r: f"gres:gpu:{r.job.gpus}" if r.job.gpus else "N/A",
+    ),
+    "M": ("timeused", "TIME", lambda r: units.show_time(r.elapsed)),
+    "l": ("timelimit", "TIME_LIMIT", _limit),
+    "L": ("timeleft", "TIME_LEFT", lambda r: _limit(r, r.elapsed)),
+    "V": ("submittime", "SUBMIT_TIME", lambda r: units.show_moment(r.job.submitted, "N/A")),
+    "S": ("starttime", "START_TIME", lambda r: units.show_moment(r.started, "N/A")),
+    "e": ("endtime", "END_TIME", lambda r: units.show_moment(r.ended, "N/A")),
+    "E": ("dependency", "DEPENDENCY", dependency),
+    "k": ("comment", "COMMENT", lambda r: r.comment or "(null)"),
+    "y": ("nice", "NICE", lambda r: -r.job.priority),
+    "Z": ("workdir", "WORK_DIR", lambda r: r.job.folder or "(null)"),
+}
+FIELDS = {letter: Field(title, read) for letter, (_, title, read) in _FIELDS.items()}
+_SPELLINGS = {"job": "jobs", "users": "user", "partitions": "partition", "states": "state"}
+_BY_NUMBER: dict[str, Callable[[Record], Any]] = {
+    **dict.fromkeys("iA", lambda r: (r.job.id, r.spans[0][0])),
+    "M": lambda r: r.elapsed,
+    "t": lambda r: list(records.CODES).index(r.state),
+}
+
+
+def main(words: list[str]) -> int:
+    typed, rest = PARSER.read(words)
+    given = {_SPELLINGS.get(name, name): text for name, text in typed.items()}
+    if rest and "jobs" not in given:
+        raise messages.error(f"Unrecognized option: {rest[0]}")
+    given["jobs"] = ",".join([given.get("jobs", ""), *rest])
+    submitting.check_cluster(given)
+    letters = {name: letter for letter, (name, _, _) in _FIELDS.items()}
+    text = tables.as_letters(given["Format"], letters) if "Format" in given else given.get("format")
+    table = tables.Formatted(text or (LONG if "long" in given else USUAL), FIELDS)
+    since = time.time() - KEPT_FOR if "state" in given else None
+    given.setdefault("state", ",".join(records.LIVE))
+    with runrig.Client() as client:
+        missing: list[int] = []
+        user = client.me().name if "me" in given else None
+        found = list(records.find(client, given, user, since, missing))
+        if missing and "," not in given["jobs"].strip(","):
+            raise messages.Failure("slurm_load_jobs error: Invalid job id specified")
+        if "array" in given:
+            found = [each for record in found for each in record.each_task()]
+        for word in reversed(listed(given, "sort") or ["t"]):
+            if (letter := word.lstrip("+-")) not in FIELDS:
+                raise messages.error(f"--sort={word} is not supported by Runrig")
+            found.sort(
+                key=_BY_NUMBER.get(letter) or (lambda r: str(FIELDS[letter].read(r))),
+                reverse=word[0] == "-",
+            )
+        if "noheader" not in given:
+            print(*[time.ctime()] * ("long" in given), table.header(), sep="\n")
+        for record in found:
+            print(table.row(record))
+    return 0
+
+
+def _where(record: Record) -> str:
+    is_reason = record.state in ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")
+    return f"({record.reason})" if is_reason else record.nodes

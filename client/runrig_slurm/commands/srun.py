@@ -1,0 +1,137 @@
+"""srun: a step within a job; or elsewhere, a job that is one step."""
+
+import contextlib
+import os
+import select
+import shlex
+import signal
+import stat
+import sys
+import threading
+from typing import Any
+
+import runrig
+from runrig_slurm import layout, messages, script, submitting
+from runrig_slurm.options import Given, Parser
+
+PARSER = Parser(
+    "[OPTIONS] COMMAND [ARG]...",
+    f"""{submitting.OPTIONS} label,l unbuffered,u exclusive? exact overlap kill-on-bad-exit,K? pty
+    mpi=""",
+    f"{submitting.HARMLESS} wait,W= whole resv-ports? preserve-env,E",
+    submitting.REFUSED
+    | {
+        "use `runrig exec`": "jobid=",
+        "start each in the script": """multi-prog prolog= epilog= task-prolog= task-epilog= bcast?
+        relative,r= het-group= immediate,I? x11?""",
+    },
+    status=255,
+)
+STDIN_COMES_WITHIN = 0.2
+
+_OF_A_STEP = (
+    *("label", "output", "error", "input", "open-mode", "kill-on-bad-exit"),
+    *("cpus-per-task", "gpus-per-task"),
+)
+_ONLY_OF_A_JOB = ("dependency", "hold", "signal")
+
+
+def main(words: list[str]) -> int:
+    given, command = PARSER.parse(words)
+    inside = "RUNRIG_SLURM_JOB" in os.environ
+    if given.get("cpu-bind") in ("q", "quiet", "none"):  # which asks for nothing
+        del given["cpu-bind"]
+    given = PARSER.sift(given)
+    if not command:
+        raise messages.Failure("srun: fatal: No command given to execute.")
+    if given.get("mpi", "none") != "none":
+        raise messages.error(f"--mpi={given['mpi']} is not supported by Runrig: use mpirun")
+    if inside:
+        return _step(given, command)
+    if "exclusive" in given:
+        raise messages.error("--exclusive is not supported by Runrig, outside a job")
+    with runrig.Client() as client:
+        name = given.get("job-name") or os.path.basename(command[0])
+        if "pty" in given:
+            return _on_a_terminal(submitting.arguments(client, given, name, _running(command), []))
+        flags = [f"--{n}" + f"={given[n]}" * bool(given[n]) for n in _OF_A_STEP if n in given]
+        if flags or sum(layout.of(given).tasks) > 1:
+            command = [os.path.join(messages.folder, "srun"), *flags, "--", *command]
+            text = _running(command, _stdin())
+        else:  # so that the node needs nothing of this package
+            text = _running(
+                ["env", "RUNRIG_STEP=0", "SLURM_STEP_ID=0", "SLURM_NTASKS=1", *command], _stdin()
+            )
+        job = client.submit(**submitting.arguments(client, given, name, text, []), no_requeue=True)
+        return _follow(job, reports="RUNRIG_STEP=0" in text)
+
+
+def _step(given: Given, command: list[str]) -> int:
+    from runrig_slurm import steps  # only a node has all that it imports
+
+    for name in (name for name in ("time", *_ONLY_OF_A_JOB) if name in given):
+        raise messages.error(f"--{name} is not supported by Runrig for a step: give it to the job")
+    if limits := [f"--{name}" for name in layout.MEMORY if name in given]:
+        messages.say(f"ignoring {limits[0]}: a step shares its job's memory")
+    room = steps.Room.here()
+    assert room
+    return steps.run(room, given, command)
+
+
+def _running(command: list[str], stdin: str = "") -> str:
+    feeding = f"printf %s {shlex.quote(stdin)} | " * bool(stdin)
+    return f"#!/bin/sh\n{feeding}exec {shlex.join(command)}\n"
+
+
+def _stdin() -> str:
+    """It goes with the job, so it is read first. A pipe that is only left open is not awaited."""
+    with contextlib.suppress(OSError):
+        mode = os.fstat(0).st_mode
+        is_ready = stat.S_ISFIFO(mode) and select.select([0], [], [], STDIN_COMES_WITHIN)[0]
+        if stat.S_ISREG(mode) or is_ready:
+            data = sys.stdin.buffer.read(script.LONGEST // 2 + 1)
+            if len(data) > script.LONGEST // 2 or b"\0" in data:
+                raise messages.error("stdin that is binary or over 450K needs --input FILE")
+            return os.fsdecode(data)
+        if stat.S_ISFIFO(mode):
+            messages.say("its stdin has nothing yet, so the task gets none")
+    return ""
+
+
+def _follow(job: runrig.Job, reports: bool) -> int:
+    def copy(stderr: bool) -> None:
+        stream = (sys.stderr if stderr else sys.stdout).buffer
+        for data in job.stream_logs(follow=True, stderr=stderr):
+            stream.write(data)
+            stream.flush()
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    errors = threading.Thread(target=copy, args=[True], daemon=True)
+    errors.start()
+    try:
+        copy(stderr=False)
+    except (KeyboardInterrupt, BrokenPipeError):
+        job.cancel()
+        raise
+    errors.join()
+    task = next(job.wait().tasks())
+    if task.outcome == "exit" and reports:
+        messages.say(f"error: {task.node}: task 0: Exited with exit code {task.exit_code}")
+    elif task.outcome not in ("ok", "exit"):
+        messages.say(f"error: {task.node or 'its job'}: task 0: {task.detail or job.reason}")
+    return submitting.exit_status(task)
+
+
+def _on_a_terminal(arguments: dict[str, Any]) -> int:
+    """Only the command line lends its terminal. Variables go by name, as arguments are public."""
+    env, command, words = arguments.pop("env"), arguments.pop("command"), ["--pty"]
+    arguments["require"] = [f"{key}={value}" for key, value in arguments["require"].items()]
+    for name, unit in (("memory", "B"), ("time", "s")):
+        arguments[name] = arguments[name] and f"{arguments[name]}{unit}"
+    for name, value in (arguments | {"env": list(env)}).items():
+        flag = "--" + name.removesuffix("_").replace("_", "-")
+        for each in filter(None, value if isinstance(value, list) else [value]):
+            words.append(flag if each is True else f"{flag}={each}")
+    argv = [sys.executable, "-P", "-m", "runrig", "run", *words, "--", *command]
+    os.execve(argv[0], argv, {**os.environ, **env})

@@ -1,0 +1,100 @@
+"""How many tasks a job or a step has on each node, and what each takes."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from runrig_slurm import messages, units
+from runrig_slurm.options import Given
+
+T = TypeVar("T")
+
+OPTIONS = """nodes,N= ntasks,n= ntasks-per-node= tasks-per-node= ntasks-per-gpu= cpus-per-task,c=
+cpus-per-gpu= gpus,G= gpus-per-node= gpus-per-task= gres= mem= mem-per-cpu= mem-per-gpu="""
+MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+
+
+class Layout(NamedTuple):
+    tasks: list[int]  # on each node
+    cpus_per_task: int
+    gpus: int  # these two are of each node
+    memory: int | None
+    model: str  # of its GPUs
+
+    @property
+    def cpus(self) -> int:
+        return max(self.tasks) * self.cpus_per_task
+
+
+def value(given: Given, name: str, read: Callable[[str], T]) -> T | None:
+    try:
+        return read(given[name]) if name in given else None
+    except ValueError:
+        raise messages.error(f"Invalid --{name} specification", status=255) from None
+
+
+def of(given: Given) -> Layout:
+    """Tasks are spread over as many nodes as are asked for, or as `--ntasks-per-node` needs."""
+    nodes = value(given, "nodes", lambda text: units.count(text.partition("-")[0]))
+    tasks, per_gpu = (value(given, name, units.count) for name in ("ntasks", "ntasks-per-gpu"))
+    spelling = "tasks-per-node" if "tasks-per-node" in given else "ntasks-per-node"
+    per_node = value(given, spelling, units.count)
+    nodes = nodes or (-(-tasks // per_node) if tasks and per_node else 1)
+    gpus, model = _gpus(given, nodes)
+    tasks = tasks or nodes * (per_node or (per_gpu or 0) * gpus or 1)
+    if tasks < nodes:
+        messages.say(
+            f"Warning: can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}"
+        )
+        nodes = tasks
+    if per_node and tasks > nodes * per_node:
+        raise messages.error(f"{tasks} tasks do not fit on {nodes} nodes at {per_node} on each")
+    if nodes > units.MOST_HOSTS:
+        raise messages.error("Invalid --nodes specification", status=255)
+    spread = [tasks // nodes + (node < tasks % nodes) for node in range(nodes)]
+    if each := value(given, "gpus-per-task", _typed):
+        gpus, model = max(gpus, each[0] * spread[0]), model or each[1]
+    if per_gpu:
+        gpus = gpus or -(-spread[0] // per_gpu)
+    for_gpus = gpus * (value(given, "cpus-per-gpu", units.count) or 0)
+    cpus = value(given, "cpus-per-task", units.count) or -(-for_gpus // spread[0]) or 1
+    return Layout(spread, cpus, gpus, _memory(given, cpus * spread[0], gpus), model)
+
+
+def compressed(counts: list[int]) -> str:
+    """Such as 2(x3),1."""
+    runs = ((count, len(list(same))) for count, same in itertools.groupby(counts))
+    return ",".join(f"{count}" + f"(x{times})" * (times > 1) for count, times in runs)
+
+
+def _gpus(given: Given, nodes: int) -> tuple[int, str]:
+    if whole := value(given, "gpus", _typed):
+        return -(-whole[0] // nodes), whole[1]
+    return value(given, "gpus-per-node", _typed) or value(given, "gres", _generic) or (0, "")
+
+
+def _typed(text: str) -> tuple[int, str]:
+    model, _, number = text.rpartition(":")
+    if "," in text:
+        raise messages.error(f"GPUs of several types ({text}) are not supported by Runrig")
+    return 0 if number == "0" else units.count(number), model
+
+
+def _generic(text: str) -> tuple[int, str]:
+    kind, _, rest = text.partition(":")
+    if kind.lower() == "none":
+        return 0, ""
+    if kind != "gpu" or "," in text:
+        raise messages.error(f"--gres={text} is not supported by Runrig: it has only gpu[:TYPE]:N")
+    return _typed(rest) if rest.rpartition(":")[2].isdecimal() else (1, rest)
+
+
+def _memory(given: Given, cpus: int, gpus: int) -> int | None:
+    if len(named := [name for name in MEMORY if name in given]) > 1:
+        words = "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive."
+        raise messages.Failure(f"{messages.program}: fatal: {words}")
+    if not named:
+        return None
+    if not (amount := value(given, named[0], units.size)):
+        raise messages.error(f"--{named[0]}=0, for all of a node's, is not supported by Runrig")
+    return amount * {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpus}[named[0]] or None

@@ -1,0 +1,130 @@
+"""Options, read as getopt_long reads them. None is dropped in silence."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from runrig_slurm import messages
+from runrig_slurm.messages import Failure
+
+VERSION = "22.05.8"  # of the Slurm whose ways these are
+
+Given = dict[str, str]  # by long name; a flag's value is empty
+
+
+class Option(NamedTuple):
+    name: str
+    letter: str
+    takes: str  # "=" a value, "?" one only after =, or "" none
+
+
+def _options(text: str) -> Iterator[Option]:
+    """From words such as `time,t=`."""
+    for word in text.split():
+        name, _, letter = word.rstrip("=?").partition(",")
+        yield Option(name, letter, word[-1] * (word[-1] in "=?"))
+
+
+class Parser:
+    """An option in `lists` may be repeated. `refused` has the unsupported ones, by advice."""
+
+    def __init__(
+        self,
+        usage: str,
+        known: str,
+        harmless: str = "",
+        refused: Mapping[str, str] | None = None,
+        lists: Iterable[str] = (),
+        status: int = 1,
+    ) -> None:
+        self._usage, self._known, self._lists, self.status = usage, known, set(lists), status
+        self._harmless = {each.name for each in _options(harmless)}
+        refused = refused or {}
+        self._refused = {o.name: advice for advice, text in refused.items() for o in _options(text)}
+        every = " ".join(("version,V help usage", known, harmless, *refused.values()))
+        self._by_name = {each.name: each for each in _options(every)}
+        self._by_letter = {each.letter: each for each in self._by_name.values() if each.letter}
+
+    def parse(self, words: list[str], anywhere: bool = False) -> tuple[Given, list[str]]:
+        """The options, and the other words. Unless `anywhere`, the first of those ends them."""
+        given: Given = {}
+        left, others = iter(words), []
+        for word in left:
+            if word == "--":
+                break
+            if word.startswith("--"):
+                self._take(given, *self._long(word, left))
+            elif word.startswith("-") and word != "-":
+                for option, value in self._short(word, left):
+                    self._take(given, option, value)
+            else:
+                others.append(word)
+                if not anywhere:
+                    break
+        return given, [*others, *left]
+
+    def sift(self, given: Given) -> Given:
+        """Once all the options are known. Leaves out the harmless ones, with a notice."""
+        for name in (name for name in given if name in self._refused):
+            advice = self._refused[name] and f": {self._refused[name]}"
+            raise messages.error(f"--{name} is not supported by Runrig{advice}", status=self.status)
+        if ignored := [f"--{name}" for name in given if name in self._harmless]:
+            messages.say(f"ignoring {', '.join(ignored)}, which Runrig does not have")
+        return {name: value for name, value in given.items() if name not in self._harmless}
+
+    def takes(self, name: str) -> str | None:
+        return self._by_name[name].takes if name in self._by_name else None
+
+    def read(self, words: list[str]) -> tuple[Given, list[str]]:
+        given, others = self.parse(words, anywhere=True)
+        return self.sift(given), others
+
+    def _take(self, given: Given, option: Option, value: str) -> None:
+        if option.name == "version":
+            print(f"slurm {VERSION} (Runrig)")
+            sys.exit()
+        if option.name in ("help", "usage"):
+            print(f"Usage: {messages.program} {self._usage}\n\nRunrig takes these options:")
+            for name, letter, takes in _options(self._known):
+                print(f"  {f'-{letter},' * bool(letter):3} --{name}{'=VALUE' * (takes == '=')}")
+            sys.exit()
+        had = given.pop(option.name, None)  # so that the order says which came last
+        given[option.name] = f"{had},{value}" if had and option.name in self._lists else value
+
+    def _long(self, word: str, left: Iterator[str]) -> tuple[Option, str]:
+        name, equals, value = word[2:].partition("=")
+        alike = [each for each in self._by_name.values() if each.name.startswith(name)]
+        if (option := self._by_name.get(name) or (alike[0] if len(alike) == 1 else None)) is None:
+            raise self._wrong(
+                f"option '{word}' is ambiguous" if alike else f"unrecognized option '{word}'"
+            )
+        if equals and not option.takes:
+            raise self._wrong(f"option '--{option.name}' doesn't allow an argument")
+        if option.takes == "=" and not equals:
+            value = self._next(left, f"option '--{option.name}' requires an argument")
+        return option, value
+
+    def _short(self, word: str, left: Iterator[str]) -> Iterator[tuple[Option, str]]:
+        for place, letter in enumerate(word[1:], 2):
+            if (option := self._by_letter.get(letter)) is None:
+                raise self._wrong(f"invalid option -- '{letter}'")
+            if not option.takes:
+                yield option, ""
+                continue
+            missing = f"option requires an argument -- '{letter}'"
+            yield option, word[place:] or ("" if option.takes == "?" else self._next(left, missing))
+            return
+
+    def _next(self, left: Iterator[str], missing: str) -> str:
+        if (value := next(left, None)) is None:
+            raise self._wrong(missing)
+        return value
+
+    def _wrong(self, cause: str) -> Failure:
+        name = messages.program
+        text = f'{name}: {messages.plain(cause)}\nTry "{name} --help" for more information'
+        return Failure(text, self.status)
+
+
+def listed(given: Given, name: str) -> list[str]:
+    return [word for word in given.get(name, "").split(",") if word]

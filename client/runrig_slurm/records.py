@@ -1,0 +1,256 @@
+"""Jobs as Slurm lists them: a record for each task, and one for an array's that never ran."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from urllib.parse import unquote
+
+import runrig
+from runrig.answers import Task
+from runrig_slurm import ids, messages, submitting, units
+from runrig_slurm.options import Given, listed
+
+CODES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETED": "CD",
+    "FAILED": "F",
+    "CANCELLED": "CA",
+    "TIMEOUT": "TO",
+    "OUT_OF_MEMORY": "OOM",
+    "NODE_FAIL": "NF",
+    "PREEMPTED": "PR",
+    # No record is in these, but tools ask for them.
+    "SUSPENDED": "S",
+    "COMPLETING": "CG",
+    "CONFIGURING": "CF",
+    "BOOT_FAIL": "BF",
+    "DEADLINE": "DL",
+    "REQUEUED": "RQ",
+    "RESIZING": "RS",
+    "STOPPED": "ST",
+    "REVOKED": "RV",
+}
+LIVE = frozenset({"PENDING", "RUNNING"})
+
+_STATES = {"waiting": "PENDING", "held": "PENDING", "running": "RUNNING"}
+_STATES |= {"succeeded": "COMPLETED", "cancelled": "CANCELLED"}
+_FAILURES = {"timeout": "TIMEOUT", "out-of-memory": "OUT_OF_MEMORY", "lost": "NODE_FAIL"}
+_ENDED_BY = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory"}
+_WAITS_FOR = {
+    "dependency": "Dependency",
+    "max-running": "JobArrayTaskLimit",
+    "behind": "Priority",
+    "cap": "QOSGrpJobsLimit",
+    "allotment": "AssocGrpCpuLimit",
+    "back-off": "BeginTime",
+    **dict.fromkeys(("no-nodes", "draining", "lost", "quarantined"), "ReqNodeNotAvail"),
+    **dict.fromkeys(("too-big", "too-few-nodes", "gpus", "gpu-kind", "label"), "BadConstraints"),
+}
+
+
+class Record:
+    """What takes a request is fetched only if a field needs it."""
+
+    def __init__(
+        self, job: runrig.Job, state: str, spans: list[range], task: Task | None = None
+    ) -> None:
+        self.job, self.spans, self._state = job, spans, state
+        self.is_one = len(spans) == 1 and len(spans[0]) == 1
+        if task or job.sweep:
+            self.task = task
+
+    @cached_property
+    def task(self) -> Task | None:
+        return next(self.job.tasks(), None) if self.job.started else None
+
+    @property
+    def ran(self) -> Task | None:
+        """Its attempt, unless that is an earlier one."""
+        return self.task if self.state != "PENDING" and self.task and self.task.node else None
+
+    @property
+    def state(self) -> str:
+        if self._state != "failed" or not self.task:
+            return _STATES.get(self._state, "FAILED")
+        evicted = self.task.detail.startswith("it was evicted")
+        return "PREEMPTED" if evicted else _FAILURES.get(self.task.outcome or "", "FAILED")
+
+    @property
+    def indices(self) -> str:
+        most = self.job.max_running if self.state == "PENDING" and not self.is_one else None
+        return units.show_ranges(self.spans) + f"%{most}" * bool(most)
+
+    @property
+    def id(self) -> str:
+        if not self.job.sweep:
+            return str(self.job.id)
+        return f"{self.job.id}_" + (self.indices if self.is_one else f"[{self.indices}]")
+
+    @property
+    def own_id(self) -> int:
+        is_task = self.job.sweep and self.is_one
+        return ids.of_a_task(self.job.id, self.spans[0][0]) if is_task else self.job.id
+
+    @property
+    def nodes(self) -> str:
+        task = self.ran
+        return (
+            units.show_hosts([r["node"] for r in task.ranks] or [task.node or ""]) if task else ""
+        )
+
+    @property
+    def node_count(self) -> int:
+        return self.job.nodes or 1
+
+    @property
+    def cpus(self) -> int:
+        return -int(-self.job.cpus) * self.node_count or 1
+
+    @property
+    def started(self) -> float | None:
+        return self.ran.started if self.ran else None
+
+    @property
+    def ended(self) -> float | None:
+        if self.state in LIVE:
+            return None
+        return self.started + self.elapsed if self.started and self.job.sweep else self.job.ended
+
+    @property
+    def elapsed(self) -> float:
+        if self.state == "RUNNING" and self.started:
+            return time.time() - self.started
+        return (self.ran.duration if self.ran else 0) or 0
+
+    @property
+    def exit_code(self) -> str:
+        task = self.ran if self.state not in ("CANCELLED", "TIMEOUT", *LIVE) else None
+        return f"{task.exit_code or 0}:{units.signal_number(task.signal)}" if task else "0:0"
+
+    @property
+    def reason(self) -> str:
+        if self.state != "PENDING":
+            return _ENDED_BY.get(self.state, "None")
+        if self.job.state == "held":
+            return "JobHeldAdmin" if self.job.held_for_failures else "JobHeldUser"
+        codes = [reason.code for reason in self.job.why().reasons]
+        return "None" if codes[:1] in ([], ["starting"]) else _WAITS_FOR.get(codes[0], "Resources")
+
+    @property
+    def comment(self) -> str:
+        return unquote(self._word(submitting.COMMENT))
+
+    @property
+    def task_count(self) -> str:
+        return self._word(submitting.TASKS) or str(self.node_count)
+
+    def each_task(self) -> Iterator["Record"]:
+        if self.is_one or not self.job.sweep:
+            yield self
+        else:
+            yield from (
+                Record(self.job, self._state, [range(n, n + 1)]) for s in self.spans for n in s
+            )
+
+    def _word(self, prefix: str) -> str:
+        own = self.job.command[:4] == list(submitting.COMMAND)
+        words = (w for w in self.job.command[4:] if own and w.startswith(prefix))
+        return next(words, "").removeprefix(prefix)
+
+
+def of(job: runrig.Job, named: Iterable[ids.Named] = ()) -> Iterator[Record]:
+    """With `named`, only those of its tasks."""
+    if not job.sweep:
+        yield Record(job, job.state, [range(1, 2)])
+        return
+    parts, unstarted = list(named) or [ids.Named(job.id)], dict[str, list[range]]()
+    for task, rest in _tasks(job.refresh()):
+        own = rest or [range(task.index, task.index + 1)]
+        if all(part.tasks for part in parts):
+            own = [both for span in own for part in parts for both in _within(span, part)]
+        if own and task.attempts and not rest and task.state not in ("waiting", "held"):
+            yield Record(job, task.state, own, task)
+        elif own:
+            unstarted.setdefault(task.state, []).extend(own)
+    yield from (Record(job, state, spans) for state, spans in unstarted.items())
+
+
+def _tasks(job: runrig.Job) -> Iterator[tuple[Task, list[range]]]:
+    """Once the rest must all be alike, they come as the first of them, with all their indices."""
+    counts = job.counts
+    left = {"waiting": counts.waiting, "cancelled": counts.cancelled}
+    started = counts.total - counts.waiting - counts.cancelled
+    for task in job.tasks():
+        if not task.attempts and started <= 0 and min(left.values()) <= 0:
+            spans = (
+                s[max(0, -((s.start - task.index) // s.step)) :]
+                for s in units.ranges(job.indices or "")
+            )
+            yield task, [span for span in spans if span]
+            return
+        yield task, []
+        if (state := task.state.replace("held", "waiting")) in left:
+            left[state] -= 1
+        else:
+            started -= 1
+
+
+def _within(span: range, part: ids.Named) -> Iterator[range]:
+    for other in part.tasks or ():
+        shorter, longer = sorted((span, other), key=len)
+        yield from (range(n, n + 1) for n in shorter if n in longer)
+
+
+def find(
+    client: runrig.Client, given: Given, user: str | None, since: float | None, missing: list[int]
+) -> Iterator[Record]:
+    """Those that a command's options select, oldest first. With no `since`, jobs that have not
+    ended. Ids that no job has are put in `missing`."""
+    users, names = listed(given, "user") or [*filter(None, [user])], listed(given, "name")
+    named = [*map(_parsed, ids.split(given.get("jobs", "")))]
+    if named:
+        jobs = list(_fetched(client, sorted({each.job for each in named}), missing))
+    else:
+        jobs = client.jobs(
+            ("waiting", "held", "running") if since is None else (),
+            all_users=True,
+            search=names[0] if len(names) == 1 else None,
+            since=None if since is None else max(0, time.time() - since),
+        )
+    partitions, accounts = listed(given, "partition"), listed(given, "account")
+    states = _states(listed(given, "state"))
+    for job in jobs:
+        if (users and job.user not in users) or (names and job.name not in names):
+            continue
+        if (partitions and job.class_ not in partitions) or (
+            accounts and job.project not in accounts
+        ):
+            continue
+        records = of(job, (each for each in named if each.job == job.id))
+        yield from (record for record in records if not states or record.state in states)
+
+
+def _parsed(word: str) -> ids.Named:
+    try:
+        return ids.parse(re.sub(r"\.\w+$", "", word))  # a step is known by its job
+    except ValueError:
+        raise messages.error(f"Invalid job id: {word}") from None
+
+
+def _fetched(client: runrig.Client, wanted: list[int], missing: list[int]) -> Iterator[runrig.Job]:
+    for ident in wanted:
+        try:
+            yield client.job(ident)
+        except runrig.Refused as refusal:
+            if refusal.code != "not-found":
+                raise
+            missing.append(ident)
+
+
+def _states(words: list[str]) -> set[str]:
+    by_word = {word: name for name, code in CODES.items() for word in (name, code)}
+    if unknown := [word for word in words if word.upper() not in (*by_word, "ALL")]:
+        raise messages.error(f"Invalid job state specified: {unknown[0]}")
+    return set() if "ALL" in map(str.upper, words) else {by_word[word.upper()] for word in words}

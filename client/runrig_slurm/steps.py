@@ -1,0 +1,252 @@
+"""A step: tasks that srun starts within its job's room."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import IO, NamedTuple
+
+from runrig_slurm import layout, messages, patterns, submitting, units, variables
+from runrig_slurm.options import Given
+
+STEP = "RUNRIG_STEP"  # Runrig's own mark, by which a signal finds a step's processes
+LOOK_AGAIN = 0.1
+
+# These are each node's own, so they are not sent to another.
+_OF_A_NODE = re.compile(r"RUNRIG_(?!SLURM_|HOME$|URL$|TOKEN$).*|.*_MCA_.*|.*_VISIBLE_DEVICES")
+
+
+class Room(NamedTuple):
+    script: int  # its pid
+    cpus: int  # on each node
+    cpus_per_task: int
+    tasks: list[int]
+
+    @classmethod
+    def here(cls) -> "Room | None":
+        if variables.JOB not in os.environ:
+            return None
+        script, cpus, cpus_per_task, *tasks = map(int, os.environ[variables.JOB].split())
+        return cls(script, cpus, cpus_per_task, tasks)
+
+
+class Ledger:
+    """A file that the job holds open. Its length counts the steps, and a locked byte is a CPU."""
+
+    def __init__(self, room: Room) -> None:
+        path, self._room, self._file = f"/proc/{room.script}/fd/8", room, None
+        with contextlib.suppress(OSError):  # a script may have put the descriptor to another use
+            if "/runrig-slurm." in os.readlink(path) and STEP not in os.environ:
+                self._file = os.open(path, os.O_RDWR | os.O_APPEND)
+
+    def next_step(self) -> int:
+        if self._file is None:
+            return 0
+        os.write(self._file, b".")
+        return os.lseek(self._file, 0, os.SEEK_CUR) - 1
+
+    def take(self, cpus: list[int]) -> list[int]:
+        """Wait until so many are free on different nodes, and give those. It holds them to exit."""
+        while self._file is not None:
+            nodes, left = list[int](), iter(range(len(self._room.tasks)))
+            for wanted in cpus:
+                nodes += itertools.islice((node for node in left if self._lock(node, wanted)), 1)
+            if len(nodes) == len(cpus):
+                return nodes
+            fcntl.lockf(self._file, fcntl.LOCK_UN)
+            time.sleep(LOOK_AGAIN * (1 + os.urandom(1)[0] / 256))  # so that two do not keep step
+        return list(range(len(cpus)))
+
+    def _lock(self, node: int, wanted: int) -> bool:
+        assert self._file is not None
+        first, size = node * self._room.cpus, self._room.cpus
+        for cpu in range(first, first + size):
+            with contextlib.suppress(BlockingIOError, PermissionError):
+                fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
+                if not (wanted := wanted - 1):
+                    return True
+        fcntl.lockf(self._file, fcntl.LOCK_UN, size, first)
+        return False
+
+
+def run(room: Room, given: Given, command: list[str]) -> int:
+    """Gives the worst of its tasks' statuses."""
+    counts, cpus = _layout(room, given)
+    ledger = Ledger(room)
+    nodes = (
+        list(range(len(counts))) if "overlap" in given else ledger.take([n * cpus for n in counts])
+    )
+    step = _Step(given, command, ledger.next_step(), dict(zip(nodes, counts, strict=True)), cpus)
+    return step.run()
+
+
+def _layout(room: Room, given: Given) -> tuple[list[int], int]:
+    cpus = layout.value(given, "cpus-per-task", units.count) or room.cpus_per_task
+    own: Given = {
+        name: given[name] for name in ("nodes", "ntasks", "ntasks-per-node") if name in given
+    }
+    if not own:
+        counts = room.tasks
+    else:
+        tasks = layout.value(own, "ntasks", units.count)
+        if "ntasks" not in own and "ntasks-per-node" not in own:  # as many on each as the job has
+            own["ntasks-per-node"] = str(min(room.tasks))
+        if "nodes" not in own and not (tasks and "ntasks-per-node" in own):
+            own["nodes"] = str(min(len(room.tasks), tasks or len(room.tasks)))
+        counts = layout.of(own).tasks
+    if len(counts) > len(room.tasks) or max(counts) * cpus > room.cpus:
+        job = os.environ.get("SLURM_JOB_ID")
+        cause = "More processors requested than permitted"
+        raise messages.error(f"Unable to create step for job {job}: {cause}")
+    return counts, cpus
+
+
+class _Step:
+    def __init__(
+        self, given: Given, command: list[str], number: int, counts: dict[int, int], cpus: int
+    ) -> None:
+        self._given, self._command, self._number, self._counts = given, command, number, counts
+        self._hosts = os.environ.get("RUNRIG_HOSTS", os.environ["RUNRIG_NODE"]).split(",")
+        self._cpus, self._files = cpus, dict[str, IO[bytes]]()
+        self._labellers: list[threading.Thread] = []
+        self._writing = threading.Lock()
+
+    def run(self) -> int:
+        places = [(node, local) for node, count in self._counts.items() for local in range(count)]
+        tasks = [self._start(number, *place) for number, place in enumerate(places)]
+        self._pass_signals_on([t for t, (node, _) in zip(tasks, places, strict=True) if not node])
+        worst, left = 0, {task.pid: number for number, task in enumerate(tasks)}
+        while left:
+            pid, raw = os.wait()
+            number = left.pop(pid)
+            tasks[number].returncode = code = os.waitstatus_to_exitcode(raw)
+            if code:
+                how = f"Exited with exit code {code}" if code > 0 else signal.strsignal(-code)
+                messages.say(f"error: {self._hosts[places[number][0]]}: task {number}: {how}")
+            if code and not worst and self._given.get("kill-on-bad-exit", "0") != "0":
+                for other in left.values():
+                    os.kill(tasks[other].pid, signal.SIGKILL)
+            worst = max(worst, code if code >= 0 else 128 - code)
+        for thread in self._labellers:
+            thread.join()
+        return worst
+
+    def _pass_signals_on(self, local: list[subprocess.Popen[bytes]]) -> None:
+        """It outlasts its tasks, so that they have their time to stop."""
+
+        def forward(number: int, _: object) -> None:
+            for task in (task for task in local if task.returncode is None):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(task.pid, number)
+
+        for number in (
+            signal.SIGINT,
+            signal.SIGTERM,
+            signal.SIGHUP,
+            signal.SIGUSR1,
+            signal.SIGUSR2,
+        ):
+            signal.signal(number, forward)
+
+    def _start(self, number: int, node: int, local: int) -> subprocess.Popen[bytes]:
+        env = self._environment(number, node, local)
+        # Only its node knows which GPUs it has.
+        shell = 'export SLURM_TASK_PID=$$ SLURMD_NODENAME="$RUNRIG_NODE"; '
+        if each := layout.value(
+            self._given, "gpus-per-task", lambda text: int(text.rpartition(":")[2])
+        ):
+            own = f"cut -d, -f{local * each + 1}-{(local + 1) * each}"
+            shell += f'export CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES" | {own}); '
+        folder = os.path.join(os.getcwd(), self._given.get("chdir", ""))
+        shell += f'cd {shlex.quote(folder)} && exec "$@"'
+        argv = ["/bin/sh", "-c", shell, "srun", *variables.past_a_shell(env), *self._command]
+        if node:
+            sent = (f"{k}={v}" for k, v in env.items() if k == STEP or not _OF_A_NODE.fullmatch(k))
+            unset = (f"-u{name}" for name in variables.MISLEADING)
+            remote = "exec " + shlex.join(["env", *unset, *sent, *argv])
+            argv, env = [os.environ["RUNRIG_RSH"], str(node), remote], dict(os.environ)
+        values = self._values(number, node)
+        out = self._output(self._given.get("output"), values, sys.stdout)
+        err = self._output(self._given.get("error", self._given.get("output")), values, sys.stderr)
+        labelled = "label" in self._given
+        task = subprocess.Popen(
+            argv,
+            env=env,
+            stdin=self._input(number, values),
+            stdout=subprocess.PIPE if labelled else out,
+            stderr=subprocess.PIPE if labelled else err,
+        )
+        for pipe, file in ((task.stdout, out), (task.stderr, err)) if labelled else ():
+            label = b"%*d: " % (len(str(sum(self._counts.values()) - 1)), number)
+            self._labellers.append(threading.Thread(target=self._label, args=(label, pipe, file)))
+            self._labellers[-1].start()
+        return task
+
+    def _environment(self, number: int, node: int, local: int) -> dict[str, str]:
+        counts, tasks = list(self._counts.values()), sum(self._counts.values())
+        env = dict(os.environ)
+        if (export := self._given.get("export", "ALL")).upper() != "ALL":
+            own = {k: v for k, v in env.items() if k.startswith(("SLURM", "RUNRIG_", "CUDA_"))}
+            env = own | variables.inherited(export)
+        first = number - local
+        found: dict[str, object] = {
+            **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), tasks),
+            **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), len(counts)),
+            **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID", STEP), self._number),
+            **dict.fromkeys(
+                ("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), layout.compressed(counts)
+            ),
+            "SLURM_STEP_NODELIST": ",".join(self._hosts[each] for each in self._counts),
+            "SLURM_GTIDS": ",".join(map(str, range(first, first + self._counts[node]))),
+            "SLURM_NODEID": list(self._counts).index(node),
+            "SLURM_PROCID": number,
+            "SLURM_LOCALID": local,
+        }
+        if "cpus-per-task" in self._given:
+            found["SLURM_CPUS_PER_TASK"] = self._cpus
+        return env | {name: str(value) for name, value in found.items()}
+
+    def _values(self, number: int, node: int) -> dict[str, str]:
+        env = os.environ
+        job = env.get("SLURM_JOB_ID", env["RUNRIG_JOB_ID"])
+        return {
+            "A": env["RUNRIG_JOB_ID"],
+            "a": env.get("SLURM_ARRAY_TASK_ID", patterns.NO_INDEX),
+            "j": job,
+            "J": f"{job}.{self._number}",
+            "s": str(self._number),
+            "t": str(number),
+            "N": self._hosts[node],
+            "n": str(list(self._counts).index(node)),
+            "u": env.get("SLURM_JOB_USER", ""),
+            "x": env.get("SLURM_JOB_NAME", ""),
+        }
+
+    def _input(self, number: int, values: dict[str, str]) -> IO[bytes] | int | None:
+        pattern = self._given.get("input", "0")
+        if pattern in ("0", "all", "none"):
+            return subprocess.DEVNULL if number or pattern == "none" else None
+        return open(patterns.filled(pattern, values), "rb")
+
+    def _output(self, pattern: str | None, values: dict[str, str], own: IO[str]) -> IO[bytes]:
+        if pattern in (None, "all"):
+            return open(own.fileno(), "wb", 0, closefd=False)
+        path = os.devnull if pattern == "none" else patterns.filled(pattern or "", values)
+        if path not in self._files:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            self._files[path] = open(path, "ab", 0)  # noqa: SIM115 - until srun exits
+            if not submitting.appends(self._given) and os.path.isfile(path):
+                self._files[path].truncate(0)
+        return self._files[path]
+
+    def _label(self, label: bytes, pipe: IO[bytes], file: IO[bytes]) -> None:
+        for line in pipe:
+            with self._writing:
+                file.write(label + line.removesuffix(b"\n") + b"\n")

@@ -1,0 +1,96 @@
+"""Slurm's two kinds of table: by a format such as `%.8i %j`, and by names such as `State%20`."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+from runrig_slurm import messages
+from runrig_slurm.options import Given
+
+T = TypeVar("T")
+
+
+class Field(NamedTuple, Generic[T]):
+    title: str
+    read: Callable[[T], object]
+    width: int = 0  # by default, where it is named. Below 0, it is to the left
+
+
+class Column(NamedTuple, Generic[T]):
+    field: Field[T]
+    width: int  # 0: as it comes
+    after: str = ""
+
+    def cell(self, text: str) -> str:
+        size = abs(self.width)
+        return (text.ljust if self.width < 0 else text.rjust)(size)[: size or None] + self.after
+
+
+class Formatted(Generic[T]):
+    """As squeue and sinfo print."""
+
+    def __init__(self, text: str, fields: Mapping[str, Field[T]], widest: int = 0) -> None:
+        self._before, *parts = re.split(r"%(\.?)(#|\d{0,4})(.?)", text, flags=re.DOTALL)
+        self.columns = []
+        for dot, width, letter, after in zip(*[iter(parts)] * 4, strict=True):
+            if letter not in fields:
+                raise messages.error(f"the format %{letter} is not supported by Runrig")
+            size = widest if width == "#" else int(width or 0)
+            self.columns.append(Column(fields[letter], size if dot else -size, after))
+
+    def header(self) -> str:
+        return self._before + "".join(each.cell(each.field.title) for each in self.columns)
+
+    def row(self, thing: T) -> str:
+        cells = (each.cell(messages.plain(str(each.field.read(thing)))) for each in self.columns)
+        return self._before + "".join(cells)
+
+
+def as_letters(text: str, letters: Mapping[str, str]) -> str:
+    """From the long form, such as `JobID:.12,State:|`."""
+    found = ""
+    for word in text.split(","):
+        name, colon, rest = word.partition(":")
+        if (letter := letters.get(name.lower())) is None:
+            raise messages.error(f"the field {name} is not supported by Runrig")
+        size, after = re.findall(r"^(\.?\d*)(.*)", rest)[0] if colon else ("20", "")
+        found += f"%{size}{letter}{after}"
+    return found
+
+
+def by_names(
+    text: str, fields: Iterable[Field[T]], things: Iterable[T], given: Given
+) -> Iterator[str]:
+    """As sacct, sacctmgr and sshare print. A name may be cut short."""
+    columns = [_column(word, list(fields)) for word in re.split(r"[,\s]+", text) if word]
+    bar, bare = given.get("delimiter", "|"), "parsable2" in given
+
+    def line(cells: Iterable[str]) -> str:
+        if bare or "parsable" in given:
+            return bar.join(cell.replace(bar, "?") for cell in cells) + bar * (not bare)
+        return "".join(
+            c.cell(_cut(text, abs(c.width))) for c, text in zip(columns, cells, strict=True)
+        )
+
+    rows = (line(messages.plain(str(c.field.read(thing))) for c in columns) for thing in things)
+    first = next(rows, None)  # before the header, so that an error prints nothing
+    if "noheader" not in given:
+        yield line(each.field.title for each in columns)
+        if not bare and "parsable" not in given:
+            yield line("-" * abs(each.width) for each in columns)
+    if first is not None:
+        yield first
+        yield from rows
+
+
+def _column(word: str, fields: list[Field[T]]) -> Column[T]:
+    name, _, width = word.lower().partition("%")
+    alike = [each for each in fields if each.title.lower().startswith(name)]
+    if not alike or not re.fullmatch(r"(-?\d{1,4})?", width):
+        raise messages.error(f'Invalid field requested: "{word}"')
+    field = next((each for each in alike if each.title.lower() == name), alike[0])
+    return Column(field, int(width or 0) or field.width, " ")
+
+
+def _cut(text: str, size: int) -> str:
+    return text if len(text) <= size else text[: size - 1] + "+"

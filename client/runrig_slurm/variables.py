@@ -1,0 +1,99 @@
+"""A job's environment: what it inherits, and the SLURM_ variables that are known at submission."""
+
+import os
+import socket
+
+from runrig_slurm import layout, messages, units
+from runrig_slurm.layout import Layout
+from runrig_slurm.options import Given
+
+JOB = "RUNRIG_SLURM_JOB"  # for srun, since tools remove SLURM_ variables: see `Room`
+# Runrig sets these for one process on each node, and Slurm does not.
+MISLEADING = (
+    *("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
+    *("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
+)
+
+_PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
+_TO_REACH_THE_CLUSTER = ("RUNRIG_HOME", "RUNRIG_URL", "RUNRIG_TOKEN", "XDG_STATE_HOME")
+_AS_GIVEN = (
+    *("cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "ntasks-per-gpu"),
+    *("gpus", "gpus-per-node", "gpus-per-task"),
+)
+
+
+def inherited(export: str) -> dict[str, str]:
+    """By `--export`. A job keeps what `scontrol` and `sbatch` need, whatever that says."""
+    words = [word for word in export.split(",") if word]
+    own = os.environ
+    env = {"PATH": f"{_PLAIN_PATH}:{messages.folder}"}
+    if any(word.upper() == "ALL" for word in words):
+        env = {name: text for name, text in own.items() if name and not _is_a_jobs_own(name)}
+    env |= {name: own[name] for name in _TO_REACH_THE_CLUSTER if name in own}
+    for name, equals, text in (word.partition("=") for word in words):
+        if equals or (name in own and name.upper() not in ("ALL", "NONE", "NIL")):
+            env[name] = text if equals else own[name]
+    return env
+
+
+def of_a_job(given: Given, shape: Layout, name: str, partition: str, user: str) -> dict[str, str]:
+    nodes, tasks = len(shape.tasks), sum(shape.tasks)
+    found: dict[str, object] = {
+        **{f"SLURM_{each.upper().replace('-', '_')}": given.get(each) for each in _AS_GIVEN},
+        **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), nodes),
+        **dict.fromkeys(("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), 0),
+        "SLURM_CLUSTER_NAME": "runrig",
+        "SLURM_JOB_NAME": name,
+        "SLURM_JOB_USER": user,
+        "SLURM_JOB_PARTITION": partition,
+        "SLURM_JOB_ACCOUNT": given.get("account"),
+        "SLURM_JOB_DEPENDENCY": given.get("dependency"),
+        "SLURM_SUBMIT_DIR": os.getcwd(),
+        "SLURM_SUBMIT_HOST": socket.gethostname(),
+        "SLURM_CPUS_ON_NODE": shape.cpus,
+        "SLURM_JOB_CPUS_PER_NODE": layout.compressed([shape.cpus] * nodes),
+        "SLURM_TASKS_PER_NODE": layout.compressed(shape.tasks),
+        "SLURM_GPUS_ON_NODE": shape.gpus or None,
+        JOB: " ".join(map(str, (shape.cpus, shape.cpus_per_task, *shape.tasks))),
+    }
+    if given.keys() & {"ntasks", "ntasks-per-node", "tasks-per-node", "ntasks-per-gpu"}:
+        found |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), tasks)
+    for option, ending in zip(layout.MEMORY, ("NODE", "CPU", "GPU"), strict=True):
+        if option in given:
+            found[f"SLURM_MEM_PER_{ending}"] = units.size(given[option]) // units.MEGABYTE
+    return {name: str(value) for name, value in found.items() if value is not None}
+
+
+def of_an_array(spans: list[range]) -> dict[str, str]:
+    figures = {
+        "COUNT": sum(map(len, spans)),
+        "MIN": min(span[0] for span in spans),
+        "MAX": max(span[-1] for span in spans),
+        "STEP": spans[0].step if len(spans) == 1 else 1,
+    }
+    return {f"SLURM_ARRAY_TASK_{name}": str(figure) for name, figure in figures.items()}
+
+
+def defaults(shape: Layout, env: dict[str, str]) -> dict[str, str]:
+    """Open MPI would take the SLURM_ variables for a sign that it can start daemons by srun."""
+    own = {f"{mpi}_MCA_{part}": "^slurm" for mpi in ("OMPI", "PRTE") for part in ("ras", "plm")}
+    slots = ("OMPI_MCA_orte_set_default_slots", "PRTE_MCA_prte_set_default_slots")
+    own |= dict.fromkeys(slots, str(max(shape.tasks)))
+    own["OMP_NUM_THREADS"] = str(shape.cpus_per_task)
+    own = {name: text for name, text in own.items() if name not in env}
+    return own | {"RUNRIG_SLURM_DEFAULTS": " ".join(own)}
+
+
+def past_a_shell(env: dict[str, str]) -> list[str]:
+    """Words to put before a command. A plain sh drops bash's functions, such as `module`."""
+    odd = [f"{name}={text}" for name, text in env.items() if not name.isidentifier()]
+    return ["/usr/bin/env", "--", *odd] if odd else []
+
+
+def _is_a_jobs_own(name: str) -> bool:
+    """Those that would describe the job that this one is submitted from."""
+    of_a_launcher = "RUNRIG_RSH" in os.environ and name.startswith(("OMPI_MCA_", "PRTE_MCA_"))
+    were_defaults = os.environ.get("RUNRIG_SLURM_DEFAULTS", "").split()
+    return (
+        name.startswith(("SLURM_", "SLURMD_", "RUNRIG_")) or of_a_launcher or name in were_defaults
+    )

@@ -1,0 +1,36 @@
+"""A cluster like the one on which Slurm was recorded, with the commands on its PATH."""
+
+import os
+
+import pytest
+
+import runrig
+from tests.slurm.invocations import FIRST_JOB
+from tests.support.cluster import Cluster
+from tests.support.waiting import until
+
+
+@pytest.fixture(scope="package")
+def shared_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("slurm")) as cluster:
+        cluster.run("up", "--broker", "local", "--no-agent")
+        cluster.join("node1", "--cpus", 4, "--memory", "4G", "--label", "fast=true")
+        cluster.run("slurm", "install", "bin")
+        cluster.env["PATH"] = f"{cluster.folder / 'bin'}:{os.environ['PATH']}"
+        with runrig.Client(home=cluster.home.path) as client:
+            client.submit_many([["true"]] * (FIRST_JOB - 1), hold=True, inherit_env="none")
+        cluster.run("cancel", "all")
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster, tmp_path):
+    shared_cluster.cwd = tmp_path
+    yield shared_cluster
+
+    def live():
+        return shared_cluster.get("/jobs", state=["waiting", "held", "running"])["jobs"]
+
+    shared_cluster.call("POST", "/jobs/cancel", {"jobs": [job["id"] for job in live()]})
+    until(lambda: not live())
+    assert not shared_cluster.faults()

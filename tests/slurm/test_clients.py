@@ -1,0 +1,48 @@
+"""Real, unmodified tools, from an environment of their own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CLIENTS = Path(sys.prefix, "clients", "bin")
+SCRIPTS = Path(__file__).with_name("clients")
+
+
+def run(cluster, program, *words, status=0):
+    env = cluster.env | {"HOME": str(cluster.cwd), "PATH": f"{CLIENTS}:{cluster.env['PATH']}"}
+    argv = [CLIENTS / program, *words]
+    done = subprocess.run(argv, cwd=cluster.cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize(
+    "case", ["function", "array", "exception", "cancel", "preempt", "time_out"]
+)
+def test_submitit(cluster, case):
+    run(cluster, "python", SCRIPTS / "with_submitit.py", case)
+
+
+def test_dask_scales_up_computes_and_scales_down(cluster):
+    run(cluster, "python", SCRIPTS / "with_dask.py")
+
+
+def test_snakemake_reports_a_failing_rule_and_goes_on_once_it_is_mended(cluster):
+    words = ("--executor=slurm", "--jobs=2", "--seconds-between-status-checks=1")
+    words += ("--slurm-init-seconds-before-status-checks=1", "--default-resources", "mem_mb=500")
+    rules, folder = (SCRIPTS / "Snakefile").read_text(), cluster.cwd
+    (folder / "Snakefile").write_text(rules)
+    said = run(cluster, "snakemake", *words, status=1)
+    assert "Error in rule total" in said
+    assert "SLURM status is: 'FAILED'" in said
+    (log,) = folder.glob(".snakemake/slurm_logs/rule_total/*.log")
+    assert "misspelt.txt" in log.read_text()
+    square, job = (folder / "3.txt").read_text().split()
+    assert (square, cluster.job(job)["state"]) == ("9", "succeeded")
+
+    (folder / "Snakefile").write_text(rules.replace(" misspelt.txt", ""))
+    run(cluster, "snakemake", *words)
+    assert (folder / "total.txt").read_text() == "13\n"
+    assert (folder / "3.txt").read_text().split()[1] == job
