@@ -16,6 +16,8 @@ from tests.support.postgres import running_postgres
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+collect_ignore = ["slurm"]  # `make test-slurm` runs those
+
 # Tests that share a costly fixture go to one worker, so that it is made once.
 WITH_BROKER = pytest.mark.xdist_group("broker")
 

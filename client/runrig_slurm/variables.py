@@ -48,6 +48,7 @@ def of_a_job(given: Given, shape: Layout, name: str, partition: str, user: str) 
         "SLURM_JOB_PARTITION": partition,
         "SLURM_JOB_ACCOUNT": given.get("account"),
         "SLURM_JOB_DEPENDENCY": given.get("dependency"),
+        "SLURM_OPEN_MODE": given.get("open-mode", "")[:1].lower() or None,
         "SLURM_SUBMIT_DIR": os.getcwd(),
         "SLURM_SUBMIT_HOST": socket.gethostname(),
         "SLURM_CPUS_ON_NODE": shape.cpus,

@@ -93,7 +93,7 @@ def test_who_and_what_may_be_signalled(cluster, new_user):
     cluster.wait_running(job)
     assert "--no-requeue" in cluster.refused("requeue", job)
     owner = cluster.job(job)["user"]
-    assert f"{owner}'s" in cluster.refused("signal", job, "KILL", env=new_user()[1])
+    assert f"belongs to {owner}" in cluster.refused("signal", job, "KILL", env=new_user()[1])
     assert cluster.call("POST", f"/jobs/{job}/signal", {"signal": 9}) == {"tasks": 1}
     cluster.wait(job)
     assert cluster.tasks(job)[0]["signal"] == "SIGKILL"

@@ -147,6 +147,8 @@ INVOCATIONS = {
     "steps side by side": """script \\
         'srun -n1 --exact sh -c "until [ -e a ]; do sleep 0.05; done" &' \\
         'srun -n1 --exact touch a; wait; echo both'; run -n 2 -o out job.sh; cat out""",
+    "a step appends as its job does": """echo before >step
+        run --open-mode=append --wrap 'srun -o step echo after'; cat step""",
     "a step that is too big": "run -n 1 -o out --wrap 'srun -n 2 true'; cat out",
 }
 

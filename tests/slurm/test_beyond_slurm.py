@@ -60,7 +60,7 @@ def test_options_become_an_ordinary_job(cluster):
     wanted |= {"memory": 2 << 30, "priority": -5, "requeue": False, "state": "held"}
     assert {name: job[name] for name in wanted} == wanted
     assert job["require"] == {"fast": "true", "model": "a100"}
-    assert job["warn"].startswith("SIGUSR1@2m")
+    assert job["warn"] == "SIGUSR1@120s:main"
 
 
 def test_a_long_script_with_any_bytes_arrives_whole(cluster):

@@ -29,6 +29,7 @@ def test_dask_scales_up_computes_and_scales_down(cluster):
     run(cluster, "python", SCRIPTS / "with_dask.py")
 
 
+@pytest.mark.timeout(600)  # it pauses for tens of seconds between its looks at a job
 def test_snakemake_reports_a_failing_rule_and_goes_on_once_it_is_mended(cluster):
     words = ("--executor=slurm", "--jobs=2", "--seconds-between-status-checks=1")
     words += ("--slurm-init-seconds-before-status-checks=1", "--default-resources", "mem_mb=500")

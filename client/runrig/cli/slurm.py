@@ -43,10 +43,12 @@ def install(folder: Path) -> None:
         if os.path.lexists(path) and not _is_ours(path):
             raise BadInput(f"{path} is there already, and is not Runrig's: choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
+    # A plain sh would drop bash's exported functions, such as `module`. -p passes them on unread.
+    shell = "/bin/bash -p" if os.path.exists("/bin/bash") else "/bin/sh"
     for name in COMMANDS:
         program = shlex.join([sys.executable, "-P", "-m", "runrig_slurm", str(folder / name)])
         draft = folder / f".{name}.draft"  # a job may be running the one that is there
-        draft.write_bytes(os.fsencode(f'#!/bin/sh\n{MARK}\nexec {program} "$@"\n'))
+        draft.write_bytes(os.fsencode(f'#!{shell}\n{MARK}\nexec {program} "$@"\n'))
         draft.chmod(0o755)
         draft.replace(folder / name)
     notice(f"Slurm's commands are in {folder}.")

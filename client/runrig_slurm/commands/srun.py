@@ -75,7 +75,7 @@ def _step(given: Given, command: list[str]) -> int:
         messages.say(f"ignoring {limits[0]}: a step shares its job's memory")
     room = steps.Room.here()
     assert room
-    return steps.run(room, given, command)
+    return steps.run(room, {"open-mode": os.environ.get("SLURM_OPEN_MODE", "t")} | given, command)
 
 
 def _running(command: list[str], stdin: str = "") -> str:

@@ -88,7 +88,7 @@ def time_out():
     executor.update_parameters(timeout_min=1, slurm_signal_delay_s=50)
     job = executor.submit(Counter())
     assert job.result() == (2, job.job_id, "1")
-    assert "timed-out" in job.stdout()
+    assert "SIGUSR2" in job.stdout()
 
 
 if __name__ == "__main__":
