@@ -166,6 +166,9 @@ class Books:
         job, node = self.jobs[allocation.job], self.node(allocation.node)
         self.allocations[allocation.id] = allocation
         job.allocations.add(allocation.id)
+        job.nodes[node.id] += 1
+        if allocation.evicted:
+            job.evicted.add(allocation.id)
         node.allocations.add(allocation.id)
         node.used = node.used.plus(allocation.occupies)
         node.slices += allocation.room.memory if allocation.printed else 0
@@ -192,6 +195,9 @@ class Books:
         del self.allocations[allocation.id]
         allocation.closed = True
         job.allocations.remove(allocation.id)
+        job.evicted.discard(allocation.id)
+        if left := job.nodes.pop(node.id) - 1:
+            job.nodes[node.id] = left
         node.allocations.remove(allocation.id)
         node.used = node.used.minus(allocation.occupies)
         node.slices -= allocation.room.memory if allocation.printed else 0

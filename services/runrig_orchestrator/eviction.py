@@ -18,6 +18,7 @@ def evict(books: Books, allocation: Allocation, for_job: int | None) -> None:
         gang.planned, gang.evicted_for, books.unsaved.gangs[gang.id] = True, for_job, gang
     for each in books.ranks_of(gang) if gang else (allocation,):
         each.evicted, each.evicted_for = True, for_job
+        books.jobs[each.job].evicted.add(each.id)
         feeding.wind_down(books, each)
         books.recount(each)
         books.order(each)

@@ -4,6 +4,7 @@ A task is in exactly one place: fresh (at or past the cursor), requeued, in an a
 ballot, cancelled without a result, or final in the store.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -105,6 +106,8 @@ class Job:
     dropped: IndexSet = field(default_factory=IndexSet)  # cancelled with no final attempt
     requeued: Requeued = field(default_factory=Requeued)
     allocations: set[int] = field(default_factory=set)
+    nodes: Counter[str] = field(default_factory=Counter)  # how many of them are on each
+    evicted: set[int] = field(default_factory=set)  # those whose tasks are being stopped
     running: int = 0  # allocations with a task in hand
     staying: dict[str, Held] = field(default_factory=dict)  # those not being evicted, by pool
     revision: int = 0  # of whatever the feeder must hear of, besides its counts

@@ -8,6 +8,7 @@ from runrig_orchestrator.books import Books
 from runrig_orchestrator.changes import FailureCauses, JobById, Past
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.replication import reasons as of_replication
+from runrig_shared import keys
 from runrig_shared.config.classes import DRIVERS
 from runrig_shared.core import Effects, Now, Steps, read
 from runrig_shared.errors import Refusal
@@ -91,10 +92,12 @@ def _setbacks(books: Books, job: Job, now: Now) -> Iterator[Reason]:
             text=f"{plural(outgrown, 'task')} ran out of memory, and will be tried again with "
             "more once the others have started.",
         )
-    nodes = (books.nodes[a.node].info for a in books.allocations_of(job) if not a.untrusted)
-    for name in sorted({info.name for info in nodes if info and not info.connected}):
+    nodes = (books.nodes[ident].info for ident in job.nodes)
+    absent = (info for info in nodes if info and not info.connected)
+    for name in sorted(info.name for info in absent if not keys.is_untrusted(info.id)):
         yield Reason(code="no-agent", text=f"It has a task on {name}, whose agent has stopped.")
-    if evicted := [a for a in books.allocations_of(job) if a.evicted_for is not None]:
+    stopping = (books.allocations[ident] for ident in sorted(job.evicted))
+    if evicted := [a for a in stopping if a.evicted_for is not None]:
         other = f" for job {evicted[0].evicted_for}" * bool(evicted[0].evicted_for)
         yield Reason(
             code="evicting",
@@ -111,14 +114,19 @@ def _running(books: Books, job: Job) -> Iterator[Reason]:
     elif job.gangs:
         yield from _of_gangs(job)
     elif job.running:
-        names = sorted({a.node_name for a in books.allocations_of(job) if a.attempts})
-        unit = "attempt" if job.ballots else "task"
-        where = ", ".join(names) if len(names) <= 5 else plural(len(names), "node")
+        unit, where = "attempt" if job.ballots else "task", _where(books, job)
         yield Reason(code="running", text=f"It has {plural(job.running, unit)} running on {where}.")
     if progress.flaw:
         yield Reason(code="driver-failed", text=f"It will end as failed, as {progress.flaw}.")
     if progress.open and not progress.stop:
         yield _of_items(books, job)
+
+
+def _where(books: Books, job: Job) -> str:
+    if job.running == len(job.allocations) and len(job.nodes) > 5:
+        return plural(len(job.nodes), "node")
+    names = sorted({a.node_name for a in books.allocations_of(job) if a.attempts})
+    return ", ".join(names) if len(names) <= 5 else plural(len(names), "node")
 
 
 def _of_gangs(job: Job) -> Iterator[Reason]:

@@ -56,7 +56,7 @@ def relent(books: Books, now: Now) -> None:
     """Stop avoiding a node once there is nothing better to wait for."""
     for (ident, node), until in list(books.avoiding.items()):
         job = books.jobs.get(ident)
-        if job and node in job.doubts and not _runs_elsewhere(books, job):
+        if job and node in job.doubts and not _runs_elsewhere(books, job, job.doubts):
             job.doubts.remove(node)
             books.untold.jobs[ident] = None
         waiting = job is not None and node in job.requeued.avoided()
@@ -99,9 +99,11 @@ def _failed(books: Books, job: Job, node: Node, task: int, now: Now) -> None:
     books.failing.add(node.id)
     job.failing_on.add(node.id)
 
-    hopeful = any(a.node not in job.failing_on for a in books.allocations_of(job) if a.attempts)
-    outnumbered = 2 * len(job.failing_on) <= _nodes_used(books, job)
-    if node.failures >= DOUBT_AFTER and hopeful and outnumbered:
+    if (
+        node.failures >= DOUBT_AFTER
+        and _is_outnumbered(job)
+        and _runs_elsewhere(books, job, job.failing_on)
+    ):
         job.doubts.add(node.id)
         books.avoiding.setdefault((job.id, node.id), now.mono + AVOID_FOR)
         for allocation in books.allocations_of(node):
@@ -115,12 +117,14 @@ def _trust_again(books: Books, job: Job) -> None:
         books.untold.jobs[job.id] = None
 
 
-def _nodes_used(books: Books, job: Job) -> int:
-    return len(job.failing_on.union(allocation.node for allocation in books.allocations_of(job)))
+def _is_outnumbered(job: Job) -> bool:
+    """Whether it fails on at most half of the nodes that it has used."""
+    return 2 * len(job.failing_on) <= len(job.failing_on.union(job.nodes))
 
 
-def _runs_elsewhere(books: Books, job: Job) -> bool:
-    return any(a.attempts and a.node not in job.doubts for a in books.allocations_of(job))
+def _runs_elsewhere(books: Books, job: Job, than: set[str]) -> bool:
+    held = (books.allocations[ident] for ident in job.allocations)
+    return any(each.attempts and each.node not in than for each in held)
 
 
 def _has_another_node(books: Books, job: Job, failed_on: str) -> bool:

@@ -13,7 +13,7 @@ def operation(method, path):
 
 def check(method, path, answer):
     name = operation(method, path)
-    if name != "output":  # this one may have come as msgpack
+    if name != "output" and not isinstance(OPERATIONS[name].gives, str):  # these may be msgpack
         _shape(name).validate_python(answer, extra="forbid")
 
 

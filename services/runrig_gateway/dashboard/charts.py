@@ -49,7 +49,7 @@ class Histogram(NamedTuple):
 def ceiling(value: float, binary: bool = False) -> float:
     """A round figure, whose half is round too."""
     if value <= 0:
-        return 2
+        return 2 << 30 if binary else 2
     unit = 1024 ** math.floor(math.log(value, 1024)) if binary and value >= 1 else 1
     power = 10 ** math.floor(math.log10(value / unit))
     return next(

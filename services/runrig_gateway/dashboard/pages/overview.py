@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 
 from runrig_gateway.dashboard import charts, wording
 from runrig_gateway.dashboard.charts import Series
+from runrig_gateway.dashboard.pages.jobs import LIVE
 from runrig_gateway.dashboard.visit import Visiting
 from runrig_gateway.history import SPANS, Span
 from runrig_gateway.routes import cluster, insight, jobs, nodes
@@ -38,7 +39,7 @@ async def overview_page(visit: Visiting, span: Span | None = None) -> Response:
     call, now = visit.call, time.time()
     load, live, ailing = await asyncio.gather(
         visit.part("orchestrator", insight.load(call, users=ROWS)),
-        visit.part("orchestrator", jobs.list_jobs(call, state=["running", "waiting"], limit=ROWS)),
+        visit.part("orchestrator", jobs.list_jobs(call, state=LIVE, limit=ROWS)),
         visit.part(
             "census",
             nodes.list_nodes(
