@@ -13,6 +13,10 @@ BENCHMARKS = (
     "functions",
     "volunteers",
     "contracts",
+    "many_nodes",
+    "dashboard",
+    "footprint",
+    "soak",
 )
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
