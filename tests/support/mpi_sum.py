@@ -19,5 +19,6 @@ for gate in sys.argv[2:]:
         time.sleep(0.02)
 own = ctypes.c_int(10**rank.value)
 mpi.MPI_Allreduce(ctypes.byref(own), ctypes.byref(total), 1, integer, add, world)
-print(rank.value, os.environ["RUNRIG_NODE"], total.value, flush=True)
+# In one write: an unbuffered `print` makes one for each word, and mpirun mixes the ranks' writes.
+os.write(1, f"{rank.value} {os.environ['RUNRIG_NODE']} {total.value}\n".encode())
 mpi.MPI_Finalize()
