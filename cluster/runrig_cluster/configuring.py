@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from runrig_cluster import logs, rabbitmq
+from runrig_cluster import rabbitmq
 from runrig_cluster.settings import EMBEDDED, LOCAL, REMOVED, Settings, is_free
 from runrig_shared import tokens, trust
 from runrig_shared.errors import BadInput, StoreError
@@ -106,7 +106,6 @@ def _check_broker(settings: Settings) -> None:
     from runrig_shared.bus.amqp import AmqpBus
 
     bus = AmqpBus(settings.broker, settings.cluster)
-    logs.quieten_libraries()
     try:
         asyncio.run(bus.check())
     except Exception as error:

@@ -47,13 +47,8 @@ def configure() -> None:
     logging.getLogger("runrig").setLevel(level)  # libraries' own debugging would show secrets
     logging.captureWarnings(True)
     sys.excepthook = _log_uncaught
-    quieten_libraries()
-
-
-def quieten_libraries() -> None:
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
-    for name in ("aiormq", "aio_pika", "mqtt"):  # the bus says what matters, with no password
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.getLogger("mqtt").setLevel(logging.CRITICAL)  # the bus says it, with no password
 
 
 def as_text(line: str) -> str:

@@ -12,20 +12,19 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-import aio_pika
-from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
-from aiormq import Channel as WireChannel
-from aiormq.abc import DeliveredMessage
+from pamqp.commands import Basic, Exchange, Queue
 
 from runrig_shared import keys
 from runrig_shared.bus import MAX_DEAD_LETTERS, parts
+from runrig_shared.bus.amqp_channel import CONNECT_TIMEOUT, Channel
+from runrig_shared.bus.amqp_frames import Delivery
 from runrig_shared.codec import Message
 
 PREFETCH = 512
 ACK_EVERY = 64  # deliveries, or a second, whichever comes first
 MAX_QUEUE_BYTES = 256 << 20  # past this the broker drops the oldest, and readers see a gap
 MAX_WAITING = 20_000  # messages not yet written, while the broker is slow
-CONNECT_TIMEOUT = 10.0
+WRITE_BYTES = 256 << 10  # at a time
 LONGEST_PAUSE = 3.0
 
 log = logging.getLogger("runrig.bus")
@@ -52,45 +51,43 @@ class AmqpBus:
     ) -> "AmqpLink":
         return AmqpLink(self, f"node-{self.node}" if self.node else name, deliver, connected)
 
-    async def connect(self, name: str) -> AbstractConnection:
-        url = self.url
-        if "heartbeat=" not in url:
-            url += ("&" if "?" in url else "?") + "heartbeat=10"
-        return await aio_pika.connect(
-            url,
-            ssl_context=self.tls if url.startswith("amqps:") else None,
-            timeout=CONNECT_TIMEOUT,
-            client_properties={"connection_name": f"runrig {name}"},
-        )
+    def connect(self, channel: Channel, name: str) -> contextlib.AbstractAsyncContextManager[None]:
+        return channel.opened(self.url, f"runrig {name}", self.tls)
 
-    async def declare(self, channel: AbstractChannel) -> AbstractQueue:
-        """Declare what all readers share, which a wiped broker has lost."""
-        await channel.declare_exchange(self.exchange, aio_pika.ExchangeType.TOPIC, durable=True)
-        dead = await channel.declare_queue(
-            f"{self.exchange}.dead", durable=True, arguments={"x-max-length": MAX_DEAD_LETTERS}
+    async def declare(self, channel: Channel) -> int:
+        """Declare what all readers share, which a wiped broker has lost. Counts dead letters."""
+        exchange, queue = self.exchange, self._dead_queue
+        await channel.ask(Exchange.Declare(0, exchange, "topic", durable=True), Exchange.DeclareOk)
+        declare = Queue.Declare(
+            0, queue, durable=True, arguments={"x-max-length": MAX_DEAD_LETTERS}
         )
+        dead = await channel.ask(declare, Queue.DeclareOk)
         for pattern in keys.DEAD_LETTERS:
-            await dead.bind(self.exchange, pattern)
-        return dead
+            await channel.ask(Queue.Bind(0, queue, exchange, pattern), Queue.BindOk)
+        return dead.message_count or 0
 
     async def check(self) -> None:
         """Raises whatever would keep a service off this broker."""
-        async with await self.connect("check") as connection:
-            await self.declare(await connection.channel())
+        async with self.connect(channel := Channel(lambda _: None), "check"):
+            await self.declare(channel)
 
     async def dead_letters(self) -> list[Message]:
         """They are never acknowledged, so they are put back. A round trip for each could
         outlast the broker's patience with that, so they come in one stream."""
         letters: list[Message] = []
-        coming: asyncio.Queue[AbstractIncomingMessage] = asyncio.Queue()
-        async with await self.connect("dead letters") as connection:
-            dead = await self.declare(await connection.channel())
-            await dead.consume(coming.put)
+        coming: asyncio.Queue[Delivery] = asyncio.Queue()
+        async with self.connect(channel := Channel(coming.put_nowait), "dead letters"):
+            count = await self.declare(channel)
+            await channel.ask(Basic.Consume(0, self._dead_queue), Basic.ConsumeOk)
             with contextlib.suppress(TimeoutError):  # another reader has the rest
-                for _ in range(dead.declaration_result.message_count or 0):
+                for _ in range(count):
                     letter = await asyncio.wait_for(coming.get(), CONNECT_TIMEOUT / 2)
-                    letters.append(Message(letter.routing_key or "", letter.body))
+                    letters.append(letter.message)
         return letters
+
+    @property
+    def _dead_queue(self) -> str:
+        return f"{self.exchange}.dead"
 
 
 class AmqpLink:
@@ -110,13 +107,15 @@ class AmqpLink:
         self._joiner = parts.Joiner()
         self._work = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
-        self._up = self._closing = False
+        self._channel: Channel | None = None  # while it is up
+        self._bound: frozenset[str] | None = None
+        self._closing = self._will_send = False
         self._delivered = self._handled = self._acknowledged = 0
         self._acknowledged_at = 0.0
 
     @property
     def up(self) -> bool:
-        return self._up
+        return self._channel is not None
 
     def open(self) -> None:
         self._task = asyncio.create_task(self._stay_connected())
@@ -127,106 +126,109 @@ class AmqpLink:
             self._work.set()
 
     def publish(self, message: Message) -> None:
-        if self._up:
+        if self._channel:
             self._waiting.extend(parts.split(message))
-            self._work.set()
+            self._send_soon()
 
     def acknowledge(self) -> None:
         owed, now = self._delivered - self._handled, time.monotonic()
         if owed >= ACK_EVERY or (owed and now - self._acknowledged_at > 1):
             self._handled, self._acknowledged_at = self._delivered, now
-            self._work.set()
+            self._send_soon()
 
     async def close(self) -> None:
         self._closing = True
         self._work.set()
         if self._task:
-            await asyncio.wait([self._task], timeout=2 if self._up else 0)
+            await asyncio.wait([self._task], timeout=2 if self.up else 0)
             self._task.cancel()
             await asyncio.wait([self._task], timeout=2)
 
     async def _stay_connected(self) -> None:
         pause, problem = 0.1, ""
         while not self._closing:
+            channel = Channel(self._on_delivery, self._work.set)
             try:
-                connection = await self._bus.connect(self._name)
-                try:
-                    await self._serve(connection)
-                finally:
-                    if self._up:
-                        pause, problem, self._up = 0.1, "", False
-                    with contextlib.suppress(Exception):
-                        await asyncio.wait_for(connection.close(), 1)
-            except (Exception, asyncio.CancelledError) as error:
-                # aiormq reports a lost connection by cancelling whatever waits on it.
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise
-                if problem != (problem := repr(error)):
+                async with self._bus.connect(channel, self._name):
+                    try:
+                        await self._serve(channel)
+                    finally:
+                        if self._channel:
+                            pause, problem, self._channel = 0.1, "", None
+            except Exception as error:
+                if problem != (problem := str(error) or repr(error)):
                     log.warning("no link to the broker at %s: %s", self._bus.address, problem)
                 if self._bus.renew and ("ACCESS_REFUSED" in problem or pause == LONGEST_PAUSE):
                     self._bus.url = await self._bus.renew() or self._bus.url
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, LONGEST_PAUSE)
 
-    async def _serve(self, connection: AbstractConnection) -> None:
-        exchange = self._bus.exchange
-        channel = await connection.channel(publisher_confirms=False)
-        channel.close_callbacks.add(lambda *_: self._work.set())
-        await channel.set_qos(prefetch_count=PREFETCH)
+    async def _serve(self, channel: Channel) -> None:
+        queue = f"{self._bus.exchange}.{self._name}.{secrets.token_hex(4)}"
+        await channel.ask(Basic.Qos(prefetch_count=PREFETCH), Basic.QosOk)
         if not self._bus.node:
             await self._bus.declare(channel)
-        queue = await channel.declare_queue(
-            f"{exchange}.{self._name}.{secrets.token_hex(4)}",
-            exclusive=True,
-            arguments={"x-max-length-bytes": MAX_QUEUE_BYTES},
+        own = Queue.Declare(
+            0, queue, exclusive=True, arguments={"x-max-length-bytes": MAX_QUEUE_BYTES}
         )
-        # Deliveries and publishing skip aio-pika's message objects, which double their cost.
-        wire = await channel.get_underlay_channel()
-        assert isinstance(wire, WireChannel)
+        await channel.ask(own, Queue.DeclareOk)
         self._delivered = self._handled = self._acknowledged = 0
         self._waiting.clear()
-        bound = await self._rebind(queue, wire, frozenset())
-        await wire.basic_consume(queue.name, self._on_delivery)
+        self._bound = frozenset()
+        await self._rebind(channel, queue)
+        await channel.ask(Basic.Consume(0, queue), Basic.ConsumeOk)
         log.info("connected to the broker at %s", self._bus.address)
-        self._up = True
+        self._channel = channel
         self._connected()
-        while True:
+        while not channel.problem:
             self._work.clear()
-            if wire.is_closed:
-                raise ConnectionError("the broker closed the channel")
-            if bound is not self._patterns:
-                bound = await self._rebind(queue, wire, bound)
-            elif self._waiting or self._handled > self._acknowledged:
-                await self._send(wire)
-            elif self._closing:
+            if self._bound != self._patterns:
+                await self._rebind(channel, queue)
+                continue
+            self._bound = self._patterns
+            self._send()
+            if self._closing and not self._waiting:
                 return
-            else:
-                await self._work.wait()
+            await self._work.wait()
+        raise channel.problem
 
-    async def _rebind(
-        self, queue: AbstractQueue, wire: WireChannel, bound: frozenset[str]
-    ) -> frozenset[str]:
+    async def _rebind(self, channel: Channel, queue: str) -> None:
         wanted, exchange = self._patterns, self._bus.exchange
+        bound, self._bound = self._bound, None  # nothing is sent meanwhile
+        assert bound is not None
         for pattern in (*(wanted - bound), *(bound - wanted)):
-            await (queue.bind if pattern in wanted else queue.unbind)(exchange, pattern)
+            if pattern in wanted:
+                await channel.ask(Queue.Bind(0, queue, exchange, pattern), Queue.BindOk)
+            else:
+                await channel.ask(Queue.Unbind(0, queue, exchange, pattern), Queue.UnbindOk)
             # Hundreds of keys take seconds. A scheduler that fell silent for that long would be
             # given up, its shards would move, and the other schedulers would fall silent in turn.
             for beat in [each for each in self._waiting if each.key.startswith(keys.heartbeat(""))]:
                 self._waiting.remove(beat)
-                await wire.basic_publish(
-                    beat.body, exchange=exchange, routing_key=beat.key, wait=False
-                )
-        return wanted
+                channel.publish(exchange, [beat])
+        self._bound = wanted
 
-    async def _send(self, wire: WireChannel) -> None:
-        if self._waiting:
-            key, body = self._waiting.popleft()
-            await wire.basic_publish(body, exchange=self._bus.exchange, routing_key=key, wait=False)
-        else:
+    def _send_soon(self) -> None:
+        """So that all of a batch goes in one write."""
+        if not self._will_send:
+            self._will_send = True
+            asyncio.get_running_loop().call_soon(self._send)
+
+    def _send(self) -> None:
+        self._will_send, channel = False, self._channel
+        if channel is None or self._bound is not self._patterns:
+            return
+        while self._waiting and not channel.is_full:
+            some, size = [], 0
+            while self._waiting and size < WRITE_BYTES:
+                some.append(self._waiting.popleft())
+                size += len(some[-1].body)
+            channel.publish(self._bus.exchange, some)
+        if self._handled > self._acknowledged and not self._waiting:
             self._acknowledged = self._handled
-            await wire.basic_ack(self._acknowledged, multiple=True, wait=False)
+            channel.send(Basic.Ack(self._acknowledged, multiple=True))
 
-    async def _on_delivery(self, message: DeliveredMessage) -> None:
-        self._delivered = message.delivery_tag or self._delivered
-        if whole := self._joiner.take(Message(message.routing_key or "", message.body)):
+    def _on_delivery(self, delivery: Delivery) -> None:
+        self._delivered = delivery.tag
+        if whole := self._joiner.take(delivery.message):
             self._deliver(whole)
