@@ -32,6 +32,7 @@ SCHEDULER_TIMEOUT = 2.5
 # With many jobs, changes are coalesced for longer: about as long as a recalculation takes.
 PAUSE_PER_JOB = 1e-6
 PAUSE_PER_CLAIM = 2e-5
+UNHURRIED = 0.05  # while no job wants more, a recalculation would only hold up the work
 
 _BINDINGS = frozenset({keys.DEMAND, keys.ROOM, keys.USAGE})
 
@@ -48,7 +49,7 @@ class FeederCore(Core):
         self._replicas: dict[str, Replica] = {}
         self._targets = TargetsChanged()
         self._stale = self._forecasts_changed = False
-        self._turn_at = self.rests_until = now.mono
+        self._turn_at = self._rested_at = self._hurries_at = now.mono
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
@@ -104,7 +105,7 @@ class FeederCore(Core):
             self._stale = False
             reports = Reports(list(self._replicas.values()))
             self._sharing.recalculate(self._config, self._demands, reports, self._ledger.usage, now)
-            self.rests_until = now.mono + self._pause()
+            self._rested_at, self._hurries_at = now.mono + self._pause(), now.mono + UNHURRIED
             yield from self._publish()
         elif self._forecasts_changed and not self._stale:
             yield from self._publish()
@@ -118,6 +119,10 @@ class FeederCore(Core):
             self._ledger.wake_at(),
             *(replica.heard_at + SCHEDULER_TIMEOUT for replica in self._replicas.values()),
         )
+
+    @property
+    def rests_until(self) -> float:
+        return self._rested_at if self._demands.hungry else max(self._rested_at, self._hurries_at)
 
     def _pause(self) -> float:
         jobs, claims = self._demands.by_job, self._sharing.claims.all

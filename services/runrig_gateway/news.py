@@ -1,6 +1,7 @@
 """What the gateway has lately heard on the bus, for requests that wait or ask for status."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from itertools import count
 from runrig_shared.events.agent import OutputSent
 from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded, JobSummary
 from runrig_shared.events.runtime import HEARTBEAT_INTERVAL, Heartbeat
+from runrig_shared.events.values import ENDED
 
 SILENT = 3 * HEARTBEAT_INTERVAL
 KEEP_ENDED = 1000
@@ -35,6 +37,7 @@ class News:
     def __init__(self) -> None:
         self._watches: dict[int, set[Watch]] = defaultdict(set)
         self._ended: dict[int, tuple[float, JobSummary]] = {}
+        self._accepted: dict[int, float] = {}  # of those that have not been heard to end
         self._beats: dict[str, tuple[float, Heartbeat]] = {}
         self._numbers: dict[str, tuple[str, int]] = {}
 
@@ -52,9 +55,19 @@ class News:
         else:
             for job in event.jobs:
                 self._ended[job.id] = (now, job)
+                self._accepted.pop(job.id, None)
                 self._wake(job.id)
             while len(self._ended) > KEEP_ENDED:
                 del self._ended[next(iter(self._ended))]
+
+    def note_accepted(self, job: JobSummary) -> None:
+        if job.state not in ENDED and job.id not in self._ended:
+            self._accepted[job.id] = time.monotonic()
+            if len(self._accepted) > KEEP_ENDED:
+                del self._accepted[next(iter(self._accepted))]
+
+    def just_accepted(self, job: int) -> bool:
+        return time.monotonic() - self._accepted.get(job, -math.inf) < ENDED_FOR
 
     def just_ended(self, job: int) -> JobSummary | None:
         at, summary = self._ended.get(job, (0.0, None))

@@ -1,7 +1,9 @@
 """The one asyncio shell around every service's engine."""
 
 import asyncio
+import contextlib
 import logging
+import math
 import os
 import secrets
 import time
@@ -44,8 +46,12 @@ class Runtime:
         self._perform = perform
         self._link = bus.link(service.sender, self.post, self._connected)
         self._inbox: list[Message | Local] = []
-        self._wake = asyncio.Event()
-        self._stopping = False
+        self._stopping = asyncio.Event()
+        self._fault: Exception | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None  # while it serves
+        self._is_due = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
         self._process, self._published = psutil.Process(), 0
         self._batches = Histogram(0.001, 0.01, 0.1, 1, 10)
         self._asked: dict[str, asyncio.Future[Reply]] = {}
@@ -72,14 +78,15 @@ class Runtime:
 
     def post(self, item: Message | Local) -> None:
         self._inbox.append(item)
-        self._wake.set()
+        if self._loop and not self._is_due:
+            self._is_due = True
+            self._loop.call_soon(self._take_turn)
 
     def publish(self, message: Message) -> None:
         self._link.publish(message)
 
     def stop(self) -> None:
-        self._stopping = True
-        self._wake.set()
+        self._stopping.set()
 
     async def run(self) -> None:
         store = self.engine.service.store
@@ -117,9 +124,10 @@ class Runtime:
         service = self.engine.service
         if not service.store.acquire():
             log.info("another %s is active; standing by", service.name)
-            while not self._stopping and not service.store.acquire():
-                await self._sleep(0.25)
-        return not self._stopping
+            while not self._stopping.is_set() and not service.store.acquire():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), 0.25)
+        return not self._stopping.is_set()
 
     async def _serve(self) -> None:
         self._turn()
@@ -127,15 +135,45 @@ class Runtime:
         self.active.set()
         own = logging.getLogger(f"runrig.{self.engine.service.name}")
         own.info("started")
-        while not self._stopping:
-            if self._inbox:
-                await asyncio.sleep(0)  # so that a busy service lets others in its process run
-            else:
-                await self._sleep(self.engine.wake_at() - time.monotonic())
-            self._turn()
+        self._loop = asyncio.get_running_loop()
+        try:
+            self._set_timer(self._loop, time.monotonic() if self._inbox else self.engine.wake_at())
+            await self._stopping.wait()
+        finally:
+            self._loop = None
+            if self._timer:
+                self._timer.cancel()
+        if self._fault:
+            raise self._fault
         self.post(Stopping())
         self._turn()
         own.info("stopped")
+
+    def _take_turn(self) -> None:
+        """Straight from the loop: a task and a fresh timer would cost more than most turns do."""
+        self._is_due = False
+        if self._loop is None or self._stopping.is_set():
+            return
+        try:
+            self._turn()
+            self._set_timer(self._loop, self.engine.wake_at())
+        except Exception as error:
+            self._fault = error
+            self.stop()
+
+    def _set_timer(self, loop: asyncio.AbstractEventLoop, at: float) -> None:
+        """One that is set for sooner is left, since a turn with nothing to do is harmless."""
+        if at < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            # The loop's timers have a grain of 1 ms, and may fire that much early.
+            self._timer = loop.call_later(max(at - time.monotonic(), 0) + 0.001, self._ring)
+            self._timer_at = at
+
+    def _ring(self) -> None:
+        self._timer, self._timer_at = None, math.inf
+        if not self._is_due:
+            self._take_turn()
 
     def _turn(self) -> None:
         batch, self._inbox = self._inbox, []
@@ -152,13 +190,6 @@ class Runtime:
         for action in output.actions:
             assert self._perform, "this service's core asks for actions"
             self._perform(action)
-
-    async def _sleep(self, seconds: float) -> None:
-        self._wake.clear()
-        # The loop's timers have a grain of 1 ms, and may fire that much early.
-        timer = asyncio.get_running_loop().call_later(max(seconds, 0.001), self._wake.set)
-        await self._wake.wait()
-        timer.cancel()
 
     def _connected(self) -> None:
         self.post(Connected())

@@ -95,7 +95,9 @@ class Retry(NeedsBody, GpusBody):
 async def submit(body: Submission, call: Authenticated) -> Json:
     identity, spec = _identity(call, body), await _checked(call, body)
     request = asks.SubmitJob(identity=identity, job_key=_key(body.key), spec=spec, hold=body.hold)
-    return _accepted(await call.gateway.runtime.ask(request, JobsAccepted))
+    reply = await call.gateway.runtime.ask(request, JobsAccepted)
+    call.gateway.news.note_accepted(reply.jobs[0])
+    return _accepted(reply)
 
 
 @router.post("/batches")
@@ -168,6 +170,8 @@ async def wait_for_job(
     """The job as it stands when it ends, or when the time is up."""
     gateway, deadline = call.gateway, time.monotonic() + timeout
     with gateway.news.watching(job) as watch:
+        if timeout and gateway.news.just_accepted(job):  # a question would only hold up its start
+            await watch.sleep(min(timeout, ASK_AGAIN))
         while not (summary := gateway.news.just_ended(job)):
             listed = await gateway.runtime.ask(asks.ListJobs(ids=(job,)), JobsListed)
             if not listed.jobs:
