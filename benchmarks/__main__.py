@@ -14,6 +14,7 @@ BENCHMARKS = (
     "volunteers",
     "contracts",
     "many_nodes",
+    "scaling",
     "dashboard",
     "footprint",
     "soak",

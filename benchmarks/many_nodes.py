@@ -4,11 +4,13 @@ import time
 from statistics import median
 
 from benchmarks import fleet, report
+from benchmarks.peers import peer
 from benchmarks.rig import cpu_seconds, rig
+from benchmarks.short_tasks import in_turn
 
-NODES, TASKS, JOBS, ROUNDS = 1000, 500_000, 5000, 3
+NODES, TASKS, JOBS, ROUNDS = 1000, 500_000, 5000, 5
 AT_ONCE = ("/bin/sleep", "0")
-WAITING, HISTORY = 1000, 10_000  # jobs, at a tenth
+FOR_DASK = 5000  # calls of a function that does nothing
 
 
 def sweep(runrig, finished, tasks=TASKS):
@@ -27,16 +29,18 @@ def separate_jobs(runrig, finished, count=JOBS):
     """Jobs a second, from the first one's submission to the last one's end."""
     before, began = finished(), time.perf_counter()
     jobs = runrig.client.submit_many(["/bin/sleep", f"0e{n}"] for n in range(count))
-    jobs[-1].wait()
-    while runrig.cluster.get(
-        "/jobs", before=jobs[-1].id, state=["waiting", "running"], search="sleep", limit=1
-    )["jobs"]:
-        time.sleep(0.02)
+    wait_for_all(runrig, jobs)
     took = time.perf_counter() - began
     assert finished() - before == count
     assert jobs[0].refresh().state == "succeeded"
     settle(runrig)
     return count / took
+
+
+def wait_for_all(runrig, jobs):
+    jobs[-1].wait()
+    while runrig.cluster.get("/jobs", state=["waiting", "running"], limit=1)["jobs"]:
+        time.sleep(0.02)
 
 
 def settle(runrig):
@@ -53,29 +57,29 @@ def costing(runrig, tasks, work):
     return rate, {name: 1e6 * (after[name] - before[name]) / tasks for name in before}
 
 
-def measure(runrig, finished, rounds):
-    """For a sweep and for separate jobs: the rates, and the median round's costs."""
-    figures = []
-    for tasks, work in ((TASKS, sweep), (JOBS, separate_jobs)):
-        found = [costing(runrig, tasks, lambda w=work: w(runrig, finished)) for _ in range(rounds)]
-        found.sort(key=lambda each: each[0])
-        figures.append(([rate for rate, _ in found], found[rounds // 2][1]))
-    return figures
-
-
 def main():
     with (
         rig("--broker", "local", "--no-agent") as runrig,
         fleet.apart(runrig.cluster, NODES) as ran,
+        peer("dask_functions") as dask,
     ):
         sweep(runrig, ran, TASKS // 10)
-        figures = measure(runrig, ran, ROUNDS)
+        measures = {
+            "a sweep": lambda: costing(runrig, TASKS, lambda: sweep(runrig, ran)),
+            "one-task jobs": lambda: costing(runrig, JOBS, lambda: separate_jobs(runrig, ran)),
+        }
+        if dask:
+            measures["dask"] = lambda: (FOR_DASK / dask.time(FOR_DASK, None), {})
+        figures = in_turn(ROUNDS, measures, pause=1)
     names = ("orchestrator", "feeder", "scheduler", "gateway", "census", "broker")
-    rows = [
-        (work, report.spread(rates), *(f"{costs[name]:,.1f}" for name in names))
-        for work, (rates, costs) in zip(("a sweep", "one-task jobs"), figures, strict=True)
-    ]
+    rates, rows = {work: [rate for rate, _ in found] for work, found in figures.items()}, []
+    for work, found in figures.items():
+        costs = (f"{median(each[name] for _, each in found):,.1f}" for name in names)
+        rows.append(
+            (work, report.spread(rates[work]), *(costs if work != "dask" else [""] * len(names)))
+        )
     title = f"{NODES:,} simulated nodes: tasks a second, and CPU microseconds for each"
     report.table(title, ("work", "a second", *names), rows)
-    report.target("durable results a second", median(figures[0][0]), at_least=20_000)
-    report.target("one-task jobs a second", median(figures[1][0]), at_least=1000)
+    for work, least, times in (("a sweep", 20_000, 55), ("one-task jobs", 1000, 3)):
+        report.target(f"{work}, a second", rate := median(rates[work]), at_least=least)
+        report.target(f"{work} / Dask's", dask and rate / median(rates["dask"]), at_least=times)
