@@ -14,6 +14,7 @@ LEVELS = ("debug", "info", "warning", "error")
 FORMATS = ("json", "text")
 
 _OWN = ("time", "level", "logger", "message", "pid", "traceback")
+_ENCODER = json.JSONEncoder(default=str)
 
 
 class _Json(logging.Formatter):
@@ -29,7 +30,7 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(entry, default=str)
+        return _ENCODER.encode(entry)
 
 
 class _Text(_Json):
@@ -41,6 +42,8 @@ def configure() -> None:
     default = "text" if sys.stderr.isatty() else "json"
     form = _chosen("RUNRIG_LOG_FORMAT", FORMATS, default)
     level = _chosen("RUNRIG_LOG_LEVEL", LEVELS, "info").upper()
+    # No line shows these, and there are two lines for every job. See "Optimization" in its HOWTO.
+    logging._srcfile, logging.logThreads, logging.logMultiprocessing = None, False, False
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if form == "json" else _Text())
     logging.basicConfig(level=max(logging.INFO, logging.getLevelName(level)), handlers=[handler])

@@ -4,7 +4,7 @@ from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books
 from runrig_orchestrator.job import Job
 from runrig_orchestrator.replication import sending
-from runrig_orchestrator.requeued import Tries
+from runrig_orchestrator.requeued import FIRST
 from runrig_shared.core import Now
 from runrig_shared.limits import MAX_ITEM_BYTES
 from runrig_shared.room import total
@@ -57,7 +57,7 @@ def _take(books: Books, job: Job, allocation: Allocation, depth: int) -> list[At
     queue = allocation.attempts
     if any(attempt.tries.losses for attempt in queue.values()):
         return []  # it runs alone, so that a second loss is known to be its own
-    taken: list[tuple[int, Tries]] = []
+    taken: list[Attempt] = []
     while len(queue) + len(taken) < depth and (tries := job.requeued.next_for(allocation.node)):
         if tries.losses:
             depth = 1
@@ -65,9 +65,10 @@ def _take(books: Books, job: Job, allocation: Allocation, depth: int) -> list[At
                 break
         task = job.requeued.take_for(allocation.node)
         books.unsaved.requeued[job.id, task] = None
-        taken.append((task, tries))
-    taken += ((task, Tries()) for task in job.take_fresh(depth - len(queue) - len(taken)))
-    return [Attempt(task, Tries(tries.attempts + 1, *tries[1:])) for task, tries in taken]
+        taken.append(Attempt(task, tries._replace(attempts=tries.attempts + 1)))
+    return taken + [
+        Attempt(task, FIRST) for task in job.take_fresh(depth - len(queue) - len(taken))
+    ]
 
 
 def enqueue(
@@ -80,10 +81,10 @@ def enqueue(
         allocation.start_task(now)
         books.end_idleness(allocation)
     draft = books.order(allocation)
-    for attempt in attempts:
-        queue[allocation.fed] = attempt
-        draft.positions.append(allocation.fed)
-        allocation.fed += 1
+    positions = range(allocation.fed, allocation.fed + len(attempts))
+    queue.update(zip(positions, attempts, strict=True))
+    draft.positions += positions
+    allocation.fed = positions.stop
     if len(queue) > 1 and not allocation.untrusted:
         books.queueing.add(allocation.id)
     books.recount(allocation)

@@ -5,6 +5,8 @@ So to look at a job of a million tasks costs what it does to look at one of ten.
 
 import math
 from bisect import insort
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from runrig_orchestrator.result import Result
@@ -29,8 +31,16 @@ class Histogram:
         self.total += value
         if value > self.most:
             self.most = value
+        self._count(value, 1)
+
+    def add_all(self, values: Sequence[float]) -> None:
+        self.total, self.most = sum(values, self.total), max((self.most, *values))
+        for value, times in Counter([v if v > LEAST else LEAST for v in values]).items():
+            self._count(value, times)
+
+    def _count(self, value: float, times: int) -> None:
         place = math.floor(PER_DOUBLING * math.log2(min(max(value, LEAST), MOST)))
-        self.bins[place] = self.bins.get(place, 0) + 1
+        self.bins[place] = self.bins.get(place, 0) + times
 
     def plain(self) -> tuple[object, ...]:
         return self.total, self.most, tuple(self.bins.items())
@@ -65,6 +75,10 @@ class Figures:
                 count, (*tasks,) = self.causes.get(cause, (0, ()))
                 insort(tasks, result.task)
                 self.causes[cause] = (count + 1, tuple(tasks[:EXAMPLES]))
+
+    def add_successes(self, durations: Sequence[float], peak_memories: Sequence[int]) -> None:
+        self.seconds.add_all(durations)
+        self.memory.add_all([*filter(None, peak_memories)])
 
     def commonest(self) -> list[tuple[int, tuple[int, ...]]]:
         return sorted(self.causes.values(), key=lambda cause: (-cause[0], cause[1]))

@@ -1,5 +1,7 @@
 """An open job's final results, in the order that they came."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from runrig_orchestrator import lifecycle, listings, open_jobs, rows
@@ -10,7 +12,7 @@ from runrig_shared.events.gateway import ListResults
 from runrig_shared.events.orchestrator import ResultsListed
 from runrig_shared.ranges import IndexSet
 
-AT_ONCE = 5000
+AT_ONCE, AT_A_TIME = 5000, 50
 
 _COLUMNS = {
     "tasks": attempts.c.task,
@@ -43,11 +45,12 @@ def answer(sql: sa.Connection, request: ListResults) -> ResultsListed:
     lifecycle.check_rights(request.caller, job.id, job.user)
     if job.upload != open_jobs.upload_of(job.id):
         raise Refusal("conflict", f"job {job.id} was not open, so its results are not numbered")
-    page, size = [], 0
+    page: list[Any] = []
+    size = 0
     with sql.execute(_AFTER, {"job": job.id, "after": request.after}) as found:
-        for row in found:
-            page.append(row)
-            size += len(row[5]) + len(row[8]) + len(row[9])
+        for some in found.partitions(AT_A_TIME):
+            page += some
+            size += sum([len(row[5]) + len(row[8]) + len(row[9]) for row in some])
             if size > listings.PAGE_BYTES:
                 break
     dropped = unpack(job.dropped)

@@ -5,6 +5,7 @@ ballot, cancelled without a result, or final in the store.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -191,6 +192,12 @@ class Job:
             if spec.untrusted
             else None
         )
+
+    def learn_pace(self, durations: Sequence[float]) -> None:
+        usual = durations[0] if self.task_seconds is None else self.task_seconds
+        for seconds in durations:
+            usual = 0.8 * usual + 0.2 * seconds
+        self.task_seconds = usual
 
     def measure(self, seconds: float, speed: float) -> None:
         """An accepted result."""

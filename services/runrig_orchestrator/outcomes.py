@@ -32,8 +32,7 @@ def conclude(
         result = result._replace(outcome="cancelled")
     ran = result.outcome not in ("cancelled", "lost") and not _is_unready(job, result)
     if ran and result.duration is not None:
-        usual = result.duration if job.task_seconds is None else job.task_seconds
-        job.task_seconds = 0.8 * usual + 0.2 * result.duration
+        job.learn_pace([result.duration])
     if spec.reservation and result.outcome == "timeout":  # it has simply run its course
         result = result._replace(outcome="ok", signal=None, detail="")
     if spec.validates and (result.outcome, result.exit_code) == ("exit", 1):  # they differ

@@ -22,6 +22,9 @@ class Tries(NamedTuple):
     memory: int = 0  # what it needs, once it has been killed for having too little
 
 
+FIRST = Tries(attempts=1)
+
+
 class Requeued:
     """Only the tries are stored. After a restart, every task is due, and may go anywhere."""
 

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from runrig_orchestrator import drivers, lifecycle, outcomes, workers
+from runrig_orchestrator import drivers, lifecycle, outcomes, successes, workers
 from runrig_orchestrator.allocation import Allocation, Attempt
 from runrig_orchestrator.books import Books, Draft
 from runrig_orchestrator.job import Job
@@ -39,21 +39,10 @@ def _refuse(books: Books, node: str) -> None:
 def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> None:
     job = books.jobs[allocation.job]
     had_work, knew_pace = bool(allocation.attempts), job.task_seconds is not None
-    returned = []
-    rows = list(zip(*(getattr(report, column) for column in Results.COLUMNS), strict=True))
-    for position, outcome, *rest in rows[allocation.reported - report.first :]:
-        allocation.reported += 1
-        if outcome in _NOTICES:
-            _take_notice(books, job, allocation, report, allocation.reported - 1 - report.first)
-        elif (attempt := allocation.attempts.pop(position, None)) is None:
-            _refuse(books, allocation.node)
-        elif outcome == "returned":
-            returned.append((position, attempt))
-        else:
-            result = Result(*_whose(allocation, attempt), True, outcome, *rest)
-            _conclude(books, allocation, position, attempt, result)
-            allocation.start_task(now)
-    _give_back(books, allocation, returned)
+    if successes.are_plain(books, job, allocation, report):
+        successes.take(books, job, allocation, report)
+    else:
+        _take_each(books, job, allocation, report)
     job.running -= had_work and not allocation.attempts
     books.recount(allocation)
     books.order(allocation)
@@ -72,6 +61,24 @@ def _apply(books: Books, allocation: Allocation, report: Results, now: Now) -> N
         end(books, allocation, died, now)
     else:
         lifecycle.review(books, job, now)
+
+
+def _take_each(books: Books, job: Job, allocation: Allocation, report: Results) -> None:
+    returned = []
+    rows = list(zip(*(getattr(report, column) for column in Results.COLUMNS), strict=True))
+    for position, outcome, *rest in rows[allocation.reported - report.first :]:
+        allocation.reported += 1
+        if outcome in _NOTICES:
+            _take_notice(books, job, allocation, report, allocation.reported - 1 - report.first)
+        elif (attempt := allocation.attempts.pop(position, None)) is None:
+            _refuse(books, allocation.node)
+        elif outcome == "returned":
+            returned.append((position, attempt))
+        else:
+            result = Result(*_whose(allocation, attempt), True, outcome, *rest)
+            _conclude(books, allocation, position, attempt, result)
+            allocation.start_task(books.now)
+    _give_back(books, allocation, returned)
 
 
 def _conclude(

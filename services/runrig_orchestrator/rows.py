@@ -9,7 +9,7 @@ from runrig_orchestrator.changes import Past
 from runrig_orchestrator.figures import Figures
 from runrig_orchestrator.job import Definition, Job, Progress, summarise
 from runrig_orchestrator.printed import Printed
-from runrig_orchestrator.requeued import Tries
+from runrig_orchestrator.requeued import FIRST, Tries
 from runrig_orchestrator.tables import allocations, definitions, jobs
 from runrig_shared.codec import pack, unpack
 from runrig_shared.events.apps import Choice
@@ -25,6 +25,18 @@ RUNNING = allocations.select().where(
     allocations.c.job == sa.bindparam("job"),
     allocations.c.task.between(sa.bindparam("first"), sa.bindparam("last")),
 )
+_NONE_DROPPED = pack(())
+
+
+def job_row(job: Job, key: str) -> tuple[object, ...]:
+    listed = not (job.spec.drives or job.spec.validates)
+    return job.id, job.user, key, job.spec.name, *progress_row(job), listed
+
+
+def definition_row(job: Job) -> tuple[object, ...]:
+    spec, retry_of = job.spec, next(iter(job.definition.earlier), None)
+    definition = pack(job.definition.model_dump())
+    return job.id, spec.items, retry_of, spec.rechecks, _NONE_DROPPED, definition
 
 
 def progress_row(job: Job) -> tuple[object, ...]:
@@ -74,11 +86,14 @@ def earmark_from(row: sa.Row[Any]) -> tuple[str, Earmark]:
 
 
 def allocation_row(allocation: Allocation) -> dict[str, Any]:
+    held = allocation.attempts  # thousands, in a fast worker's
     fields = {
         "node": allocation.node,
         "node_name": allocation.node_name,
         "room": allocation.room,
-        "attempts": list(allocation.attempts.items()),
+        "positions": list(held),
+        "tasks": [each[0] for each in held.values()],
+        "tries": [(position, each[1]) for position, each in held.items() if each[1] is not FIRST],
         "fed": allocation.fed,
         "reported": allocation.reported,
         "closed": allocation.closed,
@@ -116,9 +131,9 @@ def allocation_from(row: sa.Row[Any]) -> Allocation:
     fields["counts"] = fields["counts"] and Room(*fields["counts"])
     fields["choice"] = fields["choice"] and Choice.model_validate(fields["choice"])
     fields["printed"] = fields["printed"] and Printed(**fields["printed"])
-    fields["attempts"] = {
-        p: Attempt(task, Tries(*tries)) for p, (task, tries) in fields["attempts"]
-    }
+    tries = {position: Tries(*counts) for position, counts in fields.pop("tries")}
+    held = zip(fields.pop("positions"), fields.pop("tasks"), strict=True)
+    fields["attempts"] = {p: Attempt(task, tries.get(p, FIRST)) for p, task in held}
     fields["signals"] = tuple(map(Signal._make, fields["signals"]))
     fields["cancelled"], fields["unwanted"] = set(fields["cancelled"]), set(fields["unwanted"])
     return Allocation(row.id, row.job, **fields)

@@ -40,9 +40,7 @@ from runrig_shared.codec import pack, unpack
 from runrig_shared.config.shares import Counters
 from runrig_shared.core import Change, Query
 from runrig_shared.database import SqlStore
-from runrig_shared.database.sql_store import inserting
 
-_ADD_JOB, _ADD_DEFINITION, _ADD_RESULT = map(inserting, (jobs, definitions, attempts))
 _SET_PROGRESS = (
     "UPDATE jobs SET total = ?, state = ?, running = ?, ended = ?, progress = ? WHERE id = ?"
 )
@@ -52,7 +50,6 @@ _END_ALLOCATION = "DELETE FROM allocations WHERE id = ?"
 _END_EARMARK = "DELETE FROM earmarks WHERE node = ? AND job = ?"
 _END_REQUEUED = "DELETE FROM requeued WHERE job = ? AND task = ?"
 _BY_KEY = 'SELECT id FROM jobs WHERE "user" = ? AND "key" = ?'
-_NONE_DROPPED = pack(())
 
 
 class OrchestratorStore(SqlStore):
@@ -111,43 +108,51 @@ class OrchestratorStore(SqlStore):
         return history.answer(query, self.sql)
 
     def apply(self, changes: Sequence[Change]) -> None:
+        added: list[JobAdded] = []  # those of a batch go in together
         for change in changes:
-            match change:
-                case Booked():
-                    self._book(change)
-                case JobAdded():
-                    self._add_job(change.job, change.key)
-                case ItemsAdded():
-                    self._add_items(change)
-                case ItemsCopied(source, upload):
-                    own = [sa.literal(upload) if c.name == "upload" else c for c in item_pages.c]
-                    found = sa.select(*own).where(item_pages.c.upload == source)
-                    self.sql.execute(item_pages.insert().from_select(list(item_pages.c), found))
-                case JobRedefined(job):
-                    self.run(_SET_DEFINITION, [(pack(job.definition.model_dump()), job.id)])
-                case ConfigSaved(text):
-                    self.set_fact("config", text)
-                case UsageSaved(totals):
-                    self.put(
-                        usage_totals,
-                        [
-                            {"user": user, "project": project, "counters": pack(counters)}
-                            for (user, project), counters in totals.items()
-                        ],
-                    )
-                case Expired():
-                    retention.delete_expired(self.sql, change)
-        if added := [change.job.id for change in changes if isinstance(change, JobAdded)]:
-            self.set_fact("next_job", max(added) + 1)
+            if isinstance(change, JobAdded):
+                added.append(change)
+            else:
+                self._add_jobs(added)
+                added.clear()
+                self._apply(change)
+        self._add_jobs(added)
 
-    def _add_job(self, job: Job, key: str) -> None:
-        spec, retry_of = job.spec, next(iter(job.definition.earlier), None)
-        listed, definition = not (spec.drives or spec.validates), pack(job.definition.model_dump())
-        self.run(_ADD_JOB, [(job.id, job.user, key, spec.name, *rows.progress_row(job), listed)])
-        self.run(
-            _ADD_DEFINITION,
-            [(job.id, spec.items, retry_of, spec.rechecks, _NONE_DROPPED, definition)],
-        )
+    def _apply(self, change: Change) -> None:
+        match change:
+            case Booked():
+                self._book(change)
+            case ItemsAdded():
+                self._add_items(change)
+            case ItemsCopied(source, upload):
+                own = [sa.literal(upload) if c.name == "upload" else c for c in item_pages.c]
+                found = sa.select(*own).where(item_pages.c.upload == source)
+                self.sql.execute(item_pages.insert().from_select(list(item_pages.c), found))
+            case JobRedefined(job):
+                self.run(_SET_DEFINITION, [(pack(job.definition.model_dump()), job.id)])
+            case ConfigSaved(text):
+                self.set_fact("config", text)
+            case UsageSaved(totals):
+                self.put(
+                    usage_totals,
+                    [
+                        {"user": user, "project": project, "counters": pack(counters)}
+                        for (user, project), counters in totals.items()
+                    ],
+                )
+            case Expired():
+                retention.delete_expired(self.sql, change)
+
+    def _add_jobs(self, added: Sequence[JobAdded]) -> None:
+        if added:
+            self.insert(jobs, [rows.job_row(each.job, each.key) for each in added])
+            self.insert(definitions, [rows.definition_row(each.job) for each in added])
+            for each in added:
+                self._link(each.job)
+            self.set_fact("next_job", max(each.job.id for each in added) + 1)
+
+    def _link(self, job: Job) -> None:
+        spec = job.spec
         self.put(dependencies, [{"parent": parent, "job": job.id} for parent in spec.after])
         if spec.inputs:
             self.put(manifests, [{"digest": spec.inputs, "job": job.id}])
@@ -170,7 +175,7 @@ class OrchestratorStore(SqlStore):
     def _book(self, change: Booked) -> None:
         for added in change.items:
             self._append(added)
-        self.run(_ADD_RESULT, change.results)
+        self.insert(attempts, change.results)
         self.put(tables.notes, [note._asdict() for note in change.notes])
         outputs = {(result.outputs, result.job) for result in change.results if result.outputs}
         outputs |= replication.save(self, change) | ranks.save(self, change)

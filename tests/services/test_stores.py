@@ -13,6 +13,7 @@ from runrig_feeder.store import FeederStore
 from runrig_orchestrator.service import service
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.database import migrations
+from runrig_shared.database.sql_store import ROWS_AT_ONCE
 from runrig_shared.errors import BadInput, StoreError, Superseded
 from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import (
@@ -21,13 +22,15 @@ from runrig_shared.events.gateway import (
     ItemPage,
     ListJobs,
     ListTasks,
+    NewJob,
     RetryJob,
     StoreItems,
+    SubmitBatch,
 )
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
 from runrig_shared.files import check_local
 from tests.conftest import WITH_BROKER
-from tests.support.events import ADMIN, node, results, submit
+from tests.support.events import ADMIN, ALICE, node, results, submit
 from tests.support.harness import Harness
 
 
@@ -107,6 +110,31 @@ def test_an_older_database_is_migrated_whole_or_not_at_all_and_a_newer_one_refus
         assert store.sql.execute(sa.text("SELECT added FROM facts")).all() == [(None,)]
     with opened(location) as store, pytest.raises(StoreError, match="from a newer Runrig"):
         store.check()
+
+
+async def test_rows_that_go_in_together_all_come_back(location):
+    many, sweep = 2 * ROWS_AT_ONCE + 3, 1000
+    async with Harness(MemoryBus()) as harness:
+        await harness.start(service(location))
+        harness.send(node("n1"))
+        new = [NewJob(job_key=f"k{n}", spec=submit(sweep, name=f"j{n}").spec) for n in range(many)]
+        batch = SubmitBatch(identity=ALICE, env={"A": "\udcff"}, jobs=tuple(new))
+        assert (await harness.ask(batch)).created == (True,) * many
+        proposals = (Proposal(id=1, job=many, node="n1"),)
+        harness.send(PlacementsProposed(scheduler="s", proposals=proposals))
+        harness.send(results("n1", 1, {0: "ok"}))
+        await harness.ask(ListJobs())
+        harness.send(results("n1", 1, dict.fromkeys(range(1, many), "ok"), first=1))
+        await harness.ask(ListJobs())
+        await harness.stop()
+
+        await harness.start(service(location))
+        again = await harness.ask(batch)
+        assert again.created == (False,) * many
+        assert [(job.id, job.name) for job in again.jobs] == [(n + 1, f"j{n}") for n in range(many)]
+        tasks = (await harness.ask(ListTasks(caller=ADMIN, job=many))).tasks
+        assert [task.task for task in tasks if task.state == "succeeded"] == [*range(1, many + 1)]
+        assert (await harness.ask(submit())).jobs[0].id == many + 1
 
 
 async def test_a_jobs_whole_life_is_stored_across_restarts(location):

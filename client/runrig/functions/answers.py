@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from runrig.errors import Error
 from runrig.functions import snapshot
-from runrig.functions.worker.pickling import Unpickler
+from runrig.functions.worker.pickling import loads
 from runrig.functions.worker.wire import FORMAT, HEAD
 
 _NOTHING_PRINTED = HEAD.pack(FORMAT, 0)
@@ -87,7 +87,7 @@ def _is_from_worker(answer: Answer) -> bool:
 
 def _loads(data: bytes, at: int, what: str) -> Any:
     try:
-        return Unpickler([data], snapshot.look_up, at).load()
+        return loads(data, snapshot.look_up, at)
     except Exception as error:
         words = f"cannot unpickle {what}: {type(error).__name__}: {error}"
         raise pickle.UnpicklingError(words) from error

@@ -13,9 +13,11 @@ from runrig_shared.replication import completed
 _COUNTS = ("quorum", "target", "max_total", "max_successes", "adaptive")
 _COMPARING = ("tolerance", "abs_tolerance", "validator")
 
+_NO_RULES, _UNREPLICATED = AppRules(), Replication()
+
 
 def agree(config: Config, spec: JobSpec) -> JobSpec:
-    app = config.apps.get(spec.app or "", AppRules())
+    app = config.apps.get(spec.app or "", _NO_RULES)
     each, obstacle = spec.is_broadcast, _obstacle(config, spec)
     if spec.assign and not config.untrusted.assign:
         raise BadInput("--assign is off in this cluster: set assign = true under [untrusted]")
@@ -33,13 +35,13 @@ def agree(config: Config, spec: JobSpec) -> JobSpec:
         "untrusted": untrusted,
         "non_cpu_intensive": app.non_cpu_intensive,
         "flops": spec.flops or app.flops,
-        "replication": _replication(config, spec, app) if untrusted or each else Replication(),
+        "replication": _replication(config, spec, app) if untrusted or each else _UNREPLICATED,
     }
     return spec.model_copy(update=changes)
 
 
 def notices(config: Config, spec: JobSpec) -> Iterator[str]:
-    rules, app = spec.replication, config.apps.get(spec.app or "", AppRules())
+    rules, app = spec.replication, config.apps.get(spec.app or "", _NO_RULES)
     if app.untrusted and not spec.untrusted and (obstacle := _obstacle(config, spec)):
         yield f"It will run only on trusted nodes, as it has {obstacle}."
     if spec.untrusted and rules.quorum == 1 and not (rules.validator or spec.assign):

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from runrig_shared.core import Change, Query
 from runrig_shared.database.backends import Location, backend_for
 from runrig_shared.errors import StoreError
 from runrig_shared.store import Store
+
+ROWS_AT_ONCE = 32
 
 
 def define_schema() -> sa.MetaData:
@@ -136,6 +139,13 @@ class SqlStore(Store):
             statement, names = _upsert(table)
             self.run(statement, [[row[name] for name in names] for row in rows])
 
+    def insert(self, table: sa.Table, rows: Sequence[Sequence[object]]) -> None:
+        """Whole rows, in the order of the columns. Many to a statement halves their cost."""
+        whole = len(rows) - len(rows) % ROWS_AT_ONCE
+        runs = (rows[start : start + ROWS_AT_ONCE] for start in range(0, whole, ROWS_AT_ONCE))
+        self.run(_inserting(table, ROWS_AT_ONCE), [[*chain.from_iterable(run)] for run in runs])
+        self.run(_inserting(table, 1), rows[whole:])
+
     def run(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         """Once for each row. For the hot path, where SQLAlchemy would cost more than the database.
 
@@ -194,13 +204,14 @@ def _upsert(table: sa.Table) -> tuple[str, list[str]]:
     key = [column.name for column in table.primary_key]
     updates = ", ".join(f'"{name}" = excluded."{name}"' for name in names if name not in key)
     otherwise = f"UPDATE SET {updates}" if updates else "NOTHING"
-    return f"{inserting(table)} ON CONFLICT ({_quoted(key)}) DO {otherwise}", names
+    return f"{_inserting(table, 1)} ON CONFLICT ({_quoted(key)}) DO {otherwise}", names
 
 
-def inserting(table: sa.Table) -> str:
-    """The statement for `run` that takes whole rows, in the order of the columns."""
+@cache
+def _inserting(table: sa.Table, rows: int) -> str:
     names = [column.name for column in table.columns]
-    return f"INSERT INTO {table.name} ({_quoted(names)}) VALUES ({', '.join('?' * len(names))})"
+    values = ", ".join([f"({', '.join('?' * len(names))})"] * rows)
+    return f"INSERT INTO {table.name} ({_quoted(names)}) VALUES {values}"
 
 
 def _quoted(names: Sequence[str]) -> str:

@@ -76,6 +76,13 @@ class Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def loads(data: bytes, finder: Callable[[str, str], Any], at: int) -> Any:
+    """Most small pickles do not name this module, and an `Unpickler` costs more than they do."""
+    if len(data) < 1024 and b"worker.pickling" not in data:
+        return pickle.loads(data[at:])
+    return Unpickler([data], finder, at).load()
+
+
 class _Pieces:
     """One file, without the copy that joining large pieces would make. No read spans two."""
 
