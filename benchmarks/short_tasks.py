@@ -5,6 +5,7 @@ import time
 from statistics import median
 
 from benchmarks import report
+from benchmarks.floor import floor
 from benchmarks.peers import peer
 from benchmarks.rig import rig
 
@@ -46,13 +47,15 @@ def main():
             system.time(100)
 
         measures = {name: lambda s=s: TASKS / s.time(TASKS) for name, s in quick.items()}
-        for name in ("runrig", "embedded"):
+        for name in ("runrig", "embedded", "xargs"):
             measures[f"{name}, with output"] = lambda s=systems[name]: TASKS / s.time(TASKS, ECHO)
         rates = in_turn(ROUNDS, measures)
         measures = {
             name: lambda s=s: 5 * SLEEPS / s.time(SLEEPS, SLEEP) for name, s in quick.items()
         }
         shares = in_turn(SLEEP_ROUNDS, measures)
+        systems["floor"] = stack.enter_context(floor(systems["runrig"], broker=True))
+        systems["floor, embedded"] = stack.enter_context(floor(systems["embedded"], broker=False))
         times = in_turn(
             SINGLES, {n: lambda s=s: 1000 * s.time(1) for n, s in systems.items()}, PAUSE
         )

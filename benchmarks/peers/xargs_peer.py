@@ -7,9 +7,10 @@ from benchmarks.peers import serve
 
 
 def measure(tasks, command):
+    # With -n1 it would add a word, and with one word `true` first loads the locale.
+    argv, lines = ["xargs", "-P2", "-I{index}", *command], b"0\n" * tasks
     began = time.perf_counter()
-    # It adds a word to each command, and a sleep of 0 more seconds is the same sleep.
-    subprocess.run(["xargs", "-P2", "-n1", *command], input=b"0\n" * tasks, check=True)
+    subprocess.run(argv, input=lines, stdout=subprocess.PIPE, check=True)
     return time.perf_counter() - began
 
 

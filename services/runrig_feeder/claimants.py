@@ -52,22 +52,6 @@ def arrange(claims: Claims, standings: Standings) -> list[Level]:
     """Best priority first."""
     levels: dict[tuple[int, str], Level] = {}
     made: dict[Hashable, Claimant] = {}
-
-    def branch(top: Claimant, path: Path) -> Claimant:
-        if not path:
-            return top
-        if (found := made.get(key := (top.key, path))) is None:
-            standing = standings.by_path.get(path) or Standing(path, 0, fraction=0.0)
-            found = made[key] = Claimant(
-                key,
-                0 if standing.shares else NO_SHARES,
-                standing.shares or 1.0,
-                max(standing.fraction, LEAST_WEIGHT),
-                is_branch=True,
-            )
-            branch(top, path[:-1]).children.append(found)
-        return found
-
     for claim in claims.all:
         shape, job_class = claim.shape, claim.shape.job_class
         if (level := levels.get(where := (job_class.priority, shape.pool.lineage[-1]))) is None:
@@ -81,13 +65,34 @@ def arrange(claims: Claims, standings: Standings) -> list[Level]:
             top.children.append(_of_job(claim, claim.job - (claim.demand.priority << 40)))
         else:
             leaf = shape.leaf or (f"{claim.demand.needs.user} (no place)",)
-            branch(top, leaf).children.append(_of_job(claim, -claim.demand.priority))
+            _branch(top, leaf, standings, made).children.append(
+                _of_job(claim, -claim.demand.priority)
+            )
     for level in levels.values():
         level.root.children.sort(key=lambda top: (-top.shares, top.key))
         _add_up(level.root)
         for place, top in enumerate(level.root.children):
             top.rank = top.oldest = place
     return [levels[where] for where in sorted(levels)]
+
+
+def _branch(
+    top: Claimant, path: Path, standings: Standings, made: dict[Hashable, Claimant]
+) -> Claimant:
+    """As a closure it would refer to itself, and keep each tree until the collector came."""
+    if not path:
+        return top
+    if (found := made.get(key := (top.key, path))) is None:
+        standing = standings.by_path.get(path) or Standing(path, 0, fraction=0.0)
+        found = made[key] = Claimant(
+            key,
+            0 if standing.shares else NO_SHARES,
+            standing.shares or 1.0,
+            max(standing.fraction, LEAST_WEIGHT),
+            is_branch=True,
+        )
+        _branch(top, path[:-1], standings, made).children.append(found)
+    return found
 
 
 def _of_job(claim: Claim, tier: int) -> Claimant:

@@ -9,7 +9,8 @@ from runrig_shared.core import Now
 from runrig_shared.limits import MAX_ITEM_BYTES
 from runrig_shared.room import total
 
-AHEAD_SECONDS = 0.1  # work kept queued on the node, to hide the way there and back
+AHEAD_SECONDS = 0.3  # work kept queued on the node, to hide the way there and back
+AHEAD_IN_A_WORKER = 0.1  # a call cannot be cancelled once it has gone
 MAX_DEPTH = 512
 MAX_DEPTH_IN_A_WORKER = 2048
 ORDER_BYTES = 8 << 20  # an order holds its items
@@ -194,7 +195,7 @@ def _depth(job: Job) -> int:
         return 1
     if spec.non_cpu_intensive:
         return 1
-    depth = 2 + int(AHEAD_SECONDS / max(seconds, 1e-4))
+    depth = 2 + int((AHEAD_IN_A_WORKER if spec.worker else AHEAD_SECONDS) / max(seconds, 1e-4))
     depth = min(depth, MAX_DEPTH_IN_A_WORKER if spec.worker else MAX_DEPTH)
     if spec.items:  # one character may take four bytes
         depth = min(

@@ -20,7 +20,6 @@ from runrig_agent.runner.processes import GRACE
 from runrig_agent.runner.ranks import RankAllocation
 from runrig_agent.runner.serving import WorkerAllocation
 
-TELL_EVERY = 0.025  # while tasks are queued, the agent hears of results in batches
 LEFT_IN_TMPFS = 1 << 20
 AGENTS_END = 10.0
 
@@ -92,7 +91,7 @@ class Runner:
         if not allocation or (due := allocation.wake_at()) is None:
             return None
         if allocation.untold:
-            due = min(due, self._told_at + TELL_EVERY)
+            due = min(due, self._told_at + allocation.TELL_EVERY)
         return max(0, due - time.monotonic()) * 1000
 
     def _work(self, allocation: Allocation, exits: bool, now: float) -> None:
@@ -102,7 +101,9 @@ class Runner:
         # With no agent there will be no more tasks, and nothing should be left running for ever.
         if not allocation.running and (allocation.spent or not self._agent):
             self._end(allocation, "closed")
-        elif allocation.untold and (not allocation.busy or now >= self._told_at + TELL_EVERY):
+        elif allocation.untold and (
+            not allocation.busy or now >= self._told_at + allocation.TELL_EVERY
+        ):
             allocation.untold, self._told_at = False, now
             self._tell(None)
 

@@ -26,6 +26,8 @@ _ENDED = "its task has just ended"
 
 
 class Allocation:
+    TELL_EVERY = 0.1  # while it is busy, the agent hears of results in batches
+
     def __init__(
         self, opening: dict[str, Any], runner: str, group: Group | None, pipes: Pipes
     ) -> None:
@@ -183,8 +185,6 @@ class Allocation:
         queued, grant = self.queue.popleft(), self._opening["grant"]
         if word["failure"]:
             self.task = Task(queued, self._opening["folder"], self._limits)
-            for spool in self.task.spools:
-                os.close(spool.task_end)
             self.finish(0, StartFailed(word["failure"]))
             return
         if word["setup"]:
@@ -237,17 +237,13 @@ class Allocation:
         self.task = task = Task(queued, opening["folder"], limits)
         out, err = task.spools
         try:
-            try:
-                if folder is None:
-                    folder = self._slot = self._make_slot(queued.position)
-                self.journal.started(queued.position, self._slot)
-                if self.setting_up:
-                    self._spawn_setup(task, folder, err.task_end)
-                else:
-                    self._spawn(task, folder, {1: out.task_end, 2: err.task_end})
-            finally:
-                os.close(out.task_end)
-                os.close(err.task_end)
+            if folder is None:
+                folder = self._slot = self._make_slot(queued.position)
+            self.journal.started(queued.position, self._slot)
+            if self.setting_up:
+                self._spawn_setup(task, folder, err.task_end)
+            else:
+                self._spawn(task, folder, {1: out.task_end, 2: err.task_end})
         except StartFailed as failure:
             self.finish(0, failure)
             return
@@ -273,6 +269,8 @@ class Allocation:
     def finish(self, now: float, failure: StartFailed | None = None) -> None:
         """Call this when all the task's processes are gone."""
         assert self.task
+        for spool in self.task.spools:  # only now, so that an exit wakes the runner once
+            os.close(spool.task_end)
         self._pipes.drain(now)
         if self._slot:
             slots.remove(self._slot)

@@ -20,6 +20,8 @@ MARK = "RUNRIG_RUNNER"  # finds a runner's tasks after its death, where there is
 _NEVER_INHERITED = ("RUNRIG_SETUP", "RUNRIG_GPU_MEMORY")  # by a job that a task submits
 _OF_AN_ATTEMPT = (b"RUNRIG_TASK_INDEX", b"RUNRIG_ATTEMPT", b"RUNRIG_ITEM")
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+# For a signal that is not named, glibc makes a second system call in the child.
+_EVERY_SIGNAL = [*map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})]
 
 
 class StartFailed(Exception):
@@ -159,7 +161,7 @@ class Launcher:
                 self._env,
                 file_actions=[(os.POSIX_SPAWN_DUP2, pipe, n) for n, pipe in pipes.items()],
                 setpgroup=0,
-                setsigdef=_IGNORED_BY_PYTHON,
+                setsigdef=_EVERY_SIGNAL,
             )
         except (OSError, ValueError) as error:
             self._programs = {}

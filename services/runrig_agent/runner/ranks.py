@@ -23,6 +23,8 @@ IDLING = ("/bin/sh", "-c", "read -r line; exit 0")  # until its stdin is closed
 
 
 class RankAllocation(Allocation):
+    TELL_EVERY = 0.025  # of its iterations
+
     def __init__(
         self, opening: dict[str, Any], runner: str, group: Group | None, pipes: Pipes
     ) -> None:

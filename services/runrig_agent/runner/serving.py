@@ -23,6 +23,8 @@ WITHOUT_AGENT = 60.0  # how long a worker that can do nothing is kept for the ne
 
 
 class WorkerAllocation(Allocation):
+    TELL_EVERY = 0.025  # less is queued for it
+
     def __init__(
         self, opening: dict[str, Any], runner: str, group: Group | None, pipes: Pipes
     ) -> None:
