@@ -15,6 +15,11 @@ def missing(names, page):
     return [name for name in names if not re.search(rf"`{re.escape(name)}[` ]", text)]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def test_every_event_command_and_route_is_described():
     assert not missing(EVENT_TYPES, "events.md")
     assert not missing(map(" ".join, commands()), "commands.md")
@@ -25,5 +30,7 @@ def test_every_event_command_and_route_is_described():
 
 def test_links_lead_somewhere():
     for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"
