@@ -35,7 +35,7 @@ def submit(json_output: bool, **given: Any) -> None:
       runrig submit --cpus 4 --memory 8G -- python train.py
       runrig submit --array 1-1000 -- ./simulate --seed {index}
       runrig submit --each-row runs.csv -- python fit.py --lr {lr}
-      runrig submit --input fit.py --input data --output 'out/*' -- python fit.py
+      runrig submit --input fit.py --input data --output 'out/*' -- python3 fit.py
       runrig submit --worker --driver 'find docs -type f' -- python score.py
       runrig submit --open -- gzip {item}
       runrig submit --after last -- sh -c 'cat out/* > all.txt'
