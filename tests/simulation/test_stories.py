@@ -5,9 +5,12 @@ import itertools
 import pytest
 
 from runrig_cluster.simulation.runner import Conduct
+from runrig_cluster.simulation.workload import VALIDATOR
 from runrig_shared import codec
 from runrig_shared.events.census import NodeWelcomed
-from runrig_shared.events.gateway import ApplyConfig, TellStory
+from runrig_shared.events.gateway import AddApp, ApplyConfig, ControlJobs, TellStory
+from runrig_shared.events.untrusted import Replication
+from tests.support.events import ADMIN, room
 
 
 def lasting(seconds):
@@ -141,3 +144,20 @@ def test_a_large_sweeps_story_has_its_first_tasks_and_every_failure(story):
     assert [each.type for each in told[-2:]] == ["omitted", "ended"]
     one = it.ask(TellStory(job=job, task=199)).happenings
     assert [each.task for each in one] == [None, 199, 199, None]
+
+
+@pytest.mark.parametrize("trusted_nodes", [0, 1], ids=["waiting", "running"])
+def test_a_validator_ends_with_a_job_that_no_longer_needs_its_answer(story, trusted_nodes):
+    it = story(lambda node, grant, task, attempt: Conduct(1 if node[0] == "u" else 9000), nodes=0)
+    for owner in ("eve", "gus"):
+        it.cluster.add_node(owner, room(1), volunteer=owner)
+    it.ask(AddApp(versions=(VALIDATOR,), user="admin"))
+    job = it.submit(untrusted=True, replication=Replication(quorum=2, validator=VALIDATOR.app))
+    it.run(30)
+    for number in range(trusted_nodes):
+        it.cluster.add_node(f"trusted{number}", room(1))
+    it.run(5)
+    assert [run.job for run in it.runs()] == [job, job, *[job + 1] * trusted_nodes]
+    it.ask(ControlJobs(caller=ADMIN, jobs=(job,), action="cancel"))
+    it.run(10)
+    assert it.promises.ended.keys() == {job, job + 1}

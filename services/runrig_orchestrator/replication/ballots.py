@@ -39,7 +39,7 @@ class Ballots:
 
     def file(self, ballot: Ballot) -> None:
         """Call it after each change."""
-        self.remove(ballot)
+        self._unfile(ballot)
         task, wanted = ballot.task, ballot.shortfall(self.rules)
         if wanted and ballot.wants == "fast":
             ballot.wants = ""
@@ -56,7 +56,13 @@ class Ballots:
         elif wanted:
             self.pinned[ballot.pinned] = ballot
 
-    def remove(self, ballot: Ballot) -> None:
+    def discard(self, ballot: Ballot) -> None:
+        """What it had asked of the validator no longer matters."""
+        self._unfile(ballot)
+        for item in ballot.at_validator.values():
+            self.at_validator.pop(item, None)
+
+    def _unfile(self, ballot: Ballot) -> None:
         if self.by_task.pop(ballot.task, None) is None:
             return
         lane, wanted, under_way = self._filed.pop(ballot.task)

@@ -25,7 +25,7 @@ def file(books: Books, job: Job, ballot: Ballot) -> None:
     """Note that a ballot changed. One that has nothing left to wait for is dropped."""
     assert job.ballots
     done = ballot.closed and not (ballot.having("out") or ballot.having("success"))
-    (job.ballots.remove if done else job.ballots.file)(ballot)
+    (job.ballots.discard if done else job.ballots.file)(ballot)
     books.unsaved.ballots[job.id, ballot.task] = None if done else ballot
     if node := books.nodes.get(ballot.pinned):
         (node.owed.add if node.id in job.ballots.pinned else node.owed.discard)(job.id)

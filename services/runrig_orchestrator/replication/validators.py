@@ -85,6 +85,8 @@ def tend(books: Books, job: Job) -> None:
         take(books, job.id, Result(*item, 0, "", "", True, "cancelled"))
     validator = books.jobs.get(job.progress.validator_job or 0)
     if validator and validator.progress.open and not (waiting or books.is_live(job.id)):
+        if validator.unfinished:  # nobody is left to hear the answers
+            lifecycle.cancel_tasks(books, validator, lifecycle.EVERY_TASK)
         open_jobs.close(books, validator, books.now)
 
 
