@@ -2,6 +2,7 @@ import argparse
 import importlib
 import os
 import platform
+import timeit
 
 BENCHMARKS = (
     "short_tasks",
@@ -27,4 +28,7 @@ if unknown := set(names) - set(BENCHMARKS):
     parser.error(f"there is no benchmark {unknown.pop()}")
 print(f"{len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}", flush=True)
 for name in names:
+    # A virtual machine's speed drifts, and figures with no peer drift with it.
+    pace = 1000 * min(timeit.repeat("sum(range(10**6))", number=1, repeat=15))
+    print(f"\n# {name}, while Python sums a million numbers in {pace:.0f} ms", flush=True)
     importlib.import_module(f"benchmarks.{name}").main()

@@ -25,7 +25,8 @@ SlurmctldDebug=error
 SlurmdDebug=error
 MpiDefault=none
 MaxArraySize=1000001
-MaxJobCount=1100000
+# A cancelled array counts until it is purged, minutes later.
+MaxJobCount=25000000
 ProctrackType=proctrack/pgid
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
