@@ -65,6 +65,21 @@ class Options:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._stopped = asyncio.Event()
+
+    def stop(self) -> None:
+        self.should_exit = True
+        self._stopped.set()
+
+    async def main_loop(self) -> None:
+        """Once a second, for the Date header. uvicorn's own polls ten times as often."""
+        while not await self.on_tick(0):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._stopped.wait()
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # the process has other services, and its own handlers
@@ -141,7 +156,8 @@ class GatewayService:
             self._intake.close()
 
     def stop(self) -> None:
-        self._gateway.closing = self._server.should_exit = True
+        self._gateway.closing = True
+        self._server.stop()
         if not self.runtime.active.is_set():
             self.runtime.stop()
 

@@ -89,8 +89,13 @@ _Input = tuple[Message, Envelope] | Local
 
 class Engine:
     def __init__(
-        self, service: Service, pid: int = 0, measure: Callable[[], Samples] = dict
+        self,
+        service: Service,
+        pid: int = 0,
+        measure: Callable[[], Samples] = dict,
+        in_step: bool = False,
     ) -> None:
+        """Services `in_step` beat on the second, and so wake an idle machine once between them."""
         self.service = service
         self.core: Core | None = None
         self.problem = ""
@@ -98,7 +103,7 @@ class Engine:
         self.bindings: frozenset[str] = frozenset()
         self.guard = guard.Guard()
         self._log = logging.getLogger(f"runrig.{service.name}")
-        self._pid, self._measure = pid, measure
+        self._pid, self._measure, self._in_step = pid, measure, in_step
         self._epoch = 0
         self._sent = 0
         self._numbers: dict[str, int] = {}
@@ -356,6 +361,8 @@ class Engine:
         service, node = self.service, self.service.node
         check = UNTRUSTED_CHECK_INTERVAL if keys.is_untrusted(node or "") else NODE_CHECK_INTERVAL
         self._beat_at = now.mono + (HEARTBEAT_INTERVAL if service.announced else check)
+        if self._in_step and service.announced:
+            self._beat_at -= self._beat_at % HEARTBEAT_INTERVAL
         events: list[Event] = []
         for owner in service.follows if node else ():
             assert node

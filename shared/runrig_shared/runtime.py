@@ -40,7 +40,7 @@ class Runtime:
     def __init__(
         self, service: Service, bus: Bus, perform: Callable[[Action], None] | None = None
     ) -> None:
-        self.engine = Engine(service, os.getpid(), self.samples)
+        self.engine = Engine(service, os.getpid(), self.samples, in_step=True)
         self.active = asyncio.Event()  # it holds its store's lock
         self.ready = asyncio.Event()  # and it has been on the bus
         self._perform = perform

@@ -1,0 +1,21 @@
+import contextlib
+
+import pytest
+
+from runrig_orchestrator.service import service
+from runrig_shared.codec import decode
+from runrig_shared.core import Now
+from runrig_shared.engine import Engine
+from runrig_shared.events.runtime import Heartbeat
+
+
+@pytest.mark.parametrize(
+    ("in_step", "expected"), [(True, [7.25, 8, 9, 10]), (False, [7.25, 8.25, 9.25])]
+)
+def test_services_in_step_beat_on_the_second(tmp_path, in_step, expected):
+    engine, beats = Engine(service(tmp_path / "db"), in_step=in_step), []
+    with contextlib.closing(engine.service.store):
+        for at in (quarter / 4 for quarter in range(29, 41)):
+            events = (decode(each).event for each in engine.step([], Now(at, at)).messages)
+            beats += (at for event in events if isinstance(event, Heartbeat))
+    assert beats == expected
