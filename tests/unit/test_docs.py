@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from benchmarks import chart
 from runrig_gateway.routes import ROUTERS
 from runrig_shared.events.base import EVENT_TYPES
 from tests.unit.test_command_line import commands
@@ -34,3 +35,10 @@ def test_links_lead_somewhere():
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name}: {name}"
             assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"
+
+
+def test_the_chart_shows_the_table_and_each_miss_is_in_bold():
+    rows = chart.ratios(page := chart.PAGE.read_text())
+    assert chart.CHART.read_text() == chart.draw(rows), "run `python -m benchmarks.chart`"
+    misses = [f"{ratio:g}" for _, ratio, target in rows if ratio < target]
+    assert re.findall(r"\| \*\*([\d.]+)\*\* \|", page) == misses
