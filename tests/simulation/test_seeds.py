@@ -125,7 +125,7 @@ def a_gang_that_was_stopped_succeeds(patch):
         (a_failed_commit_is_ignored, 15, "is not stored|have not ended|lost count"),
         (a_restarted_driver_gives_its_items_again, 169, "that its driver did not give"),
         (workers_grow_before_one_is_ready, 16, "grew before any"),
-        (slices_have_no_cap, 6, "overcommitted"),
+        (slices_have_no_cap, 36, "overcommitted"),
         (owners_are_not_told_apart, 5, "one owner has two replicas"),
         (the_first_result_is_believed, 56, "is wrong"),
         (the_census_forgets_which_judgements_it_has, 26, "judged twice"),

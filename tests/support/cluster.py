@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from runrig_cluster import control
 from runrig_shared.home import Home, read_login
 from runrig_shared.http import Connection, Unreachable
 from tests.support import described
@@ -43,7 +44,10 @@ class Cluster:
             with process:
                 process.kill()
         self.cwd = self.folder
-        self.run("down", "--requeue", status=None)
+        if self.agents:  # `down` would wait for those that were just killed to stop their tasks
+            control.stop(self.home)
+        else:
+            self.run("down", "--requeue", status=None)
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.terminate()

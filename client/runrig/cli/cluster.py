@@ -154,7 +154,7 @@ def _settle(gateway: Connection, running: str) -> None:
             where = ", ".join(away) or "a node that does not answer"
             notice(
                 f"{tasks} on {where} could not be stopped. "
-                "That happens when the cluster and the node's agent are both running again."
+                "The order stands until the cluster and that agent are both running again."
             )
             return
         time.sleep(0.1)
