@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 # Under PYTHONDONTWRITEBYTECODE, each of the many processes would compile all that it imports.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: help setup demo test test-slurm soak check format bench stack test-stack constraints clean
+.PHONY: help setup demo test test-long test-slurm soak check format bench stack test-stack constraints clean
 
 help:
 	@echo "make demo         run a sweep on a throwaway cluster"
@@ -53,7 +53,11 @@ demo: $(VENV)/.run
 
 test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q client cluster services shared
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not long" $(ARGS)
+
+test-long: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q client cluster services shared
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m long $(ARGS)
 
 test-slurm: $(VENV)/.dev $(VENV)/.clients
 	@$(BIN)/python -m compileall -q client cluster services shared

@@ -74,6 +74,7 @@ class Chaos:
 
 
 @pytest.mark.timeout(700)
+@pytest.mark.long
 def test_every_task_gets_one_result_and_no_node_is_overbooked(own_cluster, tmp_path):
     cluster, seed = own_cluster, int(os.environ.get("CHAOS_SEED", 1))
     (tmp_path / "runrig.toml").write_text('cluster.node_timeout = "3s"')

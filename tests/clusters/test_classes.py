@@ -48,6 +48,7 @@ def cluster(shared, tmp_path):
     assert not shared.faults()
 
 
+@pytest.mark.long
 def test_shares_of_three_to_one_get_cpu_time_to_match_and_it_is_reported(cluster):
     body = {"command": ["sleep", "0.05"], "array": "1-1000000"}
     jobs = [cluster.call("POST", "/jobs", body | {"user": user})["id"] for user in ("ann", "bob")]

@@ -41,6 +41,7 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.long
 def test_it_runs_a_sweep(tmp_path, source):
     python = tmp_path / "venv" / "bin" / "python"
     run(UV, "venv", "--python", sys.executable, tmp_path / "venv")

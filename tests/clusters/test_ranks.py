@@ -152,6 +152,7 @@ def slowed(pid):
         thread.join()
 
 
+@pytest.mark.long
 def test_a_slowed_rank_is_named_and_its_job_moves_and_gets_the_same_answer(cluster, tmp_path):
     size = ("--n", "5000", "--nb", "200")
     alone = subprocess.run([sys.executable, LU, *size], capture_output=True, text=True, check=True)

@@ -15,6 +15,7 @@ from tests.support.waiting import is_running, lines_of, until
 COUNTED = ("--", "sh", "-c", f"echo $$ >> starts; {GATE}; echo $RUNRIG_NODE", "go")
 
 
+@pytest.mark.long
 def test_a_broker_outage_longer_than_the_node_timeout_loses_no_node_and_reruns_no_task(
     own_cluster, tmp_path
 ):
@@ -100,6 +101,7 @@ def test_a_task_outlasts_the_brokers_acknowledgement_timeout(on_broker, tmp_path
 
 
 @WITH_BROKER
+@pytest.mark.long
 def test_schedulers_join_and_leave_while_jobs_run(on_broker):
     cluster = on_broker("--schedulers", 2)
     for name in "abc":

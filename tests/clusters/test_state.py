@@ -15,6 +15,7 @@ BIG = ("--", "seq", 100_000)
 
 
 @WITH_BROKER
+@pytest.mark.long
 def test_a_backup_of_a_running_cluster_restores_to_postgres_and_back(
     own_cluster, postgres, tmp_path, tmp_path_factory
 ):
