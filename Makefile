@@ -15,6 +15,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 help:
 	@echo "make demo         run a sweep on a throwaway cluster"
 	@echo "make test         run the tests, on both transports"
+	@echo "make test-long    run the longest scenarios"
 	@echo "make test-slurm   run Slurm's commands against its recording, and against real tools"
 	@echo "make soak         run 10,000 seeds of the simulator; SEEDS='FIRST COUNT' for others"
 	@echo "make stack        start the container stack, and log in to it"
