@@ -146,13 +146,14 @@ class CensusCore(Core):
     def _listed(
         self, request: Request, idents: list[str], now: Now, more: str | None = None
     ) -> census.NodesListed:
-        untrusted = (self._nodes[ident] for ident in idents if routing_keys.is_untrusted(ident))
+        infos = self._registry.infos(idents)
+        standings = {
+            info.id: self._ledger.standing(self._nodes[info.id], info.volunteer, now.wall)
+            for info in infos
+            if info.volunteer
+        }
         return census.NodesListed(
-            ask=request.ask,
-            nodes=self._registry.infos(idents),
-            standings={node.id: self._ledger.reputation(node, now.wall) for node in untrusted},
-            fleet=self._survey.fleet,
-            next=more,
+            ask=request.ask, nodes=infos, standings=standings, fleet=self._survey.fleet, next=more
         )
 
     def _speeds(self, snapshot: bool = False) -> census.SpeedsChanged:

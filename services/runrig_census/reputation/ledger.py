@@ -10,9 +10,10 @@ from runrig_census.reputation.credit import Balance
 from runrig_census.reputation.trust import TrackRecord
 from runrig_census.speeds.fleet import Caps
 from runrig_census.speeds.paces import Paces, Timing
+from runrig_shared.answers.nodes import Credit, Standing
 from runrig_shared.config.untrusted import Untrusted
 from runrig_shared.events.agent import Machine
-from runrig_shared.events.census import Credit, CreditShown, Reputation
+from runrig_shared.events.census import CreditShown
 from runrig_shared.events.gateway import ShowCredit
 from runrig_shared.events.orchestrator import Effort, Judgement
 from runrig_shared.events.untrusted import Offence, Trust, Volunteer
@@ -96,11 +97,11 @@ class ReputationLedger:
             trust={version: each for version, each in judged if each != Trust()},
         )
 
-    def reputation(self, node: NodeRecord, wall: float) -> Reputation:
+    def standing(self, node: NodeRecord, volunteer: Volunteer, wall: float) -> Standing:
         record = self._records.get(node.id) or TrackRecord()
         total, recent, _ = self._balances.get(("node", node.id), Balance()).as_of(wall)
         counts = record.findings
-        return Reputation(
+        return Standing(
             approved=node.approved,
             credit=total,
             recent_credit=recent,
@@ -110,7 +111,9 @@ class ReputationLedger:
             errors=counts.get("error", 0),
             missed=counts.get("missed", 0),
             streaks={version: streak.valid for version, streak in record.streaks.items()},
-            offences=record.offences,
+            offences=dict(record.offences.items()),
+            quota=volunteer.quota,
+            reliable=sorted(version for version, each in volunteer.trust.items() if each.reliable),
         )
 
     def show_credit(

@@ -14,7 +14,7 @@ from runrig_shared.answers.contracts import Performance
 from runrig_shared.answers.job_details import JobDetails, Task
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.events import orchestrator as replies
-from runrig_shared.events.views import FailureGroup
+from runrig_shared.events.views import FailureGroup, Statistics
 from runrig_shared.job.causes import public_detail
 
 T = TypeVar("T")
@@ -63,7 +63,11 @@ def task(whole: Task) -> Task:
     return _only(TASK_FIELDS, whole, item=None, detail=detail)
 
 
-def failure(whole: FailureGroup) -> FailureGroup:
+def statistics(whole: Statistics) -> Statistics:
+    return whole.model_copy(update={"failures": tuple(map(_failure, whole.failures))})
+
+
+def _failure(whole: FailureGroup) -> FailureGroup:
     detail = public_detail(whole.outcome, whole.exit_code, whole.signal, whole.cause)
     return _only(FAILURE_FIELDS, whole, detail=detail)
 

@@ -30,6 +30,10 @@ from runrig_shared.messaging.codec import unpack
 PAGE_BYTES = 2 << 20
 SEARCHED_AT_ONCE = 20_000  # A search of more jobs would keep results waiting.
 
+# The fields that a view takes from a result as they are.
+_OF_TASK = {name for name in TaskView._fields if name in Result._fields and name != "gpus"}
+_OF_RANK = set(RankView._fields)
+
 _ATTEMPTS = (
     sa.select(attempts)
     .where(attempts.c.job == sa.bindparam("job"))
@@ -159,20 +163,22 @@ def _views(
         views = _gangs(sql, ident) if spec.ranks.nodes else _running(sql, span)
     running = {view.task: view for view in views if asked in (None, view.attempts)}
     may_read = request.caller.admin or request.caller.user == job.summary.user
+    hidden = set() if may_read else {"outputs"}
+    if not request.output:
+        hidden |= {"stdout", "stderr"}
+    of_task, of_rank = _OF_TASK - hidden, _OF_RANK - hidden
     waiting: State = "held" if job.summary.state == "held" else "waiting"
     for task in tasks:
         view = running.get(task) or TaskView(task, waiting)
         result = results.get(task) if task not in running else None
         if result and (result.final or asked or not replicated):
-            view = _with_result(view, result, request.output)
-            view = view._replace(outputs=result.outputs) if may_read and result.outputs else view
+            view = _with_result(view, result, of_task)
         if task in job.dropped:
             view = view._replace(state="cancelled", outcome=job.progress.dropped_as)
         if replicated and not asked:
             view = replica_views.believed(view, replica_sets.get(task), counts[task])
         if spec.ranks.nodes and view.attempts:
-            ended = _rank_views(sql, ident, task, view.attempts, request.output, may_read)
-            view = _with_ranks(view, ended)
+            view = _with_ranks(view, _rank_views(sql, ident, task, view.attempts, of_rank))
         yield view
 
 
@@ -213,46 +219,21 @@ def _running(sql: sa.Connection, span: dict[str, int]) -> Iterator[TaskView]:
             )
 
 
-def _with_result(view: TaskView, result: Result, output: bool) -> TaskView:
+def _with_result(view: TaskView, result: Result, shown: set[str]) -> TaskView:
     state = view.state
     if result.final:
         state = "succeeded" if result.outcome == "ok" else "failed"
         state = "cancelled" if result.outcome == "cancelled" else state
-    return TaskView(
-        task=view.task,
-        state=state,
-        attempts=result.attempt,
-        outcome=result.outcome,
-        exit_code=result.exit_code,
-        signal=result.signal,
-        detail=result.detail,
-        cause=result.cause,
-        node=result.node,
-        node_id=result.node_id,
-        job=result.job,
-        started=result.started,
-        duration=result.duration,
-        cpu_time=result.cpu_time,
-        peak_memory=result.peak_memory,
-        stdout_size=result.stdout_size,
-        stderr_size=result.stderr_size,
-        stdout=result.stdout if output else b"",
-        stderr=result.stderr if output else b"",
-        gpus=tuple(result.gpus.split()),
-        version=result.version,
-        slot=result.slot,
-        validity=result.validity,
-    )
+    copied = {name: getattr(result, name) for name in shown}
+    return TaskView(state=state, attempts=result.attempt, gpus=tuple(result.gpus.split()), **copied)
 
 
 def _rank_views(
-    sql: sa.Connection, job: int, task: int, attempt: int, output: bool, may_read: bool
+    sql: sa.Connection, job: int, task: int, attempt: int, shown: set[str]
 ) -> dict[int, RankView]:
     """Show the ranks that have ended."""
     found, own = {}, tables.ranks.select().filter_by(job=job, task=task, attempt=attempt)
     for *_, rank, blob in sql.execute(own):
         result = Result(*unpack(blob))
-        view = RankView(*(getattr(result, name) for name in RankView._fields))
-        view = view if output else view._replace(stdout=b"", stderr=b"")
-        found[rank] = view if may_read else view._replace(outputs="")
+        found[rank] = RankView(**{name: getattr(result, name) for name in shown})
     return found

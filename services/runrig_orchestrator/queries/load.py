@@ -1,70 +1,104 @@
 """Says what is in use: in each pool, by each user, and on given nodes."""
 
 from collections import Counter, defaultdict
+from typing import Any
 
-from runrig_orchestrator.state import Allocation, ClusterState
+from runrig_orchestrator.state import Allocation, ClusterState, Job
+from runrig_shared.answers.cluster import Load, PoolLoad, UserLoad
+from runrig_shared.answers.nodes import Amounts, GpuPart, JobOnNode
 from runrig_shared.events.gateway import ListTenants, ShowLoad
 from runrig_shared.events.values import NodeInfo
-from runrig_shared.events.views import JobHolding, LoadShown, PoolLoad, TenantsListed
+from runrig_shared.events.views import LoadShown, TenantsListed, Work
+from runrig_shared.job.states import NODE_STATES
 from runrig_shared.scheduling.resources import Resources, total
 from runrig_shared.service.metrics import Samples
-from runrig_shared.units import MILLI
+from runrig_shared.units import MILLI, from_millicpus
+
+Nodes = list[tuple[NodeInfo, Resources]]  # each with the room that is in use there
 
 
 def show(state: ClusterState, request: ShowLoad) -> LoadShown:
-    pools = _pools(state)
-    users = state.workload.users(total(pool.capacity for pool in pools), request.users)
-    return LoadShown(
-        ask=request.ask, work=state.workload.whole.work, pools=pools, users=tuple(users)
+    nodes, pools = _nodes(state), defaultdict[str, Nodes](list)
+    for info, used in nodes:
+        pools[info.pool].append((info, used))
+    users = state.workload.users(_capacity(nodes), request.users)
+    load = Load(
+        **_sums(nodes),
+        **_counts(state.workload.whole.work),
+        pools=[PoolLoad(name, **_sums(own)) for name, own in sorted(pools.items())],
+        users=[UserLoad(each.user, _amounts(each.used), **_counts(each.work)) for each in users],
+        throughput={},
     )
+    return LoadShown(ask=request.ask, load=load)
 
 
 def tenants(state: ClusterState, request: ListTenants) -> TenantsListed:
-    nodes = {}
-    for node in filter(None, map(state.nodes.get, request.nodes)):
+    used, jobs = {}, {}
+    for ident in request.nodes:
+        held = state.allocations_of(node) if (node := state.nodes.get(ident)) else []
         by_job: dict[int, list[Allocation]] = defaultdict(list)
-        for allocation in state.allocations_of(node):
+        for allocation in held:
             by_job[allocation.job].append(allocation)
-        nodes[node.id] = tuple(
-            JobHolding(
-                job=ident,
-                name=state.jobs[ident].spec.policy.name,
-                user=state.jobs[ident].user,
-                tasks=sum(bool(each.attempts) for each in held),
-                room=total(each.room for each in held),
-                reserves=held[0].reserves,
-            )
-            for ident, held in by_job.items()
-        )
-    return TenantsListed(ask=request.ask, nodes=nodes)
+        jobs[ident] = [_job_on_node(state.jobs[job], own) for job, own in by_job.items()]
+        # On a reserved node, the other jobs run within the reservation's room.
+        counted = [each for each in held if each.reserves] or held
+        used[ident] = _amounts(total(each.room for each in counted))
+    return TenantsListed(ask=request.ask, used=used, jobs=jobs)
 
 
 def samples(state: ClusterState) -> Samples:
-    pools = _pools(state)
-    used = total(pool.used for pool in pools)
-    free = total(pool.capacity for pool in pools).minus(used)
+    used = _used(nodes := _nodes(state))
     found = state.workload.samples() | {"allocations": len(state.allocations)}
-    for use, room in (("used", used), ("free", free)):
+    for use, room in (("used", used), ("free", _capacity(nodes).minus(used))):
         found[f"cpus:{use}"] = room.millicpus / MILLI
         found[f"memory_bytes:{use}"] = room.memory
         found[f"gpus:{use}"] = room.milligpus / MILLI
     return found
 
 
-def _pools(state: ClusterState) -> tuple[PoolLoad, ...]:
-    by_pool: dict[str, list[tuple[NodeInfo, Resources]]] = defaultdict(list)
-    for node in state.nodes.values():
-        if info := node.info:
-            by_pool[info.pool].append((info, info.capacity if node.reserved_for else node.used))
-    return tuple(
-        PoolLoad(
-            pool=pool,
-            nodes=Counter(info.state for info, _ in nodes),
-            capacity=_sum([i.capacity if i.state == "up" else u for i, u in nodes if i.connected]),
-            used=_sum([used for info, used in nodes if info.connected]),
-        )
-        for pool, nodes in sorted(by_pool.items())
+def _job_on_node(job: Job, held: list[Allocation]) -> JobOnNode:
+    room = total(each.room for each in held)
+    return JobOnNode(
+        **vars(_amounts(room)),
+        job=job.id,
+        name=job.spec.policy.name,
+        user=job.user,
+        tasks=sum(bool(each.attempts) for each in held),
+        reserves=held[0].reserves,
+        on_gpus=[GpuPart(uuid, from_millicpus(part), memory) for uuid, part, memory in room.parts],
     )
+
+
+def _nodes(state: ClusterState) -> Nodes:
+    known = ((node.info, node) for node in state.nodes.values() if node.info)
+    return [(info, info.capacity if node.reserved_for else node.used) for info, node in known]
+
+
+def _sums(nodes: Nodes) -> dict[str, Any]:
+    states = Counter(info.state for info, _ in nodes)
+    return {
+        "used": _amounts(_used(nodes)),
+        "capacity": _amounts(_capacity(nodes)),
+        "nodes": {state: states[state] for state in NODE_STATES},
+    }
+
+
+def _counts(work: Work) -> dict[str, Any]:
+    jobs = {"waiting": work.waiting_jobs, "held": work.held_jobs, "running": work.running_jobs}
+    return {"jobs": jobs, "tasks": {"waiting": work.waiting_tasks, "running": work.running_tasks}}
+
+
+def _amounts(room: Resources) -> Amounts:
+    return Amounts(from_millicpus(room.millicpus), room.memory, from_millicpus(room.milligpus))
+
+
+def _used(nodes: Nodes) -> Resources:
+    return _sum([used for info, used in nodes if info.connected])
+
+
+def _capacity(nodes: Nodes) -> Resources:
+    """Of a node that is not up, only what is in use counts."""
+    return _sum([i.capacity if i.state == "up" else used for i, used in nodes if i.connected])
 
 
 def _sum(rooms: list[Resources]) -> Resources:

@@ -13,6 +13,7 @@ from runrig_orchestrator.state.notes import MAX_NOTES, MAX_SETBACKS, Note, Wordi
 from runrig_orchestrator.state.result import Result
 from runrig_orchestrator.storage import lookups
 from runrig_orchestrator.storage.tables import attempts, notes
+from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import TellStory
 from runrig_shared.events.views import StoryTold, TimelineEntry, TimelineType
@@ -37,7 +38,7 @@ def tell(sql: sa.Connection, request: TellStory) -> StoryTold:
     if request.task is not None:
         own = own.where(notes.c.task.is_(None) | (notes.c.task == request.task))
     noted = [Note(*row) for row in sql.execute(own)]
-    told = [TimelineEntry(**note._asdict()) for note in noted]
+    told = [from_attributes(TimelineEntry, note) for note in noted]
     tasks = indices.head(TASKS_TOLD) if request.task is None else [request.task]
     if tasks:
         endings = {(n.task, n.attempt): n.at for n in noted if n.type == "attempt-ended"}
@@ -91,6 +92,7 @@ def _start(job: Past, at: float, task: int, attempt: int, node: str) -> Timeline
 
 
 def _event(job: Past, at: float, kind: TimelineType, words: Wording, **whose: Any) -> TimelineEntry:
+    whose = dict.fromkeys(("task", "attempt", "node")) | whose
     return TimelineEntry(at=at, type=kind, job=job.summary.id, **words._asdict(), **whose)
 
 

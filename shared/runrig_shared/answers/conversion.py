@@ -1,4 +1,4 @@
-"""Converts answers to and from the dicts that JSON and msgpack carry."""
+"""Makes answers, and converts them to and from the dicts that JSON and msgpack carry."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -24,6 +24,12 @@ def from_json(kind: type[T], fields: Mapping[str, Any]) -> T:
     return answer
 
 
+def from_attributes(kind: type[T], source: object, **given: Any) -> T:
+    """Make an answer whose fields, unless given, are the source's attributes of the same names."""
+    names = (name for name in _required_fields(cast(type, kind)) if name not in given)
+    return kind(**{name: getattr(source, name) for name in names}, **given)
+
+
 def to_json(answer: object) -> dict[str, Any]:
     """Give an answer's fields, one level deep. It suits the `default` of `json.dumps`."""
     fields = vars(answer)
@@ -47,6 +53,11 @@ def _answer_in(annotation: Any) -> Any:
 @cache
 def _optional_fields(kind: type) -> set[str]:
     return {field.name for field in _fields(kind) if field.default is None}
+
+
+@cache
+def _required_fields(kind: type) -> list[str]:
+    return [field.name for field in _fields(kind) if field.default is not None]
 
 
 def _fields(kind: Any) -> list[Any]:

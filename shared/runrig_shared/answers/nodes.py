@@ -42,9 +42,9 @@ class Standing:
 
 @dataclass(frozen=True)
 class Amounts:
-    cpus: float
+    cpus: int | float  # With `int` named, pydantic leaves a whole number as one.
     memory: int
-    gpus: float
+    gpus: int | float
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class GpuPart:
     """`share` is 1 for a whole GPU. `memory` is what is reserved on a shared one."""
 
     uuid: str
-    share: float
+    share: int | float
     memory: int
 
 

@@ -1,14 +1,15 @@
 """Events that the census publishes."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pydantic import Field
 
 from runrig_shared import routing_keys
+from runrig_shared.answers.nodes import Credit, Standing
 from runrig_shared.events.apps import Pace
-from runrig_shared.events.base import Count, Event, Model, Reply, StreamEvent, Word
+from runrig_shared.events.base import Count, Event, Reply, StreamEvent, Word
 from runrig_shared.events.ranks import Link, Speed
-from runrig_shared.events.untrusted import FleetSpeeds, Offence
+from runrig_shared.events.untrusted import FleetSpeeds
 from runrig_shared.events.values import NodeInfo
 
 
@@ -80,39 +81,20 @@ class JudgementsTaken(Event):
     through: Count
 
 
-class Reputation(Model):
-    """An untrusted node's record."""
-
-    approved: bool = True
-    credit: float = 0.0
-    recent_credit: float = 0.0  # a day
-    valid: Count = 0  # results that matched another
-    unchecked: Count = 0  # results that were accepted with no comparison
-    invalid: Count = 0
-    errors: Count = 0
-    missed: Count = 0  # deadlines
-    streaks: dict[str, int] = Field(default_factory=dict)  # by version's id; "" for commands
-    offences: dict[Offence, int] = Field(default_factory=dict)
-
-
 class NodesListed(Reply):
     """Gives a page of nodes, with the records of the untrusted ones."""
 
+    VERSION = 2
     nodes: tuple[NodeInfo, ...]
-    standings: dict[str, Reputation] = Field(default_factory=dict)  # by id
+    standings: dict[str, Standing] = Field(default_factory=dict)  # by id
     fleet: FleetSpeeds = FleetSpeeds()
     next: str | None = None  # for `after`, if there are more
-
-
-class Credit(NamedTuple):
-    name: str
-    total: float
-    recent: float  # a day
 
 
 class CreditShown(Reply):
     """Gives a page of the credit of nodes, users or teams."""
 
+    VERSION = 2
     by: Literal["node", "user", "team"]
     rows: tuple[Credit, ...]  # the greatest total first
     next: int | None = None  # for `offset`, if there are more

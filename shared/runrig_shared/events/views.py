@@ -1,7 +1,11 @@
 """The orchestrator's replies about the load, and about a job's statistics and timeline."""
 
+from dataclasses import dataclass
 from typing import Literal
 
+from runrig_shared.answers.cluster import Load
+from runrig_shared.answers.job_details import TimelineEvent
+from runrig_shared.answers.nodes import Amounts, JobOnNode
 from runrig_shared.events.base import Model, Reply
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.states import Outcome
@@ -40,38 +44,19 @@ class UserLoad(Model):
     work: Work
 
 
-class PoolLoad(Model):
-    """Of a node that is not up, only what is in use counts as capacity."""
-
-    pool: str
-    nodes: dict[str, int]  # by state
-    capacity: Resources
-    used: Resources
-
-
 class LoadShown(Reply):
     """Says what is in use in each pool and by each user, and how much work waits."""
 
-    work: Work
-    pools: tuple[PoolLoad, ...]
-    users: tuple[UserLoad, ...]  # those who hold the most
-
-
-class JobHolding(Model):
-    """What one job holds on one node."""
-
-    job: int
-    name: str
-    user: str
-    tasks: int
-    room: Resources
-    reserves: bool
+    VERSION = 2
+    load: Load  # without its throughput, which the gateway measures
 
 
 class TenantsListed(Reply):
     """Lists the jobs that hold room on some nodes."""
 
-    nodes: dict[str, tuple[JobHolding, ...]]  # by id
+    VERSION = 2
+    used: dict[str, Amounts]  # these two are by the node's id
+    jobs: dict[str, list[JobOnNode]]
 
 
 class Bin(Model):
@@ -109,26 +94,21 @@ class RunningTask(Model):
     started: float
 
 
-class StatisticsShown(Reply):
-    """Gives a job's run times, peak memory, failures and running tasks."""
-
-    user: str  # whose job it is
+class Statistics(Model):
     duration: Spread
     peak_memory: Spread
     failures: tuple[FailureGroup, ...]  # the commonest first
     running: tuple[RunningTask, ...]  # the first few
 
 
-class TimelineEntry(Model):
-    """One event in a job's timeline."""
+class StatisticsShown(Reply, Statistics):
+    """Gives a job's run times, peak memory, failures and running tasks."""
 
-    at: float
-    type: TimelineType
-    job: int
-    task: int | None = None
-    attempt: int | None = None
-    node: str | None = None
-    text: str
+    user: str  # whose job it is
+
+
+@dataclass(frozen=True)
+class TimelineEntry(TimelineEvent):
     public_text: str = ""  # What other users see, as in a `Reason`.
 
 

@@ -206,6 +206,7 @@ def test_a_retry_goes_to_a_reliable_node_with_a_shorter_deadline(project):
     it, proven = project(Traits(speed=2.9e9), config=NO_SPARES)
     it.submit(12, AN_HOURS)
     it.finish()
+    assert (standing(it, proven).reliable, standing(it, proven).quota) == (["model 1 any"], 500)
     _, newcomer = it.add(Traits(errs=True, speed=3.1e9)), it.add(Traits())
     job = it.submit(1, AN_HOURS, replication=Replication(deadline=DAY))
     it.run(DAY, lambda: proven.in_progress)
@@ -404,7 +405,7 @@ def test_credit_is_totalled_by_node_user_and_team(project):
         ("a", pytest.approx(nodes["u0"] + nodes["u1"])),
         ("b", nodes["u2"]),
     ]
-    assert by["team"] == (by["user"][0]._replace(name="red"),)
+    assert [vars(row) for row in by["team"]] == [vars(by["user"][0]) | {"name": "red"}]
 
 
 def test_an_app_that_is_not_cpu_intensive_runs_once_on_each_node_however_full(project):

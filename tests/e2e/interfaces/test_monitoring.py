@@ -20,6 +20,12 @@ def test_top_shows_what_runs_and_whose_it_is(cluster, new_user):
         load = client.load()
         assert [each.id for each in client.jobs(search="]HO")] == [job]
     assert load.used == load.users[0].used == runrig.answers.Amounts(4, 400 << 20, 0)
+    assert load.pools[0].used == load.used
+    nodes = cluster.call("GET", "/nodes", load=True)["nodes"]
+    held = [each for node in nodes for each in node["jobs"]]
+    assert ({each["job"] for each in held}, sum(each["tasks"] for each in held)) == ({job}, 4)
+    cpus = [load.used.cpus, sum(n["used"]["cpus"] for n in nodes), sum(e["cpus"] for e in held)]
+    assert json.dumps(cpus) == "[4, 4, 4]"  # Whole numbers have no fraction.
     assert (load.users[0].name, load.tasks) == (name, {"running": 4, "waiting": 5})
     assert f"{name} 4 400M 0 4 5" in " ".join(cluster.run("top").out.split())
 

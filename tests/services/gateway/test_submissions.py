@@ -7,10 +7,11 @@ import shlex
 import pytest
 
 from runrig import Client
+from runrig_shared.answers.nodes import Credit, Standing
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.errors import BadInput
 from runrig_shared.events.apps import AppVersion
-from runrig_shared.events.census import Credit, CreditShown, NodesListed, Reputation
+from runrig_shared.events.census import CreditShown, NodesListed
 from runrig_shared.events.feeder import AppRecord, AppsListed
 from runrig_shared.events.gateway import (
     ListApps,
@@ -21,7 +22,7 @@ from runrig_shared.events.gateway import (
     SubmitJob,
 )
 from runrig_shared.events.orchestrator import JobsAccepted, JobShown, TasksListed, TaskView
-from runrig_shared.events.untrusted import FleetSpeeds, Trust, Volunteer
+from runrig_shared.events.untrusted import FleetSpeeds, Volunteer
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.files import manifest
 from runrig_shared.job.options import Replication
@@ -166,13 +167,21 @@ def test_doubts_are_told_and_fetch_writes_only_what_was_asked_for(rig, tmp_path)
 
 @in_a_thread
 def test_standings_credit_and_the_fleet_are_shown_and_a_nodes_text_stays_text(rig):
-    volunteer = Volunteer(quota=40, trust={"v": Trust(reliable=True)})
+    volunteer = Volunteer()
     about = {"owner": "pc~1", "labels": {"k": "\x1b[2J"}, "volunteer": volunteer}
     nodes = (
         NodeInfo(id="u1", name="pc", capacity=room(1), **about),
         NodeInfo(id="1", name="own", capacity=room(1), owner="admin"),
     )
-    standing = Reputation(approved=False, credit=1234.5, streaks={"v": 12}, offences={"flood": 3})
+    standing = Standing(
+        **dict.fromkeys(("recent_credit", "valid", "unchecked", "invalid", "errors", "missed"), 0),
+        approved=False,
+        credit=1234.5,
+        streaks={"v": 12},
+        offences={"flood": 3},
+        quota=40,
+        reliable=["v"],
+    )
     fleet = FleetSpeeds(nodes=2, mean=3e9, percentiles=((95, 4e9),), cap=4.4e9)
     rig.answers[ListNodes] = lambda asked: NodesListed(
         ask=asked.ask, nodes=nodes, standings={"u1": standing}, fleet=fleet

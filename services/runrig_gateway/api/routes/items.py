@@ -17,6 +17,7 @@ from runrig_gateway.core import Log
 from runrig_gateway.http.errors import disk_errors
 from runrig_gateway.http.json_response import json_or_msgpack
 from runrig_shared import limits
+from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.answers.output import ItemsAdded, ResultsPage, Withdrawn
 from runrig_shared.events.base import Count, Digest
 from runrig_shared.events.gateway import AddItems, ListResults, WithdrawItems
@@ -100,16 +101,9 @@ async def results(
             if changed or (left := deadline - time.monotonic()) <= 0 or gateway.closing:
                 break
             await watch.sleep(min(left, ASK_AGAIN))
-    page = ResultsPage(
-        job=views.summary(listed.job),
-        next=listed.next,
-        started_below=listed.untouched_from,
-        dropped=listed.dropped,
-        indices=list(listed.tasks),
-        outcomes=list(listed.outcomes),
-        exit_codes=list(listed.exit_codes),
-        details=list(listed.details),
-        **_output(call, listed),
+    renamed = {"started_below": listed.untouched_from, "indices": listed.tasks}
+    page = from_attributes(
+        ResultsPage, listed, job=views.summary(listed.job), **renamed, **_output(call, listed)
     )
     return json_or_msgpack(page, accept)
 

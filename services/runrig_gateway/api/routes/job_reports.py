@@ -1,8 +1,6 @@
 """Routes that explain one job: why it waits, its statistics, its timeline and its contract."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from runrig_gateway.api import privacy
 from runrig_gateway.api.routing import new_router
@@ -10,20 +8,14 @@ from runrig_gateway.api.schemas.parameters import Authenticated, JobId, TaskInde
 from runrig_gateway.context import Call
 from runrig_shared.answers import job_details as answers
 from runrig_shared.answers.contracts import Performance
+from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.errors import Refused
 from runrig_shared.events import gateway as asks
 from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.monitor import ContractShown
 from runrig_shared.events.orchestrator import JobExplained, JobShown, TasksListed
 from runrig_shared.events.values import Reason
-from runrig_shared.events.views import (
-    FailureGroup,
-    RunningTask,
-    Spread,
-    StatisticsShown,
-    StoryTold,
-    TimelineEntry,
-)
+from runrig_shared.events.views import Statistics, StatisticsShown, StoryTold
 
 _STATE_WORDS = {
     "waiting": "is waiting",
@@ -35,14 +27,6 @@ _STATE_WORDS = {
 }
 
 router = new_router()
-
-
-@dataclass(frozen=True)
-class Statistics:
-    duration: Spread
-    peak_memory: Spread
-    failures: Sequence[FailureGroup]
-    running: Sequence[RunningTask]
 
 
 @router.get("/jobs/{job}/why")
@@ -77,28 +61,27 @@ async def why(job: JobId, call: Authenticated) -> answers.Why:
 async def statistics(job: JobId, call: Authenticated) -> Statistics:
     """Show a job's run times, memory and failures."""
     shown = await call.gateway.runtime.ask(asks.ShowStatistics(job=job), StatisticsShown)
-    own = privacy.may_read(call.user, shown.user)
-    failures = shown.failures if own else [privacy.failure(each) for each in shown.failures]
-    return Statistics(shown.duration, shown.peak_memory, failures, shown.running)
+    whole = Statistics(**dict(shown))
+    return whole if privacy.may_read(call.user, shown.user) else privacy.statistics(whole)
 
 
 @router.get("/jobs/{job}/events")
 async def story(job: JobId, call: Authenticated, task: TaskIndex = None) -> answers.Timeline:
     """Show a job's timeline."""
     reply = await call.gateway.runtime.ask(asks.TellStory(job=job, task=task), StoryTold)
-    submission, *rest = reply.happenings
+    own = privacy.may_read(call.user, reply.user)
+    submission, *rest = (
+        from_attributes(
+            answers.TimelineEvent,
+            event,
+            text=event.text if own else privacy.public_text(event.public_text, event.type),
+        )
+        for event in reply.happenings
+    )
     if reply.contract:
         rest += await _violations(call, job, task, submission.at)
         rest.sort(key=lambda event: (event.type == "ended", event.at))
-    own = privacy.may_read(call.user, reply.user)
-    events = [
-        answers.TimelineEvent(
-            **event.model_dump(exclude={"text", "public_text"}),
-            text=event.text if own else privacy.public_text(event.public_text, event.type),
-        )
-        for event in (submission, *rest)
-    ]
-    return answers.Timeline(events)
+    return answers.Timeline([submission, *rest])
 
 
 @router.get("/jobs/{job}/contract")
@@ -126,28 +109,18 @@ async def show_contract(job: JobId, call: Authenticated, task: TaskIndex = None)
 
 async def _violations(
     call: Call, job: int, task: int | None, submitted: float
-) -> list[TimelineEntry]:
-    """Ask the monitor for its part of a timeline."""
+) -> list[answers.TimelineEvent]:
+    """Ask the monitor for its part of a timeline, all of which is public."""
     request = asks.ShowContract(job=job, task=task)
     try:
         performance = (await call.gateway.runtime.ask(request, ContractShown, within=3)).performance
     except Refused as refusal:
         text = f"What became of its contract is not told: {refusal}."
-        return [TimelineEntry(at=submitted, type="omitted", job=job, text=text, public_text=text)]
+        return [answers.TimelineEvent(submitted, "omitted", job, None, None, None, text)]
     events = []
     for each in performance.violations:
         cause = "; ".join(filter(None, (each.reason, each.note)))
         text = f"Its contract was broken at iteration {each.iteration:,}: {cause}."
-        events.append(
-            TimelineEntry(
-                at=each.at,
-                type="contract-broken",
-                job=job,
-                task=performance.task,
-                attempt=each.attempt,
-                node=next(iter(each.nodes), None),
-                text=text,
-                public_text=text,
-            )
-        )
+        whose = (job, performance.task, each.attempt, next(iter(each.nodes), None))
+        events.append(answers.TimelineEvent(each.at, "contract-broken", *whose, text))
     return events

@@ -2,20 +2,19 @@
 
 import secrets
 import time
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 from fastapi import Request
 from pydantic import Field
 
 from runrig_gateway.api.routing import new_router
-from runrig_gateway.api.schemas import views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body
 from runrig_gateway.auth.accounts import check_name
-from runrig_gateway.auth.broker_logins import BrokerLogins
+from runrig_gateway.auth.broker_logins import BrokerLogins, Transport
 from runrig_gateway.auth.enrolment import Invite, NodeLogin
 from runrig_gateway.context import Gateway
 from runrig_shared import limits
+from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.answers.nodes import Invitation, Invitations
 from runrig_shared.errors import BadInput, Refused
 from runrig_shared.events.census import NodesListed
@@ -25,7 +24,6 @@ from runrig_shared.units import parse_time
 
 PUBLIC_USES = 10_000
 
-Transport = Literal["amqp", "mqtt"]
 
 router = new_router()
 
@@ -108,7 +106,7 @@ async def add_invite(body: NewInvitation, call: Authenticated) -> Invitation:
         )
     gateway.enrolment.add_invite(invite, now)
     token = tokens.JoinToken(gateway.url, gateway.cluster, secret, gateway.fingerprint)
-    return replace(views.invitation(invite), token=str(token), notices=notices)
+    return from_attributes(Invitation, invite, token=str(token), notices=notices)
 
 
 @router.get("/invites")
@@ -116,7 +114,7 @@ async def list_invites(call: Authenticated) -> Invitations:
     """List open invitations."""
     call.must_be_admin("list the invitations")
     found = call.gateway.enrolment.open_invites(time.time())
-    return Invitations([views.invitation(each) for each in found])
+    return Invitations([from_attributes(Invitation, each) for each in found])
 
 
 @router.post("/invites/{invite}/revoke")
@@ -124,7 +122,7 @@ async def revoke_invite(invite: str, call: Authenticated) -> Invitation:
     """Revoke an invitation."""
     call.must_be_admin("revoke an invitation")
     revoked = call.gateway.enrolment.revoke(invite, time.time())
-    return views.invitation(revoked._replace(uses_left=0))
+    return from_attributes(Invitation, revoked, uses_left=0)
 
 
 @router.post("/join")

@@ -1,13 +1,12 @@
 """Routes that show the cluster's load, now and over time."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import Query
 
 from runrig_gateway.api.routing import new_router
-from runrig_gateway.api.schemas import views
 from runrig_gateway.api.schemas.parameters import Authenticated
 from runrig_gateway.monitoring.load_history import POINTS, SPANS, Point, Span
 from runrig_shared.answers.cluster import Load
@@ -29,7 +28,7 @@ async def load(call: Authenticated, users: Annotated[int, Query(ge=0, le=1000)] 
     """Show what is in use, and what waits."""
     shown = await call.gateway.runtime.ask(ShowLoad(users=users), LoadShown)
     succeeded, failed = call.gateway.history.throughput(time.time())
-    return views.load(shown, {"succeeded": succeeded, "failed": failed})
+    return replace(shown.load, throughput={"succeeded": succeeded, "failed": failed})
 
 
 @router.get("/history")

@@ -1,5 +1,6 @@
 """Routes that list and control nodes, and list the credit that they have earned."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import Query
@@ -10,7 +11,7 @@ from runrig_gateway.api.schemas import views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, Text
 from runrig_gateway.context import Call
 from runrig_shared import limits
-from runrig_shared.answers.nodes import Credit, CreditPage, Node, NodesPage
+from runrig_shared.answers.nodes import CreditPage, Node, NodesPage
 from runrig_shared.errors import Refused
 from runrig_shared.events.census import CreditShown, NodesListed
 from runrig_shared.events.gateway import ControlNode, ListNodes, ListTenants, ShowCredit
@@ -91,7 +92,7 @@ async def credit(
     """List credit, the greatest first."""
     request = ShowCredit(by=by, name=name, offset=offset, limit=limit)
     shown = await call.gateway.runtime.ask(request, CreditShown)
-    return CreditPage(shown.by, [Credit(*row) for row in shown.rows], shown.next)
+    return CreditPage(shown.by, list(shown.rows), shown.next)
 
 
 async def _named(call: Call, name: str) -> NodesListed:
@@ -105,5 +106,5 @@ async def _shown(call: Call, listed: NodesListed, load: bool) -> list[Node]:
     nodes = {info.id: views.node(info, listed.standings.get(info.id)) for info in listed.nodes}
     if not load:
         return list(nodes.values())
-    tenants = (await call.gateway.runtime.ask(ListTenants(nodes=tuple(nodes)), TenantsListed)).nodes
-    return [views.with_load(node, tenants.get(ident, ())) for ident, node in nodes.items()]
+    held = await call.gateway.runtime.ask(ListTenants(nodes=tuple(nodes)), TenantsListed)
+    return [replace(node, used=held.used[at], jobs=held.jobs[at]) for at, node in nodes.items()]

@@ -15,6 +15,7 @@ from runrig_gateway.context import Call
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared import limits
 from runrig_shared.answers.cluster import Empty
+from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.answers.jobs import Accepted, AcceptedBatch, Submitted
 from runrig_shared.config.table import suggest
 from runrig_shared.errors import Refused
@@ -76,7 +77,7 @@ async def submit_batch(body: Batch, call: Authenticated) -> AcceptedBatch:
     request = asks.SubmitBatch(identity=identities.pop(), env=body.env, jobs=tuple(jobs))
     reply = await call.gateway.runtime.ask(request, BatchAccepted, within=LONGEST_WAIT)
     taken = zip(reply.jobs, reply.created, strict=True)
-    shown = [Submitted(**views.summary_fields(job), created=created) for job, created in taken]
+    shown = [from_attributes(Submitted, job, created=created) for job, created in taken]
     return AcceptedBatch(shown, list(reply.notices))
 
 
@@ -179,10 +180,6 @@ async def _store_items(call: Call, upload: str, items: list[Item], first: int) -
 
 
 def _accepted(reply: JobsAccepted) -> Accepted:
-    first, *dependents = reply.jobs
-    return Accepted(
-        **views.summary_fields(first),
-        created=reply.created,
-        notices=list(reply.notices),
-        dependents=[views.summary(job) for job in dependents],
-    )
+    first, *dependents = map(views.summary, reply.jobs)
+    notices = list(reply.notices)
+    return Accepted(**vars(first), created=reply.created, notices=notices, dependents=dependents)

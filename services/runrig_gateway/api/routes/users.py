@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from fastapi import Query
 
 from runrig_gateway.api.routing import new_router
-from runrig_gateway.api.schemas import views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body
 from runrig_gateway.auth.sessions import CODE_LASTS
 from runrig_gateway.context import Call
+from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.answers.users import DashboardLogin, User, UsersPage
 from runrig_shared.net.tokens import with_fingerprint
 
@@ -26,7 +26,7 @@ class NewUser(Body):
 @router.get("/me")
 async def me(call: Authenticated) -> User:
     """Show the token's user."""
-    return views.user(call.user)
+    return from_attributes(User, call.user)
 
 
 @router.post("/dashboard-logins", status_code=201)
@@ -46,7 +46,7 @@ async def list_users(
     call.must_be_admin("list the users")
     found = [user for user in call.gateway.accounts.users() if user.name > after]
     more = found[limit - 1].name if limit and len(found) > limit else None
-    return UsersPage([views.user(user) for user in found[:limit]], more)
+    return UsersPage([from_attributes(User, user) for user in found[:limit]], more)
 
 
 @router.post("/users", status_code=201)
@@ -71,9 +71,9 @@ async def switch_user(name: str, action: Literal["disable", "enable"], call: Aut
     """Disable or enable a user."""
     call.must_be_admin(f"{action} a user")
     call.gateway.accounts.set_disabled(name, action == "disable")
-    return views.user(call.gateway.accounts.user(name))
+    return from_attributes(User, call.gateway.accounts.user(name))
 
 
 def _with_token(call: Call, name: str, secret: str) -> User:
     token = with_fingerprint(secret, call.gateway.fingerprint)
-    return views.user(call.gateway.accounts.user(name), token)
+    return from_attributes(User, call.gateway.accounts.user(name), token=token)

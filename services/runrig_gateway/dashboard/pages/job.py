@@ -24,7 +24,7 @@ from runrig_gateway.http.errors import disk_errors
 from runrig_shared.answers.job_details import Task
 from runrig_shared.answers.output import TaskOutputs
 from runrig_shared.errors import Refused
-from runrig_shared.events.views import RunningTask
+from runrig_shared.events.views import RunningTask, Statistics
 from runrig_shared.files import manifest
 from runrig_shared.job.states import STREAMS, Stream
 from runrig_shared.units import format_time
@@ -139,7 +139,7 @@ def _so_far(running: Sequence[RunningTask]) -> int | None:
     return max((max(0, round(time.time() - each.started)) for each in running), default=None)
 
 
-def _to_show(statistics: job_reports.Statistics, listed: list[Task]) -> int | None:
+def _to_show(statistics: Statistics, listed: list[Task]) -> int | None:
     """Choose a task that is running, or else one that failed, or else the first on the page."""
     running = (each.task for each in statistics.running)
     failed = (each.tasks[0] for each in statistics.failures)
