@@ -13,7 +13,7 @@ from fastapi import WebSocket, WebSocketDisconnect
 
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import ExecOrdered
-from runrig_shared.events.orchestrator import RankLocation
+from runrig_shared.events.views import RankLocation
 from runrig_shared.service.runtime import Runtime, now
 
 TO_ANSWER = 10.0

@@ -35,8 +35,9 @@ from runrig_shared.bus import Bus
 from runrig_shared.errors import BadInput, Refused, StoreError
 from runrig_shared.events.agent import OutputSent
 from runrig_shared.events.gateway import ListJobs
-from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, JobsEnded, JobsListed
+from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, JobsEnded
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen
+from runrig_shared.events.views import JobsListed
 from runrig_shared.net import exec_protocol
 from runrig_shared.service.core import Action
 from runrig_shared.service.database import Location

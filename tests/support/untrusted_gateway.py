@@ -10,9 +10,9 @@ from runrig_gateway.service import GatewayService, Options
 from runrig_shared import routing_keys
 from runrig_shared.events.census import NodesListed
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes, ShowHoldings
-from runrig_shared.events.orchestrator import HeldAllocation, HoldingsShown
 from runrig_shared.events.runtime import OffencesSeen
 from runrig_shared.events.values import NodeInfo
+from runrig_shared.events.views import HeldAllocation, HoldingsShown
 from runrig_shared.files import manifest, trees
 from runrig_shared.home import Login
 from runrig_shared.messaging import codec

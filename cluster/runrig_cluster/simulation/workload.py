@@ -20,8 +20,9 @@ from runrig_shared.events.base import Reply
 from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.monitor import ContractBroken
-from runrig_shared.events.orchestrator import ItemsTaken, JobExplained, JobsAccepted
+from runrig_shared.events.orchestrator import ItemsTaken, JobsAccepted
 from runrig_shared.events.values import Caller
+from runrig_shared.events.views import JobExplained
 from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.grant import Grant, Identity
 from runrig_shared.job.options import Replication

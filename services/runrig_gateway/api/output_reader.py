@@ -9,7 +9,8 @@ from runrig_shared import limits
 from runrig_shared.answers.output import Piece
 from runrig_shared.errors import BadInput, Refused
 from runrig_shared.events.gateway import ListTasks
-from runrig_shared.events.orchestrator import JobSummary, RankView, TasksListed, TaskView
+from runrig_shared.events.orchestrator import JobSummary
+from runrig_shared.events.views import RankView, TasksListed, TaskView
 from runrig_shared.job.states import ENDED, Stream
 from runrig_shared.units import format_size
 

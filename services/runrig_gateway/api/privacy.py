@@ -14,7 +14,7 @@ from runrig_shared.answers.contracts import Performance
 from runrig_shared.answers.job_details import JobDetails, Task
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.events import orchestrator as replies
-from runrig_shared.events.views import FailureGroup, Statistics
+from runrig_shared.events.views import FailureGroup, JobShown, Statistics
 from runrig_shared.job.causes import public_detail
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ def summary(reader: User, job: replies.JobSummary) -> JobSummary:
     return _job(reader, job, views.summary(job))
 
 
-def job_details(reader: User, shown: replies.JobShown) -> JobDetails:
+def job_details(reader: User, shown: JobShown) -> JobDetails:
     return _job(reader, shown.job, views.job_details(shown))
 
 

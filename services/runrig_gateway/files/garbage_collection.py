@@ -18,7 +18,7 @@ from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.events.feeder import AppsListed
 from runrig_shared.events.gateway import ListApps, ListJobs, ListManifests
-from runrig_shared.events.orchestrator import JobsListed, ManifestsListed
+from runrig_shared.events.views import JobsListed, ManifestsListed
 from runrig_shared.files import manifest
 from runrig_shared.service.runtime import Runtime
 from runrig_shared.units import plural

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from runrig_shared import limits
 from runrig_shared.events.gateway import ShowHoldings
-from runrig_shared.events.orchestrator import HoldingsShown
+from runrig_shared.events.views import HoldingsShown
 from runrig_shared.service.runtime import Runtime
 
 FRESH = 5.0

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from runrig_gateway.files.store import FileStore
 from runrig_shared.errors import Refused
-from runrig_shared.events.orchestrator import HeldAllocation
+from runrig_shared.events.views import HeldAllocation
 from runrig_shared.files import manifest
 from runrig_shared.files.manifest import Entry, Page
 

@@ -6,8 +6,8 @@ from runrig_orchestrator.state.progress import EARLY_FAILURES
 from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import ControlJobs
-from runrig_shared.events.orchestrator import JobsListed
 from runrig_shared.events.values import Caller
+from runrig_shared.events.views import JobsListed
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import State
 from runrig_shared.service.core import Effects, Steps, read

@@ -5,7 +5,7 @@ from runrig_orchestrator.modes.gang.mode import GangMode
 from runrig_orchestrator.state import Allocation, ClusterState, Job
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import FindTask
-from runrig_shared.events.orchestrator import RankLocation, TaskFound
+from runrig_shared.events.views import RankLocation, TaskFound
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.service.core import Effects
 

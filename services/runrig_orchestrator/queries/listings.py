@@ -13,7 +13,8 @@ from runrig_orchestrator.state.result import Result
 from runrig_orchestrator.storage import lookups, rows, tables
 from runrig_orchestrator.storage.tables import attempts, definitions, jobs, manifests
 from runrig_shared.events.gateway import ListJobs, ListManifests, ListTasks, ShowJob
-from runrig_shared.events.orchestrator import (
+from runrig_shared.events.values import Item
+from runrig_shared.events.views import (
     JobShown,
     JobsListed,
     ManifestsListed,
@@ -21,7 +22,6 @@ from runrig_shared.events.orchestrator import (
     TasksListed,
     TaskView,
 )
-from runrig_shared.events.values import Item
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import State

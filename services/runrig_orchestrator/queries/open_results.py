@@ -10,7 +10,7 @@ from runrig_orchestrator.storage import rows
 from runrig_orchestrator.storage.tables import attempts, definitions, jobs
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import ListResults
-from runrig_shared.events.orchestrator import ResultsListed
+from runrig_shared.events.views import ResultsListed
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.messaging.codec import unpack
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from runrig_orchestrator.state.replica_set import ORIGINAL, ReplicaSet
 from runrig_orchestrator.state.result import Result
 from runrig_orchestrator.storage import rows, tables
-from runrig_shared.events.orchestrator import TaskView
+from runrig_shared.events.views import TaskView
 
 _REPLICA_SETS = sa.select(tables.replica_sets.c.ballot).where(
     tables.replica_sets.c.job == sa.bindparam("job"),

@@ -15,8 +15,8 @@ from runrig_orchestrator.state.changes import FailureCauses, Past
 from runrig_shared import routing_keys
 from runrig_shared.config.classes import DRIVERS
 from runrig_shared.events.gateway import ExplainJob
-from runrig_shared.events.orchestrator import JobExplained
 from runrig_shared.events.values import Reason
+from runrig_shared.events.views import JobExplained
 from runrig_shared.job.causes import public_detail
 from runrig_shared.scheduling.resources import Resources
 from runrig_shared.service.core import Effects, Steps, read

@@ -1,4 +1,4 @@
-"""Events that the orchestrator publishes."""
+"""Events that the orchestrator publishes, apart from its replies to queries in `views`."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -9,13 +9,10 @@ from runrig_shared.config.shares import Counters
 from runrig_shared.events.apps import VersionChoice
 from runrig_shared.events.base import Count, Digest, Event, Model, Reply, Seconds, StreamEvent, Word
 from runrig_shared.events.hardware import Flops
-from runrig_shared.events.jobs import EncodedGrant, EncodedSpec
+from runrig_shared.events.jobs import EncodedGrant
 from runrig_shared.events.ranks import Contract, Peer, Site
-from runrig_shared.events.untrusted import Validity
-from runrig_shared.events.values import Indices, Item, LargeFiles, Needs, Reason
-from runrig_shared.job.causes import Cause
+from runrig_shared.events.values import Indices, Item, LargeFiles, Needs
 from runrig_shared.job.signals import Audience
-from runrig_shared.job.states import Outcome, State
 from runrig_shared.scheduling.resources import Resources
 
 
@@ -293,23 +290,6 @@ class ComparisonWanted(Event):
     max_output: Count = 0
 
 
-class HeldAllocation(Model):
-    """One allocation of an untrusted node: all that it may read, and write output for."""
-
-    allocation: Count
-    job: Count
-    attempts: tuple[tuple[int, int], ...]  # task and attempt
-    manifests: tuple[Digest, ...]  # the app's files, and the job's inputs
-    has_outputs: bool
-
-
-class HoldingsShown(Reply):
-    """Lists the attempts that an untrusted node holds."""
-
-    holdings: tuple[HeldAllocation, ...]
-    max_output: Count  # of one attempt
-
-
 class Watched(Model):
     """An attempt under a contract, whose ranks have all been told to start."""
 
@@ -341,22 +321,6 @@ class SitesFound(Event):
     job: Count
     task: Count
     sites: tuple[Site, ...]
-
-
-class RankLocation(NamedTuple):
-    rank: int
-    node: str
-    name: str
-    allocation: int
-
-
-class TaskFound(Reply):
-    """Says where a running task is."""
-
-    user: str
-    task: Count
-    attempt: Count
-    ranks: tuple[RankLocation, ...]  # one, with rank 0, for a task that has none
 
 
 @dataclass(frozen=True)
@@ -393,25 +357,6 @@ class ItemsWithdrawn(Reply):
     tasks: Indices
 
 
-class ResultsListed(Reply):
-    """Final results in the order that they came, as columns."""
-
-    job: JobSummary
-    next: Count
-    untouched_from: Count
-    dropped: Indices | None  # all that were cancelled with no result, if the asker lacks some
-    tasks: tuple[int, ...] = ()
-    attempts: tuple[int, ...] = ()
-    node_ids: tuple[str, ...] = ()
-    outcomes: tuple[str, ...] = ()
-    exit_codes: tuple[int | None, ...] = ()
-    details: tuple[str, ...] = ()
-    stdout_sizes: tuple[int | None, ...] = ()
-    stderr_sizes: tuple[int | None, ...] = ()
-    stdouts: tuple[bytes, ...] = ()
-    stderrs: tuple[bytes, ...] = ()
-
-
 class JobsAccepted(Reply):
     """Gives the job, and any that a retry submitted along with it."""
 
@@ -432,100 +377,6 @@ class TasksNudged(Reply):
     """Counts the running tasks that were signalled or requeued."""
 
     tasks: Count  # that were running
-
-
-class JobsListed(Reply):
-    """Gives a page of jobs."""
-
-    jobs: tuple[JobSummary, ...]
-    next: int | None = None  # for `before`, if there may be more
-
-
-class JobShown(Reply):
-    """Gives a job and its options."""
-
-    VERSION = 2
-
-    job: JobSummary
-    spec: EncodedSpec  # with no environment, unless the caller may read it
-    retry_of: int | None = None
-    driver_job: int | None = None
-    validator_job: int | None = None
-    rechecked_by: tuple[int, ...] = ()  # jobs
-    suspect: int = 0  # tasks whose results those have yet to confirm
-    refuted: int = 0  # and those that they found wrong
-
-
-class RankView(NamedTuple):
-    """One rank of an attempt. The fields are as in `TaskView`."""
-
-    node: str
-    node_id: str
-    outcome: Outcome | None = None
-    exit_code: int | None = None
-    signal: str | None = None
-    stdout_size: int | None = None
-    stderr_size: int | None = None
-    stdout: bytes = b""
-    stderr: bytes = b""
-    outputs: str = ""
-
-
-class TaskView(NamedTuple):
-    """A task, with its latest attempt."""
-
-    task: int
-    state: State
-    item: Item | None = None
-    attempts: int = 0
-    outcome: Outcome | None = None
-    exit_code: int | None = None
-    signal: str | None = None
-    detail: str = ""
-    node: str | None = None
-    node_id: str | None = None
-    job: int | None = None  # the job that ran it: an earlier one, for a retry's earlier successes
-    started: float | None = None
-    duration: float | None = None
-    cpu_time: float | None = None
-    peak_memory: int | None = None
-    stdout_size: int | None = None  # None until the attempt has a result
-    stderr_size: int | None = None
-    stdout: bytes = b""  # only when asked for, and small enough to have come with the result
-    stderr: bytes = b""
-    gpus: tuple[str, ...] = ()
-    version: str = ""  # the app version's id
-    outputs: str = ""  # a manifest; only for a caller who may read the job's output
-    slot: str = ""  # where it was kept
-    validity: Validity = ""
-    shown: int | None = None  # the attempt described, if not the latest; 0 if none is believed
-    ranks: tuple[RankView, ...] = ()
-    cause: Cause | None = None
-
-
-class TasksListed(Reply):
-    """Gives a page of a job's tasks."""
-
-    job: JobSummary
-    columns: tuple[str, ...]
-    tasks: tuple[TaskView, ...]
-    next: int | None
-    untouched_from: int  # no task from this index on has been started
-
-
-class JobExplained(Reply):
-    """Gives the orchestrator's reasons for a job's state."""
-
-    job: JobSummary
-    reasons: tuple[Reason, ...]
-    wants_room: bool  # if so, the feeder has the deciding reason
-    driver_job: int | None = None  # set where that is what wants the room
-
-
-class ManifestsListed(Reply):
-    """Gives a page of the manifests that jobs refer to."""
-
-    manifests: tuple[Digest, ...]  # none, once there are no more
 
 
 class ClusterPaused(Reply):

@@ -21,13 +21,8 @@ from runrig_shared.events.gateway import (
     OutputStored,
     ResultsCompared,
 )
-from runrig_shared.events.orchestrator import (
-    Answer,
-    ComparisonWanted,
-    JobsListed,
-    TasksListed,
-    TaskView,
-)
+from runrig_shared.events.orchestrator import Answer, ComparisonWanted
+from runrig_shared.events.views import JobsListed, TasksListed, TaskView
 from runrig_shared.files import manifest, trees
 from runrig_shared.files.manifest import Entry, Page, digest_of
 from runrig_shared.net.transfer import Transfer

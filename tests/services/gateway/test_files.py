@@ -25,7 +25,8 @@ from runrig_shared.events import runtime as replies
 from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.feeder import AppRecord, AppsListed
 from runrig_shared.events.gateway import ListApps, ListJobs, ListManifests, SubmitJob
-from runrig_shared.events.orchestrator import JobsListed, JobSummary, ManifestsListed
+from runrig_shared.events.orchestrator import JobSummary
+from runrig_shared.events.views import JobsListed, ManifestsListed
 from runrig_shared.files import disk_space, manifest, trees
 from runrig_shared.files.manifest import Entry, Page
 from runrig_shared.home import Login

@@ -9,8 +9,9 @@ from runrig_gateway.api import privacy
 from runrig_gateway.api.schemas import views
 from runrig_gateway.auth.accounts import User
 from runrig_shared.answers.jobs import Counts
-from runrig_shared.events.orchestrator import JobShown, JobSummary, TaskView
+from runrig_shared.events.orchestrator import JobSummary
 from runrig_shared.events.values import Needs, Reason
+from runrig_shared.events.views import JobShown, TaskView
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.scheduling import explain

@@ -21,9 +21,10 @@ from runrig_shared.events.gateway import (
     ShowJob,
     SubmitJob,
 )
-from runrig_shared.events.orchestrator import JobsAccepted, JobShown, TasksListed, TaskView
+from runrig_shared.events.orchestrator import JobsAccepted
 from runrig_shared.events.untrusted import FleetSpeeds, Volunteer
 from runrig_shared.events.values import NodeInfo
+from runrig_shared.events.views import JobShown, TasksListed, TaskView
 from runrig_shared.files import manifest
 from runrig_shared.job.options import Replication
 from runrig_shared.job.spec import JobSpec

@@ -12,7 +12,7 @@ from runrig_gateway.api.schemas.parameters import Body, JobId
 from runrig_gateway.context import Gateway
 from runrig_shared.errors import BadInput, Refused
 from runrig_shared.events.gateway import FindTask
-from runrig_shared.events.orchestrator import TaskFound
+from runrig_shared.events.views import TaskFound
 from runrig_shared.net import exec_protocol
 
 TO_ASK = 10.0

@@ -21,8 +21,9 @@ from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.answers.output import ItemsAdded, ResultsPage, Withdrawn
 from runrig_shared.events.base import Count, Digest
 from runrig_shared.events.gateway import AddItems, ListResults, WithdrawItems
-from runrig_shared.events.orchestrator import ItemsTaken, ItemsWithdrawn, ResultsListed
+from runrig_shared.events.orchestrator import ItemsTaken, ItemsWithdrawn
 from runrig_shared.events.values import Item
+from runrig_shared.events.views import ResultsListed
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED, STREAMS
 

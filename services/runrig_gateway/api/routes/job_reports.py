@@ -13,9 +13,15 @@ from runrig_shared.errors import Refused
 from runrig_shared.events import gateway as asks
 from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.monitor import ContractShown
-from runrig_shared.events.orchestrator import JobExplained, JobShown, TasksListed
 from runrig_shared.events.values import Reason
-from runrig_shared.events.views import Statistics, StatisticsShown, StoryTold
+from runrig_shared.events.views import (
+    JobExplained,
+    JobShown,
+    Statistics,
+    StatisticsShown,
+    StoryTold,
+    TasksListed,
+)
 
 _STATE_WORDS = {
     "waiting": "is waiting",

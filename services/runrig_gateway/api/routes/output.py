@@ -15,7 +15,7 @@ from runrig_gateway.api.schemas.parameters import Authenticated, JobId, Number
 from runrig_gateway.http.json_response import json_or_msgpack
 from runrig_shared.answers.output import OutputPage, OutputsPage, TaskOutputs
 from runrig_shared.events.gateway import ListTasks
-from runrig_shared.events.orchestrator import TasksListed
+from runrig_shared.events.views import TasksListed
 from runrig_shared.job.states import STREAMS, Stream
 
 LOOK_AGAIN = 0.1  # small output comes with results, which the gateway does not hear

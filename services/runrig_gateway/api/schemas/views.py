@@ -18,6 +18,7 @@ from runrig_shared.answers.nodes import (
 from runrig_shared.events import orchestrator as replies
 from runrig_shared.events.untrusted import FleetSpeeds
 from runrig_shared.events.values import NodeInfo
+from runrig_shared.events.views import JobShown, TaskView
 from runrig_shared.units import from_millicpus
 
 
@@ -25,7 +26,7 @@ def summary(job: replies.JobSummary) -> JobSummary:
     return from_attributes(JobSummary, job)
 
 
-def job_details(shown: replies.JobShown) -> JobDetails:
+def job_details(shown: JobShown) -> JobDetails:
     related = shown.model_dump(exclude={"ask", "job", "spec"})
     return from_json(JobDetails, vars(summary(shown.job)) | shown_options(shown.spec) | related)
 
@@ -44,7 +45,7 @@ def _described_job() -> type[BaseModel]:
 DESCRIBED_JOB = _described_job()
 
 
-def task(view: replies.TaskView, columns: Sequence[str]) -> Task:
+def task(view: TaskView, columns: Sequence[str]) -> Task:
     item = view.item
     return from_attributes(
         Task,

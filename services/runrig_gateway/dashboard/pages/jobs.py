@@ -9,7 +9,7 @@ from runrig_gateway.api.schemas.parameters import Number, Text
 from runrig_gateway.dashboard.visit import Visiting
 from runrig_shared.answers.jobs import JobsPage
 from runrig_shared.events.gateway import ListJobs
-from runrig_shared.events.orchestrator import JobsListed
+from runrig_shared.events.views import JobsListed
 from runrig_shared.job.states import LIVE, State
 
 ROWS = 50

@@ -14,7 +14,8 @@ from runrig_gateway.untrusted.comparisons.comparison import Comparison
 from runrig_shared import routing_keys
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import ListJobs
-from runrig_shared.events.orchestrator import ComparisonWanted, JobsListed
+from runrig_shared.events.orchestrator import ComparisonWanted
+from runrig_shared.events.views import JobsListed
 from runrig_shared.service.runtime import Runtime, now
 
 AT_ONCE = 4

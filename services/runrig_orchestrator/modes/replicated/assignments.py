@@ -5,9 +5,10 @@ from runrig_orchestrator.modes.replicated.replica_sets import Agenda, Buffer, Re
 from runrig_orchestrator.state import Allocation, Attempt, ClusterState, Node, Tries
 from runrig_orchestrator.state.replica_set import Replica, ReplicaSet
 from runrig_shared.events.gateway import ShowHoldings
-from runrig_shared.events.orchestrator import Effort, HeldAllocation, HoldingsShown, Refusal
+from runrig_shared.events.orchestrator import Effort, Refusal
 from runrig_shared.events.scheduler import Assignment, Proposal
 from runrig_shared.events.values import NodeInfo
+from runrig_shared.events.views import HeldAllocation, HoldingsShown
 from runrig_shared.scheduling import eligibility
 from runrig_shared.scheduling.plan_classes import DEFAULT_CPU_FLOPS
 from runrig_shared.units import MILLI
