@@ -24,6 +24,7 @@ from runrig_shared.events.runtime import Heartbeat, MeasuresWanted, OffencesSeen
 from runrig_shared.job.states import NODE_STATES
 from runrig_shared.service.core import Change, Core, Effects, Local, Now, Steps, earliest
 from runrig_shared.service.metrics import Samples
+from runrig_shared.service.token_bucket import TokenBuckets
 from runrig_shared.units import format_time
 
 LONGEST_INTERVAL = 10.0
@@ -55,7 +56,7 @@ class CensusCore(Core):
         self._registry = registry = NodeRegistry(nodes, parse_config(config), paces, ledger)
         self._nodes, self._survey = registry.nodes, registry.speeds
         self._config_text, self._paces, self._ledger = config, paces, ledger
-        self._liveness, self._rate_limit = Liveness(), vetting.ChangeLimit()
+        self._liveness, self._rate_limit = Liveness(), TokenBuckets(*vetting.CHANGES)
         for node in self._nodes.values():
             if not node.lost and node.removed_at is None:
                 self._liveness.hear(node.id)
@@ -198,8 +199,8 @@ class CensusCore(Core):
     def _update_machine(self, node: NodeRecord, beat: NodeHeartbeat, now: Now) -> Effects:
         machine, caps = beat.machine, self._survey.caps
         if routing_keys.is_untrusted(node.id):
-            if not self._rate_limit.allows(node.id, now.mono):
-                return
+            if not self._rate_limit.take(node.id, now.mono):
+                return  # A later heartbeat repeats the change.
             machine = vetting.printable_copy(machine)
             if machine != node.machine and vetting.is_absurd(machine, caps):
                 self._ledger.count_offence(node.id, "speed", 1)
@@ -236,7 +237,6 @@ class CensusCore(Core):
             yield from self._registry.update(ident, approved=True)
         else:
             self._survey.stale = True
-            self._rate_limit.forget(ident)
             self._liveness.forget(ident)
             self._paces.forget_node(ident)
             self._measurer.forget(now.wall, (ident,))

@@ -6,8 +6,9 @@ from runrig_shared.events.agent import Machine
 from runrig_shared.units import MILLI, printable
 
 ABSURD = 10  # times the cap
-BURST = 20  # Each change costs a commit, and work for every scheduler.
-SECONDS_PER_CHANGE = 5.0
+# How often a node may change its description: a rate a second, and a burst. Each change costs a
+# commit, and work for every scheduler.
+CHANGES = (0.2, 20)
 
 
 def printable_copy(machine: Machine) -> Machine:
@@ -45,19 +46,3 @@ def is_absurd(machine: Machine, caps: Caps) -> bool:
     return machine.host.flops > ABSURD * caps.cpu or any(
         gpu.flops > ABSURD * max(caps.gpu, Caps().gpu) for gpu in machine.gpus
     )
-
-
-class ChangeLimit:
-    """Limits how often a node may change its description. A later heartbeat repeats the change."""
-
-    def __init__(self) -> None:
-        self._clear_at: dict[str, float] = {}
-
-    def allows(self, node: str, now: float) -> bool:
-        clear_at = max(now, self._clear_at.get(node, now)) + SECONDS_PER_CHANGE
-        if allowed := clear_at <= now + BURST * SECONDS_PER_CHANGE:
-            self._clear_at[node] = clear_at
-        return allowed
-
-    def forget(self, node: str) -> None:
-        self._clear_at.pop(node, None)
