@@ -1,8 +1,9 @@
-"""The gateway's parts, as every route receives them."""
+"""The gateway's options and its parts, as every route receives them."""
 
 import asyncio
 import importlib.metadata
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 
 from runrig_gateway.auth.accounts import Accounts, User
 from runrig_gateway.auth.broker_logins import BrokerLogins
@@ -12,49 +13,68 @@ from runrig_gateway.exec_relay import ExecRelay
 from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.files.uploads import Uploads
-from runrig_gateway.log_files import LogFiles
 from runrig_gateway.monitoring.heartbeats import Heartbeats
 from runrig_gateway.monitoring.job_watches import JobWatches
 from runrig_gateway.monitoring.load_history import History
 from runrig_gateway.monitoring.low_disk import LowDisk
 from runrig_gateway.monitoring.request_metrics import RequestMetrics
+from runrig_gateway.store import GatewayStoreWithLogs
 from runrig_gateway.untrusted.abuse_limits import AbuseLimits
 from runrig_gateway.untrusted.holdings import Holdings
 from runrig_gateway.untrusted.readable_files import ReadableFiles
 from runrig_shared.bus import Bus
 from runrig_shared.errors import Refused
 from runrig_shared.net import certificates
+from runrig_shared.service.database import Location
 from runrig_shared.service.runtime import Runtime
 
 VERSION = importlib.metadata.version("runrig")
 
 
-@dataclass
-class Gateway:
-    runtime: Runtime
-    bus: Bus
-    accounts: Accounts
-    sessions: Sessions
-    enrolment: Enrolment
-    abuse_limits: AbuseLimits
-    holdings: Holdings
-    readable: ReadableFiles
-    logs: LogFiles
-    low_disk: LowDisk
-    files: FileStore
-    uploads: Uploads
-    checkpoints: Checkpoints
-    exec_relay: ExecRelay
-    url: str
+@dataclass(frozen=True)
+class Options:
     cluster: str
+    host: str
+    port: int
+    url: str  # as others reach it
+    owner: str
+    owner_token_hash: str
+    database: Location
+    logs: Path  # tasks' output, and their files
     broker: BrokerLogins | None  # None on the embedded bus
-    authority: str | None = None  # the certificate of the cluster's authority, under TLS
-    joining: asyncio.Lock = field(default_factory=asyncio.Lock)
-    heartbeats: Heartbeats = field(default_factory=Heartbeats)
-    job_watches: JobWatches = field(default_factory=JobWatches)
-    history: History = field(default_factory=History)
-    request_metrics: RequestMetrics = field(default_factory=RequestMetrics)
-    closing: bool = False
+    tls: Path | None = None  # the folder with its certificate, its key and its authority
+    standing_invite_hash: str | None = None  # lets the container stack's own agents join
+
+
+class Gateway:
+    def __init__(
+        self, options: Options, store: GatewayStoreWithLogs, runtime: Runtime, bus: Bus
+    ) -> None:
+        self.runtime, self.bus = runtime, bus
+        self.url, self.cluster, self.broker = options.url, options.cluster, options.broker
+        self.authority = (options.tls / "authority.pem").read_text() if options.tls else None
+        self.closing = asyncio.Event()
+
+        self.accounts = Accounts(store)
+        self.sessions = Sessions(store, self.accounts, has_tls=options.tls is not None)
+        self.enrolment = Enrolment(store)
+        self.joining = asyncio.Lock()
+
+        self.logs = store.logs
+        self.files = FileStore(options.logs)
+        self.uploads = Uploads(self.files)
+        self.checkpoints = Checkpoints(self.files)
+        self.exec_relay = ExecRelay(runtime)
+
+        self.abuse_limits = AbuseLimits(self.enrolment, options.broker, runtime)
+        self.holdings = Holdings(runtime)
+        self.readable = ReadableFiles(self.files)
+
+        self.heartbeats = Heartbeats()
+        self.history = History()
+        self.job_watches = JobWatches(self.closing)
+        self.low_disk = LowDisk(options.database)
+        self.request_metrics = RequestMetrics()
 
     @property
     def cookie(self) -> str:

@@ -2,85 +2,46 @@
 
 import asyncio
 import contextlib
-import logging
 import socket
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
 
 from runrig_gateway import app
-from runrig_gateway.auth.accounts import Accounts
-from runrig_gateway.auth.broker_logins import BrokerLogins
-from runrig_gateway.auth.enrolment import Enrolment, Invite
-from runrig_gateway.auth.sessions import Sessions
-from runrig_gateway.context import Gateway
+from runrig_gateway.auth.enrolment import Invite
+from runrig_gateway.context import Gateway, Options
 from runrig_gateway.core import GatewayCore, Heard, TooMuch, Vet
-from runrig_gateway.exec_relay import ExecRelay
 from runrig_gateway.files import garbage_collection
-from runrig_gateway.files.checkpoints import Checkpoints
-from runrig_gateway.files.store import FileStore
-from runrig_gateway.files.uploads import Uploads
 from runrig_gateway.http.header_limit import HeaderLimitProtocol
-from runrig_gateway.monitoring.low_disk import LowDisk
 from runrig_gateway.store import GatewayStoreWithLogs
-from runrig_gateway.untrusted.abuse_limits import AbuseLimits
 from runrig_gateway.untrusted.comparisons.queue import ComparisonQueue
-from runrig_gateway.untrusted.holdings import Holdings
 from runrig_gateway.untrusted.output_intake import OutputIntake
-from runrig_gateway.untrusted.readable_files import ReadableFiles
 from runrig_shared.bus import Bus
-from runrig_shared.errors import BadInput, Refused, StoreError
+from runrig_shared.errors import BadInput, StoreError
 from runrig_shared.events.agent import OutputSent
-from runrig_shared.events.gateway import ListJobs
 from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, JobsEnded
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen
-from runrig_shared.events.views import JobsListed
 from runrig_shared.net import exec_protocol
 from runrig_shared.service.core import Action
-from runrig_shared.service.database import Location
 from runrig_shared.service.engine import Service
 from runrig_shared.service.runtime import Runtime
 
-TIDY_EVERY = 10.0
-JOBS_AT_ONCE = 1000
 SAVE_HISTORY_EVERY = 300.0
-
-log = logging.getLogger("runrig.gateway")
-
-
-@dataclass(frozen=True)
-class Options:
-    cluster: str
-    host: str
-    port: int
-    url: str  # as others reach it
-    owner: str
-    owner_token_hash: str
-    database: Location
-    logs: Path  # tasks' output, and their files
-    broker: BrokerLogins | None
-    tls: Path | None = None  # the folder with its certificate, its key and its authority
-    standing_invite_hash: str | None = None  # lets the container stack's own agents join
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config) -> None:
+    def __init__(self, config: uvicorn.Config, closing: asyncio.Event) -> None:
         super().__init__(config)
-        self._stopped = asyncio.Event()
-
-    def stop(self) -> None:
-        self.should_exit = True
-        self._stopped.set()
+        self._closing = closing
 
     async def main_loop(self) -> None:
         """Tick once a second, to renew the Date header. uvicorn's own loop ticks ten times."""
         while not await self.on_tick(0):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):
-                    await self._stopped.wait()
+                    await self._closing.wait()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -93,33 +54,13 @@ class GatewayService:
         store = self._store = GatewayStoreWithLogs(options.database, options.logs)
         service = Service("gateway", "gateway", lambda now: GatewayCore(), store)
         self.runtime = Runtime(service, bus, self._perform)
-        files, enrolment, accounts = FileStore(options.logs), Enrolment(store), Accounts(store)
-        self._gateway = Gateway(
-            runtime=self.runtime,
-            bus=bus,
-            accounts=accounts,
-            sessions=Sessions(store, accounts, has_tls=options.tls is not None),
-            enrolment=enrolment,
-            abuse_limits=AbuseLimits(enrolment, options.broker, self.runtime),
-            holdings=Holdings(self.runtime),
-            readable=ReadableFiles(files),
-            logs=store.logs,
-            low_disk=LowDisk(options.database),
-            files=files,
-            uploads=Uploads(files),
-            checkpoints=Checkpoints(files),
-            exec_relay=ExecRelay(self.runtime),
-            url=options.url,
-            cluster=options.cluster,
-            broker=options.broker,
-            authority=(options.tls / "authority.pem").read_text() if options.tls else None,
+        gateway = self._gateway = Gateway(options, store, self.runtime, bus)
+        self._output_intake = OutputIntake(gateway.holdings, gateway.abuse_limits, self.runtime)
+        self._comparisons = ComparisonQueue(
+            self.runtime, gateway.accounts, gateway.files, gateway.logs
         )
-        self._output_intake = OutputIntake(
-            self._gateway.holdings, self._gateway.abuse_limits, self.runtime
-        )
-        self._comparisons = ComparisonQueue(self.runtime, accounts, files, store.logs)
         config = uvicorn.Config(
-            app.build(self._gateway),
+            app.build(gateway),
             http=HeaderLimitProtocol,
             ws="websockets-sansio",
             ws_max_size=exec_protocol.MAX_MESSAGE,
@@ -135,16 +76,17 @@ class GatewayService:
             timeout_keep_alive=60,
             timeout_graceful_shutdown=2,
         )
-        self._server = _Server(config)
+        self._server = _Server(config, gateway.closing)
 
     async def run(self) -> None:
         runtime_task = asyncio.create_task(self.runtime.run())
         active = asyncio.create_task(self.runtime.active.wait())
+        gateway = self._gateway
         chores = (
-            self._delete_old_logs(),
-            self._collect_files(),
-            self._gateway.abuse_limits.keep_shutting_out(),
-            self._gateway.low_disk.keep_paused(self.runtime),
+            garbage_collection.keep_deleting_logs(gateway.logs, self.runtime),
+            garbage_collection.keep_sweeping(gateway.files, gateway.checkpoints, self.runtime),
+            gateway.abuse_limits.keep_shutting_out(),
+            gateway.low_disk.keep_paused(self.runtime),
             self._comparisons.run(),
         )
         background = [active, *map(asyncio.create_task, chores)]
@@ -166,15 +108,15 @@ class GatewayService:
             self._output_intake.close()
 
     def stop(self) -> None:
-        self._gateway.closing = True
-        self._server.stop()
+        self._server.should_exit = True
+        self._gateway.closing.set()
         if not self.runtime.active.is_set():
             self.runtime.stop()
 
     async def _load_stored(self) -> None:
         """Load users, sessions and the history, waiting for a database server if need be."""
         accounts, options = self._gateway.accounts, self._options
-        while not self._gateway.closing:
+        while not self._gateway.closing.is_set():
             try:
                 accounts.load(options.owner, options.owner_token_hash)
                 self._gateway.sessions.load()
@@ -215,28 +157,6 @@ class GatewayService:
     def _save_history(self) -> None:
         with contextlib.suppress(StoreError), self._store.transaction():  # A loss does little harm.
             self._store.set_fact("history", self._gateway.history.to_stored())
-
-    async def _collect_files(self) -> None:
-        await self.runtime.active.wait()  # a standby shares the folder, but not the store's lock
-        await garbage_collection.keep_sweeping(
-            self._gateway.files, self._gateway.checkpoints, self.runtime
-        )
-
-    async def _delete_old_logs(self) -> None:
-        """Delete the logs of jobs that the orchestrator no longer has, a slice at a time."""
-        logs, after = self._gateway.logs, 0
-        while True:
-            await asyncio.sleep(TIDY_EVERY)
-            try:
-                jobs = await asyncio.to_thread(logs.jobs)
-                batch = [job for job in jobs if job > after][:JOBS_AT_ONCE]
-                after = batch[-1] if len(batch) == JOBS_AT_ONCE else 0
-                if batch:
-                    listed = await self.runtime.ask(ListJobs(ids=tuple(batch)), JobsListed)
-                    for job in set(batch) - {job.id for job in listed.jobs}:
-                        await asyncio.to_thread(logs.delete_job, job)
-            except (Refused, OSError) as error:
-                log.debug("old logs are left for later: %s", error)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 from runrig_agent.service import Agent, Offer, claim
 from runrig_cluster.settings import LOOPBACK
-from runrig_gateway.service import GatewayService, Options
+from runrig_gateway.context import Options
+from runrig_gateway.service import GatewayService
 from runrig_shared.events.agent import NodeHeartbeat, Results, ResultsReported
 from runrig_shared.events.orchestrator import Order, OrdersGiven
 from runrig_shared.files import manifest, trees

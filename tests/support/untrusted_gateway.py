@@ -6,7 +6,8 @@ import functools
 import socket
 
 from runrig_cluster.settings import LOOPBACK
-from runrig_gateway.service import GatewayService, Options
+from runrig_gateway.context import Options
+from runrig_gateway.service import GatewayService
 from runrig_shared import routing_keys
 from runrig_shared.events.census import NodesListed
 from runrig_shared.events.gateway import ControlNode, EnrolNode, ListNodes, ShowHoldings

@@ -68,7 +68,8 @@ def make(name: str, home: Home, settings: Settings, bus: Bus) -> Runnable:
 
 def _gateway(home: Home, settings: Settings, bus: Bus, database: Path | str) -> Runnable:
     from runrig_gateway.auth.broker_logins import BrokerLogins
-    from runrig_gateway.service import GatewayService, Options
+    from runrig_gateway.context import Options
+    from runrig_gateway.service import GatewayService
 
     if (owner := read_login(home.owner_login)) is None:
         raise BadInput(f"{home.owner_login} is missing: `runrig up` makes it again")

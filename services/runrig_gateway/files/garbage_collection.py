@@ -1,4 +1,4 @@
-"""Deletes the files that nothing refers to, and that nobody has asked about for a day.
+"""Deletes the logs of deleted jobs, and files that nothing has referred to or asked for in a day.
 
 Whatever is referred to gets a fresh time, and then whatever is still old goes. So a sweep holds no
 list of files, one that stops half-way has deleted nothing, and a job that is submitted meanwhile
@@ -14,6 +14,7 @@ from collections.abc import Iterable
 
 from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.store import FileStore, listed
+from runrig_gateway.log_files import LogFiles
 from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.events.feeder import AppsListed
@@ -25,12 +26,28 @@ from runrig_shared.units import plural
 
 FIRST_AFTER = 60.0
 EVERY = 3600.0
+LOGS_EVERY = 10.0
 JOBS_AT_ONCE = 1000
 
 log = logging.getLogger("runrig.gateway")
 
 
+async def keep_deleting_logs(logs: LogFiles, runtime: Runtime) -> None:
+    """Look at a slice of the jobs each time."""
+    after = 0
+    while True:
+        await asyncio.sleep(LOGS_EVERY)
+        try:
+            jobs = await asyncio.to_thread(logs.jobs)
+            batch = [job for job in jobs if job > after][:JOBS_AT_ONCE]
+            after = batch[-1] if len(batch) == JOBS_AT_ONCE else 0
+            await _delete_gone(logs, batch, runtime)
+        except (Refused, OSError) as error:
+            log.debug("old logs are left for later: %s", error)
+
+
 async def keep_sweeping(store: FileStore, checkpoints: Checkpoints, runtime: Runtime) -> None:
+    await runtime.active.wait()  # A standby shares the folder, but not the store's lock.
     await asyncio.sleep(FIRST_AFTER)
     while True:
         try:
@@ -44,12 +61,7 @@ async def sweep(store: FileStore, checkpoints: Checkpoints, runtime: Runtime) ->
     """Raises `Refused` if a service does not say what it refers to."""
     ask, old = runtime.ask, time.time() - limits.KEEP_UNUSED_FILES
     await asyncio.to_thread(_delete_abandoned, store, old)
-    jobs, live = await asyncio.to_thread(checkpoints.jobs), set[int]()
-    for start in range(0, len(jobs), JOBS_AT_ONCE):
-        request = ListJobs(ids=tuple(jobs[start : start + JOBS_AT_ONCE]))
-        live.update(job.id for job in (await ask(request, JobsListed)).jobs)
-    for job in set(jobs) - live:
-        await asyncio.to_thread(checkpoints.delete_job, job)
+    live = await _delete_gone(checkpoints, await asyncio.to_thread(checkpoints.jobs), runtime)
     if not await asyncio.to_thread(any, store.older_than(old)):
         return
     apps = (await ask(ListApps(), AppsListed)).records
@@ -62,6 +74,17 @@ async def sweep(store: FileStore, checkpoints: Checkpoints, runtime: Runtime) ->
         after = digests[-1]
     if count := await asyncio.to_thread(store.delete_older_than, old):
         log.info("deleted %s", plural(count, "unused file"))
+
+
+async def _delete_gone(kept: LogFiles | Checkpoints, jobs: list[int], runtime: Runtime) -> set[int]:
+    """Delete what is kept for the jobs that the orchestrator no longer has. Give the others."""
+    live = set[int]()
+    for start in range(0, len(jobs), JOBS_AT_ONCE):
+        request = ListJobs(ids=tuple(jobs[start : start + JOBS_AT_ONCE]))
+        live.update(job.id for job in (await runtime.ask(request, JobsListed)).jobs)
+    for job in set(jobs) - live:
+        await asyncio.to_thread(kept.delete_job, job)
+    return live
 
 
 def _renew(store: FileStore, manifests: Iterable[str]) -> None:

@@ -11,6 +11,7 @@ from runrig_shared.events.agent import OutputSent
 from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded, JobSummary
 from runrig_shared.job.states import ENDED
 
+ASK_AGAIN = 1.0  # The event that would end a wait can be lost.
 KEEP_ENDED = 1000
 ENDED_FOR = 1.0  # seconds; after that the job may have been deleted
 
@@ -18,10 +19,17 @@ ENDED_FOR = 1.0  # seconds; after that the job may have been deleted
 class Watch:
     """Wakes when its job ends or has new output. Make it before asking, so as to miss nothing."""
 
-    def __init__(self) -> None:
-        self.event = asyncio.Event()
+    def __init__(self, timeout: float, closing: asyncio.Event) -> None:
+        self.event, self._closing = asyncio.Event(), closing
+        self._deadline = time.monotonic() + timeout
 
-    async def sleep(self, seconds: float) -> None:
+    @property
+    def is_over(self) -> bool:
+        """Whether the request must be answered now, with whatever there is."""
+        return time.monotonic() >= self._deadline or self._closing.is_set()
+
+    async def sleep(self, most: float = ASK_AGAIN) -> None:
+        seconds = min(most, self._deadline - time.monotonic())
         timer = asyncio.get_running_loop().call_later(seconds, self.event.set)
         try:
             await self.event.wait()
@@ -31,7 +39,8 @@ class Watch:
 
 
 class JobWatches:
-    def __init__(self) -> None:
+    def __init__(self, closing: asyncio.Event) -> None:
+        self._closing = closing
         self._watches: dict[int, set[Watch]] = defaultdict(set)
         self._ended: dict[int, tuple[float, JobSummary]] = {}
         self._accepted: dict[int, float] = {}  # when each job that has yet to end was accepted
@@ -64,8 +73,8 @@ class JobWatches:
         return summary if time.monotonic() - at < ENDED_FOR else None
 
     @contextmanager
-    def watching(self, job: int) -> Iterator[Watch]:
-        watch = Watch()
+    def watching(self, job: int, timeout: float) -> Iterator[Watch]:
+        watch = Watch(timeout, self._closing)
         self._watches[job].add(watch)
         try:
             yield watch

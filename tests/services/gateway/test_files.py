@@ -15,8 +15,9 @@ import pytest
 from runrig.files.downloads import Fetcher
 from runrig_cluster.settings import LOOPBACK
 from runrig_gateway.auth.enrolment import Invite, NodeLogin
+from runrig_gateway.context import Options
 from runrig_gateway.files import garbage_collection
-from runrig_gateway.service import GatewayService, Options
+from runrig_gateway.service import GatewayService
 from runrig_shared import limits
 from runrig_shared.answers.jobs import Counts
 from runrig_shared.bus.memory import MemoryBus

@@ -4,7 +4,8 @@ import contextlib
 import pytest
 
 from runrig_cluster.settings import LOOPBACK, Settings, is_free
-from runrig_gateway.service import GatewayService, Options
+from runrig_gateway.context import Options
+from runrig_gateway.service import GatewayService
 from runrig_shared.events.agent import OutputSent
 from runrig_shared.events.gateway import OutputStored, SubmitJob
 from runrig_shared.events.runtime import Refused

@@ -111,7 +111,7 @@ async def _follow(gateway: Gateway) -> AsyncIterator[dict[str, Any]]:
         seen = {event.get("id") for event in earlier}
         for event in earlier:
             yield event
-        while not gateway.closing:
+        while not gateway.closing.is_set():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(0.5):
                     message = await queue.get()

@@ -2,15 +2,14 @@
 
 import asyncio
 import secrets
-import time
 from typing import Annotated
 
-from fastapi import Header, Query, Response
+from fastapi import Header, Response
 from pydantic import Field
 
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import submission, views
-from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId
+from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId, Timeout
 from runrig_gateway.api.schemas.submission import Key
 from runrig_gateway.context import Call
 from runrig_gateway.core import Log
@@ -27,11 +26,9 @@ from runrig_shared.events.views import ResultsListed
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED, STREAMS
 
-ASK_AGAIN = 1.0  # The event that would end a wait can be lost.
 LEAST_PAUSE = 0.02  # Each try at a full backlog sends all the items again.
 LARGE_BYTES = 8 << 20  # of output from the gateway's own files, in one page
 
-Timeout = Annotated[float, Query(ge=0, le=60)]
 
 router = new_router()
 
@@ -52,7 +49,7 @@ async def add_items(
     job: JobId, body: Addition, call: Authenticated, timeout: Timeout = 30
 ) -> ItemsAdded:
     """Give items to an open job, waiting while its backlog is full."""
-    gateway, deadline = call.gateway, time.monotonic() + timeout
+    gateway, ask = call.gateway, call.gateway.runtime.ask
     if body.items:
         gateway.low_disk.check()
     for digest in body.parcels:
@@ -66,13 +63,11 @@ async def add_items(
         parcels=tuple(body.parcels),
         close=body.close,
     )
-    with gateway.job_watches.watching(job) as watch:
-        while True:
-            taken = await gateway.runtime.ask(request, ItemsTaken)
-            if taken.first or (left := deadline - time.monotonic()) <= 0 or gateway.closing:
-                return ItemsAdded(taken.first, views.summary(taken.job))
+    with gateway.job_watches.watching(job, timeout) as watch:
+        while not (taken := await ask(request, ItemsTaken)).first and not watch.is_over:
             await asyncio.sleep(LEAST_PAUSE)
-            await watch.sleep(min(left, ASK_AGAIN))
+            await watch.sleep()
+    return ItemsAdded(taken.first, views.summary(taken.job))
 
 
 @router.post("/jobs/{job}/withdraw")
@@ -93,15 +88,14 @@ async def results(
     accept: Annotated[str, Header()] = "",
 ) -> Response:
     """Read an open job's results as they come."""
-    gateway, deadline = call.gateway, time.monotonic() + timeout
     request = ListResults(caller=call.user.caller, job=job, after=after, dropped=dropped)
-    with gateway.job_watches.watching(job) as watch:
+    with call.gateway.job_watches.watching(job, timeout) as watch:
         while True:
-            listed = await gateway.runtime.ask(request, ResultsListed)
+            listed = await call.gateway.runtime.ask(request, ResultsListed)
             changed = listed.tasks or listed.dropped is not None or listed.job.state in ENDED
-            if changed or (left := deadline - time.monotonic()) <= 0 or gateway.closing:
+            if changed or watch.is_over:
                 break
-            await watch.sleep(min(left, ASK_AGAIN))
+            await watch.sleep()
     renamed = {"started_below": listed.untouched_from, "indices": listed.tasks}
     page = from_attributes(
         ResultsPage, listed, job=views.summary(listed.job), **renamed, **_output(call, listed)

@@ -1,6 +1,5 @@
 """Routes that list, show and change jobs."""
 
-import time
 from typing import Annotated, Any, Literal
 
 from fastapi import Query
@@ -9,7 +8,7 @@ from pydantic import Field, StrictFloat, StrictInt
 from runrig_gateway.api import privacy
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import views
-from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId, Number, Text
+from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId, Number, Text, Timeout
 from runrig_gateway.api.schemas.submission import Name
 from runrig_gateway.context import Call
 from runrig_shared import units
@@ -24,8 +23,6 @@ from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED, State
 
 PAGE = 1000
-LONGEST_WAIT = 60.0
-ASK_AGAIN = 1.0  # The event that tells of a job's end can be lost.
 
 Limit = Annotated[int, Query(ge=1, le=PAGE)]
 
@@ -85,22 +82,19 @@ async def show_job(job: JobId, call: Authenticated) -> JobDetails:
 
 
 @router.get("/jobs/{job}/wait")
-async def wait_for_job(
-    job: JobId, call: Authenticated, timeout: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 30
-) -> JobSummary:
+async def wait_for_job(job: JobId, call: Authenticated, timeout: Timeout = 30) -> JobSummary:
     """Wait until a job ends or the time is up, and show how it then stands."""
-    gateway, deadline = call.gateway, time.monotonic() + timeout
-    with gateway.job_watches.watching(job) as watch:
+    gateway = call.gateway
+    with gateway.job_watches.watching(job, timeout) as watch:
         if timeout and gateway.job_watches.just_accepted(job):  # Asking would delay it.
-            await watch.sleep(min(timeout, ASK_AGAIN))
+            await watch.sleep()
         while not (summary := gateway.job_watches.just_ended(job)):
             listed = await gateway.runtime.ask(asks.ListJobs(ids=(job,)), JobsListed)
             if not listed.jobs:
                 raise Refused("not-found", f"there is no job {job}")
-            summary, left = listed.jobs[0], deadline - time.monotonic()
-            if summary.state in ENDED or left <= 0 or gateway.closing:
+            if (summary := listed.jobs[0]).state in ENDED or watch.is_over:
                 break
-            await watch.sleep(min(left, ASK_AGAIN))
+            await watch.sleep()
     return privacy.summary(call.user, summary)
 
 
@@ -143,8 +137,7 @@ async def update(body: Update, call: Authenticated) -> Jobs:
         priority=body.priority,
         job_class=body.job_class,
     )
-    listed = await call.gateway.runtime.ask(request, JobsListed)
-    return Jobs(summaries(call, listed))
+    return Jobs(summaries(call, await call.gateway.runtime.ask(request, JobsListed)))
 
 
 @router.post("/jobs/{action}")
@@ -158,8 +151,7 @@ async def control_jobs(
     request = asks.ControlJobs(
         caller=call.user.caller, action=action, jobs=tuple(body.jobs), tasks=tasks
     )
-    listed = await call.gateway.runtime.ask(request, JobsListed)
-    return Jobs(summaries(call, listed))
+    return Jobs(summaries(call, await call.gateway.runtime.ask(request, JobsListed)))
 
 
 def summaries(call: Call, listed: JobsListed) -> list[JobSummary]:

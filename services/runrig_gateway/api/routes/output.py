@@ -11,7 +11,7 @@ from runrig_gateway.api.output_reader import Cursor, Reader
 from runrig_gateway.api.routes.jobs import PAGE, Limit
 from runrig_gateway.api.routing import BYTES, gives, new_router
 from runrig_gateway.api.schemas import views
-from runrig_gateway.api.schemas.parameters import Authenticated, JobId, Number
+from runrig_gateway.api.schemas.parameters import Authenticated, JobId, Number, Timeout
 from runrig_gateway.http.json_response import json_or_msgpack
 from runrig_shared.answers.output import OutputPage, OutputsPage, TaskOutputs
 from runrig_shared.events.gateway import ListTasks
@@ -40,7 +40,7 @@ async def output(
     cursor: str = str(Cursor()),
     follow: bool = False,
     live: bool = True,
-    timeout: Annotated[float, Query(ge=0, le=60)] = 0,
+    timeout: Timeout = 0,
     accept: Annotated[str, Header()] = "",
 ) -> Response:
     """Read tasks' output in pages."""
@@ -57,14 +57,13 @@ async def output(
         tail=tail,
     )
     started = time.monotonic()
-    with call.gateway.job_watches.watching(job) as watch:
+    with call.gateway.job_watches.watching(job, timeout) as watch:
         while True:
             summary = await reader.read()
-            waited = time.monotonic() - started
-            if reader.pieces or reader.done or waited >= timeout or call.gateway.closing:
+            if reader.pieces or reader.done or watch.is_over:
                 break
             if reader.blocked:
-                await watch.sleep(min(timeout - waited, max(LOOK_AGAIN, waited / 4)))
+                await watch.sleep(max(LOOK_AGAIN, (time.monotonic() - started) / 4))
     page = OutputPage(
         pieces=reader.pieces,
         next=None if reader.done else str(reader.cursor),

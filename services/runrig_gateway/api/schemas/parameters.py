@@ -23,4 +23,5 @@ Authenticated = Annotated[Call, Depends(_call)]
 JobId = Annotated[int, Path(ge=0, lt=1 << 62)]
 Number = Annotated[int, Field(ge=0, lt=1 << 62)]  # what a database and msgpack can hold
 TaskIndex = Annotated[int | None, Query(ge=0, lt=1 << 62)]
+Timeout = Annotated[float, Query(ge=0, le=60)]  # of a request that waits for a job
 Text = Annotated[str, Query(max_length=limits.MAX_NAME, pattern=r"^[^\x00]*$")]
