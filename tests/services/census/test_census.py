@@ -1,6 +1,6 @@
 import pytest
 
-from runrig_census.nodes import liveness
+from runrig_census.nodes import liveness, vetting
 from runrig_census.service import service
 from runrig_census.speeds import paces
 from runrig_shared.events.agent import PROTOCOL, Machine, NodeHeartbeat
@@ -173,3 +173,12 @@ async def test_the_stalest_paces_are_forgotten(harness, tmp_path, monkeypatch):
     await harness.start(service(tmp_path / "db"))
     assert await paces_after(harness) == found
     assert (await paces_after(harness, ran(500)))["fit 1 any", "1"] == about(1, 1 / 1e9)
+
+
+async def test_an_untrusted_node_may_change_its_description_only_so_often(harness):
+    await harness.ask(EnrolNode(node="u1", name="pc", owner="bob"))
+    _, burst = vetting.CHANGES
+    for change in range(1, 2 * burst):
+        harness.send(beat("u1", labels={"change": str(change)}))
+    (node,) = (await harness.ask(ListNodes(name="pc"))).nodes
+    assert burst <= int(node.labels["change"]) < 2 * burst - 1  # A slow machine may allow more.
