@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from runrig_orchestrator.allocations import dispatch, earmarks, placement
+from runrig_orchestrator.allocations import dispatch, earmarks, placement, repeat_placement
 from runrig_orchestrator.jobs import (
     admission,
     class_rules,
@@ -171,6 +171,7 @@ class OrchestratorCore(Core):
         yield from upkeep.settle(state, self._agenda)
         for job in list(state.batch.events.jobs.values()):
             job.mode.before_feeding()
+        repeat_placement.place_lone_job(state)
         to_feed, state.allocations.to_feed = state.allocations.to_feed, {}
         for allocation in filter(None, map(state.allocations.get, to_feed)):
             state.jobs[allocation.job].mode.feed(allocation)
@@ -192,6 +193,7 @@ class OrchestratorCore(Core):
             self._tick_at if ticking else None,
             state.paused_until,
             state.meter.wake_at(),
+            self._announcer.due_at,
             upkeep.wake_at(self._agenda, state.now),
             self._tidy_at,
         )

@@ -9,6 +9,7 @@ from runrig_shared.service.engine import Engine
 class Stepper:
     def __init__(self, database):
         self.engine = Engine(service(database))
+        self.seconds = 1
         self.store = self.engine.service.store
 
     def __enter__(self):
@@ -22,5 +23,11 @@ class Stepper:
         return self.engine.core.state
 
     def step(self, *events):
-        self.engine.step([encode(Envelope(event)) for event in events], Now(1, 1))
+        self.engine.step(
+            [encode(Envelope(event)) for event in events], Now(self.seconds, self.seconds)
+        )
         assert not self.engine.counters["faults"]
+
+    def wait(self, seconds):
+        self.seconds += seconds
+        self.step()

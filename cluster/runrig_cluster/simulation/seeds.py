@@ -63,7 +63,9 @@ def _storm_and_calm(cluster: SimulatedCluster, promises: Promises, ranks: bool) 
     )
     kinds = faults.harmless_to_tasks() + (2 * faults.harmful() if harsh else [])
     kinds = random.sample(kinds, random.randint(1, 5))  # A few kinds find more bugs than all.
-    actions = ((users.submit, 6), (users.run_a_command, 6), (lambda: random.choice(kinds)(), 8))
+    actions = [(users.run_a_command, 6), (lambda: random.choice(kinds)(), 8)]
+    is_quiet = not ranks and random.random() < 0.15
+    actions += [(users.submit, 1), (users.submit_alike, 30)] if is_quiet else [(users.submit, 6)]
     for action, most in actions:
         for _ in range(random.randint(1, most)):
             world.after(random.uniform(0, STORM), action)

@@ -144,7 +144,16 @@ class Workload:
             spec = spec.replace(**whole | {"reservation": chance() < 0.5})
         if not (spec.role.reservation or spec.is_broadcast):
             spec = self._with_items(spec)
-        user, key = pick(["ann", "bob", "cy"]), self._key()
+        self._send(pick(["ann", "bob", "cy"]), spec)
+
+    def submit_alike(self) -> None:
+        """Submit a small job like the last, which may then be placed with no scheduler."""
+        seconds, failing = self._random.choice([(0.05, 0), (0.05, 0.5), (1.0, 0)])
+        command = (str(seconds), str(failing), "10")
+        self._send("ann", JobSpec.build(command=command, indices=((1, 1, 1),), retries=1))
+
+    def _send(self, user: str, spec: JobSpec) -> None:
+        key = self._key()
         request = asks.SubmitJob(identity=Identity(user=user, account=user), job_key=key, spec=spec)
         self._cluster.ask(request, partial(self._accepted, key))
 

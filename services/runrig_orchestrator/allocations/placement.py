@@ -3,6 +3,7 @@
 from runrig_orchestrator.allocations import earmarks
 from runrig_orchestrator.state import ClusterState, Job, Node
 from runrig_orchestrator.state.allocation import Allocation, Loan, Tenancy
+from runrig_orchestrator.state.allocations import LastPlacement
 from runrig_shared.events.orchestrator import Refusal, Verdict
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
 from runrig_shared.events.values import Needs, NodeInfo
@@ -12,13 +13,27 @@ from runrig_shared.scheduling.caps import allowances
 from runrig_shared.scheduling.resources import Resources, total
 from runrig_shared.units import MILLI
 
+REPEAT_FOR = (
+    10.0  # Then a scheduler is asked again, since it may have chosen on a view that lagged.
+)
+
 
 def consider(state: ClusterState, event: PlacementsProposed) -> None:
     for proposal in event.proposals:
         job = state.jobs.get(proposal.job)
-        refusal = _carry_out(state, job, proposal)
+        refusal = carry_out(state, job, proposal)
+        if job and not refusal and _can_be_repeated(job, proposal):
+            first, until = state.allocations.next_id - 1, state.now.mono + REPEAT_FOR
+            state.allocations.last_placement = LastPlacement(proposal, job.likeness, first, until)
         answer = verdict(event.scheduler, proposal.id, job, refusal)
         state.batch.events.verdicts[proposal.node].append(answer)
+
+
+def _can_be_repeated(job: Job, proposal: Proposal) -> bool:
+    """Devices, untrusted nodes and earmarked room call for a scheduler's judgement each time."""
+    needs = job.needs
+    special = needs.reach or needs.whole or needs.non_cpu_intensive or proposal.uses
+    return needs.is_plain and not special and proposal.earmark is None
 
 
 def verdict(scheduler: str, proposal: int, job: Job | None, refusal: Refusal | None) -> Verdict:
@@ -26,7 +41,7 @@ def verdict(scheduler: str, proposal: int, job: Job | None, refusal: Refusal | N
     return Verdict(scheduler=scheduler, proposal=proposal, refusal=refusal, placed=placed)
 
 
-def _carry_out(state: ClusterState, job: Job | None, proposal: Proposal) -> Refusal | None:
+def carry_out(state: ClusterState, job: Job | None, proposal: Proposal) -> Refusal | None:
     if state.paused_until is not None:
         return "paused"
     if job is None or (job.wanted <= job.held and not proposal.refills):

@@ -1,7 +1,7 @@
 """Tells the feeder, the schedulers and the agents what a batch has changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from runrig_orchestrator.modes.gang import contracts
 from runrig_orchestrator.publish import orders
@@ -16,12 +16,16 @@ from runrig_shared.events.runtime import OffencesSeen
 from runrig_shared.service.core import Effects, LogLine, Steps
 
 ENDED_PER_EVENT = 1000
+HOLD_BACK = 0.1  # Seconds for which demand and load may wait, while no job waits on them.
 
 
 class Announcer:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._demands = {j.id: PublishedDemand.of(j) for j in state.jobs.values() if j.wanted}
+        self._jobs: dict[int, Job] = {}  # The changes to these and to `_nodes` are unpublished.
+        self._nodes: dict[str, None] = {}
+        self.due_at: float | None = None
         for job in state.jobs.values():
             state.workload.count(job)
 
@@ -44,8 +48,7 @@ class Announcer:
             yield events.RunsMeasured(runs=tuple(self._run(*each) for each in pending.runs.items()))
         if pending.watched:
             yield contracts.changes(state, pending.watched)
-        yield from self._demand_changes(pending.jobs.values())
-        yield from self._load_changes(pending)
+        yield from self._demand_and_load(pending)
         yield from pending.gangs
         yield from (events.NodeFaulted(node=n, reason=why) for n, why in pending.faults.items())
         if pending.offences:
@@ -87,10 +90,30 @@ class Announcer:
             gpu=bool(allocation.room.parts),
         )
 
+    def _demand_and_load(self, pending: PendingEvents) -> Effects:
+        """While placements are being repeated, a short job comes and goes with no word of it."""
+        state, mono = self._state, self._state.now.mono
+        for job in pending.jobs.values():
+            state.workload.count(job)
+        self._jobs |= pending.jobs
+        self._nodes |= pending.nodes
+        if self.due_at is None and (self._jobs or self._nodes):
+            self.due_at = mono + HOLD_BACK
+        is_awaited = pending.verdicts or state.workload.unsatisfied
+        if is_awaited or not state.allocations.last_placement or mono >= (self.due_at or 0):
+            jobs, nodes, self._jobs, self._nodes, self.due_at = (
+                self._jobs,
+                self._nodes,
+                {},
+                {},
+                None,
+            )
+            yield from self._demand_changes(jobs.values())
+            yield from self._load_changes(nodes, pending.verdicts)
+
     def _demand_changes(self, jobs: Iterable[Job]) -> Effects:
         changed, gone, ran = [], [], []
         for job in jobs:
-            self._state.workload.count(job)
             if not ((sent := self._demands.get(job.id)) and sent.is_near_enough(job)):
                 if job.wanted > job.mode.resting():
                     self._demands[job.id] = PublishedDemand.of(job)
@@ -104,15 +127,17 @@ class Announcer:
         if changed or gone or ran:
             yield events.DemandChanged(jobs=tuple(changed), gone=tuple(gone), ran=tuple(ran))
 
-    def _load_changes(self, pending: PendingEvents) -> Effects:
+    def _load_changes(
+        self, changed: Iterable[str], verdicts: Mapping[str, list[events.Verdict]]
+    ) -> Effects:
         shards: dict[int, list[str]] = defaultdict(list)
-        for node in {**pending.nodes, **pending.verdicts}:
+        for node in dict.fromkeys((*changed, *verdicts)):
             shards[routing_keys.shard_of(node)].append(node)
         for shard, nodes in shards.items():
             yield events.LoadChanged(
                 shard=shard,
                 nodes=tuple(map(self._load, nodes)),
-                verdicts=tuple(each for node in nodes for each in pending.verdicts.get(node, ())),
+                verdicts=tuple(each for node in nodes for each in verdicts.get(node, ())),
                 at=self._state.now.wall,
             )
 

@@ -7,6 +7,7 @@ from runrig_shared.events.values import NodeInfo
 
 
 def take(state: ClusterState, event: NodesChanged) -> None:
+    state.allocations.last_placement = None
     for info in event.nodes:
         node = state.nodes.ensure(info.id)
         before = node.info or info

@@ -5,6 +5,7 @@ the caps and the meter in step.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from runrig_orchestrator.state.accounting import Meter
 from runrig_orchestrator.state.allocation import Allocation
@@ -14,11 +15,21 @@ from runrig_orchestrator.state.job import Job
 from runrig_orchestrator.state.nodes import Nodes
 from runrig_orchestrator.state.transitions import ALLOCATION, AllocationStep, AttemptStep, after
 from runrig_shared.events.orchestrator import Held, Signal
+from runrig_shared.events.scheduler import Proposal
 from runrig_shared.job.signals import Audience
 from runrig_shared.scheduling.caps import CapUsage
 from runrig_shared.scheduling.resources import Resources
 
 SIGNALS_KEPT = 16  # In an allocation, for a node that is away.
+
+
+class LastPlacement(NamedTuple):
+    """A scheduler's latest choice. It is dropped when nodes or other jobs' allocations change."""
+
+    proposal: Proposal
+    likeness: object  # Of the job that it was for.
+    allocation: int  # All later ones are repeats of it.
+    until: float
 
 
 class Allocations(dict[int, Allocation]):
@@ -30,8 +41,10 @@ class Allocations(dict[int, Allocation]):
         self.caps = CapUsage()
         self.to_feed: dict[int, None] = {}  # These are looked at after the batch.
         self.queueing: set[int] = set()  # These may have attempts behind the running one.
+        self.last_placement: LastPlacement | None = None
 
     def open(self, allocation: Allocation) -> None:
+        self.last_placement = None
         self.next_id = self._batch.writes.next_allocation = allocation.id + 1
         self.add(allocation)
         self.resend(allocation).grant = True
@@ -51,6 +64,8 @@ class Allocations(dict[int, Allocation]):
         """Free the room of an allocation that has no attempts left."""
         self._step(allocation, "release")
         del self[allocation.id]
+        if self.last_placement and (lost or allocation.id < self.last_placement.allocation):
+            self.last_placement = None
         self._batch.writes.allocations[allocation.id] = None
         self.queueing.discard(allocation.id)
         node = self._nodes[allocation.node]

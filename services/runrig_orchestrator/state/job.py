@@ -112,6 +112,12 @@ class Job:
         return needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else needs
 
     @property
+    def likeness(self) -> object:
+        """All that a scheduler's choice of node and the feeder's predicted run time go by."""
+        spec = self.spec
+        return self.needs, spec.files.large_inputs, spec.policy.name, spec.resources.time
+
+    @property
     def memory(self) -> int | None:
         return self.progress.memory or self.spec.resources.memory
 

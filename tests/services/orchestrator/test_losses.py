@@ -76,4 +76,5 @@ def test_an_item_that_comes_back_in_the_report_that_stops_its_job_is_cancelled(t
         job.progress.init_failures = INIT_FAILURES - 1  # Those of its other workers.
         it.step(results("n", 1, {2: "returned", 1: "start-failed"}, first=2, end="closed"))
         assert (job.unfinished, job.progress.end_state) == (0, "failed")
+        it.wait(1)
         assert 1 not in it.state.jobs

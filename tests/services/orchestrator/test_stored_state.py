@@ -90,6 +90,7 @@ def test_a_job_that_has_ended_is_freed_without_the_collector(tmp_path):
             it.step(submit(name="freed"))
             it.step(PlacementsProposed(scheduler="s", proposals=(Proposal(id=1, job=1, node="n"),)))
             it.step(results("n", 1, {0: "ok"}, end="closed"))
+            it.wait(1)
             jobs = [each for each in gc.get_objects() if type(each) is Job]
         finally:
             gc.enable()
