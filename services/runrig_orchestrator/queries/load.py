@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from runrig_orchestrator.state import Allocation, ClusterState, Job
+from runrig_orchestrator.state.workload import Share
 from runrig_shared.answers.cluster import Load, PoolLoad, UserLoad
 from runrig_shared.answers.nodes import Amounts, GpuPart, JobOnNode
 from runrig_shared.events.gateway import ListTenants, ShowLoad
 from runrig_shared.events.values import NodeInfo
-from runrig_shared.events.views import LoadShown, TenantsListed, Work
+from runrig_shared.events.views import LoadShown, TenantsListed
 from runrig_shared.job.states import NODE_STATES
 from runrig_shared.scheduling.resources import Resources, total
 from runrig_shared.service.metrics import Samples
@@ -24,9 +25,9 @@ def show(state: ClusterState, request: ShowLoad) -> LoadShown:
     users = state.workload.users(_capacity(nodes), request.users)
     load = Load(
         **_sums(nodes),
-        **_counts(state.workload.whole.work),
+        **_counts(state.workload.whole),
         pools=[PoolLoad(name, **_sums(own)) for name, own in sorted(pools.items())],
-        users=[UserLoad(each.user, _amounts(each.used), **_counts(each.work)) for each in users],
+        users=[UserLoad(user, _amounts(share.room), **_counts(share)) for user, share in users],
         throughput={},
     )
     return LoadShown(ask=request.ask, load=load)
@@ -83,7 +84,7 @@ def _sums(nodes: Nodes) -> dict[str, Any]:
     }
 
 
-def _counts(work: Work) -> dict[str, Any]:
+def _counts(work: Share) -> dict[str, Any]:
     jobs = {"waiting": work.waiting_jobs, "held": work.held_jobs, "running": work.running_jobs}
     return {"jobs": jobs, "tasks": {"waiting": work.waiting_tasks, "running": work.running_tasks}}
 

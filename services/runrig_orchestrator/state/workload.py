@@ -1,13 +1,12 @@
 """How much work there is, and whose. It is updated as jobs change, so a look at it is cheap."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from operator import add, sub
 from typing import NamedTuple, get_args
 
 from runrig_orchestrator.state.job import Job
 from runrig_shared.config.pools import reserved_pool
-from runrig_shared.events.views import UserLoad, Work
 from runrig_shared.job.states import ENDED, Outcome
 from runrig_shared.scheduling.resources import Resources, total
 from runrig_shared.service.metrics import Histogram, Samples
@@ -35,10 +34,6 @@ class Share(NamedTuple):
         room = total(held.room for held in job.staying.values() if held.pool != own)
         kind = (state == "waiting", state == "held", state == "running")
         return cls(*kind, waiting, running, *room[:3])
-
-    @property
-    def work(self) -> Work:
-        return Work(**dict(zip(Work.model_fields, self, strict=False)))
 
     @property
     def room(self) -> Resources:
@@ -72,13 +67,12 @@ class Workload:
     def whole(self) -> Share:
         return summed(self._by_user.values())
 
-    def users(self, capacity: Resources, most: int) -> Iterator[UserLoad]:
+    def users(self, capacity: Resources, most: int) -> list[tuple[str, Share]]:
         def rank(user: str) -> tuple[float, int, str]:
             share = self._by_user[user]
             return -share.room.dominant_share(capacity), -share.waiting_tasks, user
 
-        for user in sorted(self._by_user, key=rank)[:most]:
-            yield UserLoad(user=user, used=self._by_user[user].room, work=self._by_user[user].work)
+        return [(user, self._by_user[user]) for user in sorted(self._by_user, key=rank)[:most]]
 
     def samples(self) -> Samples:
         whole = self.whole

@@ -13,7 +13,6 @@ from runrig_shared.events.untrusted import Validity
 from runrig_shared.events.values import Indices, Item, Reason
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.states import Outcome, State
-from runrig_shared.scheduling.resources import Resources
 
 TimelineType = Literal[
     "submitted",
@@ -176,22 +175,6 @@ class HoldingsShown(Reply):
 
     holdings: tuple[HeldAllocation, ...]
     max_output: Count  # of one attempt
-
-
-class Work(Model):
-    """Jobs that have not ended, and their tasks."""
-
-    waiting_jobs: int
-    held_jobs: int
-    running_jobs: int
-    waiting_tasks: int  # those of held jobs are not among them
-    running_tasks: int
-
-
-class UserLoad(Model):
-    user: str
-    used: Resources
-    work: Work
 
 
 class LoadShown(Reply):
