@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from urllib.parse import quote
 
 from runrig import arguments
-from runrig.api.connection import Api, Tell
+from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
+from runrig.api.transport import Tell
 from runrig.arguments import PathName, Time, checked, each, job_word
 from runrig.files.meter import Meters
 from runrig_shared import limits
@@ -55,7 +56,7 @@ class Cluster:
 
     def _api(self, may_repeat: bool = True) -> AbstractContextManager[Api]:
         """A command connects afresh. `Client` lends a connection from its pool."""
-        return Api()
+        return Api(self._tell)
 
     def _use_token(self, token: str) -> None:
         """`Client` keeps its login in memory, where a command reads it from a file."""
@@ -243,7 +244,7 @@ class Cluster:
         given = build_folders.Given.parse(name, version, platform, plan_class)
         builds = build_folders.find(word(path), given, checked("main", word, main))
         with self._api() as api:
-            return registry.add(api, name, builds, self._tell, self._meters)
+            return registry.add(api, name, builds, self._meters)
 
     def deprecate_app(
         self,
@@ -263,7 +264,7 @@ class Cluster:
                 "say which versions: either --all, or --version, --platform or --plan-class"
             )
         with self._api(may_repeat=False) as api:
-            return registry.deprecate(api, name, filters, self._tell)
+            return registry.deprecate(api, name, filters)
 
     def events(
         self,
@@ -285,13 +286,13 @@ class Cluster:
             if named is None and task is not None:
                 raise BadInput("--task needs --job")
             if named is None:
-                yield from events.of_bus(api, types, follow, heartbeats, dead_letters, self._tell)
+                yield from events.of_bus(api, types, follow, heartbeats, dead_letters)
             elif heartbeats or dead_letters:
                 raise BadInput(
                     "--heartbeats and --dead-letters are about the bus, not about a --job"
                 )
             else:
-                timeline = events.of_job(api, Selector(api).one(named), task, follow, self._tell)
+                timeline = events.of_job(api, Selector(api).one(named), task, follow)
                 yield from (to_json(each) for each in timeline if not types or each.type in types)
 
     def inject(self, events: Iterable[Mapping[str, Any]]) -> int:

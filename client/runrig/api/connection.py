@@ -2,7 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from runrig.api.transport import Transport
@@ -10,14 +11,17 @@ from runrig_shared.answers.conversion import from_json
 from runrig_shared.answers.job_details import JobDetails, Task, TasksPage, Why
 from runrig_shared.answers.jobs import Accepted, Jobs, JobsPage, JobSummary
 from runrig_shared.answers.users import User
+from runrig_shared.errors import BadInput
+from runrig_shared.job.states import ENDED
 from runrig_shared.net.http import Unreachable
+from runrig_shared.units import plural
 
 T = TypeVar("T")
 
 JOBS_AT_ONCE = 1000
+STOPPING = 15.0  # how long to wait for a cancelled job's processes to go
 
 Json = dict[str, Any]  # the body of a request
-Tell = Callable[[str], None]  # takes a notice for the user
 
 
 class Api(Transport):
@@ -32,7 +36,7 @@ class Api(Transport):
     def call(self, kind: type[T], method: str, path: str, body: object, /, **query: object) -> T:
         return from_json(kind, self.send(method, path, body, **query))
 
-    def submit(self, path: str, body: Json, tell: Tell) -> Accepted:
+    def submit(self, path: str, body: Json) -> Accepted:
         """Every request for a job has a key, so one whose answer was lost can be sent again."""
         chosen = body.get("key") is not None
         body = body | {"key": body["key"] if chosen else os.urandom(8).hex()}
@@ -41,7 +45,7 @@ class Api(Transport):
         except Unreachable as error:
             if error.never_sent:
                 raise
-            self.be_patient(15, tell)
+            self.patience = 15
             try:
                 job = self.post(Accepted, path, body)
             except Unreachable as again:
@@ -49,9 +53,9 @@ class Api(Transport):
                 advice = advice if path == "/jobs" else "see `runrig jobs`"
                 raise Unreachable(f"{again}. The job may yet be accepted: {advice}") from None
         if chosen and not job.created:
-            tell(f"Job {job.id} has this key already, so nothing new was submitted.")
+            self.tell(f"Job {job.id} has this key already, so nothing new was submitted.")
         for text in job.notices:
-            tell(text)
+            self.tell(text)
         return job
 
     def me(self) -> User:
@@ -87,8 +91,35 @@ class Api(Transport):
 
     def change(self, action: str, jobs: Sequence[int], **more: object) -> list[JobSummary]:
         """Cancel, hold, release or update jobs."""
+        if action == "update" and all(value is None for value in more.values()):
+            raise BadInput("say what to change: give --time, --max-running, --priority or --class")
         found = []
         for start in range(0, len(jobs), JOBS_AT_ONCE):
             body = {"jobs": jobs[start : start + JOBS_AT_ONCE], **more}
             found += self.post(Jobs, f"/jobs/{action}", body).jobs
         return found
+
+    def cancel(self, jobs: Sequence[int], tasks: str | None) -> list[JobSummary]:
+        """Cancel some tasks, or whole jobs. For whole jobs, wait until their processes are gone."""
+        found = self.change("cancel", jobs, tasks=tasks)
+        deadline = time.monotonic() + STOPPING
+        for place, job in enumerate(found):
+            if tasks is None and job.state not in ENDED:
+                found[place] = job = self.summary(job.id, wait=max(0, deadline - time.monotonic()))
+                if job.state not in ENDED:
+                    self.tell(f"Job {job.id} will end when its nodes have stopped its tasks.")
+        return found
+
+    def tell_doubts(self, job: JobDetails) -> None:
+        """Warn of results from untrusted nodes that are in doubt."""
+        if job.suspect:
+            self.tell(
+                f"Job {job.id} has {plural(job.suspect, 'suspect result')}, taken unchecked from a "
+                "node that has since been caught. A recheck has yet to confirm them: see "
+                f"`runrig tasks {job.id}`."
+            )
+        if job.refuted:
+            self.tell(
+                f"Job {job.id} has {plural(job.refuted, 'result')} that a recheck found wrong. "
+                f"`runrig tasks {job.id}` shows which, and `runrig retry {job.id}` runs them again."
+            )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from runrig.api.connection import Api, Tell
+from runrig.api.connection import Api
 from runrig.api.waiting import PATIENCE
 from runrig_shared.answers.cluster import BusEvents
 from runrig_shared.answers.job_details import Timeline, TimelineEvent
@@ -21,7 +21,7 @@ _HEARTBEATS = ("heartbeat", "node-heartbeat", "stream-check")
 
 
 def of_bus(
-    api: Api, types: Collection[str], follow: bool, heartbeats: bool, dead_letters: bool, tell: Tell
+    api: Api, types: Collection[str], follow: bool, heartbeats: bool, dead_letters: bool
 ) -> Iterator[dict[str, Any]]:
     """They are dicts, since the bus's events have no one shape."""
     if follow and dead_letters:
@@ -31,7 +31,7 @@ def of_bus(
         kind = event.get("type")
         wanted = kind in types if types else heartbeats or kind not in _HEARTBEATS
         if event.keys() == {"dropped"}:
-            tell(f"{plural(event['dropped'], 'event')} came too fast to be shown.")
+            api.tell(f"{plural(event['dropped'], 'event')} came too fast to be shown.")
         elif wanted:
             yield event
 
@@ -46,9 +46,7 @@ def _follow_bus(api: Api) -> Iterator[dict[str, Any]]:
             yield event
 
 
-def of_job(
-    api: Api, job: int, task: int | None, follow: bool, tell: Tell
-) -> Iterator[TimelineEvent]:
+def of_job(api: Api, job: int, task: int | None, follow: bool) -> Iterator[TimelineEvent]:
     given: Counter[object] = Counter()
     while True:
         events = api.get(Timeline, f"/jobs/{job}/events", task=task).events
@@ -61,7 +59,7 @@ def of_job(
         given |= listed
         if not follow or events[-1].type == "ended":
             return
-        api.be_patient(PATIENCE, tell)
+        api.patience = PATIENCE
         began = time.monotonic()
         if not api.summary(job, wait=POLL_EVERY).ended:
             time.sleep(max(0, began + POLL_EVERY - time.monotonic()))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from runrig.api.connection import Api, Json, Tell
+from runrig.api.connection import Api
 from runrig_shared.answers.job_details import JobDetails, Why
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.answers.output import OutputPage
@@ -12,7 +12,6 @@ from runrig_shared.job.states import ENDED
 from runrig_shared.net.http import Unreachable
 
 PATIENCE = 600.0  # how long to retry with a cluster that was there a moment ago
-STOPPING = 15.0  # how long to wait for a cancelled job's processes to go
 
 
 def is_over(job: JobSummary) -> bool:
@@ -20,12 +19,10 @@ def is_over(job: JobSummary) -> bool:
     return job.state in ENDED or (job.held_for_failures and not job.tasks.running)
 
 
-def poll(
-    api: Api, job: JobSummary, deadline: float, pause: float, tell: Tell
-) -> Iterator[JobSummary]:
+def poll(api: Api, job: JobSummary, deadline: float, pause: float) -> Iterator[JobSummary]:
     """Give the job after each pause, until it is over or the deadline has passed."""
     while not is_over(job) and (left := deadline - time.monotonic()) > 0:
-        api.be_patient(min(left, PATIENCE), tell)
+        api.patience = min(left, PATIENCE)
         try:
             job = api.summary(job.id, wait=min(left, pause))
         except Unreachable:
@@ -34,11 +31,11 @@ def poll(
         yield job
 
 
-def output_pages(api: Api, job: int, tell: Tell, **query: object) -> Iterator[OutputPage]:
+def output_pages(api: Api, job: int, **query: object) -> Iterator[OutputPage]:
     cursor = None
     while True:
         page = api.get(OutputPage, f"/jobs/{job}/output", cursor=cursor, **query)
-        api.be_patient(PATIENCE, tell)
+        api.patience = PATIENCE
         yield page
         if (cursor := page.next) is None:
             return
@@ -49,17 +46,28 @@ def is_stuck(page: OutputPage) -> bool:
     return page.caught_up and page.job.held_for_failures and is_over(page.job)
 
 
-def log_query(
-    stderr: bool, task: int | None, attempt: int | None, rank: int | None, follow: bool
-) -> Json:
+def logs(
+    api: Api,
+    job: int,
+    task: int | None,
+    stderr: bool,
+    follow: bool,
+    attempt: int | None,
+    rank: int | None,
+    driver: bool,
+) -> Iterator[OutputPage]:
+    """Give the output that the options of `runrig logs` ask for."""
     if follow and attempt:
         raise BadInput("--attempt cannot go with --follow, which moves on to later attempts")
-    stream = "stderr" if stderr else "stdout"
-    which = {"task": task, "attempt": attempt, "rank": rank}
-    return {"stream": stream, **which, "follow": follow, "timeout": 5}
+    job = _driver_of(api.job(job), task) if driver else job
+    stream = "stderr" if stderr or driver else "stdout"
+    yield from output_pages(
+        api, job, stream=stream, task=task, attempt=attempt, rank=rank, follow=follow, timeout=5
+    )
+    api.tell_doubts(api.job(job))
 
 
-def driver_of(shown: JobDetails, task: int | None) -> int:
+def _driver_of(shown: JobDetails, task: int | None) -> int:
     """Find the hidden job whose stderr is the driver's."""
     if task is not None:
         raise BadInput("give --driver or --task, not both")

@@ -3,7 +3,8 @@
 import os
 from itertools import islice
 
-from runrig.api.connection import Api, Json, Tell
+from runrig.api.connection import Api, Json
+from runrig.api.transport import Tell
 from runrig.apps.build_folders import Build, Given
 from runrig.files import uploads
 from runrig.files.meter import Meters
@@ -16,8 +17,8 @@ from runrig_shared.files.trees import Contents, Found, walk
 from runrig_shared.scheduling import platforms
 
 
-def add(api: Api, name: str, builds: list[Build], tell: Tell, meters: Meters) -> list[AppVersion]:
-    trees = [_files(build, tell) for build in builds]
+def add(api: Api, name: str, builds: list[Build], meters: Meters) -> list[AppVersion]:
+    trees = [_files(build, api.tell) for build in builds]
     if not api.me().admin:  # Find this out before reading gigabytes.
         raise Refused("forbidden", "only an administrator may add an app")
     with meters("Reading") as bar:
@@ -32,16 +33,16 @@ def add(api: Api, name: str, builds: list[Build], tell: Tell, meters: Meters) ->
     added = api.post(AppVersions, "/apps", {"app": name, "versions": versions}).versions
     for version in added:
         if version.state == "deprecated":
-            tell(f"{version.id} stays deprecated: to run it again, give it a new number.")
+            api.tell(f"{version.id} stays deprecated: to run it again, give it a new number.")
         elif any(each.id == version.id for each in known):
-            tell(f"{version.id} was already there.")
+            api.tell(f"{version.id} was already there.")
     return added
 
 
-def deprecate(api: Api, name: str, filters: Given, tell: Tell) -> list[AppVersion]:
+def deprecate(api: Api, name: str, filters: Given) -> list[AppVersion]:
     versions = api.post(AppVersions, "/apps/deprecate", {"app": name, **filters._asdict()}).versions
     if all(each.state != "current" for each in api.get(AppVersions, "/apps", app=name).versions):
-        tell(f"{name} has no current version now, so its jobs wait until one is added.")
+        api.tell(f"{name} has no current version now, so its jobs wait until one is added.")
     return versions
 
 

@@ -1,6 +1,5 @@
 """Options and arguments that several commands share."""
 
-import contextlib
 import functools
 import os
 import re
@@ -9,13 +8,9 @@ from typing import Any
 
 import click
 
-from runrig.api.connection import Api
-from runrig.api.job_selector import Selector
 from runrig_shared import units
-from runrig_shared.answers.jobs import JobsPage
-from runrig_shared.errors import BadInput, Refused
+from runrig_shared.errors import BadInput
 from runrig_shared.job import value_types
-from runrig_shared.net.http import Unreachable
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -48,32 +43,6 @@ as_json = click.option("--json", "json_output", is_flag=True, help="Print JSON."
 def together(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda f, each: each(f), reversed(decorators), command)
 
-
-def _with_selector(command: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(command)
-    def wrapped(user: str | None, all_users: bool, **arguments: Any) -> Any:
-        return command(Selector(Api(), user, all_users), **arguments)
-
-    return wrapped
-
-
-def _job_words(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    words = ["last", "all"] if param.nargs == -1 else ["last"]
-    with contextlib.suppress(Unreachable, Refused):
-        words += [str(job.id) for job in Api().get(JobsPage, "/jobs", limit=30).jobs]
-    return [word for word in words if word.startswith(typed)]
-
-
-whose = together(
-    click.option("--user", metavar="NAME", help="Act on this user's jobs, and not on yours."),
-    click.option("--all-users", is_flag=True, help="Act on everyone's jobs."),
-    _with_selector,
-)
-one_job = together(click.argument("job", shell_complete=_job_words), whose)
-several_jobs = together(
-    click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=_job_words),
-    whose,
-)
 
 offer = together(
     click.option("--cpus", type=CPUS, help="CPUs to offer. Default: all that it may use."),

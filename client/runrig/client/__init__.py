@@ -3,11 +3,13 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from runrig import answers, arguments
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
+from runrig.api.transport import find_login
 from runrig.arguments import Indices, Item, PathName, Size, Time, Word, checked
 from runrig.client import batches, submit_arguments
 from runrig.client import items as iterables
@@ -17,6 +19,7 @@ from runrig.cluster import Cluster
 from runrig.items import item_adder, sweep
 from runrig.submit import submission
 from runrig.submit.options import request_fields
+from runrig_shared.home import Home
 from runrig_shared.job import value_types
 from runrig_shared.job.value_types import word
 
@@ -44,8 +47,9 @@ class Client(Cluster):
     def __init__(
         self, url: str | None = None, token: str | None = None, *, home: PathName | None = None
     ) -> None:
-        self._session = Session(url, token, home)
-        super().__init__(tell, meters, self._session.home)
+        chosen = None if home is None else Home(Path(home))
+        self._session = Session(find_login(url, token, chosen))
+        super().__init__(tell, meters, chosen or Home())
 
     def __enter__(self) -> Self:
         return self
@@ -151,7 +155,7 @@ class Client(Cluster):
         """
         job_options, listed, later = submit_arguments.parse(locals(), lazily=True)
         with submission.prepared(job_options, tell, listed) as prepared, self._api() as api:
-            accepted = api.submit("/jobs", prepared.upload(api, meters), tell)
+            accepted = api.submit("/jobs", prepared.upload(api, meters))
             job = Job(self._session, accepted)
             if accepted.created and prepared.later:
                 job.add(_as_given(prepared.later) if later is None else later)
@@ -226,7 +230,7 @@ class Client(Cluster):
         body["count"] = checked("count", arguments.nodes_reserved, count)
         body |= {"node": node, "user": user}
         with self._api() as api:
-            return Job(self._session, api.submit("/reservations", body, tell))
+            return Job(self._session, api.submit("/reservations", body))
 
 
 def _as_given(read: sweep.Items) -> Iterable[Item]:

@@ -6,7 +6,8 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from runrig.api.connection import Api, Json, Tell
+from runrig.api.connection import Api, Json
+from runrig.api.transport import Tell
 from runrig.client import submit_arguments
 from runrig.client.session import meters, tell
 from runrig.submit import preflight, submission
@@ -27,7 +28,7 @@ def submit(api: Api, common: Named, jobs: Iterable[Named]) -> list[Submitted]:
     try:
         for batch in _batches(_bodies(api, common, jobs, once)):
             answer = api.post(AcceptedBatch, "/batches", batch)
-            api.be_patient(PATIENCE, tell)  # Every job has a key, so a batch may be repeated.
+            api.patience = PATIENCE  # Every job has a key, so a batch may be repeated.
             taken += answer.jobs
             for text in answer.notices:
                 once(text)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from runrig import answers, arguments
-from runrig.api import job_changes, waiting
+from runrig.api import waiting
 from runrig.api.connection import Api
-from runrig.api.suspect_results import tell_doubts
 from runrig.arguments import Indices, Item, PathName, Size, Time, Word, checked, each
 from runrig.client import items as iterables
 from runrig.client import results
@@ -103,7 +102,7 @@ class Job(_Fields):
                 job = dataclasses.replace(self._summary, held_for_failures=False)
                 pause = 1 if self.sweep else 30  # A hold does not cut a pause short.
                 seen = None
-                for seen in waiting.poll(api, job, deadline, pause, tell):
+                for seen in waiting.poll(api, job, deadline, pause):
                     self._summary = seen
                 if seen is None:  # There was no time to wait, but the job is still looked at.
                     self._summary = api.summary(self.id)
@@ -149,13 +148,10 @@ class Job(_Fields):
         task = checked("task", value_types.whole(0), task)
         attempt = checked("attempt", value_types.whole(1), attempt)
         rank = checked("rank", value_types.whole(0), rank)
-        query = waiting.log_query(stderr or driver, task, attempt, rank, follow)
         with self._session.api() as api:
-            api.be_patient(waiting.PATIENCE, tell)
-            ident = waiting.driver_of(api.job(self.id), task) if driver else self.id
-            for page in waiting.output_pages(api, ident, tell, **query):
+            api.patience = waiting.PATIENCE
+            for page in waiting.logs(api, self.id, task, stderr, follow, attempt, rank, driver):
                 yield from (piece.data for piece in page.pieces)
-            tell_doubts(api.job(ident), tell)
 
     def results(self, default: Any = results.NO_DEFAULT) -> Iterator[Any]:
         """A worker's results, parsed, one for each item in index order, as they come.
@@ -164,7 +160,7 @@ class Job(_Fields):
         raises `Failed` with the cause.
         """
         with self._session.api() as api:
-            api.be_patient(waiting.PATIENCE, tell)
+            api.patience = waiting.PATIENCE
             self._summary = self._details = shown = api.job(self.id)
             yield from results.Results(api, shown, default)
             self._summary = api.summary(self.id)
@@ -207,7 +203,7 @@ class Job(_Fields):
         wanted = checked("task", value_types.indices, task)
         shown = self._fetch_details()
         with self._session.api() as api:
-            return outputs.fetch(api, shown, Path(to), wanted, tell, meters)
+            return outputs.fetch(api, shown, Path(to), wanted, meters)
 
     def add(self, items: Iterable[Item]) -> answers.Added:
         """Give more items to an open job: text, or dicts if it has columns.
@@ -222,8 +218,8 @@ class Job(_Fields):
         listed = iterables.listed(items, columns) if isinstance(items, list | tuple) else None
         with self._session.api() as api:
             # The relay's thread may outlive a Ctrl-C, so it cannot use a connection that is lent.
-            own = api if listed else Api(api.login)
-            adder = item_adder.Adder(own, self.id, shown.backlog, tell, log.info)
+            own = api if listed else Api(tell, api.login)
+            adder = item_adder.Adder(own, self.id, shown.backlog, log.info)
             try:
                 if listed:
                     adder.add(listed)
@@ -247,7 +243,7 @@ class Job(_Fields):
         if not wait:
             return self._change("cancel", tasks=wanted)
         with self._session.api() as api:
-            (self._summary,) = job_changes.cancel(api, [self.id], wanted, tell)
+            (self._summary,) = api.cancel([self.id], wanted)
         return self
 
     def signal(
@@ -284,7 +280,6 @@ class Job(_Fields):
             "max_running": checked("max_running", arguments.running_limit, max_running),
             "priority": checked("priority", value_types.PRIORITY, priority),
         }
-        job_changes.check_update(changes)
         return self._change("update", **changes)
 
     def retry(
@@ -303,7 +298,7 @@ class Job(_Fields):
         outcome = value_types.one_of(*arguments.RETRIED_OUTCOMES)
         body |= {"only": checked("only", each(outcome), only) or [], "dependents": dependents}
         with self._session.api() as api:
-            new = api.submit(f"/jobs/{self.id}/retry", body, tell)
+            new = api.submit(f"/jobs/{self.id}/retry", body)
         return Job(self._session, new)
 
     def _signal_or_requeue(self, action: str, task: Indices | None, **body: object) -> int:

@@ -7,7 +7,6 @@ from typing import Any
 
 from runrig.api import waiting
 from runrig.api.connection import Api
-from runrig.client.session import tell
 from runrig.errors import BadInput, Failed
 from runrig_shared.answers.job_details import JobDetails
 from runrig_shared.answers.jobs import Counts
@@ -34,7 +33,7 @@ class Results:
     def __iter__(self) -> Iterator[Any]:
         line = bytearray()
         query = {"stream": "stdout", "follow": True, "live": False, "timeout": LOOK_AGAIN}
-        for page in waiting.output_pages(self._api, self._job, tell, **query):
+        for page in waiting.output_pages(self._api, self._job, **query):
             for piece in page.pieces:
                 while self._next < piece.task:
                     yield self._gap()

@@ -6,12 +6,10 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from pathlib import Path
 
 from runrig.api.connection import Api
-from runrig.api.transport import login_for
 from runrig.files.meter import Meter
-from runrig_shared.home import Home, Login
+from runrig_shared.home import Login
 
 KEPT = 8  # idle connections
 
@@ -37,17 +35,10 @@ def meters(doing: str) -> contextlib.AbstractContextManager[Meter]:
 
 
 class Session:
-    def __init__(
-        self, url: str | None, token: str | None, home: str | os.PathLike[str] | None
-    ) -> None:
-        self.home = Home(None if home is None else Path(home))
-        named = os.environ.get("RUNRIG_URL")
-        elsewhere = url and named and url.rstrip("/") != named.rstrip("/")
-        if home is None and not elsewhere:  # the environment's token is for its own cluster
-            url, token = url or named, token or os.environ.get("RUNRIG_TOKEN")
-        self.login: Login = login_for(url, token, self.home)
+    def __init__(self, login: Login) -> None:
+        self.login = login
         self._lock, self._pid, self._closed = threading.Lock(), os.getpid(), False
-        self._idle = [Api(self.login)]  # which checks the URL, and connects to nothing yet
+        self._idle = [Api(tell, self.login)]  # which checks the URL, and connects to nothing yet
         weakref.finalize(self, _close_all, self._idle)
 
     @contextlib.contextmanager
@@ -61,9 +52,8 @@ class Session:
         if api and not (may_repeat and api.login.token == self.login.token):
             api.connection.close()
             api = None
-        api = api or Api(self.login)
-        api.may_repeat, kept = may_repeat, False
-        api.be_patient(0, tell)
+        api = api or Api(tell, self.login)
+        api.may_repeat, api.patience, kept = may_repeat, 0, False
         try:
             yield api
             with self._lock:  # not after an exception, which may have come in mid-request

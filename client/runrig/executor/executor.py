@@ -18,7 +18,7 @@ from runrig.client import Client
 from runrig.executor.calls import CallFuture
 from runrig.executor.launch import Launch
 from runrig.executor.lazy_map import Map
-from runrig.executor.link import Link
+from runrig.executor.link import Link, notice
 from runrig.executor.pickling.packing import Function
 from runrig.executor.pool import Pool
 from runrig.executor.session import Session
@@ -93,7 +93,7 @@ class Executor(concurrent.futures.Executor):
             tuple(initargs),
             checked("max_tasks_per_child", value_types.whole(1), max_tasks_per_child),
         )
-        with Api(client._session.login if client else None) as api:
+        with Api(notice, client._session.login if client else None) as api:
             api.me()  # so that no cluster, or a wrong token, is found out here
         self._session = session = Session(Pool(api.login, launch))
         when_collected = partial(session.shut_down, wait=False)

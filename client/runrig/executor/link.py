@@ -31,12 +31,12 @@ class Link(Api):
     def __init__(
         self, login: Login, patience: float = PATIENCE, stop: threading.Event | None = None
     ) -> None:
-        super().__init__(login)
-        self.be_patient(patience, notice)
+        super().__init__(notice, login)
+        self.patience = patience
         self.may_repeat, self._stop = True, stop or threading.Event()
 
     def upload(self, sources: Iterable[Source]) -> None:
-        Transfer(self.connection, patience=self._patience, progress=self._check).upload(sources)
+        Transfer(self.connection, patience=self.patience, progress=self._check).upload(sources)
 
     def output(self, job: int, task: int, stream: str) -> bytes:
         blocks = partial(self.connection.stream, f"/jobs/{job}/logs", BLOCK)

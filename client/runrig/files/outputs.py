@@ -7,8 +7,7 @@ from pathlib import Path
 
 from runrig.answers import Fetched
 from runrig.api import waiting
-from runrig.api.connection import Api, Tell
-from runrig.api.suspect_results import tell_doubts
+from runrig.api.connection import Api
 from runrig.errors import BadInput, Failed, Refused
 from runrig.files import local_edits, meter
 from runrig.files.downloads import Fetcher
@@ -22,7 +21,7 @@ from runrig_shared.units import plural
 
 
 def fetch(
-    api: Api, job: JobDetails, folder: Path, task: str | None, tell: Tell, meters: meter.Meters
+    api: Api, job: JobDetails, folder: Path, task: str | None, meters: meter.Meters
 ) -> Fetched:
     wanted = None if task is None else IndexSet.parse(task)
     job_id = job.id
@@ -33,7 +32,7 @@ def fetch(
             f"job {job_id} was submitted without --output, so it has no files to fetch. "
             f"`runrig logs {job_id}` shows what it printed"
         )
-    api.be_patient(waiting.PATIENCE, tell)
+    api.patience = waiting.PATIENCE
     states: Counter[str] = Counter()
     with meters("Fetching") as bar:
         transfer = Transfer(api.connection, patience=meter.PATIENCE, progress=bar.advance)
@@ -56,10 +55,14 @@ def fetch(
         if count := states[state]:
             which = plural(count, "task") if job.sweep else "The task"
             how = state if state == "failed" else f"{'was' if count == 1 else 'were'} {state}"
-            tell(f"{which} {how}, so what was left may not be whole: see `runrig why {job_id}`.")
+            api.tell(
+                f"{which} {how}, so what was left may not be whole: see `runrig why {job_id}`."
+            )
     if job.state not in ENDED:
-        tell(f"Job {job_id} has not ended. Fetch again after `runrig wait {job_id}` for the rest.")
-    tell_doubts(job, tell)
+        api.tell(
+            f"Job {job_id} has not ended. Fetch again after `runrig wait {job_id}` for the rest."
+        )
+    api.tell_doubts(job)
     return Fetched(job_id, job.state, str(folder.absolute()), **vars(fetcher.fetched))
 
 

@@ -4,7 +4,8 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 
 from runrig.answers import Added
-from runrig.api.connection import Api, Tell
+from runrig.api.connection import Api
+from runrig.api.transport import Tell
 from runrig.api.waiting import PATIENCE
 from runrig.items import sweep
 from runrig.items.sweep import Item, Items
@@ -26,9 +27,7 @@ class Stopped(Exception):
 
 
 class Adder:
-    def __init__(
-        self, api: Api, job: int, backlog: int | None, tell: Tell, held_back: Tell
-    ) -> None:
+    def __init__(self, api: Api, job: int, backlog: int | None, held_back: Tell) -> None:
         self.api, self.job, self.count, self.stopped = api, job, 0, False
         self.latest: JobSummary | None = None
         self.on_taken: Callable[[IndexSet], None] = lambda indices: None
@@ -38,7 +37,7 @@ class Adder:
         self._batch: list[Item] = []
         self._size = self._in_doubt = 0
         self._runs: list[range] = []
-        api.be_patient(PATIENCE, tell)
+        api.patience = PATIENCE
 
     @property
     def taken(self) -> Added:

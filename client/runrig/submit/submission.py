@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from runrig.api.connection import Api, Json, Tell
+from runrig.api.connection import Api, Json
 from runrig.api.job_selector import Selector
+from runrig.api.transport import Tell
 from runrig.items import sweep
 from runrig.submit import preflight
 from runrig.submit.options import JobOptions, LocalOptions

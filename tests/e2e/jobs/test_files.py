@@ -119,7 +119,7 @@ def test_an_edit_is_kept_from_before_a_retry_and_under_a_slow_clock(cluster, tmp
         retry.fetch(tmp_path)
     assert (tmp_path / "1/out.~1~").read_text() == "edit"
 
-    api = Api(read_login(cluster.home.owner_login))
+    api = Api(print, read_login(cluster.home.owner_login))
     with contextlib.closing(api.connection):
         monkeypatch.setattr(local_edits, "time", SimpleNamespace(time=lambda: time.time() - 600))
         since = local_edits.submitted_at(api, api.get(JobDetails, f"/jobs/{retry.id}"))

@@ -8,8 +8,7 @@ from typing import NoReturn
 
 from runrig import interrupts
 from runrig.api import waiting
-from runrig.api.connection import Api
-from runrig.api.waiting import PATIENCE, STOPPING
+from runrig.api.connection import STOPPING, Api
 from runrig.cli.output.printing import notice
 from runrig.cli.output.progress import ProgressBar
 from runrig_shared.answers.job_details import JobDetails
@@ -62,16 +61,14 @@ def run_to_end(
     job: JobSummary = accepted
     ident, single, driven = job.id, not job.sweep, bool(driver)
     explain_at = None if accepted.notices else time.monotonic() + EXPLAIN_AFTER
-    api.be_patient(PATIENCE, notice)
+    api.patience = waiting.PATIENCE
     try:
         if job.open and not driven:
             notice(open_job_notice(ident, assign))
         with ProgressBar(wanted=not single) as bar:
             whole, timeout, held = True, 0.2 if bar.shown else 1, job.state == "held"
             # A sweep's tasks are given whole and in order, and only from their last attempt.
-            for page in waiting.output_pages(
-                api, ident, notice, follow=True, live=single, timeout=timeout
-            ):
+            for page in waiting.output_pages(api, ident, follow=True, live=single, timeout=timeout):
                 job = page.job
                 if page.pieces:
                     bar.clear()
@@ -111,7 +108,7 @@ def _offer_outputs(api: Api, job: JobSummary) -> None:
 def interrupt(api: Api, job: int, has_outputs: bool = False) -> NoReturn:
     interrupts.clear()
     api.connection.close()  # it was in the middle of a request
-    api.be_patient(5, notice)
+    api.patience = 5
     api.change("cancel", [job])
     notice(f"\nCancelled job {job}. To run what is left of it:\n  runrig retry {job}")
     stopped = api.summary(job, wait=STOPPING)
@@ -132,7 +129,7 @@ def _show_driver(api: Api, job: int) -> None:
     """Print the driver's stderr, if it was the driver that failed."""
     driver = api.job(job).driver_job
     if driver and api.summary(driver).state == "failed":
-        for page in waiting.output_pages(api, driver, notice, stream="stderr"):
+        for page in waiting.output_pages(api, driver, stream="stderr"):
             write(page, apart=True)
 
 

@@ -21,7 +21,7 @@ def print_usual() -> None:
 
     Loading `dataclasses` would take longer than its work, so namespaces stand in for the answers.
     """
-    gateway = Transport()
+    gateway = Transport(notice)
     me = gateway.send("GET", "/me", None)
     user = None if me["admin"] else me["name"]
     page = gateway.send("GET", "/jobs", None, user=user, limit=SHOWN + 1)

@@ -48,7 +48,7 @@ def _findings(home: Home) -> Iterator[Finding]:
     yield from home_checks.check(home)
     api = None
     try:
-        api, own = Api(timeout=TIMEOUT), read_login(home.owner_login)
+        api, own = Api(printing.notice, timeout=TIMEOUT), read_login(home.owner_login)
         api.suggests_up = False  # The finding has its own advice.
         is_own = bool(own and own.url == api.login.url)
         yield from cluster.check(api, is_own)

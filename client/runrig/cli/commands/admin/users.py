@@ -146,7 +146,7 @@ def login(url: str, token: str | None, fingerprint: str | None) -> None:
             click.prompt("Token", hide_input=True, err=True) if typed else sys.stdin.readline(4096)
         )
     token = with_fingerprint(str(token).strip().removeprefix("\ufeff"), fingerprint)
-    api = Api(Login(url.rstrip("/"), token))
+    api = Api(notice, Login(url.rstrip("/"), token))
     name = api.me().name
     write_login(Home().remote_login, api.login._replace(authority=api.connection.authority))
     notice(f"Logged in to {url} as {name}.")

@@ -3,9 +3,8 @@
 import click
 
 from runrig import arguments
-from runrig.api import job_changes
 from runrig.api.job_selector import Selector
-from runrig.cli import options
+from runrig.cli import options, selection
 from runrig.cli.output import printing
 from runrig.cli.output.printing import notice
 from runrig_shared.answers.job_details import TasksReached
@@ -22,7 +21,7 @@ _PRIORITY = options.Parsed("n", value_types.PRIORITY)
 @click.command()
 @click.option("--task", metavar="RANGE", help="Only these tasks of a sweep, such as 500-1000.")
 @options.as_json
-@options.several_jobs
+@selection.several_jobs
 def cancel(selector: Selector, jobs: list[str], task: str | None, json_output: bool) -> None:
     """Cancel jobs, and stop all their processes.
 
@@ -32,13 +31,13 @@ def cancel(selector: Selector, jobs: list[str], task: str | None, json_output: b
       runrig cancel all
       runrig cancel last --task 500-1000
     """
-    found = job_changes.cancel(selector.api, selector.several(jobs, to_change=True), task, notice)
+    found = selector.api.cancel(selector.several(jobs, to_change=True), task)
     _report(found, ("cancelled",) if task is None else (*LIVE, "cancelled"), json_output)
 
 
 @click.command()
 @options.as_json
-@options.several_jobs
+@selection.several_jobs
 def hold(selector: Selector, jobs: list[str], json_output: bool) -> None:
     """Start no more of these jobs' tasks. Running ones finish.
 
@@ -51,7 +50,7 @@ def hold(selector: Selector, jobs: list[str], json_output: bool) -> None:
 
 @click.command()
 @options.as_json
-@options.several_jobs
+@selection.several_jobs
 def release(selector: Selector, jobs: list[str], json_output: bool) -> None:
     """Let held jobs go on.
 
@@ -70,7 +69,7 @@ def release(selector: Selector, jobs: list[str], json_output: bool) -> None:
 @click.option("--priority", type=_PRIORITY, help="Among your own jobs, a higher one goes first.")
 @click.option("--class", "class", metavar="NAME", help="Move it to this class.")
 @options.as_json
-@options.several_jobs
+@selection.several_jobs
 def update(selector: Selector, jobs: list[str], json_output: bool, **changes: object) -> None:
     """Change the limits, priority or class of live jobs.
 
@@ -79,7 +78,6 @@ def update(selector: Selector, jobs: list[str], json_output: bool, **changes: ob
       runrig update 12 --time 8h
       runrig update last --max-running none --class urgent
     """
-    job_changes.check_update(changes)
     _report(_change(selector, "update", jobs, **changes), LIVE, json_output)
 
 
@@ -91,7 +89,7 @@ def update(selector: Selector, jobs: list[str], json_output: bool, **changes: ob
     default="main",
     help="The task's first process (the default), all of them, or those that have RUNRIG_STEP set.",
 )
-@options.one_job
+@selection.one_job
 @click.argument("name", metavar="SIGNAL", type=options.Parsed("signal", signals.name_of))
 def signal(selector: Selector, job: str, name: str, task: str | None, to: str) -> None:
     """Send a signal to a job's running tasks.
@@ -108,7 +106,7 @@ def signal(selector: Selector, job: str, name: str, task: str | None, to: str) -
 
 @click.command()
 @click.option("--task", metavar="RANGE", help="Only these tasks of a sweep.")
-@options.one_job
+@selection.one_job
 def requeue(selector: Selector, job: str, task: str | None) -> None:
     """Stop a job's running tasks, to start again with no retry used.
 

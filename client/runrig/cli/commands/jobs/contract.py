@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from runrig.api.job_selector import Selector
-from runrig.cli import options
+from runrig.cli import options, selection
 from runrig.cli.output import contract_plot, printing
 from runrig.cli.output.printing import moment, notice, plain
 from runrig_shared import plotting
@@ -21,7 +21,7 @@ HOW_TO_REPORT = 'A task reports each by `runrig.report(i)` or `echo "$i" >&$RUNR
 @click.option("--task", type=click.IntRange(0), metavar="INDEX", help="Show this task of a sweep.")
 @click.option("--plot", metavar="FILE", help="Draw it in a .png, .svg or .pdf file.")
 @options.as_json
-@options.one_job
+@selection.one_job
 def contract(
     selector: Selector, job: str, task: int | None, plot: str | None, json_output: bool
 ) -> None:

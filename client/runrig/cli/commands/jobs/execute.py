@@ -9,7 +9,7 @@ import click
 
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
-from runrig.cli import options
+from runrig.cli import selection
 from runrig.cli.output import job_stream
 from runrig.cli.output.printing import notice
 from runrig_shared.answers.jobs import Accepted
@@ -34,7 +34,7 @@ LOOK_AGAIN = 0.5
 @click.option(
     "--pty/--no-pty", default=None, help="Give it a terminal. Default: if this command has one."
 )
-@options.one_job
+@selection.one_job
 @click.argument("command", nargs=-1, required=True)
 def exec(  # noqa: A001 - The group finds a command by its name.
     selector: Selector,

@@ -6,9 +6,8 @@ import click
 
 from runrig.answers import Fetched
 from runrig.api.job_selector import Selector
-from runrig.cli import options
+from runrig.cli import options, selection
 from runrig.cli.output import printing
-from runrig.cli.output.printing import notice
 from runrig.cli.output.progress import ByteBar
 from runrig.files import outputs
 from runrig_shared.units import format_size, plural
@@ -20,7 +19,7 @@ from runrig_shared.units import format_size, plural
 )
 @click.option("--task", metavar="RANGE", help="Only these tasks of a sweep: 7, 1-100, 1,5.")
 @options.as_json
-@options.one_job
+@selection.one_job
 def fetch(
     selector: Selector, job: str, to: str | None, task: str | None, json_output: bool
 ) -> None:
@@ -36,7 +35,7 @@ def fetch(
       runrig fetch 12 --task 1-10 --to results
     """
     shown = selector.api.job(selector.one(job))
-    fetched = outputs.fetch(selector.api, shown, Path(to or "."), task, notice, ByteBar)
+    fetched = outputs.fetch(selector.api, shown, Path(to or "."), task, ByteBar)
     if json_output:
         printing.as_json(fetched)
     else:

@@ -8,7 +8,7 @@ import click
 
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
-from runrig.cli import options
+from runrig.cli import options, selection
 from runrig.cli.output import printing
 from runrig.cli.output.printing import notice
 from runrig.items import item_adder, sweep
@@ -25,7 +25,7 @@ from runrig_shared.job.states import ENDED
 @click.option("--no-check", is_flag=True, help="Do not refuse a row of units or totals.")
 @click.option("--close", "then_close", is_flag=True, help="Close the job after these.")
 @options.as_json
-@options.one_job
+@selection.one_job
 @click.argument("words", nargs=-1, metavar="[ITEM]...")
 def add(
     selector: Selector,
@@ -69,7 +69,7 @@ def add(
         in_order = item_adder.in_order_of(shown.columns, items)
         for text in items.notices:
             notice(text)
-        adder = Adder(api, shown.id, shown.backlog, notice, notice)
+        adder = Adder(api, shown.id, shown.backlog, notice)
         if items.pipe and not json_output:
             adder.on_taken = click.echo
         try:
@@ -87,7 +87,7 @@ def add(
 
 @click.command()
 @options.as_json
-@options.one_job
+@selection.one_job
 def close(selector: Selector, job: str, json_output: bool) -> None:
     """Close an open job, so that it ends once its items are done.
 
@@ -127,7 +127,7 @@ def feeding(api: Api, job: int, backlog: int, items: sweep.Items) -> Iterator[No
             if str(error):
                 tell(f"runrig: {error}\n{adder.how_far()}")
 
-    adder = Adder(Api(api.login), job, backlog, tell, tell)
+    adder = Adder(Api(tell, api.login), job, backlog, tell)
     threading.Thread(target=work, daemon=True).start()
     try:
         yield

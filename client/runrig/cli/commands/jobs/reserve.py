@@ -39,8 +39,8 @@ def reserve(json_output: bool, job_class: str | None, **body: Any) -> None:
       runrig run --reserved -- ./benchmark
       runrig reserve --count 2 --memory 64G
     """
-    api = Api()
-    job = api.submit("/reservations", body | {"class": job_class}, notice)
+    api = Api(notice)
+    job = api.submit("/reservations", body | {"class": job_class})
     for reason in api.why(job.id).reasons[:1]:
         notice(reason.text)
     if json_output:

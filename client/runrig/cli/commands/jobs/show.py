@@ -8,11 +8,10 @@ import click
 
 from runrig.api.connection import Json
 from runrig.api.job_selector import Selector
-from runrig.api.suspect_results import tell_doubts
-from runrig.cli import options
+from runrig.cli import options, selection
 from runrig.cli.output import printing
 from runrig.cli.output.job_table import SHOWN, print_jobs
-from runrig.cli.output.printing import moment, notice, plain
+from runrig.cli.output.printing import moment, plain
 from runrig_shared.answers.job_details import JobDetails, Task
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.states import ENDED, LIVE
@@ -31,7 +30,7 @@ _CSV_COLUMNS = (
 @click.option("--since", type=options.TIME, help="Leave out jobs that ended longer ago than this.")
 @click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the latest N.")
 @options.as_json
-@options.whose
+@selection.whose
 def jobs(
     selector: Selector,
     state: list[str],
@@ -56,7 +55,7 @@ def jobs(
 
 @click.command()
 @options.as_json
-@options.one_job
+@selection.one_job
 def show(selector: Selector, job: str, json_output: bool) -> None:
     """Show one job: what it asked for, and how far it is.
 
@@ -71,7 +70,7 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
         printing.as_json(found)
     else:
         _print_job(found, is_whole=selector.me.admin or selector.me.name == found.user)
-    tell_doubts(found, notice)
+    selector.api.tell_doubts(found)
 
 
 def _print_job(job: JobDetails, is_whole: bool) -> None:
@@ -142,7 +141,7 @@ def _as_worker(job: JobDetails) -> str:
 @click.option("--state", multiple=True, type=_STATES, help="Only tasks in this state.")
 @click.option("--csv", "csv_output", is_flag=True, help="Print CSV, safe for a spreadsheet.")
 @options.as_json
-@options.one_job
+@selection.one_job
 def tasks(
     selector: Selector, job: str, state: list[str], csv_output: bool, json_output: bool
 ) -> None:
@@ -190,7 +189,7 @@ def _task_row(task: Task) -> tuple[object, ...]:
 
 @click.command()
 @options.as_json
-@options.one_job
+@selection.one_job
 def why(selector: Selector, job: str, json_output: bool) -> None:
     """Say why a job waits, or how it failed.
 

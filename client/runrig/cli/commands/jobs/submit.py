@@ -11,7 +11,7 @@ import click
 from runrig import arguments, interrupts
 from runrig.api.connection import Api, Json
 from runrig.api.job_selector import Selector
-from runrig.cli import job_options, options
+from runrig.cli import job_options, options, selection
 from runrig.cli.output import job_stream, printing
 from runrig.cli.output.printing import notice
 from runrig.cli.output.progress import ByteBar
@@ -45,15 +45,15 @@ def submit(dry_run: bool, json_output: bool, **keywords: Any) -> None:
         if dry_run:
             _print_commands(prepared, json_output)
             return
-        api = Api()
-        job = api.submit("/jobs", prepared.upload(api, ByteBar), notice)
+        api = Api(notice)
+        job = api.submit("/jobs", prepared.upload(api, ByteBar))
         prepared.check_repeat(api, job)
         _print_ids(job, json_output)
         if prepared.later and job.created:
             from runrig.cli.commands.jobs.open_jobs import feed
             from runrig.items.item_adder import Adder
 
-            feed(Adder(api, job.id, prepared.spec.tasks.backlog, notice, notice), prepared.later)
+            feed(Adder(api, job.id, prepared.spec.tasks.backlog, notice), prepared.later)
 
 
 @click.command(cls=job_options.JobCommand)
@@ -79,7 +79,7 @@ def run(dry_run: bool, **keywords: Any) -> None:
         if dry_run:
             _print_commands(prepared, json_output=False)
             return
-        api = Api()
+        api = Api(notice)
         job = _send_unbroken(api, "/jobs", prepared.upload(api, ByteBar))
         prepared.check_repeat(api, job)
         if spec.execution.pty:
@@ -104,7 +104,7 @@ def run(dry_run: bool, **keywords: Any) -> None:
 @job_options.named("cpus", "memory", "time", "gpus", "gpu_memory")
 @click.option("--wait", is_flag=True, help="Wait and print all the output, as `run` does.")
 @options.as_json
-@options.one_job
+@selection.one_job
 def retry(
     selector: Selector,
     job: str,
@@ -134,7 +134,7 @@ def retry(
         job_stream.check_printable(shown)
         new = _send_unbroken(api, path, body)
         job_stream.run_to_end(api, new, bool(shown.outputs), shown.driver, shown.assign)
-    _print_ids(api.submit(path, body, notice), json_output)
+    _print_ids(api.submit(path, body), json_output)
 
 
 def _send_unbroken(api: Api, path: str, body: Json) -> Accepted:
@@ -146,7 +146,7 @@ def _send_unbroken(api: Api, path: str, body: Json) -> Accepted:
         interrupts.watch()  # A second Ctrl-C is obeyed at once.
 
     signal.signal(signal.SIGINT, remember)
-    job = api.submit(path, body, notice)
+    job = api.submit(path, body)
     interrupts.watch()
     if pressed:
         job_stream.interrupt(api, job.id)

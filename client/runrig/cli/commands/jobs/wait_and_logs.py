@@ -11,9 +11,8 @@ import click
 from runrig.api import waiting
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
-from runrig.api.suspect_results import tell_doubts
 from runrig.api.waiting import is_over
-from runrig.cli import options
+from runrig.cli import options, selection
 from runrig.cli.output import job_stream, printing
 from runrig.cli.output.printing import notice
 from runrig.cli.output.progress import ProgressBar
@@ -25,7 +24,7 @@ from runrig_shared.net.http import Unreachable
 @click.command()
 @click.option("--timeout", type=options.TIME, help="Give up after this long, with status 124.")
 @options.as_json
-@options.several_jobs
+@selection.several_jobs
 def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output: bool) -> None:
     """Wait for jobs to end.
 
@@ -41,7 +40,7 @@ def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output
     with ProgressBar() as bar:
         for ident in found:
             told, pause = set[str](), 0.25 if bar.shown else 1
-            polls = waiting.poll(api, found[ident], deadline, pause, notice)
+            polls = waiting.poll(api, found[ident], deadline, pause)
             for job in chain([found[ident]], polls):
                 found[ident] = job
                 if (need := _need(job)) and need not in told:
@@ -90,7 +89,7 @@ def _conclude(selector: Selector, jobs: list[JobSummary], json_output: bool) -> 
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="This attempt's output.")
 @click.option("--rank", type=click.IntRange(0), metavar="N", help="Only this rank's.")
 @click.option("--driver", is_flag=True, help="Print the stderr of the job's driver.")
-@options.one_job
+@selection.one_job
 def logs(
     selector: Selector,
     job: str,
@@ -110,12 +109,8 @@ def logs(
       runrig logs last --follow
       runrig logs 12 --task 340 --stderr
     """
-    query = waiting.log_query(stderr or driver, task, attempt, rank, follow)
     api, ident = selector.api, selector.one(job)
-    if driver:
-        ident = waiting.driver_of(api.job(ident), task)
-    elif not stderr and sys.stdout.isatty():
+    if not (stderr or driver) and sys.stdout.isatty():
         job_stream.check_printable(api.job(ident))
-    for page in waiting.output_pages(api, ident, notice, **query):
+    for page in waiting.logs(api, ident, task, stderr, follow, attempt, rank, driver):
         job_stream.write(page, apart=False)
-    tell_doubts(api.job(ident), notice)

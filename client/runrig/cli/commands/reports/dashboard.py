@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import click
 
 from runrig.api.job_selector import Selector
-from runrig.cli import options
+from runrig.cli import options, selection
 from runrig.cli.output import printing
 from runrig.cli.output.printing import notice
 from runrig_shared.answers.users import DashboardLogin
@@ -20,7 +20,7 @@ BROWSER_STARTS_WITHIN = 30.0
 @click.argument("job", required=False)
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 @options.as_json
-@options.whose
+@selection.whose
 def dashboard(selector: Selector, job: str | None, no_open: bool, json_output: bool) -> None:
     """Open the dashboard in a browser, logged in.
 

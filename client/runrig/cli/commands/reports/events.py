@@ -62,5 +62,5 @@ def inject(file: str) -> None:
             found += [json.loads(line)] if line.strip() else []
         except (ValueError, RecursionError) as error:
             raise BadInput(f"{file}, line {number} is not JSON: {error}") from None
-    count = Api().post(Published, "/events", {"events": found}).published
+    count = Api(notice).post(Published, "/events", {"events": found}).published
     notice(f"Published {plural(count, 'event')}.")

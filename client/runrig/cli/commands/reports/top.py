@@ -42,7 +42,7 @@ def top(interval: float, once: bool, json_output: bool) -> None:
     """
     if interval < SHORTEST:
         raise BadInput(f"--interval must be {format_time(SHORTEST)} or more")
-    api = Api()
+    api = Api(printing.notice)
     if json_output:
         printing.as_json(api.get(Load, "/load", users=1000))
     elif once or not sys.stdout.isatty():

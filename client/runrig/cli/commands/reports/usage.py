@@ -63,7 +63,9 @@ def usage(
     if csv_output and json_output:
         raise click.UsageError("give --csv or --json, not both")
     asked = query(since, until, by)
-    report = Api().get(UsageReport, "/usage", **asked, period=period, user=user, project=project)
+    report = Api(notice).get(
+        UsageReport, "/usage", **asked, period=period, user=user, project=project
+    )
     labels = asked["by"] if period == "all" else ["period", *asked["by"]]
     if json_output:
         printing.as_json(report)
