@@ -221,8 +221,10 @@ class Cluster:
             checked("until", usage.day, until),
             checked("by", each(usage.groupings), by) or [],
         )
-        asked["period"] = checked("period", value_types.one_of(*usage.PERIODS), period)
-        return self._get(UsageReport, "/usage", **asked, user=user, project=project).usage
+        checked("period", value_types.one_of(*usage.PERIODS), period)
+        return self._get(
+            UsageReport, "/usage", **asked, period=period, user=user, project=project
+        ).usage
 
     def apps(self, name: str | None = None) -> list[AppVersion]:
         """The versions of an app, or of all, with their measured speeds."""

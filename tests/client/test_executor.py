@@ -20,6 +20,7 @@ from runrig.executor.pickling.packing import Function, Packer
 from runrig.executor.task_results import Answer
 from runrig.executor.worker.caller import Caller
 from runrig.executor.worker.wire import FORMAT, HEAD
+from runrig.submit import options
 from runrig_shared import limits
 from runrig_shared.files import manifest
 
@@ -36,8 +37,7 @@ class Notebook:
 
     def start(self, initializer=None, *initargs, version=None, calls=None):
         launch = Launch(
-            {},
-            (),
+            options.parse({"worker": True}),
             (),
             None,
             initializer and self.names[initializer],
@@ -46,11 +46,11 @@ class Notebook:
         )
         launch.prepare(self.packer, print)
         files = {source.digest: source.open().read() for source in launch.files}
-        for entry in manifest.decode(files[launch.body["inputs"]]).entries:
+        for entry in manifest.decode(files[launch.spec.files.inputs]).entries:
             (path := self.folder / entry.path.decode()).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(files[entry.digest])
         # With -S it has no site-packages, so neither Runrig nor cloudpickle.
-        version = version or launch.body["command"][4]
+        version = version or launch.spec.execution.command[4]
         python = (sys.executable, "-I", "-S", "-u")
         self.worker = subprocess.Popen(
             ["sh", "-c", 'exec "$@" 3>>../printed', "sh", *python, f"{HOME}/boot.py", version],

@@ -7,6 +7,7 @@ import pytest
 from runrig.files.inputs import Inputs
 from runrig_shared.errors import BadInput
 from runrig_shared.files import manifest
+from runrig_shared.files.trees import Contents
 
 
 @pytest.fixture(autouse=True)
@@ -20,9 +21,9 @@ def _project(tmp_path, monkeypatch):
 
 def slots(paths, items=(None,), columns=None):
     """For each task, what each file in its slot was made from."""
-    digest, sources = Inputs(paths, enumerate(items, 1), len(items), columns).hash(lambda _: None)
+    digest = Inputs(paths, enumerate(items, 1), len(items), columns).hash(read := Contents())
     content = {}
-    for source in sources:
+    for source in read.sources.values():
         with source.open() as file:
             content[source.digest] = file.read()
     reader = manifest.Reader(digest, content.__getitem__)

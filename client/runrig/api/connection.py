@@ -4,7 +4,7 @@ import os
 import shlex
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypedDict, TypeVar
 
 from runrig.api.transport import Transport
 from runrig_shared.answers.conversion import from_json
@@ -21,7 +21,23 @@ T = TypeVar("T")
 JOBS_AT_ONCE = 1000
 STOPPING = 15.0  # how long to wait for a cancelled job's processes to go
 
-Json = dict[str, Any]  # the body of a request
+
+class JobBody(TypedDict, total=False):
+    """A request for a job. The table of options gives it the rest of its fields."""
+
+    key: str
+    user: str | None
+    env: dict[str, str]
+    after: list[int]
+    after_any: list[int]
+    inputs: str
+    items: list[str | list[str]]
+    columns: list[str]
+    upload: str  # Items that were sent ahead.
+    count: int | None  # Of those items, or of a reservation's nodes.
+    node: str | None  # For a reservation.
+    only: Sequence[str]  # This and the next are for a retry.
+    dependents: bool
 
 
 class Api(Transport):
@@ -36,10 +52,9 @@ class Api(Transport):
     def call(self, kind: type[T], method: str, path: str, body: object, /, **query: object) -> T:
         return from_json(kind, self.send(method, path, body, **query))
 
-    def submit(self, path: str, body: Json) -> Accepted:
+    def submit(self, path: str, body: JobBody) -> Accepted:
         """Every request for a job has a key, so one whose answer was lost can be sent again."""
-        chosen = body.get("key") is not None
-        body = body | {"key": body["key"] if chosen else os.urandom(8).hex()}
+        chosen, body = "key" in body, {"key": os.urandom(8).hex(), **body}
         try:
             job = self.post(Accepted, path, body)
         except Unreachable as error:

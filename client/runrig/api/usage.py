@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 from datetime import UTC, date, datetime, timedelta
+from typing import TypedDict
 
-from runrig.api.connection import Json
 from runrig_shared.config.table import one_of
 from runrig_shared.errors import BadInput
 from runrig_shared.job import value_types
@@ -12,6 +12,12 @@ from runrig_shared.job import value_types
 DAYS = 30
 GROUPINGS = ("user", "project")
 PERIODS = ("day", "week", "month", "all")
+
+
+class Query(TypedDict):
+    since: date
+    until: date
+    by: list[str]
 
 
 def day(given: object) -> date:
@@ -35,7 +41,7 @@ def groupings(text: str) -> list[str]:
     return [one_of(*GROUPINGS)(word.strip()) for word in text.split(",")]
 
 
-def query(since: date | None, until: date | None, by: Collection[list[str]]) -> Json:
+def query(since: date | None, until: date | None, by: Collection[list[str]]) -> Query:
     until = until or datetime.now(UTC).date()
     since = since or until - timedelta(days=DAYS - 1)
     if since > until:

@@ -3,7 +3,7 @@
 import os
 from itertools import islice
 
-from runrig.api.connection import Api, Json
+from runrig.api.connection import Api
 from runrig.api.transport import Tell
 from runrig.apps.build_folders import Build, Given
 from runrig.files import uploads
@@ -13,7 +13,7 @@ from runrig_shared import limits
 from runrig_shared.answers.cluster import AppVersion, AppVersions
 from runrig_shared.errors import Refused
 from runrig_shared.files.manifest import display_path
-from runrig_shared.files.trees import Contents, Found, walk
+from runrig_shared.files.trees import Found, walk
 from runrig_shared.scheduling import platforms
 
 
@@ -21,15 +21,20 @@ def add(api: Api, name: str, builds: list[Build], meters: Meters) -> list[AppVer
     trees = [_files(build, api.tell) for build in builds]
     if not api.me().admin:  # Find this out before reading gigabytes.
         raise Refused("forbidden", "only an administrator may add an app")
-    with meters("Reading") as bar:
-        bar.expect(sum(each.entry.size for tree in trees for each in tree))
-        contents = Contents(bar.advance)
+    size = sum(each.entry.size for tree in trees for each in tree)
+    with uploads.uploading(api, size, meters) as contents:
         digests = [contents.manifest(tree) for tree in trees]
-    api.connection.close()  # It may have been idle for too long.
-    uploads.send(api, list(contents.sources.values()), meters)
-
     known = [each for each in api.get(AppVersions, "/apps").versions if each.app == name]
-    versions = [_version(build, files, known) for build, files in zip(builds, digests, strict=True)]
+    versions = [
+        {
+            "platform": build.platform,
+            "plan_class": build.plan_class,
+            "files": files,
+            "main": build.main,
+            "number": _number(build, files, known) if build.number is None else build.number,
+        }
+        for build, files in zip(builds, digests, strict=True)
+    ]
     added = api.post(AppVersions, "/apps", {"app": name, "versions": versions}).versions
     for version in added:
         if version.state == "deprecated":
@@ -58,11 +63,8 @@ def _files(build: Build, tell: Tell) -> list[Found]:
     return list(islice(found, limits.MAX_ENTRIES + 1))  # One too many is enough to be refused.
 
 
-def _version(build: Build, files: str, known: list[AppVersion]) -> Json:
+def _number(build: Build, files: str, known: list[AppVersion]) -> int:
     """A build with no number takes the next, unless it is the current version over again."""
-    where = {"platform": build.platform, "plan_class": build.plan_class}
     earlier = [v for v in known if (v.platform, v.plan_class) == (build.platform, build.plan_class)]
     same = [v for v in earlier if (v.state, v.files, v.main) == ("current", files, build.main)]
-    if (number := build.number) is None:
-        number = same[0].number if same else 1 + max((v.number for v in earlier), default=0)
-    return {**where, "files": files, "main": build.main, "number": number}
+    return same[0].number if same else 1 + max((v.number for v in earlier), default=0)

@@ -26,7 +26,7 @@ class JobCommand(click.Command):
                 formatter.write_dl(rows[group])
 
 
-def parse(keywords: Mapping[str, Any]) -> table.JobOptions:
+def parse(keywords: Mapping[str, object]) -> table.JobOptions:
     return table.parse(keywords, lambda each: each.label)
 
 

@@ -12,11 +12,9 @@ from runrig.api.job_selector import Selector
 from runrig.api.transport import find_login
 from runrig.arguments import Indices, Item, PathName, Size, Time, Word, checked
 from runrig.client import batches, submit_arguments
-from runrig.client import items as iterables
 from runrig.client.job import Job
 from runrig.client.session import Session, meters, tell
 from runrig.cluster import Cluster
-from runrig.items import item_adder, sweep
 from runrig.submit import submission
 from runrig.submit.options import request_fields
 from runrig_shared.home import Home
@@ -153,17 +151,13 @@ class Client(Cluster):
         A size is "4G" or bytes, a time is "5m", seconds or a `timedelta`, and `array` is "1-100" or
         a `range`. An option that can be repeated takes one value or several.
         """
-        job_options, listed, later = submit_arguments.parse(locals(), lazily=True)
+        job_options, listed = submit_arguments.parse(locals(), lazily=True)
         with submission.prepared(job_options, tell, listed) as prepared, self._api() as api:
             accepted = api.submit("/jobs", prepared.upload(api, meters))
+            prepared.check_repeat(api, accepted)
             job = Job(self._session, accepted)
             if accepted.created and prepared.later:
-                job.add(_as_given(prepared.later) if later is None else later)
-            elif later is not None:
-                given = iterables.checked(later, prepared.spec.tasks.columns)
-                item_adder.check_repeat(api, job.id, given)
-            else:
-                prepared.check_repeat(api, accepted)
+                job._add(prepared.later, prepared.spec.tasks.backlog)
         return job
 
     def submit_many(
@@ -184,7 +178,7 @@ class Client(Cluster):
     def dry_run(self, *given: Any, **named: Any) -> list[list[str]]:
         """Check the arguments of `submit`, and give the commands that it would run."""
         bound = inspect.signature(self.submit).bind(*given, **named)
-        job_options, listed, _ = submit_arguments.parse(bound.arguments, lazily=False)
+        job_options, listed = submit_arguments.parse(bound.arguments, lazily=False)
         with submission.prepared(job_options, tell, listed, dry_run=True) as prepared:
             return list(prepared.commands())
 
@@ -231,9 +225,3 @@ class Client(Cluster):
         body |= {"node": node, "user": user}
         with self._api() as api:
             return Job(self._session, api.submit("/reservations", body))
-
-
-def _as_given(read: sweep.Items) -> Iterable[Item]:
-    """Give a file's items in the form that `Job.add` takes."""
-    for item in read.read():
-        yield item if isinstance(item, str) else dict(zip(read.columns, item, strict=True))

@@ -4,9 +4,8 @@ import functools
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
-from runrig.api.connection import Api, Json
+from runrig.api.connection import Api, JobBody
 from runrig.api.transport import Tell
 from runrig.client import submit_arguments
 from runrig.client.session import meters, tell
@@ -18,7 +17,7 @@ JOBS = 250  # The cluster starts on these while the next are checked.
 BYTES = 4 << 20
 PATIENCE = 15.0
 
-Named = Mapping[str, Any]
+Named = Mapping[str, object]
 
 
 def submit(api: Api, common: Named, jobs: Iterable[Named]) -> list[Submitted]:
@@ -27,7 +26,8 @@ def submit(api: Api, common: Named, jobs: Iterable[Named]) -> list[Submitted]:
     once = functools.cache(tell)
     try:
         for batch in _batches(_bodies(api, common, jobs, once)):
-            answer = api.post(AcceptedBatch, "/batches", batch)
+            env = _take_common_env(batch)
+            answer = api.post(AcceptedBatch, "/batches", {"env": env, "jobs": batch})
             api.patience = PATIENCE  # Every job has a key, so a batch may be repeated.
             taken += answer.jobs
             for text in answer.notices:
@@ -38,7 +38,7 @@ def submit(api: Api, common: Named, jobs: Iterable[Named]) -> list[Submitted]:
     return taken
 
 
-def _bodies(api: Api, common: Named, jobs: Iterable[Named], tell: Tell) -> Iterator[Json]:
+def _bodies(api: Api, common: Named, jobs: Iterable[Named], tell: Tell) -> Iterator[JobBody]:
     here, prefix = preflight.Surroundings(), secrets.token_hex(8)
     if common.get("key") is not None:
         raise BadInput("a key names one job, so it cannot be common to many")
@@ -46,36 +46,36 @@ def _bodies(api: Api, common: Named, jobs: Iterable[Named], tell: Tell) -> Itera
         try:
             if (named := {**common, **own}).get("open"):
                 raise BadInput("an open job is submitted by itself")
-            options, items, _ = submit_arguments.parse(named, lazily=False)
+            options, items = submit_arguments.parse(named, lazily=False)
             with submission.prepared(options, tell, items, here=here) as prepared:
                 body = prepared.upload(api, meters)
         except BadInput as error:
             raise BadInput(f"job {number}: {error}") from None
-        yield {"key": f"{prefix}-{number}"} | body
+        yield {"key": f"{prefix}-{number}", **body}
 
 
-def _batches(bodies: Iterable[Json]) -> Iterator[Json]:
+def _batches(bodies: Iterable[JobBody]) -> Iterator[list[JobBody]]:
     """Group jobs into batches, each of one user's jobs and within the limits above."""
-    batch: list[Json] = []
+    batch: list[JobBody] = []
     size = 0
     for body in bodies:
         env = body["env"]
-        own = body if batch and env != batch[0]["env"] else body | {"env": None}
+        own = body if batch and env != batch[0]["env"] else {**body, "env": None}
         more = len(json.dumps(own))
         if batch and (size + more > BYTES or body.get("user") != batch[0].get("user")):
-            yield _with_common_env(batch)
+            yield batch
             batch, size = [], 0
         batch.append(body)
         size += more
         if len(batch) == JOBS:
-            yield _with_common_env(batch)
+            yield batch
             batch, size = [], 0
     if batch:
-        yield _with_common_env(batch)
+        yield batch
 
 
-def _with_common_env(batch: list[Json]) -> Json:
-    """Send the variables that a batch's jobs have in common only once."""
+def _take_common_env(batch: list[JobBody]) -> dict[str, str]:
+    """Remove the variables that a batch's jobs have in common, so that they are sent only once."""
     common = batch[0]["env"]
     for env in (body["env"] for body in batch):
         if env != common:
@@ -83,4 +83,4 @@ def _with_common_env(batch: list[Json]) -> Json:
     for body in batch:
         env = body["env"]
         body["env"] = {} if env == common else {k: v for k, v in env.items() if k not in common}
-    return {"env": common, "jobs": batch}
+    return common

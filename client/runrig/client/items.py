@@ -29,7 +29,7 @@ def check_iterable(items: object) -> None:
         raise BadInput(f"items come in a list or another iterable: for one, give [{items!r:.80}]")
 
 
-def checked(items: Iterable[Any], columns: Sequence[str]) -> Iterator[Item]:
+def _checked(items: Iterable[Any], columns: Sequence[str]) -> Iterator[Item]:
     names = set(columns)
     for number, item in enumerate(items, 1):
         try:
@@ -39,12 +39,17 @@ def checked(items: Iterable[Any], columns: Sequence[str]) -> Iterator[Item]:
         yield sweep.checked(found, number)
 
 
-def listed(items: Iterable[Any], columns: list[str]) -> Items:
-    """Read all the items, so that none is submitted unless every one is good."""
+def read(items: Iterable[Any], columns: list[str], lazily: bool) -> Items:
+    """Read all the items, so that none is submitted unless every one is good.
+
+    With `lazily`, that is done only for a list or a tuple.
+    """
+    if lazily and not isinstance(items, list | tuple):
+        return Items(lambda: _checked(items, columns), 0, columns, is_iterator=True)
     too_many = f"there are more than {limits.MAX_LINES:,} items: give an open job an iterator"
     if isinstance(items, Sized) and len(items) > limits.MAX_LINES:
         raise BadInput(too_many)
-    found = list(islice(checked(items, columns), limits.MAX_LINES + 1))
+    found = list(islice(_checked(items, columns), limits.MAX_LINES + 1))
     if len(found) > limits.MAX_LINES:
         raise BadInput(too_many)
     return Items(lambda: iter(found), len(found), columns)
@@ -74,12 +79,12 @@ class Relay:
         self._size, self._ended = 0, False
         self._error: Exception | None = None
 
-    def add(self, items: Iterator[Item]) -> None:
+    def add(self, items: Items) -> None:
         sender = threading.Thread(target=self._send, name="runrig-add", daemon=True)
         sender.start()
         try:
             try:
-                for item in items:
+                for item in items.read():
                     if not self._put(item):
                         break
             except Exception:  # The iterator raised. What it gave before still counts.

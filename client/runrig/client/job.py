@@ -16,6 +16,7 @@ from runrig.client import results
 from runrig.client.session import Session, log, meters, tell
 from runrig.errors import Failed
 from runrig.items import item_adder
+from runrig.items.sweep import Items
 from runrig.submit.options import request_fields
 from runrig_shared.answers import job_options
 from runrig_shared.answers.contracts import Performance
@@ -214,22 +215,7 @@ class Job(_Fields):
         """
         iterables.check_iterable(items)
         item_adder.check_open(shown := self._fetch_details())
-        columns = shown.columns
-        listed = iterables.listed(items, columns) if isinstance(items, list | tuple) else None
-        with self._session.api() as api:
-            # The relay's thread may outlive a Ctrl-C, so it cannot use a connection that is lent.
-            own = api if listed else Api(tell, api.login)
-            adder = item_adder.Adder(own, self.id, shown.backlog, log.info)
-            try:
-                if listed:
-                    adder.add(listed)
-                else:
-                    iterables.Relay(adder).add(iterables.checked(items, columns))
-            except BaseException as error:
-                error.add_note(adder.how_far())
-                raise
-        self._summary = adder.latest or self._summary
-        return adder.taken
+        return self._add(iterables.read(items, shown.columns, lazily=True), shown.backlog)
 
     def close(self) -> Self:
         """Let an open job take no more items, so that it ends when it has done those it has."""
@@ -300,6 +286,19 @@ class Job(_Fields):
         with self._session.api() as api:
             new = api.submit(f"/jobs/{self.id}/retry", body)
         return Job(self._session, new)
+
+    def _add(self, items: Items, backlog: int | None) -> answers.Added:
+        with self._session.api() as api:
+            # The relay's thread may outlive a Ctrl-C, so it cannot use a connection that is lent.
+            own = Api(tell, api.login) if items.is_iterator else api
+            adder = item_adder.Adder(own, self.id, backlog, log.info)
+            try:
+                (iterables.Relay(adder) if items.is_iterator else adder).add(items)
+            except BaseException as error:
+                error.add_note(adder.how_far())
+                raise
+        self._summary = adder.latest or self._summary
+        return adder.taken
 
     def _signal_or_requeue(self, action: str, task: Indices | None, **body: object) -> int:
         body["tasks"] = checked("task", value_types.indices, task)

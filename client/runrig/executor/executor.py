@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
-from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
 
 from runrig.answers import Load
@@ -22,9 +21,10 @@ from runrig.executor.link import Link, notice
 from runrig.executor.pickling.packing import Function
 from runrig.executor.pool import Pool
 from runrig.executor.session import Session
-from runrig.submit.options import OPTIONS, request_fields
+from runrig.submit.options import OPTIONS, parse
 from runrig_shared.job import value_types
 from runrig_shared.job.value_types import word
+from runrig_shared.units import from_millicpus
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -67,26 +67,15 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        body = request_fields(
-            worker=True,
-            max_running=checked("max_workers", OPTIONS["max_running"].value_type, max_workers),
-            cpus=cpus,
-            memory=memory,
-            time=time,
-            gpus=gpus,
-            gpu_memory=gpu_memory,
-            require=require,
-            retries=retries,
-            name=name,
-            class_=checked("job_class", value_types.NAME, job_class),
-            project=project,
-            priority=priority,
-            setup=setup,
-            init_time=init_time,
-        )
+        # Most of the parameters have the names of their options.
+        keywords = {keyword: value for keyword, value in locals().items() if keyword in OPTIONS}
+        keywords |= {
+            "worker": True,
+            "max_running": checked("max_workers", OPTIONS["max_running"].value_type, max_workers),
+            "class_": checked("job_class", value_types.NAME, job_class),
+        }
         launch = Launch(
-            body,
-            checked("env", value_types.SETTINGS, env) or (),
+            parse(keywords),
             checked("inputs", each(word), inputs) or [],
             checked("python", word, python),
             initializer,
@@ -111,12 +100,12 @@ class Executor(concurrent.futures.Executor):
     @property
     def _max_workers(self) -> int:
         """Dask reads this, as on the standard executors, to know how many calls to keep going."""
-        pool = self._session.pool
-        if most := pool.launch.body.get("max_running"):
-            return int(most)
+        pool, spec = self._session.pool, self._session.pool.launch.spec
+        if spec.tasks.max_running:
+            return spec.tasks.max_running
         with Link(pool.login) as link:
             cpus = link.get(Load, "/load", users=0).capacity.cpus
-        return max(1, int(cpus / pool.launch.body.get("cpus", 1)))
+        return max(1, int(cpus / from_millicpus(spec.resources.millicpus)))
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """The function, its globals and the arguments are pickled now."""
@@ -172,12 +161,7 @@ class Executor(concurrent.futures.Executor):
         """Ctrl-C while it waits cancels the job."""
         self._session.shut_down(wait, cancel_futures)
 
-    def __exit__(
-        self,
-        exc_type: type[BaseException] | None,
-        exc_val: BaseException | None,
-        exc_tb: TracebackType | None,
-    ) -> None:
+    def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
         if isinstance(exc_val, KeyboardInterrupt):
             self._session.interrupt()
         else:

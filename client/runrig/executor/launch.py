@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
-from runrig.api.connection import Json
 from runrig.executor.pickling import local_modules, settings
 from runrig.executor.pickling.blobs import Blobs, Payload
 from runrig.executor.pickling.local_variables import LocalVariables
@@ -19,12 +18,15 @@ from runrig.executor.worker import wire
 from runrig.executor.worker.settings import apply, register
 from runrig.files.inputs import Inputs
 from runrig.submit import preflight
+from runrig.submit.options import JobOptions
 from runrig_shared import limits
 from runrig_shared.files import manifest
-from runrig_shared.files.trees import Source
+from runrig_shared.files.trees import Contents, Source
+from runrig_shared.job import conflicts
+from runrig_shared.job.spec import JobSpec
 
 HOME = ".runrig-worker"  # This is in the slot folder.
-CLOSE_AFTER = "10m"  # The job of a client that was killed closes after this long.
+CLOSE_AFTER = 600.0  # The job of a client that was killed closes after this long.
 
 # The shell or Python sets these for itself. Some shells also drop names that are no identifiers.
 _CHANGED_AT_START = "_ IFS LC_CTYPE OLDPWD OPTIND PPID SHLVL found python version"
@@ -46,25 +48,21 @@ class Launch:
 
     def __init__(
         self,
-        options: Json,
-        env: Sequence[str],
+        options: JobOptions,
         inputs: Sequence[str],
         python: str | None,
         initializer: Callable[..., object] | None,
         initargs: tuple[Any, ...],
         calls_per_process: int | None,
     ) -> None:
-        preflight.environment(False, env)
+        conflicts.check(conflicts.labels_of(options.for_request))
+        preflight.environment(False, options.local.env)
         self._inputs = Inputs(inputs, (), 0, None) if inputs else None
         self._initializer, self._initargs = initializer, initargs
-        self._calls_per_process, self._env = calls_per_process, env
-        self.body: Json = options | {
-            "command": _command(python, bool(options.get("setup"))),
-            "worker": True,
-            "function": True,
-            "open": True,
-            "close_after": CLOSE_AFTER,
-        }
+        self._calls_per_process, self._env = calls_per_process, options.local.env
+        spec = JobSpec.build(**options.for_request, function=True, open=True)
+        command = _command(python, bool(spec.files.setup))
+        self.spec = spec.replace(command=command, close_after=CLOSE_AFTER)
         self.files: list[Source] = []
         self._snapshots: list[object] = []
 
@@ -85,10 +83,10 @@ class Launch:
             with contextlib.suppress(pickle.PicklingError, TypeError):  # No call may need it.
                 registrations.append(item(register, *each))
         # A local pool, too, takes its environment when it is first used.
-        inherits = not (self._inputs or self.body.get("setup"))
+        inherits = not (self._inputs or self.spec.files.setup)
         env = preflight.environment(inherits, self._env)
-        self.body |= preflight.inherited(None if self._inputs else preflight.folder(None))
-        self.body |= {"env": env, "inherits_env": inherits}
+        inherited = preflight.inherited(None if self._inputs else preflight.folder(None))
+        self.spec = self.spec.replace(env=env, inherits_env=inherits, **inherited)
         start = wire.Start(
             format=wire.FORMAT,
             needs_folder=not self._inputs,
@@ -112,23 +110,22 @@ class Launch:
             )
             for name, payload in files.items()
         ]
-        uploads = [payload.source() for payload in files.values()]
+        contents = Contents()
         if self._inputs:
-            digest, own = self._inputs.hash(lambda count: None)
-            with next(each for each in own if each.digest == digest).open() as file:
+            digest = self._inputs.hash(contents)
+            with contents.sources.pop(digest).open() as file:
                 entries += manifest.decode(file.read()).entries
-            uploads += [each for each in own if each.digest != digest]
-        listing = Payload(manifest.encode(entries))
-        self.body |= {"inputs": listing.digest, "name": self.body.get("name") or _name(first)}
-        self.files = [*uploads, listing.source()]
+        digest = contents.add(manifest.encode(entries))
+        self.spec = self.spec.replace(inputs=digest, name=self.spec.policy.name or _name(first))
+        self.files = [*(payload.source() for payload in files.values()), *contents.sources.values()]
 
 
-def _command(python: str | None, has_setup: bool) -> list[str]:
+def _command(python: str | None, has_setup: bool) -> tuple[str, ...]:
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     choices = ["setup:python3", "setup:python"] if has_setup else []
     choices += [each for each in (sys.executable, f"python{version}", "python3") if each]
     wanted = f"{platform.python_implementation()}-{version}"
-    return ["/bin/sh", "-c", _CHOOSE_PYTHON, "runrig", wanted, *([python] if python else choices)]
+    return "/bin/sh", "-c", _CHOOSE_PYTHON, "runrig", wanted, *([python] if python else choices)
 
 
 def _program() -> Iterator[tuple[str, Payload]]:

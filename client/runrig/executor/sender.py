@@ -9,6 +9,7 @@ from runrig.executor.link import Link, notice
 from runrig.executor.pickling.blobs import Blob
 from runrig.executor.pool import Job, Pool
 from runrig.executor.task_results import WorkerFailed
+from runrig.submit.options import body_of
 from runrig_shared.answers.jobs import Accepted
 from runrig_shared.answers.output import ItemsAdded
 
@@ -62,9 +63,8 @@ class Sender:
                 return
             pool.posting = True
         try:
-            opened = self._link.post(
-                Accepted, "/jobs", pool.launch.body | {"key": secrets.token_hex(16)}
-            )
+            body = body_of(pool.launch.spec.to_fields()) | {"key": secrets.token_hex(16)}
+            opened = self._link.post(Accepted, "/jobs", body)
             with pool.lock:
                 pool.job, pool.latest_job = Job(opened.id), opened.id
         finally:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -75,9 +75,8 @@ class Inputs:
         paths = (path for _, path in _covering(name, inputs))
         return next(filter(os.path.exists, paths), None)
 
-    def hash(self, progress: Callable[[int], None]) -> tuple[str, list[trees.Source]]:
-        """Return the manifest's digest, and all that must be uploaded for it."""
-        contents = trees.Contents(progress)
+    def hash(self, contents: trees.Contents) -> str:
+        """Read the files into `contents`, and return the manifest's digest."""
 
         @cache
         def entries(each: Input) -> tuple[Entry, ...]:
@@ -90,8 +89,7 @@ class Inputs:
         common = {entry.path: entry for each in self._common.values() for entry in entries(each)}
         pages = manifest.paginate((task, together(own)) for task, own in self._per_task)
         listed = [Page(first, contents.add(data)) for first, data in pages]
-        digest = contents.add(manifest.encode(common.values(), listed))
-        return digest, list(contents.sources.values())
+        return contents.add(manifest.encode(common.values(), listed))
 
     def _locate(self, path: str) -> Input:
         if not path or "\0" in path:

@@ -1,27 +1,23 @@
 """Uploads files, showing the progress and waiting out a short outage."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator
 
 from runrig.api.connection import Api
-from runrig.files.inputs import Inputs
 from runrig.files.meter import PATIENCE, Meters
-from runrig_shared.files.trees import Source
+from runrig_shared.files.trees import Contents
 from runrig_shared.net.http import Unreachable
 from runrig_shared.net.transfer import Transfer
 
 
-def send_inputs(api: Api, inputs: Inputs, meters: Meters) -> str:
-    """Return the digest of their manifest."""
-    api.me()  # Find out that there is no cluster before reading gigabytes.
+@contextlib.contextmanager
+def uploading(api: Api, size: int, meters: Meters) -> Iterator[Contents]:
+    """Upload what is read into these contents. `size` is how much that will be."""
     with meters("Reading") as bar:
-        bar.expect(inputs.size)
-        digest, sources = inputs.hash(bar.advance)
+        bar.expect(size)
+        yield (contents := Contents(bar.advance))
     api.connection.close()  # It may have been idle for too long.
-    send(api, sources, meters)
-    return digest
-
-
-def send(api: Api, sources: Sequence[Source], meters: Meters) -> None:
+    sources = list(contents.sources.values())
     with meters("Uploading") as bar:
         transfer = Transfer(api.connection, patience=PATIENCE, progress=bar.advance)
         try:

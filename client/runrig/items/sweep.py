@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from runrig.api.connection import Api, Json
+from runrig.api.connection import Api, JobBody
 from runrig.items import odd_rows
 from runrig.items.csv_table import BUILT_IN_NAMES, Table
 from runrig.textfile import Pipe, TextFile
@@ -32,8 +32,9 @@ class Items:
     columns: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     pipe: Pipe | None = None  # Items from a pipe are not counted, and can be read only once.
+    is_iterator: bool = False  # The same goes for these, which come from a Python iterator.
 
-    def send(self, api: Api) -> Json:
+    def send(self, api: Api) -> JobBody:
         """Upload the items if they are many, and return the submission's fields for them."""
         upload, first = secrets.token_hex(16), 1
         for batch in self._batches():

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
-from runrig.api.connection import Json
+from runrig.api.connection import JobBody
+from runrig.arguments import job_word
 from runrig_shared.job import conflicts, value_types
 from runrig_shared.job.option import Option, Trait, option, options_of, parse_options
 from runrig_shared.job.request import REQUEST_OPTIONS, to_body
 from runrig_shared.job.value_types import FLAG, TEXT, ValueType, list_of
 
 _FILE = ValueType("FILE", str, TEXT)
-_JOBS = list_of(ValueType("JOB", str, lambda job: value_types.word(getattr(job, "id", job))))
+_JOBS = list_of(ValueType("JOB", str, job_word))
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,11 @@ _KEYWORDS = OPTIONS | {name: REQUEST_OPTIONS[name] for name in ("command", "pty"
 class JobOptions(NamedTuple):
     local: LocalOptions
     local_flags: frozenset[str]  # Those of `local` that were given.
-    for_request: dict[str, Any]  # The rest, parsed, as `make_request` takes them.
+    for_request: dict[str, object]  # The rest, parsed, by their names in the table.
 
 
 def parse(
-    keywords: Mapping[str, Any], spelling: Callable[[Option], object] = lambda each: each.keyword
+    keywords: Mapping[str, object], spelling: Callable[[Option], object] = lambda each: each.keyword
 ) -> JobOptions:
     """Parse the values of options. An error names its option by `spelling`."""
     local, others = [], []
@@ -95,8 +96,12 @@ def parse(
     return JobOptions(LocalOptions(**own), flags, parse_options(others, spelling))
 
 
-def request_fields(**keywords: Any) -> Json:
+def request_fields(**keywords: object) -> JobBody:
     """Check some of a job's options, and write them as the fields of a request."""
     given = parse(keywords).for_request
     conflicts.check(conflicts.labels_of(given))
-    return to_body(given)
+    return body_of(given)
+
+
+def body_of(given: Mapping[str, object]) -> JobBody:
+    return cast(JobBody, to_body(given))

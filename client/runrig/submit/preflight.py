@@ -9,10 +9,11 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import TypedDict
 
 from runrig_shared.errors import BadInput
 from runrig_shared.job import rank_variables, rlimits, same_folder
+from runrig_shared.job.origin import Origin
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|Rscript|julia|lua|php)[\d.]*")
@@ -20,6 +21,12 @@ _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|Rscript|julia|lua|php)[\
 # These are set afresh for each task, or hold the submitter's token, which only --env passes on.
 _NEVER_INHERITED = re.compile(r"RUNRIG_(?!HOME$|URL$).*")
 _CHANGING_UMASK = threading.Lock()
+
+
+class Inherited(TypedDict):
+    umask: int
+    rlimits: dict[str, int]
+    origin: Origin | None
 
 
 class Surroundings:
@@ -74,7 +81,7 @@ def _own_variables() -> dict[str, str]:
     return env
 
 
-def inherited(own_folder: str | None) -> dict[str, Any]:
+def inherited(own_folder: str | None) -> Inherited:
     """Read the fields of a submission that come from this process, apart from its variables.
 
     `own_folder` is the job's, if it must be this very folder and not any with the same path.

@@ -4,20 +4,20 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from runrig.api.connection import Api, Json
+from runrig.api.connection import Api, JobBody
 from runrig.api.job_selector import Selector
 from runrig.api.transport import Tell
 from runrig.items import sweep
 from runrig.submit import preflight
-from runrig.submit.options import JobOptions, LocalOptions
+from runrig.submit.options import JobOptions, LocalOptions, body_of
 from runrig.textfile import open_text
 from runrig_shared.answers.jobs import Accepted
 from runrig_shared.errors import BadInput
 from runrig_shared.job import conflicts, template
 from runrig_shared.job.index_ranges import IndexSet
-from runrig_shared.job.request import check_values, make_request, to_body
+from runrig_shared.job.request import check_values, make_request
 from runrig_shared.job.spec import JobSpec
 
 if TYPE_CHECKING:
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
 class Submission:
     spec: JobSpec  # As the gateway will make it, less what has yet to be uploaded or looked up.
     local: LocalOptions
-    body: Json
-    user: str | None
+    body: JobBody
     items: sweep.Items | None
     inputs: "Inputs | None" = None
 
@@ -61,19 +60,22 @@ class Submission:
         else:
             yield from (template.fill(command, index, None, ()) for index in self.indices)
 
-    def upload(self, api: Api, meters: "Meters") -> Json:
+    def upload(self, api: Api, meters: "Meters") -> JobBody:
         """Send the files and items that must go ahead, and return the body that names them."""
-        selector, body = Selector(api, self.user), dict(self.body)
-        for field, jobs in (("after", self.local.after), ("after_any", self.local.after_any)):
-            if jobs:
-                body[field] = selector.several(jobs)
+        selector, body = Selector(api, self.body.get("user")), self.body.copy()
+        if self.local.after:
+            body["after"] = selector.several(self.local.after)
+        if self.local.after_any:
+            body["after_any"] = selector.several(self.local.after_any)
         if self.inputs:
-            from runrig.files import uploads
+            from runrig.files.uploads import uploading
 
-            body["inputs"] = uploads.send_inputs(api, self.inputs, meters)
+            api.me()  # Find out that there is no cluster before reading gigabytes.
+            with uploading(api, self.inputs.size, meters) as contents:
+                body["inputs"] = self.inputs.hash(contents)
         if self.later:
             return body | {"columns": self.later.columns}
-        return body | (self.items.send(api) if self.items else {})
+        return body | self.items.send(api) if self.items else body
 
     def check_repeat(self, api: Api, job: Accepted) -> None:
         """If a key found an open job, compare the items, which the cluster has not been sent."""
@@ -101,7 +103,7 @@ def prepared(
         labels.add("items")
     given = options.for_request | _from_this_process(options, here)
     request = make_request(given, labels)
-    job = Submission(request.spec, local, to_body(given), request.user, items)
+    job = Submission(request.spec, local, body_of(given), items)
     if not local.no_check:
         _check_in_folder(job, request.hold, tell, here)
     with contextlib.ExitStack() as files:
@@ -118,7 +120,7 @@ def prepared(
         yield job
 
 
-def _from_this_process(options: JobOptions, here: preflight.Surroundings) -> dict[str, Any]:
+def _from_this_process(options: JobOptions, here: preflight.Surroundings) -> dict[str, object]:
     """Work out the job's folder, environment and limits."""
     local, given = options.local, options.for_request
     flags = options.local_flags | conflicts.labels_of(given)

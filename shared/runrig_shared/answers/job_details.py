@@ -1,11 +1,29 @@
 """Answers about one job: its options, its tasks, its reasons and its timeline."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.states import Outcome, State
+
+if TYPE_CHECKING:
+
+    class Replication(TypedDict):
+        quorum: int
+        target: int
+        max_errors: int
+        max_total: int
+        max_successes: int
+        adaptive: bool | None
+        tolerance: float
+        abs_tolerance: float
+        validator: str | None
+        homogeneous: str | None
+        deadline: float
+
+else:  # On Python 3.11, pydantic cannot describe the standard library's TypedDict for OpenAPI.
+    Replication = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -13,7 +31,7 @@ class JobDetails(JobSummary):
     """A job with its options. In another user's job, the private ones are empty."""
 
     indices: str | None
-    replication: dict[str, Any] | None
+    replication: Replication | None
     reservation: bool
     retry_of: int | None
     driver_job: int | None

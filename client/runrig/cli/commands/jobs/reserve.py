@@ -1,11 +1,11 @@
 """The command that reserves whole nodes."""
 
-from typing import Any
+from typing import Unpack
 
 import click
 
 from runrig import arguments
-from runrig.api.connection import Api
+from runrig.api.connection import Api, JobBody
 from runrig.cli import options
 from runrig.cli.output import printing
 from runrig.cli.output.printing import notice
@@ -22,11 +22,11 @@ from runrig.cli.output.printing import notice
     help="How many nodes. Default: 1.",
 )
 @click.option("--time", type=options.TIME, help="For how long. Default: until it is cancelled.")
-@click.option("--class", "job_class", metavar="NAME", help="A class with the policy reserve.")
+@click.option("--class", "class", metavar="NAME", help="A class with the policy reserve.")
 @click.option("--project", metavar="NAME", help="Charge it to this project.")
 @click.option("--user", metavar="NAME", help="Reserve for this user (administrators).")
 @options.as_json
-def reserve(json_output: bool, job_class: str | None, **body: Any) -> None:
+def reserve(json_output: bool, **body: Unpack[JobBody]) -> None:
     """Take whole nodes for your own jobs, and print the reservation's id.
 
     Work that may be evicted is cleared from them, and other work is waited for. A reservation is
@@ -40,7 +40,7 @@ def reserve(json_output: bool, job_class: str | None, **body: Any) -> None:
       runrig reserve --count 2 --memory 64G
     """
     api = Api(notice)
-    job = api.submit("/reservations", body | {"class": job_class})
+    job = api.submit("/reservations", body)
     for reason in api.why(job.id).reasons[:1]:
         notice(reason.text)
     if json_output:

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 
 import click
 
-from runrig.api.connection import Json
 from runrig.api.job_selector import Selector
 from runrig.cli import options, selection
 from runrig.cli.output import printing
 from runrig.cli.output.job_table import SHOWN, print_jobs
 from runrig.cli.output.printing import moment, plain
-from runrig_shared.answers.job_details import JobDetails, Task
+from runrig_shared.answers.job_details import JobDetails, Replication, Task
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.states import ENDED, LIVE
 from runrig_shared.units import format_size, format_time, plural
@@ -119,9 +118,9 @@ def _needs(job: JobDetails) -> Iterator[str]:
         yield f"up to {format_time(job.time)}{' an item' if job.worker else ''}"
 
 
-def _replication(rules: Json) -> str:
+def _replication(rules: Replication) -> str:
     """Describe the rules by the names of their options."""
-    shown = rules | {"deadline": format_time(rules["deadline"])}
+    shown = {**rules, "deadline": format_time(rules["deadline"])}
     words = {name.replace("_", "-"): value for name, value in shown.items() if value}
     return ", ".join(name if value is True else f"{name} {value}" for name, value in words.items())
 
@@ -169,7 +168,7 @@ def _item(task: Task) -> str | None:
     return json.dumps(item, ensure_ascii=False) if isinstance(item, dict) else item
 
 
-def _in_cells(task: Task) -> Json:
+def _in_cells(task: Task) -> dict[str, object]:
     return vars(task) | {"item": _item(task), "gpus": " ".join(task.gpus)}
 
 

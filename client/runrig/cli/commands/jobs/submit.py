@@ -4,28 +4,27 @@ import contextlib
 import shlex
 import signal
 import sys
-from typing import Any
 
 import click
 
 from runrig import arguments, interrupts
-from runrig.api.connection import Api, Json
+from runrig.api.connection import Api, JobBody
 from runrig.api.job_selector import Selector
 from runrig.cli import job_options, options, selection
 from runrig.cli.output import job_stream, printing
 from runrig.cli.output.printing import notice
 from runrig.cli.output.progress import ByteBar
 from runrig.submit import submission
+from runrig.submit.options import body_of
 from runrig.submit.submission import Submission
 from runrig_shared.answers.jobs import Accepted
-from runrig_shared.job.request import to_body
 from runrig_shared.units import plural
 
 
 @click.command(cls=job_options.JobCommand)
 @job_options.job
 @options.as_json
-def submit(dry_run: bool, json_output: bool, **keywords: Any) -> None:
+def submit(dry_run: bool, json_output: bool, **keywords: object) -> None:
     """Submit a job, and print its id.
 
     Arguments reach the task exactly as given: no shell is involved. In a sweep, {index}, {item}
@@ -59,7 +58,7 @@ def submit(dry_run: bool, json_output: bool, **keywords: Any) -> None:
 @click.command(cls=job_options.JobCommand)
 @job_options.job
 @click.option("--pty", is_flag=True, help="Run it on a terminal, as for a shell.")
-def run(dry_run: bool, **keywords: Any) -> None:
+def run(dry_run: bool, **keywords: object) -> None:
     """Submit a job, wait for it, and print its output.
 
     A sweep's output comes in index order. A single task's exit status becomes this command's.
@@ -112,7 +111,7 @@ def retry(
     json_output: bool,
     only: tuple[str, ...],
     dependents: bool,
-    **needs: Any,
+    **needs: object,
 ) -> None:
     """Rerun what did not succeed, as a new job.
 
@@ -124,7 +123,7 @@ def retry(
       runrig retry last --wait
       runrig retry 12 --only out-of-memory --memory 16G
     """
-    body = to_body(job_options.parse(needs).for_request) | {"only": only, "dependents": dependents}
+    body = body_of(job_options.parse(needs).for_request) | {"only": only, "dependents": dependents}
     api, ident = selector.api, selector.one(job)
     path = f"/jobs/{ident}/retry"
     if wait and json_output:
@@ -137,7 +136,7 @@ def retry(
     _print_ids(api.submit(path, body), json_output)
 
 
-def _send_unbroken(api: Api, path: str, body: Json) -> Accepted:
+def _send_unbroken(api: Api, path: str, body: JobBody) -> Accepted:
     """Ctrl-C waits for the job's id, or it would leave a job that nobody knows of."""
     pressed = []
 
