@@ -4,14 +4,14 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict, TypeVar
 
 import click
 
-from runrig_shared import units
 from runrig_shared.errors import BadInput
 from runrig_shared.job import value_types
 
+T = TypeVar("T")
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -28,7 +28,7 @@ class Parsed(click.ParamType[Any]):
 
 SIZE = Parsed("size", value_types.size)
 TIME = Parsed("time", value_types.seconds)
-CPUS = Parsed("n", lambda text: units.from_millicpus(value_types.CPUS(text)))
+CPUS = Parsed("n", value_types.CPUS)
 FILE = click.Path(allow_dash=True, readable=False)
 
 null = click.option(
@@ -44,11 +44,47 @@ def together(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda f, each: each(f), reversed(decorators), command)
 
 
+def absolute_paths(ctx: object, param: object, paths: tuple[str, ...]) -> list[str] | None:
+    """An empty path clears the list that an agent remembers."""
+    return [os.path.abspath(path) for path in paths if path] if paths else None
+
+
+def _labels(ctx: object, param: object, labels: tuple[str, ...]) -> dict[str, str] | None:
+    for label in labels:
+        if "=" not in label[1:] or len(label) > 200 or not label.isprintable() or len(labels) > 100:
+            raise BadInput(
+                f"--label {label!r}: give up to 100 of KEY=VALUE, of up to 200 characters"
+            )
+    return dict(label.split("=", 1) for label in labels) or None
+
+
+class Offer(TypedDict, total=False):
+    """The options below, as an agent stores them."""
+
+    millicpus: int
+    memory: int
+    labels: dict[str, str]
+    shared_account: bool
+    shared_paths: list[str]
+    cgroups: bool
+    opencl_cpus: bool
+    cache_size: int
+    min_free_disk: int
+    address: str
+
+
 offer = together(
-    click.option("--cpus", type=CPUS, help="CPUs to offer. Default: all that it may use."),
+    click.option(
+        "--cpus", "millicpus", type=CPUS, help="CPUs to offer. Default: all that it may use."
+    ),
     click.option("--memory", type=SIZE, help="Memory to offer. Default: all but reserved_memory."),
     click.option(
-        "--label", multiple=True, metavar="K=V", help="Give the node a label, for --require."
+        "--label",
+        "labels",
+        multiple=True,
+        callback=_labels,
+        metavar="K=V",
+        help="Give the node a label, for --require.",
     ),
     click.option(
         "--shared-account/--no-shared-account",
@@ -57,7 +93,9 @@ offer = together(
     ),
     click.option(
         "--shared-path",
+        "shared_paths",
         multiple=True,
+        callback=absolute_paths,
         metavar="DIR",
         help="This folder is the same one on the submitters' machines. '' undoes it.",
     ),
@@ -87,22 +125,16 @@ offer = together(
 )
 
 
-def take_offer(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Remove the `offer` options from `arguments`, and return them as an agent stores them."""
-    cpus, labels = arguments.pop("cpus"), arguments.pop("label")
-    for label in labels:
-        if "=" not in label[1:] or len(label) > 200 or not label.isprintable() or len(labels) > 100:
-            raise BadInput(
-                f"--label {label!r}: give up to 100 of KEY=VALUE, of up to 200 characters"
-            )
-    if arguments["memory"] == 0:
+def take(kind: Callable[..., T], arguments: dict[str, object]) -> T:
+    """Remove the keys of a TypedDict from `arguments`, and return those that were given."""
+    taken = {name: arguments.pop(name) for name in kind.__annotations__}
+    return kind(**{name: value for name, value in taken.items() if value is not None})
+
+
+def take_offer(arguments: dict[str, object]) -> Offer:
+    taken = take(Offer, arguments)
+    if taken.get("memory") == 0:
         raise BadInput("--memory must be more than 0")
-    same = ("memory", "shared_account", "cgroups", "opencl_cpus", "cache_size", "min_free_disk")
-    given = {name: arguments.pop(name) for name in (*same, "address")}
-    if not re.fullmatch(r"[A-Za-z0-9.:_-]{0,200}", given["address"] or ""):
-        raise BadInput(f"--address takes a host's name or address, not {given['address']!r}")
-    paths = arguments.pop("shared_path")
-    given["shared_paths"] = [os.path.abspath(path) for path in paths if path] if paths else None
-    given["millicpus"] = units.to_millicpus(cpus) if cpus else None
-    given["labels"] = dict(label.split("=", 1) for label in labels) or None
-    return {name: value for name, value in given.items() if value is not None}
+    if not re.fullmatch(r"[A-Za-z0-9.:_-]{0,200}", address := taken.get("address", "")):
+        raise BadInput(f"--address takes a host's name or address, not {address!r}")
+    return taken

@@ -3,7 +3,7 @@
 import json
 import time
 from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runrig.api.transport import Transport
 from runrig.cli.output import printing
@@ -11,7 +11,8 @@ from runrig.cli.output.printing import moment, notice
 from runrig_shared.units import format_time
 
 if TYPE_CHECKING:
-    from runrig_shared.answers.jobs import JobSummary
+    from runrig_shared.answers.jobs import JobsPage, JobSummary
+    from runrig_shared.answers.users import User
 
 SHOWN = 50
 
@@ -22,11 +23,14 @@ def print_usual() -> None:
     Loading `dataclasses` would take longer than its work, so namespaces stand in for the answers.
     """
     gateway = Transport(notice)
-    me = gateway.send("GET", "/me", None)
-    user = None if me["admin"] else me["name"]
-    page = gateway.send("GET", "/jobs", None, user=user, limit=SHOWN + 1)
-    jobs = json.loads(json.dumps(page["jobs"]), object_hook=lambda each: SimpleNamespace(**each))
-    print_jobs(jobs, SHOWN)
+
+    def get(path: str, **query: object) -> Any:
+        text = json.dumps(gateway.send("GET", path, None, **query))
+        return json.loads(text, object_hook=lambda fields: SimpleNamespace(**fields))
+
+    me: User = get("/me")
+    page: JobsPage = get("/jobs", user=None if me.admin else me.name, limit=SHOWN + 1)
+    print_jobs(page.jobs, SHOWN)
 
 
 def print_jobs(found: list["JobSummary"], most: int) -> None:

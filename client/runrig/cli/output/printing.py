@@ -4,10 +4,13 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from typing import TypeVar
 
 from runrig_shared.answers.conversion import to_json
+
+T = TypeVar("T")
 
 _RED, _GREEN, _YELLOW, _CYAN = 31, 32, 33, 36
 _COLOURS = {
@@ -29,6 +32,27 @@ def plain(value: object) -> str:
 
 def notice(text: str) -> None:
     print("\n".join(map(plain, text.split("\n"))), file=sys.stderr, flush=True)
+
+
+def result(answer: object, json_output: bool, text: object) -> None:
+    """Print an answer as JSON, or else the line that stands for it."""
+    if json_output:
+        as_json(answer)
+    else:
+        print(plain(text), flush=True)
+
+
+def listing(
+    found: Iterable[T],
+    json_output: bool,
+    header: Sequence[str],
+    row: Callable[[T], Sequence[object]],
+) -> None:
+    """Print answers as JSON, or else as a table."""
+    if json_output:
+        as_json_list(found)
+    else:
+        table(header, map(row, found))
 
 
 def as_json(value: object) -> None:

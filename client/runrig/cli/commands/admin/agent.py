@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 import click
 
@@ -17,6 +17,17 @@ MIN_DISK = 1 << 20
 MAX_BUFFER = 30 * 86400
 
 _ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})")
+
+
+class Terms(TypedDict, total=False):
+    """The part of an offer that only a volunteer has. An agent remembers what is not given."""
+
+    disk: int
+    hours: list[str]
+    buffer: float
+    apps_only: bool
+    readable: list[str]
+    allow_unconfined: bool
 
 
 @click.command()
@@ -45,6 +56,7 @@ _ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})
 @click.option(
     "--hours",
     multiple=True,
+    callback=lambda ctx, param, spans: list(spans) or None,
     metavar="SPAN",
     help="Volunteers: when tasks may run, such as 22:00-07:00 or sat,sun. Default: always.",
 )
@@ -57,6 +69,7 @@ _ADDRESS = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})
 @click.option(
     "--readable",
     multiple=True,
+    callback=options.absolute_paths,
     metavar="PATH",
     help="Volunteers: let tasks read this, besides the system's files. '' clears it.",
 )
@@ -93,18 +106,12 @@ def agent(
     transport: str | None,
     broker_address: str | None,
     owner: str | None,
-    disk: int | None,
-    hours: tuple[str, ...],
-    buffer: float | None,
-    apps_only: bool | None,
-    readable: tuple[str, ...],
-    allow_unconfined: bool | None,
     pause: bool | None,
     metrics_file: Path | None,
     idle_exit: float | None,
     exit_before_start: bool,
     exit_after_finish: bool,
-    **given: Any,
+    **given: object,
 ) -> None:
     """Run an agent in the foreground, making this machine a node.
 
@@ -131,26 +138,18 @@ def agent(
         (found := _ADDRESS.fullmatch(broker_address)) and 0 < int(found["port"]) < 1 << 16
     ):
         raise BadInput(f"--broker-address takes HOST:PORT, not {broker_address!r}")
-    if disk is not None and disk < MIN_DISK:
+    terms = options.take(Terms, given)
+    if terms.get("disk", MIN_DISK) < MIN_DISK:
         raise BadInput(f"--disk must be {format_size(MIN_DISK)} or more")
-    if buffer and buffer > MAX_BUFFER:
+    if terms.get("buffer", 0) > MAX_BUFFER:
         raise BadInput(f"--buffer may be {format_time(MAX_BUFFER)} at most")
-    paths = [os.path.abspath(path) for path in readable if path]
-    if missing := [path for path in paths if not os.path.exists(path)]:
+    if missing := [path for path in terms.get("readable", ()) if not os.path.exists(path)]:
         raise BadInput(f"--readable {missing[0]}: there is no such file or folder")
     offer = options.take_offer(given)
-    volunteered = _without_none(
-        disk=disk,
-        buffer=buffer,
-        apps_only=apps_only,
-        allow_unconfined=allow_unconfined,
-        hours=list(hours) or None,
-        readable=paths if readable else None,
-    )
     from runrig_cluster.hosting import joined_agent
 
     if pause is not None:
-        if offer or volunteered or any((name, transport, broker_address, owner, idle_exit)):
+        if offer or terms or any((name, transport, broker_address, owner, idle_exit)):
             raise click.UsageError("--pause and --resume go with no option but --work-dir")
         node = joined_agent.set_paused(work_dir, pause)
         notice(f"Node {node} is {'paused' if pause else 'resumed'}.")
@@ -159,15 +158,10 @@ def agent(
     joined_agent.run_agent(
         joined_agent.JoinOptions(join, name, transport, owner, broker_address),
         work_dir,
-        offer,
-        volunteered,
+        dict(offer),
+        dict(terms),
         metrics_file,
         idle_exit=idle_exit,
         inspect="before-start" if exit_before_start else after_finish,
         show_slot=lambda slot: click.echo(os.fsencode(slot)),
     )
-
-
-def _without_none(**settings: object) -> dict[str, object]:
-    """The agent remembers an option that is not given, from its last start."""
-    return {name: value for name, value in settings.items() if value is not None}

@@ -96,25 +96,14 @@ def deprecate(name: str, json_output: bool, **which: Any) -> None:
 
 
 def _print(versions: list[AppVersion], json_output: bool) -> None:
-    if json_output:
-        printing.as_json_list(versions)
-        return
-    printing.table(
-        ("APP", "VERSION", "PLATFORM", "PLAN CLASS", "STATE", "MAIN", "GFLOPS", "ADDED"),
-        (
-            (
-                each.app,
-                each.number,
-                each.platform,
-                each.plan_class or None,
-                each.state,
-                each.main,
-                _speeds([speed.flops / 1e9 for speed in each.speeds]),
-                printing.moment(each.added),
-            )
-            for each in versions
-        ),
-    )
+    header = ("APP", "VERSION", "PLATFORM", "PLAN CLASS", "STATE", "MAIN", "GFLOPS", "ADDED")
+    printing.listing(versions, json_output, header, _row)
+
+
+def _row(each: AppVersion) -> tuple[object, ...]:
+    which = (each.app, each.number, each.platform, each.plan_class or None)
+    speeds = _speeds([speed.flops / 1e9 for speed in each.speeds])
+    return *which, each.state, each.main, speeds, printing.moment(each.added)
 
 
 def _speeds(speeds: list[float]) -> str | None:

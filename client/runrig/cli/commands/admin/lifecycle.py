@@ -3,7 +3,6 @@
 import contextlib
 import sys
 import time
-from typing import Any
 
 import click
 
@@ -64,7 +63,7 @@ def need_linux() -> None:
     "--advertise", metavar="HOST", help="The name by which other machines reach this one."
 )
 @click.option("--foreground", is_flag=True, help="Stay in the foreground, logging to stderr.")
-def up(config: str | None, foreground: bool, **given: Any) -> None:
+def up(config: str | None, foreground: bool, **given: object) -> None:
     """Start a cluster, with an agent on this machine.
 
     It returns when the cluster is ready. Options are remembered. Run again, it starts only what is
@@ -82,10 +81,10 @@ def up(config: str | None, foreground: bool, **given: Any) -> None:
     home, offer = Home(), options.take_offer(given)
     given = {name: value for name, value in given.items() if value is not None}
     if config:
-        given["config"] = read_text(config)
-        importers.require_toml(given["config"], config)
+        given["config"] = text = read_text(config)
+        importers.require_toml(text, config)
     with start_stop.exclusively(home):
-        changed = up_options.configure(home, given, offer, notice)
+        changed = up_options.configure(home, given, dict(offer), notice)
         if foreground:
             start_stop.become_main(home)
         start_stop.start(home, afresh=changed)

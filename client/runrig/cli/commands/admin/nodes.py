@@ -9,7 +9,7 @@ from runrig.cli import options
 from runrig.cli.cluster import cluster
 from runrig.cli.output import printing
 from runrig.cli.output.printing import moment, notice
-from runrig_shared.answers.nodes import Fleet, Gpu, Node
+from runrig_shared.answers.nodes import Fleet, Gpu, Invitation, Node
 from runrig_shared.units import format_size, plural
 
 
@@ -31,14 +31,12 @@ def nodes(untrusted: bool, fleet: bool, json_output: bool) -> None:
         (printing.as_json if json_output else _print_fleet)(cluster.fleet())
         return
     found = [each for each in cluster.nodes() if not (untrusted and each.trusted)]
-    if json_output:
-        printing.as_json_list(found)
-    elif untrusted:
+    if untrusted:
         counts = ("QUOTA", "CREDIT", "STREAK", "VALID", "UNCHECKED", "INVALID", "ERRORS", "MISSED")
-        printing.table(("NAME", "STATE", "OWNER", "TEAM", *counts, ""), map(_untrusted_row, found))
+        header: tuple[str, ...] = ("NAME", "STATE", "OWNER", "TEAM", *counts, "")
     else:
         header = ("NAME", "STATE", "POOL", "CPUS", "MEMORY", "GPUS", "LIMITS", "")
-        printing.table(header, map(_node_row, found))
+    printing.listing(found, json_output, header, _untrusted_row if untrusted else _node_row)
 
 
 def _node_row(each: Node) -> tuple[object, ...]:
@@ -126,10 +124,7 @@ def invite(json_output: bool, **terms: Any) -> None:
       runrig node invite --public --approve
     """
     answer = cluster.invite_node(**terms)
-    if json_output:
-        printing.as_json(answer)
-    else:
-        click.echo(answer.token)
+    printing.result(answer, json_output, answer.token)
     until = moment(answer.expires) or f"`runrig node revoke {answer.id}`"
     notice(f"Until {until}, on the machine: runrig agent --join TOKEN")
 
@@ -143,17 +138,15 @@ def invites(json_output: bool) -> None:
     Example:
       runrig node invites
     """
-    found = cluster.invites()
-    if json_output:
-        printing.as_json_list(found)
-        return
-    rows = []
-    for each in found:
-        kind = "public" if each.public else "untrusted" if each.untrusted else "trusted"
-        left = (each.uses_left, moment(each.expires) or "never")
-        whose = (each.owner or "(each its own)", each.team)
-        rows.append((each.id, kind, *left, *whose, "needs approval" if each.approve else ""))
-    printing.table(("ID", "KIND", "USES", "EXPIRES", "OWNER", "TEAM", ""), rows)
+    header = ("ID", "KIND", "USES", "EXPIRES", "OWNER", "TEAM", "")
+    printing.listing(cluster.invites(), json_output, header, _invitation_row)
+
+
+def _invitation_row(each: Invitation) -> tuple[object, ...]:
+    kind = "public" if each.public else "untrusted" if each.untrusted else "trusted"
+    left = (each.uses_left, moment(each.expires) or "never")
+    whose = (each.owner or "(each its own)", each.team)
+    return each.id, kind, *left, *whose, "needs approval" if each.approve else ""
 
 
 @node.command()

@@ -1,7 +1,6 @@
 """The commands `user`, `login` and `logout`."""
 
 import sys
-from typing import Any
 
 import click
 
@@ -32,15 +31,15 @@ def user() -> None:
 @click.option("--team", metavar="NAME", help="The team that their nodes' credit counts for.")
 @click.option("--account", metavar="LOGIN", help="Their tasks' Unix account. Default: NAME.")
 @options.as_json
-def add(json_output: bool, **details: Any) -> None:
+def add(name: str, admin: bool, team: str | None, account: str | None, json_output: bool) -> None:
     """Add a user, and print their token. It is not shown again.
 
     \b
     Example:
       runrig user add alice --account asmith
     """
-    added = cluster.add_user(**details)
-    _print_token(added, json_output)
+    added = cluster.add_user(name, admin=admin, team=team, account=account)
+    printing.result(added, json_output, added.token)
     notice(
         f"Under an agent that is root, {added.name}'s tasks run as the account "
         f"{added.account}, or as uid {added.uid} on a node that has no such account."
@@ -56,24 +55,13 @@ def list_users(json_output: bool) -> None:
     Example:
       runrig user list
     """
-    users = cluster.users()
-    if json_output:
-        printing.as_json_list(users)
-        return
-    printing.table(
-        ("NAME", "ROLE", "STATE", "ACCOUNT", "UID", "TEAM"),
-        (
-            (
-                each.name,
-                "admin" if each.admin else "user",
-                "disabled" if each.disabled else "enabled",
-                each.account,
-                str(each.uid),
-                each.team,
-            )
-            for each in users
-        ),
-    )
+    header = ("NAME", "ROLE", "STATE", "ACCOUNT", "UID", "TEAM")
+    printing.listing(cluster.users(), json_output, header, _row)
+
+
+def _row(each: User) -> tuple[object, ...]:
+    role, state = "admin" if each.admin else "user", "disabled" if each.disabled else "enabled"
+    return each.name, role, state, each.account, each.uid, each.team
 
 
 @user.command()
@@ -110,14 +98,8 @@ def rotate_token(name: str | None, json_output: bool) -> None:
     Example:
       runrig user rotate-token alice
     """
-    _print_token(cluster.rotate_token(name), json_output)
-
-
-def _print_token(answer: User, json_output: bool) -> None:
-    if json_output:
-        printing.as_json(answer)
-    else:
-        click.echo(answer.token)
+    rotated = cluster.rotate_token(name)
+    printing.result(rotated, json_output, rotated.token)
 
 
 @click.command()

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from runrig.answers import Fetched
 from runrig.api.job_selector import Selector
 from runrig.cli import options, selection
 from runrig.cli.output import printing
@@ -36,14 +35,7 @@ def fetch(
     """
     shown = selector.api.job(selector.one(job))
     fetched = outputs.fetch(selector.api, shown, Path(to or "."), task, ByteBar)
-    if json_output:
-        printing.as_json(fetched)
-    else:
-        click.echo(printing.plain(_summary(fetched, shown.sweep)))
-
-
-def _summary(fetched: Fetched, sweep: bool) -> str:
     words = f"Fetched {plural(fetched.files, 'file')} ({format_size(fetched.bytes)})"
-    words += f" of {plural(fetched.tasks, 'task')}" if sweep else ""
+    words += f" of {plural(fetched.tasks, 'task')}" if shown.sweep else ""
     same = f"; {fetched.unchanged:,} already there" if fetched.unchanged else ""
-    return f"{words} into {fetched.folder}{same}."
+    printing.result(fetched, json_output, f"{words} into {fetched.folder}{same}.")

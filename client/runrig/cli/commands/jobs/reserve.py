@@ -9,12 +9,16 @@ from runrig.api.connection import Api, JobBody
 from runrig.cli import options
 from runrig.cli.output import printing
 from runrig.cli.output.printing import notice
+from runrig_shared.job import value_types
+from runrig_shared.units import from_millicpus
+
+_CPUS = options.Parsed("n", lambda text: from_millicpus(value_types.CPUS(text)))
 
 
 @click.command()
 @click.option("--node", metavar="NAME", help="Reserve this node.")
 @click.option("--memory", type=options.SIZE, help="Nodes of exactly this size, in whole gigabytes.")
-@click.option("--cpus", type=options.CPUS, help="Nodes with exactly this many CPUs.")
+@click.option("--cpus", type=_CPUS, help="Nodes with exactly this many CPUs.")
 @click.option(
     "--count",
     type=options.Parsed("n", arguments.nodes_reserved),
@@ -43,7 +47,4 @@ def reserve(json_output: bool, **body: Unpack[JobBody]) -> None:
     job = api.submit("/reservations", body)
     for reason in api.why(job.id).reasons[:1]:
         notice(reason.text)
-    if json_output:
-        printing.as_json(job)
-    else:
-        click.echo(job.id)
+    printing.result(job, json_output, job.id)

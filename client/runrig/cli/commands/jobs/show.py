@@ -154,13 +154,11 @@ def tasks(
     if csv_output and json_output:
         raise click.UsageError("give --csv or --json, not both")
     found = (t for t in selector.api.tasks(selector.one(job)) if not state or t.state in state)
-    if json_output:
-        printing.as_json_list(found)
-    elif csv_output:
+    if csv_output:
         printing.as_csv(_CSV_COLUMNS, map(_in_cells, found))
     else:
         header = ("INDEX", "STATE", "OUTCOME", "EXIT", "NODE", "ATTEMPTS", "TOOK", "CPU", "MEMORY")
-        printing.table((*header, "ITEM"), map(_task_row, found))
+        printing.listing(found, json_output, (*header, "ITEM"), _task_row)
 
 
 def _item(task: Task) -> str | None:

@@ -177,9 +177,6 @@ def _print_commands(job: Submission, json_output: bool) -> None:
 
 
 def _print_ids(job: Accepted, json_output: bool) -> None:
-    if json_output:
-        printing.as_json(job)
-        return
-    click.echo(job.id)
-    if job.dependents:
+    printing.result(job, json_output, job.id)
+    if job.dependents and not json_output:
         notice(f"Its dependents are now: {', '.join(str(each.id) for each in job.dependents)}.")

@@ -12,6 +12,8 @@ from runrig.cli.output.printing import moment, notice, plain
 from runrig.textfile import read_text
 from runrig_shared import limits
 from runrig_shared.answers.cluster import Published
+from runrig_shared.answers.conversion import from_json
+from runrig_shared.answers.job_details import TimelineEvent
 from runrig_shared.errors import BadInput
 from runrig_shared.units import plural
 
@@ -24,7 +26,7 @@ from runrig_shared.units import plural
 @click.option("--job", metavar="JOB", help="Show this job's timeline, in order.")
 @click.option("--task", type=click.IntRange(0), metavar="INDEX", help="With --job: one task's.")
 @click.option("--json", "json_output", is_flag=True, help="With --job: JSON Lines on a terminal.")
-def events(json_output: bool, **asked: Any) -> None:
+def events(job: str | None, json_output: bool, **filters: Any) -> None:
     """Show a job's timeline, or print the bus's latest events.
 
     Both are JSON Lines, though a timeline is in words on a terminal. The bus is for administrators.
@@ -36,11 +38,10 @@ def events(json_output: bool, **asked: Any) -> None:
       runrig events --follow --type jobs-ended
       runrig events --dead-letters
     """
-    in_words = asked["job"] is not None and sys.stdout.isatty() and not json_output
-    for event in cluster.events(**asked):
-        click.echo(
-            f"{moment(event['at'])}  {plain(event['text'])}" if in_words else json.dumps(event)
-        )
+    in_words = job is not None and sys.stdout.isatty() and not json_output
+    for event in cluster.events(job=job, **filters):
+        step = from_json(TimelineEvent, event)
+        click.echo(f"{moment(step.at)}  {plain(step.text)}" if in_words else json.dumps(event))
 
 
 @click.command()

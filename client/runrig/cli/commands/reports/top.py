@@ -82,7 +82,7 @@ def _lines(api: Api, jobs: int) -> Iterator[str]:
         )
         yield from _table(("POOL", "UP", "CPUS", "MEMORY", "GPUS"), list(rows))
     users = [
-        (each.name, *_used(each.used), *_counts(each.tasks, "running", "waiting"))
+        (each.name, *_used(each.used), *(f"{each.tasks[n]:,}" for n in ("running", "waiting")))
         for each in load.users
     ]
     yield from _table(("USER", "CPUS", "MEMORY", "GPUS", "RUNNING", "WAITING"), users)
@@ -114,10 +114,6 @@ def _used(used: Amounts, capacity: Amounts | None = None) -> list[str]:
 
     both = [figures(each) for each in (used, capacity) if each]
     return ["/".join(pair) for pair in zip(*both, strict=True)]
-
-
-def _counts(counts: dict[str, int], *names: str) -> list[str]:
-    return [f"{counts[name]:,}" for name in names]
 
 
 def _job_row(job: JobSummary) -> tuple[object, ...]:
