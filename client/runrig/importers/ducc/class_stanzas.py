@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from typing import TypeVar
 
 from runrig.importers.ducc.syntax import by_name
 from runrig_shared.config import table as values
@@ -11,17 +11,14 @@ from runrig_shared.config.flat_table import FlatTable, digits
 from runrig_shared.config.table import suggest
 from runrig_shared.errors import BadInput
 
+T = TypeVar("T")
+
 _POLICIES: dict[str, Policy] = {
     "FAIR_SHARE": "fair-share",
     "FIXED_SHARE": "fixed-share",
     "RESERVE": "reserve",
 }
-_RAMP = {
-    "initialization-cap": "first_workers",
-    "expand-by-doubling": "doubling",
-    "use-prediction": "prediction",
-    "prediction-fudge": "prediction_margin",
-}
+_RAMP = ("initialization-cap", "expand-by-doubling", "use-prediction", "prediction-fudge")
 _COMMON = ("policy", "nodepool", "priority", "users", "cap", "abstract", "default")
 _KEYS = {
     "FAIR_SHARE": (*_COMMON, "weight", "debug", "max-processes", *_RAMP),
@@ -54,36 +51,27 @@ def _cap(value: str) -> int | str | None:
     return f"{found[2]}%" if float(found[2]) else None
 
 
-_PARSERS: dict[str, Callable[[str], object]] = {
-    "policy": values.one_of(*_POLICIES),
-    "users": lambda value: [values.name(each) for each in value.split()],
-    "weight": _weight,
-    "cap": _cap,
-    **dict.fromkeys(("priority", "initialization-cap", "prediction-fudge"), digits),
-    **dict.fromkeys(("abstract", "default", "expand-by-doubling", "use-prediction"), _flag),
-}
-
-
-@dataclass(frozen=True)
 class DuccClass:
-    stanza: FlatTable
-    keys: dict[str, object]  # The parsed values, with those that it inherits.
-    origins: dict[str, FlatTable]  # The stanza in which each key is written.
-
-    @property
-    def abstract(self) -> bool:
-        return bool(self.keys.get("abstract"))
-
-    @property
-    def policy(self) -> str:
-        return self.text("policy")
+    def __init__(self, lineage: list[FlatTable]) -> None:
+        """`lineage` is its own stanza, then its parent's, and so on up."""
+        self.stanza = own = lineage[0]
+        self.origins = {  # The stanza in which each key is written.
+            key: each
+            for each in reversed(lineage)
+            for key in each.values
+            if each is own or key not in _NOT_INHERITED
+        }
+        self.policy = self.get("policy", values.one_of(*_POLICIES)) or ""
+        self.pool = self.get("nodepool", str) or ""
+        self.abstract, self.default = self.get("abstract", _flag), self.get("default", _flag)
 
     @property
     def priority(self) -> int:
-        return int(self.text("priority") or PRIORITIES[_POLICIES[self.policy]])
+        written = self.get("priority", digits)
+        return PRIORITIES[_POLICIES[self.policy]] if written is None else written
 
-    def text(self, key: str) -> str:
-        return str(self.keys.get(key, ""))
+    def get(self, key: str, parse: Callable[[str], T]) -> T | None:
+        return self.origins.get(key, self.stanza).get(key, parse, None)
 
     def refuse(self, key: str, cause: str) -> BadInput:
         return self.origins.get(key, self.stanza).refuse(key, cause)
@@ -91,20 +79,10 @@ class DuccClass:
 
 def read(stanzas: list[FlatTable], pools: Collection[str]) -> dict[str, DuccClass]:
     tables = by_name(stanzas, MAX_CLASSES)
-    written = {
-        name: {key: table.get(key, _PARSERS.get(key, str), None) for key in table.values}
-        for name, table in tables.items()
+    classes = {
+        name: DuccClass([tables[each] for each in lineage])
+        for name, lineage in values.ancestry(tables, "class").items()
     }
-    classes = {}
-    for name, lineage in values.ancestry(tables, "class").items():
-        origins = {
-            key: tables[ancestor]
-            for ancestor in reversed(lineage)
-            for key in written[ancestor]
-            if ancestor == name or key not in _NOT_INHERITED
-        }
-        keys = {key: written[origin.name][key] for key, origin in origins.items()}
-        classes[name] = DuccClass(tables[name], keys, origins)
     for name, each in classes.items():
         _check_keys(name, each)
         _check_names(name, each, classes, pools)
@@ -127,19 +105,19 @@ def _check_keys(name: str, each: DuccClass) -> None:
             inherited = "" if origin is each.stanza else f", which inherits it from {origin.name}"
             raise each.refuse(key, f"{key} is not a key of the {policy} class {name}{inherited}")
     for key in ("policy", "nodepool"):
-        if key not in each.keys:
+        if key not in each.origins:
             raise each.refuse(key, f"the class {name} has no {key}, and inherits none")
-    if each.abstract and each.keys.get("default"):
+    if each.abstract and each.default:
         raise each.refuse("default", f"the class {name} is abstract, so it cannot be the default")
 
 
 def _check_names(
     name: str, each: DuccClass, classes: dict[str, DuccClass], pools: Collection[str]
 ) -> None:
-    if not each.abstract and (pool := each.text("nodepool")) not in pools:
+    if not each.abstract and (pool := each.pool) not in pools:
         cause = f"the class {name} names the pool {pool}, which is not defined"
         raise each.refuse("nodepool", cause + suggest(pool, pools))
-    if debug := each.text("debug"):
+    if debug := each.get("debug", str):
         cause = f"the class {each.origins['debug'].name} names the debug class {debug}, which is"
         if debug not in classes:
             raise each.refuse("debug", f"{cause} not defined{suggest(debug, classes)}")
@@ -162,7 +140,7 @@ def _check_priorities(concrete: dict[str, DuccClass]) -> None:
 def _check_defaults(concrete: dict[str, DuccClass]) -> None:
     for policy in _POLICIES:
         using = [name for name, each in concrete.items() if each.policy == policy]
-        marked = [name for name in using if concrete[name].keys.get("default")]
+        marked = [name for name in using if concrete[name].default]
         if len(marked) > 1:
             cause = f"{marked[0]} and {marked[1]} are both the default for {policy}"
             raise concrete[marked[1]].refuse("default", cause)
@@ -183,7 +161,7 @@ def convert(
     tables: dict[str, object] = {}
     for name, each in classes.items():
         notices += _notices(each)
-        parent, table = each.text("parent"), dict[str, object]()
+        parent, table = each.get("parent", str) or "", dict[str, object]()
         inherited = effective.get(parent, {})
         # A class cannot unset a key, so one that must not have all of its parent's stands alone.
         if unwanted := sorted(inherited.keys() - effective[name].keys()):
@@ -194,7 +172,7 @@ def convert(
             )
         elif parent:
             table["parent"] = parent
-        table |= {flag: True for flag in ("abstract", "default") if each.keys.get(flag)}
+        table |= {flag: True for flag in ("abstract", "default") if each.get(flag, _flag)}
         implied = {"preempt": False} | inherited
         for key, value in effective[name].items():
             if key in each.stanza.values or value != implied.get(key):
@@ -207,23 +185,26 @@ def _effective(
     each: DuccClass, pool_names: dict[str, str], allotments: dict[str, object] | None
 ) -> dict[str, object]:
     """Return every value that Runrig's class must have, whether written or inherited."""
-    policy = _POLICIES[each.policy]
+    policy, margin = _POLICIES[each.policy], each.get("prediction-fudge", digits)
     keys = {
         "policy": policy,
-        "pool": pool_names.get(each.text("nodepool")),  # An abstract class may name a missing one.
+        "pool": pool_names.get(each.pool),  # An abstract class may name a missing one.
         "priority": each.priority,
         "preempt": policy == "fair-share",
-        **{key: each.keys.get(key) for key in ("weight", "users", "cap")},
-        **{ours: each.keys.get(theirs) for theirs, ours in _RAMP.items()},
+        "weight": each.get("weight", _weight),
+        "users": each.get("users", lambda text: [values.name(user) for user in text.split()]),
+        "cap": each.get("cap", _cap),
+        "first_workers": each.get("initialization-cap", digits),
+        "doubling": each.get("expand-by-doubling", _flag),
+        "prediction": each.get("use-prediction", _flag),
+        "prediction_margin": None if margin is None else f"{margin}ms",
         "allotments": allotments,
     }
-    if (margin := keys["prediction_margin"]) is not None:
-        keys["prediction_margin"] = f"{margin}ms"
     return {key: value for key, value in keys.items() if value is not None}
 
 
 def _notices(each: DuccClass) -> list[str]:
-    stanza, cap = each.stanza, each.keys.get("cap")
+    stanza, cap = each.stanza, each.get("cap", _cap)
     found = [
         f"{stanza.where(key)}: {key} is dropped: {_DROPPED[key]}"
         for key in stanza.values
@@ -235,7 +216,7 @@ def _notices(each: DuccClass) -> list[str]:
             f"{stanza.where('cap')}: DUCC ignores cap, but Runrig enforces it: {cap}{unit}"
         )
     for flag in ("abstract", "default"):
-        if each.keys.get(flag) is False:
+        if each.get(flag, _flag) is False:
             found.append(
                 f"{stanza.where(flag)}: {flag} is false here, though DUCC took it for true"
             )

@@ -28,18 +28,17 @@ def convert(
     files = NodeFiles(folder, _owners(stanzas, folder), notices)
     tables: dict[str, object] = {}
     for pool in stanzas:
-        given = {
-            "parent": names.get(pool.values.get("parent", "")),
-            "quantum": pool.get("share-quantum", _quantum, None),
-            "search_order": pool.get("search-order", digits, None),
-            **_nodes(pool, files, folder, notices),
-        }
+        parent = names.get(pool.get("parent", str, ""))
+        quantum = pool.get("share-quantum", _quantum, None)
+        order = pool.get("search-order", digits, None)
+        keys = {"parent": parent, "quantum": quantum, "search_order": order}
+        given = keys | _nodes(pool, files, folder, notices)
         tables[names[pool.name]] = {key: each for key, each in given.items() if each is not None}
         if "domain" in pool.values:
             notices.append(
                 f"{pool.where('domain')}: domain is dropped: a short name matches in any"
             )
-        if not given["parent"] and not given["quantum"]:
+        if not parent and not quantum:
             notices.append(
                 f"{pool.where()}: {pool.name} has no share-quantum, so memory is not rounded up; "
                 "DUCC took one from ducc.properties"
