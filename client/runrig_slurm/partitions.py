@@ -1,12 +1,23 @@
 """Presents the cluster's classes as Slurm's partitions."""
 
 import re
-from collections import ChainMap
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import runrig
 
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+
+
+class _Table(TypedDict, total=False):
+    """The keys of a class or a pool that matter here."""
+
+    parent: str
+    abstract: bool
+    default: bool
+    policy: str
+    pool: str
+    max_time: str
+    default_time: str
 
 
 class Partition(NamedTuple):
@@ -19,21 +30,23 @@ class Partition(NamedTuple):
 
 def list_all(client: runrig.Client) -> list[Partition]:
     config = client.config().config
-    classes: dict[str, dict[str, Any]] = config.get("classes", {})
+    classes: dict[str, _Table] = config.get("classes", {})
     default = next((name for name, own in classes.items() if own.get("default")), "normal")
     found = []
     for name in dict.fromkeys([default, *classes]):
-        keys = ChainMap(*(classes.get(each, {}) for each in _lineage(classes, name)))
+        keys = _Table()
+        for ancestor in reversed(_lineage(classes, name)):
+            keys |= classes.get(ancestor, {})
         pools = {pool := keys.get("pool", "default")}
         if keys.get("policy", "fair-share") == "fair-share":  # it spills into those below
             pools |= {p for p in config.get("pools", {}) if pool in _lineage(config["pools"], p)}
         if not classes.get(name, {}).get("abstract"):
-            limits = (_seconds(keys.get(key)) for key in ("max_time", "default_time"))
+            limits = _seconds(keys.get("max_time")), _seconds(keys.get("default_time"))
             found.append(Partition(name, name == default, frozenset(pools), *limits))
     return found
 
 
-def _lineage(tables: dict[str, dict[str, Any]], name: str | None) -> list[str]:
+def _lineage(tables: dict[str, _Table], name: str | None) -> list[str]:
     return [name, *_lineage(tables, tables.get(name, {}).get("parent"))] if name else []
 
 

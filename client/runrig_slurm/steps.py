@@ -33,13 +33,6 @@ class JobResources(NamedTuple):
     cpus_per_task: int
     tasks: list[int]
 
-    @classmethod
-    def here(cls) -> "JobResources | None":
-        if variables.JOB not in os.environ:
-            return None
-        script, cpus, cpus_per_task, *tasks = map(int, os.environ[variables.JOB].split())
-        return cls(script, cpus, cpus_per_task, tasks)
-
 
 class CpuLocks:
     """A file that the job holds open. Its length counts the steps, and a locked byte is a CPU."""
@@ -80,8 +73,10 @@ class CpuLocks:
         return False
 
 
-def run(resources: JobResources, given: Given, command: list[str]) -> int:
+def run(given: Given, command: list[str]) -> int:
     """Return the worst of the tasks' exit statuses."""
+    script, on_each_node, cpus_per_task, *tasks = map(int, os.environ[variables.JOB].split())
+    resources = JobResources(script, on_each_node, cpus_per_task, tasks)
     counts, cpus = _layout(resources, given)
     locks = CpuLocks(resources)
     nodes = range(len(counts)) if "overlap" in given else locks.acquire([n * cpus for n in counts])

@@ -2,14 +2,14 @@
 
 import os
 import re
-from typing import Any
+from typing import Literal, TypedDict
 from urllib.parse import quote
 
 import runrig
 from runrig.answers import Task
 from runrig_slurm import ids, layout, messages, partitions, script, units, variables
 from runrig_slurm.layout import value
-from runrig_slurm.options import Given, check_cluster
+from runrig_slurm.options import Given, check_cluster, listed
 
 OPTIONS = f"""{layout.OPTIONS} job-name,J= partition,p= account,A= time,t= chdir,D= constraint,C=
 dependency,d= export= hold,H nice? signal= comment= output,o= error,e= input,i= open-mode=
@@ -33,9 +33,33 @@ COMMAND = ("/bin/sh", "-c", 'eval "$RUNRIG_SLURM_START"', "slurm")
 COMMENT, TASKS = "comment=", "tasks="  # These begin the arguments that follow `COMMAND`.
 
 
+class Arguments(TypedDict):
+    """Those of `Client.submit` that both commands give."""
+
+    command: list[str]
+    name: str
+    env: dict[str, str]
+    inherit_env: Literal["none"]
+    chdir: str | None
+    class_: str
+    project: str | None
+    cpus: int
+    memory: int | None
+    gpus: int | None
+    require: dict[str, str]
+    time: int | None
+    warn: str | None
+    hold: bool
+    priority: int
+    nodes: int | None
+    first_rank_only: bool
+    after: list[int]
+    after_any: list[int]
+
+
 def arguments(
     client: runrig.Client, given: Given, name: str, text: str, words: list[str]
-) -> dict[str, Any]:
+) -> Arguments:
     """Describe a job that runs the script `text` on its first node."""
     shape, user = layout.of(given), client.me().name
     partition = _partition(client, given)
@@ -63,8 +87,10 @@ def arguments(
         "warn": value(given, "signal", lambda text: _warning(text, limit)),
         "hold": "hold" in given,
         "priority": -(value(given, "nice", lambda text: int(text or 100)) or 0),
-        **({"nodes": nodes, "first_rank_only": True} if nodes > 1 else {}),
-        **_dependencies(given.get("dependency", "")),
+        "nodes": nodes if nodes > 1 else None,
+        "first_rank_only": nodes > 1,
+        "after": _dependencies(given, "afterok"),
+        "after_any": _dependencies(given, "afterany"),
     }
 
 
@@ -117,9 +143,9 @@ def _warning(text: str, limit: int | None) -> str | None:
     return f"{found[2]}@{before}s:{'main' if found[1] else 'steps'}"
 
 
-def _dependencies(text: str) -> dict[str, list[int]]:
-    found: dict[str, list[int]] = {"after": [], "after_any": []}
-    for word in filter(None, text.split(",")):
+def _dependencies(given: Given, wanted: str) -> list[int]:
+    found: list[int] = []
+    for word in listed(given, "dependency"):
         kind, *jobs = ("afterany", word) if word.isdecimal() else word.split(":")
         if kind not in ("afterok", "afterany") or "?" in word:
             what = "? (either)" if "?" in word else kind
@@ -132,5 +158,5 @@ def _dependencies(text: str) -> dict[str, list[int]]:
             raise messages.error("Batch job submission failed: Job dependency problem") from None
         if any(each.tasks for each in named):
             raise messages.error("--dependency on part of an array is not supported by Runrig")
-        found["after" if kind == "afterok" else "after_any"] += (each.job for each in named)
+        found += (each.job for each in named if kind == wanted)
     return found

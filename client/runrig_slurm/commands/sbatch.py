@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any
+from typing import TypedDict
 
 import runrig
 from runrig_slurm import layout, messages, patterns, script, submission, units, variables
@@ -18,6 +18,13 @@ PARSER = Parser(
 # The variables, after SBATCH_, whose names are not those of their options.
 _RENAMED = {"TIMELIMIT": "time", "ARRAY_INX": "array", "MEM_PER_NODE": "mem", "DEBUG": "verbose"}
 _EXCLUSIVE = (layout.MEMORY, ("requeue", "no-requeue"))
+
+
+class Files(TypedDict):
+    stdin: str | None
+    stdout: str
+    stderr: str
+    append: bool
 
 
 def main(words: list[str]) -> int:
@@ -39,9 +46,12 @@ def main(words: list[str]) -> int:
     )
     with runrig.Client() as client:
         arguments = submission.arguments(client, given, name, text, rest[1:])
-        arguments |= _array(given, arguments["env"]) | _files(given, arguments["env"])
+        array, most = _array(given, arguments["env"])
+        files, once = _files(given, arguments["env"]), "no-requeue" in given
         try:
-            job = client.submit(**arguments, no_requeue="no-requeue" in given)
+            job = client.submit(
+                **arguments, **files, array=array, max_running=most, no_requeue=once
+            )
         except runrig.Refused as refusal:
             cause = "Job dependency problem" if refusal.cause == "unknown-dependency" else refusal
             raise messages.error(f"Batch job submission failed: {cause}") from None
@@ -71,9 +81,10 @@ def _merged(*sources: Given) -> Given:
     return given
 
 
-def _array(given: Given, env: dict[str, str]) -> dict[str, Any]:
+def _array(given: Given, env: dict[str, str]) -> tuple[str | None, int | None]:
+    """Return the array's indices, and how many tasks may run at once."""
     if "array" not in given:
-        return {}
+        return None, None
     indices, percent, most = given["array"].partition("%")
     indices = re.sub(r"^\[(.*)\]$", r"\1", indices)
     try:
@@ -85,26 +96,25 @@ def _array(given: Given, env: dict[str, str]) -> dict[str, Any]:
             "Batch job submission failed: Invalid job array specification"
         ) from None
     env |= variables.for_array(spans)
-    return {"array": indices, "max_running": limit or None}
+    return indices, limit or None
 
 
-def _files(given: Given, env: dict[str, str]) -> dict[str, Any]:
+def _files(given: Given, env: dict[str, str]) -> Files:
     is_array = "array" in given
-    out = given.get("output", "slurm-%A_%a.out" if is_array else "slurm-%j.out")
-    named = {"stdin": given.get("input"), "stdout": out, "stderr": given.get("error", out)}
     whose = (env["SLURM_JOB_NAME"], env["SLURM_JOB_USER"], is_array)
-    paths = {
-        stream: os.devnull if pattern.lower() == "none" else patterns.for_runrig(pattern, *whose)
-        for stream, pattern in named.items()
-        if pattern is not None
-    }
-    append = submission.appends(given)
-    written = (paths[stream] for stream in ("stdout", "stderr") if paths[stream] != os.devnull)
+
+    def path(pattern: str) -> str:
+        return os.devnull if pattern.lower() == "none" else patterns.for_runrig(pattern, *whose)
+
+    stdin = path(given["input"]) if "input" in given else None
+    stdout = path(given.get("output", "slurm-%A_%a.out" if is_array else "slurm-%j.out"))
+    stderr = path(given["error"]) if "error" in given else stdout
+    append, written = submission.appends(given), {stdout, stderr} - {os.devnull}
     has_several = int(env.get("SLURM_ARRAY_TASK_COUNT", 1)) > 1
-    if has_several and not append and any("{index" not in path for path in written):
+    if has_several and not append and any("{index" not in each for each in written):
         messages.say("the array's tasks share a file, so they append to it: %a gives each its own")
         append = True
-    return {**paths, "append": append}
+    return Files(stdin=stdin, stdout=stdout, stderr=stderr, append=append)
 
 
 def _wait(job: runrig.Job) -> int:

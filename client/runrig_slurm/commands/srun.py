@@ -6,7 +6,6 @@ import shlex
 import signal
 import sys
 import threading
-from typing import Any
 
 import runrig
 from runrig_slurm import layout, messages, stdin, submission, variables
@@ -75,9 +74,7 @@ def _step(given: Given, command: list[str]) -> int:
         raise messages.error(f"--{name} is not supported by Runrig for a step: give it to the job")
     if limits := [f"--{name}" for name in layout.MEMORY if name in given]:
         messages.say(f"ignoring {limits[0]}: a step shares its job's memory")
-    room = steps.JobResources.here()
-    assert room
-    return steps.run(room, {"open-mode": os.environ.get("SLURM_OPEN_MODE", "t")} | given, command)
+    return steps.run({"open-mode": os.environ.get("SLURM_OPEN_MODE", "t")} | given, command)
 
 
 def _script(given: Given, command: list[str], before: str = "") -> str:
@@ -110,15 +107,19 @@ def _follow(job: runrig.Job, reports: bool) -> int:
     return submission.exit_status(task)
 
 
-def _on_a_terminal(arguments: dict[str, Any]) -> int:
+def _on_a_terminal(arguments: submission.Arguments) -> int:
     """Become `runrig run --pty`. Variables are passed by name, since arguments are public."""
-    env, command, words = arguments.pop("env"), arguments.pop("command"), ["--pty"]
-    arguments["require"] = [f"{key}={value}" for key, value in arguments["require"].items()]
-    for name, unit in (("memory", "B"), ("time", "s")):
-        arguments[name] = arguments[name] and f"{arguments[name]}{unit}"
-    for name, value in (arguments | {"env": list(env)}).items():
+    env, memory, time, words = arguments["env"], arguments["memory"], arguments["time"], ["--pty"]
+    as_typed = {
+        "command": None,
+        "env": list(env),
+        "require": [f"{key}={value}" for key, value in arguments["require"].items()],
+        "memory": memory and f"{memory}B",
+        "time": time and f"{time}s",
+    }
+    for name, value in {**arguments, **as_typed}.items():
         flag = "--" + name.removesuffix("_").replace("_", "-")
         for each in filter(None, value if isinstance(value, list) else [value]):
             words.append(flag if each is True else f"{flag}={each}")
-    argv = [sys.executable, "-P", "-m", "runrig", "run", *words, "--", *command]
+    argv = [sys.executable, "-P", "-m", "runrig", "run", *words, "--", *arguments["command"]]
     os.execve(argv[0], argv, {**os.environ, **env})
