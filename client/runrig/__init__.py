@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from runrig import answers
     from runrig.client import Client, Job
     from runrig.errors import BadInput, Error, Failed, Refused, Unreachable
-    from runrig.executor import Executor
+    from runrig.executor.executor import Executor
     from runrig.executor.task_results import WorkerFailed, WorkerTimedOut
     from runrig.iteration_report import report
 else:  # Type checkers must not see this, or they would accept any name.
@@ -35,7 +35,7 @@ else:  # Type checkers must not see this, or they would accept any name.
         **dict.fromkeys(("BadInput", "Error", "Failed", "Refused", "Unreachable"), "errors"),
         **dict.fromkeys(("Client", "Job"), "client"),
         **dict.fromkeys(("WorkerFailed", "WorkerTimedOut"), "executor.task_results"),
-        "Executor": "executor",
+        "Executor": "executor.executor",
         "answers": "answers",
         "report": "iteration_report",
     }

@@ -34,6 +34,13 @@ def each(check: Callable[[Any], T]) -> Callable[[Any], list[T]]:
     return lambda given: [check(value) for value in several(given)]
 
 
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise BadInput("the current folder has been deleted: cd to another") from None
+
+
 def job_word(job: object) -> str:
     return word(getattr(job, "id", job))
 

@@ -25,12 +25,7 @@ class Iteration(NamedTuple):
     total: float
 
 
-class Run(NamedTuple):
-    total: float
-    iterations: list[Iteration]
-
-
-def lu(path: str) -> Run:
+def lu(path: str) -> list[Iteration]:
     text = read_text(path, limits.MAX_BODY_BYTES)
     try:
         document = _parse(text)
@@ -39,7 +34,7 @@ def lu(path: str) -> Run:
         raise BadInput(f"{'standard input' if path == '-' else path}: {error}") from None
 
 
-def _run(model: Lu, hosts: Hosts) -> Run:
+def _run(model: Lu, hosts: Hosts) -> list[Iteration]:
     count, ranks = model.iterations or 0, len(hosts.speed_mflops)
     if count > (most := min(MAX_ITERATIONS, MAX_STEPS // ranks)):
         raise BadInput(
@@ -48,12 +43,12 @@ def _run(model: Lu, hosts: Hosts) -> Run:
         )
     parts = (model.parts(k, hosts) for k in range(count))
     iterations = [Iteration(p.factor, p.broadcast, p.update, p.total) for p in parts]
-    if not math.isfinite(total := sum(each.total for each in iterations)):
+    if not math.isfinite(sum(each.total for each in iterations)):
         raise BadInput("the time is too long to count: check the speeds, latencies and bandwidths")
-    return Run(total, iterations)
+    return iterations
 
 
-def _parse(text: str) -> dict[str, Any]:
+def _parse(text: str) -> dict[str, object]:
     wanted = f"one JSON object with {', '.join(_KEYS)}"
     if not text.strip():
         raise BadInput(f"it is empty: give {wanted}")
@@ -78,8 +73,8 @@ def _parse(text: str) -> dict[str, Any]:
     return document
 
 
-def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _refuse_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    found: dict[str, object] = {}
     for key, value in pairs:
         if key in found and key in _KEYS:
             raise BadInput(f"{key} is given twice")
@@ -87,8 +82,8 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _size(document: dict[str, Any], key: str) -> int:
-    value = document[key]
+def _size(document: dict[str, object], key: str) -> int:
+    value: Any = document[key]
     if type(value) not in (int, float) or not 1 <= value <= LARGEST or value != int(value):
         raise BadInput(
             f"{key} must be a whole number from 1 to {LARGEST:,}, not {_describe(value)}"
@@ -96,7 +91,7 @@ def _size(document: dict[str, Any], key: str) -> int:
     return int(value)
 
 
-def _hosts(document: dict[str, Any]) -> Hosts:
+def _hosts(document: dict[str, object]) -> Hosts:
     speeds = document["speed_mflops"]
     if not isinstance(speeds, list) or not speeds:
         raise BadInput(f"speed_mflops must list a speed for each host, not {_describe(speeds)}")
@@ -110,7 +105,7 @@ def _hosts(document: dict[str, Any]) -> Hosts:
 
 
 def _matrix(
-    document: dict[str, Any], key: str, count: int, may_be_zero: bool
+    document: dict[str, object], key: str, count: int, may_be_zero: bool
 ) -> tuple[tuple[float, ...], ...]:
     def listed(value: object, where: str, noun: str) -> list[Any]:
         if isinstance(value, list) and len(value) == count:

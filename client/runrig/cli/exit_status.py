@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import NoReturn
 
 from runrig import interrupts
 from runrig.cli.output.printing import notice
@@ -21,15 +20,9 @@ def with_exit_statuses(command: Callable[[], object]) -> object:
     except KeyboardInterrupt:
         interrupts.clear()
         sys.exit(130)
-    except (Unreachable, StoreError) as error:
-        _fail(error, 3)
-    except (Refused, OSError) as error:
-        _fail(error, 2)
-    except Error as error:
-        _fail(error, 1)
+    except (Error, StoreError, OSError) as error:
+        notice(f"runrig: {error}")
+        if isinstance(error, Unreachable | StoreError):
+            sys.exit(3)
+        sys.exit(2 if isinstance(error, Refused | OSError) else 1)
     return result
-
-
-def _fail(error: Exception, status: int) -> NoReturn:
-    notice(f"runrig: {error}")
-    sys.exit(status)

@@ -31,12 +31,6 @@ TIME = Parsed("time", value_types.seconds)
 CPUS = Parsed("n", value_types.CPUS)
 FILE = click.Path(allow_dash=True, readable=False)
 
-null = click.option(
-    "--null",
-    "-0",
-    is_flag=True,
-    help="NULs separate the items of --each-line, as from find -print0. Alone, it reads stdin.",
-)
 as_json = click.option("--json", "json_output", is_flag=True, help="Print JSON.")
 
 

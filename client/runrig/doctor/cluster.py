@@ -90,32 +90,23 @@ def _nodes(api: Api, me: User) -> Iterator[Finding]:
         fix = "`runrig up --agent` makes this machine one; `runrig node invite` admits another."
         yield Finding("nodes", "problem", "No node can take work.", fix)
     away = [each for each in trusted if each.state == "lost" or not each.connected]
-    kinds = (
-        (away, "No agent is heard from", "Start `runrig agent` there, or `runrig node remove` it."),
-        (
-            [each for each in trusted if each.state == "quarantined"],
-            "Quarantined",
-            "Mend the cause, then `runrig node resume NAME`.",
-        ),
-        (
-            [each for each in trusted if each.state == "draining"],
-            "Taking no new work",
-            "Mend the cause; if it was drained, `runrig node resume NAME`.",
-        ),
-        (
-            [each for each in up if each.only_for not in (None, me.name)],
-            "Your tasks cannot run on",
-            "Run its agent as root, or with --shared-account.",
-        ),
-    )
-    for found, what, fix in kinds:
-        if found:
-            yield Finding("nodes", "warning", f"{what}: {_named(found)}.", fix)
+    fix = "Start `runrig agent` there, or `runrig node remove` it."
+    yield from _warn(away, "No agent is heard from", fix)
+    quarantined = [each for each in trusted if each.state == "quarantined"]
+    yield from _warn(quarantined, "Quarantined", "Mend the cause, then `runrig node resume NAME`.")
+    draining = [each for each in trusted if each.state == "draining"]
+    fix = "Mend the cause; if it was drained, `runrig node resume NAME`."
+    yield from _warn(draining, "Taking no new work", fix)
+    others = [each for each in up if each.only_for not in (None, me.name)]
+    fix = "Run its agent as root, or with --shared-account."
+    yield from _warn(others, "Your tasks cannot run on", fix)
 
 
-def _named(nodes: list[Node]) -> str:
+def _warn(nodes: list[Node], what: str, fix: str) -> Iterator[Finding]:
     names = [f"{each.name} ({each.reason})" if each.reason else each.name for each in nodes[:NAMED]]
-    return ", ".join(names) + (f" and {len(nodes) - NAMED:,} more" if len(nodes) > NAMED else "")
+    more = f" and {len(nodes) - NAMED:,} more" if len(nodes) > NAMED else ""
+    if nodes:
+        yield Finding("nodes", "warning", f"{what}: {', '.join(names)}{more}.", fix)
 
 
 def _jobs(api: Api, user: str | None) -> Iterator[Finding]:

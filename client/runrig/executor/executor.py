@@ -150,7 +150,7 @@ class Executor(concurrent.futures.Executor):
         except Exception as error:
             return _raising(error)
         finite = any(isinstance(e, Sized) for e in iterables)
-        mapped = Map(session.pool, function, source, chunked, buffersize, finite)
+        mapped = Map(session.pool, function, source, buffersize, finite)
         mapped.start()
         session.maps.add(mapped)
         results = mapped.results(deadline, partial(self._drop, mapped))

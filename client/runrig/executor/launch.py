@@ -22,7 +22,7 @@ from runrig.submit.options import JobOptions
 from runrig_shared import limits
 from runrig_shared.files import manifest
 from runrig_shared.files.trees import Contents, Source
-from runrig_shared.job import conflicts
+from runrig_shared.job import conflicts, rlimits, same_folder
 from runrig_shared.job.spec import JobSpec
 
 HOME = ".runrig-worker"  # This is in the slot folder.
@@ -85,8 +85,9 @@ class Launch:
         # A local pool, too, takes its environment when it is first used.
         inherits = not (self._inputs or self.spec.files.setup)
         env = preflight.environment(inherits, self._env)
-        inherited = preflight.inherited(None if self._inputs else preflight.folder(None))
-        self.spec = self.spec.replace(env=env, inherits_env=inherits, **inherited)
+        origin = None if self._inputs else same_folder.origin_of(preflight.folder(None))
+        self.spec = self.spec.replace(env=env, inherits_env=inherits, origin=origin)
+        self.spec = self.spec.replace(umask=preflight.umask(), rlimits=rlimits.soft_limits())
         start = wire.Start(
             format=wire.FORMAT,
             needs_folder=not self._inputs,

@@ -32,11 +32,10 @@ class Map:
         pool: Pool,
         function: Function,
         source: Iterator[tuple[Any, ...]],
-        chunked: bool,
         buffersize: int | None,
         finite: bool,
     ) -> None:
-        self._pool, self._function, self._chunked = pool, function, chunked
+        self._pool, self._function = pool, function
         self._source: Iterator[tuple[Any, ...]] | None = source
         self._window, self._finite = buffersize or WINDOW, finite
         self._step = min(STEP, self._window // 8 or 1)
@@ -60,7 +59,7 @@ class Map:
         self.begun = True
         try:
             while call := self._next(deadline):
-                if self._chunked:
+                if self._function.chunked:
                     yield from self._value(call)
                 else:
                     yield self._value(call)

@@ -34,19 +34,16 @@ class Session:
         # A finalizer can run under any lock, so it may only put something here.
         self.chores: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
 
-    def check(self) -> None:
-        if os.getpid() != self.pool.process:
-            raise RuntimeError("an executor cannot be used in a forked process: make another")
-        if self._closing:
-            raise RuntimeError("cannot schedule new futures after shutdown")
-        if cause := self.pool.broken:
-            raise WorkerFailed(f"this executor takes no more calls: {cause}") from cause
-
     def admit(self, function: Callable[..., Any]) -> None:
         """Get ready for a call. The first pickles the initializer, and starts the threads."""
         pool = self.pool
         with self.gate:
-            self.check()
+            if os.getpid() != pool.process:
+                raise RuntimeError("an executor cannot be used in a forked process: make another")
+            if self._closing:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            if cause := pool.broken:
+                raise WorkerFailed(f"this executor takes no more calls: {cause}") from cause
             if not (pool.ledger.sent or pool.ledger.unsent):
                 pool.packer.large.clear()
             if pool.threads:

@@ -24,7 +24,6 @@ ENTRIES_AT_ONCE = 5000
 
 @dataclass
 class Fetched:
-    tasks: int = 0
     files: int = 0  # Those that were written now.
     bytes: int = 0
     unchanged: int = 0
@@ -41,11 +40,8 @@ class Fetcher:
     inputs: Collection[Entry] = ()  # A single task's outputs may land on its inputs' originals.
     since: float = math.inf  # A file that has changed since then is kept, under another name.
     fetched: Fetched = field(default_factory=Fetched)
-    _patterns: Sequence[str] | None = None
-
-    def distrust(self, patterns: Sequence[str]) -> None:
-        """For untrusted nodes: among the user's own files, write only what these patterns match."""
-        self._patterns = patterns
+    # For untrusted nodes: among the user's own files, write only what these patterns match.
+    patterns: Sequence[str] | None = None
 
     def fetch(self, manifests: dict[int, str], rank: int = 0) -> None:
         """Fetch these tasks' outputs. Each rank but the first gets a folder of its own."""
@@ -64,7 +60,7 @@ class Fetcher:
 
     def _wanted(self, listing: bytes) -> Sequence[Entry]:
         entries = manifest.decode(listing).entries
-        if (patterns := self._patterns) is None:
+        if (patterns := self.patterns) is None:
             return entries
         kept = [
             _with_plain_mode(each)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from runrig.arguments import current_folder
 from runrig_shared import limits
 from runrig_shared.errors import BadInput
 from runrig_shared.files import manifest, trees
@@ -31,7 +32,7 @@ class Inputs:
     ) -> None:
         """`tasks` are the `count` indices and items. `columns` is None unless they are a sweep."""
         self.notices: list[str] = []
-        self._here = _current_folder()
+        self._here = current_folder()
         known = set() if columns is None else {*columns, "index", "item"}
         varying = [path for path in paths if known.intersection(template.names_in([path]))]
         if varying and count > limits.MAX_TASKS_WITH_INPUTS:
@@ -181,10 +182,3 @@ def _unreadable(path: str, error: OSError) -> str:
     if next(glob.iglob(path), None):
         return f"--input {path} is not taken as a pattern: give the folder, or repeat --input"
     return f"--input {path} does not exist. Inputs are read now, when the job is submitted"
-
-
-def _current_folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise BadInput("the current folder has been deleted: cd to another") from None

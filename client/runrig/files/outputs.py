@@ -38,17 +38,14 @@ def fetch(
         transfer = Transfer(api.connection, patience=meter.PATIENCE, progress=bar.advance)
         fetcher = Fetcher(transfer, job_id, folder, job.sweep, bar.tell, bar.expect)
         fetcher.since = local_edits.submitted_at(api, job)
-        if job.untrusted:
-            fetcher.distrust(job.outputs)
+        fetcher.patterns = job.outputs if job.untrusted else None
         if job.inputs and not job.sweep:
             with contextlib.suppress(Refused):  # An administrator may have uploaded them.
                 fetcher.inputs = set(manifest.decode(transfer.read(job.inputs)).entries)
         for tasks in _with_outputs(api, job_id, wanted):
             for rank in sorted({each.rank for each in tasks}):
                 fetcher.fetch({t.index: t.manifest for t in tasks if t.rank == rank}, rank)
-            by_index = {each.index: each.state for each in tasks}
-            states.update(by_index.values())
-            fetcher.fetched.tasks += len(by_index)
+            states.update({each.index: each.state for each in tasks}.values())
     if not states:
         _say_why_nothing(job, task)
     for state in ("failed", "cancelled"):
@@ -63,7 +60,9 @@ def fetch(
             f"Job {job_id} has not ended. Fetch again after `runrig wait {job_id}` for the rest."
         )
     api.tell_doubts(job)
-    return Fetched(job_id, job.state, str(folder.absolute()), **vars(fetcher.fetched))
+    return Fetched(
+        job_id, job.state, str(folder.absolute()), states.total(), **vars(fetcher.fetched)
+    )
 
 
 def _with_outputs(api: Api, job: int, wanted: IndexSet | None) -> Iterator[list[TaskOutputs]]:

@@ -20,6 +20,7 @@ Item = str | list[str]
 
 REQUEST_CHARACTERS = 512 << 10  # In JSON, one character can take twelve bytes.
 
+NULL_HELP = "NULs separate the items of --each-line, as from find -print0. Alone, it reads stdin."
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 # It matches {name}, --name={name} and {}.
 _WHOLE_ARGUMENT = re.compile(r"(?:--?[\w-]+=)?\{((?:[^\W\d][\w-]*)?)\}")

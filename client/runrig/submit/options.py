@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 from runrig.api.connection import JobBody
 from runrig.arguments import job_word
+from runrig.items.sweep import NULL_HELP
 from runrig_shared.job import conflicts, value_types
 from runrig_shared.job.option import Option, Trait, option, options_of, parse_options
 from runrig_shared.job.request import REQUEST_OPTIONS, to_body
@@ -25,13 +26,7 @@ class LocalOptions:
     each_row: str | None = option(
         None, _FILE, Trait.COMMON, "Run a task for each row of a CSV file, with its {COLUMN}s."
     )
-    null: bool = option(
-        False,
-        FLAG,
-        Trait.NONE,
-        "NULs separate the items of --each-line, as from find -print0. Alone, it reads stdin.",
-        group="tasks",
-    )
+    null: bool = option(False, FLAG, Trait.NONE, NULL_HELP, group="tasks")
     env: tuple[str, ...] = option(
         (), value_types.SETTINGS, Trait.COMMON, "Set a variable, or pass one of yours on."
     )

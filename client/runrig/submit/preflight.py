@@ -9,11 +9,10 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
-from typing import TypedDict
 
+from runrig.arguments import current_folder
 from runrig_shared.errors import BadInput
 from runrig_shared.job import rank_variables, rlimits, same_folder
-from runrig_shared.job.origin import Origin
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|Rscript|julia|lua|php)[\d.]*")
@@ -23,18 +22,13 @@ _NEVER_INHERITED = re.compile(r"RUNRIG_(?!HOME$|URL$).*")
 _CHANGING_UMASK = threading.Lock()
 
 
-class Inherited(TypedDict):
-    umask: int
-    rlimits: dict[str, int]
-    origin: Origin | None
-
-
 class Surroundings:
     """Caches what is read from this machine, so that many jobs pay for it once."""
 
     def __init__(self) -> None:
         self.environment = functools.cache(environment)
-        self.inherited = functools.cache(inherited)
+        self.origin_of = functools.cache(same_folder.origin_of)
+        self.umask, self.rlimits = umask(), rlimits.soft_limits()
         self.folder = functools.cache(folder)
         self.check_program = functools.lru_cache(1000)(check_program)
 
@@ -43,10 +37,7 @@ def folder(chdir: str | None) -> str:
     """Name the job's folder as the shell does, since other machines are likelier to agree."""
     if chdir and os.path.isabs(chdir):
         return chdir
-    try:
-        here, named = os.getcwd(), os.environ.get("PWD", "")
-    except FileNotFoundError:
-        raise BadInput("the current folder has been deleted: cd to another") from None
+    here, named = current_folder(), os.environ.get("PWD", "")
     if os.path.isabs(named) and os.path.realpath(named) == here and ".." not in (chdir or ""):
         here = named
     return os.path.normpath(os.path.join(here, chdir or "."))
@@ -79,15 +70,6 @@ def _own_variables() -> dict[str, str]:
             del env["LC_CTYPE"]
             env |= {"LC_CTYPE": os.fsdecode(found[1])} if found else {}
     return env
-
-
-def inherited(own_folder: str | None) -> Inherited:
-    """Read the fields of a submission that come from this process, apart from its variables.
-
-    `own_folder` is the job's, if it must be this very folder and not any with the same path.
-    """
-    origin = same_folder.origin_of(own_folder) if own_folder else None
-    return {"umask": umask(), "rlimits": rlimits.soft_limits(), "origin": origin}
 
 
 def umask() -> int:

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from runrig.api.connection import Api, JobBody
@@ -50,15 +51,15 @@ class Submission:
             return False
         return bool(self.items.count) if self.items else not tasks.open
 
+    def tasks(self) -> Iterator[tuple[int, template.Item]]:
+        """Give each index with its item."""
+        return enumerate(self.items.read(), 1) if self.items else zip(self.indices, repeat(None))
+
     def commands(self) -> Iterator[list[str]]:
-        command = list(self.spec.execution.command)
+        command, columns = list(self.spec.execution.command), self.spec.tasks.columns
         if not self.fills_in:
-            yield command
-        elif self.items:
-            for index, item in enumerate(self.items.read(), 1):
-                yield template.fill(command, index, item, self.items.columns)
-        else:
-            yield from (template.fill(command, index, None, ()) for index in self.indices)
+            return iter([command])
+        return (template.fill(command, index, item, columns) for index, item in self.tasks())
 
     def upload(self, api: Api, meters: "Meters") -> JobBody:
         """Send the files and items that must go ahead, and return the body that names them."""
@@ -127,11 +128,14 @@ def _from_this_process(options: JobOptions, here: preflight.Surroundings) -> dic
     in_slot = not flags.isdisjoint(conflicts.NEED_A_SLOT)
     inherit = local.inherit_env == "all" if local.inherit_env else not in_slot
     folder = None if in_slot else here.folder(local.chdir)
-    fields = {
+    fields: dict[str, object] = {
         "inherits_env": inherit or None,
         "env": here.environment(inherit, local.env),
         "folder": folder,
-        **here.inherited(None if local.chdir else folder),
+        # With no --chdir it must be this very folder, and not any with the same path.
+        "origin": here.origin_of(folder) if folder and not local.chdir else None,
+        "umask": here.umask,
+        "rlimits": here.rlimits,
     }
     if inherit and "key" in given:
         fields["named_env"] = tuple(setting.partition("=")[0] for setting in local.env)
@@ -182,13 +186,10 @@ def _check_braces(job: Submission) -> list[str]:
 def _inputs(job: Submission, tell: Tell) -> "Inputs":
     from runrig.files.inputs import Inputs  # A job without inputs does not pay for loading it.
 
-    paths, items = job.local.input, job.items
-    if not job.fills_in or job.later:
-        inputs = Inputs(paths, (), 1, None)
-    elif items:
-        inputs = Inputs(paths, enumerate(items.read(), 1), items.count, items.columns)
+    if job.fills_in and not job.later:
+        inputs = Inputs(job.local.input, job.tasks(), len(job.indices), job.spec.tasks.columns)
     else:
-        inputs = Inputs(paths, ((index, None) for index in job.indices), len(job.indices), ())
+        inputs = Inputs(job.local.input, (), 1, None)
     for text in inputs.notices:
         tell(text)
     return inputs

@@ -49,7 +49,7 @@ class Function:
         chunked: bool = False,
         blobs: Blobs | None = None,
     ) -> None:
-        self._packer, self._chunked = packer, chunked
+        self._packer, self.chunked = packer, chunked
         self._blobs = blobs or packer.blobs
         self._snapshot = Snapshot(packer.modules, packer.large)
         with packer.lock, _explaining("the function"):
@@ -116,7 +116,7 @@ class Function:
             definitions[key] = tuple(Definition(each.version, data, (*each.uses,), each.position))
         self._generation, modules = self._packer.modules.bundle()
         context = Context(
-            piece(self._function), definitions, piece(modules, 256), self._generation, self._chunked
+            piece(self._function), definitions, piece(modules, 256), self._generation, self.chunked
         )
         self._context = Payload(pickle.dumps(tuple(context), PROTOCOL))
         self._context_blobs, self._blob_word = tuple(blobs), ""

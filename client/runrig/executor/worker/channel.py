@@ -8,18 +8,14 @@ PRINTS = 3  # The node reads this pipe, so what a call prints outlives a worker 
 
 
 class Channel:
-    def __init__(self, reading: int, writing: int) -> None:
-        self._in, self._out = open(reading, "rb"), open(writing, "wb")  # noqa: SIM115
+    def __init__(self) -> None:
+        """Take over stdin and stdout."""
+        self._in, self._out = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
         self._index = 0
-
-    @classmethod
-    def take_over(cls) -> "Channel":
-        channel = cls(os.dup(0), os.dup(1))
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
         os.dup2(PRINTS, 1)
         os.close(PRINTS)
-        return channel
 
     def disconnect(self) -> None:
         """Keep a process that a function has forked from reading items or answering them."""

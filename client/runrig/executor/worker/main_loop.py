@@ -18,7 +18,7 @@ def main(home: str) -> None:
     """`home` is where the job's inputs put this program."""
     with open(os.path.join(home, "start.json"), "rb") as file:
         start = Start(**json.load(file))
-    channel = Channel.take_over()
+    channel = Channel()
     shares_folder = _adopt_surroundings(start, home)
     slot = os.path.dirname(home) if start.needs_folder and not shares_folder else None
     if start.calls_per_process is None:

@@ -32,15 +32,12 @@ def read(stanzas: list[FlatTable], classes: dict[str, DuccClass], notices: list[
         if len(problems) > MAX_REPORTED:
             problems[MAX_REPORTED:] = [f"and {len(problems) - MAX_REPORTED:,} more"]
         raise BadInput("\n".join(problems))
-    if first := next((user for user in stanzas if _is_limited(user.name, found)), None):
+    limited = {name for users in found.by_class.values() for name in users}
+    if first := next((user for user in stanzas if user.name in limited), None):
         notices.append(
             f"{first.where()}: Runrig holds users to their limits in each class; DUCC does not"
         )
     return found
-
-
-def _is_limited(user: str, found: Limits) -> bool:
-    return any(user in users for users in found.by_class.values())
 
 
 def _add(

@@ -20,7 +20,7 @@ from runrig_shared.job.states import ENDED
 
 @click.command()
 @click.option("--each-line", type=options.FILE, help="An item for each line. - is stdin.")
-@options.null
+@click.option("--null", "-0", is_flag=True, help=sweep.NULL_HELP)
 @click.option("--each-row", type=options.FILE, help="An item for each row of a CSV.")
 @click.option("--no-check", is_flag=True, help="Do not refuse a row of units or totals.")
 @click.option("--close", "then_close", is_flag=True, help="Close the job after these.")

@@ -33,16 +33,17 @@ def predict(model: str, file: str, json_output: bool) -> None:
     from runrig import lu_prediction
 
     _check(model)
-    answer = lu_prediction.lu(file)
+    iterations = lu_prediction.lu(file)
+    total = sum(each.total for each in iterations)
     if json_output:  # Each iteration gets one line, as there may be a million.
-        sys.stdout.write(f'{{"total": {answer.total!r}, "iterations": ')
-        printing.as_json_list(each._asdict() for each in answer.iterations)
+        sys.stdout.write(f'{{"total": {total!r}, "iterations": ')
+        printing.as_json_list(each._asdict() for each in iterations)
         sys.stdout.write("}\n")
         return
-    rows = ((k, *(f"{part:.6f}" for part in each)) for k, each in enumerate(answer.iterations))
+    rows = ((k, *(f"{part:.6f}" for part in each)) for k, each in enumerate(iterations))
     printing.table(("ITERATION", "FACTOR", "BROADCAST", "UPDATE", "TOTAL"), rows)
-    longer = f" ({format_time(answer.total)})" if 60 <= answer.total < 1e12 else ""
-    click.echo(f"{plural(len(answer.iterations), 'iteration')} in {answer.total:.6f} s{longer}")
+    longer = f" ({format_time(total)})" if 60 <= total < 1e12 else ""
+    click.echo(f"{plural(len(iterations), 'iteration')} in {total:.6f} s{longer}")
 
 
 def _check(model: str) -> None:
