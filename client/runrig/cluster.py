@@ -258,15 +258,17 @@ class Cluster:
         all: bool = False,  # noqa: A002
     ) -> list[AppVersion]:
         """Stop choosing some versions, for good."""
-        from runrig.apps import build_folders, registry
+        from runrig.apps import build_folders
 
         filters = build_folders.Given.parse(name, version, platform, plan_class)
         if all == any(value is not None for value in filters):
             raise BadInput(
                 "say which versions: either --all, or --version, --platform or --plan-class"
             )
-        with self._api(may_repeat=False) as api:
-            return registry.deprecate(api, name, filters)
+        found = self._post(AppVersions, "/apps/deprecate", app=name, **filters._asdict()).versions
+        if not any(each.state == "current" for each in self.apps(name)):
+            self._tell(f"{name} has no current version now, so its jobs wait until one is added.")
+        return found
 
     def events(
         self,

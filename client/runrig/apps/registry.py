@@ -5,7 +5,7 @@ from itertools import islice
 
 from runrig.api.connection import Api
 from runrig.api.transport import Tell
-from runrig.apps.build_folders import Build, Given
+from runrig.apps.build_folders import Build
 from runrig.files import uploads
 from runrig.files.meter import Meters
 from runrig.submit import preflight
@@ -42,13 +42,6 @@ def add(api: Api, name: str, builds: list[Build], meters: Meters) -> list[AppVer
         elif any(each.id == version.id for each in known):
             api.tell(f"{version.id} was already there.")
     return added
-
-
-def deprecate(api: Api, name: str, filters: Given) -> list[AppVersion]:
-    versions = api.post(AppVersions, "/apps/deprecate", {"app": name, **filters._asdict()}).versions
-    if all(each.state != "current" for each in api.get(AppVersions, "/apps", app=name).versions):
-        api.tell(f"{name} has no current version now, so its jobs wait until one is added.")
-    return versions
 
 
 def _files(build: Build, tell: Tell) -> list[Found]:

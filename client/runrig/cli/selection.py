@@ -1,4 +1,4 @@
-"""The argument JOB and the options that say whose jobs. A command gets a `Selector` for them."""
+"""The argument JOB and the options that say whose jobs."""
 
 import contextlib
 import functools
@@ -23,6 +23,14 @@ def _with_selector(command: Callable[..., object]) -> Callable[..., object]:
     return wrapped
 
 
+def _with_one_job(command: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(command)
+    def wrapped(selector: Selector, job: str, **arguments: object) -> object:
+        return command(selector.api, selector.one(job), **arguments)
+
+    return wrapped
+
+
 def _job_words(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
     words = ["last", "all"] if param.nargs == -1 else ["last"]
     with contextlib.suppress(Unreachable, Refused):
@@ -35,7 +43,7 @@ whose = together(
     click.option("--all-users", is_flag=True, help="Act on everyone's jobs."),
     _with_selector,
 )
-one_job = together(click.argument("job", shell_complete=_job_words), whose)
+one_job = together(click.argument("job", shell_complete=_job_words), whose, _with_one_job)
 several_jobs = together(
     click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=_job_words),
     whose,

@@ -3,6 +3,7 @@
 import click
 
 from runrig import arguments
+from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
 from runrig.cli import options, selection
 from runrig.cli.output import printing
@@ -91,7 +92,7 @@ def update(selector: Selector, jobs: list[str], json_output: bool, **changes: ob
 )
 @selection.one_job
 @click.argument("name", metavar="SIGNAL", type=options.Parsed("signal", signals.name_of))
-def signal(selector: Selector, job: str, name: str, task: str | None, to: str) -> None:
+def signal(api: Api, job: int, name: str, task: str | None, to: str) -> None:
     """Send a signal to a job's running tasks.
 
     \b
@@ -100,21 +101,21 @@ def signal(selector: Selector, job: str, name: str, task: str | None, to: str) -
       runrig signal 12 STOP --task 7 --to all
     """
     body = {"signal": name, "tasks": task, "to": to}
-    answer = selector.api.post(TasksReached, f"/jobs/{selector.one(job)}/signal", body)
+    answer = api.post(TasksReached, f"/jobs/{job}/signal", body)
     notice(f"{name} is on its way to {plural(answer.tasks, 'running task')}.")
 
 
 @click.command()
 @click.option("--task", metavar="RANGE", help="Only these tasks of a sweep.")
 @selection.one_job
-def requeue(selector: Selector, job: str, task: str | None) -> None:
+def requeue(api: Api, job: int, task: str | None) -> None:
     """Stop a job's running tasks, to start again with no retry used.
 
     \b
     Example:
       runrig requeue 12 --task 7
     """
-    answer = selector.api.post(TasksReached, f"/jobs/{selector.one(job)}/requeue", {"tasks": task})
+    answer = api.post(TasksReached, f"/jobs/{job}/requeue", {"tasks": task})
     notice(f"{plural(answer.tasks, 'running task')} will start again.")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from runrig.api.job_selector import Selector
+from runrig.api.connection import Api
 from runrig.cli import options, selection
 from runrig.cli.output import contract_plot, printing
 from runrig.cli.output.printing import moment, notice, plain
@@ -22,9 +22,7 @@ HOW_TO_REPORT = 'A task reports each by `runrig.report(i)` or `echo "$i" >&$RUNR
 @click.option("--plot", metavar="FILE", help="Draw it in a .png, .svg or .pdf file.")
 @options.as_json
 @selection.one_job
-def contract(
-    selector: Selector, job: str, task: int | None, plot: str | None, json_output: bool
-) -> None:
+def contract(api: Api, job: int, task: int | None, plot: str | None, json_output: bool) -> None:
     """Show a job's iterations against their predictions.
 
     Then come the verdict, each violation with the rank or link that is slow, and the expected
@@ -37,7 +35,7 @@ def contract(
     """
     if plot:
         plotting.check(plot)
-    found = selector.api.get(Performance, f"/jobs/{selector.one(job)}/contract", task=task)
+    found = api.get(Performance, f"/jobs/{job}/contract", task=task)
     if plot:
         contract_plot.draw(plot, found)
     if json_output:

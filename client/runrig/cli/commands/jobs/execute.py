@@ -8,7 +8,6 @@ from typing import NoReturn
 import click
 
 from runrig.api.connection import Api
-from runrig.api.job_selector import Selector
 from runrig.cli import selection
 from runrig.cli.output import job_stream
 from runrig.cli.output.printing import notice
@@ -37,8 +36,8 @@ LOOK_AGAIN = 0.5
 @selection.one_job
 @click.argument("command", nargs=-1, required=True)
 def exec(  # noqa: A001 - The group finds a command by its name.
-    selector: Selector,
-    job: str,
+    api: Api,
+    job: int,
     command: tuple[str, ...],
     task: int | None,
     rank: int,
@@ -57,10 +56,9 @@ def exec(  # noqa: A001 - The group finds a command by its name.
     from runrig.api.remote_exec import Request
     from runrig.cli import terminal
 
-    api, job_id = selector.api, selector.one(job)
     as_terminal = sys.stdin.isatty() and sys.stdout.isatty() if pty is None else pty
     request: Request = {"command": list(command), "task": task, "rank": rank}
-    sys.exit(terminal.connect(api, job_id, request, as_terminal))
+    sys.exit(terminal.connect(api, job, request, as_terminal))
 
 
 def attach(api: Api, job: Accepted) -> NoReturn:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from runrig.api.job_selector import Selector
+from runrig.api.connection import Api
 from runrig.cli import options, selection
 from runrig.cli.output import printing
 from runrig.cli.output.progress import ByteBar
@@ -19,9 +19,7 @@ from runrig_shared.units import format_size, plural
 @click.option("--task", metavar="RANGE", help="Only these tasks of a sweep: 7, 1-100, 1,5.")
 @options.as_json
 @selection.one_job
-def fetch(
-    selector: Selector, job: str, to: str | None, task: str | None, json_output: bool
-) -> None:
+def fetch(api: Api, job: int, to: str | None, task: str | None, json_output: bool) -> None:
     """Copy a job's output files to this machine.
 
     A single task's go into DIR, and a sweep's under DIR/INDEX/. A file of the same name is
@@ -33,8 +31,8 @@ def fetch(
       runrig fetch last
       runrig fetch 12 --task 1-10 --to results
     """
-    shown = selector.api.job(selector.one(job))
-    fetched = outputs.fetch(selector.api, shown, Path(to or "."), task, ByteBar)
+    shown = api.job(job)
+    fetched = outputs.fetch(api, shown, Path(to or "."), task, ByteBar)
     words = f"Fetched {plural(fetched.files, 'file')} ({format_size(fetched.bytes)})"
     words += f" of {plural(fetched.tasks, 'task')}" if shown.sweep else ""
     same = f"; {fetched.unchanged:,} already there" if fetched.unchanged else ""

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import click
 
 from runrig.api.connection import Api
-from runrig.api.job_selector import Selector
 from runrig.cli import options, selection
 from runrig.cli.output import printing
 from runrig.cli.output.printing import notice
@@ -28,8 +27,8 @@ from runrig_shared.job.states import ENDED
 @selection.one_job
 @click.argument("words", nargs=-1, metavar="[ITEM]...")
 def add(
-    selector: Selector,
-    job: str,
+    api: Api,
+    job: int,
     words: list[str],
     each_line: str | None,
     null: bool,
@@ -54,8 +53,7 @@ def add(
         each_line = "-"
     if bool(words) + (each_line is not None) + (each_row is not None) != 1:
         raise click.UsageError("give one of: items as arguments, --each-line and --each-row")
-    api = selector.api
-    shown = api.job(selector.one(job))
+    shown = api.job(job)
     item_adder.check_open(shown)
     with contextlib.ExitStack() as files:
         if each_line is not None:
@@ -88,14 +86,14 @@ def add(
 @click.command()
 @options.as_json
 @selection.one_job
-def close(selector: Selector, job: str, json_output: bool) -> None:
+def close(api: Api, job: int, json_output: bool) -> None:
     """Close an open job, so that it ends once its items are done.
 
     \b
     Example:
       runrig close last && runrig wait last
     """
-    closed = item_adder.close(selector.api, selector.one(job))
+    closed = item_adder.close(api, job)
     if json_output:
         printing.as_json(closed)
     elif closed.state in ENDED:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 import click
 
+from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
 from runrig.cli import options, selection
 from runrig.cli.output import printing
 from runrig.cli.output.job_table import SHOWN, print_jobs
 from runrig.cli.output.printing import moment, plain
 from runrig_shared.answers.job_details import JobDetails, Replication, Task
+from runrig_shared.answers.users import User
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.states import ENDED, LIVE
 from runrig_shared.units import format_size, format_time, plural
@@ -55,7 +57,7 @@ def jobs(
 @click.command()
 @options.as_json
 @selection.one_job
-def show(selector: Selector, job: str, json_output: bool) -> None:
+def show(api: Api, job: int, json_output: bool) -> None:
     """Show one job: what it asked for, and how far it is.
 
     Another user's job is shown without its command, paths and environment.
@@ -64,18 +66,19 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
     Example:
       runrig show last --json
     """
-    found = selector.api.job(selector.one(job))
+    found = api.job(job)
     if json_output:
         printing.as_json(found)
     else:
-        _print_job(found, is_whole=selector.me.admin or selector.me.name == found.user)
-    selector.api.tell_doubts(found)
+        _print_job(found, api.me())
+    api.tell_doubts(found)
 
 
-def _print_job(job: JobDetails, is_whole: bool) -> None:
+def _print_job(job: JobDetails, reader: User) -> None:
     def fields(*names: str) -> dict[str, object]:
         return {name: getattr(job, name) for name in names}
 
+    is_whole = reader.admin or reader.name == job.user
     counts = [f"{count:,} {state}" for state, count in vars(job.tasks).items() if count]
     lines = {
         "job": f"{job.id} ({job.name})",
@@ -141,9 +144,7 @@ def _as_worker(job: JobDetails) -> str:
 @click.option("--csv", "csv_output", is_flag=True, help="Print CSV, safe for a spreadsheet.")
 @options.as_json
 @selection.one_job
-def tasks(
-    selector: Selector, job: str, state: list[str], csv_output: bool, json_output: bool
-) -> None:
+def tasks(api: Api, job: int, state: list[str], csv_output: bool, json_output: bool) -> None:
     """List a job's tasks, and how each ended.
 
     \b
@@ -153,7 +154,7 @@ def tasks(
     """
     if csv_output and json_output:
         raise click.UsageError("give --csv or --json, not both")
-    found = (t for t in selector.api.tasks(selector.one(job)) if not state or t.state in state)
+    found = (t for t in api.tasks(job) if not state or t.state in state)
     if csv_output:
         printing.as_csv(_CSV_COLUMNS, map(_in_cells, found))
     else:
@@ -187,14 +188,14 @@ def _task_row(task: Task) -> tuple[object, ...]:
 @click.command()
 @options.as_json
 @selection.one_job
-def why(selector: Selector, job: str, json_output: bool) -> None:
+def why(api: Api, job: int, json_output: bool) -> None:
     """Say why a job waits, or how it failed.
 
     \b
     Example:
       runrig why last
     """
-    answer = selector.api.why(selector.one(job))
+    answer = api.why(job)
     if json_output:
         printing.as_json(answer)
         return

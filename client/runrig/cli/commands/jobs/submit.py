@@ -9,7 +9,6 @@ import click
 
 from runrig import arguments, interrupts
 from runrig.api.connection import Api, JobBody
-from runrig.api.job_selector import Selector
 from runrig.cli import job_options, options, selection
 from runrig.cli.output import job_stream, printing
 from runrig.cli.output.printing import notice
@@ -105,8 +104,8 @@ def run(dry_run: bool, **keywords: object) -> None:
 @options.as_json
 @selection.one_job
 def retry(
-    selector: Selector,
-    job: str,
+    api: Api,
+    job: int,
     wait: bool,
     json_output: bool,
     only: tuple[str, ...],
@@ -124,12 +123,11 @@ def retry(
       runrig retry 12 --only out-of-memory --memory 16G
     """
     body = body_of(job_options.parse(needs).for_request) | {"only": only, "dependents": dependents}
-    api, ident = selector.api, selector.one(job)
-    path = f"/jobs/{ident}/retry"
+    path = f"/jobs/{job}/retry"
     if wait and json_output:
         raise click.UsageError("--wait prints the tasks' output, so it cannot go with --json")
     if wait:
-        shown = api.job(ident)
+        shown = api.job(job)
         job_stream.check_printable(shown)
         new = _send_unbroken(api, path, body)
         job_stream.run_to_end(api, new, bool(shown.outputs), shown.driver, shown.assign)

@@ -51,7 +51,7 @@ def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output
                     with contextlib.suppress(Unreachable):
                         found |= {j.id: j for j in api.jobs(state=LIVE) if j.id in found}
                 bar.update(found.values())
-    _conclude(selector, list(found.values()), json_output)
+    _conclude(api, list(found.values()), json_output)
 
 
 def _need(job: JobSummary) -> str | None:
@@ -72,14 +72,14 @@ def _say_what_it_needs(api: Api, job: JobSummary, need: str) -> None:
             notice(job_stream.open_job_notice(job.id, shown.assign))
 
 
-def _conclude(selector: Selector, jobs: list[JobSummary], json_output: bool) -> None:
+def _conclude(api: Api, jobs: list[JobSummary], json_output: bool) -> None:
     if json_output:
         printing.as_json_list(jobs)
         sys.stdout.flush()
     if unfinished := [job for job in jobs if not is_over(job)]:
         notice(f"The time is up, and job {unfinished[0].id} is still {unfinished[0].state}.")
         sys.exit(124)
-    sys.exit(max((job_stream.report(selector.api, job) for job in jobs), default=0))
+    sys.exit(max((job_stream.report(api, job) for job in jobs), default=0))
 
 
 @click.command()
@@ -91,8 +91,8 @@ def _conclude(selector: Selector, jobs: list[JobSummary], json_output: bool) -> 
 @click.option("--driver", is_flag=True, help="Print the stderr of the job's driver.")
 @selection.one_job
 def logs(
-    selector: Selector,
-    job: str,
+    api: Api,
+    job: int,
     task: int | None,
     stderr: bool,
     follow: bool,
@@ -109,8 +109,7 @@ def logs(
       runrig logs last --follow
       runrig logs 12 --task 340 --stderr
     """
-    api, ident = selector.api, selector.one(job)
     if not (stderr or driver) and sys.stdout.isatty():
-        job_stream.check_printable(api.job(ident))
-    for page in waiting.logs(api, ident, task, stderr, follow, attempt, rank, driver):
+        job_stream.check_printable(api.job(job))
+    for page in waiting.logs(api, job, task, stderr, follow, attempt, rank, driver):
         job_stream.write(page, apart=False)
