@@ -22,8 +22,14 @@ if TYPE_CHECKING:
         homogeneous: str | None
         deadline: float
 
+    class Rank(TypedDict):
+        node: str
+        outcome: Outcome | None
+        exit_code: int | None
+        signal: str | None
+
 else:  # On Python 3.11, pydantic cannot describe the standard library's TypedDict for OpenAPI.
-    Replication = dict[str, Any]
+    Rank = Replication = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -122,7 +128,7 @@ class Task:
     version: str | None
     slot: str | None
     validity: str | None
-    ranks: list[dict[str, Any]]
+    ranks: list[Rank]
 
 
 @dataclass(frozen=True)
