@@ -8,6 +8,7 @@ import click
 import pytest
 
 from runrig.cli.group import runrig
+from runrig_cluster.hosting import joined_agent
 from runrig_shared.home import Home, Login, write_login
 from tests.support.cluster import RUNRIG
 
@@ -111,6 +112,13 @@ def test_every_command_has_help_with_an_example(cli, words):
         ("submit --chdir good.sh -- true", "not a folder"),
         ("up --database mysql://db", "postgresql://"),
         ("up --advertise head", "--listen"),
+        ("up --label room", "give up to 100 of KEY=VALUE"),
+        ("up --memory 0M", "--memory must be more than 0"),
+        ("agent --address a/b", "--address takes a host's name"),
+        ("agent --disk 0M", "--disk must be 1M or more"),
+        ("agent --buffer 31d", "--buffer may be 30d at most"),
+        ("agent --readable absent", "there is no such file or folder"),
+        ("agent --pause --hours sat", "no option but --work-dir"),
     ],
 )
 def test_bad_input_exits_2_and_names_the_cause(cli, tmp_path, words, cause):
@@ -131,6 +139,21 @@ def test_bad_input_exits_2_and_names_the_cause(cli, tmp_path, words, cause):
     done = cli(*words.split())
     assert (done.exit_code, done.stdout) == (2, "")
     assert cause in done.stderr
+
+
+def test_an_agent_gets_only_the_options_that_were_given(cli, monkeypatch):
+    calls = []
+    monkeypatch.setattr(joined_agent, "run_agent", lambda *given, **_: calls.append(given[2:4]))
+    cli("agent")
+    offer = ("--cpus", "1.5", "--label", "a=b=c", "--shared-path", "", "--no-cgroups")
+    cli("agent", *offer, "--hours", "sat", "--readable", ".", "--no-apps-only")
+    assert calls == [
+        ({}, {}),
+        (
+            {"millicpus": 1500, "labels": {"a": "b=c"}, "shared_paths": [], "cgroups": False},
+            {"hours": ["sat"], "readable": [os.getcwd()], "apps_only": False},
+        ),
+    ]
 
 
 def test_with_no_cluster_the_status_is_3(cli):
