@@ -150,8 +150,8 @@ class Agent:
         self._status = status = MachineStatus(
             machine, lambda changed: self._post(messages.MachineChanged(changed))
         )
-        quota, cache_size = Quota(offer.disk) if untrusted else None, offer.cache_size
-        if quota:
+        quota, cache_size = Quota(offer.disk) if untrusted else Quota(), offer.cache_size
+        if untrusted:
             cache_size = min(quota.limit, quota.limit // 2 if cache_size is None else cache_size)
         disk = Disk(str(work), offer.min_free_disk, partial(status.set_trouble, "disk"), quota)
         inspection = None

@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from runrig_agent.runner.mpi import rsh
-from runrig_agent.system.threads import end
+from runrig_agent.system.threads import race
 from runrig_shared.errors import Error
 from runrig_shared.home import Login
 from runrig_shared.net import exec_protocol
@@ -32,12 +32,7 @@ async def serve(
             request = json.loads(await asyncio.wait_for(reader.readline(), REQUEST_TIMEOUT))
             if (job := job_with_key(request.pop("key"))) is None or not (found := login()):
                 return
-            relaying = asyncio.create_task(_relay(found, job, request, writer))
-            gone = asyncio.create_task(reader.read(1))
-            try:
-                await asyncio.wait([relaying, gone], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                await end(relaying, gone)
+            await race(_relay(found, job, request, writer), reader.read(1))
 
     try:
         server = await asyncio.start_unix_server(answer, f"\0{name}", limit=MAX_MESSAGE)

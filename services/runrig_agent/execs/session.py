@@ -5,7 +5,7 @@ import json
 import logging
 import signal
 import socket
-from contextlib import ExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -14,7 +14,7 @@ from websockets.exceptions import WebSocketException
 from runrig_agent.execs.streams import Streams
 from runrig_agent.runner.messages import RunExec
 from runrig_agent.supervisor.allocations import Allocations
-from runrig_agent.system.threads import end
+from runrig_agent.system.threads import end, race
 from runrig_shared.errors import Error
 from runrig_shared.events.gateway import ExecOrdered
 from runrig_shared.home import Login
@@ -41,7 +41,7 @@ async def serve(order: ExecOrdered, login: Login, allocations: Allocations) -> N
 async def _run(link: ClientConnection, order: ExecOrdered, allocations: Allocations) -> None:
     request = json.loads(await link.recv())
     terminal = request["terminal"]
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         streams = stack.enter_context(closing(Streams(terminal)))
         control, far = map(stack.enter_context, socket.socketpair())
         control.setblocking(False)
@@ -50,13 +50,9 @@ async def _run(link: ClientConnection, order: ExecOrdered, allocations: Allocati
         far.close()
         streams.close_far()
         stdin: asyncio.Queue[bytes] = asyncio.Queue(exec_protocol.STDIN_BLOCKS_AHEAD)
-        listening = asyncio.create_task(_listen(link, stdin, streams, control))
         feeding = asyncio.create_task(_feed(link, stdin, streams))
-        running = asyncio.create_task(_copy_to_the_end(link, streams, control))
-        try:
-            await asyncio.wait([listening, running], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            await end(listening, feeding, running)
+        stack.push_async_callback(end, feeding)
+        await race(_listen(link, stdin, streams, control), _copy_to_the_end(link, streams, control))
 
 
 async def _listen(

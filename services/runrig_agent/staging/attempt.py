@@ -3,26 +3,27 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from runrig_agent.core.idle_exit import PROPAGATION_DELAY
 from runrig_agent.ipc import journal
 from runrig_agent.ipc.entry import Entry, spool_name, too_much_output
 from runrig_agent.runner.messages import Abandon
 from runrig_agent.staging import stage_out
 from runrig_agent.staging.checkpoints import CheckpointSaver
 from runrig_agent.staging.context import Context
+from runrig_agent.staging.outbox import Outbox
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.stage_in import CANNOT_RUN, Preparation
 from runrig_agent.staging.storage.disk import NoSpace
 from runrig_agent.staging.storage.gateway import GaveUp
 from runrig_agent.staging.storage.setups import SetupFailed
-from runrig_agent.system.threads import end, in_thread
+from runrig_agent.system.threads import end, in_thread, race
 from runrig_shared.errors import Refused
 from runrig_shared.events.orchestrator import Eviction
+from runrig_shared.files.trees import Source
 
-PROPAGATION_DELAY = (
-    0.5  # For the node's refusal to reach the services before the task that it hands back.
-)
 LEAST_GRACE = 30.0  # An evicted task that had finished gets this long to send its outputs.
 LAST_LOOKS = 2.0  # A stopping agent waits this long for a checkpoint that is being written.
 
@@ -64,8 +65,7 @@ class Attempt:
 
     async def save_checkpoint(self) -> None:
         if self._saver and not self._sending and not self._abandoned:
-            context = self._context
-            await self._saver.save_at_rest(context.reader.runner, context.folder, LAST_LOOKS)
+            await self._saver.save_at_rest(LAST_LOOKS)
 
     async def settle(self, entry: Entry) -> Entry:
         """Send its files to the gateway, and return its result. Its processes must be gone."""
@@ -84,7 +84,7 @@ class Attempt:
             self._keep_slot_if_wanted()
             record.settled = True
             with suppress(OSError):  # If this fails, a restart costs a requeue.
-                if context.outbox:
+                if context.offline:
                     await in_thread(lambda _: record.save(context.folder, durably=True))
                 else:
                     record.save(context.folder)
@@ -134,7 +134,7 @@ class Attempt:
 
     async def _hand_back(self) -> None:
         """Close the allocation, so that its tasks count as never started."""
-        await asyncio.sleep(PROPAGATION_DELAY)
+        await asyncio.sleep(PROPAGATION_DELAY)  # The node's refusal must be heard first.
         self._context.send(Abandon())
 
     def _make_saver(self) -> CheckpointSaver | None:
@@ -148,7 +148,7 @@ class Attempt:
         while True:
             await asyncio.sleep(self._context.grant.spec.files.checkpoint_every)
             if not self._abandoned:
-                await saver.save_at_rest(self._context.reader.runner, self._context.folder)
+                await saver.save_at_rest()
 
     async def _send_files(self, entry: Entry) -> None:
         changes = self.record.changes = {}
@@ -168,17 +168,12 @@ class Attempt:
 
     def _keeps_outputs(self, entry: Entry) -> bool:
         """An evicted task runs again, and only a volunteer's successes are believed."""
-        unwanted = entry.outcome == "cancelled" and (self._evicted or self._context.outbox)
+        unwanted = entry.outcome == "cancelled" and (self._evicted or self._context.offline)
         return bool(self._context.grant.spec.files.outputs) and not unwanted
 
     async def _send_outputs_while_wanted(self, entry: Entry) -> bool:
         """A cancel waits while outputs move, but not for a gateway that is away or full."""
-        sending = asyncio.create_task(self._send_outputs(entry))
-        unwanted = asyncio.create_task(self._outputs_unwanted.wait())
-        try:
-            await asyncio.wait([sending, unwanted], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            await end(sending, unwanted)
+        sending, _ = await race(self._send_outputs(entry), self._outputs_unwanted.wait())
         if not sending.cancelled():
             with suppress(GaveUp):
                 sending.result()
@@ -192,24 +187,23 @@ class Attempt:
         problem = found.problem
         try:
             if found.manifest and not self._is_too_much(entry, sum(f.size for f in found.sources)):
-                await self._store(found)
+                await self._store(found.sources)
                 record.changes["outputs"] = found.manifest
         except (Refused, OSError) as error:
             problem = f"its outputs cannot be stored: {error}"
         if problem:
             record.fail(entry, problem)
 
-    async def _store(self, found: stage_out.Collected) -> None:
+    async def _store(self, sources: list[Source]) -> None:
         context, record = self._context, self.record
-        if outbox := context.outbox:
+        if context.offline:
             with context.stores.disk.doubling():
-                await in_thread(lambda halt: outbox.put(record.position, found, halt))
+                await in_thread(partial(Outbox(context.folder, record.position).put, sources))
             record.unsent = True
         else:
-            user = context.grant.identity.user
             await context.stores.gateway.use(
-                lambda transfer: stage_out.upload(transfer, found),
-                user,
+                partial(stage_out.upload, sources=sources),
+                context.grant.identity.user,
                 give_up=lambda: self._stopped and not self._evicted,
             )
 

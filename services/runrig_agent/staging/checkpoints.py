@@ -58,7 +58,7 @@ async def latest(context: Context, record: Record) -> tuple[Entry, ...]:
 
     grant = context.grant
     jobs = (grant.job, *grant.earlier) if record.attempt > 1 else grant.earlier
-    return await context.stores.gateway.use(look, grant.identity.user) if jobs else ()
+    return await context.stores.gateway.use(look) if jobs else ()
 
 
 def over(inputs: list[Entry], path: str, checkpoint: tuple[Entry, ...]) -> list[Entry]:
@@ -76,10 +76,9 @@ class CheckpointSaver:
     def __init__(self, context: Context, record: Record) -> None:
         self._grant, self._task, self._attempt = context.grant, record.task, record.attempt
         self._slot, self._path = context.slot(record), os.fsencode(record.checkpoint)
-        self._gateway, self._disk = context.stores.gateway, context.stores.disk
+        self._context, self._gateway = context, context.stores.gateway
         self._saved: State = {}
         self._lock = asyncio.Lock()
-        self._send = context.send
         self._problem, self._obstacle = "", ""
         self._warned: set[str] = set()
         self._logs: set[bytes] = set()
@@ -88,10 +87,10 @@ class CheckpointSaver:
         with suppress(OSError, Refused, _BeingWritten):
             self._saved, _ = await in_thread(lambda _: self._look())
 
-    async def save_at_rest(self, runner: int, folder: Path, timeout: float | None = None) -> None:
-        """Save while the task runs. A copy in `folder` is sent, so the task may go on writing."""
-        pause, waited = FIRST_PAUSE, 0.0
-        while not await self._save(runner, folder) and (timeout is None or waited < timeout):
+    async def save_at_rest(self, timeout: float | None = None) -> None:
+        """Save while the task runs. A copy is sent, so the task may go on writing."""
+        runner, pause, waited = self._context.reader.runner, FIRST_PAUSE, 0.0
+        while not await self._save(runner) and (timeout is None or waited < timeout):
             await asyncio.sleep(pause)
             waited += pause
             if waited > max(WARN_AFTER, self._grant.spec.files.checkpoint_every):
@@ -101,19 +100,17 @@ class CheckpointSaver:
     async def save_last(self, give_up: Callable[[], bool]) -> str:
         """Save once the task's processes are gone. Return what went wrong, if anything did."""
         self._problem, self._logs = "", set()
-        await self._save(None, None, give_up)
+        await self._save(None, give_up)
         return self._problem
 
-    async def _save(
-        self, runner: int | None, folder: Path | None, give_up: Callable[[], bool] = lambda: False
-    ) -> bool:
+    async def _save(self, runner: int | None, give_up: Callable[[], bool] = lambda: False) -> bool:
         """Return False if the checkpoint is being written."""
         try:
             async with self._lock, AsyncExitStack() as stack:
                 state, found = await in_thread(lambda _: self._look(runner))
                 if not state or state == self._saved:
                     return True
-                copies = await self._place_for_copies(stack, folder, found) if folder else None
+                copies = None if runner is None else await self._place_for_copies(stack, found)
                 digest, sources = await in_thread(partial(self._read, state, found, copies))
                 use = partial(self._gateway.use, user=self._grant.identity.user, give_up=give_up)
                 await use(lambda transfer: transfer.upload(sources))
@@ -134,15 +131,13 @@ class CheckpointSaver:
         if problem not in self._warned and len(self._warned) < MOST_WARNINGS:
             self._warned.add(problem)
             log.warning("job %d, task %d: %s", self._grant.job, self._task, problem)
-            self._send(WriteToStderr(self._task, problem))
+            self._context.send(WriteToStderr(self._task, problem))
         self._problem = problem
 
-    async def _place_for_copies(
-        self, stack: AsyncExitStack, folder: Path, found: list[Found]
-    ) -> Path | None:
+    async def _place_for_copies(self, stack: AsyncExitStack, found: list[Found]) -> Path | None:
         """With no room for copies, the originals are sent, and their hashes show any change."""
-        size = sum(on_disk(each.entry.size) for each in found)
-        if not self._disk.has(str(folder), size):
+        folder, size = self._context.folder, sum(on_disk(each.entry.size) for each in found)
+        if not self._context.stores.disk.has(str(folder), size):
             return None
         copies = folder / f"checkpoint.{os.urandom(4).hex()}"
         os.mkdir(copies, 0o700)

@@ -14,7 +14,6 @@ from runrig_agent.staging import rerun
 from runrig_agent.staging.copies import Copies
 from runrig_agent.staging.guarded_slot import Slot
 from runrig_agent.staging.inputs import Inputs
-from runrig_agent.staging.outbox import Outbox
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.manifests import ManifestCache
 from runrig_agent.staging.storage.stores import Stores
@@ -40,7 +39,7 @@ class Context:
         self.copies = Copies(stores.cache, self.account, folder / "spare")
         manifests = ManifestCache(stores.gateway, keep=folder) if offline else stores.manifests
         self.inputs = Inputs(grant, self.copies, stores, manifests)
-        self.outbox = Outbox(folder) if offline else None
+        self.offline = offline
         self.refusal = ""  # Why no attempt may start, if none may.
         self._launcher = launcher
 

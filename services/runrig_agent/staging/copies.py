@@ -33,8 +33,8 @@ def stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def copy(source: BinaryIO, path: Path, halt: Halt) -> int:
-    """Copy a file, sharing its blocks where the file system can. Return its size."""
+def copy(source: BinaryIO, path: Path, halt: Halt, durably: bool = False) -> None:
+    """Copy a file, sharing its blocks where the file system can."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as target:
         try:
             fcntl.ioctl(target, FICLONE, source.fileno())
@@ -45,7 +45,8 @@ def copy(source: BinaryIO, path: Path, halt: Halt) -> int:
             except OSError:
                 shutil.copyfileobj(source, target, LARGE)  # Copy the rest, or fail again.
                 target.flush()
-        return os.fstat(target.fileno()).st_size
+        if durably:
+            os.fsync(target)
 
 
 class Copies:

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from dataclasses import dataclass
 from typing import BinaryIO
 
 from runrig_shared.files.trees.root import Folder, Root
@@ -19,29 +20,24 @@ class Slot(Root):
     def top(self) -> Folder:
         # In /var/tmp, its task can put a link in its place.
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        if os.fstat(descriptor).st_uid != self._uid != os.geteuid():
+        if self._uid == os.geteuid():
+            return Folder(self.path, descriptor)
+        if os.fstat(descriptor).st_uid != self._uid:
             os.close(descriptor)
             raise _forbidden()
-        return _Guarded.of(Folder(self.path, descriptor), self._uid)
+        return _Guarded(self.path, descriptor, self._uid)
 
 
+@dataclass
 class _Guarded(Folder):
     uid: int
-
-    @classmethod
-    def of(cls, folder: Folder, uid: int) -> Folder:
-        if uid == os.geteuid():
-            return folder
-        guarded = cls(*folder)
-        guarded.uid = uid
-        return guarded
 
     def enter(self, name: bytes) -> Folder:
         inner = super().enter(name)
         if not self._is_open_to_task(os.stat(inner.itself)):
             inner.close()
             raise _forbidden()
-        return self.of(inner, self.uid)
+        return _Guarded(inner.path, inner.fd, self.uid)
 
     def open(self, name: bytes) -> BinaryIO:
         file = super().open(name)

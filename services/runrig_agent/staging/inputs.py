@@ -22,7 +22,7 @@ class Unavailable(Exception):
 
 
 @contextmanager
-def named(what: str) -> Iterator[None]:
+def _named(what: str) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
@@ -35,11 +35,12 @@ class Inputs:
     def __init__(
         self, grant: Grant, copies: Copies, stores: Stores, manifests: ManifestCache
     ) -> None:
-        self._grant, self._user, self._copies = grant, grant.identity.user, copies
+        self._grant, self._copies = grant, copies
         self._cache, self._manifest_cache = stores.cache, manifests
         self._gateway, self._disk = stores.gateway, stores.disk
         self._manifests: tuple[Manifest, Manifest] | None = None
         self._held: set[str] = set()
+        self._held_blob: list[str] = []
 
     async def shared(self) -> list[Entry]:
         """List what every task is given."""
@@ -48,13 +49,13 @@ class Inputs:
 
     async def own(self, task: int, item: Item) -> tuple[Entry, ...]:
         inputs, _ = await self._read_manifests()
-        with named("the list of its inputs"):
-            own = await self._manifest_cache.own(inputs, task, self._user)
+        with _named("the list of its inputs"):
+            own = await self._manifest_cache.own(inputs, task)
             if not self._grant.item_inputs:
                 return own
             if not isinstance(item, str) or not _DIGEST.fullmatch(item):
                 raise Unavailable("its item is not the digest of a list of files")
-            return *own, *(await self._manifest_cache.whole(item, self._user)).entries
+            return *own, *(await self._manifest_cache.whole(item)).entries
 
     async def of_task(self, task: int, item: Item) -> list[Entry]:
         (inputs, app), own = await self._read_manifests(), await self.own(task, item)
@@ -74,8 +75,8 @@ class Inputs:
         return self._manifests
 
     async def _read_manifest(self, digest: str | None, what: str) -> Manifest:
-        with named(f"the list of {what}"):
-            return await self._manifest_cache.whole(digest, self._user) if digest else Manifest(())
+        with _named(f"the list of {what}"):
+            return await self._manifest_cache.whole(digest) if digest else Manifest(())
 
     async def _fetch(self, entries: list[Entry], folder: str) -> None:
         """Fetch files into the cache, and hold them until another task's are fetched. No download
@@ -91,15 +92,14 @@ class Inputs:
         downloads = self._cache.to_come(lacking) if self._cache.shares_disk_with(folder) else 0
         await self._disk.check(folder, downloads + self._copies.needed(entries))
         try:
-            await self._cache.fetch(lacking, self._user)
+            await self._cache.fetch(lacking)
         except Refused as refusal:
             lacking = self._cache.lacking(lacking)
-            with named("its inputs"):
-                gone = await self._gateway.use(
-                    lambda transfer: transfer.missing(lacking), self._user
-                )
+            with _named("its inputs"):
+                user = self._grant.identity.user
+                gone = await self._gateway.use(lambda transfer: transfer.missing(lacking), user)
             culprit = next((each for each in entries if each.digest in (gone or lacking)), None)
-            with named(f"the input {display_path(culprit.path)}" if culprit else "its inputs"):
+            with _named(f"the input {display_path(culprit.path)}" if culprit else "its inputs"):
                 raise refusal from None
 
     async def place(self, entries: list[Entry], slot: str) -> None:
@@ -115,6 +115,27 @@ class Inputs:
                     words = f"the input {display_path(path)} keeps changing in the node's cache"
                     raise Unavailable(words) from None
                 await self._cache.recheck(sizes_of(entries))
+
+    async def blob(self, digest: str) -> tuple[str, int]:
+        """Fetch a function's blob, and hold it until `release_blob`. Return its path and size."""
+        with _named(f"the blob {digest[:12]}"):
+            entries, pages = await self._manifest_cache.whole(digest)
+            if pages or [(each.path, each.kind) for each in entries] != [(b"parcel", "file")]:
+                raise Unavailable(f"{digest[:12]} is no blob: that has one file, named `parcel`")
+            (file,), sizes = entries, sizes_of(entries)
+            self._held_blob = [file.digest]
+            self._cache.hold(self._held_blob)
+            for _ in range(3):
+                await self._cache.fetch(sizes)
+                try:
+                    return str(self._cache.path(file.digest, file.size)), file.size
+                except Unsealed:
+                    await self._cache.recheck(sizes)
+        raise Unavailable(f"the blob {digest[:12]} keeps changing in the node's cache")
+
+    def release_blob(self) -> None:
+        self._cache.release(self._held_blob)
+        self._held_blob = []
 
     def release(self) -> None:
         self._cache.release(self._held)

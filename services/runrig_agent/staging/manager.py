@@ -34,7 +34,7 @@ def is_needed(grant: Grant) -> bool:
 
 class StagingManager:
     def __init__(self, context: Context, post: Callable[[Journalled], None]) -> None:
-        self._context, self._post = context, post
+        self.context, self._post = context, post
         self._attempts: dict[int, Attempt] = {}  # The key is the position.
         self._first = context.reader.count  # It is the number of `_settled[0]`.
         self._settled: deque[Entry] = deque()  # They stay until they are confirmed.
@@ -61,12 +61,12 @@ class StagingManager:
         """Call this after each read of the journal."""
         self._unsettled += entries
         self._end = ending
-        self._context.noted.set()
+        self.context.noted.set()
         self._wake.set()
 
     def recover(self) -> Journalled:
         ending = self._end if self._ended else None
-        return Journalled(self._context.id, self._first, list(self._settled), ending)
+        return Journalled(self.context.id, self._first, list(self._settled), ending)
 
     def obey(self, order: Order) -> None:
         for position in order.stop:
@@ -82,12 +82,12 @@ class StagingManager:
             self._first += 1
             if (entry := self._settled.popleft()).outcome not in NOTICES:
                 with suppress(OSError):
-                    record.erase(self._context.folder, entry.position)
+                    record.erase(self.context.folder, entry.position)
 
     async def save_checkpoint(self) -> None:
         """Save for an agent that is stopping. If the task is stopping too, wait for its result."""
-        reader = self._context.reader
-        if not self._context.grant.spec.files.checkpoint:
+        reader = self.context.reader
+        if not self.context.grant.spec.files.checkpoint:
             return
         for attempt in list(self._attempts.values()):
             await attempt.save_checkpoint()
@@ -106,14 +106,14 @@ class StagingManager:
         return {at: each.record.slot for at, each in self._attempts.items() if each.record.slot}
 
     def _adopt_records(self) -> dict[int, record.Record]:
-        records = {each.position: each for each in record.load(self._context.folder)}
+        records = {each.position: each for each in record.load(self.context.folder)}
         for position, each in records.items():
-            self._attempts[position] = Attempt(self._context, each)
+            self._attempts[position] = Attempt(self.context, each)
             self._attempts[position].adopt()
         return records
 
     def _release(self, entry: Entry) -> None:
-        self._post(Journalled(self._context.id, self._first + len(self._settled), [entry]))
+        self._post(Journalled(self.context.id, self._first + len(self._settled), [entry]))
         self._settled.append(entry)
 
     async def _serve(self) -> None:
@@ -133,7 +133,7 @@ class StagingManager:
         await self._finish()
 
     def _fill_slot_if_asked(self) -> None:
-        context = self._context
+        context = self.context
         waiting = context.reader.waiting
         if waiting and waiting.position != self._asked and waiting.position not in self._attempts:
             self._asked, begun = waiting.position, record.Record(*waiting, context.stores.boot)
@@ -141,7 +141,7 @@ class StagingManager:
             self._attempts[begun.position].begin()
 
     async def _finish(self) -> None:
-        context = self._context
+        context = self.context
         for position in list(self._attempts):
             await self._clear(position)
         context.inputs.release()
@@ -155,7 +155,7 @@ class StagingManager:
         try:
             return await attempt.settle(entry)
         except Exception as error:
-            log.exception("cannot empty a slot of allocation %d", self._context.id)
+            log.exception("cannot empty a slot of allocation %d", self.context.id)
             return entry._replace(**lost(f"its node could not send its files: {error!r}"[:1000]))
         finally:
             if not self._serving.cancelling():
@@ -166,7 +166,7 @@ class StagingManager:
             with suppress(OSError):
                 await attempt.clear()
             del self._attempts[position]
-        notes = self._context.reader.notes
+        notes = self.context.reader.notes
         notes -= {note for note in notes if note[1] == position}
 
 

@@ -33,17 +33,21 @@ class Preparation:
 
     async def run(self) -> str | None:
         """Fill the slot, or return why that failed. Raises `NoSpace` or `SetupFailed`."""
-        context, job = self._context, self._context.grant.job
-        try:
-            failure = await self._try_until_room()
-        except NoSpace as lack:
-            log.warning("short of disk for the files of job %d: %s", job, lack)
-            context.stores.disk_backoff.refuse(job, str(lack), time.monotonic())
-            await context.clear_slot(self._record)
-            context.inputs.release()
-            raise
-        context.stores.disk_backoff.note_fit(job)
-        return failure
+        context, stores, job = self._context, self._context.stores, self._context.grant.job
+        while True:
+            try:
+                failure = await self._try()
+            except NoSpace as lack:
+                if stores.sending:  # Outputs that wait for the gateway will make room as they go.
+                    await asyncio.wait(stores.sending, return_when=asyncio.FIRST_COMPLETED)
+                    continue
+                log.warning("short of disk for the files of job %d: %s", job, lack)
+                stores.disk_backoff.refuse(job, str(lack), time.monotonic())
+                await context.clear_slot(self._record)
+                context.inputs.release()
+                raise
+            stores.disk_backoff.note_fit(job)
+            return failure
 
     def tell_runner(
         self, set_up: bool = False, failure: str = "", exit_code: int = CANNOT_RUN
@@ -67,16 +71,6 @@ class Preparation:
                 await self._context.stores.setups.end(self._key)
             finally:
                 lock.release()
-
-    async def _try_until_room(self) -> str | None:
-        """Outputs that wait for the gateway will make room as they go."""
-        while True:
-            try:
-                return await self._try()
-            except NoSpace:
-                if not (sending := self._context.stores.sending):
-                    raise
-                await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
 
     async def _try(self) -> str | None:
         context, record = self._context, self._record

@@ -87,9 +87,8 @@ def _fits(name: str, part: str) -> bool:
     return name == part or (not hidden and fnmatchcase(name, part))
 
 
-def upload(transfer: Transfer, collected: Collected) -> None:
+def upload(transfer: Transfer, sources: list[Source]) -> None:
     """Asking what the gateway lacks would cost more than sending a little that it has."""
-    sources = collected.sources
     few = len(sources) <= FEW and sum(each.size for each in sources) <= SMALL
     transfer.upload(sources, {each.digest: 0 for each in sources} if few else None)
 

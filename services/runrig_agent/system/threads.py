@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -47,6 +47,16 @@ async def in_thread(work: Callable[[Halt], T], linger: bool = False) -> T:
     if errors:
         raise errors.pop()
     return values[0]
+
+
+async def race(*rivals: Coroutine[Any, Any, object]) -> list[asyncio.Task[object]]:
+    """Run them until one ends, and then end the others. Return their tasks."""
+    tasks = [asyncio.create_task(each) for each in rivals]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await end(*tasks)
+    return tasks
 
 
 async def end(*tasks: "asyncio.Task[object] | None") -> None:

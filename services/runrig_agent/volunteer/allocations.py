@@ -47,11 +47,9 @@ class VolunteeredAllocations(Allocations):
         super().__init__(parts)
         self._terms, stores = terms, parts.stores
         self._backlogs: dict[int, Backlog] = {}  # An allocation that has ended has none.
-        self._contexts: dict[int, Context] = {}
         self._suspended = False
         self._prefetcher = Prefetcher(stores, self._queues)
         self._presence = Presence(parts.work, terms.hours, self._on_presence)
-        assert stores.disk.quota
         self._quota = stores.disk.quota
         self._quota.cached, self._quota.folders = lambda: stores.cache.total, self._folders
 
@@ -78,8 +76,6 @@ class VolunteeredAllocations(Allocations):
             case messages.Abandon(ident) if backlog := self._backlogs.get(ident):
                 backlog.abandon()
                 self._save(backlog)
-            case messages.Discard(ident):
-                self._contexts.pop(ident, None)
         super().perform(action)
 
     def _save(self, backlog: Backlog) -> None:
@@ -107,7 +103,7 @@ class VolunteeredAllocations(Allocations):
 
     def _new_manager(self, each: OpenAllocation) -> StagingManager:
         grant = self._terms.restrict(each.grant)
-        context = self._contexts[each.id] = self._new_context(each, grant, offline=True)
+        context = self._new_context(each, grant, offline=True)
         context.refusal = self._terms.refusal(each.grant)
         return OutboxManager(context, partial(self._results.post, grant))
 
@@ -177,8 +173,8 @@ class VolunteeredAllocations(Allocations):
 
     def _queues(self) -> Iterator[tuple[Context, Iterable[Queued]]]:
         for ident, backlog in self._backlogs.items():
-            if not (context := self._contexts[ident]).refusal:
-                yield context, backlog.attempts().values()
+            if (staging := self._open[ident].staging) and not staging.context.refusal:
+                yield staging.context, backlog.attempts().values()
 
     def _folders(self) -> Iterator[str]:
         """List what the quota counts. Some is outside the work folder, for tasks to reach it."""

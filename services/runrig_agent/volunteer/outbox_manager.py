@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from runrig_agent.core.messages import Journalled
 from runrig_agent.ipc.entry import Entry
@@ -11,6 +12,7 @@ from runrig_agent.staging import record, stage_out
 from runrig_agent.staging.attempt import lost
 from runrig_agent.staging.context import Context
 from runrig_agent.staging.manager import StagingManager
+from runrig_agent.staging.outbox import Outbox
 from runrig_agent.staging.record import Record
 from runrig_agent.system.threads import end, in_thread
 from runrig_shared.errors import Refused
@@ -37,8 +39,8 @@ class OutboxManager(StagingManager):
         self._unsent.append(entry)
         if not self._abandoned and (not self._sending or self._sending.done()):
             self._sending = asyncio.create_task(self._send_all())
-            self._context.stores.sending.add(self._sending)
-            self._sending.add_done_callback(self._context.stores.sending.discard)
+            self.context.stores.sending.add(self._sending)
+            self._sending.add_done_callback(self.context.stores.sending.discard)
 
     async def _finish(self) -> None:
         if self._sending:
@@ -48,21 +50,18 @@ class OutboxManager(StagingManager):
     async def _send_all(self) -> None:
         while self._unsent:
             entry = self._unsent[0]
-            if (found := record.read(self._context.folder, entry.position)) and found.unsent:
+            if (found := record.read(self.context.folder, entry.position)) and found.unsent:
                 await self._send(entry, found)
                 entry = entry._replace(**found.changes)
             self._unsent.popleft()
             super()._release(entry)
 
     async def _send(self, entry: Entry, found: Record) -> None:
-        context, outbox = self._context, self._context.outbox
-        assert outbox
+        context, user = self.context, self.context.grant.identity.user
+        outbox = Outbox(context.folder, entry.position)
         try:
-            files = await in_thread(lambda _: outbox.get(entry.position, entry.outputs))
-            user = context.grant.identity.user
-            await context.stores.gateway.use(
-                lambda transfer: stage_out.upload(transfer, files), user
-            )
+            sources = await in_thread(lambda _: outbox.get())
+            await context.stores.gateway.use(partial(stage_out.upload, sources=sources), user)
         except (OSError, Changed):
             found.changes |= {"outputs": "", **lost("its outputs were damaged on its node's disk")}
         except Refused as refusal:
@@ -71,4 +70,4 @@ class OutboxManager(StagingManager):
         found.unsent = False
         with suppress(OSError):  # If this fails, a restart sends them again.
             await in_thread(lambda _: found.save(context.folder, durably=True))
-            await in_thread(lambda _: outbox.remove(entry.position))
+            await in_thread(lambda _: outbox.remove())

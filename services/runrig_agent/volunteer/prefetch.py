@@ -73,7 +73,7 @@ class Prefetcher:
                 return False
             self._held[key] = sizes
             cache.hold(sizes)
-            await cache.fetch(sizes, context.grant.identity.user)
+            await cache.fetch(sizes)
         except NoSpace:
             cache.release(self._held.pop(key, ()))
             self._rest()

@@ -92,11 +92,11 @@ class Cache:
     def shares_disk_with(self, folder: str) -> bool:
         return os.stat(folder).st_dev == self._folder.parent.stat().st_dev
 
-    async def fetch(self, sizes: dict[str, int], user: str) -> None:
+    async def fetch(self, sizes: dict[str, int]) -> None:
         """Download files that the caller holds, or wait for whoever is downloading them."""
         while sizes := self.lacking(sizes):
             if own := {digest: size for digest, size in sizes.items() if digest not in self._busy}:
-                download = asyncio.create_task(self._download(own, self.to_come(own), user))
+                download = asyncio.create_task(self._download(own, self.to_come(own)))
                 self._claim(own, download)
                 try:
                     await asyncio.shield(download)
@@ -162,7 +162,7 @@ class Cache:
         self._busy |= claimed
         task.add_done_callback(done)
 
-    async def _download(self, sizes: dict[str, int], rest: int, user: str) -> None:
+    async def _download(self, sizes: dict[str, int], rest: int) -> None:
         await self.evict(self.total + rest - self.bound)
         found: dict[str, tuple[int, bool]] = {}
 
@@ -182,7 +182,7 @@ class Cache:
                 found |= await in_thread(lambda halt: self._seal_again(whole, halt))
             if len(found) < len(sizes):
                 async with self._disk.room(str(self._folder.parent), rest):
-                    await self._gateway.use(download, user, linger=False)
+                    await self._gateway.use(download, linger=False)
         finally:
             for digest, (size, is_whole) in found.items():
                 self._count(digest, size)

@@ -27,7 +27,7 @@ def on_disk(size: int) -> int:
 
 class Disk:
     def __init__(
-        self, work: str, least: int | None, tell: Callable[[str], None], quota: Quota | None = None
+        self, work: str, least: int | None, tell: Callable[[str], None], quota: Quota
     ) -> None:
         self._work, self._least, self._tell, self.quota = work, least, tell, quota
         self._doubled = 0
@@ -39,11 +39,10 @@ class Disk:
     async def review(self) -> None:
         least, _, best = self._measure(self._work)
         margin = min(least, max(0, best)) // 8 if self._short else 0  # It stops flapping.
-        if self.quota:
-            await self.quota.count(only_if_due=True)
+        await self.quota.count(only_if_due=True)
         if await self._clear(self._work, margin):
             self._short = ""
-        elif not self._short and self.quota and self.quota.left < 0:
+        elif not self._short and self.quota.left < 0:
             self._short = f"it has used the {format_size(self.quota.limit)} of disk that it may"
         elif not self._short:
             self._short = f"short of disk: less than {format_size(least)} is free in {self._work}"
@@ -52,7 +51,7 @@ class Disk:
     @property
     def overrun(self) -> int:
         """How far the node is past its quota, unless that is only for a moment."""
-        return max(0, -self.quota.left) if self.quota and not self._doubled else 0
+        return 0 if self._doubled else max(0, -self.quota.left)
 
     @contextmanager
     def doubling(self) -> Iterator[None]:
@@ -69,8 +68,7 @@ class Disk:
 
     async def check(self, folder: str, size: int) -> None:
         """Make room for `size` bytes there, or raise `NoSpace`."""
-        if self.quota:
-            await self.quota.count()
+        await self.quota.count()
         if not await self._clear(folder, size):
             free = max(0, self._measure(folder)[1])
             raise NoSpace(
@@ -97,25 +95,18 @@ class Disk:
 
     def _measure(self, folder: str) -> tuple[int, int, int]:
         """Return the least to keep free, and what there is beyond that now and at best."""
-        least, free, best = self._measure_file_system(folder)
-        if quota := self.quota:
-            return least, min(free, quota.left), min(best, quota.limit)
-        return least, free, best
-
-    def _measure_file_system(self, folder: str) -> tuple[int, int, int]:
-        state = os.statvfs(folder)
+        state, quota = os.statvfs(folder), self.quota
         if not (whole := state.f_blocks * state.f_frsize):  # The file system reports no size.
-            return 0, 1 << 62, 1 << 62
+            return 0, quota.left, quota.limit
         if (least := self._least) is None:
             least = disk_space.reserve(whole) + min(FOR_OUTPUT, whole // 20)
         free = 0 if state.f_files and not state.f_favail else state.f_bavail * state.f_frsize
-        return least, free - least, whole - least
+        return least, min(free - least, quota.left), min(whole - least, quota.limit)
 
     async def _clear(self, folder: str, size: int) -> bool:
         _, free, best = self._measure(folder)
         for evict in self.evictors if size <= best else ():
             while free < size and await evict(size - free):
-                if self.quota:
-                    await self.quota.count()
+                await self.quota.count()
                 _, free, _ = self._measure(folder)
         return free >= size

@@ -37,11 +37,14 @@ class Gateway:
     async def use(
         self,
         work: Callable[[Transfer], T],
-        user: str,
+        user: str | None = None,
         linger: bool = True,
         give_up: Callable[[], bool] = lambda: False,
     ) -> T:
-        """Retry until done or refused. Between tries, raise `GaveUp` if `give_up` says so."""
+        """Retry until done or refused. Between tries, raise `GaveUp` if `give_up` says so.
+
+        `user` is needed only to upload, or to ask what the gateway lacks.
+        """
 
         def attempt(halt: Halt) -> T:
             connection = self._take()

@@ -1,7 +1,6 @@
 """Manifests and their pages, read once for all the allocations that want them."""
 
 import asyncio
-from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -25,31 +24,29 @@ class ManifestCache:
         self._recent: dict[tuple[str, object], Any] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def whole(self, digest: str, user: str) -> Manifest:
-        return await self._read(digest, manifest.decode, user)
+    async def whole(self, digest: str) -> Manifest:
+        return await self._read(digest, manifest.decode)
 
-    async def own(self, whole: Manifest, task: int, user: str) -> tuple[Entry, ...]:
-        if not (place := bisect_right(whole.pages, task, key=lambda page: page.first)):
-            return ()
-        page = await self._read(whole.pages[place - 1].digest, manifest.decode_page, user)
-        return page.get(task, ())
+    async def own(self, whole: Manifest, task: int) -> tuple[Entry, ...]:
+        page = manifest.page_of(whole.pages, task)
+        return (await self._read(page, manifest.decode_page)).get(task, ()) if page else ()
 
-    async def _read(self, digest: str, decode: Callable[[bytes], T], user: str) -> T:
+    async def _read(self, digest: str, decode: Callable[[bytes], T]) -> T:
         async with self._locks.setdefault(digest, asyncio.Lock()):
             found: T | None = self._recent.pop((digest, decode), None)
             if found is None:
-                data = await self._fetch(digest, user)
+                data = await self._fetch(digest)
                 found = await in_thread(lambda _: decode(data))
             self._recent[digest, decode] = found
             if len(self._recent) > REMEMBERED:
                 del self._recent[next(iter(self._recent))]
             return found
 
-    async def _fetch(self, digest: str, user: str) -> bytes:
+    async def _fetch(self, digest: str) -> bytes:
         kept = self._keep and self._keep / f"listing.{digest}"
         if kept and (data := await in_thread(lambda _: _sound(kept, digest))) is not None:
             return data
-        fetched = await self._gateway.use(lambda transfer: transfer.read(digest), user)
+        fetched = await self._gateway.use(lambda transfer: transfer.read(digest))
         if kept:
             with suppress(OSError):
                 await in_thread(lambda _: kept.write_bytes(fetched))

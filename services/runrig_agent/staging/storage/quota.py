@@ -1,4 +1,4 @@
-"""How much disk the node takes in all, where its owner has set a limit."""
+"""How much disk the node takes in all. It is counted only where its owner sets a limit."""
 
 import os
 import time
@@ -7,11 +7,12 @@ from contextlib import suppress
 
 from runrig_agent.system.threads import Halt, in_thread
 
+UNLIMITED = 1 << 62
 REST = 50  # Between routine counts it rests this many times as long as a count took.
 
 
 class Quota:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int = UNLIMITED) -> None:
         self.limit = limit
         self.cached: Callable[[], int] = lambda: 0  # The cache keeps its own count.
         self.folders: Callable[[], Iterable[str]] = tuple  # They hold the rest, unnested.
@@ -23,7 +24,8 @@ class Quota:
         return self.limit - self._counted - self.cached()
 
     async def count(self, only_if_due: bool = False) -> None:
-        if (began := time.monotonic()) >= self._due or not only_if_due:
+        began = time.monotonic()
+        if self.limit != UNLIMITED and (began >= self._due or not only_if_due):
             folders = list(self.folders())
             self._counted = await in_thread(lambda halt: taken_by(folders, halt))
             self._due = began + REST * (time.monotonic() - began)

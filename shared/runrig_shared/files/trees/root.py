@@ -5,7 +5,8 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from dataclasses import dataclass
+from typing import BinaryIO
 
 from runrig_shared.errors import BadInput
 from runrig_shared.files import manifest
@@ -20,7 +21,8 @@ _NO_LINK = getattr(os, "O_NOFOLLOW", 0)
 _NO_WAIT = getattr(os, "O_NONBLOCK", 0)  # Without this, opening a pipe would hang.
 
 
-class Folder(NamedTuple):
+@dataclass
+class Folder:
     """An open folder. System calls take `at(name)` with `dir_fd=fd`."""
 
     path: bytes
