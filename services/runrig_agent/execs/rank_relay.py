@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any
 
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
@@ -29,8 +28,9 @@ async def serve(
 ) -> None:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            request = json.loads(await asyncio.wait_for(reader.readline(), REQUEST_TIMEOUT))
-            if (job := job_with_key(request.pop("key"))) is None or not (found := login()):
+            line = await asyncio.wait_for(reader.readline(), REQUEST_TIMEOUT)
+            request: rsh.Request = json.loads(line)
+            if (job := job_with_key(request["key"])) is None or not (found := login()):
                 return
             await race(_relay(found, job, request, writer), reader.read(1))
 
@@ -44,21 +44,22 @@ async def serve(
 
 
 async def _relay(
-    login: Login, job: int, request: dict[str, Any], writer: asyncio.StreamWriter
+    login: Login, job: int, request: "rsh.Request", writer: asyncio.StreamWriter
 ) -> None:
     async def tell(kind: int, data: bytes) -> None:
         writer.write(rsh.HEAD.pack(kind, len(data)) + data)
         with suppress(OSError):
             await writer.drain()
 
-    data = os.fsencode(request.pop("input", ""))
+    data = os.fsencode(request.get("input", ""))  # The last release's ranks send none.
+    asked = {name: value for name, value in request.items() if name not in ("key", "input")}
     deadline = time.monotonic() + rsh.TIMEOUT
     while True:
         started, ending = False, exec_protocol.error("unavailable", "the gateway cannot be reached")
         with suppress(OSError, WebSocketException, Error):
             options = await asyncio.to_thread(connect_options, login, f"/jobs/{job}/exec")
             async with connect(**options) as link:
-                await link.send(json.dumps(request))
+                await link.send(json.dumps(asked))
                 async for message in link:
                     if isinstance(message, bytes):
                         await tell(message[0], message[1:])

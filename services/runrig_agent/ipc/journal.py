@@ -6,12 +6,23 @@ the agent, so an agent that restarts reads them as it always does.
 """
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import msgpack
 
 from runrig_agent.attempt_queue import Queued
 from runrig_agent.ipc.entry import NOTICES, Entry
+
+if TYPE_CHECKING:
+    Record = (
+        tuple[Literal["result"], *Entry]
+        | tuple[Literal["start"], int, str | None]
+        | tuple[Literal["slot"], str | None]
+        | tuple[Literal["wait"], int, *Queued]
+        | tuple[Literal["note"], str, int]
+        | tuple[Literal["end"], str, bool]
+        | tuple[Literal["next", "again"]]
+    )
 
 SEGMENT_BYTES = 1 << 20
 # Notes on an attempt: it is being stopped with its machine; it was stopped while it was writing
@@ -90,7 +101,7 @@ class Writer:
         if self._durable:
             os.fsync(self._file)
 
-    def _append(self, record: tuple[Any, ...]) -> None:
+    def _append(self, record: "Record") -> None:
         self._write(self._pack(record))
 
     def _write(self, data: bytes) -> None:
@@ -161,34 +172,33 @@ class Reader:
                 return b""
         return os.read(self._file, 1 << 17)
 
-    def _take(self, record: Any, entries: list[Entry]) -> None:
-        kind, *fields = record
-        if kind == "result":
-            entries.append(entry := Entry(*fields))
-            self.count += 1
-            if entry.outcome in NOTICES:
-                return
-            if entry.position == self.running:
-                self.running = self.slot = None
-            if self.waiting and entry.position == self.waiting.position:
-                self.waiting = None
-        elif kind == "slot":
-            (self.lasting_slot,) = fields
-        elif kind == "start":
-            self.running, self.slot = fields
-        elif kind == "wait":
-            self.runner, self.waiting = fields[0], Queued(*fields[1:])
-        elif kind == "note":
-            what, position = fields
-            self.notes.add((what, position))
-        elif kind == "end":
-            self.end, self.reusable = fields
-        elif kind == "next":
-            self.close()
-            self._kept.append(self.count)
-            self._began = self._records.tell()
-        elif kind == "again":
-            self.running = self.slot = self.waiting = None
-            self.notes.clear()
-        else:
-            raise ValueError(kind)
+    def _take(self, record: "Record", entries: list[Entry]) -> None:
+        match record:
+            case ("result", *_):
+                entries.append(entry := Entry(*record[1:]))
+                self.count += 1
+                if entry.outcome in NOTICES:
+                    return
+                if entry.position == self.running:
+                    self.running = self.slot = None
+                if self.waiting and entry.position == self.waiting.position:
+                    self.waiting = None
+            case ("start", position, slot):
+                self.running, self.slot = position, slot
+            case ("slot", slot):
+                self.lasting_slot = slot
+            case ("wait", runner, position, task, attempt, item):
+                self.runner, self.waiting = runner, Queued(position, task, attempt, item)
+            case ("note", what, position):
+                self.notes.add((what, position))
+            case ("end", how, reusable):
+                self.end, self.reusable = how, reusable
+            case ("next",):
+                self.close()
+                self._kept.append(self.count)
+                self._began = self._records.tell()
+            case ("again",):
+                self.running = self.slot = self.waiting = None
+                self.notes.clear()
+            case _:
+                raise ValueError(record)

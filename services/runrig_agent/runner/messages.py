@@ -4,8 +4,8 @@ An agent adopts the runners of earlier releases, so the kinds and field names mu
 Results do not pass here: any message from a runner only makes the agent read the journal.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 from runrig_agent.attempt_queue import Eviction, Order, SavedQueue
 from runrig_agent.runner.sandbox.confinement import Confinement
@@ -66,6 +66,19 @@ class RunExec(NamedTuple):
     terminal: str | None  # Its type.
 
 
+class ExecError(TypedDict):
+    code: str
+    message: str
+
+
+class ExecEnd(TypedDict, total=False):
+    """How an exec ended, as the JSON that its caller gets: with a status, or else an error."""
+
+    status: int
+    detail: str
+    error: ExecError
+
+
 class WriteToStderr(NamedTuple):
     task: int
     text: str
@@ -103,7 +116,7 @@ class Progress(NamedTuple):
 Control = WriteToStderr | KillForMemory | Fail | Suspend | Abandon
 Message = Open | Order | SlotReady | SettingUp | BlobReady | RunExec | Control
 
-_TYPES: dict[str, Any] = {
+_TYPES: dict[str, type[Message]] = {
     "open": Open,
     "order": Order,
     "slot": SlotReady,
@@ -118,7 +131,7 @@ _TYPES: dict[str, Any] = {
 }
 _KINDS = {message_type: kind for kind, message_type in _TYPES.items()}
 # msgpack turns these fields into plain tuples and maps.
-_NESTED: dict[str, Any] = {
+_NESTED: dict[str, Callable[..., object]] = {
     "grant": Grant.from_plain,
     "route": Route._make,
     "relay": RankRelay._make,
@@ -142,5 +155,4 @@ def decode(kind: str, body: Any) -> Message:
     fields = {name: body[name] for name in _TYPES[kind]._fields if name in body}
     for name in fields.keys() & _NESTED:
         fields[name] = fields[name] and _NESTED[name](fields[name])
-    message: Message = _TYPES[kind](**fields)
-    return message
+    return _TYPES[kind](**fields)

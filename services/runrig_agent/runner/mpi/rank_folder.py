@@ -5,12 +5,16 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from runrig_agent.runner.messages import Open
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import Account
 from runrig_shared.job.rank_variables import RANK_HOST
 from runrig_shared.units import MILLI
+
+if TYPE_CHECKING:
+    from runrig_agent.runner.mpi.rsh import Terms
 
 # The task's account may not be able to reach the agent's Python, or its code.
 _RSH = """#!/bin/sh
@@ -45,7 +49,14 @@ def add_launcher(
     ranks = {name: rank for rank, (name, _, _) in enumerate(peers)}
     ranks |= {name: rank for rank, host in enumerate(hosts) for name in (host, str(rank))}
     hosts[grant.rank or 0] = "localhost"
-    terms = {**opening.relay._asdict(), "task": task, "ranks": ranks, "agent": os.geteuid()}
+    socket, key = opening.relay
+    terms: Terms = {
+        "socket": socket,
+        "key": key,
+        "task": task,
+        "ranks": ranks,
+        "agent": os.geteuid(),
+    }
     with open(os.path.join(os.path.dirname(__file__), "rsh.py")) as source:
         files = {
             "rsh": _RSH.format(python=shlex.quote(os.path.realpath(sys.executable))),

@@ -14,6 +14,29 @@ import struct
 import sys
 import time
 
+TYPE_CHECKING = False  # `typing` is slow to import.
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    from runrig_agent.runner.messages import ExecEnd
+
+    class Terms(TypedDict):
+        """What the runner leaves beside this file."""
+
+        socket: str
+        key: str
+        task: int
+        ranks: dict[str, int]  # The key is any name of the rank.
+        agent: int  # Its uid.
+
+    class Request(TypedDict):
+        key: str
+        task: int
+        rank: int
+        command: list[str]
+        input: str
+
+
 FAILED = 255  # This is ssh's status too.
 TIMEOUT = 60.0  # An agent that is restarting gets this long.
 HEAD = struct.Struct(">BI")
@@ -35,7 +58,7 @@ def _connect(name: str, agent: int) -> socket.socket:
 
 def _run(words: "list[str]") -> int:
     with open(os.path.splitext(__file__)[0] + ".json") as file:
-        terms = json.load(file)
+        terms: Terms = json.load(file)
     is_daemon = words[:1] == ["--daemon"]
     is_script = words[:1] == ["--script"]
     words += ['eval "$(cat)"'] * is_script
@@ -45,9 +68,13 @@ def _run(words: "list[str]") -> int:
         raise OSError("give a rank, or its node's name, and then a command")
     if words[0] not in terms["ranks"]:
         raise OSError(f"{words[0]} is not one of this task's ranks or nodes")
-    request = {"key": terms["key"], "task": terms["task"], "rank": terms["ranks"][words[0]]}
-    request["command"] = ["/bin/sh", "-c", "trap '' HUP; " * is_daemon + " ".join(words[1:])]
-    request["input"] = os.fsdecode(sys.stdin.buffer.read()) if is_script else ""
+    request: Request = {
+        "key": terms["key"],
+        "task": terms["task"],
+        "rank": terms["ranks"][words[0]],
+        "command": ["/bin/sh", "-c", "trap '' HUP; " * is_daemon + " ".join(words[1:])],
+        "input": os.fsdecode(sys.stdin.buffer.read()) if is_script else "",
+    }
     link = _connect(terms["socket"], terms["agent"])
     link.sendall(json.dumps(request).encode() + b"\n")
     return _follow(link, is_daemon)
@@ -58,10 +85,10 @@ def _follow(link: socket.socket, is_daemon: bool) -> int:
     while len(head := answers.read(HEAD.size)) == HEAD.size:
         kind, size = HEAD.unpack(head)
         if kind == END:
-            end = json.loads(answers.read(size))
+            end: ExecEnd = json.loads(answers.read(size))
             if "error" in end:
                 raise OSError(end["error"]["message"])
-            return int(end["status"])
+            return end["status"]
         connected = True
         stream = (sys.stdout if kind == STDOUT else sys.stderr).buffer
         stream.write(answers.read(size))

@@ -8,8 +8,9 @@ import json
 import os
 import signal
 from contextlib import suppress
+from typing import Unpack
 
-from runrig_agent.runner.messages import RunExec
+from runrig_agent.runner.messages import ExecEnd, RunExec
 from runrig_agent.runner.process.launch import Launcher, StartFailed
 from runrig_agent.runner.process.pipes import Pipes
 from runrig_agent.runner.process.processes import Processes
@@ -43,7 +44,7 @@ class ExecCommand:
     def refuse(self, cause: str) -> None:
         self.end(error={"code": "conflict", "message": cause})
 
-    def end(self, **how: object) -> None:
+    def end(self, **how: Unpack[ExecEnd]) -> None:
         if not self.over:
             self.over = True
             self._close_streams()

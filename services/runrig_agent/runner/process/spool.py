@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Literal
 
 from runrig_agent.ipc.entry import Entry, with_cut
 from runrig_agent.runner.process.pipes import READ
@@ -155,12 +155,13 @@ class Spool(Output):
 def describe(entry: Entry, stream: str, output: Output) -> Entry:
     """Add a stream that has ended to an entry."""
     output.finish()
-    fields: dict[str, Any] = {stream: output.inline, f"{stream}_size": output.size}
-    if output.spooled:
-        fields["spooled"] = (*entry.spooled, stream)
-    if stream == "stdout" and output.failed and output.cut_by == "disk":
-        fields["cause"] = Cause.DISK_FULL
-    entry = entry._replace(**fields)
+    inline, size = output.inline, output.size
+    spooled = (*entry.spooled, stream) if output.spooled else entry.spooled
+    if stream == "stdout":
+        cause = Cause.DISK_FULL if output.failed and output.cut_by == "disk" else entry.cause
+        entry = entry._replace(spooled=spooled, stdout=inline, stdout_size=size, cause=cause)
+    else:
+        entry = entry._replace(spooled=spooled, stderr=inline, stderr_size=size)
     return with_cut(entry, stream, output.reason) if output.failed else entry
 
 

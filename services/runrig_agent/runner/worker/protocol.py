@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from json.encoder import encode_basestring
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from runrig_shared import limits
 from runrig_shared.job.template import Item
@@ -100,7 +100,7 @@ def _is_one_value(text: str) -> bool:
         return False
 
 
-def _to_answer(line: bytes, text: str, parsed: Any, index: int, function: bool) -> Answer:
+def _to_answer(line: bytes, text: str, parsed: object, index: int, function: bool) -> Answer:
     if not isinstance(parsed, dict):
         raise Fault(f"printed {quote(line)}, which is no answer: {USE_STDERR}")
     if type(parsed.get("index")) is not int or parsed["index"] != index:
