@@ -19,12 +19,12 @@ log = logging.getLogger("runrig.agent")
 
 
 class Watcher:
-    """Only one thread may use it at a time."""
+    """It is for a machine where NVML was found. Only one thread may use it at a time."""
 
     def __init__(self, found: Found) -> None:
-        self._env, self._watching = dict(os.environ), found.nvml
-        self._first = {gpu.uuid: gpu for gpu in found.gpus if self._is_card(gpu)}
-        self._others = tuple(gpu for gpu in found.gpus if not self._is_card(gpu))
+        self._env = dict(os.environ)
+        self._first = {gpu.uuid: gpu for gpu in found.gpus if gpu.vendor == "nvidia"}
+        self._others = tuple(gpu for gpu in found.gpus if gpu.vendor != "nvidia")
         self._cards = tuple(self._first.values())
         self._notes = set(found.notes)
         self._child: DriverProcess | None = None
@@ -40,12 +40,8 @@ class Watcher:
         `ours` tells a task's process by its pid. `reserved` is the bytes that tasks hold on each
         UUID: all of its memory, for a card given whole.
         """
-        if self._watching:
-            self._look(ours, dict(reserved or {}))
+        self._look(ours, dict(reserved or {}))
         return (self._cards + self._others)[: limits.MAX_GPUS]
-
-    def _is_card(self, gpu: Gpu) -> bool:
-        return self._watching and gpu.vendor == "nvidia"
 
     def _look(self, ours: Callable[[int], bool], reserved: Mapping[str, int]) -> None:
         child = self._child

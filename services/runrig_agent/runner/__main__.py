@@ -203,10 +203,8 @@ def main() -> None:
     os.chdir("/")
     guardian.fork_runner(listener.fileno())
     process_tree.adopt_orphans()
-    group = Group(*place) if place else None
     try:
-        if group:
-            group.enter()
+        group = Group(*place) if place else None
     except OSError as error:
         print(f"runner {name}: using the watchdog, as its cgroup failed: {error}", file=sys.stderr)
         group = None

@@ -82,13 +82,12 @@ class Copies:
             return self._cache.path(entry.digest, entry.size), "copy"
 
         root, self._lent = trees.Root(slot), {}
-        owner = None if account.uid == os.geteuid() else (account.uid, account.gid)
+        owner = (account.uid, account.gid) if account.is_foreign else None
         trees.write(root, entries, source, owner)
         if large and self._shows_writes:
             with suppress(OSError):
                 self._lend(root, large)
-        if owner:
-            os.chown(slot, *owner)
+        account.give(slot)
 
     def take_back(self, slot: Slot) -> None:
         """Keep the large files that the task did not change. Its processes must be gone."""

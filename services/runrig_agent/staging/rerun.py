@@ -33,5 +33,4 @@ def leave(slot: int, text: bytes, account: Account) -> None:
     descriptor = os.open(NAME, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700, dir_fd=slot)
     with open(descriptor, "wb") as file:
         file.write(text)
-        if account.uid != os.geteuid():
-            os.fchown(descriptor, account.uid, account.gid)
+        account.give(descriptor)

@@ -159,19 +159,15 @@ class Pool:
         if self._clearing:
             await asyncio.wait(self._clearing, timeout=3)
         if self._parent:
-            cgroups.Group(self._parent.kind, self._parent.path).remove()
+            cgroups.remove(self._parent.path)
         os.close(self._handle)
 
     def _address(self, name: str) -> str:
         return f"/proc/self/fd/{self._handle}/{name}"  # A socket's path must fit in 108 bytes.
 
-    def _group(self, name: str) -> cgroups.Group | None:
-        parent = self._parent
-        return cgroups.Group(parent.kind, f"{parent.path}/{name}") if parent else None
-
     def _spawn(self) -> Runner:
         name, python = secrets.token_hex(8), [sys.executable, "-P", "-X", "utf8"]
-        place = (group.kind, group.path) if (group := self._group(name)) else ()
+        place = (self._parent.kind, f"{self._parent.path}/{name}") if self._parent else ()
         log_path, appending = self._folder.parent / "runners.log", os.O_WRONLY | os.O_APPEND
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self._address(name))
@@ -249,7 +245,7 @@ class Pool:
 
         Its guardian is left to exit by itself, which it does once every descendant is dead.
         """
-        group, pause = self._group(name), 0.005
+        group, pause = f"{self._parent.path}/{name}" if self._parent else None, 0.005
         while leftovers := _leftovers(name, pid, group):
             guardians = [each for each in leftovers if guardian.is_guardian(each, name)]
             process_tree.send([each for each in leftovers if each not in guardians], signal.SIGKILL)
@@ -258,13 +254,13 @@ class Pool:
         if pid:
             await asyncio.to_thread(os.waitpid, pid, 0)
         if group:
-            group.remove()
+            cgroups.remove(group)
         (self._folder / name).unlink(missing_ok=True)
         then()
 
 
-def _leftovers(name: str, pid: int | None, group: cgroups.Group | None) -> list[int]:
-    found = set(group.members() if group else ())
+def _leftovers(name: str, pid: int | None, group: str | None) -> list[int]:
+    found = set(cgroups.members(group) if group else ())
     mark = f"{MARK}={name}".encode()
     session = b"%d" % pid if pid else None  # The pid is not reaped, so it is not reused.
     for each in process_tree.everyone():

@@ -104,17 +104,26 @@ def _divide(place: Place) -> str | None:
     if "memory" not in read(base, "cgroup.controllers").split():
         return None
     if "memory" not in read(base, "cgroup.subtree_control").split():
-        members = read(base, "cgroup.procs").split()
+        pids = members(base)
         ours = ("runrig", "beam.smp", "epmd", "erl_child_setup", "inet_gethost")
-        for pid in members:
-            if pid != "1" and not any(word in read(f"/proc/{pid}", "cmdline") for word in ours):
+        for pid in pids:
+            if pid != 1 and not any(word in read(f"/proc/{pid}", "cmdline") for word in ours):
                 return None
         leaf = os.path.join(base, "runrig-services")
         os.makedirs(leaf, exist_ok=True)
-        for pid in members:
+        for pid in pids:
             _write(leaf, "cgroup.procs", pid)
         _write(base, "cgroup.subtree_control", "+memory")
     return base
+
+
+def members(path: str) -> list[int]:
+    return [int(pid) for pid in read(path, "cgroup.procs").split()]
+
+
+def remove(path: str) -> None:
+    with suppress(OSError):
+        os.rmdir(path)
 
 
 class Group:
@@ -124,19 +133,14 @@ class Group:
     """
 
     def __init__(self, kind: str, path: str) -> None:
+        """Make the group, and move this process into it."""
         self.kind, self.path = kind, path
         self._limit: int | None = None
-        self._events: int | None = None
-        self._stat: int | None = None
-        self._score: int | None = None
-        self._own_score = b"0"
-
-    def enter(self) -> None:
-        os.makedirs(self.path, exist_ok=True)
-        _write(self.path, "cgroup.procs", os.getpid())
-        events = "memory.events" if self.kind == V2 else "memory.oom_control"
-        self._events = os.open(os.path.join(self.path, events), os.O_RDONLY)
-        self._stat = os.open(os.path.join(self.path, "memory.stat"), os.O_RDONLY)
+        os.makedirs(path, exist_ok=True)
+        _write(path, "cgroup.procs", os.getpid())
+        events = "memory.events" if kind == V2 else "memory.oom_control"
+        self._events = os.open(os.path.join(path, events), os.O_RDONLY)
+        self._stat = os.open(os.path.join(path, "memory.stat"), os.O_RDONLY)
         self._score = os.open("/proc/self/oom_score_adj", os.O_RDWR)
         self._own_score = os.read(self._score, 16)
 
@@ -161,25 +165,15 @@ class Group:
     def offer_to_oom_killer(self, offered: bool) -> None:
         """The kernel must pick a task, and not its runner. So the runner takes the worst score
         while it starts one: set afterwards, it would miss whatever the task had forked by then."""
-        assert self._score is not None
         with suppress(OSError):
             os.write(self._score, b"1000" if offered else self._own_score)
 
     def oom_kills(self) -> int:
-        assert self._events is not None
         return _count(self._events, b"oom_kill")
 
     def shared_memory(self) -> int:
         """Return the bytes that its tasks left in tmpfs, which outlast them."""
-        assert self._stat is not None
         return _count(self._stat, b"shmem")
-
-    def members(self) -> list[int]:
-        return [int(pid) for pid in read(self.path, "cgroup.procs").split()]
-
-    def remove(self) -> None:
-        with suppress(OSError):
-            os.rmdir(self.path)
 
     def _if_there(self, name: str, value: object) -> None:
         if os.path.exists(os.path.join(self.path, name)):

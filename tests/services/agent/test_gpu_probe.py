@@ -69,7 +69,6 @@ def test_a_machine_without_drivers_has_nothing_to_say_or_watch(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", lambda a, **k: started.append(a[2]) or popen(a, **k))
     found = find()
     assert (found.gpus, found.notes, found.nvml) == ((), (), False)
-    assert Watcher(found).look(nobody) == ()
     assert started == ["nvml"]
     assert "needs an OpenCL driver" in find(opencl_cpus=True).notes[0]
 

@@ -35,7 +35,7 @@ def make(opening: Open, account: Account) -> str:
 
 def add_fifo(folder: str, account: Account) -> str:
     os.mkfifo(path := f"{folder}/reports", 0o600)
-    _give(path, account)
+    account.give(path)
     return path
 
 
@@ -67,10 +67,5 @@ def add_launcher(
     for name, text in files.items():
         with open(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o500), "w") as file:
             file.write(text)
-        _give(f"{folder}/{name}", account)
+        account.give(f"{folder}/{name}")
     return f"{folder}/rsh", f"{folder}/hosts"
-
-
-def _give(path: str, account: Account) -> None:
-    if account.uid != os.geteuid():
-        os.chown(path, account.uid, account.gid)

@@ -45,6 +45,14 @@ class Account(NamedTuple):
     gid: int
     home: str
 
+    @property
+    def is_foreign(self) -> bool:
+        return self.uid != os.geteuid()
+
+    def give(self, file: str | int) -> None:
+        if self.is_foreign:
+            os.chown(file, self.uid, self.gid)
+
 
 class _Launch(NamedTuple):
     argv: Sequence[str]
@@ -87,7 +95,7 @@ class Launcher:
         millicpus, execution, tasks = grant.room.millicpus, grant.spec.execution, grant.spec.tasks
         driven_job = grant.spec.role.drives
         self.account = account = choose_account(grant.identity)
-        self.foreign = account.uid != os.geteuid()
+        self.foreign = account.is_foreign
         self.folder = "/"  # It is the folder that was last described.
         self._grant, self._confinement, self._setup = grant, confinement, ""
         self._groups = os.getgrouplist(account.name, account.gid) if self.foreign else []
@@ -226,8 +234,7 @@ class Launcher:
             try:
                 self._detach(pipes, terminal)
                 for number, pipe in pipes.items():
-                    if self.foreign:
-                        os.fchown(pipe, self.account.uid, self.account.gid)  # Allow /dev/stdout.
+                    self.account.give(pipe)  # Allow /dev/stdout.
                     os.dup2(pipe, number)
                 for ignored in _IGNORED_BY_PYTHON:
                     signal.signal(ignored, signal.SIG_DFL)

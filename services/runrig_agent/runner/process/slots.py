@@ -11,14 +11,13 @@ def make(slots: str, name: str, account: Account, give: bool = True) -> str:
 
     Without `give`, it is left for the caller to give to the account.
     """
-    foreign = account.uid != os.geteuid()
-    if foreign and not _reachable(slots):
+    if account.is_foreign and not _reachable(slots):
         slots, name = "/var/tmp", f"runrig-slot-{name}"
     slot = os.path.join(slots, f"{name}.{os.urandom(4).hex()}")
     try:
         os.mkdir(slot, 0o700)
-        if foreign and give:
-            os.chown(slot, account.uid, account.gid)
+        if give:
+            account.give(slot)
     except OSError as error:
         detail = f"cannot make the slot folder {slot}: {error.strerror}"
         raise StartFailed(detail, errno=error.errno) from None

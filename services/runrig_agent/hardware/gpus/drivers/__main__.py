@@ -1,5 +1,6 @@
 """`python FOLDER MODULE SECONDS` prints, as JSON, what the module's `ask` returns."""
 
+import ctypes
 import importlib
 import json
 import os
@@ -14,11 +15,20 @@ def main(module: str, seconds: str) -> None:
     with open(os.dup(1), "w") as answer:
         os.dup2(2, 1)  # Drivers print things.
         try:
-            found = importlib.import_module(module).ask()
+            found = _ask(module)
         except Exception as error:
             found = {"error": str(error) or type(error).__name__}
         json.dump(found, answer)
     os._exit(0)  # Some drivers hang or crash as they unload.
+
+
+def _ask(module: str) -> object:
+    if module == "nvml":
+        try:
+            ctypes.CDLL("libnvidia-ml.so.1")  # The bindings take longer to load than all the rest.
+        except OSError:
+            return {}
+    return importlib.import_module(module).ask()
 
 
 if __name__ == "__main__":
