@@ -1,13 +1,12 @@
 """Keeps an allocation's attempts that have no result on disk, so that they outlast its runner."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from runrig_agent.attempt_queue import AttemptQueue, Queued, SavedQueue
 from runrig_agent.ipc.entry import NOTICES, Entry
 from runrig_shared.events.orchestrator import Order
-from runrig_shared.files.private_files import sync_folder
+from runrig_shared.files.private_files import write_private
 from runrig_shared.messaging.codec import pack, unpack
 
 FORMAT = 1
@@ -58,13 +57,7 @@ class Backlog:
 
     def save(self) -> None:
         """Call this before a runner hears of an attempt, and before the journal drops a result."""
-        if not self._changed:
-            return
-        draft = self._folder / f"{_NAME}.new"
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(pack({"format": FORMAT, **self.snapshot()._asdict()}))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._folder / _NAME)
-        sync_folder(self._folder)
-        self._changed = False
+        if self._changed:
+            record = {"format": FORMAT, **self.snapshot()._asdict()}
+            write_private(self._folder / _NAME, pack(record))
+            self._changed = False

@@ -112,6 +112,7 @@ def decode_page(data: bytes) -> dict[int, tuple[Entry, ...]]:
 
 
 def page_of(pages: Sequence[Page], task: int) -> str | None:
+    """The digest of the one page that may have this task's own entries."""
     place = bisect_right(pages, task, key=lambda page: page.first)
     return pages[place - 1].digest if place else None
 
@@ -124,12 +125,8 @@ class Reader:
         self.common, self.pages = decode(read(digest))
         self._page: tuple[str, dict[int, tuple[Entry, ...]]] = ("", {})
 
-    def page_of(self, task: int) -> str | None:
-        """The digest of the one file that `own` and `entries` may read for this task."""
-        return page_of(self.pages, task)
-
     def own(self, task: int) -> tuple[Entry, ...]:
-        if (digest := self.page_of(task)) is None:
+        if (digest := page_of(self.pages, task)) is None:
             return ()
         if (page := self._page)[0] != digest:
             page = self._page = (digest, decode_page(self._read(digest)))

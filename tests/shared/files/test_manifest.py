@@ -108,7 +108,7 @@ def test_one_task_of_a_sweep_costs_one_page():
     assert len(reader.pages) == 4
     assert reader.entries(4242) == (*own(4242), file(b"script"))
     assert reader.entries(4243) == reader.entries(3) == (file(b"script"),)
-    assert reads == ["top", reader.page_of(4242)]
+    assert reads == ["top", manifest.page_of(reader.pages, 4242)]
     assert all(reader.own(task) == own(task) for task in range(10, 7000, 2))
 
 

@@ -41,10 +41,10 @@ def test_modes_empty_folders_links_and_odd_names_survive_twice_over(tmp_path):
     expected = contents(tmp_path / "from")
     (tmp_path / "from/run.sh").chmod(0o4755)
     os.mkfifo(tmp_path / "from/pipe")
-    skipped = []
+    skipped, root = [], Root(tmp_path / "from")
     for found in (
         trees.walk(tmp_path / "from", b"", skipped.append),
-        trees.walk_inside(Root(tmp_path / "from"), b""),
+        (each for name in os.listdir(root.path) for each in trees.walk_inside(root, name)),
     ):
         entries = copy(found, tmp_path / "to", tmp_path / "cache")
         assert contents(tmp_path / "to") == expected
@@ -143,11 +143,11 @@ def test_a_link_where_a_folder_is_needed_is_replaced_and_reported(tmp_path):
     (tmp_path / "new").write_text("new")
     (tmp_path / "root/7").symlink_to(tmp_path / "outside")
     told, entries = [], [FILE._replace(path=b"x")]
-    source = {entries[0].digest: (tmp_path / "new", "link")}
+    source = {entries[0].digest: (tmp_path / "new", "move")}
     root = Root(tmp_path / "root")
     trees.write(root, entries, lambda e: source[e.digest], replaced=told.append, under=b"7")
     assert (told, os.listdir(tmp_path / "outside")) == ([b"7"], [])
-    assert (tmp_path / "root/7/x").samefile(tmp_path / "new")
+    assert (tmp_path / "root/7/x").read_text() == "new"
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path):

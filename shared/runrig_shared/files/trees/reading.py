@@ -80,16 +80,10 @@ def walk(
 
 
 def walk_inside(root: Root, path: bytes) -> Iterator[Found]:
-    """List what a task left at `path`; b"" lists everything. No link is ever followed.
+    """List what a task left at `path`. No link is ever followed.
 
     Pipes, sockets and devices are left out. Raises OSError if the path is not there.
     """
-
-    def contents(folder: Folder, path: bytes) -> Iterator[Found]:
-        with contextlib.closing(folder):
-            for name in folder.names():
-                with contextlib.suppress(FileNotFoundError):  # The task may still be running.
-                    yield from visit(folder, name, path + b"/" + name if path else name)
 
     def visit(folder: Folder, name: bytes, path: bytes) -> Iterator[Found]:
         manifest.check_path(path)
@@ -100,11 +94,11 @@ def walk_inside(root: Root, path: bytes) -> Iterator[Found]:
             yield Found(_file(path, status), partial(root.open, path))
         elif is_folder(status):
             yield Found(Entry(path, "folder", status.st_mode & MODE_BITS))
-            yield from contents(folder.enter(name), path)
+            with contextlib.closing(folder.enter(name)) as inner:
+                for each in inner.names():
+                    with contextlib.suppress(FileNotFoundError):  # The task may still be running.
+                        yield from visit(inner, each, path + b"/" + each)
 
-    if not path:
-        yield from contents(root.top(), path)
-        return
     with root.above(path) as (folder, name):
         yield from visit(folder, name, path)
 

@@ -14,8 +14,7 @@ from runrig_shared.files.manifest import MODE_BITS, Entry
 from runrig_shared.files.trees.reading import BLOCK, hash_file
 from runrig_shared.files.trees.root import BINARY, AnyPath, Folder, Root, is_folder
 
-# A hard link shares its source's mode and owner. A link or a move that fails becomes a copy.
-Method = Literal["copy", "link", "move"]
+Method = Literal["copy", "move"]  # A move that fails becomes a copy.
 # This is given the folder and name of a file or link, and the entry that is about to replace it.
 BeforeReplacing = Callable[[Folder, bytes, Entry], None]
 
@@ -113,11 +112,8 @@ class _Writer:
     def _make_file(
         self, entry: Entry, path: AnyPath, method: Method, folder: Folder, draft: bytes
     ) -> None:
-        with contextlib.suppress(OSError):
-            if method == "link":
-                os.link(path, draft, dst_dir_fd=folder.fd)
-                return
-            if method == "move":
+        if method == "move":
+            with contextlib.suppress(OSError):
                 self._finish(os.fsencode(path), entry)
                 os.replace(path, draft, dst_dir_fd=folder.fd)
                 return
