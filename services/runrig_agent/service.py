@@ -132,7 +132,7 @@ class Agent:
         self.removed = self.departed = False
         self._offer, self._exit_options = offer, exit_options or ExitOptions()
         self._saving: asyncio.Task[None] | None = None
-        untrusted = routing_keys.is_untrusted(node)
+        self._untrusted = untrusted = routing_keys.is_untrusted(node)
         memory = cgroups.own_place("memory")
         millicpus = offer.millicpus or capacity.millicpus(cgroups.own_place("cpu"))
         confinement = _confinement(node, millicpus, work, offer) if untrusted else None
@@ -174,12 +174,12 @@ class Agent:
             start_relay=self._serve_launchers,
             shared_paths=offer.shared_paths,
         )
-        self._volunteered: VolunteeredAllocations | None = None
         if confinement:
             preferences = OwnerPreferences(buffer=offer.buffer, apps_only=offer.apps_only)
             owner_terms = terms.Terms(room, Hours(offer.hours), preferences, confinement)
-            self._volunteered = VolunteeredAllocations(parts, owner_terms)
-        self._allocations = self._volunteered or Allocations(parts)
+            self._allocations: Allocations = VolunteeredAllocations(parts, owner_terms)
+        else:
+            self._allocations = Allocations(parts)
         self._execs = Execs(self._allocations, login)
         service = Service(
             name="agent",
@@ -198,17 +198,14 @@ class Agent:
         stores, status, background = self._stores, self._status, list[asyncio.Task[None]]()
         try:
             await stores.cache.load()
-            if volunteered := self._volunteered:
-                await volunteered.prepare()
-            self._allocations.adopt()
-            background += map(asyncio.create_task, volunteered.background() if volunteered else ())
+            await self._allocations.adopt()
             upkeep = stores.maintain(lambda names: status.update(cached=names))
             background.append(asyncio.create_task(upkeep))
             await status.probe(self._offer.opencl_cpus)
             background.append(asyncio.create_task(status.keep_watching(self._allocations.running)))
             await self.runtime.run()
         finally:
-            await self._pool.close(busy_too=self._volunteered is not None)
+            await self._pool.close(busy_too=self._untrusted)
             self._measurer.close()
             for ending in (
                 self._execs.close,
@@ -219,10 +216,10 @@ class Agent:
             ):
                 with suppress(TimeoutError):  # A thread may be waiting on a silent gateway.
                     await asyncio.wait_for(ending(), SHUTDOWN_STEP_TIMEOUT)
-        if self._volunteered:
-            if self._allocations.running():
-                log.info("its tasks have been stopped; an agent in this folder runs them again")
-        elif running := len(self._allocations.running()):
+        running = len(self._allocations.running())
+        if running and self._untrusted:
+            log.info("its tasks have been stopped; an agent in this folder runs them again")
+        elif running:
             log.info("%d running tasks go on; an agent started in this folder adopts them", running)
 
     def stop(self) -> None:

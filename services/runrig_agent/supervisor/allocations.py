@@ -118,7 +118,7 @@ class Allocations(Store):
     async def halt(self) -> None:
         await asyncio.gather(self._results.close(), *(each.close() for each in self._managers()))
 
-    def adopt(self) -> None:
+    async def adopt(self) -> None:
         """Take over what an earlier agent left."""
         adopted = set()
         for folder in sorted(self._folder.iterdir()):
@@ -261,10 +261,8 @@ class Allocations(Store):
 
     def _hand_to(self, runner: Runner, each: OpenAllocation) -> None:
         each.runner = runner
-        runner.on_message, runner.on_death = (
-            partial(self._on_message, each),
-            partial(self._on_death, each),
-        )
+        runner.on_message = partial(self._on_message, each)
+        runner.on_death = partial(self._on_death, each)
         runner.send(self._opening(each))
 
     def _opening(self, each: OpenAllocation) -> to_runner.Open:
