@@ -13,10 +13,9 @@ from urllib.parse import urlsplit
 
 from runrig_agent.core import messages
 from runrig_agent.core.agent import AgentCore, Dismissed
-from runrig_agent.execs import Execs
 from runrig_agent.hardware import capacity
 from runrig_agent.hardware.machine_status import MachineStatus
-from runrig_agent.hardware.measuring import Measurer
+from runrig_agent.hardware.measuring import measure
 from runrig_agent.runner.sandbox.confinement import Confinement
 from runrig_agent.staging.storage.disk import Disk
 from runrig_agent.staging.storage.disk_backoff import DiskBackoff
@@ -28,7 +27,7 @@ from runrig_agent.supervisor.iteration_sender import IterationSenders
 from runrig_agent.supervisor.runner_pool import Pool
 from runrig_agent.system import cgroups
 from runrig_agent.system.address import Route
-from runrig_agent.system.threads import end
+from runrig_agent.system.threads import Background
 from runrig_agent.volunteer import terms
 from runrig_agent.volunteer.allocations import VolunteeredAllocations
 from runrig_agent.volunteer.hours import Hours
@@ -50,6 +49,7 @@ from runrig_shared.service.runtime import Runtime
 
 FINAL_SAVE_TIMEOUT = 15.0  # A supervisor waits 20 s, and a spot machine's notice is 30 s or more.
 SHUTDOWN_STEP_TIMEOUT = 1.0
+KEEP_TICKET_FOR = 60.0  # An exec's order may be sent again, and must not run twice.
 
 log = logging.getLogger("runrig.agent")
 
@@ -131,7 +131,7 @@ class Agent:
         self._node, self._login, self._gateway_host = node, login, gateway_host
         self.removed = self.departed = False
         self._offer, self._exit_options = offer, exit_options or ExitOptions()
-        self._saving: asyncio.Task[None] | None = None
+        self._background, self._is_saving = Background(), False
         self._untrusted = untrusted = routing_keys.is_untrusted(node)
         memory = cgroups.own_place("memory")
         millicpus = offer.millicpus or capacity.millicpus(cgroups.own_place("cpu"))
@@ -160,7 +160,6 @@ class Agent:
         backoff = DiskBackoff(lambda jobs: status.update(disk_full=jobs))
         self._stores = Stores(work, login, cache_size, disk, backoff, inspection)
         self._pool = Pool(work / "runners", parent)
-        self._measurer = Measurer(node, lambda: self._route().address(), self._publish)
         self._iterations = IterationSenders(node, self._publish)
         parts = AgentParts(
             work=work,
@@ -180,7 +179,6 @@ class Agent:
             self._allocations: Allocations = VolunteeredAllocations(parts, owner_terms)
         else:
             self._allocations = Allocations(parts)
-        self._execs = Execs(self._allocations, login)
         service = Service(
             name="agent",
             sender=f"agent-{node}",
@@ -195,22 +193,19 @@ class Agent:
         self.runtime: Runtime = Runtime(service, bus, self._perform)
 
     async def run(self) -> None:
-        stores, status, background = self._stores, self._status, list[asyncio.Task[None]]()
+        stores, status, background = self._stores, self._status, self._background
         try:
             await stores.cache.load()
             await self._allocations.adopt()
-            upkeep = stores.maintain(lambda names: status.update(cached=names))
-            background.append(asyncio.create_task(upkeep))
+            background.start(stores.maintain(lambda names: status.update(cached=names)))
             await status.probe(self._offer.opencl_cpus)
-            background.append(asyncio.create_task(status.keep_watching(self._allocations.running)))
+            background.start(status.keep_watching(self._allocations.running))
             await self.runtime.run()
         finally:
             await self._pool.close(busy_too=self._untrusted)
-            self._measurer.close()
             for ending in (
-                self._execs.close,
                 self._iterations.close,
-                partial(end, self._saving, *background),
+                background.close,
                 self._allocations.halt,
                 stores.close,
             ):
@@ -224,12 +219,12 @@ class Agent:
 
     def stop(self) -> None:
         """Save checkpoints and stop, as the machine may be going. A second call stops at once."""
-        if self._saving or not (
-            self._allocations.have_checkpoints and self.runtime.active.is_set()
-        ):
-            self.runtime.stop()
+        can_save = self._allocations.have_checkpoints and self.runtime.active.is_set()
+        if can_save and not self._is_saving:
+            self._is_saving = True
+            self._background.start(self._save_and_stop())
         else:
-            self._saving = asyncio.create_task(self._save_and_stop())
+            self.runtime.stop()
 
     def dismiss(self) -> None:
         self.runtime.post(Dismissed())
@@ -255,8 +250,19 @@ class Agent:
         return Route(self._offer.address, host, is_loopback(host))
 
     def _serve_launchers(self) -> str:
-        self._execs.serve_launchers(name := f"runrig-launch-{self._node}")
+        from runrig_agent.execs import rank_relay  # Most agents never need to load it.
+
+        name = f"runrig-launch-{self._node}"
+        serving = rank_relay.serve(name, self._login, self._allocations.job_with_key)
+        self._background.start(serving, name)
         return name
+
+    def _serve_exec(self, order: ExecOrdered) -> None:
+        from runrig_agent.execs import session
+
+        if login := self._login():
+            serving = session.serve(order, login, self._allocations)
+            self._background.start(serving, order.ticket, KEEP_TICKET_FOR)
 
     def _show_slot(self, allocation: int, slot: str) -> None:
         self._exit_options.show_slot(slot)
@@ -271,9 +277,10 @@ class Agent:
                 self.departed = True
                 self.runtime.stop()
             case messages.Heard(MeasureOrdered() as order):
-                self._measurer.start(order)
+                measuring = measure(order, lambda: self._route().address(), self._publish)
+                self._background.start(measuring, (order.ticket, order.what))
             case messages.Heard(ExecOrdered() as order):
-                self._execs.start(order)
+                self._serve_exec(order)
             case messages.Heard(IterationsTaken() as receipt):
                 self._iterations.take(receipt)
             case _:

@@ -30,6 +30,7 @@ from runrig_agent.supervisor.grant_file import GrantFile
 from runrig_agent.supervisor.iteration_sender import IterationSenders
 from runrig_agent.supervisor.runner_pool import Pool, Runner
 from runrig_agent.system.address import Route
+from runrig_agent.system.threads import Background
 from runrig_shared.events.orchestrator import Order
 from runrig_shared.files.private_files import sync_folder
 from runrig_shared.job.grant import Grant
@@ -84,7 +85,8 @@ class Allocations(Store):
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._highest = os.open(parts.work / "highest-allocation", os.O_RDWR | os.O_CREAT, 0o600)
         self._open: dict[int, OpenAllocation] = {}
-        self._results = GpuFailures(parts.status, self.running, parts.post)
+        self._background = Background()
+        self._results = GpuFailures(parts.status, self.running, parts.post, self._background)
 
     def running(self) -> list[Grant]:
         return [each.grant for each in self._open.values() if each.end is None]
@@ -116,7 +118,7 @@ class Allocations(Store):
         await asyncio.gather(*(each.save_checkpoint() for each in self._managers()))
 
     async def halt(self) -> None:
-        await asyncio.gather(self._results.close(), *(each.close() for each in self._managers()))
+        await asyncio.gather(self._background.close(), *(each.close() for each in self._managers()))
 
     async def adopt(self) -> None:
         """Take over what an earlier agent left."""

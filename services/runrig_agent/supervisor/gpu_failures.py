@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from runrig_agent.core.idle_exit import PROPAGATION_DELAY
 from runrig_agent.core.messages import Journalled
 from runrig_agent.hardware.machine_status import MachineStatus
-from runrig_agent.system.threads import end
+from runrig_agent.system.threads import Background
 from runrig_shared.job.grant import Grant
 
 
@@ -20,23 +20,20 @@ class GpuFailures:
         status: MachineStatus,
         running: Callable[[], Iterable[Grant]],
         post: Callable[[Journalled], None],
+        background: Background,
     ) -> None:
         self._status, self._running, self._post = status, running, post
         self._held_back: dict[int, list[Journalled]] = {}  # What follows waits too, in order.
-        self._checks: set[asyncio.Task[None]] = set()
+        self._background = background
 
     def post(self, grant: Grant, news: Journalled) -> None:
         if news.allocation in self._held_back:
             self._held_back[news.allocation].append(news)
         elif grant.gpus and self._status.is_watching and _has_failure(grant, news):
             self._held_back[news.allocation] = [news]
-            self._checks.add(check := asyncio.create_task(self._check(grant, news.allocation)))
-            check.add_done_callback(self._checks.discard)
+            self._background.start(self._check(grant, news.allocation))
         else:
             self._post(news)
-
-    async def close(self) -> None:
-        await end(*self._checks)
 
     async def _check(self, grant: Grant, allocation: int) -> None:
         try:

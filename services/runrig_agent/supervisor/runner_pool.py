@@ -17,6 +17,7 @@ from runrig_agent.ipc import journal
 from runrig_agent.runner import guardian, messages
 from runrig_agent.runner.process.launch import MARK
 from runrig_agent.system import cgroups, process_tree
+from runrig_agent.system.threads import Background
 from runrig_shared.events.orchestrator import Order
 
 SPARES = 2
@@ -89,7 +90,7 @@ class Pool:
         self._handle = os.open(folder, os.O_RDONLY)
         self._runners: dict[str, Runner] = {}
         self._idle: list[Runner] = []
-        self._clearing: set[asyncio.Task[None]] = set()
+        self._clearing = Background()
         self._closed = False
 
     def take(self) -> Runner:
@@ -128,7 +129,7 @@ class Pool:
         try:
             runner = self._connect(name)
         except OSError:
-            self._clear_later(name, None, on_death)
+            self._clearing.start(self._clear(name, None, on_death))
             return None
         runner.on_death = on_death
         return runner
@@ -136,13 +137,12 @@ class Pool:
     def clear_all_but(self, wanted: set[str]) -> None:
         for leftover in self._folder.iterdir():
             if leftover.name not in wanted:
-                self._clear_later(leftover.name, None, lambda: None)
+                self._clearing.start(self._clear(leftover.name, None, lambda: None))
 
     async def clear_leftovers(self) -> None:
         """End all that an earlier agent left running."""
         self.clear_all_but(set())
-        if self._clearing:
-            await asyncio.wait(self._clearing)
+        await self._clearing.wait()
 
     async def close(self, busy_too: bool = False) -> None:
         """Idle runners go with the agent. Busy ones stay, to be adopted, unless they go too."""
@@ -156,8 +156,7 @@ class Pool:
             if busy_too or runner in self._idle:
                 self._drop(runner)
             runner.hang_up()
-        if self._clearing:
-            await asyncio.wait(self._clearing, timeout=3)
+        await self._clearing.wait(timeout=3)
         if self._parent:
             cgroups.remove(self._parent.path)
         os.close(self._handle)
@@ -233,12 +232,7 @@ class Pool:
         del self._runners[runner.name]
         if runner in self._idle:
             self._idle.remove(runner)
-        self._clear_later(runner.name, runner.pid, lambda: runner.on_death())
-
-    def _clear_later(self, name: str, pid: int | None, then: Callable[[], None]) -> None:
-        task = asyncio.create_task(self._clear(name, pid, then))
-        self._clearing.add(task)
-        task.add_done_callback(self._clearing.discard)
+        self._clearing.start(self._clear(runner.name, runner.pid, lambda: runner.on_death()))
 
     async def _clear(self, name: str, pid: int | None, then: Callable[[], None]) -> None:
         """Kill whatever a runner left behind. Only then is its room free.

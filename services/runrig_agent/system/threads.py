@@ -1,8 +1,9 @@
-"""Slow work on files, off the event loop, which an embedded cluster's services share."""
+"""Work in the background: tasks, and threads for what would block the event loop, which an
+embedded cluster's services share."""
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -66,3 +67,25 @@ async def end(*tasks: "asyncio.Task[object] | None") -> None:
             if not task.cancelling():
                 task.cancel()
         await asyncio.wait(running)
+
+
+class Background:
+    """Tasks that nobody waits for. They are kept until they end."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Hashable, asyncio.Task[None]] = {}
+
+    def start(self, work: Coroutine[Any, Any, None], key: Hashable = None, keep: float = 0) -> None:
+        """Work is dropped if a task with its `key` is running, or ended within `keep` seconds."""
+        if (key := key or object()) in self.tasks:
+            work.close()
+            return
+        task = self.tasks[key] = asyncio.create_task(work)
+        task.add_done_callback(lambda _: task.get_loop().call_later(keep, self.tasks.pop, key))
+
+    async def wait(self, timeout: float | None = None) -> None:
+        if self.tasks:
+            await asyncio.wait(self.tasks.values(), timeout=timeout)
+
+    async def close(self) -> None:
+        await end(*self.tasks.values())

@@ -24,7 +24,7 @@ from runrig_agent.staging.manager import StagingManager
 from runrig_agent.staging.storage.quota import taken_by
 from runrig_agent.supervisor.allocations import AgentParts, Allocations, OpenAllocation
 from runrig_agent.supervisor.runner_pool import Runner
-from runrig_agent.system.threads import Halt, end, in_thread
+from runrig_agent.system.threads import Halt, in_thread
 from runrig_agent.volunteer.backlog import Backlog
 from runrig_agent.volunteer.outbox_manager import OutboxManager
 from runrig_agent.volunteer.prefetch import Prefetcher
@@ -47,7 +47,6 @@ class VolunteeredAllocations(Allocations):
         self._terms, stores = terms, parts.stores
         self._backlogs: dict[int, Backlog] = {}  # An allocation that has ended has none.
         self._suspended = False
-        self._background: list[asyncio.Task[None]] = []
         self._prefetcher = Prefetcher(stores, self._queues)
         self._presence = Presence(parts.work, terms.hours, self._on_presence)
         self._quota = stores.disk.quota
@@ -57,12 +56,13 @@ class VolunteeredAllocations(Allocations):
         await self._pool.clear_leftovers()
         self._presence.look()
         await super().adopt()
-        loops = self._presence.keep_looking(), self._prefetcher.keep_fetching(), self._watch_disk()
-        self._background += map(asyncio.create_task, loops)
+        self._background.start(self._presence.keep_looking())
+        self._background.start(self._prefetcher.keep_fetching())
+        self._background.start(self._watch_disk())
 
     async def halt(self) -> None:
         """Call this once the runners are gone."""
-        await asyncio.gather(end(*self._background), super().halt())
+        await super().halt()
         for ident, backlog in self._backlogs.items():
             backlog.remove_finished(self._open[ident].reader.read())
             await in_thread(partial(_clear_unfinished, self._open[ident].folder, backlog))

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runrig.submit import preflight
-from runrig_agent.hardware.measuring import Measurer
+from runrig_agent.hardware.measuring import measure
 from runrig_agent.ipc import iteration_log
 from runrig_agent.runner.mpi import iteration_reports
 from runrig_agent.supervisor import iteration_sender
 from runrig_agent.system.address import Route
+from runrig_agent.system.threads import Background
 from runrig_shared.events.census import MeasureOrdered
 from runrig_shared.events.monitor import IterationsTaken
 from runrig_shared.job import rank_variables
@@ -62,18 +63,32 @@ async def test_reports_are_sent_until_taken_and_only_the_latest_are_kept(tmp_pat
     await eventually(lambda: len(asyncio.all_tasks()) == 1)
 
 
+async def test_an_order_that_is_sent_again_runs_once_until_it_is_forgotten():
+    background, runs = Background(), []
+
+    async def run(name):
+        runs.append(name)
+
+    for _ in range(3):
+        background.start(run("kept"), "kept", keep=60)
+        background.start(run("forgotten"), "forgotten")
+        background.start(run("while it runs"), "forgotten")
+        await eventually(lambda: "forgotten" not in background.tasks)
+    assert runs == ["kept", *["forgotten"] * 3]
+
+
 def test_an_address_is_the_one_given_or_that_toward_the_gateway():
     assert Route("node7", "127.0.0.1", True).address() == "node7"
     assert Route("", "127.0.0.1", True).address() == "127.0.0.1"
 
 
 async def test_a_node_measures_itself_and_a_link_but_not_with_a_wrong_ticket():
-    told = []
-    measurer = Measurer("n1", lambda: "127.0.0.1", told.append)
+    told, background = [], Background()
 
     async def answer(ticket, what, **where):
         count = len(told)
-        measurer.start(MeasureOrdered(node="n1", ticket=ticket, what=what, **where))
+        order = MeasureOrdered(node="n1", ticket=ticket, what=what, **where)
+        background.start(measure(order, lambda: "127.0.0.1", told.append))
         return (await eventually(lambda: [e for e in told[count:] if e.ticket == ticket]))[0]
 
     assert (await answer("a", "speed")).flops > 0

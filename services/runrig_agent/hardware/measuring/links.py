@@ -4,11 +4,9 @@ After the ticket, the timer sends a command byte and a size. The listener then r
 and answers with one, or sends that many.
 """
 
-import asyncio
 import socket
 import struct
 import time
-from collections.abc import Callable
 from statistics import median
 
 PINGS = 15
@@ -21,15 +19,14 @@ _BLOCK = 1 << 20
 _TIMEOUT = 5.0
 
 
-async def serve(address: str, ticket: str, listening: Callable[[int], None]) -> None:
+def listen(address: str) -> socket.socket:
     family = socket.getaddrinfo(address, 0, type=socket.SOCK_STREAM)[0][0]
-    with socket.create_server((address, 0), family=family) as listener:
-        listener.settimeout(_TIMEOUT)
-        listening(listener.getsockname()[1])
-        await asyncio.to_thread(_answer, listener, ticket.encode())
+    return socket.create_server((address, 0), family=family)
 
 
-def _answer(listener: socket.socket, ticket: bytes) -> None:
+def answer(listener: socket.socket, ticket: bytes) -> None:
+    """Serve one timer. It blocks."""
+    listener.settimeout(_TIMEOUT)
     with _ready(listener.accept()[0]) as link:
         if _receive(link, len(ticket)) != ticket:
             raise ValueError("something else connected")
