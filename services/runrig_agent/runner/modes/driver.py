@@ -7,7 +7,7 @@ from runrig_agent.attempt_queue import Order
 from runrig_agent.runner.messages import Open
 from runrig_agent.runner.modes.command import Allocation
 from runrig_agent.runner.process.launch import StartFailed
-from runrig_agent.runner.process.pipes import MOST_READS, READ, Pipes
+from runrig_agent.runner.process.pipes import READ, Pipes
 from runrig_agent.runner.process.task import Task
 from runrig_agent.system.cgroups import Group
 from runrig_shared import limits
@@ -38,11 +38,8 @@ class DriverAllocation(Allocation):
 
     def finish(self, now: float, failure: StartFailed | None = None) -> None:
         if (pipe := self._stdout) is not None:
-            self._pipes.forget(pipe)
-            with suppress(BlockingIOError):
-                for _ in range(MOST_READS):
-                    if not self._take(pipe, READ):
-                        break
+            self._pipes.watch(pipe, lambda _: self._take(pipe, READ))  # Read beyond `read_to`.
+            self._pipes.drain(now)
             self._stdout = None
         self._send(everything=True)
         super().finish(now, failure)

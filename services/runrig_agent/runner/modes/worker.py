@@ -174,8 +174,8 @@ class WorkerAllocation(Allocation):
 
     def _finish_setup(self, task: Task, entry: Entry) -> None:
         failed = entry.outcome not in ("ok", "cancelled")
-        for data in task.spools[1].read_back() if failed else ():
-            self._stderr.add(data, 0)
+        if failed:
+            task.spools[1].copy_to(self._stderr.add)
         for spool in task.spools:
             spool.discard()
         if failed:

@@ -1,7 +1,7 @@
 """One stream of a task's output: in memory while it is small and new, then on disk."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -110,22 +110,26 @@ class Output:
             with suppress(OSError):
                 os.fsync(self._file)
 
-    def read_back(self) -> Iterator[bytes]:
-        yield self._head
+    def copy_to(self, add: Callable[[bytes, float], None]) -> None:
+        """Give all that it holds to the `add` of another stream."""
+        add(self._head, 0)
         if self.on_disk > len(self._head):
             with open(self._path, "rb") as file:
                 file.seek(len(self._head))
                 while data := file.read(READ):
-                    yield data
-        yield self._tail
+                    add(data, 0)
+        add(self._tail, 0)
 
     def close(self) -> None:
         if self._file is not None:
             os.close(self._file)
 
     def discard(self) -> None:
+        """Close its file, and delete it."""
         if self._file is not None:
             os.unlink(self._path)
+            os.close(self._file)
+            self._file = None
 
 
 class Spool(Output):

@@ -69,7 +69,5 @@ class ItemStream:
     def take_back(self) -> None:
         """Keep this output for the next item, as this one never reached the worker."""
         if output := self.end():
-            for data in output.read_back():
-                self.add(data, 0)
+            output.copy_to(self.add)
             output.discard()
-            output.close()

@@ -74,16 +74,13 @@ class AnswerReader:
         output = self._output(queued)
         output.add(b"" if begun else answer, 0)
         printed.finish()
-        for data in printed.read_back():
-            output.add(data, 0)
+        printed.copy_to(output.add)
         printed.discard()
-        printed.close()
 
     def close(self) -> None:
         """Discard an answer that never came whole."""
         if self.output:
             self.output.discard()
-            self.output.close()
         if self._file is not None:
             os.close(self._file)
         self.output = self._file = None
