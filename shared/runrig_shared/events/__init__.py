@@ -1,6 +1,6 @@
 """Every event, in a module for each publisher. Importing this package registers them all."""
 
-from runrig_shared.events import (
+from runrig_shared.events import (  # noqa: F401
     agent,
     census,
     feeder,
@@ -11,15 +11,3 @@ from runrig_shared.events import (
     scheduler,
     views,
 )
-
-__all__ = [
-    "agent",
-    "census",
-    "feeder",
-    "gateway",
-    "monitor",
-    "orchestrator",
-    "runtime",
-    "scheduler",
-    "views",
-]

@@ -1,6 +1,6 @@
 """Events that agents publish. `node` is part of the key, which the broker checks."""
 
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -90,6 +90,11 @@ class IterationsReported(_FromNode):
     fault: Detail = ""  # the latest line that could not be read, and why
 
 
+def _filled_with(cell: object) -> Any:
+    """The default of a column that an older agent, whose tasks are still running, may not send."""
+    return Field(default_factory=lambda fields: (cell,) * len(fields.get("positions", ())))
+
+
 class Results(Model):
     """An allocation's results from number `first` on, as columns."""
 
@@ -108,48 +113,25 @@ class Results(Model):
     stderr_sizes: tuple[Count, ...] = ()
     stdouts: tuple[Inline, ...] = ()  # empty where the gateway has it
     stderrs: tuple[Inline, ...] = ()
-    # Read from storage and written to it. An older agent does not send this column.
-    io_bytes: tuple[Count, ...] = Field(
-        default_factory=lambda fields: (0,) * len(fields.get("positions", ()))
-    )
+    # Read from storage and written to it.
+    io_bytes: tuple[Count, ...] = _filled_with(0)
     # The manifest of its outputs, and its slot folder if that was kept. Empty where there is none.
-    outputs: tuple[Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")], ...] = Field(
-        default_factory=lambda fields: ("",) * len(fields.get("positions", ()))
-    )
-    slots: tuple[Annotated[str, Field(max_length=4096)], ...] = Field(
-        default_factory=lambda fields: ("",) * len(fields.get("positions", ()))
-    )
-    causes: tuple[Literal[Cause.DISK_FULL] | None, ...] = Field(
-        default_factory=lambda fields: (None,) * len(fields.get("positions", ()))
-    )
+    outputs: tuple[Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")], ...] = _filled_with("")
+    slots: tuple[Annotated[str, Field(max_length=4096)], ...] = _filled_with("")
+    causes: tuple[Literal[Cause.DISK_FULL] | None, ...] = _filled_with(None)
     # Set once its processes are gone. Only if `lost` may a task with no result have started.
     end: Literal["closed", "no-folder", "lost"] | None = None
 
-    COLUMNS: ClassVar[tuple[str, ...]] = (
-        "positions",
-        "outcomes",
-        "exit_codes",
-        "signals",
-        "details",
-        "started",
-        "durations",
-        "cpu_times",
-        "peak_memories",
-        "stdout_sizes",
-        "stderr_sizes",
-        "stdouts",
-        "stderrs",
-        "io_bytes",
-        "outputs",
-        "slots",
-        "causes",
-    )
+    COLUMNS: ClassVar[tuple[str, ...]]
 
     @model_validator(mode="after")
     def _even(self) -> Self:
         if len({len(getattr(self, column)) for column in self.COLUMNS}) > 1:
             raise ValueError("the columns differ in length")
         return self
+
+
+Results.COLUMNS = tuple(n for n in Results.model_fields if n not in ("allocation", "first", "end"))
 
 
 class ResultsReported(_FromNode):
