@@ -17,12 +17,13 @@ class Rig:
     def __init__(self, cluster, client):
         self.cluster, self.client = cluster, client
 
-    def time(self, tasks, command=TRUE):
+    def time(self, tasks, command=TRUE, **options):
         """Seconds from submitting until the job is known to have finished."""
         self.client.status()  # the gateway may have closed its idle connection
         with forking(tasks):
             began = time.perf_counter()
-            job = self.client.submit(command, array=f"1-{tasks}" if tasks > 1 else None).wait()
+            array = f"1-{tasks}" if tasks > 1 else None
+            job = self.client.submit(command, array=array, **options).wait()
             took = time.perf_counter() - began
         assert job.counts.succeeded == tasks
         if "{index}" in command:

@@ -1,6 +1,7 @@
 """Short tasks on two slots: their rate, their efficiency, and the time for one when idle."""
 
 import contextlib
+import itertools
 import time
 from statistics import median
 
@@ -56,9 +57,14 @@ def main():
         shares = in_turn(SLEEP_ROUNDS, measures)
         systems["floor"] = stack.enter_context(floor(systems["runrig"], broker=True))
         systems["floor, embedded"] = stack.enter_context(floor(systems["embedded"], broker=False))
-        times = in_turn(
-            SINGLES, {n: lambda s=s: 1000 * s.time(1) for n, s in systems.items()}, PAUSE
-        )
+        measures = {name: lambda s=s: 1000 * s.time(1) for name, s in systems.items()}
+        times = in_turn(SINGLES, measures, PAUSE)
+        # A job of another name is not placed as the last one was, so it goes by a scheduler.
+        names = map(str, itertools.count())
+        measures = {name: measures[name] for name in ("dask",) if name in measures}
+        for name in ("runrig", "embedded"):
+            measures[name] = lambda s=systems[name]: 1000 * s.time(1, name=next(names))
+        unlike = in_turn(SINGLES, measures, PAUSE)
 
     ratio = show(f"{TASKS:,} x /bin/true on 2 slots, {ROUNDS} rounds", "tasks a second", rates, 0)
     report.target("rate / xargs's", ratio("runrig", "xargs"), at_least=1)
@@ -71,3 +77,5 @@ def main():
     ratio = show(f"One task on an idle cluster, {SINGLES} rounds", "ms", times, 1)
     report.target("one task's time / Dask's", ratio("runrig", "dask"), at_most=1)
     report.target("embedded / HyperQueue's", ratio("embedded", "hyperqueue"), at_most=1.5)
+    ratio = show(f"One task, unlike the last, {SINGLES} rounds", "ms", unlike, 1)
+    report.target("its time / Dask's", ratio("runrig", "dask"), at_most=1)
