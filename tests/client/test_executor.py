@@ -1,5 +1,6 @@
 """Calls from a client to a worker and back, with the test standing where the cluster would."""
 
+import copyreg
 import json
 import multiprocessing
 import pickle
@@ -87,6 +88,10 @@ class Notebook:
 
 @pytest.fixture
 def book(tmp_path, monkeypatch):
+    # Where tblib is installed, Dask makes every exception need it, and this worker has no packages.
+    for kind, reducer in list(copyreg.dispatch_table.items()):
+        if reducer.__module__.startswith("tblib"):
+            monkeypatch.delitem(copyreg.dispatch_table, kind)
     monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
     notebook = Notebook(tmp_path / "slot", main)
     yield notebook
