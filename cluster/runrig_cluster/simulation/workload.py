@@ -29,6 +29,7 @@ from runrig_shared.job.options import Replication
 from runrig_shared.job.spec import JobSpec
 
 ADMIN = Caller(user="admin", admin=True)
+LONGEST = 6.0  # No task takes more seconds.
 CLASSES = ("normal", "normal", "normal", "capped", "urgent", "fixed")
 GPUS = tuple(
     Gpu(uuid=f"GPU-{name}", vendor="nvidia", name=name, memory=gigabytes << 30)
@@ -90,7 +91,7 @@ def behaviour(
     words = command[-1].split() if grant.spec.role.drives else command
     seconds, failing, output = map(float, (*words[3:], 0) if task == INITIALISING else words[:3])
     luck = zlib.crc32(f"{grant.job} {task} {attempt}".encode()) + 389 * (grant.rank or 0)
-    seconds = min(6, seconds * (8 if luck % 23 == 0 else 0.5 + luck % 100 / 100))
+    seconds = min(LONGEST, seconds * (8 if luck % 23 == 0 else 0.5 + luck % 100 / 100))
     succeeds = luck % 997 / 997 >= failing and node != broken_node
     if grant.spec.role.drives:
         printed = "\n".join(printed_by(command[-1])).encode()
@@ -159,7 +160,9 @@ class Workload:
 
     def _replicated(self, spec: JobSpec) -> JobSpec:
         pick = self._random.choice
-        rules = replace(pick(REPLICATIONS), deadline=pick([4.0, 15.0]))
+        # A job whose known tasks all took longer than its deadline would rightly wait for ever.
+        tight = LONGEST if float(spec.execution.command[0]) > 0.5 else 4.0
+        rules = replace(pick(REPLICATIONS), deadline=pick([tight, 15.0]))
         indices = ((1, pick([2, 12, 30]), 1),)
         spec = spec.replace(untrusted=True, requeue=True, env={"REPLICATED": "1"}, indices=indices)
         if self._random.random() < 0.15:

@@ -75,7 +75,7 @@ class Dispatcher:
         self._waiting = Counter({each.entry.job: each.entry.waiting for each in wanted})
         for step in pending:
             self._waiting[step.job] -= len(step.assignments)
-        self._emptying_for = {n: j for n, j in self._emptying_for.items() if self._is_due_on(n, j)}
+        self._emptying_for = {n: j for n, j in self._emptying_for.items() if self._is_kept(n, j)}
 
         for entry in (each for each in self._entries.values() if each.needs.non_cpu_intensive):
             for step in self._one_on_each_node(entry, busy):
@@ -102,9 +102,12 @@ class Dispatcher:
         offered = (e for job, e in self._entries.items() if self._due[job] or self._extra[job])
         return any(self._waiting[e.job] > 0 and not e.needs.non_cpu_intensive for e in offered)
 
-    def _is_due_on(self, ident: str, job: int) -> bool:
+    def _is_kept(self, ident: str, job: int) -> bool:
+        """Once the node is empty, the feeder may give its room to a job that comes earlier."""
         node, entry = self._nodes.views.get(ident), self._entries.get(job)
-        return bool(node and entry and entry.due and not filters.refusal(node, entry.needs))
+        if not (node and entry and entry.due) or filters.refusal(node, entry.needs):
+            return False
+        return bool(node.holdings or entry.count)
 
     def _accepts(self, node: NodeView, entry: WindowEntry) -> bool:
         backing_off = (node.info.id, entry.job) in self._backoff_until
