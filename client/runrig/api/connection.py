@@ -30,6 +30,8 @@ class JobBody(TypedDict, total=False):
     env: dict[str, str]
     after: list[int]
     after_any: list[int]
+    after_each: list[int]
+    input_from: list[str]
     inputs: str
     items: list[str | list[str]]
     columns: list[str]

@@ -53,6 +53,20 @@ class LocalOptions:
     after_any: tuple[str, ...] = option(
         (), _JOBS, Trait.NONE, "Start when JOB has ended, however it ended.", group="policy"
     )
+    after_each: tuple[str, ...] = option(
+        (),
+        _JOBS,
+        Trait.NONE,
+        "Take JOB's indices and items, and start each task when JOB's has succeeded.",
+        group="policy",
+    )
+    input_from: tuple[str, ...] = option(
+        (),
+        list_of(ValueType("JOB[:DIR]", str, job_word)),
+        Trait.NONE,
+        "Wait for JOB, and put its outputs in the slot folder, or in DIR there.",
+        group="files",
+    )
     input: tuple[str, ...] = option(
         (),
         list_of(ValueType("PATH", str, TEXT)),

@@ -68,6 +68,11 @@ class Submission:
             body["after"] = selector.several(self.local.after)
         if self.local.after_any:
             body["after_any"] = selector.several(self.local.after_any)
+        if self.local.after_each:
+            body["after_each"] = selector.several(self.local.after_each)
+        for word, colon, folder in (each.partition(":") for each in self.local.input_from):
+            sources = [f"{job}{colon}{folder}" for job in selector.several([word])]
+            body["input_from"] = [*body.get("input_from", ()), *sources]
         if self.inputs:
             from runrig.files.uploads import uploading
 
@@ -202,7 +207,7 @@ def _check_in_folder(job: Submission, held: bool, tell: Tell, here: preflight.Su
     if folder is None:
         return
     if os.path.isdir(folder):
-        may_appear = bool(held or job.local.after or job.local.after_any)
+        may_appear = bool(held or job.local.after or job.local.after_any or job.local.after_each)
         if not (tasks.sweep and "{" in command[0]):
             preflight.check_in_folder(command, folder, env, may_appear, here.check_program)
         if tasks.driver:

@@ -69,6 +69,9 @@ class JobDetails(JobSummary):
     max_failures: int | None
     after: list[int]
     after_any: list[int]
+    after_each: list[int]
+    input_from: list[str]
+    cache: bool
     project: str | None
     priority: int
     reserved: bool

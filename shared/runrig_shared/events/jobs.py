@@ -18,11 +18,14 @@ from runrig_shared.job import rlimits
 from runrig_shared.job.grant import Grant
 from runrig_shared.job.spec import SPEC_OPTIONS, JobSpec
 
+# In a batch, -N stands for the batch's Nth job.
+_Parent = Annotated[int, Field(ge=-limits.MAX_BATCH, lt=1 << 63)]
 # Beyond their annotations, these are bounded as the events and files that they go on to require.
 _NARROWER: dict[str, Any] = {
     **dict.fromkeys(("memory", "gpu_memory"), values.Memory | None),
     **dict.fromkeys(("inputs", "app_files"), Digest | None),
-    **dict.fromkeys(("after", "after_any"), tuple[Count, ...]),
+    **dict.fromkeys(("after", "after_any", "after_each"), tuple[_Parent, ...]),
+    "input_from": tuple[tuple[_Parent, str], ...],
     "job": Count,
     "millicpus": values.Millicpus,
     "time": values.TimeLimit | None,

@@ -40,7 +40,7 @@ NO_GPUS, GPU_REQUIREMENT = "--gpus 0", "--require for a GPU"
 ITEM_SOURCES = ("--array", "--each-line", "--each-row", "items", "--driver")
 NEED_A_SLOT = (
     *("--sandbox", "--untrusted", "--app", "--input", "--output"),
-    *("--keep-slot", "--setup", "--checkpoint"),
+    *("--keep-slot", "--setup", "--checkpoint", "--input-from", "--cache"),
 )
 REPLICATION = tuple(each.label for each in SPEC_OPTIONS.values() if each.part == "replication")
 
@@ -80,6 +80,14 @@ RULES = (
     _needs("--setup-time", "--setup", "it limits that command"),
     _needs("--checkpoint-every", "--checkpoint", "that says what to save"),
     _needs("--append", ("--stdout", "--stderr"), "those name the files"),
+    # Pipelines.
+    _excludes(
+        ("--after-each", "--cache"),
+        ("--open", "--driver", EACH_NODE, "--pty"),
+        "its tasks must be known from the start, and run unattended",
+    ),
+    _excludes("--cache", _RANKS, "only a task on one node is cached"),
+    _excludes("--cache", "--keep-slot", "a cached task has no slot folder"),
     # Resources and failures.
     _excludes(("--gpu-memory", GPU_REQUIREMENT), NO_GPUS, "it asks for a GPU"),
     _excludes(

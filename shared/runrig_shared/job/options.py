@@ -135,6 +135,22 @@ class FileOptions:
         None, types.DIGEST, ALL_NODES | KEYED, "The digest of the inputs' manifest.", "--input"
     )
     large_inputs: tuple[tuple[str, int], ...] = internal((), UNTRUSTED_OK)  # See `LargeFiles`.
+    input_from: tuple[tuple[int, str], ...] = http_field(
+        (),
+        types.JOBS_WITH_FOLDERS,
+        TRUSTED_NODES | KEYED,
+        "JOB or JOB:DIR. Wait for that job, and take its outputs as inputs.",
+        "--input-from",
+    )
+    # The orchestrator sets these two in a grant. The first has folders, each with a manifest.
+    gathered: tuple[tuple[str, str], ...] = internal((), TRUSTED_NODES)
+    outputs_wanted: bool = internal(False, TRUSTED_NODES)  # A later job takes them as inputs.
+    # The gateway sets these two for --cache. The second names an upload of each task's digest.
+    shared_digest: str = internal("", NONE)
+    own_digests: str = internal("", NONE)
+    cache: bool = option(
+        False, FLAG, PUBLIC, "Skip a task that has succeeded before, and show that result."
+    )
     outputs: tuple[str, ...] = option(
         (),
         types.OUTPUTS,
@@ -240,6 +256,13 @@ class PolicyOptions:
     )
     after_any: tuple[int, ...] = http_field(
         (), types.JOB_IDS, SCHEDULING, "Start when these jobs have ended.", "--after-any"
+    )
+    after_each: tuple[int, ...] = http_field(
+        (),
+        types.JOB_IDS,
+        SCHEDULING | KEYED,
+        "Take these jobs' indices and items, and start each task when theirs have succeeded.",
+        "--after-each",
     )
     job_class: str = option(  # Admission fills in the default class.
         "",

@@ -140,6 +140,10 @@ def _implied(spec: JobSpec, labels: set[str]) -> dict[str, Any]:
     if labels & {"--after", "--after-any"}:
         implied["after"] = tuple(sorted(set(spec.policy.after)))
         implied["after_any"] = tuple(sorted(set(spec.policy.after_any)))
+    if spec.policy.after_each:  # The first gives the job its items.
+        implied["after_each"] = tuple(dict.fromkeys(spec.policy.after_each))
+    if spec.files.input_from:
+        implied["input_from"] = tuple(dict.fromkeys(spec.files.input_from))
     if spec.files.outputs:
         implied["outputs"] = tuple(dict.fromkeys(spec.files.outputs))
     return implied

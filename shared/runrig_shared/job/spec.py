@@ -61,6 +61,30 @@ class JobSpec:
         return next((each.label for each in used if not each.allows_untrusted), None)
 
     @property
+    def parents(self) -> tuple[int, ...]:
+        """All the jobs that it depends on, in any way."""
+        policy, sources = self.policy, (job for job, _ in self.files.input_from)
+        return tuple(sorted({*policy.after, *policy.after_any, *policy.after_each, *sources}))
+
+    @property
+    def must_succeed(self) -> set[int]:
+        """The jobs that must succeed as a whole before any of its tasks starts."""
+        sources = {job for job, _ in self.files.input_from}
+        return sources.difference(self.policy.after_each).union(self.policy.after)
+
+    @property
+    def inputs_by_task(self) -> list[tuple[int, str]]:
+        """The jobs from which each task takes its own counterpart's outputs, with their folders."""
+        return [each for each in self.files.input_from if each[0] in self.policy.after_each]
+
+    def with_parents(self, new: Mapping[int, int]) -> "JobSpec":
+        """Copy the spec with other ids for some of the jobs that it depends on."""
+        lists = ("after", "after_any", "after_each")
+        ids = {name: tuple(new.get(job, job) for job in self.get(name)) for name in lists}
+        sources = tuple((new.get(job, job), folder) for job, folder in self.files.input_from)
+        return self.replace(**ids, input_from=sources)
+
+    @property
     def is_broadcast(self) -> bool:
         """Whether it has one task for each node, by `--assign all`."""
         return self.policy.assign is not None and self.policy.assign.each

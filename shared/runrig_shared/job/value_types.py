@@ -239,6 +239,11 @@ def _checkpoint(value: Any) -> str:
     return path
 
 
+def _job_with_folder(value: Any) -> tuple[int, str]:
+    job, _, folder = word(value).partition(":")
+    return whole(0)(job), _slot_path(folder) if folder not in ("", ".") else ""
+
+
 def _contract(value: Any) -> str:
     from runrig_shared import contracts  # Only a job with a contract pays for loading them.
 
@@ -263,6 +268,12 @@ PRIORITY = whole(-limits.MAX_PRIORITY, limits.MAX_PRIORITY)
 TIME = time_from(0)
 RANGE = ValueType("RANGE", str, lambda value: IndexSet.parse(indices(value)), str)
 JOB_IDS = list_of(whole(0), limits.MAX_DEPENDENCIES)
+JOBS_WITH_FOLDERS = ValueType(
+    "JOB[:DIR]",
+    list[int | str],
+    list_of(ValueType("", str, _job_with_folder), limits.MAX_DEPENDENCIES),
+    lambda pairs: [f"{job}:{folder}" if folder else str(job) for job, folder in pairs],
+)
 SETTINGS = ValueType("K[=V]", list[str], _settings)
 REQUIREMENTS = ValueType("K=V", dict[str, str], _requirements, dict)
 ENVIRONMENT = ValueType("", dict[str, str], _environment)
