@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from runrig_orchestrator.queries import listings, open_results, statistics, timeline
+from runrig_orchestrator.queries import listings, open_results, pipelines, statistics, timeline
 from runrig_orchestrator.state import Job, Tries, changes
 from runrig_orchestrator.state.batch import PendingWrites
 from runrig_orchestrator.storage import lookups, repair, retention, rows, tables
@@ -47,6 +47,7 @@ _LISTINGS: dict[type, Callable[[sa.Connection, Any], object]] = {
     gateway.ListResults: open_results.answer,
     gateway.ListTasks: listings.list_tasks,
     gateway.ShowJob: listings.show_job,
+    gateway.ShowPipeline: pipelines.show,
     gateway.ShowStatistics: statistics.show,
     gateway.TellStory: timeline.tell,
 }

@@ -25,7 +25,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 JOB_FIELDS = job_options.PUBLIC | _names("""
-    id user state held_for_failures tasks submitted started ended replication
+    id user state held_for_failures tasks submitted started ended pipeline replication
     retry_of driver_job validator_job rechecked_by suspect refuted
 """)
 TASK_FIELDS = _names("""

@@ -11,6 +11,7 @@ from fastapi.routing import APIRoute
 from runrig_gateway.http.errors import Error
 from runrig_gateway.http.json_response import Json
 from runrig_shared.answers.jobs import Accepted
+from runrig_shared.answers.pipelines import AcceptedPipeline
 
 BYTES = "application/octet-stream"
 
@@ -27,7 +28,7 @@ class AnswerRoute(APIRoute):
             answer = await endpoint(**arguments)
             if isinstance(answer, Response):
                 return answer
-            existed = isinstance(answer, Accepted) and not answer.created
+            existed = isinstance(answer, Accepted | AcceptedPipeline) and not answer.created
             return Json(answer, 200 if existed else self.status_code or 200)
 
         options["summary"] = (inspect.getdoc(endpoint) or "").partition("\n\n")[0].rstrip(".")

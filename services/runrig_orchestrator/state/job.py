@@ -175,9 +175,9 @@ class Job:
         return "failed" if progress.failed else "cancelled" if progress.cancelled else "succeeded"
 
     def summary(self) -> JobSummary:
-        name = self.spec.policy.name
+        name, pipeline = self.spec.policy.name, self.definition.pipeline
         return self.progress.summary(
-            self.id, name, self.user, self.state, self.total, self.under_way
+            self.id, name, self.user, self.state, self.total, self.under_way, pipeline
         )
 
     def edit(self) -> Progress:

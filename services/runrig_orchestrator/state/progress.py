@@ -21,6 +21,15 @@ EARLY_FAILURES = 100  # A job is held when this many of its tasks have failed, a
 NEVER_FINISHED: tuple[Outcome, ...] = ("cancelled", "dependency-failed")
 
 
+class Stage(Model):
+    """A job's place in a pipeline. A pipeline has no record apart from these."""
+
+    name: str
+    pipeline: int  # The id of its first stage's first job.
+    pipeline_name: str
+    stages: int
+
+
 class Definition(Model):
     """The part of a job that only `runrig update` changes."""
 
@@ -29,6 +38,11 @@ class Definition(Model):
     todo: Runs | None = None  # In a retry, the tasks to run. The others stand as they were.
     earlier: tuple[int, ...] = ()  # The jobs that it retries, latest first.
     carried: dict[Outcome, Runs] = Field(default_factory=dict)  # Failures that it leaves alone.
+    stage: Stage | None = None
+
+    @property
+    def pipeline(self) -> int | None:
+        return self.stage.pipeline if self.stage else None
 
     def to_run(self) -> IndexSet:
         return IndexSet.from_runs(self.spec.tasks.indices if self.todo is None else self.todo)
@@ -119,7 +133,14 @@ class Progress:
         return (self.early_failures or 0) >= EARLY_FAILURES
 
     def summary(
-        self, ident: int, name: str, user: str, state: State, total: int, running: int
+        self,
+        ident: int,
+        name: str,
+        user: str,
+        state: State,
+        total: int,
+        running: int,
+        pipeline: int | None,
     ) -> JobSummary:
         return JobSummary(
             id=ident,
@@ -142,4 +163,5 @@ class Progress:
             started=self.started,
             ended=self.ended,
             open=self.open,
+            pipeline=pipeline,
         )

@@ -16,7 +16,12 @@ _WITH_A_JOB = (
 
 
 def expired(before: float) -> sa.Select[int]:
-    """A job is kept while a retry of it is, which shows its results, or a recheck runs."""
+    """A job is kept while a retry of it is, which shows its results, or a recheck runs.
+
+    A pipeline's jobs are kept until the last of them has expired.
+    """
+    other = jobs.alias("other")
+    is_recent = other.c.ended.is_(None) | (other.c.ended >= before)
     is_running = replica_sets.c.job == definitions.c.job
     return sa.select(jobs.c.id).where(
         jobs.c.ended < before,
@@ -24,6 +29,7 @@ def expired(before: float) -> sa.Select[int]:
         ~sa.exists().where(tables.allocations.c.job == jobs.c.id),
         ~sa.exists().where(replica_sets.c.job == jobs.c.id),
         ~sa.exists().where(definitions.c.rechecks == jobs.c.id, is_running),
+        ~sa.exists().where(other.c.pipeline == jobs.c.pipeline, is_recent),
     )
 
 

@@ -42,7 +42,8 @@ _NONE_DROPPED = pack(())
 
 
 def job_row(job: Job, key: str) -> tuple[object, ...]:
-    return job.id, job.user, key, job.spec.policy.name, *progress_row(job), job.listed
+    name, pipeline = job.spec.policy.name, job.definition.pipeline
+    return job.id, job.user, key, name, *progress_row(job), job.listed, pipeline
 
 
 def definition_row(job: Job) -> tuple[object, ...]:
@@ -70,7 +71,9 @@ def unpack_progress(blob: bytes) -> Progress:
 
 def summary_from(row: sa.Row[Any]) -> JobSummary:
     progress = unpack_progress(row.progress)
-    return progress.summary(row.id, row.name, row.user, row.state, row.total, row.running)
+    return progress.summary(
+        row.id, row.name, row.user, row.state, row.total, row.running, row.pipeline
+    )
 
 
 def past_from(row: sa.Row[Any]) -> Past:

@@ -4,11 +4,12 @@ import sqlalchemy as sa
 
 from runrig_shared.service.database import define_schema
 
-FORMAT = "0002"
+FORMAT = "0003"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # In SQLite, it is the row's own id.
 _NUMBERED = sa.text("number IS NOT NULL")  # So that other jobs do not pay for the index.
+_STAGED = sa.text("pipeline IS NOT NULL")
 ALONE = sa.text("validity = 'alone'")
 FLAGGED = sa.text("validity IN ('suspect', 'refuted')")
 
@@ -26,10 +27,12 @@ jobs = sa.Table(
     sa.Column("ended", sa.Double),
     sa.Column("progress", sa.LargeBinary, nullable=False),
     sa.Column("listed", sa.Boolean, nullable=False),  # A driver or a validator is not.
+    sa.Column("pipeline", sa.BigInteger),
     sa.UniqueConstraint("user", "key", name="jobs_by_key"),
     sa.Index("jobs_by_user", "user", "id"),
     sa.Index("jobs_by_state", "state", "id"),
     sa.Index("jobs_by_end", "ended"),
+    sa.Index("jobs_by_pipeline", "pipeline", sqlite_where=_STAGED, postgresql_where=_STAGED),
 )
 
 # This is apart from `jobs`, so that a commit does not write the environment again.

@@ -33,6 +33,7 @@ class JobSummary:
     started: float | None
     ended: float | None
     open: bool  # it may yet get more items
+    pipeline: int | None  # the one that it is a stage of
 
 
 @dataclass(frozen=True)

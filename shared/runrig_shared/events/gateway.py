@@ -61,6 +61,7 @@ class NewJob(Model):
     job_key: str
     spec: EncodedSpec
     hold: bool = False
+    stage: str = ""  # its name in a pipeline
 
 
 class SubmitBatch(_ToOrchestrator):
@@ -71,6 +72,7 @@ class SubmitBatch(_ToOrchestrator):
     identity: Identity
     env: dict[str, str] = Field(default_factory=dict)
     jobs: tuple[NewJob, ...] = Field(max_length=limits.MAX_BATCH)
+    pipeline: str = ""  # its name, if the jobs are a pipeline's stages
 
 
 class AddItems(_ToOrchestrator):
@@ -114,6 +116,14 @@ class RetryJob(_ToOrchestrator):
     time: TimeLimit | None = None
     gpus: Count | None = None
     gpu_memory: Memory | None = None
+
+
+class RetryPipeline(_ToOrchestrator):
+    """Retries each stage of a pipeline that did not succeed. Answered by `jobs-accepted`."""
+
+    caller: Caller
+    pipeline: Count
+    job_key: str
 
 
 class ControlJobs(_ToOrchestrator):
@@ -169,6 +179,12 @@ class ShowJob(_ToOrchestrator):
 
     caller: Caller
     job: Count
+
+
+class ShowPipeline(_ToOrchestrator):
+    """Asks for a pipeline's stages. Answered by `pipeline-shown`."""
+
+    pipeline: Count
 
 
 class ListTasks(_ToOrchestrator):

@@ -325,6 +325,7 @@ class SitesFound(Event):
 
 @dataclass(frozen=True)
 class JobSummary(jobs.JobSummary):
+    pipeline: int | None = None
     public_reason: str = ""  # The part of `reason` that other users may see.
 
 

@@ -38,6 +38,23 @@ class JobsListed(Reply):
     next: int | None = None  # for `before`, if there may be more
 
 
+class StageView(Model):
+    name: str
+    job: JobSummary
+    after: tuple[str, ...] = ()  # these four name stages
+    after_any: tuple[str, ...] = ()
+    after_each: tuple[str, ...] = ()
+    input_from: tuple[str, ...] = ()
+
+
+class PipelineShown(Reply):
+    """Gives a pipeline's stages, each with its job or that job's latest retry."""
+
+    name: str
+    submitted: float
+    stages: tuple[StageView, ...]
+
+
 class JobShown(Reply):
     """Gives a job and its options."""
 
