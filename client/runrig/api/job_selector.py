@@ -1,16 +1,25 @@
-"""What JOB means on the command line: an id, `last`, `all`, a range, or a list of those."""
+"""What JOB means: an id, a pipeline or its stage, `last`, `all`, a range, or a list of those."""
 
+import re
 import time
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice, takewhile
 
+from runrig.api import pipelines
 from runrig.api.connection import Api
 from runrig_shared.answers.jobs import JobsPage, JobSummary
 from runrig_shared.answers.users import User
 from runrig_shared.errors import BadInput
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import LIVE
+
+_PIPELINE = re.compile(r"p([0-9]{1,18})(?:/(.+))?")
+
+
+def names_a_job(word: str) -> bool:
+    """Whether it is the id of a job, a pipeline or a stage, and so always means the same."""
+    return word.isdecimal() or bool(_PIPELINE.fullmatch(word))
 
 
 class Selector:
@@ -40,27 +49,54 @@ class Selector:
         )
         return list(islice(listed, most))
 
-    def one(self, word: str) -> int:
+    @cached_property
+    def _last(self) -> JobSummary:
+        jobs = self.api.get(JobsPage, "/jobs", user=self.owner, limit=1).jobs
+        if not jobs:
+            raise BadInput(f"there is no last job: {self.owner or 'the cluster'} has none")
+        return jobs[0]
+
+    def pipeline(self, word: str) -> int | None:
+        """The id of the whole pipeline that a word names, if it names one."""
         if word == "last":
-            jobs = self.api.get(JobsPage, "/jobs", user=self.owner, limit=1).jobs
-            if not jobs:
-                raise BadInput(f"there is no last job: {self.owner or 'the cluster'} has none")
-            return jobs[0].id
+            return self._last.pipeline
+        found = _PIPELINE.fullmatch(word)
+        return int(found[1]) if found and not found[2] else None
+
+    def one(self, word: str) -> int:
+        """Where only one job will do, a pipeline stands for its final stage."""
+        if word == "last":
+            return self._last.id
+        if found := _PIPELINE.fullmatch(word):
+            return self._stage(int(found[1]), found[2])
         if not (word.isascii() and word.isdecimal() and len(word) < 19):
             raise BadInput(f"{word!r} is not a job: give its id, or `last`")
         return int(word)
 
-    def several(self, words: Sequence[str], to_change: bool = False) -> list[int]:
+    def several(
+        self, words: Sequence[str], to_change: bool = False, every_stage: bool = True
+    ) -> list[int]:
         """`all` is the jobs that have not ended. A range skips ids that cannot be meant."""
         ids: set[int] = set()
         for word in (part.strip() for each in words for part in each.split(",")):
             if word == "all":
                 ids.update(job.id for job in self.api.jobs(user=self.owner, state=LIVE))
-            elif "-" in word:
+            elif every_stage and (pipeline := self.pipeline(word)) is not None:
+                ids.update(stage.job.id for stage in pipelines.show(self.api, pipeline).stages)
+            elif "-" in word and not names_a_job(word):
                 ids.update(self._range(word, to_change))
             else:
                 ids.add(self.one(word))
         return sorted(ids)
+
+    def _stage(self, pipeline: int, name: str | None) -> int:
+        shown = pipelines.show(self.api, pipeline)
+        named = [each for each in shown.stages if each.name == name] if name else shown.final_stages
+        if len(named) != 1:
+            cause = f"has no stage {name!r}" if name else "has several final stages"
+            words = ", ".join(f"p{pipeline}/{each.name}" for each in named or shown.stages)
+            raise BadInput(f"pipeline p{pipeline} {cause}: give one of {words}")
+        return named[0].job.id
 
     def _range(self, word: str, to_change: bool) -> list[int]:
         wanted = IndexSet.parse(word)

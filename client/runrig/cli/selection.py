@@ -48,3 +48,4 @@ several_jobs = together(
     click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=_job_words),
     whose,
 )
+job_or_pipeline = together(click.argument("job", shell_complete=_job_words), whose)

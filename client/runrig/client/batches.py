@@ -26,7 +26,7 @@ def submit(api: Api, common: Named, jobs: Iterable[Named]) -> list[Submitted]:
     once = functools.cache(tell)
     try:
         for batch in _batches(_bodies(api, common, jobs, once)):
-            env = _take_common_env(batch)
+            env = take_common_env(batch)
             answer = api.post(AcceptedBatch, "/batches", {"env": env, "jobs": batch})
             api.patience = PATIENCE  # Every job has a key, so a batch may be repeated.
             taken += answer.jobs
@@ -74,7 +74,7 @@ def _batches(bodies: Iterable[JobBody]) -> Iterator[list[JobBody]]:
         yield batch
 
 
-def _take_common_env(batch: list[JobBody]) -> dict[str, str]:
+def take_common_env(batch: list[JobBody]) -> dict[str, str]:
     """Remove the variables that a batch's jobs have in common, so that they are sent only once."""
     common = batch[0]["env"]
     for env in (body["env"] for body in batch):

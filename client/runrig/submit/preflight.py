@@ -25,22 +25,30 @@ _CHANGING_UMASK = threading.Lock()
 class Surroundings:
     """Caches what is read from this machine, so that many jobs pay for it once."""
 
-    def __init__(self) -> None:
+    def __init__(self, base: str = "") -> None:
+        self.base = base  # Paths are relative to this folder, if not to the current one.
         self.environment = functools.cache(environment)
         self.origin_of = functools.cache(same_folder.origin_of)
         self.umask, self.rlimits = umask(), rlimits.soft_limits()
-        self.folder = functools.cache(folder)
+        self.folder = functools.cache(functools.partial(folder, base))
         self.check_program = functools.lru_cache(1000)(check_program)
 
+    def path(self, given: str) -> str:
+        """The name here of a file that an option names. `-` is stdin."""
+        return given if given == "-" else os.path.join(self.base, given)
 
-def folder(chdir: str | None) -> str:
+
+def folder(base: str, chdir: str | None) -> str:
     """Name the job's folder as the shell does, since other machines are likelier to agree."""
     if chdir and os.path.isabs(chdir):
         return chdir
+    chdir = os.path.join(base, chdir or ".")
+    if os.path.isabs(chdir):
+        return os.path.normpath(chdir)
     here, named = current_folder(), os.environ.get("PWD", "")
-    if os.path.isabs(named) and os.path.realpath(named) == here and ".." not in (chdir or ""):
+    if os.path.isabs(named) and os.path.realpath(named) == here and ".." not in chdir:
         here = named
-    return os.path.normpath(os.path.join(here, chdir or "."))
+    return os.path.normpath(os.path.join(here, chdir))
 
 
 def environment(inherit: bool, settings: Sequence[str]) -> dict[str, str]:
@@ -107,7 +115,9 @@ def check_in_folder(
         _check_line_ends(script, os.path.join(folder, script))
 
 
-def check_in_slot(command: Sequence[str], as_input: Callable[[str], str | None]) -> None:
+def check_in_slot(
+    command: Sequence[str], as_input: Callable[[str], str | None], base: str = ""
+) -> None:
     """`as_input` gives the file here that a task will find under a name, if there is one."""
     name = command[0]
     is_shell = os.path.basename(name) in _SHELLS
@@ -115,7 +125,8 @@ def check_in_slot(command: Sequence[str], as_input: Callable[[str], str | None])
         _script(command) if is_shell or _INTERPRETER.fullmatch(os.path.basename(name)) else None
     )
     for word in (name if "/" in name else None, script):
-        if word and not os.path.isabs(word) and os.path.isfile(word) and not as_input(word):
+        is_here = word and not os.path.isabs(word) and os.path.isfile(os.path.join(base, word))
+        if word and is_here and not as_input(word):
             outside = os.path.normpath(word).split(os.sep)[0] == ".."
             rename = f", and call it ./{os.path.basename(word)}" if outside else ""
             raise BadInput(
@@ -132,10 +143,10 @@ def check_in_slot(command: Sequence[str], as_input: Callable[[str], str | None])
         _check_line_ends(script, path)
 
 
-def check_setup(command: str, as_input: Callable[[str], str | None]) -> None:
+def check_setup(command: str, as_input: Callable[[str], str | None], base: str = "") -> None:
     """Check a shell command for a slot folder, if it plainly begins with a script."""
     if (words := _plain_start(command)) and words[0] != "cd":
-        check_in_slot(words, as_input)
+        check_in_slot(words, as_input, base)
 
 
 def check_driver(command: str, folder: str, env: Mapping[str, str], may_appear: bool) -> None:

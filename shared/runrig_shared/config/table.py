@@ -25,7 +25,7 @@ _fields: Callable[[Any], Iterable[dataclasses.Field[Any]]] = dataclasses.fields
 
 class Table:
     def __init__(self, text: str, source: str, path: tuple[str, ...], values: dict[str, Any]):
-        self._text, self._source, self._path, self.values = text, source, path, values
+        self._text, self.source, self._path, self.values = text, source, path, values
 
     @classmethod
     def load(cls, text: str, source: str) -> "Table":
@@ -44,7 +44,8 @@ class Table:
 
     def refuse(self, key: str | None, cause: str) -> BadInput:
         path = (*self._path, key) if key is not None and key in self.values else self._path
-        return BadInput(f"{self._source}, line {_line_of(self._text, path)}: {cause}")
+        line = f", line {_line_of(self._text, path)}" if self._text else ""
+        return BadInput(f"{self.source}{line}: {cause}")
 
     def only(self, known: Collection[str]) -> "Table":
         """Refuse any key that is not `known`."""
@@ -58,7 +59,7 @@ class Table:
         path, values = (*self._path, key), self.values.get(key, {})
         if not isinstance(values, dict):
             raise self.refuse(key, f"{key} must be a table: write [{'.'.join(path)}]")
-        return Table(self._text, self._source, path, values)
+        return Table(self._text, self.source, path, values)
 
     def tables(self, most: int) -> Iterator["Table"]:
         """The tables under this one, each named by its key."""

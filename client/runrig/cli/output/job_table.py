@@ -49,4 +49,5 @@ def tasks_done(job: "JobSummary") -> str:
 def _job_row(job: "JobSummary") -> tuple[object, ...]:
     took = format_time(max(0, (job.ended or time.time()) - job.started)) if job.started else None
     progress = (tasks_done(job), job.tasks.running, job.tasks.failed)
-    return job.id, job.name, job.user, job.state, *progress, moment(job.submitted), took
+    name = f"{job.name} (p{job.pipeline})" if job.pipeline else job.name
+    return job.id, name, job.user, job.state, *progress, moment(job.submitted), took

@@ -4,6 +4,7 @@ import contextlib
 import math
 import sys
 import time
+from collections.abc import Iterable
 from itertools import chain
 
 import click
@@ -26,19 +27,21 @@ from runrig_shared.net.http import Unreachable
 @options.as_json
 @selection.several_jobs
 def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output: bool) -> None:
-    """Wait for jobs to end.
+    """Wait for jobs or pipelines to end.
 
     Exits 0 if all succeeded, and 1 if not. Ctrl-C leaves them running.
 
     \b
     Examples:
       runrig wait last
-      runrig wait 12 15-20 --timeout 1h
+      runrig wait 12 15-20 p21 --timeout 1h
     """
     api, deadline = selector.api, math.inf if timeout is None else time.monotonic() + timeout
     found = {job: api.summary(job) for job in selector.several(jobs)}
     with ProgressBar() as bar:
         for ident in found:
+            if found[ident].pipeline and found[ident].pipeline in _stuck(found.values()):
+                continue
             told, pause = set[str](), 0.25 if bar.shown else 1
             polls = waiting.poll(api, found[ident], deadline, pause)
             for job in chain([found[ident]], polls):
@@ -52,6 +55,11 @@ def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output
                         found |= {j.id: j for j in api.jobs(state=LIVE) if j.id in found}
                 bar.update(found.values())
     _conclude(api, list(found.values()), json_output)
+
+
+def _stuck(jobs: Iterable[JobSummary]) -> set[int]:
+    """The pipelines with a stage that is held for its failures, which holds up later stages."""
+    return {job.pipeline for job in jobs if job.pipeline and job.state == "held" and is_over(job)}
 
 
 def _need(job: JobSummary) -> str | None:
@@ -76,7 +84,8 @@ def _conclude(api: Api, jobs: list[JobSummary], json_output: bool) -> None:
     if json_output:
         printing.as_json_list(jobs)
         sys.stdout.flush()
-    if unfinished := [job for job in jobs if not is_over(job)]:
+    stuck = _stuck(jobs)
+    if unfinished := [job for job in jobs if not is_over(job) and job.pipeline not in stuck]:
         notice(f"The time is up, and job {unfinished[0].id} is still {unfinished[0].state}.")
         sys.exit(124)
     sys.exit(max((job_stream.report(api, job) for job in jobs), default=0))

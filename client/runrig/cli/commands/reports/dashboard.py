@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 import click
 
+from runrig.api import pipelines
 from runrig.api.job_selector import Selector
 from runrig.cli import options, selection
 from runrig.cli.output import printing
@@ -34,8 +35,11 @@ def dashboard(selector: Selector, job: str | None, no_open: bool, json_output: b
     """
     api, then = selector.api, ""
     if job is not None:
-        ident = api.summary(selector.one(job)).id
-        then = "&" + urlencode({"next": f"/jobs/{ident}"}, safe="/")
+        if (pipeline := selector.pipeline(job)) is None:
+            page = f"/jobs/{api.summary(selector.one(job)).id}"
+        else:
+            page = f"/pipelines/{pipelines.show(api, pipeline).id}"
+        then = "&" + urlencode({"next": page}, safe="/")
     made = api.post(DashboardLogin, "/dashboard-logins")
     url = api.login.url.rstrip("/") + made.path + then
     if json_output:
