@@ -64,6 +64,7 @@ class Gateway:
         self.files = FileStore(options.logs)
         self.uploads = Uploads(self.files)
         self.checkpoints = Checkpoints(self.files)
+        self.large_tables = asyncio.Semaphore(2)  # Each is held in memory while it is made.
         self.exec_relay = ExecRelay(runtime)
 
         self.abuse_limits = AbuseLimits(self.enrolment, options.broker, runtime)

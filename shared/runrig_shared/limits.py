@@ -3,7 +3,8 @@
 from runrig_shared.errors import BadInput
 
 MAX_TASKS = 100_000_000
-MAX_LINES = 10_000_000  # in a file of items
+MAX_LINES = 10_000_000  # in a file of items, and tasks in a grid
+MAX_GRID_BYTES = 1 << 30  # in all its items
 MAX_INDEX = 10**15
 MAX_LISTED = 100_000  # numbers named one by one, in a list or by a step that must be spelled out
 MAX_CPUS = 100_000
@@ -40,6 +41,9 @@ BUNDLE_FILES = 2000  # small files travel together, until there are this many
 BUNDLE_BYTES = 4 << 20  # or this much
 KEEP_UNUSED_FILES = 86400.0
 MAX_ANSWER_BYTES = 16 << 20  # a worker's line of JSON
+MAX_RESULT_BYTES = 1 << 20  # the JSON object that gives a task's row its fields
+MAX_TABLE_CELLS = 5_000_000
+MAX_TABLE_TEXT = 128 << 20
 MAX_BLOBS = 1000  # in one request
 MAX_BACKLOG = 10_000_000
 BACKLOG = 100_000  # by default

@@ -43,6 +43,7 @@ METHODS = {
     "requeue": Job.requeue_tasks,
     "close": Job.close,
     "contract": Job.performance,
+    "results": Job.table,
     "logs": Job.stream_logs,
     "user list": Client.users,
     "user rotate-token": Client.rotate_token,

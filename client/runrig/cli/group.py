@@ -20,6 +20,7 @@ SECTIONS = {
         "jobs": "jobs.show",
         "show": "jobs.show",
         "tasks": "jobs.show",
+        "results": "jobs.results",
         "logs": "jobs.wait_and_logs",
         "why": "jobs.show",
         "fetch": "jobs.fetch",

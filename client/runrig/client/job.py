@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from runrig import answers, arguments
 from runrig.api import waiting
 from runrig.api.connection import Api
+from runrig.api.table import read_table
 from runrig.arguments import Indices, Item, PathName, Size, Time, Word, checked, each
 from runrig.client import items as iterables
 from runrig.client import results
@@ -22,6 +23,7 @@ from runrig_shared.answers import job_options
 from runrig_shared.answers.contracts import Performance
 from runrig_shared.answers.job_details import JobDetails, TasksReached
 from runrig_shared.answers.jobs import JobSummary
+from runrig_shared.answers.table import Row
 from runrig_shared.job import signals, value_types
 from runrig_shared.job.states import ENDED
 from runrig_shared.job.value_types import word
@@ -165,6 +167,22 @@ class Job(_Fields):
             self._summary = self._details = shown = api.job(self.id)
             yield from results.Results(api, shown, default)
             self._summary = api.summary(self.id)
+
+    def table(
+        self,
+        *,
+        from_: PathName | None = None,
+        sort: str | Iterable[str] = (),
+        limit: int | None = None,
+        task: Indices | None = None,
+    ) -> list[Row]:
+        """The rows of `runrig results`, as they are now: `pandas.DataFrame(job.table())`."""
+        source, columns = checked("from_", word, from_), checked("sort", each(word), sort) or []
+        limit = checked("limit", value_types.whole(1), limit)
+        tasks = checked("task", value_types.indices, task)
+        with self._session.api() as api:
+            table = read_table(api, self.id, source=source, sort=columns, tasks=tasks, limit=limit)
+        return table.rows
 
     def why(self) -> answers.Why:
         """Why it waits, or how it ended."""

@@ -13,7 +13,7 @@ from runrig.textfile import Pipe, TextFile
 from runrig_shared import limits
 from runrig_shared.answers.cluster import Empty
 from runrig_shared.errors import BadInput
-from runrig_shared.job import template
+from runrig_shared.job import grid, template
 from runrig_shared.units import format_size
 
 Item = str | list[str]
@@ -79,6 +79,10 @@ def checked(item: Item, number: int) -> Item:
 def from_words(words: Sequence[str]) -> Items:
     listed = [checked(word, number) for number, word in enumerate(words, 1)]
     return Items(lambda: iter(listed), len(listed))
+
+
+def from_grid(given: grid.Grid) -> Items:
+    return Items(lambda: grid.rows(given), grid.count(given), list(grid.names(given)))
 
 
 def from_lines(file: TextFile, may_be_empty: bool = False, null: bool = False) -> Items:

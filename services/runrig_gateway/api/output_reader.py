@@ -98,7 +98,7 @@ class Reader:
     async def _read_task(self, view: TaskView) -> bool:
         """Read a task's output, and say whether the reader can move on to the next task."""
         begun = self.cursor.attempt
-        if begun and begun != _shown_attempt(view):  # finish the attempt that was being followed
+        if begun and begun != shown_attempt(view):  # finish the attempt that was being followed
             (earlier,) = (await self._list(view.task, 1, begun)).tasks
             if not self._read_attempt(earlier):
                 return False
@@ -111,7 +111,7 @@ class Reader:
 
     def _read_attempt(self, view: TaskView) -> bool:
         """Read an attempt's output so far, and say whether all of it fitted in the page."""
-        attempt = _shown_attempt(view)
+        attempt = shown_attempt(view)
         if not attempt or view.job is None or view.node_id is None:
             return True
         if not view.ranks:
@@ -142,11 +142,7 @@ class Reader:
                 if is_cut and self.pieces:  # what came before it is given first
                     return False
                 if is_cut:
-                    raise Refused(
-                        "not-found",
-                        f"the {stream} of task {view.task} of job {self.job} had "
-                        f"{format_size(size)}, and the gateway no longer has all of it",
-                    )
+                    raise lost(self.job, view.task, stream, size)
             if data:
                 self.pieces.append(Piece(view.task, stream, data))
                 moved = {"attempt": attempt, stream: offset + len(data)}
@@ -157,6 +153,11 @@ class Reader:
         return True
 
 
-def _shown_attempt(view: TaskView) -> int:
+def lost(job: int, task: int, stream: Stream, size: int) -> Refused:
+    had = f"the {stream} of task {task} of job {job} had {format_size(size)}"
+    return Refused("not-found", f"{had}, and the gateway no longer has all of it")
+
+
+def shown_attempt(view: TaskView) -> int:
     """The attempt whose output is the task's, or 0 while no replica's is believed."""
     return view.attempts if view.shown is None else view.shown

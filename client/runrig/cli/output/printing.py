@@ -73,7 +73,8 @@ def as_csv(columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> N
 
     rows = ([_as_cell(record[name]) for name in columns] for record in records)
     first = list(islice(rows, 1))  # before the header, so that a refusal prints nothing
-    csv.writer(sys.stdout, lineterminator="\n").writerows(chain([columns], first, rows))
+    header = [_as_cell(name) for name in columns]
+    csv.writer(sys.stdout, lineterminator="\n").writerows(chain([header], first, rows))
 
 
 def _as_cell(value: object) -> object:
@@ -94,7 +95,8 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iter
     texts = ([plain(cell) for cell in row] for row in rows)
     first = list(islice(texts, 1000))
     widths = [max(map(len, column)) for column in zip(header, *first, strict=True)]
-    state = header.index("STATE") if "STATE" in header and sys.stdout.isatty() else None
+    coloured = [name for name in ("state", "STATE") if name in header and sys.stdout.isatty()]
+    state = header.index(coloured[0]) if coloured else None
     for part in ([list(header)], first, texts):
         for row in part:
             cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]

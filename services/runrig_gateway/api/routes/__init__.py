@@ -15,6 +15,7 @@ from runrig_gateway.api.routes import (
     output,
     sharing,
     submit,
+    table,
     users,
 )
 
@@ -26,6 +27,7 @@ ROUTERS = [
         load,
         items,
         output,
+        table,
         job_reports,
         execs,
         files,
