@@ -2,7 +2,7 @@
 
 import pytest
 
-from runrig_cluster.provision import conda
+from runrig_shared import conda
 from runrig_shared.errors import BadInput
 
 # As on a busy machine: the thread that hands over a result is slow to leave Python, and the

@@ -107,8 +107,6 @@ def test_a_certificate_is_made_once(installed, tmp_path):
 
 
 def test_a_conda_package_is_installed(installed, tmp_path):
-    script = (
-        "from runrig_cluster.provision.conda import *; install('tzdata', Path('zones').absolute())"
-    )
+    script = "from runrig_shared.conda import *; install('tzdata', Path('zones').absolute())"
     run(installed.python, "-c", script, cwd=tmp_path)
     assert (tmp_path / "zones/share/zoneinfo/UTC").exists()

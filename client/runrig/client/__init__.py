@@ -112,6 +112,8 @@ class Client(Cluster):
         append: bool = False,
         warn: str | None = None,
         sandbox: bool = False,
+        ship: bool = False,
+        exclude: PathName | Iterable[PathName] = (),
         input: PathName | Iterable[PathName] = (),  # noqa: A002
         output: PathName | Iterable[PathName] = (),
         keep_slot: bool = False,
@@ -180,10 +182,21 @@ class Client(Cluster):
     @_with_arguments_of(submit)
     def dry_run(self, *given: Any, **named: Any) -> list[list[str]]:
         """Check the arguments of `submit`, and give the commands that it would run."""
+        with self._checked(given, named) as prepared:
+            return list(prepared.commands())
+
+    @_with_arguments_of(submit)
+    def list_inputs(self, *given: Any, **named: Any) -> list[str]:
+        """Check the arguments of `submit`, and give the files that it would send."""
+        with self._checked(given, named) as prepared:
+            return prepared.inputs.paths() if prepared.inputs else []
+
+    def _checked(
+        self, given: Sequence[Any], named: Mapping[str, Any]
+    ) -> AbstractContextManager[submission.Submission]:
         bound = inspect.signature(self.submit).bind(*given, **named)
         job_options, listed = submit_arguments.parse(bound.arguments, lazily=False)
-        with submission.prepared(job_options, tell, listed, dry_run=True) as prepared:
-            return list(prepared.commands())
+        return submission.prepared(job_options, tell, listed, dry_run=True)
 
     def job(self, job: int | str, *, user: str | None = None, all_users: bool = False) -> Job:
         """The job with an id, or "last": yours, unless `user` or `all_users` says otherwise."""

@@ -42,6 +42,7 @@ class Fetcher:
     fetched: Fetched = field(default_factory=Fetched)
     # For untrusted nodes: among the user's own files, write only what these patterns match.
     patterns: Sequence[str] | None = None
+    shipped: bool = False  # An edit then keeps its name, and it is the output that gets another.
 
     def fetch(self, manifests: dict[int, str], rank: int = 0) -> None:
         """Fetch these tasks' outputs. Each rank but the first gets a folder of its own."""
@@ -112,6 +113,8 @@ class Fetcher:
         edits = Edits(self.since, self.inputs, self.folder.samefile("."), self.tell)
         for under, entries in batch.items():
             root = trees.Root(self.folder)
+            if self.shipped and not under:
+                entries = list(edits.around(root, entries, b".job-%d" % self.job))
             trees.write(root, entries, source, None, replaced, under, before_replacing=edits.keep)
         self.fetched.files += len(files)
         self.fetched.bytes += sum(entry.size for entry in files)

@@ -1,4 +1,4 @@
-"""Works out where each `--input` lands in the slot folder, and makes the manifest."""
+"""Works out where the project and each `--input` land in the slot, and makes the manifest."""
 
 import glob
 import os
@@ -7,12 +7,14 @@ from functools import cache
 from typing import NamedTuple
 
 from runrig.arguments import current_folder
+from runrig.files.project import Project
 from runrig_shared import limits
 from runrig_shared.errors import BadInput
 from runrig_shared.files import manifest, trees
 from runrig_shared.files.manifest import Entry, Page
 from runrig_shared.files.trees import Found
 from runrig_shared.job import template
+from runrig_shared.units import format_size, plural
 
 
 class Input(NamedTuple):
@@ -29,8 +31,12 @@ class Inputs:
         tasks: Iterable[tuple[int, template.Item]],
         count: int,
         columns: Sequence[str] | None,
+        excluded: Sequence[str] | None = None,
     ) -> None:
-        """`tasks` are the `count` indices and items. `columns` is None unless they are a sweep."""
+        """`tasks` are the `count` indices and items. `columns` is None unless they are a sweep.
+
+        Unless `excluded` is None, the project is sent too, without what those patterns match.
+        """
         self.notices: list[str] = []
         self._here = current_folder()
         known = set() if columns is None else {*columns, "index", "item"}
@@ -42,11 +48,17 @@ class Inputs:
             )
         self._files = 0
         self._found: dict[Input, list[Found]] = {}
+        self._project: dict[bytes, Found] = {}
+        project = None if excluded is None else self._find_project(Project(excluded))
         self._common = _distinct([self._locate(path) for path in paths if path not in varying], {})
         self._shared = {
             found.entry.path for each in self._common.values() for found in self._walk(each)
         }
+        self._shared.update(self._project)
         manifest.check_count(len(self._shared))
+        if project:
+            own_entries = [found.entry for found in self._project.values()]
+            self.notices += project.notices(own_entries, self._shared)
         self._per_task: list[tuple[int, tuple[Input, ...]]] = []
         for task, item in tasks if varying else ():
             try:
@@ -61,7 +73,32 @@ class Inputs:
 
     @property
     def size(self) -> int:
-        return sum(found.entry.size for each in self._found.values() for found in each)
+        return sum(found.entry.size for found in self._everything().values())
+
+    def paths(self) -> list[str]:
+        """List the files and links that any task gets, by their names in the slot folder."""
+        found = sorted(self._everything().items())
+        return [os.fsdecode(path) for path, each in found if each.entry.kind != "folder"]
+
+    def summary(self) -> str:
+        """Say what a shipped job would send and install. The gateway checks this too."""
+        from runrig_shared.files import environment
+
+        found = self._everything()
+
+        def read(entry: Entry) -> bytes:
+            opener = found[entry.path].open
+            assert opener
+            with opener() as file:
+                return file.read()
+
+        sources = environment.sources({path: found[path].entry for path in self._shared}, read)
+        packages = f"the packages of {environment.in_words(sources)}" if sources else "nothing"
+        files = f"{plural(len(self.paths()), 'file')} ({format_size(self.size)})"
+        return f"{files} would be sent, and nodes would install {packages}."
+
+    def _everything(self) -> dict[bytes, Found]:
+        return self._project | {each.entry.path: each for e in self._found.values() for each in e}
 
     @property
     def of_first_task(self) -> list[Input]:
@@ -72,6 +109,8 @@ class Inputs:
         name = os.path.normpath(word).replace(os.sep, "/")
         if os.path.isabs(word) or name.split("/")[0] == "..":
             return None
+        if os.fsencode(name) in self._project:
+            return name
         inputs = {each.name: each for each in self.of_first_task}
         paths = (path for _, path in _covering(name, inputs))
         return next(filter(os.path.exists, paths), None)
@@ -88,6 +127,9 @@ class Inputs:
             return tuple(e for each in own for e in entries(each) if e.path not in self._shared)
 
         common = {entry.path: entry for each in self._common.values() for entry in entries(each)}
+        for path, found in self._project.items():
+            if path not in common:
+                common[path] = contents.entry(found)
         pages = manifest.paginate((task, together(own)) for task, own in self._per_task)
         listed = [Page(first, contents.add(data)) for first, data in pages]
         return contents.add(manifest.encode(common.values(), listed))
@@ -105,22 +147,40 @@ class Inputs:
             return Input(whole[len(inside) :].replace(os.sep, "/"), path)
         if not last:
             raise BadInput(f"--input {path} has no name to go under: give the folders in it")
+        if os.fsencode(last) in self._project and os.path.realpath(last) != os.path.realpath(path):
+            raise BadInput(
+                f"--input {path} and the project's own {last} would have the same name in the "
+                f"slot folder: rename one, or add --exclude /{last}"
+            )
         return Input(last, path)
+
+    def _find_project(self, project: Project) -> Project:
+        try:
+            listed = self._listed(trees.walk(".", b"", self._skip, project.leaves_out))
+        except OSError as error:
+            name = os.path.normpath(os.fsdecode(error.filename))
+            raise BadInput(f"--ship cannot read {name} ({error.strerror}): see --exclude") from None
+        self._project = {found.entry.path: found for found in listed}
+        return project
 
     def _walk(self, each: Input) -> list[Found]:
         if each not in self._found:
-            listed: list[Found] = []
             try:
-                for found in trees.walk(each.path, os.fsencode(each.name), self._skip):
-                    listed.append(found)
-                    manifest.check_path(found.entry.path)
-                    manifest.check_count(len(listed))
+                walk = trees.walk(each.path, os.fsencode(each.name), self._skip)
+                self._found[each] = self._listed(walk)
             except OSError as error:
                 raise BadInput(_unreadable(each.path, error)) from None
-            self._found[each] = listed
-            self._files += len(listed)
-            limits.check_job_files(self._files)
         return self._found[each]
+
+    def _listed(self, walk: Iterable[Found]) -> list[Found]:
+        listed: list[Found] = []
+        for found in walk:
+            listed.append(found)
+            manifest.check_path(found.entry.path)
+            manifest.check_count(len(listed))
+        self._files += len(listed)
+        limits.check_job_files(self._files)
+        return listed
 
     def _skip(self, path: bytes) -> None:
         if len(self.notices) < 5:

@@ -39,6 +39,7 @@ def fetch(
         fetcher = Fetcher(transfer, job_id, folder, job.sweep, bar.tell, bar.expect)
         fetcher.since = local_edits.submitted_at(api, job)
         fetcher.patterns = job.outputs if job.untrusted else None
+        fetcher.shipped = job.ship
         if job.inputs and not job.sweep:
             with contextlib.suppress(Refused):  # An administrator may have uploaded them.
                 fetcher.inputs = set(manifest.decode(transfer.read(job.inputs)).entries)

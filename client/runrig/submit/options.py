@@ -73,6 +73,13 @@ class LocalOptions:
         Trait.COMMON,
         "Copy this file or folder into a fresh slot folder, and run each task there.",
     )
+    exclude: tuple[str, ...] = option(
+        (),
+        list_of(ValueType("PATTERN", str, TEXT)),
+        Trait.NONE,
+        "Leave this out of what --ship sends. It is written as a line of .gitignore.",
+        group="files",
+    )
 
 
 _LOCAL = {each.keyword: each for each in options_of(LocalOptions, "execution")}

@@ -107,6 +107,8 @@ def prepared(
         labels.add("--each-line")
     if items:
         labels.add("items")
+    if "ship" in options.for_request:
+        labels.add("--input")
     given = options.for_request | _from_this_process(options, here)
     request = make_request(given, labels)
     job = Submission(request.spec, local, body_of(given), items)
@@ -120,7 +122,9 @@ def prepared(
             check_values(job.spec)
         for text in (*(items.notices if items else ()), *_check_braces(job)):
             tell(text)
-        job.inputs = _inputs(job, tell) if local.input else None
+        job.inputs = _inputs(job, tell) if local.input or job.spec.files.ship else None
+        if dry_run and job.inputs and job.spec.files.ship:
+            tell(job.inputs.summary())
         if job.spec.execution.folder is None and not local.no_check:
             _check_in_slot(job)
         yield job
@@ -191,10 +195,11 @@ def _check_braces(job: Submission) -> list[str]:
 def _inputs(job: Submission, tell: Tell) -> "Inputs":
     from runrig.files.inputs import Inputs  # A job without inputs does not pay for loading it.
 
+    paths, excluded = job.local.input, job.local.exclude if job.spec.files.ship else None
     if job.fills_in and not job.later:
-        inputs = Inputs(job.local.input, job.tasks(), len(job.indices), job.spec.tasks.columns)
+        inputs = Inputs(paths, job.tasks(), len(job.indices), job.spec.tasks.columns, excluded)
     else:
-        inputs = Inputs(job.local.input, (), 1, None)
+        inputs = Inputs(paths, (), 1, None, excluded)
     for text in inputs.notices:
         tell(text)
     return inputs

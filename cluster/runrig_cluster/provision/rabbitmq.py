@@ -11,8 +11,8 @@ from pathlib import Path
 import platformdirs
 
 from runrig_cluster.process.processes import Program
-from runrig_cluster.provision import conda
 from runrig_cluster.settings import LOOPBACK, Settings
+from runrig_shared import conda
 from runrig_shared.bus.large_messages import PART_BYTES
 from runrig_shared.errors import BadInput
 from runrig_shared.files.private_files import write_private

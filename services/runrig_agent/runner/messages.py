@@ -4,7 +4,7 @@ An agent adopts the runners of earlier releases, so the kinds and field names mu
 Results do not pass here: any message from a runner only makes the agent read the journal.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from runrig_agent.attempt_queue import Eviction, Order, SavedQueue
@@ -47,10 +47,12 @@ class SlotReady(NamedTuple):
     set_up: bool  # Run the setup, and not the command.
     failure: str  # Why the attempt cannot start.
     exit_code: int
+    variables: Mapping[str, str] = {}  # Those of a shipped project's environment.
+    build: Sequence[str] = ()  # With `set_up`, this builds that environment, in the folder `setup`.
 
 
 class SettingUp(NamedTuple):
-    waiting: bool
+    step: str  # What the next attempt waits for: staging, building or setup. Empty if nothing.
 
 
 class BlobReady(NamedTuple):
@@ -145,7 +147,7 @@ def encode(message: Message) -> tuple[str, object]:
     body = message._asdict()
     if isinstance(message, Open):
         body["grant"] = message.grant.to_plain()
-    return _KINDS[type(message)], message.waiting if isinstance(message, SettingUp) else body
+    return _KINDS[type(message)], message.step if isinstance(message, SettingUp) else body
 
 
 def decode(kind: str, body: Any) -> Message:

@@ -83,7 +83,7 @@ class Copies:
 
         root, self._lent = trees.Root(slot), {}
         owner = (account.uid, account.gid) if account.is_foreign else None
-        trees.write(root, entries, source, owner)
+        trees.write(root, entries, source, owner, is_empty=True)
         if large and self._shows_writes:
             with suppress(OSError):
                 self._lend(root, large)
@@ -116,7 +116,7 @@ class Copies:
             self._link.symlink_to(folder)
             folder.mkdir(mode=0o700)
             self._folder = folder
-            self._shows_writes = _shows_writes(self._new_name())
+            self._shows_writes = shows_writes(str(folder))
         spare = self._new_name()
         try:
             with open(self._cache.path(entry.digest, entry.size), "rb", buffering=0) as source:
@@ -133,23 +133,28 @@ class Copies:
         for entry in entries:
             with root.above(entry.path) as (folder, name):
                 stamps[entry] = stamp(os.stat(name, dir_fd=folder.fd))
-        newest, deadline = max(each[3] for each in stamps.values()), time.monotonic() + TICK
-        while True:
-            late = time.monotonic() > deadline
-            os.utime(self._folder)
-            if self._folder.stat().st_ctime_ns > newest:
-                self._lent = stamps
-            if self._lent or late:
-                return
-            time.sleep(0.001)
+        if next_tick(str(self._folder), max(each[3] for each in stamps.values())):
+            self._lent = stamps
 
 
 def _key(entry: Entry) -> tuple[str, bytes]:
     return entry.digest, entry.path
 
 
-def _shows_writes(trial: Path) -> bool:
+def next_tick(folder: str, ctime: int) -> bool:
+    """Wait until a file system's clock has passed `ctime`. False if it is too coarse for that."""
+    deadline = time.monotonic() + TICK
+    while True:
+        late = time.monotonic() > deadline
+        os.utime(folder)
+        if (passed := os.stat(folder).st_ctime_ns > ctime) or late:
+            return passed
+        time.sleep(0.001)
+
+
+def shows_writes(folder: str) -> bool:
     """On tmpfs, a page that was read through a mapping can be written and leave no trace."""
+    trial = Path(folder, os.urandom(8).hex())
     try:
         with open(trial, "w+b", buffering=0) as file:
             file.write(b"x")

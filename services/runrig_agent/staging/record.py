@@ -29,6 +29,9 @@ class Record:
     checkpoint: str = ""  # It is a path in the slot.
     setup_key: str = ""
     setup: str = ""
+    environment_key: str = ""
+    variables: dict[str, str] = field(default_factory=dict)  # They select the environment.
+    filled: tuple[int, int, bool] = (0, 0, False)  # See `Filled`.
     given: bool = False  # The runner was told to start the command.
     settled: bool = False  # Its files are at the gateway.
     unsent: bool = False  # Its files are still in the outbox.

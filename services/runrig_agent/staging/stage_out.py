@@ -6,8 +6,10 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import NamedTuple
 
+from runrig_agent.staging.changes import Changes
 from runrig_agent.system.threads import Halt
 from runrig_shared import limits
 from runrig_shared.errors import BadInput
@@ -93,7 +95,9 @@ def upload(transfer: Transfer, sources: list[Source]) -> None:
     transfer.upload(sources, {each.digest: 0 for each in sources} if few else None)
 
 
-def collect(root: Root, wanted: Sequence[Pattern], halt: Halt, required: bool = True) -> Collected:
+def collect(
+    root: Root, wanted: Sequence[Pattern] | Changes, halt: Halt, required: bool = True
+) -> Collected:
     """Collect what can be read, and say what cannot. Only rank 0 is `required` to leave any."""
     found: dict[bytes, Found] = {}
     missing, problems = [], []
@@ -107,17 +111,25 @@ def collect(root: Root, wanted: Sequence[Pattern], halt: Halt, required: bool = 
         except OSError as error:
             problems.append(f"its output {display_path(path)} cannot be read: {error.strerror}")
 
+    def matching(pattern: Pattern) -> Iterator[Found]:
+        matched = False
+        with reading(os.fsencode(pattern.text)):
+            for path in matches(root, pattern.glob):
+                with reading(path):
+                    for each in walk_inside(root, path):
+                        matched = True
+                        yield each
+        if required and not matched:
+            missing.append(display_path(os.fsencode(pattern.text)[:150]))
+
     try:
-        for pattern in wanted:
-            matched = False
-            with reading(os.fsencode(pattern.text)):
-                for path in matches(root, pattern.glob):
-                    with reading(path):
-                        for each in walk_inside(root, path):
-                            found[each.entry.path], matched = each, True
-                            manifest.check_count(len(found))
-            if required and not matched:
-                missing.append(display_path(os.fsencode(pattern.text)[:150]))
+        if isinstance(wanted, Changes):
+            listed = wanted.find(root, reading)
+        else:
+            listed = chain.from_iterable(map(matching, wanted))
+        for each in listed:
+            found[each.entry.path] = each
+            manifest.check_count(len(found))
         for each in found.values():
             with reading(each.entry.path):
                 entries.append(contents.entry(each))

@@ -76,6 +76,7 @@ class JobDetails(JobSummary):
     priority: int
     reserved: bool
     inputs: str | None
+    ship: bool
     outputs: list[str]
     keep_slot: bool
     setup: str | None

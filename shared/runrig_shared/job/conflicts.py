@@ -39,7 +39,7 @@ NO_GPUS, GPU_REQUIREMENT = "--gpus 0", "--require for a GPU"
 
 ITEM_SOURCES = ("--array", "--each-line", "--each-row", "items", "--driver")
 NEED_A_SLOT = (
-    *("--sandbox", "--untrusted", "--app", "--input", "--output"),
+    *("--sandbox", "--untrusted", "--app", "--input", "--output", "--ship"),
     *("--keep-slot", "--setup", "--checkpoint", "--input-from", "--cache"),
 )
 REPLICATION = tuple(each.label for each in SPEC_OPTIONS.values() if each.part == "replication")
@@ -77,7 +77,10 @@ RULES = (
     _excludes(_RANKS, ("--worker", "reservation"), "only a plain command can have ranks"),
     # Files and streams.
     _excludes(NEED_A_SLOT, "--chdir", "each task then runs in a fresh slot folder"),
-    _needs("--setup-time", "--setup", "it limits that command"),
+    _needs("--ship", "--input", "over HTTP, `inputs` is the manifest of the project"),
+    _needs("--exclude", "--ship", "it leaves files out of the project"),
+    _excludes("--ship", ("--app", "function"), "that brings its own code"),
+    _needs("--setup-time", ("--setup", "--ship"), "it limits a setup or a build"),
     _needs("--checkpoint-every", "--checkpoint", "that says what to save"),
     _needs("--append", ("--stdout", "--stderr"), "those name the files"),
     # Pipelines.

@@ -30,6 +30,8 @@ UNTRUSTED_OK, PUBLIC, KEYED = Trait.UNTRUSTED_OK, Trait.PUBLIC, Trait.KEYED
 UNSHOWN, COMMON = Trait.UNSHOWN, Trait.COMMON
 SCHEDULING = UNTRUSTED_OK | PUBLIC  # The services act on it, and no node needs it.
 
+CHANGED = "."  # As a job's only output, it stands for whatever a task creates or changes.
+
 _TASKS, _REPLICAS = whole(1, limits.MAX_TASKS), whole(1, limits.MAX_REPLICAS)
 _WORDS = types.list_of(types.TEXT)
 
@@ -134,6 +136,16 @@ class FileOptions:
     inputs: str | None = http_field(
         None, types.DIGEST, ALL_NODES | KEYED, "The digest of the inputs' manifest.", "--input"
     )
+    ship: bool = option(
+        False,
+        FLAG,
+        TRUSTED_NODES | PUBLIC | KEYED | COMMON,
+        "Run in a copy of this project, with its packages. What a task changes is its output.",
+    )
+    # For --ship, the gateway finds these two among the inputs: the files that packages are
+    # installed from, and a digest of all that decides them. With no digest, nothing is built.
+    install_from: tuple[str, ...] = internal((), TRUSTED_NODES)
+    environment: str = internal("", TRUSTED_NODES)
     large_inputs: tuple[tuple[str, int], ...] = internal((), UNTRUSTED_OK)  # See `LargeFiles`.
     input_from: tuple[tuple[int, str], ...] = http_field(
         (),
@@ -165,7 +177,7 @@ class FileOptions:
         None, types.SHELL_COMMAND, ALL_NODES | KEYED, "Run this shell command once on each node."
     )
     setup_time: float = option(
-        3600.0, TIME, ALL_NODES | UNSHOWN, "Time limit for --setup. Default: 1h."
+        3600.0, TIME, ALL_NODES | UNSHOWN, "Time limit for --setup or a build. Default: 1h."
     )
     checkpoint: str | None = option(
         None,

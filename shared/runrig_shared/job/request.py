@@ -11,6 +11,7 @@ from runrig_shared.errors import BadInput
 from runrig_shared.job import conflicts, redirection, replication, template, value_types
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.option import Trait, option, options_of
+from runrig_shared.job.options import CHANGED
 from runrig_shared.job.spec import SPEC_OPTIONS, JobSpec
 
 _LAUNCHERS = frozenset({"mpirun", "mpiexec", "orterun", "prterun"})  # They start the other ranks.
@@ -146,6 +147,8 @@ def _implied(spec: JobSpec, labels: set[str]) -> dict[str, Any]:
         implied["input_from"] = tuple(dict.fromkeys(spec.files.input_from))
     if spec.files.outputs:
         implied["outputs"] = tuple(dict.fromkeys(spec.files.outputs))
+    elif spec.files.ship and not spec.tasks.worker:
+        implied["outputs"] = (CHANGED,)
     return implied
 
 

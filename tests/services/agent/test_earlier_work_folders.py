@@ -96,7 +96,7 @@ async def test_a_volunteer_sends_its_outbox_and_runs_the_rest_of_its_backlog(
 )
 def test_messages_keep_the_form_that_its_runners_read(message, kind, names):
     body = {name: number for number, name in enumerate(names.split())}
-    assert messages.encode(message(**body)) == (kind, body)
+    assert messages.encode(message(**body)) == (kind, message._field_defaults | body)
     assert messages.decode(kind, body | {"from_a_later_release": 1}) == message(**body)
 
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from runrig_cluster.provision import conda
+from runrig_shared import conda
 
 
 def installed(package, version=None):

@@ -4,13 +4,14 @@ import re
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import NoReturn
 
 from runrig import interrupts
 from runrig.api import waiting
 from runrig.api.connection import STOPPING, Api
 from runrig.cli.output.printing import notice
-from runrig.cli.output.progress import ProgressBar
+from runrig.cli.output.progress import ByteBar, ProgressBar
 from runrig_shared.answers.job_details import JobDetails
 from runrig_shared.answers.jobs import Accepted, JobSummary
 from runrig_shared.answers.output import OutputPage, OutputsPage
@@ -18,6 +19,7 @@ from runrig_shared.errors import BadInput
 from runrig_shared.job import assign_target
 from runrig_shared.job.states import ENDED
 from runrig_shared.net.http import Unreachable
+from runrig_shared.units import format_size, plural
 
 EXPLAIN_AFTER = 3.0
 
@@ -55,9 +57,17 @@ def write(page: OutputPage, apart: bool) -> bool:
 
 
 def run_to_end(
-    api: Api, accepted: Accepted, has_outputs: bool, driver: str | None, assign: str | None
+    api: Api,
+    accepted: Accepted,
+    has_outputs: bool,
+    driver: str | None,
+    assign: str | None,
+    shipped: bool = False,
 ) -> NoReturn:
-    """Stream the output and exit as the job did. Ctrl-C cancels it."""
+    """Stream the output and exit as the job did. Ctrl-C cancels it.
+
+    If it was `shipped` from the current folder, a single task's results are brought back there.
+    """
     job: JobSummary = accepted
     ident, single, driven = job.id, not job.sweep, bool(driver)
     explain_at = None if accepted.notices else time.monotonic() + EXPLAIN_AFTER
@@ -96,13 +106,28 @@ def run_to_end(
         _show_driver(api, ident)
     status = _task_status(api, job) if single else report(api, job)
     if has_outputs:
-        _offer_outputs(api, job)
+        _offer_outputs(api, job, fetch=shipped and single and job.state == "succeeded")
     sys.exit(status)
 
 
-def _offer_outputs(api: Api, job: JobSummary) -> None:
-    if job.tasks.succeeded or api.get(OutputsPage, f"/jobs/{job.id}/outputs").tasks:
-        notice(f"To get its output files:\n  runrig fetch {job.id}")
+def _offer_outputs(api: Api, job: JobSummary, fetch: bool = False) -> None:
+    """What a failed task left is only offered, since it may replace an earlier run's results."""
+    page = api.get(OutputsPage, f"/jobs/{job.id}/outputs", limit=100)
+    if not page.tasks and (page.next is None or not job.tasks.succeeded):
+        return None
+    offer = f"To get its output files:\n  runrig fetch {job.id}"
+    if not fetch:
+        notice(offer)
+        return
+    from runrig.files import outputs  # A job with no files does not pay for loading it.
+
+    try:
+        fetched = outputs.fetch(api, api.job(job.id), Path(), None, ByteBar)
+    except BaseException:
+        notice(offer)
+        raise
+    if fetched.files:
+        notice(f"Brought back {plural(fetched.files, 'file')} ({format_size(fetched.bytes)}).")
 
 
 def interrupt(api: Api, job: int, has_outputs: bool = False) -> NoReturn:

@@ -7,10 +7,11 @@ through the journal, and the attempt stays in the queue until it comes.
 import math
 import os
 import time
+from collections.abc import Sequence
 
 from runrig_agent.attempt_queue import AttemptQueue, Eviction, Order, Queued
 from runrig_agent.ipc import journal
-from runrig_agent.ipc.entry import DETAIL, Entry
+from runrig_agent.ipc.entry import Entry, as_detail
 from runrig_agent.runner import messages
 from runrig_agent.runner.messages import Progress
 from runrig_agent.runner.process import slots
@@ -25,6 +26,9 @@ from runrig_agent.system.cgroups import Group
 
 SHOW_SETUP_AFTER = 2.0  # A setup that succeeds sooner leaves nothing in its task's stderr.
 AGENT_ABSENCE_LIMIT = 60.0  # An idle worker or a prepared rank waits this long for the next agent.
+
+_ERROR_WORDS = (["error"], ["error:"], ["critical"], ["\N{MULTIPLICATION SIGN}"])
+_DRAWING = "\N{MULTIPLICATION SIGN}├╰└─│▶"
 
 
 class Allocation:
@@ -45,6 +49,7 @@ class Allocation:
         self._launcher = Launcher(grant, opening.node, runner, opening.devices, opening.confinement)
         self._asked: int | None = None  # The position whose slot the agent was last asked for.
         self._setup = ""
+        self._build: Sequence[str] = ()  # If that setup builds an environment, its command.
         self._show_setup_at = 0.0
         self._setup_output: Spool | None = None  # Once shown, it begins its task's stderr.
         self._last_signal = 0
@@ -138,9 +143,9 @@ class Allocation:
                 self.obey(message)
             case messages.SlotReady():
                 self._use_slot(message)
-            case messages.SettingUp(waiting) if self.queue.waiting and not self.volunteered:
+            case messages.SettingUp(step) if self.queue.waiting and not self.volunteered:
                 # An untrusted node may send no notices.
-                self._record(self.queue.waiting[0].entry("setting-up" if waiting else "set-up"))
+                self._record(self.queue.waiting[0].entry("setting-up" if step else "set-up", step))
             case messages.Abandon():
                 self.abandon(GRACE)
             case messages.WriteToStderr(index, text) if task and task.queued.task == index:
@@ -220,8 +225,10 @@ class Allocation:
 
     def _enter_slot(self, ready: messages.SlotReady) -> str:
         """Get ready to run the setup or the command, and return its working folder."""
-        if ready.setup:
-            self._setup = ready.setup
+        self._setup, self._build = ready.setup, ready.build
+        if ready.variables:
+            self._launcher.use_environment(ready.variables)
+        if ready.setup and not ready.build:
             self._launcher.use_setup(ready.setup)
         self.setting_up = ready.set_up
         return self._grant.spec.execution.folder or ready.slot
@@ -282,15 +289,19 @@ class Allocation:
             # A worker's setup belongs to no attempt, and a volunteer sends nothing live.
             hidden = grant.spec.tasks.worker or self.volunteered
             self._show_setup_at = math.inf if hidden else time.monotonic() + SHOW_SETUP_AFTER
+            # A build is always shown, and a setup that follows one writes to the same stream.
+            is_shown = not hidden and bool(self._build or self._setup_output)
         self.task = task = self._new_task(queued, limits)
         out, err = task.spools
+        if self.setting_up and is_shown:
+            self._setup_output = err
         try:
             if folder is None:
                 folder = self._slot = self._make_slot(queued.position)
             self.journal.started(queued.position, self._slot)
             if self.setting_up:
                 self._launcher.describe(*queued[1:], folder)
-                argv = ("/bin/sh", "-c", grant.spec.files.setup or "")
+                argv = self._build or ("/bin/sh", "-c", grant.spec.files.setup or "")
                 task.set_pid(self._launcher.start(argv, folder, {1: err.task_end, 2: err.task_end}))
             else:
                 self._spawn(task, folder, {1: out.task_end, 2: err.task_end})
@@ -343,9 +354,19 @@ class Allocation:
             return
         self._setup_output = None
         if entry.outcome not in ("ok", "cancelled"):
-            self._record(setup_failure(entry))
+            self._record(self._as_failure(task, entry))
         elif not self.interrupted:
             self._record(_returned(task.queued, task.spools[1]))
+
+    def _as_failure(self, task: Task, entry: Entry) -> Entry:
+        """Turn the result of a setup or a build into that of the attempt which waited for it."""
+        why = entry.detail + (": see --setup-time" if entry.outcome == "timeout" else "")
+        detail = f"its --setup failed: {why}"
+        if self._build:
+            said = _installers_error(task.spools[1]) if entry.outcome == "exit" else ""
+            detail = f"its project's environment could not be built: {said or why}"
+        entry = entry._replace(outcome="start-failed", detail=as_detail(detail), duration=0.0)
+        return entry._replace(exit_code=entry.exit_code or 126, signal=None)
 
     def _note(self, what: str, queued: Queued) -> None:
         self.journal.note(what, queued.position)
@@ -361,8 +382,10 @@ def _returned(queued: Queued, setup_output: Spool) -> Entry:
     return queued.entry("returned")._replace(spooled=("stderr",) if setup_output.spooled else ())
 
 
-def setup_failure(entry: Entry) -> Entry:
-    hint = ": see --setup-time" if entry.outcome == "timeout" else ""
-    detail, code = f"its --setup failed: {entry.detail}{hint}"[:DETAIL], entry.exit_code or 126
-    entry = entry._replace(outcome="start-failed", detail=detail, duration=0.0)
-    return entry._replace(exit_code=code, signal=None)
+def _installers_error(output: Spool) -> str:
+    """Give the end of the output on one line, from where uv or micromamba began its complaint."""
+    lines = output.last(16 << 10).decode(errors="replace").splitlines()
+    starts = (n for n, line in enumerate(lines) if line.lower().split()[:1] in _ERROR_WORDS)
+    words = " ".join(lines[next(starts, -3) :]).split()
+    text = " ".join(word for word in words if not all(c in _DRAWING for c in word))
+    return text if len(text) <= 800 else f"{text[:400]} ... {text[-400:]}"

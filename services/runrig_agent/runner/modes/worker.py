@@ -10,7 +10,7 @@ from runrig_agent.ipc import journal
 from runrig_agent.ipc.entry import DETAIL, Entry, as_detail
 from runrig_agent.runner import messages
 from runrig_agent.runner.messages import Progress
-from runrig_agent.runner.modes.command import Allocation, setup_failure
+from runrig_agent.runner.modes.command import Allocation
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import StartFailed
 from runrig_agent.runner.process.pipes import Pipes
@@ -176,10 +176,10 @@ class WorkerAllocation(Allocation):
         failed = entry.outcome not in ("ok", "cancelled")
         if failed:
             task.spools[1].copy_to(self._stderr.add)
+            entry = self._as_failure(task, entry)
         for spool in task.spools:
             spool.discard()
         if failed:
-            entry = setup_failure(entry)
             self._fail(entry.detail, entry.exit_code)
         elif task.stopped:
             self._over = True

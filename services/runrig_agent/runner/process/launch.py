@@ -7,7 +7,7 @@ import pwd
 import signal
 import termios
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
@@ -115,6 +115,7 @@ class Launcher:
             MARK: runner,
         }
         self._path = self._own_path = env.get("PATH", PLAIN_PATH)
+        self._environments_path = ""
         self._temporary = {name: env[name] for name in _TEMPORARY if env.get(name)}
         self._env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
 
@@ -130,8 +131,17 @@ class Launcher:
 
     def use_setup(self, folder: str) -> None:
         self._setup = folder
-        self._path, self._programs = f"{folder}/bin:{self._own_path}", {}
-        self.add({"RUNRIG_SETUP": folder, "PATH": self._path})
+        self._use({"RUNRIG_SETUP": folder})
+
+    def use_environment(self, variables: Mapping[str, str]) -> None:
+        """Its PATH comes after the setup's, and before the task's own."""
+        self._environments_path = variables.get("PATH", "")
+        self._use(variables)
+
+    def _use(self, variables: Mapping[str, str]) -> None:
+        paths = (self._setup and f"{self._setup}/bin", self._environments_path, self._own_path)
+        self._path, self._programs = ":".join(filter(None, paths)), {}
+        self.add({**variables, "PATH": self._path})
 
     def add(self, env: dict[str, str]) -> None:
         self._env |= {os.fsencode(name): os.fsencode(value) for name, value in env.items()}

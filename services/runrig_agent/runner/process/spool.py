@@ -120,6 +120,14 @@ class Output:
                     add(data, 0)
         add(self._tail, 0)
 
+    def last(self, size: int) -> bytes:
+        """Return its end. Call `finish` first."""
+        if self.on_disk <= len(self._head):
+            return self._head[-size:]
+        with open(self._path, "rb") as file:
+            file.seek(max(0, self.on_disk - size))
+            return file.read()
+
     def close(self) -> None:
         if self._file is not None:
             os.close(self._file)

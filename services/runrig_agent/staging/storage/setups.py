@@ -3,6 +3,9 @@
 A setup's key covers what it may have learnt without opening a file: its command and variables, and
 the names, kinds and modes of its inputs. Its name adds the content of the files that it opened. So
 one key may have several folders, and a folder serves any job whose inputs give it the same name.
+
+A shipped project's environment is kept here too, and so is each user's cache of packages. Their
+keys cover all that matters, so they count as having read nothing.
 """
 
 import asyncio
@@ -70,11 +73,27 @@ class Setups:
         since = time.monotonic() - FORGET_FAILURE
         self._failures = {job: met for job, met in self._failures.items() if met[0] > since}
 
-    def key(self, grant: Grant, account: Account, entries: Iterable[Entry]) -> str:
+    def key(self, grant: Grant, account: Account, entries: Iterable[Entry], on: str = "") -> str:
+        """`on` tells apart the environments that a setup may run in."""
         shape = sorted((e.path, e.kind, e.mode, e.target, e.size > 0) for e in entries)
         whose = (self._boot, grant.identity.user, account.uid)
         env = sorted(grant.spec.execution.env.items())
-        return _digest((*whose, grant.spec.files.setup, env, shape))
+        return _digest((*whose, grant.spec.files.setup, env, shape, on))
+
+    def lasting_key(self, grant: Grant, account: Account, *what: object) -> str:
+        """Give a key that holds after a reboot, for a folder that is flushed to the disk."""
+        return _digest((grant.identity.user, account.uid, *what))
+
+    async def package_cache(self, grant: Grant, account: Account) -> tuple[str, str]:
+        """Find or make the folder for what a user's builds download. It is then in use."""
+        async with self.lock(key := self.lasting_key(grant, account, self._boot)):
+            if found := self.find(key, (), account):
+                return found
+            try:
+                folder = await self.begin(key, account)
+                return await self.keep(key, (), ()), folder
+            finally:
+                await self.end(key)
 
     def lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
@@ -97,10 +116,10 @@ class Setups:
         if self.folders.has(name):
             self.folders.touch(name)
 
-    async def begin(self, key: str, account: Account) -> str:
+    async def begin(self, key: str, account: Account, give: bool = True) -> str:
         """Call this under the lock. The folder is made where it stays, as a venv cannot move."""
         await self.folders.remove(key + UNFINISHED)
-        folder = slots.make(str(self._folder), f"setup-{key[:8]}", account)
+        folder = slots.make(str(self._folder), f"setup-{key[:8]}", account, give)
         try:
             self.folders.add(key + UNFINISHED, folder)
         except OSError:

@@ -42,6 +42,7 @@ class Stores:
         self.cache = Cache(work / "cache", cache_size, self.boot, self.gateway, disk)
         self.kept = KeptFolders(work / "slots.kept", MOST_KEPT)
         self.setups = Setups(work, self.boot)
+        self.tools = work / "tools"  # For an installer that the node lacks.
         self.sending: set[asyncio.Task[None]] = set()  # Each empties an outbox.
         disk.evictors += (self.cache.evict, self.kept.evict, self.setups.folders.evict)
 

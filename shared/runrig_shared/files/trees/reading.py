@@ -36,13 +36,17 @@ class Source(NamedTuple):
 
 
 def walk(
-    path: AnyPath, name: bytes, skipped: Callable[[bytes], None] = lambda path: None
+    path: AnyPath,
+    name: bytes,
+    skipped: Callable[[bytes], None] = lambda path: None,
+    leaves_out: Callable[[bytes, bool], bool] = lambda name, is_folder: False,
 ) -> Iterator[Found]:
     """List a user's file or folder under the name `name`; b"" lists only a folder's contents.
 
     `path` itself is followed if it is a link. A link inside it stays a link if it is relative and
     leads to something inside it, or leads nowhere; any other is replaced by its target, which
     another machine would not have. Pipes, sockets and devices inside it are `skipped`.
+    `leaves_out` is asked about each name inside it, and is told whether that leads to a folder.
     """
 
     def visit(
@@ -50,7 +54,10 @@ def walk(
     ) -> Iterator[Found]:
         """`depth` counts the folders above it that are copied as they are."""
         status = os.lstat(path) if above else os.stat(path)
-        if stat.S_ISLNK(status.st_mode):
+        is_link = stat.S_ISLNK(status.st_mode)
+        if above and leaves_out(name, os.path.isdir(path) if is_link else is_folder(status)):
+            return
+        if is_link:
             target = os.readlink(path)
             if not os.path.exists(path) or _stays_inside(path, target, depth):
                 yield Found(Entry(name, "link", target=target.replace(os.sep.encode(), b"/")))
@@ -66,9 +73,10 @@ def walk(
             if name:
                 manifest.check_path(name)
                 yield Found(Entry(name, "folder", status.st_mode & MODE_BITS))
+            inside, above = os.path.join(path, b""), above | {identity}
             for each in sorted(os.listdir(path)):
                 inner = name + b"/" + each if name else each
-                yield from visit(os.path.join(path, each), inner, depth + 1, above | {identity})
+                yield from visit(inside + each, inner, depth + 1, above)
         elif above:
             skipped(path)
         else:
@@ -77,6 +85,19 @@ def walk(
             )
 
     return visit(os.fsencode(path), name, 0, frozenset())
+
+
+def is_local_only(path: bytes, is_folder: bool, has: Callable[[bytes], object]) -> bool:
+    """Whether this is of no use on another machine, as git's own files and a virtual environment.
+
+    `has` says whether the folder has a name in it.
+    """
+    name = path.rpartition(b"/")[2]
+    if name == b".git" or not is_folder:
+        return name == b".git"
+    if name == b"__pycache__" or name.startswith(b".runrig-fetch"):
+        return True
+    return bool(has(b"pyvenv.cfg") or has(b"conda-meta"))
 
 
 def walk_inside(root: Root, path: bytes) -> Iterator[Found]:

@@ -3,10 +3,9 @@
 import contextlib
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Callable, Iterable
-from typing import BinaryIO, Literal
+from typing import Literal
 
 from runrig_shared.errors import BadInput
 from runrig_shared.files import manifest
@@ -29,15 +28,17 @@ def write(
     replaced: Callable[[bytes], None] = lambda path: None,
     under: bytes = b"",
     before_replacing: BeforeReplacing = lambda folder, name, entry: None,
+    is_empty: bool = False,
 ) -> None:
     """`source` says where a file's content is. `owner` is a user's and a group's id.
     `under` is the name of a folder in the root, if the entries are to go there.
 
     A file appears whole or not at all. A link or a file that stands where a folder is needed is
     `replaced`, never followed; a folder that has something in it is never deleted. An OSError has
-    the entry's whole path as its `filename`.
+    the entry's whole path as its `filename`. If the root `is_empty`, and nobody else can look
+    into it meanwhile, files are written in place, which takes half the time.
     """
-    writer = _Writer(root, owner, replaced, before_replacing)
+    writer = _Writer(root, owner, replaced, before_replacing, is_empty)
     try:
         # In this order all that is in a folder comes together, so each is entered once.
         for entry in sorted(
@@ -72,7 +73,9 @@ class _Writer:
         owner: tuple[int, int] | None,
         replaced: Callable[[bytes], None],
         before_replacing: BeforeReplacing,
+        is_empty: bool,
     ) -> None:
+        self._is_empty = is_empty
         self._owner, self._replaced, self._before_replacing = owner, replaced, before_replacing
         self._names: list[bytes] = []  # The path from the root to the innermost open folder.
         self._open = [root.top()]
@@ -85,6 +88,9 @@ class _Writer:
             self._modes[-1] = entry.mode & MODE_BITS
             return
         folder = self._move_to(parents)
+        if self._is_empty and entry.kind == "file":
+            self._make_file(entry, *source(entry), folder, folder.at(name))
+            return
         draft = folder.at(b".runrig-" + manifest.digest_of(name)[:16].encode())
         _remove(folder, draft)
         try:
@@ -118,12 +124,12 @@ class _Writer:
                 os.replace(path, draft, dst_dir_fd=folder.fd)
                 return
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
-        with (
-            open(path, "rb") as content,
-            open(os.open(draft, flags, 0o600, dir_fd=folder.fd), "wb") as file,
-        ):
-            _copy(content, file)
-            self._finish(draft if folder.fd is None else file.fileno(), entry)
+        file = os.open(draft, flags, 0o600, dir_fd=folder.fd)
+        try:
+            _copy(path, file, entry.size)
+            self._finish(draft if folder.fd is None else file, entry)
+        finally:
+            os.close(file)
 
     def _finish(self, file: int | bytes, entry: Entry) -> None:
         if self._owner:
@@ -183,10 +189,16 @@ def _remove(folder: Folder, draft: bytes) -> None:
         os.unlink(draft, dir_fd=folder.fd)
 
 
-def _copy(content: BinaryIO, file: BinaryIO) -> None:
+def _copy(path: AnyPath, file: int, size: int) -> None:
     """Copy in the kernel if possible, which on some file systems shares the blocks."""
-    with contextlib.suppress(OSError, AttributeError):
-        while os.copy_file_range(content.fileno(), file.fileno(), 1 << 30):
-            pass
-    shutil.copyfileobj(content, file, BLOCK)  # This copies the rest, or raises the error again.
-    file.flush()
+    content = os.open(path, os.O_RDONLY | BINARY)
+    try:
+        with contextlib.suppress(OSError, AttributeError):
+            while size > 0 and (count := os.copy_file_range(content, file, 1 << 30)):
+                size -= count
+        # This copies the rest, or raises the error again.
+        while size > 0 and (block := memoryview(os.read(content, BLOCK))):
+            while block:
+                block = block[os.write(file, block) :]
+    finally:
+        os.close(content)

@@ -15,6 +15,7 @@ from runrig.cli.output.printing import moment, plain
 from runrig_shared.answers.job_details import JobDetails, Replication, Task
 from runrig_shared.answers.users import User
 from runrig_shared.job.causes import Cause
+from runrig_shared.job.options import CHANGED
 from runrig_shared.job.states import ENDED, LIVE
 from runrig_shared.units import format_size, format_time, plural
 
@@ -80,6 +81,7 @@ def _print_job(job: JobDetails, reader: User) -> None:
 
     is_whole = reader.admin or reader.name == job.user
     counts = [f"{count:,} {state}" for state, count in vars(job.tasks).items() if count]
+    slot = "a copy of the project" if job.ship else "a fresh slot folder"
     lines = {
         "job": f"{job.id} ({job.name})",
         "user": job.user,
@@ -89,11 +91,11 @@ def _print_job(job: JobDetails, reader: User) -> None:
         **fields("driver", "columns", "indices", "app"),
         "command": shlex.join(job.command) if is_whole else "(private)",
         "worker": job.worker and _as_worker(job),
-        "folder": job.folder or (is_whole and "a fresh slot folder"),
+        "folder": job.folder or (is_whole and slot),
         "needs": ", ".join(_needs(job)),
         "nodes": job.nodes,
         "contract": job.contract and f"{job.contract}; if broken, {job.on_violation}",
-        "outputs": shlex.join(job.outputs),
+        "outputs": "what a task changes" if job.outputs == [CHANGED] else shlex.join(job.outputs),
         **fields("setup", "checkpoint", "memory_growth", "stdin", "stdout", "stderr", "warn"),
         "untrusted": job.replication and _replication(job.replication),
         **fields("assign", "validator_job", "validates", "rechecks", "rechecked_by"),

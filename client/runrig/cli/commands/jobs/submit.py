@@ -66,6 +66,7 @@ def run(dry_run: bool, **keywords: object) -> None:
     \b
     Examples:
       runrig run -- hostname
+      runrig run --ship -- python train.py
       runrig run --pty --gpus 1 -- bash
       find . -name '*.log' -print0 | runrig run -0 -- gzip {item}
       runrig run --array 1-100 --retries 2 --time 5m -- ./trial {index}
@@ -91,7 +92,8 @@ def run(dry_run: bool, **keywords: object) -> None:
         else:
             stack.close()
         assign = str(spec.policy.assign) if spec.policy.assign else None
-        job_stream.run_to_end(api, job, bool(spec.files.outputs), spec.tasks.driver, assign)
+        has_outputs, shipped = bool(spec.files.outputs), spec.files.ship
+        job_stream.run_to_end(api, job, has_outputs, spec.tasks.driver, assign, shipped)
 
 
 @click.command()
@@ -151,6 +153,9 @@ def _send_unbroken(api: Api, path: str, body: JobBody) -> Accepted:
 
 
 def _print_commands(job: Submission, json_output: bool) -> None:
+    if job.inputs and job.spec.files.ship:  # As comments, so that the output is still a script.
+        files = "".join(f"# {printing.plain(path)}\n" for path in job.inputs.paths())
+        print(files, end="", file=sys.stderr if json_output else sys.stdout, flush=True)
     if json_output:
         printing.as_json_list(job.commands())
     else:
