@@ -15,6 +15,7 @@ MAX_OUTPUT_PATTERNS = 1000
 MAX_SECONDS = 3650 * 86400
 MAX_RETRIES = 1000
 MAX_BATCH = 1000  # jobs
+MAX_STAGES = 200  # of a pipeline
 MAX_DEPENDENCIES = 1000
 MAX_RANKS = 1024
 MAX_REPLICAS = 100  # attempts of one task on untrusted nodes
