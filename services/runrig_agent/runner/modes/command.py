@@ -145,7 +145,8 @@ class Allocation:
                 self._use_slot(message)
             case messages.SettingUp(step) if self.queue.waiting and not self.volunteered:
                 # An untrusted node may send no notices.
-                self._record(self.queue.waiting[0].entry("setting-up" if step else "set-up", step))
+                notice = "setting-up" if step else "set-up"
+                self._record(self.queue.waiting[0].entry(notice, str(step)))
             case messages.Abandon():
                 self.abandon(GRACE)
             case messages.WriteToStderr(index, text) if task and task.queued.task == index:
