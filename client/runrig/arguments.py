@@ -42,7 +42,8 @@ def current_folder() -> str:
 
 
 def job_word(job: object) -> str:
-    return word(getattr(job, "id", job))
+    """A `Job` is named by its id, and a `Pipeline` by its text."""
+    return str(job) if hasattr(job, "stages") else word(getattr(job, "id", job))
 
 
 def command_words(command: object) -> list[str]:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from runrig_shared import limits
-from runrig_shared.config.table import suggest
 from runrig_shared.errors import BadInput
 
 # In a stage, these options name other stages, or jobs that exist.
@@ -31,6 +30,8 @@ def named_in(option: str, word: str) -> str:
 
 
 def unknown(word: str, names: Collection[str]) -> BadInput:
+    from runrig_shared.config.table import suggest  # A plain job does not pay for loading it.
+
     return BadInput(f"there is no stage {word[:80]!r}{suggest(word, names)}")
 
 

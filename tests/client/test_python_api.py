@@ -54,8 +54,8 @@ METHODS = {
 }
 # Options that are about printing, or that the method has in another shape.
 OTHERWISE = {
-    "submit": {"dry_run"},
-    "run": {"dry_run", "pty"},
+    "submit": {"dry_run", "file"},
+    "run": {"dry_run", "file", "pty"},
     "exec": {"pty"},
     "top": {"interval", "once"},
     "retry": {"wait"},

@@ -3,13 +3,14 @@
 import os
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict, TypeVar
 
 from runrig.api.transport import Transport
 from runrig_shared.answers.conversion import from_json
 from runrig_shared.answers.job_details import JobDetails, Task, TasksPage, Why
 from runrig_shared.answers.jobs import Accepted, Jobs, JobsPage, JobSummary
+from runrig_shared.answers.pipelines import AcceptedPipeline
 from runrig_shared.answers.users import User
 from runrig_shared.errors import BadInput
 from runrig_shared.job.states import ENDED
@@ -17,6 +18,7 @@ from runrig_shared.net.http import Unreachable
 from runrig_shared.units import plural
 
 T = TypeVar("T")
+A = TypeVar("A", bound=Accepted | AcceptedPipeline)
 
 JOBS_AT_ONCE = 1000
 STOPPING = 15.0  # how long to wait for a cancelled job's processes to go
@@ -31,7 +33,7 @@ class JobBody(TypedDict, total=False):
     after: list[int]
     after_any: list[int]
     after_each: list[int]
-    input_from: list[str]
+    input_from: list[int | str]
     inputs: str
     items: list[str | list[str]]
     columns: list[str]
@@ -55,25 +57,32 @@ class Api(Transport):
         return from_json(kind, self.send(method, path, body, **query))
 
     def submit(self, path: str, body: JobBody) -> Accepted:
-        """Every request for a job has a key, so one whose answer was lost can be sent again."""
-        chosen, body = "key" in body, {"key": os.urandom(8).hex(), **body}
+        return self.keyed(Accepted, path, body, "Job {}")
+
+    def keyed(self, kind: type[A], path: str, body: Mapping[str, object], label: str) -> A:
+        """Every request for work has a key, so one whose answer was lost can be sent again.
+
+        `label` names what is made, with {} for its id.
+        """
+        key = str(body.get("key") or os.urandom(8).hex())
         try:
-            job = self.post(Accepted, path, body)
+            made = self.post(kind, path, {**body, "key": key})
         except Unreachable as error:
             if error.never_sent:
                 raise
             self.patience = 15
             try:
-                job = self.post(Accepted, path, body)
+                made = self.post(kind, path, {**body, "key": key})
             except Unreachable as again:
-                advice = f"submit it again with --key {shlex.quote(body['key'])}"
-                advice = advice if path == "/jobs" else "see `runrig jobs`"
+                advice = f"submit it again with --key {shlex.quote(key)}"
+                advice = advice if path in ("/jobs", "/pipelines") else "see `runrig jobs`"
                 raise Unreachable(f"{again}. The job may yet be accepted: {advice}") from None
-        if chosen and not job.created:
-            self.tell(f"Job {job.id} has this key already, so nothing new was submitted.")
-        for text in job.notices:
+        if "key" in body and not made.created:
+            name = label.format(made.id)
+            self.tell(f"{name} has this key already, so nothing new was submitted.")
+        for text in made.notices:
             self.tell(text)
-        return job
+        return made
 
     def me(self) -> User:
         return self.get(User, "/me")

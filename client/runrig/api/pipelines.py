@@ -6,13 +6,21 @@ from collections.abc import Mapping
 from runrig.api import waiting
 from runrig.api.connection import Api
 from runrig_shared.answers.job_details import Why
-from runrig_shared.answers.pipelines import PipelineSummary
+from runrig_shared.answers.pipelines import AcceptedPipeline, PipelineSummary
 from runrig_shared.job.states import ENDED
 from runrig_shared.net.http import Unreachable
 
 
 def show(api: Api, pipeline: int) -> PipelineSummary:
     return api.get(PipelineSummary, f"/pipelines/{pipeline}")
+
+
+def submit(api: Api, body: Mapping[str, object]) -> AcceptedPipeline:
+    return api.keyed(AcceptedPipeline, "/pipelines", body, "Pipeline p{}")
+
+
+def retry(api: Api, pipeline: int) -> AcceptedPipeline:
+    return api.keyed(AcceptedPipeline, f"/pipelines/{pipeline}/retry", {}, "Pipeline p{}")
 
 
 def is_over(pipeline: PipelineSummary) -> bool:

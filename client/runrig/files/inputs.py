@@ -19,7 +19,7 @@ from runrig_shared.units import format_size, plural
 
 class Input(NamedTuple):
     name: str  # In the slot folder. It is empty for the current folder, which goes at the top.
-    path: str  # As it was given.
+    path: str  # On this machine.
 
 
 class Inputs:
@@ -32,13 +32,15 @@ class Inputs:
         count: int,
         columns: Sequence[str] | None,
         excluded: Sequence[str] | None = None,
+        base: str = "",
     ) -> None:
         """`tasks` are the `count` indices and items. `columns` is None unless they are a sweep.
 
         Unless `excluded` is None, the project is sent too, without what those patterns match.
+        `base` is the folder that paths are relative to, and the project, if not the current one.
         """
         self.notices: list[str] = []
-        self._here = current_folder()
+        self._base, self._here = base, os.path.realpath(os.path.join(current_folder(), base))
         known = set() if columns is None else {*columns, "index", "item"}
         varying = [path for path in paths if known.intersection(template.names_in([path]))]
         if varying and count > limits.MAX_TASKS_WITH_INPUTS:
@@ -49,7 +51,7 @@ class Inputs:
         self._files = 0
         self._found: dict[Input, list[Found]] = {}
         self._project: dict[bytes, Found] = {}
-        project = None if excluded is None else self._find_project(Project(excluded))
+        project = None if excluded is None else self._find_project(Project(excluded, self._here))
         self._common = _distinct([self._locate(path) for path in paths if path not in varying], {})
         self._shared = {
             found.entry.path for each in self._common.values() for found in self._walk(each)
@@ -110,7 +112,7 @@ class Inputs:
         if os.path.isabs(word) or name.split("/")[0] == "..":
             return None
         if os.fsencode(name) in self._project:
-            return name
+            return os.path.join(self._base, name)
         inputs = {each.name: each for each in self.of_first_task}
         paths = (path for _, path in _covering(name, inputs))
         return next(filter(os.path.exists, paths), None)
@@ -137,7 +139,8 @@ class Inputs:
     def _locate(self, path: str) -> Input:
         if not path or "\0" in path:
             raise BadInput(f"--input {path!r} is not a path")
-        whole = os.path.abspath(path)
+        whole = os.path.normpath(os.path.join(self._here, path))
+        path = os.path.join(self._base, path)
         above, last = os.path.split(whole)
         inside = os.path.join(self._here, "")
         if not (whole + os.sep).startswith(inside):  # The shell may know this folder by a link.
@@ -147,7 +150,8 @@ class Inputs:
             return Input(whole[len(inside) :].replace(os.sep, "/"), path)
         if not last:
             raise BadInput(f"--input {path} has no name to go under: give the folders in it")
-        if os.fsencode(last) in self._project and os.path.realpath(last) != os.path.realpath(path):
+        own = os.path.join(self._here, last)
+        if os.fsencode(last) in self._project and os.path.realpath(own) != os.path.realpath(path):
             raise BadInput(
                 f"--input {path} and the project's own {last} would have the same name in the "
                 f"slot folder: rename one, or add --exclude /{last}"
@@ -156,7 +160,9 @@ class Inputs:
 
     def _find_project(self, project: Project) -> Project:
         try:
-            listed = self._listed(trees.walk(".", b"", self._skip, project.leaves_out))
+            listed = self._listed(
+                trees.walk(self._base or ".", b"", self._skip, project.leaves_out)
+            )
         except OSError as error:
             name = os.path.normpath(os.fsdecode(error.filename))
             raise BadInput(f"--ship cannot read {name} ({error.strerror}): see --exclude") from None

@@ -1,11 +1,10 @@
-"""Decides which of the current folder's files `--ship` sends."""
+"""Decides which of a project's files `--ship` sends."""
 
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from runrig.arguments import current_folder
 from runrig.files.ignore_patterns import Patterns
 from runrig_shared.errors import BadInput
 from runrig_shared.files import trees
@@ -22,8 +21,8 @@ Rules = list[tuple[str, int, Patterns]]
 
 
 class Project:
-    def __init__(self, excluded: Sequence[str]) -> None:
-        self._top = top = Path(current_folder())
+    def __init__(self, excluded: Sequence[str], folder: str) -> None:
+        self._top = top = Path(folder)
         if top in (Path(top.anchor), Path(os.path.realpath(os.path.expanduser("~")))):
             raise BadInput(f"--ship would send all of {top}: run it in a project's own folder")
         self._excluded = excluded
@@ -40,9 +39,10 @@ class Project:
 
     def leaves_out(self, path: bytes, is_folder: bool) -> bool:
         """Judge a path from the project's top. The folders above it must have been let in."""
-        if trees.is_local_only(path, is_folder, lambda inner: os.path.lexists(path + b"/" + inner)):
+        whole = os.path.join(os.fsencode(self._top), path)
+        if trees.is_local_only(path, is_folder, lambda name: os.path.lexists(whole + b"/" + name)):
             return True
-        if is_folder and self._home == os.path.join(os.fsencode(self._top), path):
+        if is_folder and self._home == whole:
             return True  # It holds the user's token.
         text = os.fsdecode(path)
         for before, skip, patterns in self._rules_in(text.rpartition("/")[0]):
@@ -61,10 +61,11 @@ class Project:
                 f"{_largest(files, by_size=size > LARGE_BYTES)}. "
                 "--exclude or .runrigignore leaves out what tasks do not need."
             )
-        for name in _PACKAGE_FILES:
-            if name.encode() not in sent and name not in self._excluded and os.path.isfile(name):
+        present = [name for name in _PACKAGE_FILES if os.path.isfile(self._top / name)]
+        for name in present:
+            if name.encode() not in sent and name not in self._excluded:
                 yield f"{name} is ignored, so nodes will not use it. --input {name} sends it."
-        if not any(map(os.path.exists, _PACKAGE_FILES)):
+        if not present:
             above = (folder / name for folder in self._above for name in _PACKAGE_FILES)
             if found := next(filter(os.path.isfile, above), None):
                 yield f"Only this folder is sent. To use {found}, run from the folder that has it."
@@ -73,8 +74,8 @@ class Project:
         if folder not in self._joined:
             ours, gits = self._rules[folder.rpartition("/")[0]] if folder else self._inherited()
             skip = len(folder) + 1 if folder else 0
-            ours = _read(os.path.join(folder, ".runrigignore"), "", skip) + ours
-            gits = _read(os.path.join(folder, ".gitignore"), "", skip) + gits
+            ours = _read(os.path.join(self._top, folder, ".runrigignore"), "", skip) + ours
+            gits = _read(os.path.join(self._top, folder, ".gitignore"), "", skip) + gits
             self._rules[folder], self._joined[folder] = (ours, gits), self._first + ours + gits
         return self._joined[folder]
 

@@ -30,7 +30,7 @@ class Surroundings:
         self.environment = functools.cache(environment)
         self.origin_of = functools.cache(same_folder.origin_of)
         self.umask, self.rlimits = umask(), rlimits.soft_limits()
-        self.folder = functools.cache(functools.partial(folder, base))
+        self.folder = functools.cache(functools.partial(folder, base=base))
         self.check_program = functools.lru_cache(1000)(check_program)
 
     def path(self, given: str) -> str:
@@ -38,7 +38,7 @@ class Surroundings:
         return given if given == "-" else os.path.join(self.base, given)
 
 
-def folder(base: str, chdir: str | None) -> str:
+def folder(chdir: str | None, base: str = "") -> str:
     """Name the job's folder as the shell does, since other machines are likelier to agree."""
     if chdir and os.path.isabs(chdir):
         return chdir

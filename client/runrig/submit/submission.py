@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from runrig.api.connection import Api, JobBody
 from runrig.api.job_selector import Selector
@@ -14,6 +14,7 @@ from runrig.items import sweep
 from runrig.submit import preflight
 from runrig.submit.options import JobOptions, LocalOptions, body_of
 from runrig.textfile import open_text
+from runrig_shared import stages as stage_rules
 from runrig_shared.answers.jobs import Accepted
 from runrig_shared.errors import BadInput
 from runrig_shared.job import conflicts, template
@@ -33,6 +34,7 @@ class Submission:
     body: JobBody
     items: sweep.Items | None
     inputs: "Inputs | None" = None
+    follows: bool = False  # Its items are another stage's, which the cluster will give it.
 
     @property
     def indices(self) -> IndexSet:
@@ -61,18 +63,12 @@ class Submission:
             return iter([command])
         return (template.fill(command, index, item, columns) for index, item in self.tasks())
 
-    def upload(self, api: Api, meters: "Meters") -> JobBody:
-        """Send the files and items that must go ahead, and return the body that names them."""
-        selector, body = Selector(api, self.body.get("user")), self.body.copy()
-        if self.local.after:
-            body["after"] = selector.several(self.local.after)
-        if self.local.after_any:
-            body["after_any"] = selector.several(self.local.after_any)
-        if self.local.after_each:
-            body["after_each"] = selector.several(self.local.after_each)
-        for word, colon, folder in (each.partition(":") for each in self.local.input_from):
-            sources = [f"{job}{colon}{folder}" for job in selector.several([word])]
-            body["input_from"] = [*body.get("input_from", ()), *sources]
+    def upload(self, api: Api, meters: "Meters", stages: Collection[str] = ()) -> JobBody:
+        """Send the files and items that must go ahead, and return the body that names them.
+
+        In a pipeline, the names of its `stages` are left for the cluster to look up.
+        """
+        body = self.body | self._parents(Selector(api, self.body.get("user")), stages)
         if self.inputs:
             from runrig.files.uploads import uploading
 
@@ -81,7 +77,20 @@ class Submission:
                 body["inputs"] = self.inputs.hash(contents)
         if self.later:
             return body | {"columns": self.later.columns}
-        return body | self.items.send(api) if self.items else body
+        return body | self.items.send(api) if self.items and not self.follows else body
+
+    def _parents(self, selector: Selector, stages: Collection[str]) -> JobBody:
+        parents: dict[str, list[int | str]] = {}
+        for option in stage_rules.DEPENDENCIES:
+            for word in getattr(self.local, option):
+                name, found = stage_rules.named_in(option, word), parents.setdefault(option, [])
+                if name in stages:
+                    found.append(word)
+                    continue
+                jobs = selector.several([name], every_stage=option in ("after", "after_any"))
+                folder = word.removeprefix(name)
+                found += (f"{job}{folder}" if folder else job for job in jobs)
+        return cast(JobBody, parents)
 
     def check_repeat(self, api: Api, job: Accepted) -> None:
         """If a key found an open job, compare the items, which the cluster has not been sent."""
@@ -99,8 +108,12 @@ def prepared(
     *,
     dry_run: bool = False,
     here: preflight.Surroundings | None = None,
+    after_each: Sequence[Submission] = (),
 ) -> Iterator[Submission]:
-    """Check the job. Its file of items stays open meanwhile. `items` are those from Python."""
+    """Check the job. Its file of items stays open meanwhile.
+
+    `items` are those from Python, and `after_each` has the stages that it follows in a pipeline.
+    """
     local, here = options.local, here or preflight.Surroundings()
     labels = set(options.local_flags)
     if local.null:
@@ -112,22 +125,31 @@ def prepared(
     given = options.for_request | _from_this_process(options, here)
     request = make_request(given, labels)
     job = Submission(request.spec, local, body_of(given), items)
+    if after_each and not job.spec.tasks.sweep:
+        _take_tasks(job, next((each for each in after_each if each.items), after_each[0]))
     if not local.no_check:
         _check_in_folder(job, request.hold, tell, here)
     with contextlib.ExitStack() as files:
-        job.items = items = items or _read_items(job, files, dry_run)
-        if items:
+        if items := items or _read_items(job, files, dry_run, here):
+            job.items = items
             indices = () if job.spec.tasks.open else ((1, items.count, 1),)
             job.spec = job.spec.replace(indices=indices, columns=tuple(items.columns))
             check_values(job.spec)
         for text in (*(items.notices if items else ()), *_check_braces(job)):
             tell(text)
-        job.inputs = _inputs(job, tell) if local.input or job.spec.files.ship else None
+        job.inputs = _inputs(job, tell, here) if local.input or job.spec.files.ship else None
         if dry_run and job.inputs and job.spec.files.ship:
             tell(job.inputs.summary())
         if job.spec.execution.folder is None and not local.no_check:
-            _check_in_slot(job)
+            _check_in_slot(job, here)
         yield job
+
+
+def _take_tasks(job: Submission, parent: Submission) -> None:
+    """Do as the cluster will, so that each task's command and inputs can be worked out here."""
+    taken = {name: parent.spec.get(name) for name in ("indices", "sweep", "columns")}
+    job.spec, job.items, job.follows = job.spec.replace(**taken), parent.items, True
+    check_values(job.spec)
 
 
 def _from_this_process(options: JobOptions, here: preflight.Surroundings) -> dict[str, object]:
@@ -151,14 +173,16 @@ def _from_this_process(options: JobOptions, here: preflight.Surroundings) -> dic
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _read_items(job: Submission, files: contextlib.ExitStack, dry_run: bool) -> sweep.Items | None:
+def _read_items(
+    job: Submission, files: contextlib.ExitStack, dry_run: bool, here: preflight.Surroundings
+) -> sweep.Items | None:
     local, is_open = job.local, job.spec.tasks.open
     if local.each_line is not None or local.null:  # With -0 alone, stdin is read, as by xargs.
-        path = "-" if local.each_line is None else local.each_line
+        path = "-" if local.each_line is None else here.path(local.each_line)
         file = files.enter_context(open_text(path, is_open and not dry_run, local.null))
         return sweep.from_lines(file, is_open, local.null)
     if local.each_row is not None:
-        file = files.enter_context(open_text(local.each_row))
+        file = files.enter_context(open_text(here.path(local.each_row)))
         names = template.names_in([*job.spec.execution.command, *_paths(job)])
         return sweep.from_rows(file, names, is_open, not local.no_check)
     return None
@@ -192,14 +216,15 @@ def _check_braces(job: Submission) -> list[str]:
     return sweep.unfilled([*command, *_paths(job)], local.env, tasks.columns)
 
 
-def _inputs(job: Submission, tell: Tell) -> "Inputs":
+def _inputs(job: Submission, tell: Tell, here: preflight.Surroundings) -> "Inputs":
     from runrig.files.inputs import Inputs  # A job without inputs does not pay for loading it.
 
     paths, excluded = job.local.input, job.local.exclude if job.spec.files.ship else None
     if job.fills_in and not job.later:
-        inputs = Inputs(paths, job.tasks(), len(job.indices), job.spec.tasks.columns, excluded)
+        columns = job.spec.tasks.columns
+        inputs = Inputs(paths, job.tasks(), len(job.indices), columns, excluded, here.base)
     else:
-        inputs = Inputs(paths, (), 1, None, excluded)
+        inputs = Inputs(paths, (), 1, None, excluded, here.base)
     for text in inputs.notices:
         tell(text)
     return inputs
@@ -223,7 +248,7 @@ def _check_in_folder(job: Submission, held: bool, tell: Tell, here: preflight.Su
         tell(f"{folder} is not on this machine. The job will run only on nodes that have it.")
 
 
-def _check_in_slot(job: Submission) -> None:
+def _check_in_slot(job: Submission, here: preflight.Surroundings) -> None:
     """Check that a slot folder will have what the job's programs need, and keep what they write."""
     spec, command, inputs = job.spec, next(job.commands()), job.inputs
     streams = {"--stdout": spec.execution.stdout, "--stderr": spec.execution.stderr}
@@ -235,13 +260,13 @@ def _check_in_slot(job: Submission) -> None:
             )
     as_input = inputs.local if inputs else lambda word: None
     if not spec.resources.app:
-        preflight.check_in_slot(command, as_input)
+        preflight.check_in_slot(command, as_input, here.base)
     for shell_command in filter(None, (spec.files.setup, spec.tasks.driver)):
-        preflight.check_setup(shell_command, as_input)
+        preflight.check_setup(shell_command, as_input, here.base)
     for name, path in inputs.of_first_task if inputs else ():
         # On this machine the task would work on the original, and elsewhere it would fail.
-        if path in command and not as_input(path):
+        if words := [word for word in command if here.path(word) == path and not as_input(word)]:
             raise BadInput(
-                f"the command names {path}, which in the slot folder is {name or '.'}: use that "
-                "name, or submit from a folder above it and give relative paths"
+                f"the command names {words[0]}, which in the slot folder is {name or '.'}: use "
+                "that name, or submit from a folder above it and give relative paths"
             )

@@ -26,15 +26,15 @@ class FlatTable(Table):
 
     def add(self, key: str, value: str, line: int) -> None:
         if not value:
-            raise at_line(self._source, line, f"{key} has no value")
+            raise at_line(self.source, line, f"{key} has no value")
         if key in self.values:
             first = self._lines[key]
             cause = f"{key} is repeated in {self.kind} {self.name}, first on line {first}"
-            raise at_line(self._source, line, cause)
+            raise at_line(self.source, line, cause)
         self.values[key], self._lines[key] = value, line
 
     def where(self, key: str | None = None) -> str:
-        return f"{self._source}, line {self._lines.get(key, self.line)}"
+        return f"{self.source}, line {self._lines.get(key, self.line)}"
 
     def refuse(self, key: str | None, cause: str) -> BadInput:
         return BadInput(f"{self.where(key)}: {cause}")

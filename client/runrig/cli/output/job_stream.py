@@ -68,35 +68,12 @@ def run_to_end(
 
     If it was `shipped` from the current folder, a single task's results are brought back there.
     """
-    job: JobSummary = accepted
-    ident, single, driven = job.id, not job.sweep, bool(driver)
-    explain_at = None if accepted.notices else time.monotonic() + EXPLAIN_AFTER
+    ident, single, driven = accepted.id, not accepted.sweep, bool(driver)
     api.patience = waiting.PATIENCE
     try:
-        if job.open and not driven:
+        if accepted.open and not driven:
             notice(open_job_notice(ident, assign))
-        with ProgressBar(wanted=not single) as bar:
-            whole, timeout, held = True, 0.2 if bar.shown else 1, job.state == "held"
-            # A sweep's tasks are given whole and in order, and only from their last attempt.
-            for page in waiting.output_pages(api, ident, follow=True, live=single, timeout=timeout):
-                job = page.job
-                if page.pieces:
-                    bar.clear()
-                    whole = write(page, apart=True)
-                if whole:
-                    bar.update([job])
-                if waiting.is_stuck(page):
-                    break
-                newly_held, held = job.state == "held" and not held, job.state == "held"
-                if not job.tasks.total and not driven and explain_at:
-                    explain_at = time.monotonic() + EXPLAIN_AFTER  # it has nothing to start yet
-                overdue = explain_at and not job.started and time.monotonic() > explain_at
-                if (newly_held and not job.held_for_failures) or overdue:
-                    bar.clear()
-                    notice(api.why(ident).summary)
-                    explain_at = None
-        while job.state not in ENDED and not job.held_for_failures:
-            job = api.summary(ident, wait=30)
+        job = follow(api, accepted, explain=not accepted.notices, driven=driven)
     except KeyboardInterrupt:
         interrupt(api, ident, has_outputs)
     except (Unreachable, BrokenPipeError):
@@ -106,15 +83,44 @@ def run_to_end(
         _show_driver(api, ident)
     status = _task_status(api, job) if single else report(api, job)
     if has_outputs:
-        _offer_outputs(api, job, fetch=shipped and single and job.state == "succeeded")
+        offer_outputs(api, job, fetch=shipped and single and job.state == "succeeded")
     sys.exit(status)
 
 
-def _offer_outputs(api: Api, job: JobSummary, fetch: bool = False) -> None:
+def follow(api: Api, job: JobSummary, explain: bool, driven: bool) -> JobSummary:
+    """Stream the output until the job is over. With `explain`, say why if it is slow to start."""
+    ident, single = job.id, not job.sweep
+    explain_at = time.monotonic() + EXPLAIN_AFTER if explain else None
+    with ProgressBar(wanted=not single) as bar:
+        whole, timeout, held = True, 0.2 if bar.shown else 1, job.state == "held"
+        # A sweep's tasks are given whole and in order, and only from their last attempt.
+        for page in waiting.output_pages(api, ident, follow=True, live=single, timeout=timeout):
+            job = page.job
+            if page.pieces:
+                bar.clear()
+                whole = write(page, apart=True)
+            if whole:
+                bar.update([job])
+            if waiting.is_stuck(page):
+                break
+            newly_held, held = job.state == "held" and not held, job.state == "held"
+            if not job.tasks.total and not driven and explain_at:
+                explain_at = time.monotonic() + EXPLAIN_AFTER  # it has nothing to start yet
+            overdue = explain_at and not job.started and time.monotonic() > explain_at
+            if (newly_held and not job.held_for_failures) or overdue:
+                bar.clear()
+                notice(api.why(ident).summary)
+                explain_at = None
+    while job.state not in ENDED and not job.held_for_failures:
+        job = api.summary(ident, wait=30)
+    return job
+
+
+def offer_outputs(api: Api, job: JobSummary, fetch: bool = False) -> None:
     """What a failed task left is only offered, since it may replace an earlier run's results."""
     page = api.get(OutputsPage, f"/jobs/{job.id}/outputs", limit=100)
     if not page.tasks and (page.next is None or not job.tasks.succeeded):
-        return None
+        return
     offer = f"To get its output files:\n  runrig fetch {job.id}"
     if not fetch:
         notice(offer)
@@ -138,7 +144,7 @@ def interrupt(api: Api, job: int, has_outputs: bool = False) -> NoReturn:
     notice(f"\nCancelled job {job}. To run what is left of it:\n  runrig retry {job}")
     stopped = api.summary(job, wait=STOPPING)
     if has_outputs:
-        _offer_outputs(api, stopped)
+        offer_outputs(api, stopped)
     sys.exit(130)
 
 

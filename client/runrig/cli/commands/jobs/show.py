@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import click
 
+from runrig.api import pipelines
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
 from runrig.cli import options, selection
-from runrig.cli.output import printing
+from runrig.cli.output import pipeline_view, printing
 from runrig.cli.output.job_table import SHOWN, print_jobs
 from runrig.cli.output.printing import moment, plain
 from runrig_shared.answers.job_details import JobDetails, Replication, Task
@@ -57,9 +58,9 @@ def jobs(
 
 @click.command()
 @options.as_json
-@selection.one_job
-def show(api: Api, job: int, json_output: bool) -> None:
-    """Show one job: what it asked for, and how far it is.
+@selection.job_or_pipeline
+def show(selector: Selector, job: str, json_output: bool) -> None:
+    """Show what a job asked for and how far it is, or a pipeline's stages.
 
     Another user's job is shown without its command, paths and environment.
 
@@ -67,7 +68,12 @@ def show(api: Api, job: int, json_output: bool) -> None:
     Example:
       runrig show last --json
     """
-    found = api.job(job)
+    api = selector.api
+    if (pipeline := selector.pipeline(job)) is not None:
+        show_stages = printing.as_json if json_output else pipeline_view.print_stages
+        show_stages(pipelines.show(api, pipeline))
+        return
+    found = api.job(selector.one(job))
     if json_output:
         printing.as_json(found)
     else:
@@ -85,6 +91,7 @@ def _print_job(job: JobDetails, reader: User) -> None:
     lines = {
         "job": f"{job.id} ({job.name})",
         "user": job.user,
+        "pipeline": job.pipeline and f"p{job.pipeline}",
         "state": f"{job.state}: {job.reason}" if job.reason else job.state,
         "tasks": ", ".join(counts) or ("none yet" if job.open else "none"),
         "open": job.open and _while_open(job),
@@ -189,15 +196,19 @@ def _task_row(task: Task) -> tuple[object, ...]:
 
 @click.command()
 @options.as_json
-@selection.one_job
-def why(api: Api, job: int, json_output: bool) -> None:
-    """Say why a job waits, or how it failed.
+@selection.job_or_pipeline
+def why(selector: Selector, job: str, json_output: bool) -> None:
+    """Say why a job or a pipeline waits, or how it failed.
 
     \b
     Example:
       runrig why last
     """
-    answer = api.why(job)
+    api = selector.api
+    if (pipeline := selector.pipeline(job)) is not None:
+        pipeline_view.print_why(api, pipelines.show(api, pipeline), json_output)
+        return
+    answer = api.why(selector.one(job))
     if json_output:
         printing.as_json(answer)
         return

@@ -4,27 +4,44 @@ import contextlib
 import shlex
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import click
 
 from runrig import arguments, interrupts
+from runrig.api import pipelines
 from runrig.api.connection import Api, JobBody
+from runrig.api.job_selector import Selector
 from runrig.cli import job_options, options, selection
-from runrig.cli.output import job_stream, printing
+from runrig.cli.output import job_stream, pipeline_view, printing
 from runrig.cli.output.printing import notice
 from runrig.cli.output.progress import ByteBar
 from runrig.submit import submission
 from runrig.submit.options import body_of
 from runrig.submit.submission import Submission
 from runrig_shared.answers.jobs import Accepted
+from runrig_shared.answers.pipelines import AcceptedPipeline
+from runrig_shared.errors import BadInput
 from runrig_shared.units import plural
+
+T = TypeVar("T")
+
+_from_file = click.option(
+    "--file",
+    type=options.FILE,
+    metavar="FILE",
+    help="Submit the stages of a pipeline from a TOML file. Other options are then its defaults.",
+)
 
 
 @click.command(cls=job_options.JobCommand)
 @job_options.job
+@_from_file
 @options.as_json
-def submit(dry_run: bool, json_output: bool, **keywords: object) -> None:
-    """Submit a job, and print its id.
+def submit(dry_run: bool, file: str | None, json_output: bool, **keywords: object) -> None:
+    """Submit a job or a pipeline, and print its id.
 
     Arguments reach the task exactly as given: no shell is involved. In a sweep, {index}, {item}
     and {COLUMN} are replaced inside them, and in the paths of inputs.
@@ -38,7 +55,11 @@ def submit(dry_run: bool, json_output: bool, **keywords: object) -> None:
       runrig submit --worker --driver 'find docs -type f' -- python score.py
       runrig submit --open -- gzip {item}
       runrig submit --after last -- sh -c 'cat out/* > all.txt'
+      runrig submit --file pipeline.toml
     """
+    if file is not None:
+        _submit_pipeline(file, keywords, dry_run, json_output, wait=False)
+        return
     with submission.prepared(job_options.parse(keywords), notice, dry_run=dry_run) as prepared:
         if dry_run:
             _print_commands(prepared, json_output)
@@ -56,9 +77,10 @@ def submit(dry_run: bool, json_output: bool, **keywords: object) -> None:
 
 @click.command(cls=job_options.JobCommand)
 @job_options.job
+@_from_file
 @click.option("--pty", is_flag=True, help="Run it on a terminal, as for a shell.")
-def run(dry_run: bool, **keywords: object) -> None:
-    """Submit a job, wait for it, and print its output.
+def run(dry_run: bool, file: str | None, **keywords: object) -> None:
+    """Submit a job or a pipeline, wait for it, and print its output.
 
     A sweep's output comes in index order. A single task's exit status becomes this command's.
     Ctrl-C cancels the job, and prints the command that resumes it.
@@ -70,7 +92,11 @@ def run(dry_run: bool, **keywords: object) -> None:
       runrig run --pty --gpus 1 -- bash
       find . -name '*.log' -print0 | runrig run -0 -- gzip {item}
       runrig run --array 1-100 --retries 2 --time 5m -- ./trial {index}
+      runrig run --file pipeline.toml
     """
+    if file is not None:
+        _submit_pipeline(file, keywords, dry_run, json_output=False, wait=True)
+        return
     given = job_options.parse(keywords)
     with contextlib.ExitStack() as stack:
         prepared = stack.enter_context(submission.prepared(given, notice, dry_run=dry_run))
@@ -79,7 +105,7 @@ def run(dry_run: bool, **keywords: object) -> None:
             _print_commands(prepared, json_output=False)
             return
         api = Api(notice)
-        job = _send_unbroken(api, "/jobs", prepared.upload(api, ByteBar))
+        job = _send_job(api, "/jobs", prepared.upload(api, ByteBar))
         prepared.check_repeat(api, job)
         if spec.execution.pty:
             from runrig.cli.commands.jobs.execute import attach
@@ -104,10 +130,10 @@ def run(dry_run: bool, **keywords: object) -> None:
 @job_options.named("cpus", "memory", "time", "gpus", "gpu_memory")
 @click.option("--wait", is_flag=True, help="Wait and print all the output, as `run` does.")
 @options.as_json
-@selection.one_job
+@selection.job_or_pipeline
 def retry(
-    api: Api,
-    job: int,
+    selector: Selector,
+    job: str,
     wait: bool,
     json_output: bool,
     only: tuple[str, ...],
@@ -117,26 +143,71 @@ def retry(
     """Rerun what did not succeed, as a new job.
 
     The new job has the same indices and items. Its logs and tasks include the earlier successes.
-    A success that a recheck has refuted is run again too.
+    A success that a recheck has refuted is run again too. In a pipeline, each stage that
+    did not succeed gets a new job, and later stages follow those.
 
     \b
     Examples:
       runrig retry last --wait
+      runrig retry p12
       runrig retry 12 --only out-of-memory --memory 16G
     """
-    body = body_of(job_options.parse(needs).for_request) | {"only": only, "dependents": dependents}
-    path = f"/jobs/{job}/retry"
+    api, changes = selector.api, body_of(job_options.parse(needs).for_request)
     if wait and json_output:
         raise click.UsageError("--wait prints the tasks' output, so it cannot go with --json")
+    if (pipeline := selector.pipeline(job)) is not None:
+        if changes or only:
+            fix = f"`runrig retry p{pipeline}/STAGE --dependents`"
+            raise BadInput(f"--only and new needs are for one stage: give them to {fix}")
+        _send_pipeline(api, partial(pipelines.retry, api, pipeline), json_output, wait)
+        return
+    ident = selector.one(job)
+    path, body = f"/jobs/{ident}/retry", changes | {"only": only, "dependents": dependents}
     if wait:
-        shown = api.job(job)
+        shown = api.job(ident)
         job_stream.check_printable(shown)
-        new = _send_unbroken(api, path, body)
+        new = _send_job(api, path, body)
         job_stream.run_to_end(api, new, bool(shown.outputs), shown.driver, shown.assign)
     _print_ids(api.submit(path, body), json_output)
 
 
-def _send_unbroken(api: Api, path: str, body: JobBody) -> Accepted:
+def _submit_pipeline(
+    file: str, keywords: dict[str, object], dry_run: bool, json_output: bool, wait: bool
+) -> None:
+    from runrig.client import pipeline_submission  # A plain job does not pay for loading it.
+
+    if keywords.pop("command") or keywords.pop("pty", False):
+        raise click.UsageError("with --file, each stage has its own command, and no terminal")
+    job_options.parse(keywords)
+    source = click.get_current_context().get_parameter_source
+    given = {k: v for k, v in keywords.items() if source(k) != click.ParameterSource.DEFAULT}
+    with pipeline_submission.prepared(file, given, notice, dry_run=dry_run) as prepared:
+        if dry_run and json_output:
+            printing.as_json(prepared.commands())
+        elif dry_run:
+            for name, stage in prepared.stages.items():
+                print(f"# {name}", flush=True)
+                _print_commands(stage, json_output=False)
+        if dry_run:
+            return
+        body = prepared.upload(api := Api(notice), ByteBar)
+    _send_pipeline(api, partial(pipelines.submit, api, body), json_output, wait)
+
+
+def _send_pipeline(
+    api: Api, send: Callable[[], AcceptedPipeline], json_output: bool, wait: bool
+) -> None:
+    if wait:
+        pipeline_view.run_to_end(api, _unbroken(send, partial(pipeline_view.interrupt, api)))
+    pipeline = send()
+    printing.result(pipeline, json_output, f"p{pipeline.id}")
+
+
+def _send_job(api: Api, path: str, body: JobBody) -> Accepted:
+    return _unbroken(partial(api.submit, path, body), lambda job: job_stream.interrupt(api, job.id))
+
+
+def _unbroken(send: Callable[[], T], cancel: Callable[[T], object]) -> T:
     """Ctrl-C waits for the job's id, or it would leave a job that nobody knows of."""
     pressed = []
 
@@ -145,11 +216,11 @@ def _send_unbroken(api: Api, path: str, body: JobBody) -> Accepted:
         interrupts.watch()  # A second Ctrl-C is obeyed at once.
 
     signal.signal(signal.SIGINT, remember)
-    job = api.submit(path, body)
+    accepted = send()
     interrupts.watch()
     if pressed:
-        job_stream.interrupt(api, job.id)
-    return job
+        cancel(accepted)
+    return accepted
 
 
 def _print_commands(job: Submission, json_output: bool) -> None:
