@@ -73,6 +73,7 @@ class Client(Cluster):
         command: Sequence[Word] = (),
         *,
         array: Indices | None = None,
+        grid: Mapping[str, Iterable[Word] | Word] | Iterable[str] = (),
         items: Iterable[Item] | None = None,
         columns: Sequence[str] = (),
         each_line: PathName | None = None,

@@ -37,7 +37,7 @@ def _excludes(options: Labels, others: Labels, why: str) -> Rule:
 EACH_NODE, MIGRATE = "--assign all", "--on-violation migrate"
 NO_GPUS, GPU_REQUIREMENT = "--gpus 0", "--require for a GPU"
 
-ITEM_SOURCES = ("--array", "--each-line", "--each-row", "items", "--driver")
+ITEM_SOURCES = ("--array", "--grid", "--each-line", "--each-row", "items", "--driver")
 NEED_A_SLOT = (
     *("--sandbox", "--untrusted", "--app", "--input", "--output", "--ship"),
     *("--keep-slot", "--setup", "--checkpoint", "--input-from", "--cache"),
@@ -54,9 +54,11 @@ _COMPARING = tuple(
 
 # The first rule that is broken is the one reported.
 RULES = (
-    _excludes("--null", ("--array", "--each-row", "items", "--driver"), "-0 is for --each-line"),
+    _excludes(
+        "--null", ("--array", "--grid", "--each-row", "items", "--driver"), "-0 is for --each-line"
+    ),
     _excludes(ITEM_SOURCES, ITEM_SOURCES, "give only one of the sources of items"),
-    _excludes("--open", "--array", "an open job numbers its items as they come"),
+    _excludes("--open", ("--array", "--grid"), "an open job numbers its items as they come"),
     _excludes("columns", "--driver", "a driver prints lines"),
     _needs("columns", ("items", "--open"), "they name the cells of each item"),
     _needs("--backlog", ("--open", "--driver", EACH_NODE), "it is for items that come later"),

@@ -8,7 +8,8 @@ from typing import Any
 
 from runrig_shared import limits, units
 from runrig_shared.errors import BadInput
-from runrig_shared.job import conflicts, redirection, replication, template, value_types
+from runrig_shared.job import conflicts, grid, redirection, replication, template, value_types
+from runrig_shared.job.grid import GRID, Grid
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.option import Trait, option, options_of
 from runrig_shared.job.options import CHANGED
@@ -28,6 +29,12 @@ class JobRequest:
         value_types.RANGE,
         Trait.COMMON,
         "Run a task for each {index} in a range, such as 1-1000, 0-90:10 or 1,5.",
+    )
+    grid: Grid = option(
+        (),
+        GRID,
+        Trait.COMMON,
+        "Give {NAME} each of these values. Repeat it to run a task for every combination.",
     )
     hold: bool = option(
         False, value_types.FLAG, Trait.NONE, "Start nothing until `runrig release`."
@@ -61,6 +68,9 @@ def make_request(given: Mapping[str, Any], other_labels: Iterable[str] = ()) -> 
     if array := given.get("array"):
         labels.add("--array")
         fields["indices"] = array.to_runs()
+    if parameters := given.get("grid"):
+        labels.add("--grid")
+        fields |= {"indices": ((1, grid.count(parameters), 1),), "columns": grid.names(parameters)}
     conflicts.check(labels)
     spec = JobSpec.build(**fields)
     _check_command(spec)

@@ -32,6 +32,7 @@ VALUES = {
     "key": ["once", ""],
     "chdir": ["/"] * 2,
     "inherit_env": ["all"] * 2,
+    "grid": [["a=1,2", "b=x"], ["a=1"], ["a=1", "a=2"]],
     "RANGE": ["1", "1-3", "3-1"],
     "SIZE": ["1G", "20M", "1K"],
     "TIME": ["1m", "1h", "0s"],
@@ -143,7 +144,7 @@ def accepted_spec(rig, cli, client, job):  # noqa: F811
         return None
     for spec in specs:
         conflicts.check(conflicts.labels_of(spec.to_fields()))  # As the orchestrator will.
-    defaults = {name: JobSpec().get(name) for name in AMBIENT}
+    defaults = {name: JobSpec().get(name) for name in (*AMBIENT, "items")}  # An upload is random.
     typed_in, from_python, posted = (spec.replace(**defaults) for spec in specs)
     assert typed_in == from_python == posted, job
     for keyword, value in job.items():

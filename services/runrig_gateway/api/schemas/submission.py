@@ -1,6 +1,7 @@
 """The bodies that ask for a job. The table of options gives them their fields."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, Field, SkipValidation, create_model
@@ -72,7 +73,10 @@ class Submission(OptionsBody):
             if given.get("open"):
                 raise BadInput("an open job gets its items afterwards: give no items or upload")
             given |= {"items": upload, "indices": ((1, count, 1),)}
-        return make_request(given)
+        request = make_request(given)
+        return (
+            replace(request, spec=request.spec.replace(items=upload)) if request.grid else request
+        )
 
 
 @with_options("millicpus", "memory", "time", "job_class", "project", "key", "user")
