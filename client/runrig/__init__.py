@@ -14,6 +14,7 @@ __all__ = [
     "Executor",
     "Failed",
     "Job",
+    "Pipeline",
     "Refused",
     "Unreachable",
     "WorkerFailed",
@@ -25,7 +26,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from runrig import answers
-    from runrig.client import Client, Job
+    from runrig.client import Client, Job, Pipeline
     from runrig.errors import BadInput, Error, Failed, Refused, Unreachable
     from runrig.executor.executor import Executor
     from runrig.executor.task_results import WorkerFailed, WorkerTimedOut
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 else:  # Type checkers must not see this, or they would accept any name.
     _MODULES = {
         **dict.fromkeys(("BadInput", "Error", "Failed", "Refused", "Unreachable"), "errors"),
-        **dict.fromkeys(("Client", "Job"), "client"),
+        **dict.fromkeys(("Client", "Job", "Pipeline"), "client"),
         **dict.fromkeys(("WorkerFailed", "WorkerTimedOut"), "executor.task_results"),
         "Executor": "executor.executor",
         "answers": "answers",

@@ -7,26 +7,29 @@ from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from runrig import answers, arguments
+from runrig.api import pipelines
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
 from runrig.api.transport import find_login
 from runrig.arguments import Indices, Item, PathName, Size, Time, Word, checked
 from runrig.client import batches, submit_arguments
 from runrig.client.job import Job
+from runrig.client.pipeline import Pipeline
 from runrig.client.session import Session, meters, tell
 from runrig.cluster import Cluster
 from runrig.submit import submission
 from runrig.submit.options import request_fields
+from runrig_shared.errors import BadInput
 from runrig_shared.home import Home
 from runrig_shared.job import value_types
 from runrig_shared.job.value_types import word
 
-__all__ = ["Client", "Job"]
+__all__ = ["Client", "Job", "Pipeline"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Jobs = Job | int | str | Iterable[Job | int | str]
+Jobs = Job | Pipeline | int | str | Iterable[Job | Pipeline | int | str]
 
 
 def _with_arguments_of(
@@ -198,6 +201,36 @@ class Client(Cluster):
         bound = inspect.signature(self.submit).bind(*given, **named)
         job_options, listed = submit_arguments.parse(bound.arguments, lazily=False)
         return submission.prepared(job_options, tell, listed, dry_run=True)
+
+    def submit_pipeline(self, file: PathName | Mapping[str, Any], **defaults: Any) -> Pipeline:
+        """Submit a pipeline: all its stages, or none.
+
+        `file` is its TOML file, or a dict of the same form. `defaults` are arguments of `submit`,
+        for every stage that lacks them, but `name`, `key` and `user` are for the whole.
+        """
+        from runrig.client import pipeline_submission  # Only a pipeline pays for loading it.
+
+        with pipeline_submission.prepared(file, defaults, tell) as prepared, self._api() as api:
+            return Pipeline(self._session, pipelines.submit(api, prepared.upload(api, meters)))
+
+    def dry_run_pipeline(
+        self, file: PathName | Mapping[str, Any], **defaults: Any
+    ) -> dict[str, list[list[str]]]:
+        """Check the arguments of `submit_pipeline`, and give the commands of each stage."""
+        from runrig.client import pipeline_submission
+
+        with pipeline_submission.prepared(file, defaults, tell, dry_run=True) as prepared:
+            return prepared.commands()
+
+    def pipeline(
+        self, pipeline: int | str, *, user: str | None = None, all_users: bool = False
+    ) -> Pipeline:
+        """The pipeline with an id, such as 12 or "p12"; or with "last", that of your last job."""
+        name = f"p{pipeline}" if word(pipeline).isdecimal() else word(pipeline)
+        with self._api() as api:
+            if (ident := Selector(api, user, all_users).pipeline(name)) is None:
+                raise BadInput(f"{name!r} is not a pipeline: give its id, such as 12 or 'p12'")
+            return Pipeline(self._session, pipelines.show(api, ident))
 
     def job(self, job: int | str, *, user: str | None = None, all_users: bool = False) -> Job:
         """The job with an id, or "last": yours, unless `user` or `all_users` says otherwise."""
