@@ -35,3 +35,10 @@ def contents(folder):
                 content = os.readlink(path)
             found[os.path.relpath(path, top)] = (stat.filemode(mode), content)
     return found
+
+
+def write_files(folder, texts):
+    """Write each text under its path, and make the folders that it needs."""
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
