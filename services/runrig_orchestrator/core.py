@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from runrig_orchestrator.allocations import dispatch, earmarks, placement, repeat_placement
+from runrig_orchestrator.dataflow import unblocking
 from runrig_orchestrator.jobs import (
     admission,
     class_rules,
@@ -168,6 +169,7 @@ class OrchestratorCore(Core):
         state = self.state
         state.batch.now = now
         yield from self._keep_time(state, now.mono)
+        yield from unblocking.settle(state)
         yield from upkeep.settle(state, self._agenda)
         for job in list(state.batch.events.jobs.values()):
             job.mode.before_feeding()
@@ -191,6 +193,7 @@ class OrchestratorCore(Core):
         return earliest(
             backoffs.due[0][0] if backoffs.due else None,
             self._tick_at if ticking else None,
+            state.now.mono if state.batch.blocked else None,
             state.paused_until,
             state.meter.wake_at(),
             self._announcer.due_at,

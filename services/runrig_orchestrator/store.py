@@ -29,6 +29,7 @@ _BY_KEY = 'SELECT id FROM jobs WHERE "user" = ? AND "key" = ?'
 
 _LOOKUPS: dict[type, Callable[..., object]] = {
     changes.AnyExpired: retention.any_expired,
+    changes.CachedResults: lookups.cached_results,
     changes.CountItems: lookups.count_items,
     changes.Dependents: lookups.dependents,
     changes.FailureCauses: statistics.causes,
@@ -37,7 +38,9 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
     changes.ItemsByKey: lookups.items_by_key,
     changes.JobById: lookups.past,
     changes.LatestRetry: lookups.latest_retry,
+    changes.Outputs: lookups.outputs,
     changes.Refuted: lookups.refuted,
+    changes.Successes: lookups.successes,
     changes.Summaries: lookups.summaries,
     changes.Unreplicated: lookups.unreplicated,
 }
@@ -134,6 +137,8 @@ class OrchestratorStore(SqlStore):
                 self.sql.execute(item_pages.insert().from_select(list(item_pages.c), found))
             case changes.UsageSaved(totals):
                 self._put(tables.usage_totals, [(*key, pack(used)) for key, used in totals.items()])
+            case changes.CacheKeysAdded(job, tasks):
+                self._put(tables.cache_keys, [(key, job, task) for key, task in tasks.items()])
             case changes.Expired():
                 retention.delete_expired(self.sql, change)
 
@@ -147,16 +152,18 @@ class OrchestratorStore(SqlStore):
 
     def _link(self, job: Job) -> None:
         spec = job.spec
-        self._put(tables.dependencies, [(parent, job.id) for parent in spec.policy.after])
+        needed = spec.must_succeed.union(spec.policy.after_each)
+        self._put(tables.dependencies, [(parent, job.id) for parent in needed])
         if spec.files.inputs:
             self._put(manifests, [(spec.files.inputs, job.id)])
-        if spec.tasks.items:
+        for upload in filter(None, (spec.tasks.items, spec.files.own_digests)):
             pages = item_pages.c
-            unclaimed = (pages.upload == spec.tasks.items) & pages.unclaimed_since.is_not(None)
+            unclaimed = (pages.upload == upload) & pages.unclaimed_since.is_not(None)
             self.sql.execute(item_pages.update().where(unclaimed).values(unclaimed_since=None))
 
     def _add_items(self, change: changes.ItemsAdded) -> None:
-        if self.sql.scalar(sa.select(sa.exists().where(definitions.c.upload == change.upload))):
+        claimed = (item_pages.c.upload == change.upload) & item_pages.c.unclaimed_since.is_(None)
+        if self.sql.scalar(sa.select(sa.exists().where(claimed))):
             return  # It is a late repeat, and a job's items never change.
         self._put(item_pages, [rows.page_row(change.upload, p, change.at) for p in change.pages])
 

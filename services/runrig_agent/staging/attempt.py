@@ -189,6 +189,8 @@ class Attempt:
             if found.manifest and not self._is_too_much(entry, sum(f.size for f in found.sources)):
                 await self._store(found.sources)
                 record.changes["outputs"] = found.manifest
+                if grant.spec.files.outputs_wanted and entry.outcome == "ok":
+                    await context.stores.cache.keep(found.sources)
         except (Refused, OSError) as error:
             problem = f"its outputs cannot be stored: {error}"
         if problem:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from runrig_agent.staging import sources
 from runrig_agent.staging.copies import Copies
 from runrig_agent.staging.storage.cache import Unsealed
 from runrig_agent.staging.storage.manifests import ManifestCache
@@ -15,6 +16,7 @@ from runrig_shared.job.grant import Grant
 from runrig_shared.job.template import Item
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_EARLIER = "the outputs of a job that it depends on"
 
 
 class Unavailable(Exception):
@@ -39,13 +41,21 @@ class Inputs:
         self._cache, self._manifest_cache = stores.cache, manifests
         self._gateway, self._disk = stores.gateway, stores.disk
         self._manifests: tuple[Manifest, Manifest] | None = None
+        self.sources = sources.SourceEntries(grant, manifests)
         self._held: set[str] = set()
         self._held_blob: list[str] = []
 
     async def shared(self) -> list[Entry]:
         """List what every task is given."""
         inputs, app = await self._read_manifests()
-        return list({each.path: each for each in (*inputs.entries, *app.entries)}.values())
+        given = list({each.path: each for each in (*inputs.entries, *app.entries)}.values())
+        with _named(_EARLIER):
+            return sources.over(given, await self.sources.shared())
+
+    async def of_attempt(self, position: int, task: int, item: Item) -> list[Entry]:
+        given = await self.of_task(task, item)
+        with _named(_EARLIER):
+            return sources.over(given, await self.sources.of_attempt(position))
 
     async def own(self, task: int, item: Item) -> tuple[Entry, ...]:
         inputs, _ = await self._read_manifests()

@@ -28,8 +28,9 @@ log = logging.getLogger("runrig.agent")
 def is_needed(grant: Grant) -> bool:
     files = grant.spec.files
     goes_in = files.inputs or files.setup or grant.app_files or grant.item_inputs
+    from_jobs = files.input_from or files.gathered
     comes_out = files.outputs or files.checkpoint or files.keep_slot
-    return bool(goes_in or comes_out or grant.max_output is not None)
+    return bool(goes_in or from_jobs or comes_out or grant.max_output is not None)
 
 
 class StagingManager:
@@ -69,6 +70,7 @@ class StagingManager:
         return Journalled(self.context.id, self._first, list(self._settled), ending)
 
     def obey(self, order: Order) -> None:
+        self.context.inputs.sources.obey(order)
         for position in order.stop:
             if attempt := self._attempts.get(position):
                 attempt.stop(order.eviction)
@@ -166,6 +168,7 @@ class StagingManager:
             with suppress(OSError):
                 await attempt.clear()
             del self._attempts[position]
+        self.context.inputs.sources.forget(position)
         notes = self.context.reader.notes
         notes -= {note for note in notes if note[1] == position}
 

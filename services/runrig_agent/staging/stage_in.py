@@ -76,7 +76,7 @@ class Preparation:
         context, record = self._context, self._record
         try:
             record.checkpoint = checkpoints.path_of(context.grant, record)
-            entries = await context.inputs.of_task(record.task, record.item)
+            entries = await context.inputs.of_attempt(record.position, record.task, record.item)
             if context.grant.spec.files.setup:
                 await self._set_up()
             if not (record.checkpoint and await self._restore(entries)):

@@ -66,6 +66,7 @@ class Window:
                     permit=permit,
                     earmarks=permit.tasks if permit else 0,
                     files=demand.files,
+                    near=demand.near,
                     **_buffer_fields(demand, claim.due),
                     **gang,
                 )

@@ -26,11 +26,11 @@ def _names(text: str) -> frozenset[str]:
 
 JOB_FIELDS = job_options.PUBLIC | _names("""
     id user state held_for_failures tasks submitted started ended pipeline replication
-    retry_of driver_job validator_job rechecked_by suspect refuted
+    retry_of driver_job validator_job rechecked_by suspect refuted cached
 """)
 TASK_FIELDS = _names("""
     index state outcome exit_code signal node attempts duration started cpu_time peak_memory
-    gpus version validity ranks cause
+    gpus version validity ranks cause cached
 """)
 FAILURE_FIELDS = _names("outcome exit_code signal count tasks node cause")
 CONTRACT_FIELDS = _names("""

@@ -27,6 +27,7 @@ from runrig_shared.errors import BadInput, Refused
 from runrig_shared.events.values import LargeFiles
 from runrig_shared.files import disk_space, manifest
 from runrig_shared.files.manifest import Entry
+from runrig_shared.files.private_files import private
 from runrig_shared.files.trees.reading import hash_file
 
 LARGE = 1 << 20  # worth choosing a node for
@@ -204,11 +205,6 @@ class FileStore:
 
 def mismatch(digest: str) -> Refused:
     return Refused("conflict", f"what was sent as {digest[:16]} has another SHA-256: send it again")
-
-
-def private(path: str | Path, flags: int) -> int:
-    """Open a file that only this account may read. It suits the `opener` of `open`."""
-    return os.open(path, flags, 0o600)
 
 
 def listed(folder: Path) -> list[os.DirEntry[str]]:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from runrig_gateway.auth.accounts import User
 from runrig_gateway.files import disk
-from runrig_gateway.files.store import FileStore, mismatch, private, tag
+from runrig_gateway.files.store import FileStore, mismatch, tag
 from runrig_shared.errors import BadInput
 from runrig_shared.files import disk_space
+from runrig_shared.files.private_files import private
 
 BLOCK = 2 << 20
 REMEMBERED = 1000  # uploads whose hash so far is kept; any other is read again from the disk

@@ -38,7 +38,8 @@ def next_attempts(job: Job, allocation: Allocation, depth: int) -> list[Attempt]
         taken.append(job.take_requeued(allocation.node))
         if tries.losses:
             return taken
-    return taken + [Attempt(task, FIRST) for task in job.take_fresh(depth - held - len(taken))]
+    fresh = job.take_fresh(depth - held - len(taken), allocation.node)
+    return taken + [Attempt(task, FIRST) for task in fresh]
 
 
 def recall_stalled(state: ClusterState) -> None:

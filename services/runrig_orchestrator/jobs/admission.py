@@ -1,6 +1,7 @@
 """Checks and admits new jobs, and tells their submitters why they may have to wait."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from runrig_orchestrator.jobs import (
     class_rules,
@@ -8,13 +9,21 @@ from runrig_orchestrator.jobs import (
     idempotency,
     lifecycle,
     open_jobs,
+    parents,
     untrusted_rules,
 )
 from runrig_orchestrator.state import ClusterState, Definition, Job, Progress, Wording
-from runrig_orchestrator.state.changes import CountItems, ItemsCopied, JobAdded, JobByKey, Summaries
+from runrig_orchestrator.state.changes import (
+    CountItems,
+    ItemsCopied,
+    JobAdded,
+    JobByKey,
+    Past,
+    Summaries,
+)
 from runrig_orchestrator.state.nodes import refusal
 from runrig_shared import limits
-from runrig_shared.errors import BadInput, Refused
+from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import SubmitBatch, SubmitJob
 from runrig_shared.events.orchestrator import BatchAccepted, JobsAccepted
 from runrig_shared.job import conflicts
@@ -30,34 +39,43 @@ MAX_PROJECTS = 1000
 
 def submit(state: ClusterState, request: SubmitJob) -> Effects:
     if known := (yield from read(JobByKey(request.identity.user, request.job_key))):
-        yield from idempotency.check_job(known, request.spec)
+        yield from _check_repeat(state, known, request.spec, {})
         yield JobsAccepted(ask=request.ask, jobs=(known.summary,), created=False)
         return
-    definition = yield from _checked(state, request.identity, request.spec)
+    definition = yield from _checked(state, request.identity, request.spec, {})
     job = yield from admit(state, definition, request.job_key, hold=request.hold)
     yield JobsAccepted(ask=request.ask, jobs=(job.summary(),), notices=notices(state, job))
 
 
 def submit_batch(state: ClusterState, request: SubmitBatch) -> Effects:
-    """Check every job before any is admitted."""
+    """Check every job before any is admitted. As a parent, -N is the batch's Nth job."""
     identity, summaries = request.identity, {}
-    checked: dict[str, tuple[bool, Definition]] = {}
+    checked: dict[str, tuple[int, bool, Definition]] = {}
+    ids: dict[int, int] = {}  # What -N stands for, where that is not a job yet to be admitted.
+    specs: dict[int, JobSpec] = {}  # Those that are.
     for number, new in enumerate(request.jobs, 1):
         env = request.env | new.spec.execution.env if new.spec.execution.env else request.env
-        spec = new.spec.replace(env=env)
+        spec = new.spec.replace(env=env).with_parents(ids)
         try:
             if known := (yield from read(JobByKey(identity.user, new.job_key))):
-                yield from idempotency.check_job(known, spec)
-                summaries[new.job_key] = known.summary
+                yield from _check_repeat(state, known, spec, specs)
+                summaries[new.job_key], ids[-number] = known.summary, known.summary.id
             elif new.job_key in checked:
-                yield from idempotency.check("an earlier one", checked[new.job_key][1].spec, spec)
+                ids[-number], _, first = checked[new.job_key]
+                spec = yield from parents.resolve(state, identity.user, spec, specs)
+                yield from idempotency.check("an earlier one", first.spec, spec)
             else:
-                checked[new.job_key] = new.hold, (yield from _checked(state, identity, spec))
+                definition = yield from _checked(state, identity, spec, specs)
+                checked[new.job_key] = -number, new.hold, definition
+                specs[-number] = definition.spec
         except Refused as error:
             raise Refused(error.code, f"job {number} of the batch: {error}") from None
     unlike = {}  # Notices look at every node, so they are made once for like jobs.
-    for key, (hold, definition) in checked.items():
+    for key, (stand_in, hold, definition) in checked.items():
+        if definition.spec.parents:
+            definition = definition.model_copy(update={"spec": definition.spec.with_parents(ids)})
         job = yield from admit(state, definition, key, hold=hold)
+        ids[stand_in] = job.id
         summaries[key] = job.summary()
         unlike[job.needs, job.job_class.name, job.spec.resources.time, job.progress.stop] = job
     yield BatchAccepted(
@@ -94,7 +112,7 @@ def admit(
     job.mode.admitted()
     if tasks.driver:
         yield from admit(state, driver_slices.definition_for(job), f"\tdriver of {job.id}")
-    if ended := tuple(parent for parent in job.spec.policy.after if not state.jobs.is_live(parent)):
+    if ended := tuple(sorted(job.spec.must_succeed - job.waits_for)):
         yield from state.save()
         for parent in (yield from read(Summaries(ended))).values():
             if parent.state != "succeeded":
@@ -151,9 +169,20 @@ def _why_no_node_fits(state: ClusterState, job: Job) -> str | None:
     return f"No node is up. {explain.state_of(down[0])}" if down else explain.NO_NODES.text
 
 
-def _checked(state: ClusterState, identity: Identity, spec: JobSpec) -> Steps[Definition]:
+def _check_repeat(
+    state: ClusterState, known: Past, spec: JobSpec, batch: Mapping[int, JobSpec]
+) -> Effects:
+    if spec.policy.after_each:
+        spec = yield from parents.resolve(state, known.summary.user, spec, batch)
+    yield from idempotency.check_job(known, spec)
+
+
+def _checked(
+    state: ClusterState, identity: Identity, spec: JobSpec, batch: Mapping[int, JobSpec]
+) -> Steps[Definition]:
     _check_spec(state, spec)
-    yield from _check_references(state, spec)
+    yield from _check_items(spec)
+    spec = yield from parents.resolve(state, identity.user, spec, batch)
     spec = untrusted_rules.agree(state.config, class_rules.agree(state.config, identity.user, spec))
     project = spec.policy.project
     if project and state.meter.projects_besides(identity.user, project) >= MAX_PROJECTS:
@@ -179,14 +208,8 @@ def _check_spec(state: ClusterState, spec: JobSpec) -> None:
         driver_slices.check_free(state)
 
 
-def _check_references(state: ClusterState, spec: JobSpec) -> Effects:
-    """Check that the jobs and the items that a spec names are in the store."""
-    tasks, policy = spec.tasks, spec.policy
-    if parents := tuple(p for p in (*policy.after, *policy.after_any) if p not in state.jobs):
-        known = yield from read(Summaries(parents))
-        for parent in parents:
-            if parent not in known:
-                raise BadInput(f"there is no job {parent} to depend on", "unknown-dependency")
+def _check_items(spec: JobSpec) -> Effects:
+    tasks = spec.tasks
     if tasks.items:
         unbroken, count, widths = yield from read(CountItems(tasks.items))
         if unbroken != count or tasks.indices != ((1, count, 1),):

@@ -9,7 +9,7 @@ from runrig_shared.events.gateway import ControlJobs
 from runrig_shared.events.values import Caller
 from runrig_shared.events.views import JobsListed
 from runrig_shared.job.index_ranges import IndexSet
-from runrig_shared.job.states import State
+from runrig_shared.job.states import Outcome, State
 from runrig_shared.service.core import Effects, Steps, read
 from runrig_shared.units import plural
 
@@ -81,9 +81,12 @@ def hold(state: ClusterState, job: Job, why: Wording) -> None:
         job.mode.wind_down(allocation)
 
 
-def stop(state: ClusterState, job: Job, why: Wording, end_state: State) -> None:
+def stop(
+    state: ClusterState, job: Job, why: Wording, end_state: State, dropped_as: Outcome = "cancelled"
+) -> None:
     if not job.stop(why, end_state):
         return
+    job.progress.dropped_as = dropped_as
     cancel_tasks(state, job, EVERY_TASK)
     for allocation in job.allocations.values():
         state.allocations.close(allocation)
@@ -102,9 +105,9 @@ def cancel_tasks(state: ClusterState, job: Job, spans: IndexSet) -> None:
 
 
 def fail_dependent(state: ClusterState, job: Job, parent: int, ended_as: State) -> None:
-    job.edit().dropped_as = "dependency-failed"
     how = "failed" if ended_as == "failed" else "was cancelled"
-    stop(state, job, Wording.of(f"it depends on job {parent}, which {how}"), "cancelled")
+    why = Wording.of(f"it depends on job {parent}, which {how}")
+    stop(state, job, why, "cancelled", "dependency-failed")
 
 
 def review(state: ClusterState, job: Job) -> None:
@@ -137,6 +140,6 @@ def end_if_done(state: ClusterState, job: Job) -> None:
             if not state.jobs.is_live(ident) or (child := state.jobs[ident]).progress.stop:
                 continue
             child.parent_ended(job.id)
-            if job.id in child.spec.policy.after and job.state != "succeeded":
+            if job.id in child.spec.must_succeed and job.state != "succeeded":
                 fail_dependent(state, child, job.id, job.state)
                 ending.append(child)

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
-from runrig_orchestrator.jobs import admission, class_rules, driver_slices, lifecycle
+from runrig_orchestrator.jobs import admission, class_rules, driver_slices, lifecycle, parents
 from runrig_orchestrator.state import ClusterState, Job, changes
 from runrig_orchestrator.state.changes import Past
 from runrig_orchestrator.state.progress import NEVER_FINISHED, Definition, Progress
@@ -37,6 +37,9 @@ def retry(state: ClusterState, request: RetryJob) -> Effects:
     for ident in (yield from _held_back_by(past)) if request.dependents else ():
         child = yield from read(changes.JobById(ident))
         assert child
+        if child.summary.state not in ENDED:
+            still = f"job {ident}, which depends on it, is still {child.summary.state}"
+            raise Refused("conflict", f"{still}: wait for it, or cancel it")
         if request.caller.admin or child.summary.user == request.caller.user:
             renewed = class_rules.renew(state.config, child.summary.user, child.definition.spec)
             children.append((_on_behalf(child, request.caller), renewed))
@@ -72,18 +75,35 @@ def _check(past: Past) -> Effects:
         raise Refused("conflict", f"job {job.id} had a task for each node: {fix}")
     if spec.tasks.function:
         raise Refused("conflict", f"job {job.id} ran functions, which only their caller can repeat")
-    for parent in spec.policy.after:
-        latest = yield from read(changes.LatestRetry(parent))
-        found = (yield from read(changes.Summaries((latest,)))).get(latest)
-        if found and found.state in ("failed", "cancelled"):
-            cause = f"job {job.id} depends on job {latest}, which did not succeed"
+    yield from _check_parents(past)
+
+
+def _check_parents(past: Past) -> Effects:
+    """Refuse a retry that could run nothing."""
+    spec, job = past.definition.spec, past.summary.id
+    gives_inputs = {parent for parent, _ in spec.files.input_from}
+    for ident in sorted(spec.must_succeed.union(spec.policy.after_each)):
+        latest = yield from read(changes.LatestRetry(ident))
+        if (parent := (yield from read(changes.JobById(latest)))) is None:
+            if ident in gives_inputs or ident in spec.policy.after_each:
+                raise Refused("conflict", f"job {job} needs job {ident}, which is no longer kept")
+        elif parent.summary.state in ("failed", "cancelled") and (
+            ident in spec.must_succeed or not (yield from _has_more_to_retry(past, parent))
+        ):
+            cause = f"job {job} depends on job {latest}, which did not succeed"
             raise Refused("conflict", f"{cause}: use `runrig retry {latest} --dependents`")
+
+
+def _has_more_to_retry(child: Past, parent: Past) -> Steps[bool]:
+    own = IndexSet().joined(*(yield from parents.unsuccessful(child)).values())
+    theirs = IndexSet().joined(*(yield from parents.unsuccessful(parent)).values())
+    return bool(own.without(theirs))
 
 
 def _again(
     state: ClusterState, past: Past, spec: JobSpec, only: tuple[Outcome, ...], key: str
 ) -> Steps[Job]:
-    unsuccessful = yield from _unsuccessful(past)
+    unsuccessful = yield from parents.unsuccessful(past)
     if refuted := (yield from read(changes.Refuted(past.summary.id))):
         unsuccessful["no-consensus"] = refuted.joined(unsuccessful.get("no-consensus", IndexSet()))
     left = {
@@ -101,12 +121,12 @@ def _again(
             "conflict", f"there is nothing to retry: no task of job {past.summary.id} {which}"
         )
 
-    after = []
-    for parent in spec.policy.after:
-        after.append((yield from read(changes.LatestRetry(parent))))
+    latest = {}
+    for parent in spec.parents:
+        latest[parent] = yield from read(changes.LatestRetry(parent))
     definition = Definition(
         identity=past.definition.identity,
-        spec=spec.replace(after=tuple(after), rechecks=None),
+        spec=spec.with_parents(latest).replace(rechecks=None),
         todo=todo.to_runs(),
         earlier=(past.summary.id, *past.definition.earlier),
         carried={outcome: tasks.to_runs() for outcome, tasks in left.items()},
@@ -117,27 +137,19 @@ def _again(
         succeeded=past.progress.succeeded - len(refuted),
         failed=sum(map(len, left.values())) - cancelled,
         cancelled=cancelled,
+        cached=past.progress.cached,
         widest=past.progress.widest,
         checksum=past.progress.checksum,
     )
     return (yield from admission.admit(state, definition, key, progress))
 
 
-def _unsuccessful(past: Past) -> Steps[dict[Outcome, IndexSet]]:
-    found = yield from read(changes.Failures(past.summary.id))
-    carried = past.definition.carried_tasks().items()
-    for outcome, tasks in [(past.progress.dropped_as, past.dropped), *carried]:
-        if tasks:
-            found[outcome] = tasks.joined(found.get(outcome, IndexSet()))
-    return found
-
-
 def _held_back_by(past: Past) -> Steps[list[int]]:
-    """List the jobs that never ran because of this one. Each comes after those it depends on."""
+    """List the jobs whose tasks this one kept from running. Each comes after its parents."""
     found: set[int] = set()
-    parents = deque([past.summary.id, *past.definition.earlier])
-    while parents:
-        children = set((yield from read(changes.Dependents(parents.popleft())))) - found
+    jobs = deque([past.summary.id, *past.definition.earlier])
+    while jobs:
+        children = set((yield from read(changes.Dependents(jobs.popleft())))) - found
         found |= children
-        parents += sorted(children)
+        jobs += sorted(children)
     return sorted(found)

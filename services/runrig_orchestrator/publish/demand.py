@@ -31,6 +31,7 @@ class PublishedDemand(NamedTuple):
             task_seconds=job.task_seconds,
             since=job.since,
             files=job.spec.files.large_inputs,
+            near=job.near,
             waiting=job.ready if policy.untrusted else 0,
             flops=resources.flops or job.progress.size.flops,
             model=job.spec.ranks.contract or "",
@@ -53,6 +54,7 @@ class PublishedDemand(NamedTuple):
             and (not job.spec.policy.untrusted or 0.9 * sent.waiting <= ready <= sent.waiting)
             and abs(sent.flops - flops) <= sent.flops / 4
             and sent.needs == job.needs
+            and sent.near == job.near
         )
 
 

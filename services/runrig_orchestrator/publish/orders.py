@@ -1,17 +1,16 @@
 """Makes the orders for a node, and the grants in them, which are all that it is told of a job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from runrig_orchestrator.dataflow import inputs
 from runrig_orchestrator.state import Allocation, ClusterState, Job
 from runrig_orchestrator.state.batch import OrderDraft
-from runrig_orchestrator.state.changes import ItemsAt
 from runrig_orchestrator.state.transitions import AttemptState
 from runrig_shared.events.orchestrator import Eviction, Order, OrdersGiven
-from runrig_shared.events.values import Item
 from runrig_shared.job.grant import Grant, Identity
 from runrig_shared.limits import MAX_SECONDS
-from runrig_shared.service.core import Steps, read
+from runrig_shared.service.core import Steps
 
 
 def snapshot(state: ClusterState, node: str) -> Steps[OrdersGiven]:
@@ -48,11 +47,12 @@ def _order(state: ClusterState, allocation: Allocation, draft: OrderDraft) -> St
         more["time_limit"] = job.spec.resources.time or MAX_SECONDS
     return Order(
         allocation=allocation.id,
-        grant=_grant(state, job, allocation) if draft.grant else None,
+        grant=(yield from _grant(state, job, allocation)) if draft.grant else None,
         positions=positions,
         tasks=tasks,
         attempts=tuple(attempt.tries.attempts for attempt in attempts),
-        items=(yield from _items(job, tasks)),
+        items=(yield from inputs.items(job, tasks)),
+        sources=(yield from inputs.of_counterparts(job, tasks)),
         recall=tuple(draft.recall),
         stop=tuple(held if allocation.evicted else stopped),
         signals=tuple(each for each in queue.signals if each.position in held),
@@ -62,19 +62,13 @@ def _order(state: ClusterState, allocation: Allocation, draft: OrderDraft) -> St
     )
 
 
-def _items(job: Job, tasks: Sequence[int]) -> Steps[tuple[Item, ...]]:
-    if job.spec.tasks.items is None:
-        return ()
-    items, (first, page) = [], job.item_page
-    for task in tasks:
-        if not first <= task < first + len(page):
-            first, page = job.item_page = yield from read(ItemsAt(job.spec.tasks.items, task))
-        items.append(page[task - first])
-    return tuple(items)
-
-
-def _grant(state: ClusterState, job: Job, allocation: Allocation) -> Grant:
+def _grant(state: ClusterState, job: Job, allocation: Allocation) -> Steps[Grant]:
     spec, room, tenancy = job.spec.for_node(trusted=True), allocation.occupies, allocation.tenancy
+    driven = state.jobs.get(job.spec.role.drives or 0, job)  # A driver has its job's inputs.
+    if driven.spec.files.input_from:
+        spec = spec.replace(gathered=(yield from inputs.gathered(driven)))
+    if job.outputs_wanted:
+        spec = spec.replace(outputs_wanted=True)
     if version := tenancy.choice.version if tenancy.choice else None:
         own = {"RUNRIG_APP_VERSION": str(version.number), "RUNRIG_PLAN_CLASS": version.plan_class}
         command = (f"./{version.main}", *spec.execution.command)

@@ -67,6 +67,7 @@ def show_job(sql: sa.Connection, request: ShowJob) -> JobShown:
         driver_job=job.progress.driver_job,
         validator_job=job.progress.validator_job,
         rechecked_by=tuple(rechecks),
+        cached=job.progress.cached,
         suspect=flags["suspect"],
         refuted=flags["refuted"],
     )
@@ -225,6 +226,7 @@ def _with_result(view: TaskView, result: Result, shown: set[str]) -> TaskView:
         state = "succeeded" if result.outcome == "ok" else "failed"
         state = "cancelled" if result.outcome == "cancelled" else state
     copied = {name: getattr(result, name) for name in shown}
+    copied |= {"job": result.cached_from or result.job, "cached": bool(result.cached_from)}
     return TaskView(state=state, attempts=result.attempt, gpus=tuple(result.gpus.split()), **copied)
 
 

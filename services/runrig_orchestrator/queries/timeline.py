@@ -67,6 +67,10 @@ def _attempts(
     query = sa.select(*_WITHOUT_OUTPUT).where(wanted).order_by(attempts.c.task, attempts.c.attempt)
     first, since = summary.started or summary.submitted, dict[int, float]()
     for result in map(Result._make, sql.execute(query.limit(MOST_ATTEMPTS))):
+        if result.cached_from:
+            words = Wording.of(f"{subject(result.task, 1, summary.sweep)} was {result.detail}.")
+            yield _event(job, summary.submitted, "attempt-ended", words, task=result.task)
+            continue
         noted = endings.get((result.task, result.attempt))
         earliest = first if job.definition.spec.has_replicas else since.get(result.task, first)
         latest = noted or summary.ended or math.inf
@@ -104,7 +108,7 @@ def _submission(job: Past) -> Wording:
     what = "an open job" if spec.tasks.open else plural(summary.tasks.total, "task")
     if job.definition.earlier:
         what = f"a retry of job {job.definition.earlier[0]}"
-    if parents := sorted({*spec.policy.after, *spec.policy.after_any}):
+    if parents := spec.parents:
         what += f", to follow job {IndexSet.of(parents)}"
     text = f"{summary.user} submitted {what}"
     return Wording(f"{text}: {command}", f"{text}.")

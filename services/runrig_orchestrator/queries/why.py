@@ -55,9 +55,15 @@ def _held_back(state: ClusterState, job: Job) -> Iterator[Reason]:
         fix = f". `runrig release {job.id}` lets it go on."
         yield reason("held", progress.hold, "The reason: ", fix)
     for parent in sorted(job.waits_for):
-        until = "succeed" if parent in job.spec.policy.after else "end"
+        until = "succeed" if parent in job.spec.must_succeed else "end"
         text = f"It waits for job {parent} to {until}, which is {state.jobs[parent].state}."
         yield Reason.public("dependency", text)
+    for parent, counterparts in job.counterparts.items():
+        if count := len(job.fresh.blocked.within(counterparts.unfinished)):
+            text = (
+                f"It has {plural(count, 'task')} waiting for the same of job {parent} to succeed."
+            )
+            yield Reason.public("dependency", text)
     if job.ready and state.paused_until:
         text = "The cluster starts nothing: it is shutting down, or `runrig status` says why."
         yield Reason.public("paused", text)
@@ -133,9 +139,12 @@ def _has_slice(state: ClusterState) -> bool:
 def _ended(past: Past) -> Iterator[Reason]:
     state, tasks, progress = past.summary.state, past.summary.tasks, past.progress
     if state == "succeeded":
-        yield Reason.public(state, "Every task succeeded." if tasks.total else "It had no items.")
+        cached = f" The cache had {plural(progress.cached, 'result')}." if progress.cached else ""
+        text = f"Every task succeeded.{cached}" if tasks.total else "It had no items."
+        yield Reason.public(state, text)
     elif progress.dropped_as == "dependency-failed":
-        yield reason("dependency-failed", progress.reason, "It never ran: ")
+        which = "It" if len(past.dropped) == tasks.total else f"Task {past.dropped!s:.100}"
+        yield reason("dependency-failed", progress.reason, f"{which} never ran: ")
     elif progress.stop:
         failure = "init-failed" if progress.init_failures else "max-failures"
         code = failure if state == "failed" else "cancelled"

@@ -98,6 +98,7 @@ class Batch:
     now: Now
     writes: PendingWrites = field(default_factory=PendingWrites)
     events: PendingEvents = field(default_factory=PendingEvents)
+    blocked: dict[int, Job] = field(default_factory=dict)  # Their blocked tasks need another look.
 
     def order(self, node: str, allocation: int) -> OrderDraft:
         """Send a node an order. For an allocation that is not there, it says `gone`."""

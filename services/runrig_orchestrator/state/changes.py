@@ -1,6 +1,7 @@
 """What the core writes to its store, and what it asks of it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,6 +45,12 @@ class ItemsAdded(Change):
 class ItemsCopied(Change):
     source: str
     upload: str
+
+
+@dataclass
+class CacheKeysAdded(Change):
+    job: int
+    tasks: dict[bytes, int]  # By key.
 
 
 @dataclass
@@ -129,6 +136,28 @@ class Failures(Query[dict[Outcome, IndexSet]]):
     """The tasks whose final attempt in this job did not succeed."""
 
     job: int
+
+
+@dataclass
+class Successes(Query[IndexSet]):
+    """The tasks that succeeded in this very job."""
+
+    job: int
+
+
+@dataclass
+class Outputs(Query[dict[int, tuple[str, str]]]):
+    """The manifest and the node's id of each success, in a job and in those that it retries."""
+
+    job: int
+    tasks: Sequence[int] | None  # None is all.
+
+
+@dataclass
+class CachedResults(Query[dict[bytes, Result]]):
+    """The latest success under each of these keys that has one."""
+
+    keys: Sequence[bytes]
 
 
 @dataclass

@@ -38,10 +38,13 @@ class Jobs(dict[int, Job]):
 
     def add(self, job: Job) -> None:
         self[job.id], self.next_id = job, max(self.next_id, job.id + 1)
-        policy = job.spec.policy
-        job.waits_for = set(filter(self.is_live, (*policy.after, *policy.after_any)))
+        whole = job.spec.must_succeed.union(job.spec.policy.after_any)
+        job.waits_for = set(filter(self.is_live, whole))
         for parent in job.waits_for:
             self.dependents[parent].add(job.id)
+        for parent, _ in job.spec.files.input_from:
+            if parent in self:
+                self[parent].outputs_wanted = True
         if job.progress.open:
             self.open.add(job.id)
 
@@ -137,5 +140,8 @@ class ClusterState:
     def save(self) -> Effects:
         """Write what has changed. Do so before a query whose answer depends on it."""
         writes, self.batch.writes = self.batch.writes, PendingWrites()
+        for job in writes.jobs.values():
+            if job.definition.blocks:
+                job.progress.fresh = job.fresh.all.to_runs()
         if writes != self.batch.writes:
             yield writes

@@ -1,8 +1,8 @@
 """A live job, and where each of its tasks stands.
 
-A task is in exactly one place: fresh (at or past the cursor), requeued, in an allocation, in a
-replica set, cancelled without a result, or final in the store. Each method that changes the job
-records the change in the batch.
+A task is in exactly one place: fresh, requeued, in an allocation, in a replica set, cancelled
+without a result, or final in the store. Each method that changes the job records the change in
+the batch.
 """
 
 from collections import Counter
@@ -13,6 +13,8 @@ from runrig_orchestrator.state import notes
 from runrig_orchestrator.state.allocation import Allocation
 from runrig_orchestrator.state.attempts import Attempt, Tries
 from runrig_orchestrator.state.batch import Appended, Batch
+from runrig_orchestrator.state.counterparts import Counterparts
+from runrig_orchestrator.state.fresh import FreshTasks
 from runrig_orchestrator.state.notes import Wording
 from runrig_orchestrator.state.progress import NEVER_FINISHED, Definition, Progress
 from runrig_orchestrator.state.requeued import Requeued
@@ -21,7 +23,7 @@ from runrig_orchestrator.state.transitions import JOB, JobStep, after
 from runrig_shared.config import Config
 from runrig_shared.config.pools import reserved_pool
 from runrig_shared.events.orchestrator import Held, JobSummary
-from runrig_shared.events.values import Item, Needs
+from runrig_shared.events.values import Item, Needs, Sources
 from runrig_shared.events.views import TimelineType
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.spec import JobSpec
@@ -32,6 +34,7 @@ from runrig_shared.units import GIGABYTE, printable
 if TYPE_CHECKING:
     from runrig_orchestrator.modes.base import Mode
 
+MAX_NEAR = 8
 BRIEF = 2.0  # Next to a task of more seconds than this, the pause between tasks does not matter.
 
 
@@ -57,14 +60,19 @@ class Job:
         # Its tasks.
         self.total = len(IndexSet.from_runs(self.spec.tasks.indices))
         self.dropped = dropped  # These were cancelled with no final attempt.
-        self._fresh = definition.to_run().since(progress.cursor).without(dropped)
-        self.untried = len(self._fresh)
+        self.fresh = FreshTasks(progress.unsent(definition).without(dropped), definition.blocks)
         self.requeued = Requeued(requeued, self.memory)
         carried = definition.carried_tasks().items()
         self.failed_before = sum(len(tasks) for how, tasks in carried if how not in NEVER_FINISHED)
         self.task_seconds = progress.size.seconds or None  # A moving mean.
         self.last_failure = ""
         self.item_page: tuple[int, tuple[Item, ...]] = (0, ())  # The last read, from its index.
+        # What it takes from other jobs, and who waits for its own tasks.
+        self.counterparts: dict[int, Counterparts] = {}  # By parent.
+        self.followers: list[Counterparts] = []
+        self.outputs_wanted = False  # A later job takes them as inputs.
+        self.gathered: Sources | None = None  # It is read once the parents have succeeded.
+        self.gathered_on: tuple[str, ...] = ()  # The node that made most of those.
         # Its room, which `Allocations` keeps up to date.
         self.allocations: dict[int, Allocation] = {}
         self.nodes = Counter[str]()  # How many allocations it has on each.
@@ -115,7 +123,16 @@ class Job:
     def likeness(self) -> object:
         """All that a scheduler's choice of node and the feeder's predicted run time go by."""
         spec = self.spec
-        return self.needs, spec.files.large_inputs, spec.policy.name, spec.resources.time
+        return self.needs, spec.files.large_inputs, self.near, spec.policy.name, spec.resources.time
+
+    @property
+    def near(self) -> tuple[str, ...]:
+        """The nodes that made the inputs of its ready tasks."""
+        return tuple(sorted(self.fresh.nodes[:MAX_NEAR])) or self.gathered_on
+
+    @property
+    def untried(self) -> int:
+        return self.fresh.ready
 
     @property
     def memory(self) -> int | None:
@@ -188,6 +205,8 @@ class Job:
 
     def demand_changed(self) -> None:
         self._batch.events.jobs[self.id] = self
+        if self.fresh.blocked:
+            self._batch.blocked[self.id] = self
         if self.driver:  # A driver starts only when its job may, and is held back by its backlog.
             self.driver.demand_changed()
 
@@ -243,19 +262,35 @@ class Job:
     def add_items(self, added: Appended, total: int) -> None:
         if not self.unfinished and not self.allocations:
             self.since = self._batch.now.wall
-        new = IndexSet([range(self.total + 1, total + 1)])
-        self._fresh = self._fresh.since(self.progress.cursor).joined(new)
+        self.fresh.add(IndexSet([range(self.total + 1, total + 1)]))
         self.definition = self.definition.grown(total)
-        self.spec, self.total, self.untried = self.definition.spec, total, self.untried + len(new)
+        self.spec, self.total = self.definition.spec, total
         self.edit().active = self._batch.now.wall
         self._batch.writes.items.append(added)
 
-    def take_fresh(self, count: int) -> list[int]:
-        tasks = self._fresh.head(count, self.progress.cursor)
-        if tasks:
-            self.edit().cursor = tasks[-1] + 1
-            self.untried -= len(tasks)
+    def unblock(self, tasks: IndexSet, places: Iterable[tuple[int, str]]) -> None:
+        if not self.ready and not self.allocations:
+            self.since = self._batch.now.wall
+        self.fresh.add(tasks, places)
+        self.demand_changed()
+
+    def take_fresh(self, count: int, node: str = "") -> list[int]:
+        if tasks := self.fresh.take(count, node):
+            self.edit().cursor = max(self.progress.cursor, max(tasks) + 1)
         return tasks
+
+    def reuse(self, results: Sequence[Result]) -> None:
+        """Give blocked tasks the successes that earlier jobs had for them."""
+        progress, tasks = self.edit(), [result.task for result in results]
+        self.fresh.remove(IndexSet.of(tasks))
+        self._batch.writes.results += (
+            each._replace(job=self.id, detail=f"cached from job {each.job}", cached_from=each.job)
+            for each in results
+        )
+        progress.cursor = max(progress.cursor, max(tasks) + 1)
+        progress.succeeded += len(tasks)
+        progress.cached += len(tasks)
+        self._tell_followers(tasks)
 
     def take_requeued(self, node: str = "") -> Attempt:
         """Begin the next attempt of a requeued task that may go to this node."""
@@ -278,18 +313,16 @@ class Job:
         self.demand_changed()
 
     def cancel_waiting(self, spans: IndexSet) -> None:
-        fresh = self._fresh.since(self.progress.cursor)
-        self._fresh = fresh.without(spans)
-        self.untried = len(self._fresh)
-        requeued = self.requeued.remove(spans)
+        fresh, requeued = self.fresh.remove(spans), self.requeued.remove(spans)
         self._batch.writes.requeued.update(((self.id, task), None) for task in requeued)
-        self.drop(fresh.within(spans).joined(IndexSet.of(requeued)))
+        self.drop(fresh.joined(IndexSet.of(requeued)))
 
     def drop(self, tasks: IndexSet) -> None:
         """Count tasks as cancelled, with no result."""
         self.dropped = self.dropped.joined(tasks)
         self.edit().cancelled += len(tasks)
         self._batch.writes.dropped[self.id] = self
+        self._tell_followers(failed=tasks)
         if self.spec.tasks.open:
             self._batch.events.advanced[self.id] = None
 
@@ -306,6 +339,10 @@ class Job:
             if self.spec.tasks.open:
                 self._advance(1)
                 result = result._replace(number=progress.finals)
+            if ok:
+                self._tell_followers([result.task])
+            else:
+                self._tell_followers(failed=IndexSet.of([result.task]))
         self._batch.writes.results.append(result)
         self._batch.events.outcomes[result.outcome] += 1
         progress.figures.add(result)
@@ -313,7 +350,7 @@ class Job:
             self.note("attempt-ended", notes.ending(result, self.spec.tasks.sweep), result)
 
     def record_successes(
-        self, results: Iterable[Result], durations: Sequence[float], memories: Sequence[int]
+        self, results: Sequence[Result], durations: Sequence[float], memories: Sequence[int]
     ) -> None:
         """Do as `record` does, for many final successes that already have their numbers."""
         progress, count = self.edit(), len(durations)
@@ -323,6 +360,16 @@ class Job:
         progress.figures.add_successes(durations, memories)
         if self.spec.tasks.open:
             self._advance(count)
+        if self.followers:
+            self._tell_followers([result.task for result in results])
+
+    def _tell_followers(
+        self, succeeded: Sequence[int] = (), failed: IndexSet | None = None
+    ) -> None:
+        if self.followers:
+            self.followers = [each for each in self.followers if each.wanted]
+        for each in self.followers:
+            each.hear(succeeded, failed)
 
     def _advance(self, finals: int) -> None:
         self.progress.finals += finals

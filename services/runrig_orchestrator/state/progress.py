@@ -19,6 +19,7 @@ from runrig_shared.job.states import Outcome, State
 
 EARLY_FAILURES = 100  # A job is held when this many of its tasks have failed, and none succeeded.
 NEVER_FINISHED: tuple[Outcome, ...] = ("cancelled", "dependency-failed")
+_SKIPPED = Wording.of("tasks that it depends on did not succeed")
 
 
 class Stage(Model):
@@ -43,6 +44,12 @@ class Definition(Model):
     @property
     def pipeline(self) -> int | None:
         return self.stage.pipeline if self.stage else None
+
+    @property
+    def blocks(self) -> bool:
+        """Whether its tasks begin as blocked, and so may be sent out of order."""
+        files = self.spec.files
+        return bool(self.spec.policy.after_each or files.input_from or files.cache)
 
     def to_run(self) -> IndexSet:
         return IndexSet.from_runs(self.spec.tasks.indices if self.todo is None else self.todo)
@@ -87,7 +94,9 @@ class Progress:
     started: float | None = None
     ended: float | None = None
     cursor: int = 0  # No task from this index on has been sent.
+    fresh: Runs | None = None  # The tasks that are yet to be sent, if they go out of order.
     succeeded: int = 0
+    cached: int = 0  # Of those that succeeded.
     failed: int = 0
     cancelled: int = 0
     placed: int = 0  # How many allocations it has ever had.
@@ -126,7 +135,14 @@ class Progress:
 
     @property
     def reason(self) -> Wording:
-        return self.stop or self.hold or self.flaw or Wording("", "")
+        skipped = _SKIPPED if self.dropped_as == "dependency-failed" else Wording("", "")
+        return self.stop or self.hold or self.flaw or skipped
+
+    def unsent(self, definition: Definition) -> IndexSet:
+        """List the tasks that have never been sent. Some of them may have been cancelled."""
+        if self.fresh is None:
+            return definition.to_run().since(self.cursor)
+        return IndexSet.from_runs(self.fresh)
 
     @property
     def failed_early(self) -> bool:

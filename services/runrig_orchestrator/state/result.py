@@ -36,3 +36,4 @@ class Result(NamedTuple):
     validity: Validity = ""
     number: int | None = None  # Among the final results of an open job, from 1.
     cause: Cause | None = None
+    cached_from: int | None = None  # The job that ran it, if this row is a copy.

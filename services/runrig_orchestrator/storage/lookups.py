@@ -25,6 +25,12 @@ _WHOLE_JOB = rows.WHOLE_JOBS.where(jobs.c.id == sa.bindparam("id"))
 _ITEMS_BY_KEY = sa.select(item_pages.c.first).where(
     item_pages.c.upload == sa.bindparam("upload"), item_pages.c.key == sa.bindparam("key")
 )
+_SUCCEEDED = attempts.c.final & (attempts.c.outcome == "ok")
+_RETRY_OF = sa.select(definitions.c.retry_of).where(definitions.c.job == sa.bindparam("job"))
+_OUTPUTS = sa.select(attempts.c.task, attempts.c.outputs, attempts.c.node_id).where(
+    attempts.c.job == sa.bindparam("job"), _SUCCEEDED
+)
+_SOME_OUTPUTS = _OUTPUTS.where(attempts.c.task.in_(sa.bindparam("tasks", expanding=True)))
 
 
 def summaries(sql: sa.Connection, ids: Sequence[int]) -> dict[int, JobSummary]:
@@ -100,6 +106,33 @@ def failures(sql: sa.Connection, job: int) -> dict[Outcome, IndexSet]:
     for outcome, task in sql.execute(finals.where(columns.outcome != "ok")):
         tasks[outcome].append(task)
     return {outcome: IndexSet.of(indices) for outcome, indices in tasks.items()}
+
+
+def successes(sql: sa.Connection, job: int) -> IndexSet:
+    return IndexSet.of(sql.scalars(sa.select(attempts.c.task).filter_by(job=job).where(_SUCCEEDED)))
+
+
+def outputs(
+    sql: sa.Connection, job: int | None, tasks: Sequence[int] | None
+) -> dict[int, tuple[str, str]]:
+    found: dict[int, tuple[str, str]] = {}
+    while job is not None:
+        rows = list(sql.execute(_OUTPUTS, {"job": job})) if tasks is None else []
+        for start in range(0, len(tasks or ()), IDS_AT_ONCE):
+            some = (tasks or ())[start : start + IDS_AT_ONCE]
+            rows += sql.execute(_SOME_OUTPUTS, {"job": job, "tasks": some})
+        found = {task: (manifest, node) for task, manifest, node in rows} | found
+        if tasks is not None and len(found) == len(tasks):
+            break
+        job = sql.scalar(_RETRY_OF, {"job": job})
+    return found
+
+
+def cached_results(sql: sa.Connection, keys: Sequence[bytes]) -> dict[bytes, Result]:
+    known = tables.cache_keys.c
+    same_task = (attempts.c.job == known.job) & (attempts.c.task == known.task)
+    found = sa.select(known.key, attempts).where(known.key.in_(keys), same_task, _SUCCEEDED)
+    return {key: Result(*row) for key, *row in sql.execute(found.order_by(known.job))}
 
 
 def unreplicated(sql: sa.Connection, node: str, most: int) -> list[Result]:

@@ -15,7 +15,7 @@ from runrig_shared.units import plural
 
 _BY_JOB = (
     *(tables.definitions, attempts, requeued, allocations, manifests, tables.replica_sets),
-    *(tables.assignments, tables.gangs, tables.ranks, tables.notes),
+    *(tables.assignments, tables.gangs, tables.ranks, tables.notes, tables.cache_keys),
 )
 
 
@@ -75,6 +75,9 @@ def _whole(sql: sa.Connection, ident: int) -> Past | None:
         job = lookups.past(sql, ident)
     except (ValueError, TypeError):  # There are zeroes inside a row that could be read.
         return None
+    digests = job and job.definition.spec.files.own_digests
+    if digests and not sql.scalar(sa.select(tables.item_pages).filter_by(upload=digests, first=0)):
+        return None
     if job and (upload := job.definition.spec.tasks.items):
         unbroken, _, _ = lookups.count_items(sql, upload)
         last = max((run[1] for run in job.definition.spec.tasks.indices), default=0)
@@ -93,7 +96,7 @@ def _unaccounted(sql: sa.Connection, job: Past) -> list[int]:
     if not (spec.has_replicas or spec.ranks.nodes):
         for row in sql.execute(allocations.select().where(allocations.c.job == ident)):
             seen.update(attempt.task for attempt in rows.allocation_from(row).attempts.values())
-    sent = job.definition.to_run().within(IndexSet([range(job.progress.cursor)]))
+    sent = job.definition.to_run().without(job.progress.unsent(job.definition))
     return [task for task in sent if task not in seen and task not in job.dropped]
 
 

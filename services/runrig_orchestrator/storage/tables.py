@@ -4,12 +4,13 @@ import sqlalchemy as sa
 
 from runrig_shared.service.database import define_schema
 
-FORMAT = "0003"
+FORMAT = "0004"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # In SQLite, it is the row's own id.
 _NUMBERED = sa.text("number IS NOT NULL")  # So that other jobs do not pay for the index.
 _STAGED = sa.text("pipeline IS NOT NULL")
+_CACHED = sa.text("cached_from IS NOT NULL")
 ALONE = sa.text("validity = 'alone'")
 FLAGGED = sa.text("validity IN ('suspect', 'refuted')")
 
@@ -147,11 +148,21 @@ attempts = sa.Table(
     sa.Column("validity", sa.Text, nullable=False),
     sa.Column("number", sa.BigInteger),
     sa.Column("cause", sa.Text),
+    sa.Column("cached_from", sa.BigInteger),
+    sa.Index("attempts_cached", "cached_from", sqlite_where=_CACHED, postgresql_where=_CACHED),
     sa.Index("attempts_alone", "node_id", "started", sqlite_where=ALONE, postgresql_where=ALONE),
     sa.Index("attempts_flagged", "job", sqlite_where=FLAGGED, postgresql_where=FLAGGED),
     sa.Index(
         "attempts_by_number", "job", "number", sqlite_where=_NUMBERED, postgresql_where=_NUMBERED
     ),
+)
+
+cache_keys = sa.Table(
+    "cache_keys",
+    schema,
+    sa.Column("key", sa.LargeBinary, primary_key=True),
+    sa.Column("job", sa.BigInteger, primary_key=True, index=True),
+    sa.Column("task", sa.BigInteger, nullable=False),
 )
 
 replica_sets = sa.Table(

@@ -108,7 +108,7 @@ class Plan:
             if placement := self._place_on(node, entry):
                 info, room = node.info, placement.held.room
                 placements[info.id], is_own = placement, node.earmark_of(entry.job).tasks > 0
-                score = scores.score(node, entry.needs, entry.files, room)[:-1]
+                score = scores.score(node, entry, room)[:-1]
                 candidate = Candidate(
                     site=Site(info.id, info.name, room.millicpus, info.host.flops),
                     cost=(not is_own, bool(placement.terms.uses), *score),
@@ -144,7 +144,7 @@ class Plan:
 
     def _best_node(self, entry: WindowEntry) -> NodeView | None:
         """The best of the nodes with room that is earmarked for nobody."""
-        key = (entry.needs, entry.files, entry.job if entry.needs.app else 0)
+        key = (entry.needs, entry.files, entry.near, entry.job if entry.needs.app else 0)
         if (heap := self._heaps.get(key)) is None:
             heap = self._heaps[key] = self._score_nodes(entry)
         # Taking from the best node makes it a better fit, until it is full or only a slower
@@ -166,7 +166,7 @@ class Plan:
             if is_plain:
                 room = node.info.room_for(needs)
                 if node.free.holds(room) and not filters.refusal(node, needs):
-                    heap.append(scores.score(node, needs, entry.files, room))
+                    heap.append(scores.score(node, entry, room))
             else:
                 score = self._score(node, entry, node.free)
                 if score and not filters.refusal(node, needs):
@@ -179,7 +179,7 @@ class Plan:
             return None
         for choice in self._choices(node, entry):
             if room := choice.fit_in(free):
-                return scores.score(node, entry.needs, entry.files, room, choice.speed)
+                return scores.score(node, entry, room, choice.speed)
         return None
 
     def _choices(self, node: NodeView, entry: WindowEntry) -> Sequence[DeviceChoice]:

@@ -9,22 +9,21 @@ from runrig_shared.events.untrusted import FleetSpeeds
 from runrig_shared.events.values import LargeFiles, Needs
 from runrig_shared.scheduling.resources import Resources
 
-Score = tuple[int, int, bool, int, int, float, str]  # It ends with the node's id.
+Score = tuple[int, int, bool, int, bool, int, float, str]  # It ends with the node's id.
 SLOWNESS: Final = 1  # the place of `slowness` in a score
 
 ALIKE = 0.01  # A deviation under this part of the mean is noise.
 CACHED_BONUS = 10
 
 
-def score(
-    node: NodeView, needs: Needs, files: LargeFiles, room: Resources, speed: float = 1
-) -> Score:
-    free = node.free
+def score(node: NodeView, entry: WindowEntry, room: Resources, speed: float = 1) -> Score:
+    free, files = node.free, entry.files
     return (
-        pool_distance(node, needs),
+        pool_distance(node, entry.needs),
         slowness(speed),
         free.milligpus > 0 and not room.milligpus,  # Idle GPUs are no use without CPUs and memory.
         bytes_to_fetch(node, files) if files else 0,
+        node.info.id not in entry.near,
         free.milligpus,  # Nodes with many free GPUs are kept for tasks that need many.
         leftover(free, room),
         node.info.id,

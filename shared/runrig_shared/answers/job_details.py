@@ -45,6 +45,7 @@ class JobDetails(JobSummary):
     validates: int | None
     rechecks: int | None
     rechecked_by: list[int]
+    cached: int  # Of the tasks that succeeded.
     suspect: int  # results that a recheck has yet to confirm
     refuted: int  # results that a recheck found wrong
 
@@ -133,6 +134,7 @@ class Task:
     slot: str | None
     validity: str | None
     ranks: list[Rank]
+    cached: bool
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class WindowEntry(Model):
     permit: Permit | None = None
     earmarks: Count = 0  # the part of the permit's tasks that this scheduler may use
     files: LargeFiles = ()
+    near: tuple[str, ...] = ()  # the nodes that made its waiting tasks' inputs
     # These four are for jobs that reach untrusted nodes, whose buffers schedulers fill.
     waiting: Count = 0  # attempts that could be sent
     held: Count = 0

@@ -11,7 +11,7 @@ from runrig_shared.events.base import Count, Digest, Event, Model, Reply, Second
 from runrig_shared.events.hardware import Flops
 from runrig_shared.events.jobs import EncodedGrant
 from runrig_shared.events.ranks import Contract, Peer, Site
-from runrig_shared.events.values import Indices, Item, LargeFiles, Needs
+from runrig_shared.events.values import Indices, Item, LargeFiles, Needs, Sources
 from runrig_shared.job.signals import Audience
 from runrig_shared.scheduling.resources import Resources
 
@@ -40,6 +40,7 @@ class Demand(Model):
     task_seconds: Seconds | None = None  # how long its own tasks have taken
     since: float = 0.0  # when it last came to hold nothing, or was submitted
     files: LargeFiles = ()
+    near: tuple[str, ...] = ()  # the nodes that made its waiting tasks' inputs
     waiting: Count = 0  # these two are as in the window's entries
     flops: Flops = 0.0
     model: str = ""  # its contract's
@@ -177,6 +178,7 @@ class Order(Model):
     tasks: tuple[int, ...] = ()
     attempts: tuple[int, ...] = ()
     items: tuple[Item, ...] = ()
+    sources: tuple[Sources, ...] = ()  # each task's own, from `--input-from`
     recall: tuple[int, ...] = ()  # positions to give back if not yet started
     stop: tuple[int, ...] = ()  # positions to give back or kill
     signals: tuple[Signal, ...] = ()

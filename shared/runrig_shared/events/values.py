@@ -18,6 +18,8 @@ from runrig_shared.scheduling.resources import Resources
 from runrig_shared.units import MILLI, format_cpus, format_size, plural
 
 Item = str | tuple[str, ...]
+# Other tasks' outputs, as inputs: a folder in the slot, and the manifest of what goes there.
+Sources = tuple[tuple[str, str], ...]
 
 
 def _checked(runs: Runs) -> Runs:

@@ -65,6 +65,7 @@ class JobShown(Reply):
     retry_of: int | None = None
     driver_job: int | None = None
     validator_job: int | None = None
+    cached: int = 0  # tasks
     rechecked_by: tuple[int, ...] = ()  # jobs
     suspect: int = 0  # tasks whose results those have yet to confirm
     refuted: int = 0  # and those that they found wrong
@@ -115,6 +116,7 @@ class TaskView(NamedTuple):
     shown: int | None = None  # the attempt described, if not the latest; 0 if none is believed
     ranks: tuple[RankView, ...] = ()
     cause: Cause | None = None
+    cached: bool = False  # it did not run, and `job` is the one whose result it shows
 
 
 class TasksListed(Reply):

@@ -137,9 +137,12 @@ class Reader:
         own = self.own(task)
         return sorted_and_checked((*self.common, *own)) if own else self.common
 
+    def tasks_in(self, page: Page) -> dict[int, tuple[Entry, ...]]:
+        return decode_page(self._read(page.digest))
+
     def files(self, page: Page | None = None) -> Iterator[Entry]:
         """The files for every task, or else those in one page."""
-        sets = decode_page(self._read(page.digest)).values() if page else [self.common]
+        sets = self.tasks_in(page).values() if page else [self.common]
         for entries in {id(each): each for each in sets}.values():
             yield from (each for each in entries if each.kind == "file")
 

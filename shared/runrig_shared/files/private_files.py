@@ -82,3 +82,8 @@ def check_local(folder: Path, mounts: Path = _MOUNTS) -> None:
             f"{folder} is on a network file system ({kind}), where SQLite is not safe: set "
             "RUNRIG_HOME to a folder on a local disk, or use `runrig up --database postgresql://...`"
         )
+
+
+def private(path: str | Path, flags: int) -> int:
+    """Open a file that only this account may read. It suits the `opener` of `open`."""
+    return os.open(path, flags, 0o600)

@@ -272,7 +272,7 @@ class PolicyOptions:
     after_each: tuple[int, ...] = http_field(
         (),
         types.JOB_IDS,
-        SCHEDULING | KEYED,
+        SCHEDULING | TRUSTED_NODES | KEYED,
         "Take these jobs' indices and items, and start each task when theirs have succeeded.",
         "--after-each",
     )

@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import heapq
 import os
+import shutil
 import time
 import zlib
 from collections import Counter
@@ -19,7 +20,9 @@ from pathlib import Path
 from runrig_agent.staging.storage.disk import Disk, on_disk
 from runrig_agent.staging.storage.gateway import Gateway
 from runrig_agent.system.threads import Halt, end, in_thread
-from runrig_shared.net.transfer import PART, Transfer
+from runrig_shared.files.private_files import private
+from runrig_shared.files.trees import Source
+from runrig_shared.net.transfer import PART, SMALL, Transfer
 
 LARGE = 1 << 20
 MOST_NAMED = 256
@@ -104,6 +107,33 @@ class Cache:
                     download.cancel()  # Its thread may be slow to notice, and nobody need wait.
             else:
                 await asyncio.wait([self._busy[next(iter(sizes))]])
+
+    async def keep(self, sources: Iterable[Source]) -> None:
+        """Copy large outputs in, if they fit, so that a later task here need not download them.
+
+        They are left unsealed, so they are hashed before they are used.
+        """
+        for source in sources:
+            is_new = source.digest not in self._sizes and source.digest not in self._busy
+            fits = SMALL < source.size <= self.bound
+            if is_new and fits and self._disk.has(str(self._folder), source.size):
+                copying = asyncio.create_task(self._copy_in(source))
+                self._claim([source.digest], copying)
+                await asyncio.shield(copying)
+
+    async def _copy_in(self, source: Source) -> None:
+        def copy(_: object) -> None:
+            with source.open() as given, open(path, "wb", opener=private) as kept:
+                shutil.copyfileobj(given, kept, LARGE)
+
+        path = self._folder / source.digest
+        await self.evict(self.total + source.size - self.bound)
+        try:
+            await in_thread(copy)
+            self._count(source.digest, source.size)
+        except OSError:
+            self._count(source.digest, None)
+            self._delete([source.digest])
 
     def path(self, digest: str, size: int) -> Path:
         """Any thread may call this. After `Unsealed`, call `recheck` and fetch the file again."""

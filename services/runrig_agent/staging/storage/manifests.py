@@ -1,7 +1,7 @@
 """Manifests and their pages, read once for all the allocations that want them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from runrig_agent.staging.storage.gateway import Gateway
 from runrig_agent.system.threads import in_thread
 from runrig_shared.files import manifest
 from runrig_shared.files.manifest import Entry, Manifest
+from runrig_shared.net.transfer import Transfer
 
 T = TypeVar("T")
 
@@ -26,6 +27,14 @@ class ManifestCache:
 
     async def whole(self, digest: str) -> Manifest:
         return await self._read(digest, manifest.decode)
+
+    async def many(self, digests: Collection[str]) -> dict[str, Manifest]:
+        """Read manifests that are wanted only once, many to a request."""
+
+        def read(transfer: Transfer) -> dict[str, Manifest]:
+            return {digest: manifest.decode(data) for digest, data in transfer.read_small(digests)}
+
+        return await self._gateway.use(read) if digests else {}
 
     async def own(self, whole: Manifest, task: int) -> tuple[Entry, ...]:
         page = manifest.page_of(whole.pages, task)

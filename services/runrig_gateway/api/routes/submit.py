@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from functools import partial
 from typing import Any
 
 from pydantic import Field
@@ -12,6 +13,7 @@ from runrig_gateway.api.schemas import submission, views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId
 from runrig_gateway.api.schemas.submission import Reservation, Retry, Submission, UploadId
 from runrig_gateway.context import Call
+from runrig_gateway.files import cache_digests
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared import limits
 from runrig_shared.answers.cluster import Empty
@@ -28,6 +30,7 @@ from runrig_shared.job import conflicts, value_types
 from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.grant import Identity
 from runrig_shared.job.request import JobRequest, check_size
+from runrig_shared.job.spec import JobSpec
 
 LONGEST_WAIT = 60.0
 
@@ -145,9 +148,24 @@ async def _checked(call: Call, body: Submission) -> tuple[Identity, asks.NewJob]
         with disk_errors():
             large = await asyncio.to_thread(call.gateway.files.check_manifest, inputs, call.user)
         spec = spec.replace(large_inputs=large)
+    if spec.files.cache:
+        spec = await _with_digests(call, spec)
     if body.items:
         await _store_items(call, upload, body.items, 1)
     return identity, asks.NewJob(job_key=_key(asked.key), spec=spec, hold=asked.hold)
+
+
+async def _with_digests(call: Call, spec: JobSpec) -> JobSpec:
+    """Give the orchestrator what `--cache` compares and only the gateway can read."""
+    app, inputs, files = spec.resources.app, spec.files.inputs, call.gateway.files
+    versions = [(r.version.id, r.state) for r in await apps.records_of(call, app)] if app else []
+    read = partial(files.read, user=call.user)
+    with disk_errors():
+        shared, pages = await asyncio.to_thread(cache_digests.of_job, inputs, read, versions)
+    upload = f"digests {secrets.token_hex(16)}" if pages else ""
+    for page in pages:
+        await call.gateway.runtime.ask(asks.StoreItems(upload=upload, pages=(page,)), Done)
+    return spec.replace(shared_digest=shared, own_digests=upload)
 
 
 async def _check_target(call: Call, target: AssignTarget) -> None:

@@ -6,13 +6,14 @@ import logging
 import secrets
 from collections.abc import Iterable, Iterator
 
-from runrig_gateway.files.store import FileStore, as_uploader, private
+from runrig_gateway.files.store import FileStore, as_uploader
 from runrig_gateway.untrusted.comparisons.outputs import Output
 from runrig_shared import limits
 from runrig_shared.errors import BadInput
 from runrig_shared.events.orchestrator import ComparisonWanted
 from runrig_shared.files import manifest
 from runrig_shared.files.manifest import Entry
+from runrig_shared.files.private_files import private
 
 # So that two results, whatever they are, fit in one manifest and leave room for the inputs.
 MAX_ENTRIES = limits.MAX_ENTRIES // 4

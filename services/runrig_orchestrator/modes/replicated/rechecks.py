@@ -50,7 +50,7 @@ def _recheck(state: ClusterState, agenda: Agenda, ident: int, results: list[Resu
     tasks = IndexSet.of(each.task for each in results)
     spec = past.definition.spec.replace(
         name=f"recheck of job {ident}", rechecks=ident, indices=tasks.to_runs(), adaptive=False
-    ).replace(open=False, driver=None, max_failures=None, after=(), after_any=())
+    ).replace(open=False, driver=None, max_failures=None, after=(), after_any=(), after_each=())
     definition = Definition(identity=past.definition.identity, spec=spec)
     progress = Progress(submitted=state.now.wall, size=past.progress.size)
     job = yield from admission.admit(state, definition, f"\trecheck {state.jobs.next_id}", progress)

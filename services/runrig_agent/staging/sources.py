@@ -1,0 +1,72 @@
+"""The outputs of other jobs' tasks that `--input-from` makes inputs."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+
+from runrig_agent.staging.storage.manifests import ManifestCache
+from runrig_shared.errors import BadInput
+from runrig_shared.events.orchestrator import Order
+from runrig_shared.events.values import Sources
+from runrig_shared.files.manifest import Entry, display_path, sorted_and_checked
+from runrig_shared.job.grant import Grant
+
+
+class SourceEntries:
+    """The grant names those that all tasks share, and the orders name each task's own.
+
+    Nothing is stored, since a new agent is sent the orders again.
+    """
+
+    def __init__(self, grant: Grant, manifests: ManifestCache) -> None:
+        self._spec, self._manifests = grant.spec, manifests
+        self._shared: list[Entry] | None = None
+        self._own: dict[int, Sources] = {}  # The key is the position.
+        self._told = asyncio.Event()
+
+    def obey(self, order: Order) -> None:
+        if order.sources:
+            self._own.update(zip(order.positions, order.sources, strict=True))
+            self._told.set()
+
+    def forget(self, position: int) -> None:
+        self._own.pop(position, None)
+
+    async def shared(self) -> list[Entry]:
+        if self._shared is None:
+            self._shared = _merged(await self._read(self._spec.files.gathered))
+        return self._shared
+
+    async def of_attempt(self, position: int) -> list[Entry]:
+        if not self._spec.inputs_by_task:
+            return await self.shared()
+        while position not in self._own:
+            self._told.clear()
+            await self._told.wait()
+        return _merged([*await self.shared(), *await self._read(self._own[position])])
+
+    async def _read(self, sources: Sources) -> list[Entry]:
+        found = await self._manifests.many({digest for _, digest in sources})
+        return [
+            each._replace(path=os.path.join(os.fsencode(folder), each.path))
+            for folder, digest in sources
+            for each in found[digest].entries
+        ]
+
+
+def over(inputs: list[Entry], sources: list[Entry]) -> list[Entry]:
+    """An earlier stage's output replaces the submitter's file of that name."""
+    if not sources:
+        return inputs
+    return list(sorted_and_checked({each.path: each for each in (*inputs, *sources)}.values()))
+
+
+def _merged(entries: Iterable[Entry]) -> list[Entry]:
+    by_path: dict[bytes, Entry] = {}
+    for each in entries:
+        if by_path.setdefault(each.path, each)._replace(mode=each.mode) != each:
+            raise BadInput(
+                f"two jobs in --input-from each have their own {display_path(each.path)}: "
+                "give one a folder, as JOB:DIR"
+            )
+    return list(by_path.values())

@@ -1,0 +1,1 @@
+"""What passes from job to job: each task's turn, its outputs, and results that are cached."""
