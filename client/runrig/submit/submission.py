@@ -124,6 +124,8 @@ def prepared(
         labels.add("--input")
     given = options.for_request | _from_this_process(options, here)
     request = make_request(given, labels)
+    if given.pop("grid", None):  # Its items go ahead in parts, so that no request takes long.
+        items = sweep.from_grid(request.grid)
     job = Submission(request.spec, local, body_of(given), items)
     if after_each and not job.spec.tasks.sweep:
         _take_tasks(job, next((each for each in after_each if each.items), after_each[0]))
