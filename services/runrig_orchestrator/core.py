@@ -137,6 +137,8 @@ class OrchestratorCore(Core):
                 yield from open_jobs.withdraw(state, request)
             case gateway.RetryJob():
                 yield from rerun.retry(state, request)
+            case gateway.RetryPipeline():
+                yield from rerun.retry_pipeline(state, request)
             case gateway.ControlJobs():
                 yield from lifecycle.control(state, request)
             case gateway.NudgeTasks():

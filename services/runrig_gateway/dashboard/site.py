@@ -8,12 +8,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runrig_gateway.context import Gateway
 from runrig_gateway.dashboard import assets
-from runrig_gateway.dashboard.pages import job, jobs, login, nodes, overview, sharing
+from runrig_gateway.dashboard.pages import job, jobs, login, nodes, overview, pipeline, sharing
 from runrig_gateway.dashboard.visit import KeyNeeded, NotLoggedIn, render, see_other
 from runrig_gateway.http import errors
 from runrig_shared.errors import Refused
 
-ROUTERS = [module.router for module in (overview, jobs, job, nodes, sharing, login, assets)]
+ROUTERS = [
+    module.router for module in (overview, jobs, job, pipeline, nodes, sharing, login, assets)
+]
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; "

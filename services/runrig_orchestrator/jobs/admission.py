@@ -22,9 +22,10 @@ from runrig_orchestrator.state.changes import (
     Summaries,
 )
 from runrig_orchestrator.state.nodes import refusal
+from runrig_orchestrator.state.progress import Stage
 from runrig_shared import limits
 from runrig_shared.errors import Refused
-from runrig_shared.events.gateway import SubmitBatch, SubmitJob
+from runrig_shared.events.gateway import NewJob, SubmitBatch, SubmitJob
 from runrig_shared.events.orchestrator import BatchAccepted, JobsAccepted
 from runrig_shared.job import conflicts
 from runrig_shared.job.grant import Identity
@@ -54,10 +55,12 @@ def submit_batch(state: ClusterState, request: SubmitBatch) -> Effects:
     ids: dict[int, int] = {}  # What -N stands for, where that is not a job yet to be admitted.
     specs: dict[int, JobSpec] = {}  # Those that are.
     for number, new in enumerate(request.jobs, 1):
+        stage = _stage(request, new, pipeline=ids.get(-1, state.jobs.next_id))
         env = request.env | new.spec.execution.env if new.spec.execution.env else request.env
         spec = new.spec.replace(env=env).with_parents(ids)
         try:
             if known := (yield from read(JobByKey(identity.user, new.job_key))):
+                _check_same_stage(known, stage, is_first=number == 1)
                 yield from _check_repeat(state, known, spec, specs)
                 summaries[new.job_key], ids[-number] = known.summary, known.summary.id
             elif new.job_key in checked:
@@ -66,10 +69,13 @@ def submit_batch(state: ClusterState, request: SubmitBatch) -> Effects:
                 yield from idempotency.check("an earlier one", first.spec, spec)
             else:
                 definition = yield from _checked(state, identity, spec, specs)
+                if stage:
+                    definition = definition.model_copy(update={"stage": stage})
                 checked[new.job_key] = -number, new.hold, definition
                 specs[-number] = definition.spec
         except Refused as error:
-            raise Refused(error.code, f"job {number} of the batch: {error}") from None
+            which = f"stage {stage.name}" if stage else f"job {number} of the batch"
+            raise Refused(error.code, f"{which}: {error}") from None
     unlike = {}  # Notices look at every node, so they are made once for like jobs.
     for key, (stand_in, hold, definition) in checked.items():
         if definition.spec.parents:
@@ -84,6 +90,23 @@ def submit_batch(state: ClusterState, request: SubmitBatch) -> Effects:
         created=tuple(checked.pop(new.job_key, None) is not None for new in request.jobs),
         notices=tuple({text: None for job in unlike.values() for text in notices(state, job)}),
     )
+
+
+def _stage(request: SubmitBatch, job: NewJob, pipeline: int) -> Stage | None:
+    if not request.pipeline:
+        return None
+    count = len(request.jobs)
+    return Stage(name=job.stage, pipeline=pipeline, pipeline_name=request.pipeline, stages=count)
+
+
+def _check_same_stage(known: Past, stage: Stage | None, is_first: bool) -> None:
+    """The first stage has the pipeline's key, so it decides whether all are new or none is."""
+    if stage is None:
+        return
+    had, pipeline = known.definition.stage, known.summary.id if is_first else stage.pipeline
+    if not had or (had.name, had.stages, had.pipeline) != (stage.name, stage.stages, pipeline):
+        holder = f"pipeline p{had.pipeline}" if had else f"job {known.summary.id}"
+        raise Refused("conflict", f"{holder} has this key, and other stages: give a new key")
 
 
 def admit(

@@ -1,16 +1,19 @@
 """`runrig retry`: makes a new job that runs only the tasks that did not succeed."""
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 from runrig_orchestrator.jobs import admission, class_rules, driver_slices, lifecycle, parents
 from runrig_orchestrator.state import ClusterState, Job, changes
 from runrig_orchestrator.state.changes import Past
 from runrig_orchestrator.state.progress import NEVER_FINISHED, Definition, Progress
 from runrig_shared.errors import Refused
-from runrig_shared.events.gateway import RetryJob
+from runrig_shared.events.gateway import RetryJob, RetryPipeline, ShowPipeline
 from runrig_shared.events.orchestrator import JobsAccepted
 from runrig_shared.events.values import Caller
+from runrig_shared.events.views import PipelineShown
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.job.states import ENDED, Outcome
@@ -26,7 +29,8 @@ def retry(state: ClusterState, request: RetryJob) -> Effects:
             raise Refused("conflict", f"{words}: give a new key")
         yield JobsAccepted(ask=request.ask, jobs=(known.summary,), created=False)
         return
-    yield from _check(past)
+    _check(past)
+    yield from _check_parents(past)
 
     changeable = {"millicpus", "memory", "time", "gpus", "gpu_memory"}
     needs = request.model_dump(include=changeable, exclude_none=True)
@@ -54,6 +58,42 @@ def retry(state: ClusterState, request: RetryJob) -> Effects:
     )
 
 
+def retry_pipeline(state: ClusterState, request: RetryPipeline) -> Effects:
+    """Check every stage before any is retried."""
+    yield from state.save()
+    asked = ShowPipeline(ask=request.ask, pipeline=request.pipeline)
+    shown = yield from read(changes.Listing(asked))
+    assert isinstance(shown, PipelineShown)
+    name, user = f"pipeline p{request.pipeline}", shown.stages[0].job.user
+    lifecycle.check_rights(request.caller, request.pipeline, user)
+    if known := (yield from read(changes.JobByKey(user, request.job_key))):
+        if known.summary.pipeline != request.pipeline or not known.definition.earlier:
+            words = f"job {known.summary.id} has this key, and is not a retry of {name}"
+            raise Refused("conflict", f"{words}: give a new key")
+        yield JobsAccepted(ask=request.ask, jobs=(known.summary,), created=False)
+        return
+    stages: dict[int, tuple[Past, JobSpec]] = {}
+    for stage in (each for each in shown.stages if each.job.state != "succeeded"):
+        past = yield from lifecycle.stored_job(state, stage.job.id)
+        try:
+            _check(past)
+            yield from _check_parents(past, retried=stages)
+            yield from _to_retry(state, past, ())
+            spec = class_rules.renew(state.config, user, past.definition.spec)
+        except Refused as error:
+            raise Refused(error.code, f"stage {stage.name}: {error}") from None
+        stages[stage.job.id] = _on_behalf(past, request.caller), spec
+    if not stages:
+        raise Refused("conflict", f"there is nothing to retry: {name} succeeded")
+    jobs: list[Job] = []
+    for ident, (past, spec) in stages.items():
+        key = f"{request.job_key}:{ident}" if jobs else request.job_key
+        jobs.append((yield from _again(state, past, spec, (), key)))
+    notices = {text: None for job in jobs for text in admission.notices(state, job)}
+    summaries = tuple(job.summary() for job in jobs)
+    yield JobsAccepted(ask=request.ask, jobs=summaries, notices=tuple(notices))
+
+
 def _on_behalf(past: Past, caller: Caller) -> Past:
     """A task runs as root only if root itself asked for it."""
     identity = past.definition.identity
@@ -61,7 +101,7 @@ def _on_behalf(past: Past, caller: Caller) -> Past:
     return past._replace(definition=past.definition.model_copy(update={"identity": identity}))
 
 
-def _check(past: Past) -> Effects:
+def _check(past: Past) -> None:
     job, spec = past.summary, past.definition.spec
     if job.state not in ENDED and past.progress.stop:
         raise Refused("conflict", f"job {job.id} is still being stopped: wait for it")
@@ -75,15 +115,16 @@ def _check(past: Past) -> Effects:
         raise Refused("conflict", f"job {job.id} had a task for each node: {fix}")
     if spec.tasks.function:
         raise Refused("conflict", f"job {job.id} ran functions, which only their caller can repeat")
-    yield from _check_parents(past)
 
 
-def _check_parents(past: Past) -> Effects:
-    """Refuse a retry that could run nothing."""
+def _check_parents(past: Past, retried: Collection[int] = ()) -> Effects:
+    """Refuse a retry that could run nothing, even after the jobs `retried` along with it."""
     spec, job = past.definition.spec, past.summary.id
     gives_inputs = {parent for parent, _ in spec.files.input_from}
     for ident in sorted(spec.must_succeed.union(spec.policy.after_each)):
         latest = yield from read(changes.LatestRetry(ident))
+        if latest in retried:
+            continue
         if (parent := (yield from read(changes.JobById(latest)))) is None:
             if ident in gives_inputs or ident in spec.policy.after_each:
                 raise Refused("conflict", f"job {job} needs job {ident}, which is no longer kept")
@@ -100,9 +141,14 @@ def _has_more_to_retry(child: Past, parent: Past) -> Steps[bool]:
     return bool(own.without(theirs))
 
 
-def _again(
-    state: ClusterState, past: Past, spec: JobSpec, only: tuple[Outcome, ...], key: str
-) -> Steps[Job]:
+class _Work(NamedTuple):
+    todo: IndexSet
+    left: dict[Outcome, IndexSet]  # The failures that stand.
+    refuted: IndexSet
+    drives: bool  # A driver that did not finish runs again, and gives the items it had not reached.
+
+
+def _to_retry(state: ClusterState, past: Past, only: tuple[Outcome, ...]) -> Steps[_Work]:
     unsuccessful = yield from parents.unsuccessful(past)
     if refuted := (yield from read(changes.Refuted(past.summary.id))):
         unsuccessful["no-consensus"] = refuted.joined(unsuccessful.get("no-consensus", IndexSet()))
@@ -110,17 +156,22 @@ def _again(
         outcome: tasks for outcome, tasks in unsuccessful.items() if only and outcome not in only
     }
     todo = IndexSet().joined(*(tasks for o, tasks in unsuccessful.items() if o not in left))
-    # A driver that did not finish runs again, and gives the items that it had not reached.
-    if drives := bool(spec.tasks.driver) and not past.progress.driven:
+    if drives := bool(past.definition.spec.tasks.driver) and not past.progress.driven:
         driver_slices.check_free(state)
-    else:
-        spec = spec.replace(open=False, driver=None)
-    if not todo and not drives:
+    elif not todo:
         which = f"ended as {' or '.join(only)}" if only else "failed or was cancelled"
         raise Refused(
             "conflict", f"there is nothing to retry: no task of job {past.summary.id} {which}"
         )
+    return _Work(todo, left, refuted, drives)
 
+
+def _again(
+    state: ClusterState, past: Past, spec: JobSpec, only: tuple[Outcome, ...], key: str
+) -> Steps[Job]:
+    todo, left, refuted, drives = yield from _to_retry(state, past, only)
+    if not drives:
+        spec = spec.replace(open=False, driver=None)
     latest = {}
     for parent in spec.parents:
         latest[parent] = yield from read(changes.LatestRetry(parent))
@@ -129,6 +180,7 @@ def _again(
         spec=spec.with_parents(latest).replace(rechecks=None),
         todo=todo.to_runs(),
         earlier=(past.summary.id, *past.definition.earlier),
+        stage=past.definition.stage,
         carried={outcome: tasks.to_runs() for outcome, tasks in left.items()},
     )
     cancelled = sum(len(left.get(outcome, ())) for outcome in NEVER_FINISHED)

@@ -13,6 +13,7 @@ from runrig_gateway.api.routes import (
     load,
     nodes,
     output,
+    pipelines,
     sharing,
     submit,
     table,
@@ -24,6 +25,7 @@ ROUTERS = [
     for module in (
         submit,
         jobs,
+        pipelines,
         load,
         items,
         output,

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -65,19 +66,8 @@ async def submit(body: Submission, call: Authenticated) -> Accepted:
 @router.post("/batches", status_code=201)
 async def submit_batch(body: Batch, call: Authenticated) -> AcceptedBatch:
     """Submit many jobs, all or none."""
-    env = value_types.ENVIRONMENT(body.env)
-    jobs, identities, env_bytes = [], set(), value_types.byte_length([*env, *env.values()])
-    for number, each in enumerate(body.jobs, 1):
-        try:
-            identity, job = await _checked(call, each)
-            check_size(job.spec, more_bytes=env_bytes)
-        except Refused as error:
-            raise Refused(error.code, f"job {number} of the batch: {error}") from None
-        identities.add(identity)
-        jobs.append(job)
-    if len(identities) > 1:
-        raise Refused("invalid", "the jobs of a batch are all one user's")
-    request = asks.SubmitBatch(identity=identities.pop(), env=body.env, jobs=tuple(jobs))
+    numbered = {f"job {number} of the batch": each for number, each in enumerate(body.jobs, 1)}
+    request = await checked_batch(call, body.env, numbered)
     reply = await call.gateway.runtime.ask(request, BatchAccepted, within=LONGEST_WAIT)
     taken = zip(reply.jobs, reply.created, strict=True)
     shown = [from_attributes(Submitted, job, created=created) for job, created in taken]
@@ -93,7 +83,7 @@ async def reserve(body: Reservation, call: Authenticated) -> Accepted:
         names = [info.name for info in (await ask(asks.ListNodes(), NodesListed)).nodes]
         if body.node not in names:
             raise Refused("not-found", f"there is no node {body.node}{suggest(body.node, names)}")
-    request = asks.SubmitJob(identity=identity, job_key=_key(asked.key), spec=asked.spec)
+    request = asks.SubmitJob(identity=identity, job_key=key_or_new(asked.key), spec=asked.spec)
     return _accepted(await ask(request, JobsAccepted))
 
 
@@ -108,7 +98,7 @@ async def upload_items(upload: UploadId, body: Items, call: Authenticated) -> Em
 async def retry(job: JobId, body: Retry, call: Authenticated) -> Accepted:
     """Rerun what did not succeed, as a new job."""
     needs = body.given()
-    key = _key(needs.pop("key", None))
+    key = key_or_new(needs.pop("key", None))
     conflicts.check(conflicts.labels_of(needs))
     request = asks.RetryJob(
         caller=call.user.caller,
@@ -119,6 +109,25 @@ async def retry(job: JobId, body: Retry, call: Authenticated) -> Accepted:
         **needs,
     )
     return _accepted(await call.gateway.runtime.ask(request, JobsAccepted, within=LONGEST_WAIT))
+
+
+async def checked_batch(
+    call: Call, env: dict[str, str], bodies: Mapping[str, Submission]
+) -> asks.SubmitBatch:
+    """Check submissions, each under the name that an error calls it by."""
+    env = value_types.ENVIRONMENT(env)
+    jobs, identities, env_bytes = [], set(), value_types.byte_length([*env, *env.values()])
+    for name, each in bodies.items():
+        try:
+            identity, job = await _checked(call, each)
+            check_size(job.spec, more_bytes=env_bytes)
+        except Refused as error:
+            raise Refused(error.code, f"{name}: {error}") from None
+        identities.add(identity)
+        jobs.append(job)
+    if len(identities) > 1:
+        raise Refused("invalid", "the jobs of a batch are all one user's")
+    return asks.SubmitBatch(identity=identities.pop(), env=env, jobs=tuple(jobs))
 
 
 def _identity(call: Call, asked: JobRequest) -> Identity:
@@ -152,7 +161,7 @@ async def _checked(call: Call, body: Submission) -> tuple[Identity, asks.NewJob]
         spec = await _with_digests(call, spec)
     if body.items:
         await _store_items(call, upload, body.items, 1)
-    return identity, asks.NewJob(job_key=_key(asked.key), spec=spec, hold=asked.hold)
+    return identity, asks.NewJob(job_key=key_or_new(asked.key), spec=spec, hold=asked.hold)
 
 
 async def _with_digests(call: Call, spec: JobSpec) -> JobSpec:
@@ -182,7 +191,7 @@ async def _check_target(call: Call, target: AssignTarget) -> None:
         raise Refused("not-found", f"there is no {target.scope} {target.name}{hint}")
 
 
-def _key(given: str | None) -> str:
+def key_or_new(given: str | None) -> str:
     """Every job has a key, since the gateway itself may have to ask twice."""
     return given or secrets.token_hex(16)
 

@@ -1,0 +1,51 @@
+"""The page of one pipeline, and its forms."""
+
+import asyncio
+import secrets
+from typing import Literal
+
+from fastapi import APIRouter, Response
+
+from runrig_gateway.api import privacy
+from runrig_gateway.api.routes import job_reports, pipelines
+from runrig_gateway.api.schemas.parameters import JobId
+from runrig_gateway.dashboard import graph
+from runrig_gateway.dashboard.visit import Form, Submitting, Visiting, see_other
+
+EXPLAINED = 5  # stages
+
+router = APIRouter()
+
+
+@router.get("/pipelines/{pipeline}")
+async def pipeline_page(pipeline: JobId, visit: Visiting) -> Response:
+    call = visit.call
+    shown = await visit.required("orchestrator", pipelines.show_pipeline(pipeline, call))
+    # Where none has failed or is held, the first stage that waits is what holds up the rest.
+    notable = [each for each in shown.stages if each.job.state in ("failed", "held")][:EXPLAINED]
+    notable = notable or [each for each in shown.stages if each.job.state == "waiting"][:1]
+    asked = (visit.optional("feeder", job_reports.why(each.job.id, call)) for each in notable)
+    return visit.page(
+        "pipeline.html",
+        pipeline=shown,
+        own=privacy.may_read(call.user, shown.user),
+        graph=graph.lay_out(shown.stages),
+        box=(graph.WIDTH, graph.HEIGHT),
+        reasons=list(zip(notable, await asyncio.gather(*asked), strict=True)),
+        retry_key=secrets.token_hex(16),  # so that a double click retries it once
+    )
+
+
+@router.post("/pipelines/{pipeline}/retry")
+async def retry_pipeline_form(pipeline: JobId, call: Submitting, form: Form) -> Response:
+    body = pipelines.PipelineRetry.model_validate({"key": form.get("key") or None})
+    await pipelines.retry_pipeline(pipeline, body, call)
+    return see_other(f"/pipelines/{pipeline}")
+
+
+@router.post("/pipelines/{pipeline}/{action}")
+async def pipeline_form(
+    pipeline: JobId, action: Literal["cancel", "hold", "release"], call: Submitting
+) -> Response:
+    await pipelines.control_pipeline(pipeline, action, call)
+    return see_other(f"/pipelines/{pipeline}")
