@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from pydantic import Field
@@ -27,7 +28,7 @@ from runrig_shared.events.census import NodesListed
 from runrig_shared.events.orchestrator import BatchAccepted, JobsAccepted
 from runrig_shared.events.runtime import Done
 from runrig_shared.events.values import Item
-from runrig_shared.job import conflicts, value_types
+from runrig_shared.job import conflicts, grid, value_types
 from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.grant import Identity
 from runrig_shared.job.request import JobRequest, check_size
@@ -161,6 +162,8 @@ async def _checked(call: Call, body: Submission) -> tuple[Identity, asks.NewJob]
         spec = await _with_digests(call, spec)
     if body.items:
         await _store_items(call, upload, body.items, 1)
+    if asked.grid:
+        await _store_grid(call, upload, asked.grid)
     return identity, asks.NewJob(job_key=key_or_new(asked.key), spec=spec, hold=asked.hold)
 
 
@@ -204,6 +207,13 @@ async def _store_items(call: Call, upload: str, items: list[Item], first: int) -
     call.gateway.low_disk.check()
     pages = tuple(submission.pages(items, first))
     await call.gateway.runtime.ask(asks.StoreItems(upload=upload, pages=pages), Done)
+
+
+async def _store_grid(call: Call, upload: str, given: grid.Grid) -> None:
+    """A short request can stand for millions of items, so they are made a few at a time."""
+    rows, at_once = grid.rows(given), min(10_000, limits.MAX_BODY_BYTES // grid.longest_row(given))
+    for first in range(1, grid.count(given) + 1, at_once):
+        await _store_items(call, upload, [*map(tuple, islice(rows, at_once))], first)
 
 
 def _accepted(reply: JobsAccepted) -> Accepted:
