@@ -161,7 +161,10 @@ class Client(Cluster):
         a `range`. An option that can be repeated takes one value or several.
         """
         job_options, listed = submit_arguments.parse(locals(), lazily=True)
-        with submission.prepared(job_options, tell, listed) as prepared, self._api() as api:
+        with (
+            submission.prepared(job_options, tell, self._api, listed) as prepared,
+            self._api() as api,
+        ):
             accepted = api.submit("/jobs", prepared.upload(api, meters))
             prepared.check_repeat(api, accepted)
             job = Job(self._session, accepted)
@@ -200,7 +203,7 @@ class Client(Cluster):
     ) -> AbstractContextManager[submission.Submission]:
         bound = inspect.signature(self.submit).bind(*given, **named)
         job_options, listed = submit_arguments.parse(bound.arguments, lazily=False)
-        return submission.prepared(job_options, tell, listed, dry_run=True)
+        return submission.prepared(job_options, tell, self._api, listed, dry_run=True)
 
     def submit_pipeline(self, file: PathName | Mapping[str, Any], **defaults: Any) -> Pipeline:
         """Submit a pipeline: all its stages, or none.
@@ -210,7 +213,10 @@ class Client(Cluster):
         """
         from runrig.client import pipeline_submission  # Only a pipeline pays for loading it.
 
-        with pipeline_submission.prepared(file, defaults, tell) as prepared, self._api() as api:
+        with (
+            pipeline_submission.prepared(file, defaults, tell, self._api) as prepared,
+            self._api() as api,
+        ):
             return Pipeline(self._session, pipelines.submit(api, prepared.upload(api, meters)))
 
     def dry_run_pipeline(
@@ -219,7 +225,9 @@ class Client(Cluster):
         """Check the arguments of `submit_pipeline`, and give the commands of each stage."""
         from runrig.client import pipeline_submission
 
-        with pipeline_submission.prepared(file, defaults, tell, dry_run=True) as prepared:
+        with pipeline_submission.prepared(
+            file, defaults, tell, self._api, dry_run=True
+        ) as prepared:
             return prepared.commands()
 
     def pipeline(

@@ -4,6 +4,7 @@ import functools
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 
 from runrig.api.connection import Api, JobBody
 from runrig.api.transport import Tell
@@ -47,7 +48,9 @@ def _bodies(api: Api, common: Named, jobs: Iterable[Named], tell: Tell) -> Itera
             if (named := {**common, **own}).get("open"):
                 raise BadInput("an open job is submitted by itself")
             options, items = submit_arguments.parse(named, lazily=False)
-            with submission.prepared(options, tell, items, here=here) as prepared:
+            with submission.prepared(
+                options, tell, lambda: nullcontext(api), items, here=here
+            ) as prepared:
                 body = prepared.upload(api, meters)
         except BadInput as error:
             raise BadInput(f"job {number}: {error}") from None

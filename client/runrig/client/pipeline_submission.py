@@ -11,6 +11,7 @@ from runrig.client import batches, pipeline_file
 from runrig.client.pipeline_file import PipelineFile, Source, blaming
 from runrig.files.meter import Meters
 from runrig.submit import preflight, submission
+from runrig.submit.followed import Connect
 from runrig.submit.submission import Submission
 from runrig_shared.errors import BadInput
 
@@ -37,7 +38,12 @@ class PipelineSubmission:
 
 @contextlib.contextmanager
 def prepared(
-    source: Source, given: Mapping[str, object], tell: Tell, *, dry_run: bool = False
+    source: Source,
+    given: Mapping[str, object],
+    tell: Tell,
+    connect: Connect,
+    *,
+    dry_run: bool = False,
 ) -> Iterator[PipelineSubmission]:
     """Check every stage before anything is sent. Their files of items stay open meanwhile."""
     file = pipeline_file.read(source, given)
@@ -48,6 +54,7 @@ def prepared(
             checking = submission.prepared(
                 stage.options,
                 functools.partial(_tell_of, name, tell),
+                connect,
                 stage.items,
                 dry_run=dry_run,
                 here=here,

@@ -11,7 +11,7 @@ from runrig.api.connection import Api, JobBody
 from runrig.api.job_selector import Selector
 from runrig.api.transport import Tell
 from runrig.items import sweep
-from runrig.submit import preflight
+from runrig.submit import followed, preflight
 from runrig.submit.options import JobOptions, LocalOptions, body_of
 from runrig.textfile import open_text
 from runrig_shared import stages as stage_rules
@@ -19,6 +19,7 @@ from runrig_shared.answers.jobs import Accepted
 from runrig_shared.errors import BadInput
 from runrig_shared.job import conflicts, template
 from runrig_shared.job.index_ranges import IndexSet
+from runrig_shared.job.options import TaskOptions
 from runrig_shared.job.request import check_values, make_request
 from runrig_shared.job.spec import JobSpec
 
@@ -34,7 +35,7 @@ class Submission:
     body: JobBody
     items: sweep.Items | None
     inputs: "Inputs | None" = None
-    follows: bool = False  # Its items are another stage's, which the cluster will give it.
+    follows: bool = False  # Its items are another job's, which the cluster will give it.
 
     @property
     def indices(self) -> IndexSet:
@@ -104,13 +105,14 @@ class Submission:
 def prepared(
     options: JobOptions,
     tell: Tell,
+    connect: followed.Connect,
     items: sweep.Items | None = None,
     *,
     dry_run: bool = False,
     here: preflight.Surroundings | None = None,
     after_each: Sequence[Submission] = (),
 ) -> Iterator[Submission]:
-    """Check the job. Its file of items stays open meanwhile.
+    """Check the job. Its file of items stays open meanwhile. Only `--after-each` will `connect`.
 
     `items` are those from Python, and `after_each` has the stages that it follows in a pipeline.
     """
@@ -128,7 +130,10 @@ def prepared(
         items = sweep.from_grid(request.grid)
     job = Submission(request.spec, local, body_of(given), items)
     if after_each and not job.spec.tasks.sweep:
-        _take_tasks(job, next((each for each in after_each if each.items), after_each[0]))
+        parent = next((each for each in after_each if each.items), after_each[0])
+        _take_tasks(job, parent.spec.tasks, parent.items)
+    elif local.after_each and not job.spec.tasks.sweep:
+        _take_tasks(job, *followed.tasks_of(connect, local.after_each, request.user))
     if not local.no_check:
         _check_in_folder(job, request.hold, tell, here)
     with contextlib.ExitStack() as files:
@@ -147,10 +152,10 @@ def prepared(
         yield job
 
 
-def _take_tasks(job: Submission, parent: Submission) -> None:
+def _take_tasks(job: Submission, parent: TaskOptions, items: sweep.Items | None) -> None:
     """Do as the cluster will, so that each task's command and inputs can be worked out here."""
-    taken = {name: parent.spec.get(name) for name in ("indices", "sweep", "columns")}
-    job.spec, job.items, job.follows = job.spec.replace(**taken), parent.items, True
+    taken = {name: getattr(parent, name) for name in ("indices", "sweep", "columns")}
+    job.spec, job.items, job.follows = job.spec.replace(**taken), items, True
     check_values(job.spec)
 
 
@@ -261,6 +266,8 @@ def _check_in_slot(job: Submission, here: preflight.Surroundings) -> None:
                 "or give an absolute path"
             )
     as_input = inputs.local if inputs else lambda word: None
+    if job.local.input_from:  # An earlier job may make any of the files that the command names.
+        return
     if not spec.resources.app:
         preflight.check_in_slot(command, as_input, here.base)
     for shell_command in filter(None, (spec.files.setup, spec.tasks.driver)):

@@ -60,7 +60,9 @@ def submit(dry_run: bool, file: str | None, json_output: bool, **keywords: objec
     if file is not None:
         _submit_pipeline(file, keywords, dry_run, json_output, wait=False)
         return
-    with submission.prepared(job_options.parse(keywords), notice, dry_run=dry_run) as prepared:
+    with submission.prepared(
+        job_options.parse(keywords), notice, _connect, dry_run=dry_run
+    ) as prepared:
         if dry_run:
             _print_commands(prepared, json_output)
             return
@@ -99,7 +101,9 @@ def run(dry_run: bool, file: str | None, **keywords: object) -> None:
         return
     given = job_options.parse(keywords)
     with contextlib.ExitStack() as stack:
-        prepared = stack.enter_context(submission.prepared(given, notice, dry_run=dry_run))
+        prepared = stack.enter_context(
+            submission.prepared(given, notice, _connect, dry_run=dry_run)
+        )
         spec = prepared.spec
         if dry_run:
             _print_commands(prepared, json_output=False)
@@ -181,7 +185,7 @@ def _submit_pipeline(
     job_options.parse(keywords)
     source = click.get_current_context().get_parameter_source
     given = {k: v for k, v in keywords.items() if source(k) != click.ParameterSource.DEFAULT}
-    with pipeline_submission.prepared(file, given, notice, dry_run=dry_run) as prepared:
+    with pipeline_submission.prepared(file, given, notice, _connect, dry_run=dry_run) as prepared:
         if dry_run and json_output:
             printing.as_json(prepared.commands())
         elif dry_run:
@@ -221,6 +225,10 @@ def _unbroken(send: Callable[[], T], cancel: Callable[[T], object]) -> T:
     if pressed:
         cancel(accepted)
     return accepted
+
+
+def _connect() -> contextlib.AbstractContextManager[Api]:
+    return contextlib.nullcontext(Api(notice))
 
 
 def _print_commands(job: Submission, json_output: bool) -> None:
