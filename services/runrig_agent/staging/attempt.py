@@ -15,7 +15,8 @@ from runrig_agent.staging.checkpoints import CheckpointSaver
 from runrig_agent.staging.context import Context
 from runrig_agent.staging.outbox import Outbox
 from runrig_agent.staging.record import Record
-from runrig_agent.staging.stage_in import CANNOT_RUN, Preparation
+from runrig_agent.staging.set_up import CANNOT_RUN
+from runrig_agent.staging.stage_in import Preparation
 from runrig_agent.staging.storage.disk import NoSpace
 from runrig_agent.staging.storage.gateway import GaveUp
 from runrig_agent.staging.storage.setups import SetupFailed
@@ -45,8 +46,7 @@ class Attempt:
 
     def adopt(self) -> None:
         record, context = self.record, self._context
-        if record.setup_key:
-            context.stores.setups.folders.in_use[record.setup_key] += 1
+        context.stores.setups.folders.in_use.update(_kept_folders(record))
         if record.given and not record.settled and (saver := self._make_saver()):
             self._running = asyncio.create_task(self._keep_saving(saver))
 
@@ -72,7 +72,7 @@ class Attempt:
         record, context = self.record, self._context
         await end(self._running)
         if entry.outcome == "start-failed":
-            self._preparation.note_failure(entry)
+            self._preparation.set_up.note_failure(entry)
         if not record.settled and entry.outcome != "returned":
             if record.boot != context.stores.boot:
                 record.changes = lost("its node went down before its files were sent")
@@ -95,10 +95,10 @@ class Attempt:
         """Release what it holds, with a result or without. Its processes must be gone."""
         record, stores = self.record, self._context.stores
         await self.halt()
-        await self._preparation.end_setup()
-        if record.setup_key:
-            stores.setups.release(record.setup_key)
-            record.setup_key = ""
+        await self._preparation.set_up.end()
+        for name in _kept_folders(record):
+            stores.setups.release(name)
+        record.setup_key = record.environment_key = ""
         await self._context.clear_slot(record)
         if stores.inspection:
             stores.inspection.forget(self)
@@ -182,7 +182,7 @@ class Attempt:
 
     async def _send_outputs(self, entry: Entry) -> None:
         context, record, grant = self._context, self.record, self._context.grant
-        wanted, slot = stage_out.patterns(grant, record.task, record.item), context.slot(record)
+        wanted, slot = await context.outputs_of(record), context.slot(record)
         found = await in_thread(lambda halt: stage_out.collect(slot, wanted, halt, not grant.rank))
         problem = found.problem
         try:
@@ -233,6 +233,10 @@ class Attempt:
             record.changes["slot"] = path.encode(errors="replace").decode()
             if inspection and chosen:
                 inspection.show(context.id, path)
+
+
+def _kept_folders(record: Record) -> list[str]:
+    return [name for name in (record.environment_key, record.setup_key) if name]
 
 
 def lost(detail: str) -> dict[str, Any]:

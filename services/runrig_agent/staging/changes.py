@@ -30,8 +30,11 @@ def mark_filled(slot: str, began: int) -> Filled:
 
 
 class Changes:
-    def __init__(self, given: Iterable[Entry], filled: Filled) -> None:
-        self._given, self._filled = {each.path: each for each in given}, filled
+    def __init__(self, given: Iterable[Entry], filled: Filled, checkpoint: str = "") -> None:
+        """A checkpoint may have been restored over the inputs, and all of it is the task's work."""
+        own = os.fsencode(checkpoint) + b"/"
+        self._given = {each.path: each for each in given if not (each.path + b"/").startswith(own)}
+        self._filled = filled
         self._folders = manifest.folders_of(self._given)
 
     def find(

@@ -10,7 +10,7 @@ from runrig_agent.ipc import journal
 from runrig_agent.runner.messages import Message
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import Launcher
-from runrig_agent.staging import rerun
+from runrig_agent.staging import changes, rerun, stage_out
 from runrig_agent.staging.copies import Copies
 from runrig_agent.staging.guarded_slot import Slot
 from runrig_agent.staging.inputs import Inputs
@@ -18,7 +18,9 @@ from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.manifests import ManifestCache
 from runrig_agent.staging.storage.stores import Stores
 from runrig_agent.system.threads import in_thread
+from runrig_shared.files.manifest import Entry
 from runrig_shared.job.grant import Grant
+from runrig_shared.job.options import CHANGED
 
 
 class Context:
@@ -42,14 +44,38 @@ class Context:
         self.offline = offline
         self.refusal = ""  # Why no attempt may start, if none may.
         self._launcher = launcher
+        self._last_filled: tuple[str, list[Entry]] = ("", [])
 
     def slot(self, record: Record) -> Slot:
         return Slot(record.slot, self.account.uid)
 
-    def make_slot(self, record: Record) -> None:
+    async def fill_slot(self, record: Record, entries: list[Entry]) -> None:
+        """Give the attempt a new slot, with these in it."""
+        await self.clear_slot(record)
         name = f"{self.id}.{record.position}"
         record.slot = slots.make(str(self.stores.slots), name, self.account, give=False)
+        if record.variables:
+            record.variables["RUNRIG_PROJECT"] = record.slot
         record.save(self.folder)
+        began = os.stat(slot := record.slot).st_ctime_ns
+        await self.inputs.place(entries, slot)
+        if self._keeps_changes:
+            self._last_filled = (slot, entries)
+            record.filled = await in_thread(lambda _: changes.mark_filled(slot, began))
+        self.account.give(slot)
+
+    @property
+    def _keeps_changes(self) -> bool:
+        return self.grant.spec.files.outputs == (CHANGED,)
+
+    async def outputs_of(self, record: Record) -> list[stage_out.Pattern] | changes.Changes:
+        """Say what to collect from an attempt's slot."""
+        if not self._keeps_changes:
+            return stage_out.patterns(self.grant, record.task, record.item)
+        slot, given = self._last_filled
+        if slot != record.slot:  # An earlier agent filled it.
+            given = await self.inputs.of_attempt(record.position, record.task, record.item)
+        return changes.Changes(given, changes.Filled(*record.filled), record.checkpoint)
 
     async def clear_slot(self, record: Record) -> None:
         def clear(_: object) -> None:
@@ -63,6 +89,7 @@ class Context:
 
     def keep_slot(self, record: Record) -> str:
         """Keep the slot with a script to rerun its task. Return its path, or "" on failure."""
+        self._launcher.use_environment(record.variables)
         if record.setup:
             self._launcher.use_setup(record.setup)
         folder = self.grant.spec.execution.folder or record.slot

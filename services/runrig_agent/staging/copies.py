@@ -87,7 +87,6 @@ class Copies:
         if large and self._shows_writes:
             with suppress(OSError):
                 self._lend(root, large)
-        account.give(slot)
 
     def take_back(self, slot: Slot) -> None:
         """Keep the large files that the task did not change. Its processes must be gone."""

@@ -45,6 +45,11 @@ class Inputs:
         self._held: set[str] = set()
         self._held_blob: list[str] = []
 
+    async def uploaded(self) -> tuple[Entry, ...]:
+        """List the inputs that came with the job, for all its tasks."""
+        inputs, _ = await self._read_manifests()
+        return inputs.entries
+
     async def shared(self) -> list[Entry]:
         """List what every task is given."""
         inputs, app = await self._read_manifests()

@@ -22,7 +22,7 @@ from runrig_shared.events.views import (
     TasksListed,
     TaskView,
 )
-from runrig_shared.job.causes import Cause
+from runrig_shared.job.causes import public_detail
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import State
 from runrig_shared.messaging.codec import unpack
@@ -213,8 +213,8 @@ def _running(sql: sa.Connection, span: dict[str, int]) -> Iterator[TaskView]:
                 node_id=allocation.node,
                 job=allocation.job,
                 started=allocation.queue.began,
-                cause=Cause.SETTING_UP if allocation.is_setting_up else None,
-                detail="it is setting up" if allocation.is_setting_up else "",
+                cause=allocation.preparing,
+                detail=public_detail(None, None, None, allocation.preparing),
                 gpus=allocation.gpus,
                 version=allocation.version,
             )

@@ -11,13 +11,14 @@ from runrig_orchestrator.queries import why_modes
 from runrig_orchestrator.queries.why_modes import NAMES_SHOWN, node_names, reason
 from runrig_orchestrator.results.retry_backoff import Backoffs
 from runrig_orchestrator.state import ClusterState, Job, Wording
+from runrig_orchestrator.state.allocation import Allocation
 from runrig_orchestrator.state.changes import FailureCauses, Past
 from runrig_shared import routing_keys
 from runrig_shared.config.classes import DRIVERS
 from runrig_shared.events.gateway import ExplainJob
 from runrig_shared.events.values import Reason
 from runrig_shared.events.views import JobExplained
-from runrig_shared.job.causes import public_detail
+from runrig_shared.job.causes import INSTALLING, Cause, public_detail
 from runrig_shared.scheduling.resources import Resources
 from runrig_shared.service.core import Effects, Steps, read
 from runrig_shared.units import format_time, plural
@@ -27,10 +28,11 @@ CAUSES_SHOWN = 5
 
 def explain(state: ClusterState, request: ExplainJob) -> Effects:
     past = yield from lifecycle.stored_job(state, request.job)
-    wants_room, driver_job = False, None
+    wants_room, driver_job, installing = False, None, None
     if state.jobs.is_live(request.job):
         job = state.jobs[request.job]
         reasons = [*_held_back(state, job), *_setbacks(state, job), *_running(job)]
+        installing = _installing(job)
         wants_room = job.wanted > job.held and not state.paused_until
         if job.driver and job.driver.ready and _has_slice(state) and not state.paused_until:
             wants_room, driver_job = True, None if wants_room else job.driver.id
@@ -44,6 +46,7 @@ def explain(state: ClusterState, request: ExplainJob) -> Effects:
         reasons=tuple(reasons),
         wants_room=wants_room,
         driver_job=driver_job,
+        installing=installing,
     )
 
 
@@ -101,19 +104,16 @@ def _setbacks(state: ClusterState, job: Job) -> Iterator[Reason]:
 
 def _running(job: Job) -> Iterator[Reason]:
     progress, held, busy = job.progress, job.allocations.values(), len(job.busy)
-    setting_up = [each for each in held if each.is_setting_up] if job.spec.files.setup else []
-    if setting_up:
-        where = node_names(sorted({each.node_name for each in setting_up}))
-        text = f"It is setting up on {where}, for up to {format_time(job.spec.files.setup_time)}. "
-        yield Reason.public("setting-up", f"{text}`runrig logs {job.id} --stderr` has the output.")
+    preparing = [each for each in held if each.preparing] if _is_staged(job) else []
+    yield from _preparations(job, preparing)
     if busy and job.spec.role.reservation:
         names = ", ".join(sorted(each.node_name for each in held))
         part = f": {busy:,} of {plural(job.total, 'node')}" if busy < job.total else ""
         yield Reason.public("reserved", f"It holds {names} for the jobs of {job.user}{part}.")
     elif isinstance(job.mode, GangMode):
         yield from why_modes.gangs(job.mode)
-    elif busy > len(setting_up):
-        running = plural(busy - len(setting_up), "attempt" if job.spec.has_replicas else "task")
+    elif busy > len(preparing):
+        running = plural(busy - len(preparing), "attempt" if job.spec.has_replicas else "task")
         yield Reason.public("running", f"It has {running} running on {_where(job)}.")
     if progress.flaw:
         yield reason("driver-failed", progress.flaw, "It will end as failed, as ")
@@ -123,11 +123,35 @@ def _running(job: Job) -> Iterator[Reason]:
         yield from why_modes.replicas(job.mode.sets)
 
 
+def _is_staged(job: Job) -> bool:
+    files = job.spec.files
+    return bool(files.inputs or files.input_from or files.setup or job.spec.resources.app)
+
+
+def _preparations(job: Job, preparing: list[Allocation]) -> Iterator[Reason]:
+    limit = format_time(job.spec.files.setup_time)
+    output = f", for up to {limit}. `runrig logs {job.id} --stderr` has the output."
+    for cause, doing, end in (
+        (Cause.BUILDING, "building its project's environment", output),
+        (Cause.SETTING_UP, "setting up", output),
+        (Cause.STAGING, "staging its files", "."),
+    ):
+        if nodes := sorted({each.node_name for each in preparing if each.preparing == cause}):
+            yield Reason.public(cause.value, f"It is {doing} on {node_names(nodes)}{end}")
+
+
+def _installing(job: Job) -> int | None:
+    for each in job.allocations.values() if job.spec.files.environment else ():
+        if each.preparing and each.queue.step == INSTALLING:
+            return next(iter(each.attempts.values())).task
+    return None
+
+
 def _where(job: Job) -> str:
     held = job.allocations.values()
-    if len(job.busy) == len(held) and len(job.nodes) > NAMES_SHOWN and not job.spec.files.setup:
+    if len(job.busy) == len(held) and len(job.nodes) > NAMES_SHOWN and not _is_staged(job):
         return plural(len(job.nodes), "node")
-    return node_names(sorted({a.node_name for a in held if a.attempts and not a.is_setting_up}))
+    return node_names(sorted({a.node_name for a in held if a.attempts and not a.preparing}))
 
 
 def _has_slice(state: ClusterState) -> bool:

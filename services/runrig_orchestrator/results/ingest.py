@@ -90,7 +90,7 @@ def _take_notice(
     if allocation.untrusted:
         _refuse(state, allocation.node)
     elif report.outcomes[row] == "setting-up":
-        state.allocations.set_setting_up(allocation, report.positions[row])
+        state.allocations.set_setting_up(allocation, report.positions[row], report.details[row])
     elif report.outcomes[row] == "set-up":
         state.allocations.set_setting_up(allocation, None)
     else:

@@ -7,6 +7,7 @@ from runrig_orchestrator.state.attempts import SentAttempts
 from runrig_orchestrator.state.transitions import AllocationState, AttemptState
 from runrig_shared import routing_keys
 from runrig_shared.events.apps import VersionChoice
+from runrig_shared.job.causes import CAUSE_OF_STEP, Cause
 from runrig_shared.scheduling.resources import Resources
 
 _EVICTED = (AllocationState.EVICTING, AllocationState.EVICTED)
@@ -86,8 +87,11 @@ class Allocation:
         return self.evicted or (self.closed and not self.attempts)
 
     @property
-    def is_setting_up(self) -> bool:
-        return self.queue.setting_up in self.attempts
+    def preparing(self) -> Cause | None:
+        """What its task is doing, if the command has yet to start."""
+        if self.queue.setting_up not in self.attempts:
+            return None
+        return CAUSE_OF_STEP.get(self.queue.step, Cause.SETTING_UP)
 
     @property
     def occupies(self) -> Resources:

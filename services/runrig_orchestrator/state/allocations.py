@@ -167,8 +167,8 @@ class Allocations(dict[int, Allocation]):
         allocation.queue.requeued = (next(iter(allocation.attempts)), user)
         self._jobs[allocation.job].mode.evict(allocation, None)
 
-    def set_setting_up(self, allocation: Allocation, position: int | None) -> None:
-        allocation.queue.setting_up = position
+    def set_setting_up(self, allocation: Allocation, position: int | None, step: str = "") -> None:
+        allocation.queue.setting_up, allocation.queue.step = position, step
         self.resend(allocation)
 
     def restart_clock(self, allocation: Allocation) -> None:

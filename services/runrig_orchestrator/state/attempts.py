@@ -42,7 +42,8 @@ class SentAttempts:
     reported: int = 0  # How many of the node's reports have been applied.
     began: float = 0.0  # When the running task began, by the wall clock.
     moved_at: float = 0.0  # The same, by the monotonic clock.
-    setting_up: int | None = None  # The position that waits for the job's --setup.
+    setting_up: int | None = None  # The position whose command has yet to start.
+    step: str = ""  # What that waits for, as its node said.
     signals: tuple[Signal, ...] = ()
     requeued: tuple[int, str] | None = None  # A position that a user has requeued, and the user.
 

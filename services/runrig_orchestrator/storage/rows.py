@@ -126,6 +126,7 @@ def allocation_row(allocation: Allocation) -> tuple[int, int | None, bytes]:
         "reported": queue.reported,
         "began": queue.began,
         "setting_up": queue.setting_up,
+        **({"step": queue.step} if queue.step else {}),
         "signals": queue.signals,
         "requeued": queue.requeued,
     }
@@ -152,6 +153,7 @@ def allocation_from(row: sa.Row[Any]) -> Allocation:
             attempts={at: Attempt(task, tries.get(at, FIRST)) for at, task in held},
             states={position: AttemptState(state) for position, state in fields["states"]},
             signals=tuple(map(Signal._make, fields["signals"])),
+            step=fields.get("step", ""),
             **{key: fields[key] for key in ("fed", "reported", "began", "setting_up", "requeued")},
         ),
         **{key: fields[key] for key in ("node", "node_name", "evicted_for", "size", "reserves")},

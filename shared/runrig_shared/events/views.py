@@ -136,6 +136,7 @@ class JobExplained(Reply):
     reasons: tuple[Reason, ...]
     wants_room: bool  # if so, the feeder has the deciding reason
     driver_job: int | None = None  # set where that is what wants the room
+    installing: int | None = None  # a task whose stderr has the output of a build under way
 
 
 class ManifestsListed(Reply):

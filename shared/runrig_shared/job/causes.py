@@ -11,9 +11,21 @@ class Cause(StrEnum):
     MOVED = "moved"  # It was stopped, to resume from its checkpoint on faster nodes.
     DISK_FULL = "disk-full"  # Its stdout was cut, since its node had no room for it.
     SETTING_UP = "setting-up"  # It has started, but its command waits for the job's setup.
+    STAGING = "staging"  # It has started, but its node is still getting its files.
+    BUILDING = "building"  # It has started, but waits for its project's environment.
 
 
-_CAUSE_WORDS = {Cause.EVICTED: "it was evicted", Cause.SETTING_UP: "it is setting up"}
+# The steps that a node reports before a command starts. Any other is the job's setup.
+INSTALLING = "installing"  # Its own allocation runs the build, so its stderr has the output.
+CAUSE_OF_STEP = {"staging": Cause.STAGING, "building": Cause.BUILDING, INSTALLING: Cause.BUILDING}
+BEFORE_THE_COMMAND = (Cause.STAGING, Cause.BUILDING, Cause.SETTING_UP)
+
+_CAUSE_WORDS = {
+    Cause.EVICTED: "it was evicted",
+    Cause.SETTING_UP: "it is setting up",
+    Cause.STAGING: "it is staging its files",
+    Cause.BUILDING: "it is building its environment",
+}
 _OUTCOME_WORDS = {
     "timeout": "it passed its time limit",
     "out-of-memory": "it passed its memory limit",

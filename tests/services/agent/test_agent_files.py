@@ -110,7 +110,7 @@ async def test_a_large_copy_is_handed_on_unless_its_task_changed_it(rig, tmp_pat
     script, inputs = f"{SUM}; eval $RUNRIG_ITEM", await rig.inputs({"big": A})
     said = await rig.said(script, sys.executable, BY_MAPPING, items=(*harms, *":::"), inputs=inputs)
     assert said == [manifest.digest_of(A)] * 8
-    assert len(made) == (6 if copies._shows_writes(tmp_path / "trial") else 8)
+    assert len(made) == (6 if copies.shows_writes(tmp_path) else 8)
     assert not os.listdir(rig.work / "slots")
 
 

@@ -28,7 +28,9 @@ _OF_A_SHELL = {"PATH", "PWD", "OLDPWD", "HOME", "SHLVL", "_"}
 
 
 def steering(env: Mapping[str, str]) -> list[tuple[str, str]]:
-    return sorted(each for each in env.items() if _STEERING.fullmatch(each[0]))
+    """List what decides a build besides the project: some variables, and the node's Pythons."""
+    pythons = (os.path.realpath("/usr/bin/python3"), sys.base_prefix)
+    return [pythons, *sorted(each for each in env.items() if _STEERING.fullmatch(each[0]))]
 
 
 def find_installers(sources: Sequence[str], tools: Path) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 
 from runrig_gateway.api import privacy
+from runrig_gateway.api.output_reader import Reader
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Authenticated, JobId, TaskIndex
 from runrig_gateway.context import Call
@@ -22,6 +23,8 @@ from runrig_shared.events.views import (
     StoryTold,
     TasksListed,
 )
+
+INSTALLER_LINES = 5
 
 _STATE_WORDS = {
     "waiting": "is waiting",
@@ -57,10 +60,20 @@ async def why(job: JobId, call: Authenticated) -> answers.Why:
         answers.Reason(r.code, r.text if own else privacy.public_text(r.public_text, r.code))
         for r in reasons
     ]
+    if own and explained.installing is not None:
+        shown += await _installers_output(call, job, explained.installing)
     summary = f"Job {job} {_STATE_WORDS[explained.job.state]}."
     summary += " Its driver has no room yet." if explained.driver_job else ""
     summary += f" {shown[0].text}" if shown else ""
     return answers.Why(summary, shown)
+
+
+async def _installers_output(call: Call, job: int, task: int) -> list[answers.Reason]:
+    reader = Reader(call, job, ("stderr",), task=task, tail=4096)
+    await reader.read()
+    text = b"".join(piece.data for piece in reader.pieces).decode(errors="replace")
+    lines = [line.strip()[:200] for line in text.splitlines() if line.strip()]
+    return [answers.Reason("installer", f"Installer: {line}") for line in lines[-INSTALLER_LINES:]]
 
 
 @router.get("/jobs/{job}/statistics")

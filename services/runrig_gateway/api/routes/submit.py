@@ -15,7 +15,7 @@ from runrig_gateway.api.schemas import submission, views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId
 from runrig_gateway.api.schemas.submission import Reservation, Retry, Submission, UploadId
 from runrig_gateway.context import Call
-from runrig_gateway.files import cache_digests
+from runrig_gateway.files import cache_digests, projects
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared import limits
 from runrig_shared.answers.cluster import Empty
@@ -157,7 +157,10 @@ async def _checked(call: Call, body: Submission) -> tuple[Identity, asks.NewJob]
     if inputs := spec.files.inputs:
         with disk_errors():
             large = await asyncio.to_thread(call.gateway.files.check_manifest, inputs, call.user)
-        spec = spec.replace(large_inputs=large)
+            spec = spec.replace(large_inputs=large)
+            if spec.files.ship:
+                read = partial(call.gateway.files.read, user=call.user)
+                spec = await asyncio.to_thread(projects.with_environment, spec, read)
     if spec.files.cache:
         spec = await _with_digests(call, spec)
     if body.items:

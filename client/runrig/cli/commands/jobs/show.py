@@ -15,7 +15,7 @@ from runrig.cli.output.job_table import SHOWN, print_jobs
 from runrig.cli.output.printing import moment, plain
 from runrig_shared.answers.job_details import JobDetails, Replication, Task
 from runrig_shared.answers.users import User
-from runrig_shared.job.causes import Cause
+from runrig_shared.job.causes import BEFORE_THE_COMMAND, Cause
 from runrig_shared.job.options import CHANGED
 from runrig_shared.job.states import ENDED, LIVE
 from runrig_shared.units import format_size, format_time, plural
@@ -189,7 +189,7 @@ def _task_row(task: Task) -> tuple[object, ...]:
     nodes = [rank["node"] for rank in task.ranks]
     more = f" +{len(nodes) - 4}" if len(nodes) > 4 else ""
     where = ",".join(nodes[:4]) + more if nodes else task.node
-    state = "setting up" if task.cause == Cause.SETTING_UP else task.state
+    state = task.cause.replace("-", " ") if task.cause in BEFORE_THE_COMMAND else task.state
     head = (task.index, state, outcome, end, where, task.attempts)
     return (*head, *times, memory, _item(task))
 

@@ -1,0 +1,57 @@
+"""Running a project with `--ship`, and getting its results back."""
+
+import pytest
+
+import runrig
+from runrig_shared.errors import Refused
+from tests.support.cluster import GATE
+from tests.support.folders import write_files
+from tests.support.waiting import until
+
+
+def test_results_come_back_but_never_over_a_newer_edit(cluster, tmp_path):
+    project = cluster.cwd = tmp_path / "project"
+    write_files(project, {"a": "1", "b": "1", "c": "1", "secret": "", ".gitignore": "secret"})
+    script = f'test ! -e secret && echo 2 | tee -a a b new && rm c && touch "$1" && {GATE}'
+    run = cluster.start("run", "--ship", "sh", "-c", script, tmp_path / "go", tmp_path / "began")
+    until((tmp_path / "began").exists)
+    (project / "b").write_text("mine")
+    (tmp_path / "go").touch()
+    _, err = run.communicate()
+    assert (run.returncode, b"Brought back 3 files" in err) == (0, True), err
+    (beside,) = project.glob("b.job-*")
+    texts = [(project / name).read_text() for name in ("a", "b", beside.name, "c", "new")]
+    assert texts == ["12\n", "mine", "12\n", "1", "2\n"]
+
+
+@pytest.mark.long
+def test_output_narrows_the_results_and_a_failure_only_offers_them(cluster, tmp_path):
+    write_files(tmp_path, {"model": "good"})
+    done = cluster.run("run", "--ship", "sh", "-c", "echo half > model; exit 3", status=3)
+    assert "runrig fetch" in done.err
+    cluster.run("run", "--ship", "--output", "kept", "touch", "kept", "dropped")
+    assert not cluster.run("run", "--ship", "true").err
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {
+        "model": "good",
+        "kept": "",
+    }
+
+
+def test_what_came_from_another_job_is_no_output(cluster, tmp_path, monkeypatch):
+    write_files(tmp_path / "project", {"code": "1", "big": ""})
+    monkeypatch.chdir(tmp_path / "project")
+    with runrig.Client(home=cluster.home.path) as client:
+        assert client.list_inputs(["true"], ship=True, exclude="big") == ["code"]
+        first = client.submit(["cp", "code", "made"], ship=True)
+        second = client.submit(["sh", "-c", "cat code made > both"], ship=True, input_from=first)
+        second.wait().fetch(tmp_path / "out")
+    assert {each.name: each.read_text() for each in (tmp_path / "out").iterdir()} == {"both": "11"}
+
+
+def test_a_project_that_cannot_be_installed_is_refused_at_once(cluster, tmp_path, monkeypatch):
+    write_files(tmp_path, {"pyproject.toml": "[project"})
+    monkeypatch.chdir(tmp_path)
+    with runrig.Client(home=cluster.home.path) as client, pytest.raises(Refused, match="not valid"):
+        client.submit(["true"], ship=True)
+    with pytest.raises(Refused, match="`inputs` is the manifest"):
+        cluster.call("POST", "/jobs", {"command": ["true"], "ship": True})
