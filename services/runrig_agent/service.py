@@ -17,6 +17,7 @@ from runrig_agent.hardware import capacity
 from runrig_agent.hardware.machine_status import MachineStatus
 from runrig_agent.hardware.measuring import measure
 from runrig_agent.runner.sandbox.confinement import Confinement
+from runrig_agent.staging.storage import images
 from runrig_agent.staging.storage.disk import Disk
 from runrig_agent.staging.storage.disk_backoff import DiskBackoff
 from runrig_agent.staging.storage.inspection import Inspection, Moment
@@ -64,6 +65,7 @@ class Offer:
     shared_account: bool = False
     cgroups: bool = True
     opencl_cpus: bool = False
+    container_runtime: str = "auto"
     cache_size: int | None = None
     min_free_disk: int | None = None
     address: str = ""  # Other nodes reach it by this.
@@ -137,6 +139,7 @@ class Agent:
         millicpus = offer.millicpus or capacity.millicpus(cgroups.own_place("cpu"))
         confinement = _confinement(node, millicpus, work, offer) if untrusted else None
         parent = cgroups.make_parent(f"runrig-{node}", memory) if offer.cgroups else None
+        containers = None if untrusted else images.find_runtime(offer.container_runtime)
         machine = Machine(
             millicpus=millicpus,
             memory=offer.memory or capacity.memory(memory),
@@ -144,6 +147,7 @@ class Agent:
             enforcement=parent.kind if parent else cgroups.WATCHDOG,
             takes_all_users=offer.shared_account or untrusted or os.geteuid() == 0,
             labels=offer.labels,
+            container_runtime=containers.name if containers else "",
         )
         room = Resources(machine.millicpus, machine.memory)
         log.info("node %s has %s, with limits kept by %s", name, room, machine.enforcement)
@@ -158,7 +162,7 @@ class Agent:
         if moment := self._exit_options.inspect:
             inspection = Inspection(moment, partial(status.set_trouble, "agent"), self._show_slot)
         backoff = DiskBackoff(lambda jobs: status.update(disk_full=jobs))
-        self._stores = Stores(work, login, cache_size, disk, backoff, inspection)
+        self._stores = Stores(work, login, cache_size, disk, backoff, inspection, containers)
         self._pool = Pool(work / "runners", parent)
         self._iterations = IterationSenders(node, self._publish)
         parts = AgentParts(

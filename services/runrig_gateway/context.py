@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib.metadata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runrig_gateway.auth.accounts import Accounts, User
@@ -11,6 +11,7 @@ from runrig_gateway.auth.enrolment import Enrolment
 from runrig_gateway.auth.sessions import Sessions
 from runrig_gateway.exec_relay import ExecRelay
 from runrig_gateway.files.checkpoints import Checkpoints
+from runrig_gateway.files.secret_store import SecretStore
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.files.uploads import Uploads
 from runrig_gateway.monitoring.heartbeats import Heartbeats
@@ -62,6 +63,7 @@ class Gateway:
 
         self.logs = store.logs
         self.files = FileStore(options.logs)
+        self.secrets = SecretStore(options.logs)
         self.uploads = Uploads(self.files)
         self.checkpoints = Checkpoints(self.files)
         self.large_tables = asyncio.Semaphore(2)  # Each is held in memory while it is made.
@@ -93,6 +95,9 @@ class Call:
 
     gateway: Gateway
     user: User
+    secrets_ids: dict[frozenset[tuple[str, str]], str] = field(
+        default_factory=dict
+    )  # stored so far
 
     def must_be_admin(self, to: str) -> None:
         if not self.user.admin:

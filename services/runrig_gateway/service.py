@@ -85,6 +85,7 @@ class GatewayService:
         chores = (
             garbage_collection.keep_deleting_logs(gateway.logs, self.runtime),
             garbage_collection.keep_sweeping(gateway.files, gateway.checkpoints, self.runtime),
+            gateway.secrets.keep_sweeping(self.runtime),
             gateway.abuse_limits.keep_shutting_out(),
             gateway.low_disk.keep_paused(self.runtime),
             self._comparisons.run(),
@@ -148,6 +149,8 @@ class GatewayService:
                     self._gateway.history.record(beat.metrics, time.time())
             case Heard(JobsEnded() | JobsAdvanced() | OutputSent() as progress):
                 self._gateway.job_watches.record(progress)
+                if isinstance(progress, JobsEnded):
+                    self._gateway.secrets.jobs_ended.set()
 
     async def _keep_history(self) -> None:
         while True:

@@ -6,7 +6,14 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from runrig_orchestrator.queries import listings, open_results, pipelines, statistics, timeline
+from runrig_orchestrator.queries import (
+    listings,
+    open_results,
+    pipelines,
+    secret_ids,
+    statistics,
+    timeline,
+)
 from runrig_orchestrator.state import Job, Tries, changes
 from runrig_orchestrator.state.batch import PendingWrites
 from runrig_orchestrator.storage import lookups, repair, retention, rows, tables
@@ -45,6 +52,7 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
     changes.Unreplicated: lookups.unreplicated,
 }
 _LISTINGS: dict[type, Callable[[sa.Connection, Any], object]] = {
+    gateway.CheckSecrets: secret_ids.check,
     gateway.ListJobs: listings.list_jobs,
     gateway.ListManifests: listings.list_manifests,
     gateway.ListResults: open_results.answer,
@@ -154,6 +162,8 @@ class OrchestratorStore(SqlStore):
         spec = job.spec
         needed = spec.must_succeed.union(spec.policy.after_each)
         self._put(tables.dependencies, [(parent, job.id) for parent in needed])
+        if spec.execution.secrets_id:
+            self._put(tables.secret_ids, [(job.id, spec.execution.secrets_id)])
         if spec.files.inputs:
             self._put(manifests, [(spec.files.inputs, job.id)])
         for upload in filter(None, (spec.tasks.items, spec.files.own_digests)):

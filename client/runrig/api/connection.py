@@ -30,6 +30,8 @@ class JobBody(TypedDict, total=False):
     key: str
     user: str | None
     env: dict[str, str]
+    inherits_env: bool
+    secrets: dict[str, str]
     after: list[int]
     after_any: list[int]
     after_each: list[int]

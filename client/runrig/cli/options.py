@@ -62,6 +62,7 @@ class Offer(TypedDict, total=False):
     shared_paths: list[str]
     cgroups: bool
     opencl_cpus: bool
+    container_runtime: str
     cache_size: int
     min_free_disk: int
     address: str
@@ -102,6 +103,11 @@ offer = together(
         "--opencl-cpus/--no-opencl-cpus",
         default=None,
         help="Offer OpenCL's CPU devices too, as if they were GPUs.",
+    ),
+    click.option(
+        "--container-runtime",
+        type=click.Choice(["auto", "podman", "docker", "apptainer", "none"]),
+        help="What runs tasks with --image. Default: auto, the first of these that it has.",
     ),
     click.option(
         "--cache-size", type=SIZE, help="Disk for cached inputs. Default: a fifth of the disk."

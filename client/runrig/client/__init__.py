@@ -108,6 +108,8 @@ class Client(Cluster):
         cache: bool = False,
         name: str | None = None,
         env: Mapping[str, Word | None] | Iterable[str] = (),
+        secret: str | Iterable[str] | Mapping[str, str | None] = (),
+        image: str | None = None,
         inherit_env: Literal["all", "none"] | None = None,
         chdir: PathName | None = None,
         stdin: PathName | None = None,

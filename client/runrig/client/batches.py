@@ -13,6 +13,7 @@ from runrig.client.session import meters, tell
 from runrig.submit import preflight, submission
 from runrig_shared.answers.jobs import AcceptedBatch, Submitted
 from runrig_shared.errors import BadInput, Error
+from runrig_shared.job import secret_variables
 
 JOBS = 250  # The cluster starts on these while the next are checked.
 BYTES = 4 << 20
@@ -78,7 +79,13 @@ def _batches(bodies: Iterable[JobBody]) -> Iterator[list[JobBody]]:
 
 
 def take_common_env(batch: list[JobBody]) -> dict[str, str]:
-    """Remove the variables that a batch's jobs have in common, so that they are sent only once."""
+    """Remove the variables that a batch's jobs have in common, so that they are sent only once.
+
+    No job inherits another's secret, which would then be stored as a plain variable.
+    """
+    for hidden in {tuple(body.get("secrets", {}).items()) for body in batch} - {()}:
+        for body in (each for each in batch if each.get("inherits_env")):
+            body["env"] = secret_variables.without(body["env"], dict(hidden))
     common = batch[0]["env"]
     for env in (body["env"] for body in batch):
         if env != common:

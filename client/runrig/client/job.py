@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time as clock
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -296,9 +296,11 @@ class Job(_Fields):
         time: Time | None = None,
         gpus: int | None = None,
         gpu_memory: Size | None = None,
+        secret: str | Iterable[str] | Mapping[str, str | None] = (),
     ) -> "Job":
         """A new job that reruns what did not succeed, or `only` those outcomes, with new needs."""
         body = request_fields(cpus=cpus, memory=memory, time=time, gpus=gpus, gpu_memory=gpu_memory)
+        body |= request_fields(secret=secret)
         outcome = value_types.one_of(*arguments.RETRIED_OUTCOMES)
         body |= {"only": checked("only", each(outcome), only) or [], "dependents": dependents}
         with self._session.api() as api:

@@ -1,16 +1,35 @@
 """The options of `runrig submit` and `Client.submit`: the shared table's, and the client's own."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from runrig.api.connection import JobBody
 from runrig.arguments import job_word
 from runrig.items.sweep import NULL_HELP
-from runrig_shared.job import conflicts, value_types
+from runrig_shared.errors import BadInput
+from runrig_shared.job import conflicts, secret_variables, value_types
 from runrig_shared.job.option import Option, Trait, option, options_of, parse_options
 from runrig_shared.job.request import REQUEST_OPTIONS, to_body
 from runrig_shared.job.value_types import FLAG, TEXT, ValueType, list_of
+
+
+def _secrets(value: Any) -> tuple[tuple[str, str], ...]:
+    """Read the named variables. From Python, a mapping may give their values instead."""
+    given = value if isinstance(value, Mapping) else dict.fromkeys(value_types.several(value))
+    found = {}
+    for name, text in given.items():
+        name = secret_variables.check_name(str(name))
+        if (text := os.environ.get(name) if text is None else text) is None:
+            # It may be a value, which the shell has put in place of the name.
+            which = name if name.isupper() and name.replace("_", "").isalpha() else "that variable"
+            raise BadInput(f"{which} is not set here: export it, and give its name without a $")
+        if not isinstance(text, str):
+            raise BadInput(f"the value of {name} is not text")
+        found[name] = text
+    return tuple(secret_variables.checked(found).items())
+
 
 _FILE = ValueType("FILE", str, TEXT)
 _JOBS = list_of(ValueType("JOB", str, job_word))
@@ -29,6 +48,12 @@ class LocalOptions:
     null: bool = option(False, FLAG, Trait.NONE, NULL_HELP, group="tasks")
     env: tuple[str, ...] = option(
         (), value_types.SETTINGS, Trait.COMMON, "Set a variable, or pass one of yours on."
+    )
+    secret: tuple[tuple[str, str], ...] = option(
+        (),
+        ValueType("NAME", list[str], _secrets),
+        Trait.NONE,
+        "Pass on a variable of yours that is never shown, and is masked in the output.",
     )
     inherit_env: str | None = option(
         None,
@@ -109,7 +134,8 @@ def parse(
             others.append((each, not value if each.default is True else value))
     own = parse_options(local, spelling)
     flags = frozenset(_LOCAL[name].label for name in own)
-    return JobOptions(LocalOptions(**own), flags, parse_options(others, spelling))
+    secrets = {"secrets": dict(own.pop("secret"))} if "secret" in own else {}
+    return JobOptions(LocalOptions(**own), flags, parse_options(others, spelling) | secrets)
 
 
 def request_fields(**keywords: object) -> JobBody:

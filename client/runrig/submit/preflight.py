@@ -12,7 +12,7 @@ from itertools import takewhile
 
 from runrig.arguments import current_folder
 from runrig_shared.errors import BadInput
-from runrig_shared.job import rank_variables, rlimits, same_folder
+from runrig_shared.job import rank_variables, rlimits, same_folder, secret_variables
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|Rscript|julia|lua|php)[\d.]*")
@@ -55,6 +55,9 @@ def environment(inherit: bool, settings: Sequence[str]) -> dict[str, str]:
     env = {}
     if inherit:
         env = {k: v for k, v in _own_variables().items() if k and not _NEVER_INHERITED.fullmatch(k)}
+        if names := os.environ.get(secret_variables.SECRET_NAMES):  # This is a task with secrets.
+            own = {name: os.environ.get(name, "") for name in names.split(",")}
+            env = secret_variables.without(env, own)
         if "RUNRIG_RANK" in os.environ:
             env = {name: text for name, text in env.items() if name not in rank_variables.NAMES}
         if env.get("OMP_NUM_THREADS") == os.environ.get("RUNRIG_THREADS"):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, cast, cast
 
 from runrig.api.connection import Api, JobBody
 from runrig.api.job_selector import Selector
@@ -17,7 +17,7 @@ from runrig.textfile import open_text
 from runrig_shared import stages as stage_rules
 from runrig_shared.answers.jobs import Accepted
 from runrig_shared.errors import BadInput
-from runrig_shared.job import conflicts, template
+from runrig_shared.job import conflicts, secret_variables, template
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.options import TaskOptions
 from runrig_shared.job.request import check_values, make_request
@@ -164,11 +164,14 @@ def _from_this_process(options: JobOptions, here: preflight.Surroundings) -> dic
     local, given = options.local, options.for_request
     flags = options.local_flags | conflicts.labels_of(given)
     in_slot = not flags.isdisjoint(conflicts.NEED_A_SLOT)
-    inherit = local.inherit_env == "all" if local.inherit_env else not in_slot
+    inherit = local.inherit_env == "all" if local.inherit_env else not (in_slot or "--image" in flags)
     folder = None if in_slot else here.folder(local.chdir)
+    env = here.environment(inherit, local.env)
+    if secrets := cast(dict[str, str], given.get("secrets")):
+        env = secret_variables.without(env, secrets) | here.environment(False, local.env)
     fields: dict[str, object] = {
         "inherits_env": inherit or None,
-        "env": here.environment(inherit, local.env),
+        "env": env,
         "folder": folder,
         # With no --chdir it must be this very folder, and not any with the same path.
         "origin": here.origin_of(folder) if folder and not local.chdir else None,
@@ -244,6 +247,8 @@ def _check_in_folder(job: Submission, held: bool, tell: Tell, here: preflight.Su
     if folder is None:
         return
     if os.path.isdir(folder):
+        if execution.image and (command[0].startswith("/") or "/" not in command[0]):
+            return  # The image has the program.
         may_appear = bool(held or job.local.after or job.local.after_any or job.local.after_each)
         if not (tasks.sweep and "{" in command[0]):
             preflight.check_in_folder(command, folder, env, may_appear, here.check_program)

@@ -18,6 +18,7 @@ import sqlalchemy as sa
 
 from runrig_cluster.admin.stores import STORES
 from runrig_cluster.settings import Settings
+from runrig_gateway.files.secret_store import SecretStore
 from runrig_gateway.files.store import FileStore, listed
 from runrig_shared.errors import BadInput
 from runrig_shared.files.private_files import sync_folder
@@ -96,10 +97,13 @@ def restore(home: Home, source: Path, database: str | None, force: bool) -> Path
 
 
 def _files(home: Home) -> Iterator[Path]:
-    """Stored files are listed last, so that no checkpoint lacks any. Partial uploads are left."""
-    store = FileStore(home.output)
+    """Stored files are listed last, so that no checkpoint lacks any. Partial uploads are left.
+
+    So are jobs' secrets, since a backup is copied about and kept for long.
+    """
+    store, secrets = FileStore(home.output), SecretStore(home.output).folder
     for name in _FILES:
-        yield from _walk(home.path / name, skipped=(store.content, store.partial))
+        yield from _walk(home.path / name, skipped=(store.content, store.partial, secrets))
     yield from _walk(store.content)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from runrig_agent.hardware import discovery
 from runrig_agent.hardware.gpu_watcher import Watcher
 from runrig_agent.hardware.gpus import visibility
+from runrig_agent.runner.containers.arguments import CONTROL
 from runrig_agent.system import process_tree
 from runrig_agent.system.threads import in_thread
 from runrig_shared.events.agent import Machine
@@ -100,6 +101,8 @@ class MachineStatus:
 def _belongs_to_task(pid: int) -> bool:
     while pid > 1 and (fields := process_tree.status_fields(pid)):
         pid = int(fields[1])
-        if b"runrig_agent.runner" in process_tree.read(pid, "cmdline").split(b"\0"):
+        words = process_tree.read(pid, "cmdline").split(b"\0")
+        # Docker's containers do not descend from a runner.
+        if b"runrig_agent.runner" in words or f"{CONTROL}/script".encode() in words:
             return True
     return False

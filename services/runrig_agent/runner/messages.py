@@ -51,6 +51,22 @@ class SlotReady(NamedTuple):
     build: Sequence[str] = ()  # With `set_up`, this builds that environment, in the folder `setup`.
 
 
+class Image(NamedTuple):
+    """The image in which an allocation's processes run. It comes before the first slot."""
+
+    runtime: str
+    program: str
+    id: str  # For Apptainer, it is a folder.
+    env: Mapping[str, str]  # The runtime's client gets this, and nothing of the job's.
+    rootless: bool  # The runtime has no more rights than the task's account.
+
+
+class Secrets(NamedTuple):
+    """The values of a job's secrets, which are in no grant. They come before the first slot."""
+
+    values: Mapping[str, str]
+
+
 class SettingUp(NamedTuple):
     step: str  # What the next attempt waits for: staging, building or setup. Empty if nothing.
 
@@ -116,11 +132,13 @@ class Progress(NamedTuple):
 
 
 Control = WriteToStderr | KillForMemory | Fail | Suspend | Abandon
-Message = Open | Order | SlotReady | SettingUp | BlobReady | RunExec | Control
+Message = Open | Order | Image | Secrets | SlotReady | SettingUp | BlobReady | RunExec | Control
 
 _TYPES: dict[str, type[Message]] = {
     "open": Open,
     "order": Order,
+    "image": Image,
+    "secrets": Secrets,
     "slot": SlotReady,
     "setting-up": SettingUp,
     "parcel": BlobReady,

@@ -114,6 +114,7 @@ class Attempt:
             return await self._hand_back()
         exit_code = CANNOT_RUN
         try:
+            await context.prerequisites.provide(self.record.attempt)
             failure = await self._preparation.run()
         except SetupFailed as earlier:
             failure, exit_code = str(earlier), earlier.exit_code

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+from runrig_agent.runner.containers import container
 from runrig_agent.runner.messages import WriteToStderr
 from runrig_agent.runner.process import slots
 from runrig_agent.staging.context import Context
@@ -172,7 +173,8 @@ class CheckpointSaver:
     def _open_to_write(self, runner: int) -> dict[bytes, bool]:
         slot = os.path.realpath(self._slot.path)
         path = os.fsdecode(os.path.join(slot, self._path))
-        found = process_tree.open_to_write(process_tree.descendants(runner), path)
+        pids = container.processes_of(str(self._context.folder)) or process_tree.descendants(runner)
+        found = process_tree.open_to_write(pids, path)
         return {os.path.relpath(os.fsencode(file), slot): is_log for file, is_log in found.items()}
 
     def _read(

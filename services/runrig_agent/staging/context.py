@@ -14,6 +14,7 @@ from runrig_agent.staging import changes, rerun, stage_out
 from runrig_agent.staging.copies import Copies
 from runrig_agent.staging.guarded_slot import Slot
 from runrig_agent.staging.inputs import Inputs
+from runrig_agent.staging.prerequisites import Prerequisites
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.manifests import ManifestCache
 from runrig_agent.staging.storage.stores import Stores
@@ -41,6 +42,7 @@ class Context:
         self.copies = Copies(stores.cache, self.account, folder / "spare")
         manifests = ManifestCache(stores.gateway, keep=folder) if offline else stores.manifests
         self.inputs = Inputs(grant, self.copies, stores, manifests)
+        self.prerequisites = Prerequisites(grant, self.account, folder, stores, send)
         self.offline = offline
         self.refusal = ""  # Why no attempt may start, if none may.
         self._launcher = launcher

@@ -29,6 +29,7 @@ def is_needed(grant: Grant) -> bool:
     files = grant.spec.files
     goes_in = files.inputs or files.setup or grant.app_files or grant.item_inputs
     from_jobs = files.input_from or files.gathered
+    goes_in = goes_in or bool(grant.spec.execution.image or grant.spec.execution.secret_names)
     comes_out = files.outputs or files.checkpoint or files.keep_slot
     return bool(goes_in or from_jobs or comes_out or grant.max_output is not None)
 

@@ -18,6 +18,7 @@ from runrig_agent.hardware import capacity
 from runrig_agent.hardware.machine_status import MachineStatus
 from runrig_agent.ipc import journal
 from runrig_agent.runner import messages as to_runner
+from runrig_agent.runner.containers import container
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import Launcher
 from runrig_agent.staging import manager
@@ -304,6 +305,9 @@ class Allocations(Store):
             news.end = each.end = "lost"
             for slot in filter(None, (each.reader.slot, each.reader.lasting_slot)):
                 slots.remove(slot)
+            if folder := container.folder_of(str(each.folder)):
+                slots.remove(folder)
+                self._background.start(self._stores.images.remove_container(each.saved.runner))
         self._pass_on(each, news)
 
     def _pass_on_reports(self, each: OpenAllocation) -> None:

@@ -168,6 +168,14 @@ class Group:
         with suppress(OSError):
             os.write(self._score, b"1000" if offered else self._own_score)
 
+    def take_in(self, pids: list[int], offer_to_oom_killer: bool) -> None:
+        """Move processes that a container runtime has put in its own group, if that is allowed."""
+        for pid in pids:
+            with suppress(OSError):
+                _write(self.path, "cgroup.procs", pid)
+                if offer_to_oom_killer:
+                    _write(f"/proc/{pid}", "oom_score_adj", 1000)
+
     def oom_kills(self) -> int:
         return _count(self._events, b"oom_kill")
 

@@ -74,6 +74,7 @@ class NodeRecord(Model):
             ),
             only_for=None if machine.takes_all_users else self.owner,
             enforcement=machine.enforcement,
+            container_runtime=machine.container_runtime,
             labels=machine.labels,
             host=machine.host,
             gpus=machine.gpus,

@@ -24,7 +24,7 @@ from runrig_shared.errors import Refused, StoreError
 from runrig_shared.net import certificates, gateway_proof
 from runrig_shared.units import format_size
 
-FOR_NODES_TOO = ("files", "checkpoints")
+FOR_NODES_TOO = ("files", "checkpoints", "secrets")
 FOR_JOINING = ("/v1/join", "/v1/node-login")
 MAX_JOINING_BYTES = 4 << 10  # a public invitation is in anyone's hands
 MAX_FORM_BYTES = 16 << 10

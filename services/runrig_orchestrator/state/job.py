@@ -107,6 +107,7 @@ class Job:
             assign=policy.assign,
             non_cpu_intensive=resources.non_cpu_intensive,
             nodes=self.spec.ranks.nodes,
+            container=self.spec.execution.image is not None,
         )
         self._needs = self.mode.classify(needs)
         self.revision += 1

@@ -14,6 +14,7 @@ from runrig_shared.messaging.codec import unpack
 from runrig_shared.units import plural
 
 _BY_JOB = (
+    tables.secret_ids,
     *(tables.definitions, attempts, requeued, allocations, manifests, tables.replica_sets),
     *(tables.assignments, tables.gangs, tables.ranks, tables.notes, tables.cache_keys),
 )

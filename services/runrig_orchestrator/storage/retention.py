@@ -10,7 +10,7 @@ JOBS_AT_ONCE = 100
 ATTEMPTS_AT_ONCE = 10_000
 
 _WITH_A_JOB = (
-    *(definitions, tables.dependencies, tables.manifests),
+    *(definitions, tables.dependencies, tables.secret_ids, tables.manifests),
     *(tables.assignments, tables.ranks, tables.notes, tables.cache_keys),
 )
 

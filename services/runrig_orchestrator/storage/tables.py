@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from runrig_shared.service.database import define_schema
 
-FORMAT = "0004"
+FORMAT = "0005"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # In SQLite, it is the row's own id.
@@ -46,6 +46,14 @@ definitions = sa.Table(
     sa.Column("rechecks", sa.BigInteger, index=True),
     sa.Column("dropped", sa.LargeBinary, nullable=False),
     sa.Column("definition", sa.LargeBinary, nullable=False),
+)
+
+# The gateway keeps the values of a job's secrets under this id.
+secret_ids = sa.Table(
+    "secret_ids",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("id", sa.Text, nullable=False, index=True),
 )
 
 dependencies = sa.Table(

@@ -37,6 +37,7 @@ def shown_options(spec: JobSpec) -> dict[str, Any]:
         **{field: None for field, used in applies.items() if not used},
         "indices": str(IndexSet.from_runs(tasks.indices)) if tasks.sweep else None,
         "replication": vars(rules) | named if spec.policy.untrusted else None,
+        "secrets": list(spec.execution.secret_names),
         "reservation": spec.role.reservation,
         "validates": spec.role.validates,
         "rechecks": spec.role.rechecks,

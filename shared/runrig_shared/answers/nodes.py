@@ -86,6 +86,7 @@ class Node:
     platform: str | None
     connected: bool
     enforcement: str
+    container_runtime: str  # empty if it has none
     labels: dict[str, str]
     only_for: str | None
     standing: Standing | None  # None for a trusted node

@@ -44,6 +44,7 @@ class Machine(Model):
     memory_given: bool = False  # by --memory, so none of it is kept for the system
     enforcement: Short = "watchdog"
     takes_all_users: bool = True
+    container_runtime: Literal["", "podman", "docker", "apptainer"] = ""
     labels: dict[Short, Short] = Field(default_factory=dict, max_length=100)
     host: Host = Host()
     gpus: tuple[Gpu, ...] = Field(default=(), max_length=limits.MAX_GPUS)

@@ -244,6 +244,13 @@ class ListManifests(_ToOrchestrator):
     after: str = ""
 
 
+class CheckSecrets(_ToOrchestrator):
+    """Asks which stored secrets jobs can still use. Answered by `secrets-checked`."""
+
+    ids: tuple[str, ...]
+    failed_since: float  # A job that failed or was cancelled after this may yet be retried.
+
+
 class FindTask(_ToOrchestrator):
     """Asks where a task runs. The gateway checks who may know. Answered by `task-found`."""
 

@@ -368,6 +368,13 @@ class JobsAccepted(Reply):
     notices: tuple[str, ...] = ()
 
 
+class SecretsChecked(Reply):
+    """Says which stored secrets jobs can still use."""
+
+    needed: tuple[str, ...]
+    last_ended: dict[str, float]  # For each of the others that some job has had.
+
+
 class BatchAccepted(Reply):
     """Gives the jobs of a batch, and says which are new."""
 

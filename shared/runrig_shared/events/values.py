@@ -71,6 +71,7 @@ class Needs(Model):
     assign: AssignTarget | None = None
     owed_by: Count | None = None  # It needs a node that this broadcast job has a task for.
     non_cpu_intensive: bool = False
+    container: bool = False
     nodes: Count = 0  # The ranks of a task. The other fields then describe one rank.
 
     @property
@@ -122,6 +123,7 @@ class NodeInfo(Model):
     capacity: Resources = Resources()
     only_for: str | None = None  # The only user served, if tasks share the agent's account.
     enforcement: str = "watchdog"
+    container_runtime: str = ""
     labels: dict[str, str] = Field(default_factory=dict)
     pool: str = "default"
     host: Host = Host()

@@ -93,6 +93,10 @@ RULES = (
     ),
     _excludes("--cache", _RANKS, "only a task on one node is cached"),
     _excludes("--cache", "--keep-slot", "a cached task has no slot folder"),
+    # Containers and secrets.
+    _excludes("--image", (*_RANKS, "--pty"), "a container's task has one node, and no terminal"),
+    _excludes("--image", ("--app", "function"), "that runs on the node's own software"),
+    _excludes("--secret", "function", "a pickled result cannot be masked"),
     # Resources and failures.
     _excludes(("--gpu-memory", GPU_REQUIREMENT), NO_GPUS, "it asks for a GPU"),
     _excludes(

@@ -106,6 +106,14 @@ class ExecutionOptions:
     rlimits: dict[str, int] = http_field(
         {}, types.RLIMITS, TRUSTED_NODES | UNTRUSTED_OK | UNSHOWN, "Soft limits; -1 is unlimited."
     )
+    image: str | None = option(
+        None,
+        types.IMAGE,
+        TRUSTED_NODES | KEYED,
+        "Run each task in a container of this image, such as python:3.12-slim.",
+    )
+    secret_names: tuple[str, ...] = internal((), TRUSTED_NODES | KEYED, "--secret")
+    secrets_id: str = internal("", TRUSTED_NODES, "--secret")  # The gateway has their values.
     stdin: str | None = option(
         None, types.STREAM, TRUSTED_NODES | KEYED, "Read stdin from this file on the node."
     )

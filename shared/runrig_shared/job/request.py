@@ -8,10 +8,18 @@ from typing import Any
 
 from runrig_shared import limits, units
 from runrig_shared.errors import BadInput
-from runrig_shared.job import conflicts, grid, redirection, replication, template, value_types
+from runrig_shared.job import (
+    conflicts,
+    grid,
+    redirection,
+    replication,
+    secret_variables,
+    template,
+    value_types,
+)
 from runrig_shared.job.grid import GRID, Grid
 from runrig_shared.job.index_ranges import IndexSet
-from runrig_shared.job.option import Trait, option, options_of
+from runrig_shared.job.option import Trait, http_field, option, options_of
 from runrig_shared.job.options import CHANGED
 from runrig_shared.job.spec import SPEC_OPTIONS, JobSpec
 
@@ -48,6 +56,9 @@ class JobRequest:
     user: str | None = option(
         None, value_types.NAME, Trait.NONE, "Submit as this user. Only administrators may."
     )
+    secrets: dict[str, str] = http_field(
+        {}, value_types.SECRETS, Trait.NONE, "Variables that are never shown.", "--secret"
+    )
 
 
 # All that the body of a submission may hold, apart from its items.
@@ -64,6 +75,8 @@ def make_request(given: Mapping[str, Any], other_labels: Iterable[str] = ()) -> 
     `other_labels` names those that only the client knows, such as --each-line.
     """
     fields = {name: value for name, value in given.items() if name in SPEC_OPTIONS}
+    if secrets := given.get("secrets"):
+        fields["secret_names"] = tuple(sorted(secrets))
     labels = conflicts.labels_of(fields).union(other_labels)
     if array := given.get("array"):
         labels.add("--array")
@@ -74,6 +87,9 @@ def make_request(given: Mapping[str, Any], other_labels: Iterable[str] = ()) -> 
     conflicts.check(labels)
     spec = JobSpec.build(**fields)
     _check_command(spec)
+    if secrets:
+        words = filter(None, (*spec.execution.command, spec.files.setup, spec.tasks.driver))
+        secret_variables.check_unshown(secrets, words, spec.execution.env)
     spec = spec.replace(**_implied(spec, labels))
     check_values(spec)
     return JobRequest(spec, **{name: given[name] for name in given.keys() - fields.keys()})
@@ -93,6 +109,9 @@ def check_values(spec: JobSpec) -> None:
     check_size(spec)
     if execution.warn and time and execution.warn.before >= time:
         raise BadInput(f"--warn {execution.warn} would come before the start: see --time")
+    for name in execution.env if execution.image and not execution.inherits_env else ():
+        if not (name.isascii() and name.isidentifier()):
+            raise BadInput(f"--env {name}: in a container, a name is letters, digits and _")
     if tasks.worker:
         for name in template.names_in(execution.command):
             if name in ("index", "item"):

@@ -12,7 +12,14 @@ from typing import Any, Generic, Literal, TypeVar
 
 from runrig_shared import limits, units
 from runrig_shared.errors import BadInput
-from runrig_shared.job import assign_target, redirection, rlimits, signals
+from runrig_shared.job import (
+    assign_target,
+    image_names,
+    redirection,
+    rlimits,
+    secret_variables,
+    signals,
+)
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.origin import Origin
 from runrig_shared.scheduling import requirements
@@ -277,6 +284,7 @@ JOBS_WITH_FOLDERS = ValueType(
 SETTINGS = ValueType("K[=V]", list[str], _settings)
 REQUIREMENTS = ValueType("K=V", dict[str, str], _requirements, dict)
 ENVIRONMENT = ValueType("", dict[str, str], _environment)
+SECRETS = ValueType("", dict[str, str], secret_variables.checked)
 RLIMITS = ValueType("", dict[rlimits.Name, int], _rlimits)
 ORIGIN = ValueType("", Origin, _origin)
 FOLDER = ValueType("DIR", str, _matching("/.*", "an absolute path"))
@@ -289,4 +297,5 @@ SHELL_COMMAND = ValueType(
 )
 WARNING = ValueType("SIGNAL@TIME[:TO]", str, lambda v: signals.parse_alarm(SHORT_TEXT(v)), str)
 ASSIGN_TARGET = ValueType("TARGET", str, lambda value: assign_target.parse(word(value)), str)
+IMAGE = ValueType("REF", str, lambda value: image_names.parse(_text(value)))
 CONTRACT = ValueType("MODEL", str, _contract)

@@ -131,6 +131,9 @@ class Transfer:
         found = self._call("GET", f"/checkpoints/{job}/{task}")["checkpoint"]
         return Checkpoint(found["manifest"], found["attempt"]) if found else None
 
+    def get_secrets(self, ident: str) -> dict[str, str]:
+        return dict(self._call("GET", f"/secrets/{ident}")["secrets"])
+
     def _upload(self, source: Source, offset: int) -> None:
         path, damaged = f"/files/{source.digest}", False
         with source.open() as file:

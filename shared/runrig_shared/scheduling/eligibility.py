@@ -25,6 +25,8 @@ def refusal(info: NodeInfo, needs: Needs) -> str | None:
     only_apps = info.volunteer and info.volunteer.wishes.apps_only
     if only_apps and (not needs.app or (needs.reach and needs.reach.has_setup)):
         return "apps-only"
+    if needs.container and not info.container_runtime:
+        return "no-runtime"
     if needs.assign and not is_assigned(info, needs.assign):
         return "not-assigned"
     homogeneous = needs.reach.homogeneous if needs.reach else ""

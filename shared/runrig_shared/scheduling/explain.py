@@ -19,6 +19,8 @@ REFUSALS = {
     "agent with --shared-path if it is the same folder",
     "account": "that will run only its owner's tasks, as its agent is not root and has no "
     "--shared-account",
+    "no-runtime": "with no Podman, Docker or Apptainer for --image: install one, and restart the "
+    "agent",
     "size": "too small for a task of {needs}",
     "exact-size": "not of exactly the size that it would reserve: `runrig nodes` shows their sizes",
     "app": "that can run no current version of the app {needs.app}",

@@ -23,6 +23,7 @@ from runrig_agent.runner.process.spool import Spool
 from runrig_agent.runner.process.task import Task
 from runrig_agent.runner.worker.process import Worker
 from runrig_agent.system.cgroups import Group
+from runrig_shared.job.secret_variables import SECRET_NAMES
 
 SHOW_SETUP_AFTER = 2.0  # A setup that succeeds sooner leaves nothing in its task's stderr.
 AGENT_ABSENCE_LIMIT = 60.0  # An idle worker or a prepared rank waits this long for the next agent.
@@ -52,6 +53,8 @@ class Allocation:
         self._build: Sequence[str] = ()  # If that setup builds an environment, its command.
         self._show_setup_at = 0.0
         self._setup_output: Spool | None = None  # Once shown, it begins its task's stderr.
+        self._image: messages.Image | None = None
+        self._secrets: Sequence[str] = ()
         self._last_signal = 0
         self._slot: str | None = None
         self._suspended = opening.suspended
@@ -141,6 +144,11 @@ class Allocation:
         match message:
             case Order():
                 self.obey(message)
+            case messages.Image():
+                self._image = message
+            case messages.Secrets(values):
+                self._secrets = list(values.values())
+                self._launcher.add({**values, SECRET_NAMES: ",".join(values)})
             case messages.SlotReady():
                 self._use_slot(message)
             case messages.SettingUp(step) if self.queue.waiting and not self.volunteered:
@@ -281,7 +289,12 @@ class Allocation:
         stderr, self._setup_output = self._setup_output, None
         if stderr:
             stderr.renew_pipe()
-        return Task(queued, self._opening.folder, limits, stderr)
+        given = (queued, self._opening.folder, limits, stderr, self._secrets)
+        if not self._image:
+            return Task(*given)
+        from runrig_agent.runner.containers import contained  # Most runners never need it.
+
+        return contained.ContainedTask(*given).inside(self._image, self._opening, self._pipes)
 
     def _start(self, queued: Queued, folder: str | None) -> None:
         limits, grant = self._limits, self._grant
@@ -303,7 +316,7 @@ class Allocation:
             if self.setting_up:
                 self._launcher.describe(*queued[1:], folder)
                 argv = self._build or ("/bin/sh", "-c", grant.spec.files.setup or "")
-                task.set_pid(self._launcher.start(argv, folder, {1: err.task_end, 2: err.task_end}))
+                task.spawn(self._launcher, argv, folder, {1: err.task_end, 2: err.task_end})
             else:
                 self._spawn(task, folder, {1: out.task_end, 2: err.task_end})
         except StartFailed as failure:
@@ -313,7 +326,7 @@ class Allocation:
 
     def _spawn(self, task: Task, folder: str, ends: dict[int, int]) -> None:
         argv, _ = self._launcher.describe(*task.queued[1:], folder)
-        task.set_pid(self._launcher.start(argv, folder, ends, redirected=True))
+        task.spawn(self._launcher, argv, folder, ends, redirected=True)
 
     def _make_slot(self, position: int) -> str:
         name = f"{os.path.basename(self._opening.folder)}.{position}"

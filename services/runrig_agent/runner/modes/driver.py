@@ -67,8 +67,10 @@ class DriverAllocation(Allocation):
 
     def _take(self, pipe: int, most: int) -> bool:
         data = os.read(pipe, most)
-        self._read += len(data)
-        self._gathered += data
+        masker = self.task.spools[0].masker if self.task else None
+        shown = masker.feed(data) if masker else data
+        self._read += len(shown)
+        self._gathered += shown
         self._send(everything=False)
         return bool(data)
 

@@ -141,12 +141,21 @@ class WorkerAllocation(Allocation):
             if folder is None:
                 folder = self._slot = self._make_slot(-self._starts)
                 self.journal.lasting_slot(folder)
-            worker = Worker(self._opening, self._limits, self.queue, self._stderr, self._pipes)
+            worker = self._new_worker()
             worker.start(self._launcher, folder)
             self._worker = worker
         except StartFailed as failure:
             self._clear(worker)
             self._fail(str(failure), failure.exit_code)
+
+    def _new_worker(self) -> Worker:
+        opening, pipes = self._opening, self._pipes
+        given = (opening, self._limits, self.queue, self._stderr, pipes, self._secrets)
+        if not self._image:
+            return Worker(*given)
+        from runrig_agent.runner.containers import contained  # Most runners never need it.
+
+        return contained.ContainedWorker(*given).inside(self._image, opening, pipes)
 
     def _take_entries(self, worker: Worker) -> None:
         if worker.entries:

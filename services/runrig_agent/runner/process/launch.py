@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from runrig_agent.runner.messages import Image
 from runrig_agent.runner.process.ulimits import Ulimits
 from runrig_agent.runner.sandbox.confinement import Confinement
 from runrig_agent.system import syscalls
@@ -60,6 +61,7 @@ class _Launch(NamedTuple):
     pipes: dict[int, int]
     terminal: str | None
     paths: dict[int, str]
+    image: Image | None  # With it, `argv` is a container runtime's.
 
 
 def choose_account(identity: Identity) -> Account:
@@ -98,7 +100,7 @@ class Launcher:
         self.foreign = account.is_foreign
         self.folder = "/"  # It is the folder that was last described.
         self._grant, self._confinement, self._setup = grant, confinement, ""
-        self._groups = os.getgrouplist(account.name, account.gid) if self.foreign else []
+        self.groups = os.getgrouplist(account.name, account.gid) if self.foreign else []
         self._programs: dict[str, str] = {}
         self._node, self._paths = node, dict[int, str]()  # The paths replace its streams.
         needs_flushing = (tasks.worker and not tasks.function) or driven_job is not None
@@ -146,6 +148,9 @@ class Launcher:
     def add(self, env: dict[str, str]) -> None:
         self._env |= {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
 
+    def environment(self) -> dict[str, str]:
+        return {os.fsdecode(name): os.fsdecode(value) for name, value in self._env.items()}
+
     def describe(
         self, task: int, attempt: int, item: template.Item, folder: str
     ) -> tuple[Sequence[str], dict[bytes, bytes]]:
@@ -182,6 +187,7 @@ class Launcher:
         pipes: dict[int, int],
         terminal: str | None = None,
         redirected: bool = False,
+        image: Image | None = None,
     ) -> int:
         """Start a process in the environment last described. `pipes` are keyed by its descriptors.
 
@@ -190,8 +196,9 @@ class Launcher:
         os.umask(self._grant.spec.execution.umask)
         try:
             paths = self._paths if redirected else {}
-            if self.foreign or self._confinement or terminal or paths or self._ulimits.need_fork:
-                return self._fork(_Launch(argv, folder, pipes, terminal, paths))
+            is_special = self.foreign or self._confinement or terminal or image
+            if is_special or paths or self._ulimits.need_fork:
+                return self._fork(_Launch(argv, folder, pipes, terminal, paths, image))
             _enter(folder)
             self._make_temporary_folders()
             return self._spawn(argv, pipes)
@@ -238,7 +245,7 @@ class Launcher:
         return pid
 
     def _become_task(self, launch: _Launch, write_end: int) -> NoReturn:
-        argv, folder, pipes, terminal, paths = launch
+        argv, folder, pipes, terminal, paths, image = launch
         program = argv[0]
         try:
             try:
@@ -248,12 +255,14 @@ class Launcher:
                     os.dup2(pipe, number)
                 for ignored in _IGNORED_BY_PYTHON:
                     signal.signal(ignored, signal.SIG_DFL)
+                if image:
+                    self._become_runtime(launch, image)
                 if self._confinement:
                     self._confinement.lower()
                 if self.foreign:
                     with suppress(OSError):  # Most containers forbid it.
                         syscalls.hide_other_accounts()
-                    os.setgroups(self._groups)
+                    os.setgroups(self.groups)
                     os.setgid(self.account.gid)
                     os.setuid(self.account.uid)
                 _enter(folder)
@@ -271,6 +280,22 @@ class Launcher:
             os.write(write_end, bytes([failure.exit_code]) + str(failure).encode(errors="replace"))
         finally:
             os._exit(126)
+
+    def _become_runtime(self, launch: _Launch, image: Image) -> NoReturn:
+        """Even for a runtime that needs root, the account enters the folder and opens the files."""
+        if self.foreign:
+            os.setgroups(self.groups)
+            (os.setgid if image.rootless else os.setegid)(self.account.gid)
+            (os.setuid if image.rootless else os.seteuid)(self.account.uid)
+        _enter(launch.folder)
+        self._redirect(launch.paths)
+        if self.foreign and not image.rootless:
+            os.seteuid(0)
+            os.setegid(os.getgid())
+            os.setgroups([])
+        os.chdir("/")
+        os.umask(0o022)
+        os.execve(launch.argv[0], list(launch.argv), image.env)
 
     def _make_temporary_folders(self) -> None:
         """Make the submitter's folders if they are missing here. That is safer than naming another,

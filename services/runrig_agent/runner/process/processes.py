@@ -2,13 +2,15 @@
 
 import math
 import os
+import resource
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from runrig_agent.attempt_queue import Queued
 from runrig_agent.ipc.entry import Entry, as_detail
+from runrig_agent.runner.process.launch import Launcher
 from runrig_agent.system import process_tree
 from runrig_agent.system.cgroups import Group
 from runrig_shared.job.signals import STEP, Alarm
@@ -51,20 +53,23 @@ class Processes:
         if limits.group and limits.memory:
             limits.group.limit_next_task(limits.memory)
             limits.group.offer_to_oom_killer(True)
-        self._started, self._began = time.time(), time.monotonic()
-        self._since = self._began  # The time limit counts from here.
+        self._start_clock()
         self._oom_kills = limits.group.oom_kills() if limits.group else 0
         self._status: int | None = None
         self._duration = self._cpu_time = 0.0
         self._peak = self._blocks = 0
         self._verdict: tuple[str, str] | None = None
-        self._sample_at = self._began + FIRST_SAMPLE
-        self._deadline = self._began + limits.time if limits.time else None
         self._linger_until: float | None = None
         self._kill_at: float | None = None  # Once it is set, it is never put off.
         self._suspended_at: float | None = None
         self._terminated = self._evicted = self._killed = self._caught_writing = False
         self._warned = False
+
+    def _start_clock(self) -> None:
+        self._started, self._began = time.time(), time.monotonic()
+        self._since = self._began  # The time limit counts from here.
+        self._sample_at = self._began + FIRST_SAMPLE
+        self._deadline = self._began + self._limits.time if self._limits.time else None
 
     @property
     def torn(self) -> bool:
@@ -75,10 +80,29 @@ class Processes:
     def is_ending(self) -> bool:
         return self._status is not None or self._kill_at is not None
 
+    @property
+    def _needs_watchdog(self) -> bool:
+        return self._limits.memory is not None and self._limits.group is None
+
+    def spawn(
+        self,
+        launcher: Launcher,
+        argv: Sequence[str],
+        folder: str,
+        pipes: dict[int, int],
+        redirected: bool = False,
+    ) -> None:
+        """Start the main process, or raise `StartFailed`."""
+        self.set_pid(launcher.start(argv, folder, pipes, redirected=redirected))
+
     def set_pid(self, pid: int) -> None:
         self.pid = pid
         if self._limits.memory and self._limits.group:
             self._limits.group.offer_to_oom_killer(False)
+
+    def members(self) -> list[int]:
+        """List all its processes."""
+        return process_tree.descendants(os.getpid())
 
     def wake_at(self) -> float:
         deadline = None if self._suspended_at else self._deadline
@@ -86,8 +110,7 @@ class Processes:
         return min(filter(None, (self._sample_at, deadline, *others)))
 
     def signal(self, name: str, to: str) -> None:
-        main = [self.pid] if self._status is None else []
-        pids = main if to == "main" else process_tree.descendants(os.getpid())
+        pids = self._main() if to == "main" else self.members()
         if to == "steps":
             pids = [pid for pid in pids if process_tree.has_variable(pid, STEP)]
         spared = self.pid if self.is_placeholder else None
@@ -133,19 +156,9 @@ class Processes:
                 return True
             if not pid:
                 return False
-            self._cpu_time += usage.ru_utime + usage.ru_stime
-            self._peak = max(self._peak, usage.ru_maxrss << 10)
-            self._blocks += usage.ru_inblock + usage.ru_oublock
             if pid in self.on_exit:
                 self.on_exit.pop(pid)(status)
-            if pid == self.pid and self._status is None:
-                self.resume()
-                now = time.monotonic()
-                self._status, self._duration = status, now - self._began
-                if not self._evicted:  # An evicted task's child may still be saving a checkpoint.
-                    self._deadline, self._linger_until = None, now + LINGER
-            elif self._evicted:
-                self._duration = time.monotonic() - self._began
+            self._collect(pid, status, usage)
 
     def tend(self, now: float) -> bool:
         """Do whatever is due. Return True if the agent should hear of its memory and output."""
@@ -167,6 +180,25 @@ class Processes:
         if self._kill_at and now >= self._kill_at:
             self._kill()
         return now >= self._sample_at and self._sample(now)
+
+    def _main(self) -> list[int]:
+        return [self.pid] if self._status is None else []
+
+    def _collect(self, pid: int, status: int, usage: resource.struct_rusage) -> None:
+        self._cpu_time += usage.ru_utime + usage.ru_stime
+        self._peak = max(self._peak, usage.ru_maxrss << 10)
+        self._blocks += usage.ru_inblock + usage.ru_oublock
+        if pid == self.pid and self._status is None:
+            self._main_exited(status)
+        elif self._evicted:
+            self._duration = time.monotonic() - self._began
+
+    def _main_exited(self, status: int) -> None:
+        self.resume()
+        now = time.monotonic()
+        self._status, self._duration = status, now - self._began
+        if not self._evicted:  # An evicted task's child may still be saving a checkpoint.
+            self._deadline, self._linger_until = None, now + LINGER
 
     def _warn_at(self) -> float | None:
         """A warning that was due before the start is not sent: it could only kill the task."""
@@ -227,7 +259,7 @@ class Processes:
 
     def _send(self, number: int) -> None:
         self.resume()
-        pids = process_tree.descendants(os.getpid())
+        pids = self.members()
         if self.checkpoint and not self._killed:
             process_tree.freeze(pids)  # What is seen must still hold when the signal lands.
             is_log = process_tree.open_to_write(pids, self.checkpoint)
@@ -238,9 +270,9 @@ class Processes:
 
     def _sample(self, now: float) -> bool:
         limits, before = self._limits, self.memory
-        self.memory = process_tree.memory(process_tree.descendants(os.getpid()), limits.reserved)
+        self.memory = process_tree.memory(self.members(), limits.reserved)
         self._peak = max(self._peak, self.memory)
-        watchdog = limits.memory is not None and limits.group is None
+        watchdog = self._needs_watchdog
         pause = FIRST_SAMPLE if watchdog else min(SLOWEST_SAMPLE, now - self._began)
         self._sample_at = now + max(pause, 20 * (time.monotonic() - now))  # Use 5% of a CPU.
         if watchdog and self.memory > max(limits.reserved, limits.memory or 0):

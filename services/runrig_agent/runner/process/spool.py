@@ -1,11 +1,12 @@
 """One stream of a task's output: in memory while it is small and new, then on disk."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Literal
 
 from runrig_agent.ipc.entry import Entry, with_cut
+from runrig_agent.runner.process.masking import Masker
 from runrig_agent.runner.process.pipes import READ
 from runrig_shared import limits
 from runrig_shared.files import disk_space
@@ -143,9 +144,10 @@ class Output:
 class Spool(Output):
     """Output that is read from a pipe of its own."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, secrets: Collection[str] = ()) -> None:
         super().__init__(path)
         self.pipe, self.task_end = os.pipe()
+        self.masker = Masker(secrets) if secrets else None
 
     def renew_pipe(self) -> None:
         """Let a second command go on writing, once the first has closed its end."""
@@ -154,10 +156,14 @@ class Spool(Output):
 
     def pull(self, now: float) -> bool:
         """Take what is in the pipe. Return False once it is closed."""
-        if not (data := os.read(self.pipe, READ)):
-            return False
-        self.add(data, now)
-        return True
+        data = os.read(self.pipe, READ)
+        self.take(data, now)
+        return bool(data)
+
+    def take(self, data: bytes, now: float) -> None:
+        """No data means that the command has ended, so nothing more need be held back."""
+        if shown := self.masker.feed(data) if self.masker else data:
+            self.add(shown, now)
 
     def close(self) -> None:
         os.close(self.pipe)

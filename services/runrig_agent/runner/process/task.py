@@ -1,5 +1,7 @@
 """One running attempt that has its processes to itself, and their output."""
 
+from collections.abc import Collection
+
 from runrig_agent.attempt_queue import Queued
 from runrig_agent.ipc.entry import Entry, spool_name, too_much_output
 from runrig_agent.runner.process.launch import StartFailed
@@ -15,13 +17,18 @@ def spool_path(folder: str, queued: Queued, stream: str) -> str:
 
 class Task(Processes):
     def __init__(
-        self, queued: Queued, folder: str, limits: Limits, stderr: Spool | None = None
+        self,
+        queued: Queued,
+        folder: str,
+        limits: Limits,
+        stderr: Spool | None = None,
+        secrets: Collection[str] = (),
     ) -> None:
         """`stderr`, if given, has what the task's setup printed."""
         super().__init__(limits)
         self.queued = queued
-        stdout = Spool(spool_path(folder, queued, "stdout"))
-        self.spools = (stdout, stderr or Spool(spool_path(folder, queued, "stderr")))
+        stdout = Spool(spool_path(folder, queued, "stdout"), secrets)
+        self.spools = (stdout, stderr or Spool(spool_path(folder, queued, "stderr"), secrets))
 
     def wake_at(self) -> float:
         return min(filter(None, (super().wake_at(), *(spool.flush_at for spool in self.spools))))
@@ -44,6 +51,7 @@ class Task(Processes):
         entry = self._entry(self.queued, ending, self._duration, self._cpu_time)
         entry = entry._replace(io_bytes=self._blocks * BLOCK) if self._blocks else entry
         for stream, spool in zip(("stdout", "stderr"), self.spools, strict=True):
+            spool.take(b"", 0)
             if spool.size:
                 entry = describe(entry, stream, spool)
         return entry

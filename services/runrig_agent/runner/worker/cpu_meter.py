@@ -4,20 +4,20 @@ Its main process has a clock that costs one system call. The others take a walk 
 they are counted now and then, and what they have used goes to the item that ends next.
 """
 
-import os
 import time
+from collections.abc import Callable
 
 from runrig_agent.system import process_tree
 
 
 class CpuMeter:
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    def __init__(self, pid: int, members: Callable[[], list[int]]) -> None:
+        self._pid, self._members = pid, members
         self._clock = (~pid << 3) | 2  # `clock_getcpuclockid` makes the same id.
         self._others = self._charged = 0.0
 
     def count_the_others(self) -> None:
-        pids = process_tree.descendants(os.getpid())
+        pids = self._members()
         self._others = sum(process_tree.cpu_time(pid, own=pid != self._pid) for pid in pids)
 
     def lap(self) -> float:

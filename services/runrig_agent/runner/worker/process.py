@@ -3,12 +3,14 @@
 import os
 import select
 import time
+from collections.abc import Collection
 from functools import partial
 
 from runrig_agent.attempt_queue import AttemptQueue, Queued
 from runrig_agent.ipc.entry import DETAIL, Entry
 from runrig_agent.runner.messages import BlobReady, Open
 from runrig_agent.runner.process.launch import Launcher
+from runrig_agent.runner.process.masking import Masker
 from runrig_agent.runner.process.pipes import READ, Handler, Pipes
 from runrig_agent.runner.process.processes import GRACE, Ending, Limits, Processes
 from runrig_agent.runner.process.spool import with_outputs
@@ -32,7 +34,13 @@ _NO_ITEM = Queued(0, 0, 0, None)
 
 class Worker(Processes):
     def __init__(
-        self, opening: Open, limits: Limits, queue: AttemptQueue, stderr: ItemStream, pipes: Pipes
+        self,
+        opening: Open,
+        limits: Limits,
+        queue: AttemptQueue,
+        stderr: ItemStream,
+        pipes: Pipes,
+        secrets: Collection[str] = (),
     ) -> None:
         grant = opening.grant
         super().__init__(limits._replace(time=grant.spec.tasks.init_time))
@@ -57,7 +65,8 @@ class Worker(Processes):
             pipe, self._ends[number] = os.pipe()
             self._streams[pipe] = stream
             self._streams_ready.register(pipe, select.POLLIN)
-        self._meter = CpuMeter(0)
+        self._maskers = {p: Masker(secrets) for p in (self._stdout, *self._streams) if secrets}
+        self._meter = CpuMeter(0, self.members)
         self._answered = self._retired = self._stdout_closed = False
         self._fault = ""
         self._written_before = 0  # Stdin had taken this much before the item in hand.
@@ -68,11 +77,11 @@ class Worker(Processes):
         """Start the process, or raise `StartFailed`. Either way, `close` the worker in the end."""
         ends = self._ends
         try:
-            self.set_pid(launcher.start(launcher.describe(0, 0, None, folder)[0], folder, ends))
+            self.spawn(launcher, launcher.describe(0, 0, None, folder)[0], folder, ends)
         finally:
             for end in ends.values():
                 os.close(end)
-        self._meter = CpuMeter(self.pid)
+        self._meter = CpuMeter(self.pid, self.members)
         handlers: dict[int, Handler] = {self._stdout: self._read_stdout}
         handlers |= {pipe: partial(self._read_stream, pipe) for pipe in self._streams}
         for pipe, handler in handlers.items():
@@ -188,8 +197,8 @@ class Worker(Processes):
             data = os.read(pipe, READ)
         except BlockingIOError:
             return True  # The data was taken with an answer.
-        if data:
-            self._streams[pipe].add(data, now)
+        if shown := self._maskers[pipe].feed(data) if self._maskers else data:
+            self._streams[pipe].add(shown, now)
         return bool(data)
 
     def _read_stdout(self, now: float) -> bool:
@@ -203,7 +212,7 @@ class Worker(Processes):
             return False
         if self._fault or self._retired or (self._verdict and not self._evicted):
             return True
-        self._reader.rest += data
+        self._reader.rest += self._maskers[self._stdout].feed(data) if self._maskers else data
         try:
             while self._reader.rest and not self._retired and self._parse_next(now):
                 pass

@@ -10,6 +10,7 @@ from runrig_agent.staging.storage.cache import Cache
 from runrig_agent.staging.storage.disk import Disk
 from runrig_agent.staging.storage.disk_backoff import DiskBackoff
 from runrig_agent.staging.storage.gateway import Gateway
+from runrig_agent.staging.storage.images import Images, Runtime
 from runrig_agent.staging.storage.inspection import Inspection
 from runrig_agent.staging.storage.kept_folders import KeptFolders
 from runrig_agent.staging.storage.manifests import ManifestCache
@@ -31,6 +32,7 @@ class Stores:
         disk: Disk,
         disk_backoff: DiskBackoff,
         inspection: Inspection | None,
+        containers: Runtime | None = None,
     ) -> None:
         self.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self.slots = work / "slots"
@@ -43,8 +45,10 @@ class Stores:
         self.kept = KeptFolders(work / "slots.kept", MOST_KEPT)
         self.setups = Setups(work, self.boot)
         self.tools = work / "tools"  # For an installer that the node lacks.
+        self.images = Images(work, containers)
         self.sending: set[asyncio.Task[None]] = set()  # Each empties an outbox.
         disk.evictors += (self.cache.evict, self.kept.evict, self.setups.folders.evict)
+        disk.evictors.append(self.images.evict)
 
     async def maintain(self, tell_cached: Callable[[tuple[str, ...]], None]) -> None:
         problem = ""
@@ -54,6 +58,7 @@ class Stores:
                 await self.cache.tend()
                 await self.kept.expire()
                 await self.setups.tidy()
+                await self.images.expire()
             except OSError as error:
                 if problem != (problem := str(error)):
                     log.error("cannot tend the work folder: %s", error)

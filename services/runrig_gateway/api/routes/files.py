@@ -25,6 +25,7 @@ from runrig_shared.net.http import MSGPACK
 SILENCE = 30.0  # after which an upload makes way for its sender's next connection
 
 Named = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
+SecretsId = Annotated[str, Path(alias="id", pattern=r"^[0-9a-f]{32}$")]
 Bytes = Annotated[int, Query(ge=0, le=limits.MAX_FILE_BYTES)]
 Task = Annotated[int, Path(ge=0, le=limits.MAX_INDEX)]
 
@@ -64,6 +65,11 @@ class Uploaded(Stored):
 @dataclass(frozen=True)
 class LatestCheckpoint:
     checkpoint: Checkpoint | None
+
+
+@dataclass(frozen=True)
+class SecretValues:
+    secrets: dict[str, str]
 
 
 async def _access(request: Request) -> Access:
@@ -167,6 +173,16 @@ async def get_checkpoint(job: JobId, task: Task, access: Allowed) -> LatestCheck
     access.must_be_node("read a checkpoint")
     with disk_errors():
         return LatestCheckpoint(await asyncio.to_thread(access.gateway.checkpoints.get, job, task))
+
+
+@router.get("/secrets/{id}")
+async def get_secrets(ident: SecretsId, access: Allowed) -> SecretValues:
+    """Get a job's secrets, for its tasks."""
+    if access.user and not access.user.owns_cluster:  # The cluster's own agent has that token.
+        raise Refused("forbidden", "only a node may read a secret")
+    access.must_be_node("read a secret")
+    with disk_errors():
+        return SecretValues(await asyncio.to_thread(access.gateway.secrets.get, ident))
 
 
 async def _body(request: Request) -> AsyncIterator[bytes]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
+from runrig_gateway.api import job_secrets
 from runrig_gateway.api.routes import apps
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import submission, views
@@ -101,6 +102,7 @@ async def retry(job: JobId, body: Retry, call: Authenticated) -> Accepted:
     needs = body.given()
     key = key_or_new(needs.pop("key", None))
     conflicts.check(conflicts.labels_of(needs))
+    await job_secrets.renew(call, job, needs.pop("secrets", {}))
     request = asks.RetryJob(
         caller=call.user.caller,
         job=job,
@@ -163,6 +165,8 @@ async def _checked(call: Call, body: Submission) -> tuple[Identity, asks.NewJob]
                 spec = await asyncio.to_thread(projects.with_environment, spec, read)
     if spec.files.cache:
         spec = await _with_digests(call, spec)
+    if asked.secrets:
+        spec = spec.replace(secrets_id=await job_secrets.store(call, asked.secrets))
     if body.items:
         await _store_items(call, upload, body.items, 1)
     if asked.grid:

@@ -95,7 +95,7 @@ class Reservation(OptionsBody):
         )
 
 
-@with_options("millicpus", "memory", "time", "gpus", "gpu_memory", "key")
+@with_options("millicpus", "memory", "time", "gpus", "gpu_memory", "key", "secrets")
 class Retry(OptionsBody):
     only: list[Outcome] = Field(default_factory=list)
     dependents: bool = False

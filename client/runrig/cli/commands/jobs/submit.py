@@ -131,7 +131,7 @@ def run(dry_run: bool, file: str | None, **keywords: object) -> None:
     "--only", multiple=True, type=click.Choice(arguments.RETRIED_OUTCOMES), help="Rerun only these."
 )
 @click.option("--dependents", is_flag=True, help="Also retry the jobs that it kept from running.")
-@job_options.named("cpus", "memory", "time", "gpus", "gpu_memory")
+@job_options.named("cpus", "memory", "time", "gpus", "gpu_memory", "secret")
 @click.option("--wait", is_flag=True, help="Wait and print all the output, as `run` does.")
 @options.as_json
 @selection.job_or_pipeline

@@ -1,0 +1,1 @@
+"""Running a task in a container, through Podman, Docker or Apptainer."""
