@@ -17,12 +17,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import click
 import pytest
 
 from runrig.cli.group import runrig
+from runrig.client import pipeline_file
 from runrig_cluster.simulation import scenario
 from runrig_shared.config import parse_config
 from tests.docs.pages import GUIDES, PAGES, blocks, name
@@ -135,6 +137,8 @@ def test_commands_python_and_toml_parse(page, monkeypatch):
                 parse(words)
         elif block.language == "python":
             compile(block.text, name(page), "exec")
+        elif block.language == "toml" and "[stages." in block.text:
+            pipeline_file.read(tomllib.loads(block.text), {})
         elif block.language == "toml":
             text = block.text + (files[block.value] if block.mark == "append" else "")
             files[block.value] = text

@@ -112,6 +112,38 @@ def test_a_failed_job_gives_its_file_and_is_retried(page, cluster):
     assert cluster.job(page.url.rpartition("/")[2])["retry_of"] == job
 
 
+@pytest.mark.long
+def test_a_pipeline_is_drawn_released_and_retried(page, cluster, tmp_path):
+    flaky = ["sh", "-c", 'test {index} = 1 -o -e "$0"', str(tmp_path / "mended")]
+    stages = {
+        "first": {"command": flaky, "array": "1-2", "hold": True},
+        "second": {"command": ["true"], "after_each": ["first"]},
+        "last": {"command": ["true"], "after": ["first", "second"]},
+    }
+    made = cluster.call("POST", "/pipelines", {"name": MARKUP, "stages": stages})
+    page.set_viewport_size({"width": 360, "height": 700})
+    log_in(page, cluster, f"p{made['id']}")
+    expect(page.get_by_role("heading", level=1)).to_contain_text(MARKUP)
+    boxes = [page.locator(f"#stage-{name} .stage") for name in stages]
+    lefts = [box.bounding_box()["x"] for box in boxes]
+    assert lefts[0] < lefts[1] < lefts[2]
+    assert (page.locator("path.each").count(), page.locator("path.all").count()) == (1, 2)
+    assert not browser.overflows(page)
+
+    page.get_by_role("button", name="Release").click()
+    expect(boxes[0]).to_contain_text("1 failed")
+    expect(page.locator("#state")).to_have_text("failed")
+    (tmp_path / "mended").touch()
+    page.get_by_text("Retry…").click()
+    page.get_by_role("button", name=f"Retry pipeline p{made['id']}").click()
+    expect(page.locator("#done")).to_have_text("3")
+    expect(boxes[1]).to_contain_text("2 / 2")
+    boxes[1].click()
+    expect(page.locator("#request")).to_contain_text("Retry of")
+    page.locator("#pipeline").click()
+    expect(page.locator("#state")).to_have_text("succeeded")
+
+
 def test_a_node_is_drained_and_resumed(page, cluster):
     name = min(cluster.nodes())
     log_in(page, cluster)
