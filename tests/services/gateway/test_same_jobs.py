@@ -8,6 +8,8 @@ from typing import Literal, get_args, get_origin
 from runrig import Client
 from runrig.submit.options import OPTIONS
 from runrig_shared.errors import BadInput
+from runrig_shared.events.gateway import StoreItems
+from runrig_shared.events.runtime import Done
 from runrig_shared.job import conflicts
 from runrig_shared.job.option import GROUPS
 from runrig_shared.job.request import REQUEST_OPTIONS
@@ -33,6 +35,7 @@ VALUES = {
     "chdir": ["/"] * 2,
     "inherit_env": ["all"] * 2,
     "grid": [["a=1,2", "b=x"], ["a=1"], ["a=1", "a=2"]],
+    "image": ["alpine:3", "a b"],
     "RANGE": ["1", "1-3", "3-1"],
     "SIZE": ["1G", "20M", "1K"],
     "TIME": ["1m", "1h", "0s"],
@@ -155,6 +158,7 @@ def accepted_spec(rig, cli, client, job):  # noqa: F811
 
 @in_a_thread
 def test_every_interface_accepts_and_refuses_the_same_jobs(rig, cli):  # noqa: F811
+    rig.answers[StoreItems] = lambda asked: Done(ask=asked.ask)
     jobs = some_jobs(Random(int(os.environ.get("SEED", 1))))
     with Client() as client:
         for job in DRIFTS:

@@ -18,7 +18,7 @@ from runrig_gateway.api.routes import files, job_reports, jobs, output, submit
 from runrig_gateway.api.schemas.parameters import JobId, TaskIndex
 from runrig_gateway.api.schemas.submission import Retry
 from runrig_gateway.context import Call
-from runrig_gateway.dashboard import charts, formatting
+from runrig_gateway.dashboard import charts, formatting, results
 from runrig_gateway.dashboard.visit import Downloading, Form, Submitting, Visit, Visiting, see_other
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared.answers.job_details import Task
@@ -58,7 +58,11 @@ class RankFiles(NamedTuple):
 
 @router.get("/jobs/{job}")
 async def job_page(
-    job: JobId, visit: Visiting, task: TaskIndex = None, first: TaskIndex = None
+    job: JobId,
+    visit: Visiting,
+    choices: results.Chosen,
+    task: TaskIndex = None,
+    first: TaskIndex = None,
 ) -> Response:
     call = visit.call
     shown = await visit.required("orchestrator", jobs.show_job(job, call))
@@ -87,6 +91,7 @@ async def job_page(
         chosen=chosen,
         logs=await _logs(visit, job, chosen) if chosen and own else [],
         outputs=await _outputs(visit, job, chosen) if chosen and own and shown.outputs else [],
+        results=await results.read(visit, shown, choices) if own else None,
         pinned=task is not None,
         contract=contract,
         plot=contract and contract.iterations and charts.contract_chart(contract),
