@@ -12,6 +12,7 @@ BENCHMARKS = (
     "feeder",
     "traces",
     "files",
+    "stages",
     "functions",
     "volunteers",
     "contracts",

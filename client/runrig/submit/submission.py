@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import TYPE_CHECKING, cast, cast
+from typing import TYPE_CHECKING, cast
 
 from runrig.api.connection import Api, JobBody
 from runrig.api.job_selector import Selector
@@ -164,7 +164,9 @@ def _from_this_process(options: JobOptions, here: preflight.Surroundings) -> dic
     local, given = options.local, options.for_request
     flags = options.local_flags | conflicts.labels_of(given)
     in_slot = not flags.isdisjoint(conflicts.NEED_A_SLOT)
-    inherit = local.inherit_env == "all" if local.inherit_env else not (in_slot or "--image" in flags)
+    inherit = (
+        local.inherit_env == "all" if local.inherit_env else not (in_slot or "--image" in flags)
+    )
     folder = None if in_slot else here.folder(local.chdir)
     env = here.environment(inherit, local.env)
     if secrets := cast(dict[str, str], given.get("secrets")):

@@ -43,7 +43,7 @@ def run_seed(seed: int) -> tuple[int, int, float]:
             cluster.add_node(f"node{number}", Resources(cpus * 1000, cpus << 30), gpus)
         for number, owner in enumerate(volunteers, 1):
             cluster.add_node(f"node{number}", Resources(2000, 2 << 30), volunteer=owner)
-        _storm_and_calm(cluster, promises, ranks)
+        _storm_and_calm(cluster, promises, ranks, stages=seed % 5 == 4)
     except PromiseBroken as broken:
         raise PromiseBroken(f"seed {seed}, at {world.now:.3f} s: {broken}") from None
     finally:
@@ -51,7 +51,9 @@ def run_seed(seed: int) -> tuple[int, int, float]:
     return world.steps, sum(map(len, promises.runs.values())), world.now
 
 
-def _storm_and_calm(cluster: SimulatedCluster, promises: Promises, ranks: bool) -> None:
+def _storm_and_calm(
+    cluster: SimulatedCluster, promises: Promises, ranks: bool, stages: bool
+) -> None:
     world, random = cluster.world, cluster.world.random
     users, faults = workload.Workload(cluster, promises, ranks), Faults(cluster)
     promises.nodes_may_be_lost = harsh = random.random() < 0.7
@@ -65,7 +67,12 @@ def _storm_and_calm(cluster: SimulatedCluster, promises: Promises, ranks: bool) 
     kinds = random.sample(kinds, random.randint(1, 5))  # A few kinds find more bugs than all.
     actions = [(users.run_a_command, 6), (lambda: random.choice(kinds)(), 8)]
     is_quiet = not ranks and random.random() < 0.15
-    actions += [(users.submit, 1), (users.submit_alike, 30)] if is_quiet else [(users.submit, 6)]
+    if stages:
+        actions += [(users.submit, 1), (users.run_a_command, 4), *[(users.submit_stages, 2)] * 2]
+    elif is_quiet:
+        actions += [(users.submit, 1), (users.submit_alike, 30)]
+    else:
+        actions += [(users.submit, 6)]
     for action, most in actions:
         for _ in range(random.randint(1, most)):
             world.after(random.uniform(0, STORM), action)

@@ -20,11 +20,12 @@ from runrig_shared.events.base import Reply
 from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.monitor import ContractBroken
-from runrig_shared.events.orchestrator import ItemsTaken, JobsAccepted
+from runrig_shared.events.orchestrator import BatchAccepted, ItemsTaken, JobsAccepted
 from runrig_shared.events.values import Caller
 from runrig_shared.events.views import JobExplained
 from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.grant import Grant, Identity
+from runrig_shared.job.index_ranges import Runs
 from runrig_shared.job.options import Replication
 from runrig_shared.job.spec import JobSpec
 
@@ -109,6 +110,7 @@ class Workload:
         self._acknowledged: list[int] = []
         self._open: list[int] = []
         self._keys = 0
+        self._shape: Runs = ()  # The indices of its pipelines.
         self._has_volunteers = any(routing_keys.is_untrusted(p.name) for p in cluster.machines)
         if self._has_volunteers:
             cluster.ask(asks.AddApp(versions=(VALIDATOR,), user="admin"))
@@ -152,6 +154,42 @@ class Workload:
         seconds, failing = self._random.choice([(0.05, 0), (0.05, 0.5), (1.0, 0)])
         command = (str(seconds), str(failing), "10")
         self._send("ann", JobSpec.build(command=command, indices=((1, 1, 1),), retries=1))
+
+    def submit_stages(self) -> None:
+        """Submit a pipeline. It is much like the last, so the cache has some of its results."""
+        pick, chance = self._random.choice, self._random.random
+        self._shape = self._shape or (pick([(1, 1, 1), (1, 5, 1), (0, 90, 10), (1, 25, 1)]),)
+
+        def stage(name: str, **options: object) -> JobSpec:
+            command = ("0.05", "0.1" if name == "b" else "0", "9000", name, pick("1112"))
+            own = {"retries": pick([0, 2]), "max_running": pick([None, None, 1])}
+            spec = JobSpec.build(command=command, outputs=("out",), cache=chance() < 0.85, **own)
+            return spec.replace(**options)
+
+        side = stage("side", after_each=(-2, -1), outputs=(), cache=False)
+        if self._has_volunteers or self._has_ranks:
+            side = (self._with_ranks if self._has_ranks else self._replicated)(side)
+            side = side.replace(indices=((1, 1, 1),), open=False, assign=None)
+        elif chance() < 0.5:
+            side = side.replace(worker=True, command=("0.005", "0", "10", "0.02", "0"))
+        specs = (
+            stage("a", indices=self._shape, sweep=True),
+            stage("b", after_each=(-1,), input_from=((-1, ""),)),
+            stage("c", after_each=(-2,), input_from=((-1, "a"), (-2, "b"))),
+            stage("merge", input_from=((-3, pick(["", "all"])),)),
+            side,
+        )
+        jobs = tuple(asks.NewJob(job_key=self._key(), spec=spec) for spec in specs)
+
+        def accepted(reply: Reply) -> None:
+            if isinstance(reply, BatchAccepted):
+                for new, job in zip(jobs, reply.jobs, strict=True):
+                    self._promises.acknowledged(new.job_key, job)
+                    self._acknowledged.append(job.id)
+
+        user = pick(["ann", "ann", "ann", "bob"])
+        identity = Identity(user=user, account=user)
+        self._cluster.ask(asks.SubmitBatch(identity=identity, jobs=jobs), accepted)
 
     def _send(self, user: str, spec: JobSpec) -> None:
         key = self._key()
@@ -238,14 +276,17 @@ class Workload:
                 ask(asks.ControlJobs(caller=ADMIN, action="cancel", jobs=(job,)))
             case "cancel-some":
                 tasks = ((2, 30, 3),)
+                self._promises.stages.cancelled_in_part.add(job)
                 ask(asks.ControlJobs(caller=ADMIN, action="cancel", jobs=(job,), tasks=tasks))
             case "withdraw":
+                self._promises.stages.cancelled_in_part.add(job)
                 ask(asks.WithdrawItems(caller=ADMIN, job=job, tasks=((2, 9, 2),)))
             case "hold":
                 ask(asks.ControlJobs(caller=ADMIN, action="hold", jobs=(job,)))
             case "retry":
-                key = self._key()
-                ask(asks.RetryJob(caller=ADMIN, job=job, job_key=key), partial(self._accepted, key))
+                key, whole = self._key(), bool(self._shape)
+                again = asks.RetryJob(caller=ADMIN, job=job, job_key=key, dependents=whole)
+                ask(again, partial(self._accepted, key))
             case "why":
                 ask(asks.ExplainJob(job=job), self._explained)
             case "drain":

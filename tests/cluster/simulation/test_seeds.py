@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,16 +14,19 @@ from runrig_cluster.simulation.environment.disk import Disk
 from runrig_cluster.simulation.nodes.ranks import RankRunner
 from runrig_cluster.simulation.promises.broken import PromiseBroken
 from runrig_cluster.simulation.seeds import run_seed
+from runrig_orchestrator.dataflow import cache, inputs
 from runrig_orchestrator.jobs import admission
 from runrig_orchestrator.modes import worker_growth
 from runrig_orchestrator.modes.driver import DriverMode
 from runrig_orchestrator.modes.gang import mode as gang_mode
 from runrig_orchestrator.results import ingest
 from runrig_orchestrator.state.changes import JobByKey
+from runrig_orchestrator.state.counterparts import Counterparts
 from runrig_orchestrator.state.nodes import Node
 from runrig_orchestrator.state.replica_set import ReplicaSet
 from runrig_shared.config.drivers import Drivers
 from runrig_shared.events.untrusted import ReplicaConstraint
+from runrig_shared.job.index_ranges import IndexSet
 
 
 @pytest.fixture(autouse=True)
@@ -121,6 +125,21 @@ def a_gang_that_was_stopped_succeeds(patch):
     patch.setattr(gang_mode, "whole_result", lambda gang: gang.first._replace(outcome="ok"))
 
 
+def a_task_does_not_wait_for_its_counterpart(patch):
+    patch.setattr(
+        Counterparts, "unfinished", property(lambda _: IndexSet(), lambda *_: None), False
+    )
+
+
+def the_cache_ignores_a_tasks_inputs(patch):
+    def no_sources(job, tasks):
+        yield from ()
+
+    patch.setattr(
+        cache, "inputs", SimpleNamespace(**vars(inputs) | {"of_counterparts": no_sources})
+    )
+
+
 @pytest.mark.parametrize(
     ("plant", "seed", "complaint"),
     [
@@ -138,6 +157,8 @@ def a_gang_that_was_stopped_succeeds(patch):
         (ranks_start_as_each_is_prepared, 3, "before all its ranks were prepared"),
         (a_rank_that_fails_stops_no_other, 3, "have not ended"),
         (a_gang_that_was_stopped_succeeds, 3, "without all its ranks"),
+        (a_task_does_not_wait_for_its_counterpart, 4, "went before that of job"),
+        (the_cache_ignores_a_tasks_inputs, 4, "outputs of other inputs"),
     ],
 )
 def test_a_planted_bug_is_caught_and_its_seed_named(monkeypatch, plant, seed, complaint):

@@ -28,9 +28,9 @@ MIGRATION = importlib.import_module("runrig_orchestrator.migrations.0002_causes_
 
 
 STORED_FIELDS = {
-    Progress: """submitted sweep started ended cursor succeeded failed cancelled placed hold stop
-        flaw end_state dropped_as time_changed early_failures memory notes signals figures open
-        active finals widest driver_job driven checksum init_seconds init_failures size
+    Progress: """submitted sweep started ended cursor fresh succeeded cached failed cancelled placed
+        hold stop flaw end_state dropped_as time_changed early_failures memory notes signals
+        figures open active finals widest driver_job driven checksum init_seconds init_failures size
         validator_job crashes""",
     Gang: """id job task tries sites placed started peers ended first cause cpu_time peak_memory
         io_bytes cancelled planned evicted_for violation migrating concluded""",
@@ -50,6 +50,7 @@ def check_stored(state, store):
     for job in state.jobs.values():
         columns = "SELECT total, state, running, ended, progress FROM jobs WHERE id = ?"
         assert store.select(columns, job.id) == [rows.progress_row(job)]
+        assert list(job.progress.unsent(job.definition).without(job.dropped)) == list(job.fresh.all)
     for each in state.allocations.values():
         mode, stored = state.jobs[each.job].mode, each.tenancy.mode_data
         assert stored.get("initialising", False) == mode.is_starting(each)
@@ -65,7 +66,7 @@ def check_stored(state, store):
         assert sorted(blobs) == sorted(b for (b,) in store.select(f"SELECT {table} FROM {table}s"))
 
 
-@pytest.mark.parametrize("seed", [3, 5, 16, 36])  # Ranks, replicas, workers and drivers.
+@pytest.mark.parametrize("seed", [3, 5, 16, 36, 4])  # Ranks, replicas, workers, drivers, stages.
 def test_no_change_is_left_unstored_under_faults(seed, monkeypatch, caplog):
     caplog.set_level(logging.CRITICAL, "runrig")
     checked, stepped = [], Promises._stepped

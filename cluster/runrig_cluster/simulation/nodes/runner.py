@@ -1,5 +1,6 @@
 """A runner whose tasks, workers and drivers only take time."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +11,9 @@ from runrig_agent.ipc.entry import Entry
 from runrig_cluster.simulation.environment.gateway import ALIKE
 from runrig_shared import limits
 from runrig_shared.events.orchestrator import Order
+from runrig_shared.events.values import Sources
 from runrig_shared.job.grant import Grant
+from runrig_shared.job.spec import JobSpec
 from runrig_shared.job.template import Item
 
 TIME_TO_DIE = 0.3
@@ -25,6 +28,12 @@ class Behaviour(NamedTuple):
     succeeds: bool = True
     output: int = 0
     printed: bytes = b""  # By a driver.
+
+
+def outputs_of(user: str, spec: JobSpec, task: int, sources: Sources) -> str:
+    """A simulated task's outputs depend on all that a real one's may."""
+    seen = repr((user, spec.execution.command, task, sorted(sources)))
+    return hashlib.sha256(seen.encode()).hexdigest() if spec.files.outputs else ""
 
 
 @dataclass(eq=False)
@@ -71,6 +80,7 @@ class Runner:
         self._node, self._environment, self._journal = node, environment, partial(journal, self)
         self._queue = AttemptQueue(grant.spec.resources.time)
         self._running: Queued | None = None
+        self._sources: dict[int, Sources] = {}  # By position.
         self._behaviour = Behaviour(0)  # It is that of `run`.
         self._plans = 0  # A timer cannot be taken back, so only the latest counts.
 
@@ -82,6 +92,7 @@ class Runner:
         if self.end:
             return
         run = self.run
+        self._sources.update(zip(order.positions, order.sources, strict=False))
         changes = self._queue.obey(order, self._running if run else None)
         if changes.returned:
             self._journal([each.entry("returned") for each in changes.returned])
@@ -144,6 +155,8 @@ class Runner:
             return
         self.run, run.outcome = None, outcome
         spooled = output > limits.INLINE_OUTPUT
+        grant = self.grant
+        sources = (*grant.spec.files.gathered, *self._sources.get(run.position, ()))
         entry = Entry(
             run.task,
             run.attempt,
@@ -155,6 +168,7 @@ class Runner:
             duration=self._environment.now() - run.began,
             stdout_size=output,
             stdout=b"" if spooled else bytes(output),
+            outputs=outputs_of(grant.identity.user, grant.spec, run.task, sources),
         )
         self._journal([entry])
         self.advance()

@@ -10,6 +10,7 @@ from runrig_cluster.simulation.promises.broken import require
 from runrig_cluster.simulation.promises.items import ItemPromises
 from runrig_cluster.simulation.promises.ranks import RankPromises
 from runrig_cluster.simulation.promises.replicas import ReplicaPromises
+from runrig_cluster.simulation.promises.stages import StagePromises
 from runrig_gateway.core import Log
 from runrig_orchestrator.core import OrchestratorCore
 from runrig_orchestrator.state import ClusterState, Job, Result
@@ -39,6 +40,7 @@ class Promises:
         self.ended: dict[int, JobSummary] = {}
         self.runs: dict[tuple[int, int], list[Run]] = defaultdict(list)
         self.items, self.replicas, self.ranks = ItemPromises(), ReplicaPromises(), RankPromises()
+        self.stages = StagePromises()
         self._keys: dict[str, int] = {}
         self._finals: dict[int, dict[int, Result]] = defaultdict(dict)
         self._todo: dict[int, set[int]] = {}
@@ -55,6 +57,7 @@ class Promises:
     def started(self, run: Run) -> None:
         machine = next(each for each in self.cluster.machines.values() if each.node == run.node)
         self.items.started(run)
+        self.stages.started(run)
         require(machine.capacity.holds(machine.in_use), f"node {run.node} runs more than it holds")
         self.ranks.started(run)
         self.runs[run.job, run.task].append(run)
@@ -71,7 +74,7 @@ class Promises:
             stopped = {each.gang for each in earlier if spec.ranks.nodes and each.outcome in ends}
             failed = all(each.outcome in ends or each.gang in stopped for each in earlier)
             require(failed, f"{run} ran again, though no node was lost")
-        for parent in spec.policy.after:
+        for parent in spec.must_succeed:
             done = parent in self.ended and self.ended[parent].state == "succeeded"
             require(done, f"{run} started before job {parent} had succeeded")
 
@@ -122,6 +125,7 @@ class Promises:
                 self._keys[change.key], self.specs[change.job.id] = change.job.id, change.job.spec
                 self._todo[change.job.id] = set(change.job.definition.to_run())
                 self.items.admitted(change.job)
+                self.stages.admitted(change.job)
             elif isinstance(change, PendingWrites):
                 for added in change.items:
                     self._todo[added.job].update(self.items.stored(added))
@@ -138,6 +142,7 @@ class Promises:
         if summary.state in ENDED:
             self.ended[job.id] = summary
             self.items.ended(job)
+            self.stages.ended(job)
             accounted = sorted([*finals, *job.dropped])
             require(accounted == sorted(self._todo[job.id]), f"{name} lost count of a task")
             failed = [each for each in finals.values() if each.outcome not in ("ok", "cancelled")]
@@ -155,6 +160,8 @@ class Promises:
             finals[result.task] = result
         if result.outcome not in ("ok", "cancelled"):
             require(result.detail, f"{name} failed unexplained")
+        self.stages.accepted(result)
+        result = result._replace(job=result.cached_from or result.job)  # That job ran it.
         if spec.ranks.nodes:
             self.ranks.accepted(result, spec.ranks.nodes)
         elif result.outcome in ("ok", "exit"):

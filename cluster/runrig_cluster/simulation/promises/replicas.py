@@ -68,4 +68,5 @@ class ReplicaPromises:
             out = {(r.allocation, b.task, r.number) for b in replica_sets for r in b.out}
             require(held == out, f"job {job.id} lost count of its replicas")
             undecided = sum(not replica_set.closed for replica_set in replica_sets)
-            require(undecided + job.untried == job.unfinished, f"job {job.id} lost count of a task")
+            fresh = len(job.fresh.all)
+            require(undecided + fresh == job.unfinished, f"job {job.id} lost count of a task")
