@@ -71,8 +71,12 @@ def _follow(api: Api, stage: Stage, explain: bool) -> JobSummary:
     if shown.open and not shown.driver:
         notice(job_stream.open_job_notice(shown.id, shown.assign))
     job = job_stream.follow(api, shown, explain, driven=bool(shown.driver))
-    counts = f"{job.tasks.succeeded:,} of {plural(job.tasks.total, 'task')} succeeded"
-    notice(f"Stage {stage.name} (job {job.id}): {counts if job.sweep else job.state}.")
+    words: str = job.state
+    if job.sweep:
+        words = f"{job.tasks.succeeded:,} of {plural(job.tasks.total, 'task')} succeeded"
+    if shown.cache and (cached := api.job(job.id).cached):
+        words += f", {cached:,} cached" if job.sweep else ", cached"
+    notice(f"Stage {stage.name} (job {job.id}): {words}.")
     return job
 
 
