@@ -13,6 +13,7 @@ __all__ = [
     "Error",
     "Executor",
     "Failed",
+    "Forward",
     "Job",
     "Pipeline",
     "Refused",
@@ -26,6 +27,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from runrig import answers
+    from runrig.api.forwarding import Forward
     from runrig.client import Client, Job, Pipeline
     from runrig.errors import BadInput, Error, Failed, Refused, Unreachable
     from runrig.executor.executor import Executor
@@ -37,6 +39,7 @@ else:  # Type checkers must not see this, or they would accept any name.
         **dict.fromkeys(("Client", "Job", "Pipeline"), "client"),
         **dict.fromkeys(("WorkerFailed", "WorkerTimedOut"), "executor.task_results"),
         "Executor": "executor.executor",
+        "Forward": "api.forwarding",
         "answers": "answers",
         "report": "iteration_report",
     }

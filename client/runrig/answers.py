@@ -83,3 +83,4 @@ class Fetched:
     files: int
     bytes: int
     unchanged: int
+    running: list[int] | None = None  # any tasks whose files are only their outputs so far

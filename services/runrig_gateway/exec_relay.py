@@ -1,13 +1,13 @@
-"""Relays `runrig exec` between the user's WebSocket and one that the task's node opens."""
+"""Reaches a running task through a WebSocket that its node opens, since nodes accept none."""
 
 import asyncio
 import json
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, NamedTuple
 
 from fastapi import WebSocket, WebSocketDisconnect
 
@@ -33,10 +33,11 @@ class ExecRelay:
         self._unanswered: dict[str, _Session] = {}  # by ticket
         self._open = Counter[str]()
 
-    async def connect(
-        self, caller: WebSocket, user: str, where: RankLocation, task: int, request: str
-    ) -> None:
-        """Order the node to connect, and relay messages until either end hangs up."""
+    @asynccontextmanager
+    async def _call_node(
+        self, user: str, where: RankLocation, task: int, request: str
+    ) -> AsyncIterator[WebSocket]:
+        """Order the node to connect, and send it the request."""
         order = ExecOrdered(
             node=where.node, ticket=secrets.token_hex(16), allocation=where.allocation, task=task
         )
@@ -49,7 +50,14 @@ class ExecRelay:
                 await asyncio.wait([session.answered], timeout=ORDER_AGAIN)
             node = session.answered.result()
             await node.send_text(request)
-            await caller.send_text(json.dumps({"connected": True}))
+            yield node
+
+    async def connect(
+        self, caller: WebSocket, user: str, where: RankLocation, task: int, request: str
+    ) -> None:
+        """Relay messages between the caller and the node, until either hangs up."""
+        async with self._call_node(user, where, task, request) as node:
+            await caller.send_text(json.dumps({"connected": True, "task": task}))
             copies = [
                 asyncio.create_task(_copy(*ends)) for ends in ((caller, node), (node, caller))
             ]
@@ -60,6 +68,17 @@ class ExecRelay:
             finally:
                 for copy in copies:
                     copy.cancel()
+
+    async def ask(self, user: str, where: RankLocation, task: int, request: str) -> dict[str, Any]:
+        """Wait for the node's one reply, however long it takes, and raise it if it is an error."""
+        try:
+            async with self._call_node(user, where, task, request) as node:
+                reply: dict[str, Any] = await node.receive_json()
+        except WebSocketDisconnect:
+            raise Refused("unavailable", f"the agent of {where.name} hung up") from None
+        if error := reply.get("error"):
+            raise Refused(error["code"], error["message"])
+        return reply
 
     async def answer(self, link: WebSocket, ticket: str, node: str | None) -> None:
         """Take a node's connection. `node` is None for the cluster's own agent."""
@@ -72,7 +91,9 @@ class ExecRelay:
     @contextmanager
     def _new_session(self, order: ExecOrdered, user: str) -> Iterator[_Session]:
         if self._open[user] >= MOST_OF_A_USER:
-            raise Refused("unavailable", f"{user} has {MOST_OF_A_USER} commands open already")
+            raise Refused(
+                "unavailable", f"{user} has {MOST_OF_A_USER} connections to tasks already"
+            )
         session = _Session(order.node, asyncio.get_running_loop().create_future(), asyncio.Event())
         self._unanswered[order.ticket] = session
         self._open[user] += 1

@@ -31,6 +31,7 @@ class _Error(TypedDict):
 
 
 class _Reply(TypedDict, total=False):
+    task: int  # Its node has answered.
     status: int  # The command has ended.
     detail: str
     taken: bool  # A block of its stdin has been read.
@@ -53,7 +54,7 @@ class Exec:
             raise Unreachable(f"cannot reach the cluster at {login.url}: {error}") from None
         try:
             self._send(text)
-            self._parse(self._receive())
+            parse_reply(self._receive())
         except BaseException:
             self.close()
             raise
@@ -91,7 +92,7 @@ class Exec:
         while True:
             if isinstance(message := self._receive(), bytes):
                 write(message[:1] == exec_protocol.STDERR, message[1:])
-            elif "status" in (reply := self._parse(message)):
+            elif "status" in (reply := parse_reply(message)):
                 if reply.get("detail"):
                     write(True, f"runrig: {reply['detail']}\n".encode(errors="replace"))
                 return reply["status"]
@@ -111,15 +112,16 @@ class Exec:
             raise Unreachable("the connection to the command was lost, so it was hung up") from None
         return message
 
-    def _parse(self, message: str | bytes) -> _Reply:
-        reply: _Reply = json.loads(message)
-        if not (error := reply.get("error")):
-            return reply
-        if error["code"] == "unavailable":
-            raise Unreachable(error["message"])
-        if error["code"] == "invalid":
-            raise BadInput(error["message"])
-        raise Refused(error["code"], error["message"])
+
+def parse_reply(message: str | bytes) -> _Reply:
+    reply: _Reply = json.loads(message)
+    if not (error := reply.get("error")):
+        return reply
+    if error["code"] == "unavailable":
+        raise Unreachable(error["message"])
+    if error["code"] == "invalid":
+        raise BadInput(error["message"])
+    raise Refused(error["code"], error["message"])
 
 
 def run(

@@ -15,6 +15,7 @@ SECTIONS = {
         "wait": "jobs.wait_and_logs",
         "retry": "jobs.submit",
         "exec": "jobs.execute",
+        "forward": "jobs.forward",
     },
     "Look at it": {
         "jobs": "jobs.show",

@@ -31,6 +31,8 @@ from runrig_shared.job.value_types import word
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
+    from runrig.api.forwarding import Forward
+
     _Fields = JobDetails  # At run time, `Job.__getattr__` supplies them.
 else:
     _Fields = object
@@ -215,14 +217,42 @@ class Job(_Fields):
         with self._session.api() as api:
             return remote_exec.run(api, self.id, request, input)
 
-    def fetch(self, to: PathName = ".", *, task: Indices | None = None) -> answers.Fetched:
-        """Copy its output files into a folder; a sweep's go under `to/INDEX/`."""
+    def forward(
+        self,
+        port: int,
+        *,
+        local_port: int | None = None,
+        task: int | None = None,
+        rank: int = 0,
+        timeout: Time | None = None,
+    ) -> "Forward":
+        """Bring a port of its task to this machine, once the task runs. Use it in a `with`."""
+        from runrig.api.forwarding import Forward
+
+        with self._session.api() as api:
+            return Forward(
+                api,
+                self.id,
+                checked("port", value_types.whole(1, 65535), port) or 0,
+                local_port=checked("local_port", value_types.whole(0, 65535), local_port),
+                task=checked("task", value_types.whole(0), task),
+                rank=checked("rank", value_types.whole(0), rank) or 0,
+                timeout=checked("timeout", value_types.seconds, timeout),
+            )
+
+    def fetch(
+        self, to: PathName = ".", *, task: Indices | None = None, running: bool = False
+    ) -> answers.Fetched:
+        """Copy its output files into a folder; a sweep's go under `to/INDEX/`.
+
+        With `running`, tasks that have not finished give their outputs so far.
+        """
         from runrig.files import outputs
 
         wanted = checked("task", value_types.indices, task)
         shown = self._fetch_details()
         with self._session.api() as api:
-            return outputs.fetch(api, shown, Path(to), wanted, meters)
+            return outputs.fetch(api, shown, Path(to), wanted, meters, running)
 
     def add(self, items: Iterable[Item]) -> answers.Added:
         """Give more items to an open job: text, or dicts if it has columns.

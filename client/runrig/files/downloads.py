@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from runrig.files.early_copies import EarlyCopies
 from runrig.files.local_edits import Edits
+from runrig_shared.answers.output import PARTIAL
 from runrig_shared.errors import BadInput, Refused
 from runrig_shared.files import manifest, trees
 from runrig_shared.files.manifest import Entry
@@ -44,7 +46,7 @@ class Fetcher:
     patterns: Sequence[str] | None = None
     shipped: bool = False  # An edit then keeps its name, and it is the output that gets another.
 
-    def fetch(self, manifests: dict[int, str], rank: int = 0) -> None:
+    def fetch(self, manifests: dict[int, str], rank: int = 0, running: bool = False) -> None:
         """Fetch these tasks' outputs. Each rank but the first gets a folder of its own."""
         batch: dict[bytes, list[Entry]] = {}
         count = 0
@@ -55,9 +57,16 @@ class Fetcher:
                 under = b"/".join([*folders, b"rank-%d" % rank] if rank else folders)
                 batch[under] = list(self._missing(self._wanted(data), under))
                 if (count := count + len(batch[under])) >= ENTRIES_AT_ONCE:
-                    self._download(batch, staging)
+                    self._download(batch, staging, running)
                     batch, count = {}, 0
-            self._download(batch, staging)
+            self._download(batch, staging, running)
+
+    def early_copies(self) -> EarlyCopies:
+        return EarlyCopies(self.folder, f"{STAGING}-{self.job}.running", self._suffix)
+
+    @property
+    def _suffix(self) -> bytes:
+        return b".job-%d" % self.job
 
     def _wanted(self, listing: bytes) -> Sequence[Entry]:
         entries = manifest.decode(listing).entries
@@ -82,6 +91,8 @@ class Fetcher:
                 self.tell(
                     f"{manifest.display_path(path)} is left out: `fetch` uses that name itself."
                 )
+            elif path.endswith(PARTIAL):  # The last one is deleted in any case.
+                yield entry
             elif entry.kind == "file" and trees.holds(root, entry._replace(path=path)):
                 self.fetched.unchanged += 1
             elif entry.kind == "file" and entry in self.inputs and self._is_there(path):
@@ -93,7 +104,7 @@ class Fetcher:
     def _is_there(self, path: bytes) -> bool:
         return os.path.isfile(os.path.join(os.fsencode(self.folder), path))
 
-    def _download(self, batch: dict[bytes, list[Entry]], staging: Path) -> None:
+    def _download(self, batch: dict[bytes, list[Entry]], staging: Path, running: bool) -> None:
         files = [entry for entries in batch.values() for entry in entries if entry.kind == "file"]
         sizes, uses = {e.digest: e.size for e in files}, Counter(e.digest for e in files)
         waiting = set(os.listdir(staging))
@@ -111,11 +122,18 @@ class Fetcher:
             self.tell(f"{manifest.display_path(path)} was a link or a file, and is now a folder.")
 
         edits = Edits(self.since, self.inputs, self.folder.samefile("."), self.tell)
-        for under, entries in batch.items():
-            root = trees.Root(self.folder)
-            if self.shipped and not under:
-                entries = list(edits.around(root, entries, b".job-%d" % self.job))
-            trees.write(root, entries, source, None, replaced, under, before_replacing=edits.keep)
+        root, early = trees.Root(self.folder), self.early_copies()
+        try:
+            for under, entries in batch.items():
+                early.make_way(under, entries)
+                own = self.folder / os.fsdecode(under)
+                if (running and own.is_dir()) or (self.shipped and not under):
+                    entries = list(edits.around(trees.Root(own), entries, self._suffix))
+                    early.make_way(under, entries)
+                early.add(under, entries if running else ())
+                trees.write(root, entries, source, None, replaced, under, edits.keep)
+        finally:
+            early.save()
         self.fetched.files += len(files)
         self.fetched.bytes += sum(entry.size for entry in files)
 

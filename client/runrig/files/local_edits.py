@@ -89,10 +89,10 @@ class Edits:
         changed = max(status.st_mtime, status.st_ctime) >= self._since
         if not (changed or (sent and self._in_place)):
             return False
-        return not any(_is_same(folder, name, status, each) for each in (new, sent) if each)
+        return not any(is_same(folder, name, status, each) for each in (new, sent) if each)
 
 
-def _is_same(folder: Folder, name: bytes, status: os.stat_result, entry: Entry) -> bool:
+def is_same(folder: Folder, name: bytes, status: os.stat_result, entry: Entry) -> bool:
     if stat.S_ISLNK(status.st_mode):
         return os.readlink(folder.at(name), dir_fd=folder.fd) == entry.target
     if entry.kind != "file" or status.st_size != entry.size:

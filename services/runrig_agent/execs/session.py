@@ -1,4 +1,4 @@
-"""One command's streams, copied between the gateway and the command, which a runner starts."""
+"""Answers the gateway's call. For a command, which a runner starts, it copies the streams."""
 
 import asyncio
 import json
@@ -11,11 +11,12 @@ from typing import Any
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
+from runrig_agent.execs import outputs_so_far, ports
 from runrig_agent.execs.streams import Streams
 from runrig_agent.runner.messages import RunExec
 from runrig_agent.supervisor.allocations import Allocations
 from runrig_agent.system.threads import end, race
-from runrig_shared.errors import Error
+from runrig_shared.errors import Error, Refused
 from runrig_shared.events.gateway import ExecOrdered
 from runrig_shared.home import Login
 from runrig_shared.net import exec_protocol
@@ -31,15 +32,26 @@ async def serve(order: ExecOrdered, login: Login, allocations: Allocations) -> N
         options = await asyncio.to_thread(exec_protocol.connect_options, login, path)
         async with connect(**options) as link:
             try:
-                await _run(link, order, allocations)
+                request = json.loads(await link.recv())
+                if "port" in request:
+                    allocation = await allocations.opened(order.allocation)
+                    await ports.serve(link, allocation, request["port"], request["probe"])
+                elif "outputs" in request:
+                    allocation = await allocations.opened(order.allocation)
+                    await link.send(await outputs_so_far.send(allocation, order.task))
+                else:
+                    await _run(link, request, order, allocations)
+            except Refused as refusal:
+                await link.send(exec_protocol.error(refusal.code, str(refusal)))
             except (OSError, LookupError) as error:
                 await link.send(exec_protocol.error("conflict", f"its node cannot run it: {error}"))
     except (OSError, WebSocketException, Error) as error:
         log.info("a command in allocation %d lost the gateway: %r", order.allocation, error)
 
 
-async def _run(link: ClientConnection, order: ExecOrdered, allocations: Allocations) -> None:
-    request = json.loads(await link.recv())
+async def _run(
+    link: ClientConnection, request: dict[str, Any], order: ExecOrdered, allocations: Allocations
+) -> None:
     terminal = request["terminal"]
     async with AsyncExitStack() as stack:
         streams = stack.enter_context(closing(Streams(terminal)))

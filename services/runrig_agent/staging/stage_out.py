@@ -4,7 +4,7 @@ import contextlib
 import glob
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
 from typing import NamedTuple
@@ -96,9 +96,16 @@ def upload(transfer: Transfer, sources: list[Source]) -> None:
 
 
 def collect(
-    root: Root, wanted: Sequence[Pattern] | Changes, halt: Halt, required: bool = True
+    root: Root,
+    wanted: Sequence[Pattern] | Changes,
+    halt: Halt,
+    required: bool = True,
+    at_rest: Callable[[Found], Found] = lambda found: found,
 ) -> Collected:
-    """Collect what can be read, and say what cannot. Only rank 0 is `required` to leave any."""
+    """Collect what can be read, and say what cannot. Only rank 0 is `required` to leave any.
+
+    If the task is still running, `at_rest` must give a copy of each file that will not change.
+    """
     found: dict[bytes, Found] = {}
     missing, problems = [], []
     contents, entries = Contents(halt.check), list[Entry]()
@@ -132,7 +139,7 @@ def collect(
             manifest.check_count(len(found))
         for each in found.values():
             with reading(each.entry.path):
-                entries.append(contents.entry(each))
+                entries.append(contents.entry(at_rest(each)))
         digest = contents.add(manifest.encode(entries)) if entries else ""
     except BadInput as error:
         return Collected("", [], f"its outputs cannot be collected: {error}")

@@ -103,15 +103,21 @@ class Allocations(Store):
                 return each.grant.job
         return None
 
-    async def admit(self, ident: int, request: to_runner.RunExec, descriptors: list[int]) -> None:
-        """Hand a command, and its streams, to an allocation's runner."""
+    async def opened(self, ident: int) -> OpenAllocation:
+        """Find an allocation that has a runner."""
         for _ in range(round(OPEN_TIMEOUT / 0.05)):
             if ident in self._open:
                 break
             await asyncio.sleep(0.05)
         if not (each := self._open.get(ident)) or not each.runner:
             raise LookupError("its task is not running there")
-        await each.runner.send_exec(request, descriptors)
+        return each
+
+    async def admit(self, ident: int, request: to_runner.RunExec, descriptors: list[int]) -> None:
+        """Hand a command, and its streams, to an allocation's runner."""
+        runner = (await self.opened(ident)).runner
+        assert runner is not None
+        await runner.send_exec(request, descriptors)
 
     async def save_checkpoints(self) -> None:
         for each in self._open.values():

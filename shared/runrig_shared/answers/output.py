@@ -6,6 +6,9 @@ from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.job.index_ranges import Runs
 from runrig_shared.job.states import State, Stream
 
+PARTIAL = b".runrig-partial"  # It ends the name of a file that was copied while half written.
+STILL_OPEN_NAMED = 20
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -42,6 +45,23 @@ class OutputsPage:
 
     tasks: list[TaskOutputs]
     next: int | None
+    running: list[int]  # the page's tasks that may have outputs so far
+
+
+@dataclass(frozen=True)
+class RankSoFar:
+    """The files that one rank of a running task has made."""
+
+    rank: int
+    manifest: str  # empty if there are none yet
+    still_open: list[str]  # the first few that the task was writing
+    problem: str  # why a file was left out, if any was
+
+
+@dataclass(frozen=True)
+class OutputsSoFar:
+    index: int
+    ranks: list[RankSoFar]
 
 
 @dataclass(frozen=True)

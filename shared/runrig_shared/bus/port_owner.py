@@ -3,25 +3,18 @@
 With no TLS the broker cannot prove who it is, and any account can listen on a free loopback port.
 """
 
-import contextlib
 import os
 from urllib.parse import urlsplit
 
 from runrig_shared.bus.broker_link import RenewLogin
-from runrig_shared.net import certificates
+from runrig_shared.net import certificates, tcp_table
 
 _PLAIN_PORTS = {"amqp": 5672, "mqtt": 1883}
-_LISTENING = "0A"
 
 
 def is_own_or_roots(port: int) -> bool:
     """Whether something listens on the port, and all that does is this account's or root's."""
-    owners = set()
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        with contextlib.suppress(FileNotFoundError), open(table) as lines:
-            for _, local, _, state, _, _, _, uid, *_ in map(str.split, lines):
-                if state == _LISTENING and local.endswith(f":{port:04X}"):
-                    owners.add(int(uid))
+    owners = {each.uid for each in tcp_table.listeners(port)}
     return bool(owners) and owners <= {0, os.geteuid()}
 
 

@@ -7,15 +7,23 @@ from typing import Annotated
 from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 
+from runrig_gateway.api import privacy
 from runrig_gateway.api.output_reader import Cursor, Reader
 from runrig_gateway.api.routes.jobs import PAGE, Limit
 from runrig_gateway.api.routing import BYTES, gives, new_router
 from runrig_gateway.api.schemas import views
-from runrig_gateway.api.schemas.parameters import Authenticated, JobId, Number, Timeout
+from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId, Number, Timeout
 from runrig_gateway.http.json_response import json_or_msgpack
-from runrig_shared.answers.output import OutputPage, OutputsPage, TaskOutputs
-from runrig_shared.events.gateway import ListTasks
-from runrig_shared.events.views import TasksListed
+from runrig_shared.answers.output import (
+    OutputPage,
+    OutputsPage,
+    OutputsSoFar,
+    RankSoFar,
+    TaskOutputs,
+)
+from runrig_shared.errors import Refused
+from runrig_shared.events.gateway import FindTask, ListTasks
+from runrig_shared.events.views import TaskFound, TasksListed
 from runrig_shared.job.states import STREAMS, Stream
 
 LOOK_AGAIN = 0.1  # small output comes with results, which the gateway does not hear
@@ -26,6 +34,10 @@ Tail = Annotated[
 ]
 
 router = new_router()
+
+
+class OneTask(Body):
+    task: Number | None = None  # by default, the only one that is running
 
 
 @router.get("/jobs/{job}/output", response_model=OutputPage)
@@ -87,7 +99,21 @@ async def outputs(
         if manifest and view.shown != 0 and view.state != "running"
     ]
     more = listed.next is not None and listed.next < listed.untouched_from
-    return OutputsPage(tasks, listed.next if more else None)
+    running = [view.task for view in listed.tasks if view.state == "running"]
+    return OutputsPage(tasks, listed.next if more else None, running)
+
+
+@router.post("/jobs/{job}/running-outputs")
+async def running_outputs(job: JobId, body: OneTask, call: Authenticated) -> OutputsSoFar:
+    """Have a running task's node store the outputs that it has so far."""
+    found = await call.gateway.runtime.ask(FindTask(job=job, task=body.task), TaskFound)
+    if not privacy.may_read(call.user, found.user):
+        raise Refused("forbidden", f"job {job} belongs to {found.user}")
+    ranks = []
+    for where in found.ranks:
+        reply = await call.gateway.exec_relay.ask(found.user, where, found.task, '{"outputs":true}')
+        ranks.append(RankSoFar(where.rank, **reply))
+    return OutputsSoFar(found.task, ranks)
 
 
 @router.get("/jobs/{job}/logs", **gives(BYTES))

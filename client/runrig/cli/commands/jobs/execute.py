@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from runrig.api.connection import Api
-from runrig.cli import selection
+from runrig.cli import options, selection
 from runrig.cli.output import job_stream
 from runrig.cli.output.printing import notice
 from runrig_shared.answers.jobs import Accepted
@@ -18,18 +18,22 @@ from runrig_shared.net.http import Unreachable
 
 LOOK_AGAIN = 0.5
 
+which_task = options.together(
+    click.option(
+        "--task", type=click.IntRange(0), metavar="N", help="The task, if several are running."
+    ),
+    click.option(
+        "--rank",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="The rank, in a job on several nodes. Default: 0.",
+    ),
+)
+
 
 @click.command("exec")
-@click.option(
-    "--task", type=click.IntRange(0), metavar="N", help="The task, if several are running."
-)
-@click.option(
-    "--rank",
-    type=click.IntRange(0),
-    default=0,
-    metavar="N",
-    help="The rank, in a job on several nodes. Default: 0.",
-)
+@which_task
 @click.option(
     "--pty/--no-pty", default=None, help="Give it a terminal. Default: if this command has one."
 )

@@ -17,9 +17,12 @@ from runrig_shared.units import format_size, plural
     "--to", type=click.Path(readable=False), metavar="DIR", help="Where to put them. Default: here."
 )
 @click.option("--task", metavar="RANGE", help="Only these tasks of a sweep: 7, 1-100, 1,5.")
+@click.option("--running", is_flag=True, help="Also take running tasks' outputs so far.")
 @options.as_json
 @selection.one_job
-def fetch(api: Api, job: int, to: str | None, task: str | None, json_output: bool) -> None:
+def fetch(
+    api: Api, job: int, to: str | None, task: str | None, running: bool, json_output: bool
+) -> None:
     """Copy a job's output files to this machine.
 
     A single task's go into DIR, and a sweep's under DIR/INDEX/. A file of the same name is
@@ -29,11 +32,13 @@ def fetch(api: Api, job: int, to: str | None, task: str | None, json_output: boo
     \b
     Examples:
       runrig fetch last
+      runrig fetch last --running --to peek
       runrig fetch 12 --task 1-10 --to results
     """
     shown = api.job(job)
-    fetched = outputs.fetch(api, shown, Path(to or "."), task, ByteBar)
+    fetched = outputs.fetch(api, shown, Path(to or "."), task, ByteBar, running)
     words = f"Fetched {plural(fetched.files, 'file')} ({format_size(fetched.bytes)})"
     words += f" of {plural(fetched.tasks, 'task')}" if shown.sweep else ""
+    words += " so far" if fetched.running else ""
     same = f"; {fetched.unchanged:,} already there" if fetched.unchanged else ""
     printing.result(fetched, json_output, f"{words} into {fetched.folder}{same}.")
