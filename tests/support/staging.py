@@ -145,8 +145,11 @@ class Rig:
         pages = manifest.paginate((task, entries(named)) for task, named in (own or {}).items())
         pages = [manifest.Page(first, contents.add(data)) for first, data in pages]
         digest = contents.add(manifest.encode(entries(files), pages))
-        await self._ask(lambda transfer: transfer.upload(contents.sources.values()))
+        await self.upload(contents)
         return digest
+
+    async def upload(self, contents):
+        await self._ask(lambda transfer: transfer.upload(contents.sources.values()))
 
     async def stored(self, digest):
         """What the gateway has under a manifest: each file's content, and each link's target."""

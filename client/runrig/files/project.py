@@ -33,17 +33,22 @@ class Project:
             except BadInput as error:
                 raise BadInput(f"--exclude {error}") from None
         self._above = _up_to_repository(top)
+        self._inside = os.path.join(os.fsencode(top), b"")
         self._home = os.fsencode(os.path.realpath(Home().path))
         self._rules: dict[str, tuple[Rules, Rules]] = {}  # Of .runrigignore, and of .gitignore.
         self._joined: dict[str, Rules] = {}
 
     def leaves_out(self, path: bytes, is_folder: bool) -> bool:
         """Judge a path from the project's top. The folders above it must have been let in."""
-        whole = os.path.join(os.fsencode(self._top), path)
-        if trees.is_local_only(path, is_folder, lambda name: os.path.lexists(whole + b"/" + name)):
+
+        def has(name: bytes) -> bool:
+            return os.path.lexists(self._inside + path + b"/" + name)
+
+        if trees.is_local_only(path, is_folder, has):
             return True
-        if is_folder and self._home == whole:
-            return True  # It holds the user's token.
+        is_home = is_folder and self._inside + path == self._home
+        if is_home or (is_folder and has(b"owner.json") and has(b"cluster.json")):
+            return True  # A home of Runrig's holds the user's token.
         text = os.fsdecode(path)
         for before, skip, patterns in self._rules_in(text.rpartition("/")[0]):
             if (verdict := patterns.ignores(before + text[skip:], is_folder)) is not None:

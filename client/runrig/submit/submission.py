@@ -146,7 +146,7 @@ def prepared(
             tell(text)
         job.inputs = _inputs(job, tell, here) if local.input or job.spec.files.ship else None
         if dry_run and job.inputs and job.spec.files.ship:
-            tell(job.inputs.summary())
+            tell(job.inputs.summary(installs=not job.spec.execution.image))
         if job.spec.execution.folder is None and not local.no_check:
             _check_in_slot(job, here)
         yield job

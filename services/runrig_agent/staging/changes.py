@@ -4,37 +4,37 @@ import contextlib
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from runrig_agent.staging.copies import next_tick, shows_writes
+from runrig_agent.staging.storage.spare_projects import Stamps, stamp
 from runrig_shared.files import manifest, trees
 from runrig_shared.files.manifest import MODE_BITS, Entry
 from runrig_shared.files.trees.reading import hash_file
 from runrig_shared.files.trees.root import Folder
 
 
-class Filled(NamedTuple):
-    """When a slot was filled, by its file system's clock."""
+def stamp_all(slot: str, entries: Iterable[Entry], known: Stamps) -> tuple[int, Stamps]:
+    """Return the time, and the stamps of a slot that is full and still the agent's alone.
 
-    began: int
-    ended: int
-    exact: bool  # Any later change to a file gives it a later ctime.
-
-
-def mark_filled(slot: str, began: int) -> Filled:
-    """Call this while the slot is still the agent's alone."""
-    exact = shows_writes(slot)
+    There are none if its file system could let a change pass without a trace.
+    """
+    top, stamps = os.fsencode(slot) + b"/", {}
+    if shows_writes(slot):
+        new = (each for each in entries if each.path not in known)
+        stamps = known | {each.path: (each, stamp(os.lstat(top + each.path))) for each in new}
     os.utime(slot)
-    ended = os.stat(slot).st_ctime_ns
-    return Filled(began, ended, next_tick(slot, ended) and exact)
+    now = os.stat(slot).st_ctime_ns
+    return now, stamps if next_tick(slot, now) else {}
 
 
 class Changes:
-    def __init__(self, given: Iterable[Entry], filled: Filled, checkpoint: str = "") -> None:
+    def __init__(
+        self, given: Iterable[Entry], filled: int, stamps: Stamps, checkpoint: str = ""
+    ) -> None:
         """A checkpoint may have been restored over the inputs, and all of it is the task's work."""
         own = os.fsencode(checkpoint) + b"/"
         self._given = {each.path: each for each in given if not (each.path + b"/").startswith(own)}
-        self._filled = filled
+        self._filled, self._stamps = filled, stamps
         self._folders = manifest.folders_of(self._given)
 
     def find(
@@ -43,13 +43,13 @@ class Changes:
         """`reading` deals with an error at a path. A file that was written again counts, even if
         its content is the same, so that a job's outputs do not depend on an earlier run's."""
 
-        def visit(folder: Folder, above: bytes, in_place: bool) -> Iterator[trees.Found]:
+        def visit(folder: Folder, above: bytes) -> Iterator[trees.Found]:
             for name in folder.names():
                 path, status = above + name, folder.status(name)
                 if status is None:  # The task may still be running.
                     continue
                 if not stat.S_ISDIR(status.st_mode):
-                    if not (in_place and self._is_untouched(path, status)):
+                    if self._stamps.get(path) != (self._given.get(path), stamp(status)):
                         with reading(path):
                             if not self._is_as_given(folder, name, path, status):
                                 yield from trees.walk_inside(root, path)
@@ -60,22 +60,14 @@ class Changes:
                         if trees.is_local_only(path, True, inner.status):
                             continue
                         yield trees.Found(Entry(path, "folder", status.st_mode & MODE_BITS))
-                    # Moving a folder changes its own ctime, but not those of the files in it.
-                    yield from visit(inner, path + b"/", in_place and self._is_old(status))
+                    yield from visit(inner, path + b"/")
 
         with reading(b"."), contextlib.closing(root.top()) as top:
-            yield from visit(top, b"", True)
+            yield from visit(top, b"")
 
     def _was_folder(self, path: bytes) -> bool:
         given = self._given.get(path)
         return given.kind == "folder" if given else path in self._folders
-
-    def _is_old(self, status: os.stat_result) -> bool:
-        began, ended, exact = self._filled
-        return exact and began <= status.st_ctime_ns <= ended
-
-    def _is_untouched(self, path: bytes, status: os.stat_result) -> bool:
-        return path in self._given and self._is_old(status)
 
     def _is_as_given(
         self, folder: Folder, name: bytes, path: bytes, status: os.stat_result
@@ -84,7 +76,7 @@ class Changes:
             return trees.is_local_only(path, False, bool)
         if stat.S_ISLNK(status.st_mode):
             return os.readlink(name, dir_fd=folder.fd) == given.target
-        if not stat.S_ISREG(status.st_mode) or status.st_mtime_ns > self._filled.ended:
+        if not stat.S_ISREG(status.st_mode) or status.st_mtime_ns > self._filled:
             return False
         if (given.kind, given.mode, given.size) != (
             "file",

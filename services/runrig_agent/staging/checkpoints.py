@@ -12,11 +12,12 @@ from runrig_agent.runner.containers import container
 from runrig_agent.runner.messages import WriteToStderr
 from runrig_agent.runner.process import slots
 from runrig_agent.staging.context import Context
-from runrig_agent.staging.copies import Stamp, copy, stamp
+from runrig_agent.staging.copies import copy
 from runrig_agent.staging.file_leases import has_writer
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.disk import on_disk
 from runrig_agent.staging.storage.gateway import GaveUp
+from runrig_agent.staging.storage.spare_projects import Stamp, stamp
 from runrig_agent.system import process_tree
 from runrig_agent.system.threads import Halt, in_thread
 from runrig_shared.errors import Refused

@@ -10,13 +10,15 @@ from runrig_agent.ipc import journal
 from runrig_agent.runner.messages import Message
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import Launcher
-from runrig_agent.staging import changes, rerun, stage_out
+from runrig_agent.staging import rerun, stage_out
+from runrig_agent.staging.changes import Changes, stamp_all
 from runrig_agent.staging.copies import Copies
 from runrig_agent.staging.guarded_slot import Slot
 from runrig_agent.staging.inputs import Inputs
 from runrig_agent.staging.prerequisites import Prerequisites
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.manifests import ManifestCache
+from runrig_agent.staging.storage.spare_projects import Stamps
 from runrig_agent.staging.storage.stores import Stores
 from runrig_agent.system.threads import in_thread
 from runrig_shared.files.manifest import Entry
@@ -46,38 +48,38 @@ class Context:
         self.offline = offline
         self.refusal = ""  # Why no attempt may start, if none may.
         self._launcher = launcher
-        self._last_filled: tuple[str, list[Entry]] = ("", [])
+        self._whose = (grant.identity.user, self.account)
+        self._stamps: dict[str, Stamps] = {}  # Of a shipped project's slot, by its path.
 
     def slot(self, record: Record) -> Slot:
         return Slot(record.slot, self.account.uid)
 
-    async def fill_slot(self, record: Record, entries: list[Entry]) -> None:
-        """Give the attempt a new slot, with these in it."""
+    async def fill_slot(self, record: Record, entries: list[Entry], for_task: bool = True) -> None:
+        """Give the attempt a new slot, with these in it, for its task or else for a setup."""
         await self.clear_slot(record)
         name = f"{self.id}.{record.position}"
-        record.slot = slots.make(str(self.stores.slots), name, self.account, give=False)
+        record.slot = slot = slots.make(str(self.stores.slots), name, self.account, give=False)
         if record.variables:
-            record.variables["RUNRIG_PROJECT"] = record.slot
+            record.variables["RUNRIG_PROJECT"] = slot
         record.save(self.folder)
-        began = os.stat(slot := record.slot).st_ctime_ns
-        await self.inputs.place(entries, slot)
-        if self._keeps_changes:
-            self._last_filled = (slot, entries)
-            record.filled = await in_thread(lambda _: changes.mark_filled(slot, began))
+        if for_task and self.grant.spec.files.ship:
+            there = await self.stores.spares.fill(self._whose, slot, entries)
+            await self.inputs.place([each for each in entries if each.path not in there], slot)
+            record.filled, stamps = await in_thread(lambda _: stamp_all(slot, entries, there))
+            self._stamps[slot] = stamps
+        else:
+            await self.inputs.place(entries, slot)
         self.account.give(slot)
 
-    @property
-    def _keeps_changes(self) -> bool:
-        return self.grant.spec.files.outputs == (CHANGED,)
-
-    async def outputs_of(self, record: Record) -> list[stage_out.Pattern] | changes.Changes:
+    async def outputs_of(self, record: Record) -> list[stage_out.Pattern] | Changes:
         """Say what to collect from an attempt's slot."""
-        if not self._keeps_changes:
+        if self.grant.spec.files.outputs != (CHANGED,):
             return stage_out.patterns(self.grant, record.task, record.item)
-        slot, given = self._last_filled
-        if slot != record.slot:  # An earlier agent filled it.
+        if stamps := self._stamps.get(record.slot, {}):
+            given = [entry for entry, _ in stamps.values()]
+        else:  # As after a restart, every file that may be unchanged must be read.
             given = await self.inputs.of_attempt(record.position, record.task, record.item)
-        return changes.Changes(given, changes.Filled(*record.filled), record.checkpoint)
+        return Changes(given, record.filled, stamps, record.checkpoint)
 
     async def clear_slot(self, record: Record) -> None:
         def clear(_: object) -> None:
@@ -85,8 +87,15 @@ class Context:
             slots.remove(path)
 
         path, slot = record.slot, self.slot(record)
-        if path and not self.stores.kept.has(os.path.basename(path)):
-            record.slot = ""
+        stamps = self._stamps.pop(path, {})
+        if not path or self.stores.kept.has(os.path.basename(path)):
+            return
+        record.slot = ""
+        try:
+            if stamps:
+                await in_thread(lambda _: self.copies.take_back(slot))
+                await self.stores.spares.keep(self._whose, slot, stamps)
+        finally:
             await in_thread(clear)
 
     def keep_slot(self, record: Record) -> str:

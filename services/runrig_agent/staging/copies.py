@@ -17,6 +17,7 @@ from runrig_agent.runner.process.launch import Account
 from runrig_agent.staging.guarded_slot import Slot
 from runrig_agent.staging.storage.cache import LARGE, Cache
 from runrig_agent.staging.storage.disk import on_disk
+from runrig_agent.staging.storage.spare_projects import Stamp, stamp
 from runrig_agent.system.threads import Halt
 from runrig_shared.files import trees
 from runrig_shared.files.manifest import Entry
@@ -24,13 +25,6 @@ from runrig_shared.files.manifest import Entry
 FICLONE = 0x40049409
 STRIDE = 64 << 20  # A copy checks for a cancel after this many bytes.
 TICK = 0.05  # It is the longest wait for a file system's clock.
-
-Stamp = tuple[int, ...]
-
-
-def stamp(status: os.stat_result) -> Stamp:
-    """No task can set a ctime, and every change moves it."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def copy(source: BinaryIO, path: Path, halt: Halt, durably: bool = False) -> None:
@@ -83,7 +77,7 @@ class Copies:
 
         root, self._lent = trees.Root(slot), {}
         owner = (account.uid, account.gid) if account.is_foreign else None
-        trees.write(root, entries, source, owner, is_empty=True)
+        trees.write(root, entries, source, owner, in_place=True)
         if large and self._shows_writes:
             with suppress(OSError):
                 self._lend(root, large)

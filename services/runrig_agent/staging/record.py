@@ -31,7 +31,7 @@ class Record:
     setup: str = ""
     environment_key: str = ""
     variables: dict[str, str] = field(default_factory=dict)  # They select the environment.
-    filled: tuple[int, int, bool] = (0, 0, False)  # See `Filled`.
+    filled: int = 0  # When its slot was, in nanoseconds by the clock of the file system.
     given: bool = False  # The runner was told to start the command.
     settled: bool = False  # Its files are at the gateway.
     unsent: bool = False  # Its files are still in the outbox.

@@ -111,7 +111,7 @@ class SetUp:
         )
         self.tell("installing")
         entries = [each._replace(path=builds.PROJECT + each.path) for each in sent]
-        await context.fill_slot(self._record, entries)
+        await context.fill_slot(self._record, entries, for_task=False)
         self._package_cache, cache = await setups.package_cache(context.grant, account)
         folder = await setups.begin(self._key, account, give=False)
         await in_thread(lambda _: builds.lay_out(folder, cache, installers, sent, account))
@@ -120,7 +120,7 @@ class SetUp:
 
     async def _run_setup(self, entries: list[Entry]) -> Kept:
         context, record = self._context, self._record
-        await context.fill_slot(record, entries)
+        await context.fill_slot(record, entries, for_task=False)
         files = (each.path for each in entries if each.kind == "file")
         with closing(ReadTracker(record.slot, files)) as reads:
             await in_thread(lambda _: reads.watch())

@@ -13,6 +13,8 @@ def with_environment(spec: JobSpec, read: Callable[[str], bytes]) -> JobSpec:
     def content(entry: Entry) -> bytes:
         return read(entry.digest)
 
+    if spec.execution.image:  # It has the packages.
+        return spec
     assert spec.files.inputs
     files = {each.path: each for each in manifest.decode(read(spec.files.inputs)).entries}
     sources = environment.sources(files, content)

@@ -10,6 +10,7 @@ the lock, so whoever is told that a file is there has a day to make a job refer 
 """
 
 import contextlib
+import functools
 import logging
 import os
 import secrets
@@ -229,7 +230,12 @@ def as_uploader(node: str) -> User:
 
 def tag(user: User) -> str:
     """Stand for a user in a file's name, where their own name might not fit."""
-    return manifest.digest_of(user.name.encode())[:24]
+    return _tag(user.name)
+
+
+@functools.lru_cache
+def _tag(name: str) -> str:
+    return manifest.digest_of(name.encode())[:24]
 
 
 def _mark(path: str, user: User) -> str:

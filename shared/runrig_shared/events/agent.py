@@ -19,7 +19,8 @@ ExitCode = Annotated[int, Field(ge=0, le=255)]
 # Rows that end no attempt, numbered among the results so that they arrive as surely. A worker is
 # `ready` after `duration`, or `initialising` again; a driver has printed the `items` in `stdout`;
 # a rank is `prepared`, with its address and a free port in `details`, and a space between.
-# The attempt at `position` is `setting-up` while it waits for its job's setup, and then `set-up`.
+# The attempt at `position` is `setting-up` while it waits for the step in `details`, such as its
+# job's setup, and then `set-up`.
 Notice = Literal["ready", "initialising", "items", "prepared", "setting-up", "set-up"]
 
 CHUNK_BYTES = 512 << 10

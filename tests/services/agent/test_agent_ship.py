@@ -7,16 +7,17 @@ import zipfile
 
 import pytest
 
-from runrig_agent.staging import changes, stage_out
+from runrig_agent.staging import changes, copies, stage_out
 from runrig_agent.staging.storage import stores
 from runrig_agent.staging.storage.setups import Setups
 from runrig_agent.system.threads import Halt
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.files import manifest, trees
+from runrig_shared.job.grant import Identity
 from runrig_shared.job.options import CHANGED
 from tests.support.folders import write_files
 from tests.support.harness import Harness
-from tests.support.staging import NOBODY, WAIT, staging_rig
+from tests.support.staging import ADMIN, NOBODY, WAIT, staging_rig
 
 GIVEN = {"a/x": "1", "b/x": "2", "c": "3"}
 
@@ -27,7 +28,7 @@ async def rig(tmp_path, monkeypatch):
         yield made
 
 
-@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("stamped", [True, False])
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
@@ -42,13 +43,12 @@ async def rig(tmp_path, monkeypatch):
         ("rm c; mkfifo c", ""),
     ],
 )
-def test_what_a_task_creates_or_writes_is_found(tmp_path, script, expected, exact):
-    began = tmp_path.stat().st_ctime_ns
+def test_what_a_task_creates_or_writes_is_found(tmp_path, script, expected, stamped):
     write_files(tmp_path, GIVEN)
     given = list(map(trees.Contents().entry, trees.walk(tmp_path, b"")))
-    filled = changes.mark_filled(str(tmp_path), began)
+    filled, stamps = changes.stamp_all(str(tmp_path), given, {})
     subprocess.run(script, shell=True, cwd=tmp_path, check=True)
-    wanted = changes.Changes(given, filled._replace(exact=filled.exact and exact))
+    wanted = changes.Changes(given, filled, stamps if stamped else {})
     found = stage_out.collect(trees.Root(tmp_path), wanted, Halt())
     assert not found.problem
     entries = manifest.decode(found.sources[-1].open().read()).entries if found.manifest else ()
@@ -65,6 +65,41 @@ async def test_each_task_has_its_own_copy_and_a_new_agent_finds_its_changes(rig)
     await rig.start()
     (rig.folder / "go").touch()
     assert await rig.stored((await rig.result(running)).outputs) == {"new": b"31"}
+
+
+HARMS = (
+    "echo more >> d/1; chmod 0 d/2 top; rm d/3; touch d/new; mkdir -p x/y",
+    "cp -p d/4 t; printf x > d/4; touch -r t d/4",
+    "mv d t; mv e d; mv t e",
+    'chmod 700 d; ln e/1 "$HERE/link"; rm top; ln -s d top',
+    'mv d "$HERE/away"; ln -s "$HERE/away" d',
+    ":",
+)
+LISTING = "find . -printf '%p %M %u %n\\n' | sort; grep -r . | sort"
+
+
+@pytest.mark.parametrize("identity", [ADMIN, pytest.param(NOBODY, marks=pytest.mark.root)])
+async def test_a_copy_is_used_again_with_no_trace_of_its_last_task(rig, monkeypatch, identity):
+    async def upload(files):
+        write_files(project := rig.folder / os.urandom(4).hex(), files)
+        digest = (contents := trees.Contents()).manifest(trees.walk(project, b""))
+        await rig.upload(contents)
+        return {"inputs": digest, "ship": True}
+
+    files = {f"{folder}/{n}": f"{folder}{n}" for folder in "de" for n in range(30)} | {"top": "t"}
+    job, written, fill = await upload(files), [], copies.Copies.fill
+    monkeypatch.setattr(copies.Copies, "fill", lambda *a: written.append(len(a[2])) or fill(*a))
+    script = f"({LISTING}) | md5sum; (eval $RUNRIG_ITEM) 2> /dev/null; true"
+    assert len(set(await rig.said(script, items=HARMS, identity=identity, **job))) == 1
+
+    del files["e/5"]
+    edited = await upload(files | {"d/5": "edited"})
+    assert await rig.said("cat d/5; ! test -e e/5", identity=identity, **edited) == ["edited"]
+    await rig.said("true", identity=Identity("other", identity.account, identity.as_root), **edited)
+    assert written[-2:] == [1 if copies.shows_writes(rig.folder) else 62, 62]
+    spares = [os.readlink(each) for each in (rig.work / "slots.spare").iterdir()]
+    await rig.stop()
+    assert not any(map(os.path.lexists, spares))
 
 
 def wheel(folder, version):

@@ -154,7 +154,7 @@ class Allocation:
             case messages.SettingUp(step) if self.queue.waiting and not self.volunteered:
                 # An untrusted node may send no notices.
                 notice = "setting-up" if step else "set-up"
-                self._record(self.queue.waiting[0].entry(notice, str(step)))
+                self._record(self.queue.waiting[0].entry(notice, step))
             case messages.Abandon():
                 self.abandon(GRACE)
             case messages.WriteToStderr(index, text) if task and task.queued.task == index:

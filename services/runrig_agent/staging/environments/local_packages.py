@@ -66,7 +66,7 @@ def main(folder: Path) -> None:
     sent = set(os.fsdecode((folder / "sent").read_bytes()).split("\0"))
     keep_built_modules(project, sent, Path(sys.prefix, "runrig-built"))
     shutil.copy(folder / "task_hook.py", site / f"{HOOK}.py")
-    # Python reads these files in order, and the project's folders must shadow no package.
+    # Python reads these files in order, and a build backend's own finder must come first.
     (site / "~runrig.pth").write_text(f"import {HOOK}; {HOOK}.install()\n")
 
 

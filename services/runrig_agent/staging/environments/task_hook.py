@@ -10,19 +10,19 @@ ROOT = os.path.realpath(os.environ.get("RUNRIG_PROJECT", "."))
 BUILT = os.path.join(sys.prefix, "runrig-built")
 
 
-class BuiltModules:
-    """Finds a module that the build wrote among the project's sources, if all else has failed."""
+class ProjectFinder:
+    """It is asked last, so it shadows nothing, as a folder on `sys.path` could."""
 
     @staticmethod
     def find_spec(name: str, path: list[str] | None, target: object = None) -> ModuleSpec | None:
-        own = (each for each in path or sys.path if f"{each}/".startswith(f"{ROOT}/"))
+        """Find a package that was never installed, or a module that only the build wrote."""
+        tops = [ROOT, os.path.join(ROOT, "src")]
+        if path is None and (found := PathFinder.find_spec(name, tops)):
+            return found
+        own = (each for each in path or [*tops, *sys.path] if f"{each}/".startswith(f"{ROOT}/"))
         found = PathFinder.find_spec(name, [BUILT + each[len(ROOT) :] for each in own])
         return found if found and found.origin else None
 
 
 def install() -> None:
-    """A project that no installer was asked to install can still be imported, in either layout."""
-    folders = (ROOT, os.path.join(ROOT, "src"))
-    sys.path.extend(each for each in folders if each not in sys.path and os.path.isdir(each))
-    if os.path.isdir(BUILT):
-        sys.meta_path.append(BuiltModules)  # type: ignore[arg-type]
+    sys.meta_path.append(ProjectFinder)  # type: ignore[arg-type]

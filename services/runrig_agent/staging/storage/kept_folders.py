@@ -15,10 +15,10 @@ KEEP_FOR = 7 * 86400.0
 class KeptFolders:
     """Each folder has a link in a private index, whose time is that of its last use."""
 
-    def __init__(self, index: Path, most: int) -> None:
+    def __init__(self, index: Path, most: int, keep_for: float | None = None) -> None:
         index.mkdir(mode=0o700, exist_ok=True)
         self.in_use: Counter[str] = Counter()
-        self._index, self._most = index, most
+        self._index, self._most, self._keep_for = index, most, keep_for
         links = sorted((link.lstat().st_mtime, link.name) for link in index.iterdir())
         self._used = {name: used for used, name in links}  # The least recent is first.
 
@@ -65,7 +65,8 @@ class KeptFolders:
 
     async def expire(self) -> None:
         while name := self._oldest():
-            if len(self._used) <= self._most and time.time() < self._used[name] + KEEP_FOR:
+            until = self._used[name] + (self._keep_for or KEEP_FOR)
+            if len(self._used) <= self._most and time.time() < until:
                 return
             await self.remove(name)
 

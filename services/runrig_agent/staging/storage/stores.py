@@ -15,6 +15,7 @@ from runrig_agent.staging.storage.inspection import Inspection
 from runrig_agent.staging.storage.kept_folders import KeptFolders
 from runrig_agent.staging.storage.manifests import ManifestCache
 from runrig_agent.staging.storage.setups import Setups
+from runrig_agent.staging.storage.spare_projects import SpareProjects
 from runrig_shared.home import Login
 
 TEND_EVERY = 0.5
@@ -44,9 +45,11 @@ class Stores:
         self.cache = Cache(work / "cache", cache_size, self.boot, self.gateway, disk)
         self.kept = KeptFolders(work / "slots.kept", MOST_KEPT)
         self.setups = Setups(work, self.boot)
+        self.spares = SpareProjects(work / "slots.spare")
         self.tools = work / "tools"  # For an installer that the node lacks.
         self.images = Images(work, containers)
         self.sending: set[asyncio.Task[None]] = set()  # Each empties an outbox.
+        disk.evictors.append(self.spares.folders.evict)
         disk.evictors += (self.cache.evict, self.kept.evict, self.setups.folders.evict)
         disk.evictors.append(self.images.evict)
 
@@ -58,6 +61,7 @@ class Stores:
                 await self.cache.tend()
                 await self.kept.expire()
                 await self.setups.tidy()
+                await self.spares.tidy()
                 await self.images.expire()
             except OSError as error:
                 if problem != (problem := str(error)):
@@ -70,3 +74,4 @@ class Stores:
     async def close(self) -> None:
         self.gateway.close()
         await self.cache.close()
+        await self.spares.close()

@@ -17,6 +17,7 @@ from runrig_shared.files.trees.root import AnyPath, Folder, Root, is_folder, ope
 from runrig_shared.units import format_size
 
 BLOCK = 1 << 20
+_FIRST_BLOCK = 64 << 10  # Most files are small, and the memory for a whole block is slow to get.
 
 Opener = Callable[[], BinaryIO]
 
@@ -136,10 +137,9 @@ class Contents:
             return found.entry
         with found.open() as file:
             digest, size = hash_file(file, self._progress)
-        self.sources.setdefault(
-            digest, Source(digest, size, found.open, display_path(found.entry.path))
-        )
-        return found.entry._replace(digest=digest, size=size)
+        path, kind, mode = found.entry[:3]
+        self.sources.setdefault(digest, Source(digest, size, found.open, display_path(path)))
+        return Entry(path, kind, mode, size, digest)
 
     def add(self, data: bytes) -> str:
         digest = manifest.digest_of(data)
@@ -159,7 +159,7 @@ def hash_file(
     file: BinaryIO, progress: Callable[[int], None] = lambda count: None
 ) -> tuple[str, int]:
     hasher, size = hashlib.sha256(), 0
-    while block := file.read(BLOCK):
+    while block := file.read(BLOCK if size >= _FIRST_BLOCK else _FIRST_BLOCK):
         hasher.update(block)
         size += len(block)
         progress(len(block))

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -105,4 +106,4 @@ def open_file(path: bytes, dir_fd: int | None = None, flags: int = 0) -> BinaryI
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise OSError(errno.EINVAL, "it is not a regular file", name)
-    return open(descriptor, "rb")
+    return open(descriptor, "rb", io.DEFAULT_BUFFER_SIZE)  # With a size, it makes fewer calls.

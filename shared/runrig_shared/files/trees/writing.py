@@ -28,17 +28,17 @@ def write(
     replaced: Callable[[bytes], None] = lambda path: None,
     under: bytes = b"",
     before_replacing: BeforeReplacing = lambda folder, name, entry: None,
-    is_empty: bool = False,
+    in_place: bool = False,
 ) -> None:
     """`source` says where a file's content is. `owner` is a user's and a group's id.
     `under` is the name of a folder in the root, if the entries are to go there.
 
     A file appears whole or not at all. A link or a file that stands where a folder is needed is
     `replaced`, never followed; a folder that has something in it is never deleted. An OSError has
-    the entry's whole path as its `filename`. If the root `is_empty`, and nobody else can look
-    into it meanwhile, files are written in place, which takes half the time.
+    the entry's whole path as its `filename`. If nobody else can look into the root meanwhile,
+    files can be written `in_place`, which is faster.
     """
-    writer = _Writer(root, owner, replaced, before_replacing, is_empty)
+    writer = _Writer(root, owner, replaced, before_replacing, in_place)
     try:
         # In this order all that is in a folder comes together, so each is entered once.
         for entry in sorted(
@@ -73,9 +73,9 @@ class _Writer:
         owner: tuple[int, int] | None,
         replaced: Callable[[bytes], None],
         before_replacing: BeforeReplacing,
-        is_empty: bool,
+        in_place: bool,
     ) -> None:
-        self._is_empty = is_empty
+        self._in_place = in_place
         self._owner, self._replaced, self._before_replacing = owner, replaced, before_replacing
         self._names: list[bytes] = []  # The path from the root to the innermost open folder.
         self._open = [root.top()]
@@ -88,9 +88,10 @@ class _Writer:
             self._modes[-1] = entry.mode & MODE_BITS
             return
         folder = self._move_to(parents)
-        if self._is_empty and entry.kind == "file":
-            self._make_file(entry, *source(entry), folder, folder.at(name))
-            return
+        if self._in_place and entry.kind == "file":
+            with contextlib.suppress(FileExistsError):  # An earlier try left it.
+                self._make_file(entry, *source(entry), folder, folder.at(name))
+                return
         draft = folder.at(b".runrig-" + manifest.digest_of(name)[:16].encode())
         _remove(folder, draft)
         try:
