@@ -144,6 +144,8 @@ def prepared(
             check_values(job.spec)
         for text in (*(items.notices if items else ()), *_check_braces(job)):
             tell(text)
+        if job.spec.files.cache and "@" not in (job.spec.execution.image or "@"):
+            tell("--cache will not notice a new image under this tag: name it by its digest.")
         job.inputs = _inputs(job, tell, here) if local.input or job.spec.files.ship else None
         if dry_run and job.inputs and job.spec.files.ship:
             tell(job.inputs.summary(installs=not job.spec.execution.image))

@@ -109,7 +109,8 @@ class Context:
         try:
             with closing(self.slot(record).top()) as top, suppress(OSError):
                 assert top.fd is not None
-                rerun.leave(top.fd, script, self.account)
+                if not self.grant.spec.execution.image:  # It would run outside the container.
+                    rerun.leave(top.fd, script, self.account)
             self.stores.kept.add(os.path.basename(record.slot), record.slot)
         except OSError:
             return ""

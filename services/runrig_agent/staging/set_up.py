@@ -76,7 +76,8 @@ class SetUp:
         """A setup serves all the job's tasks, so it sees only the inputs that they share."""
         context, record = self._context, self._record
         entries = [e for e in await context.inputs.shared() if not e.path.startswith(OWN_FILES)]
-        on = record.variables.get("PATH", "")
+        image = context.prerequisites.image
+        on = image.id if image else record.variables.get("PATH", "")
         key = await in_thread(
             lambda _: self._setups.key(context.grant, context.account, entries, on)
         )

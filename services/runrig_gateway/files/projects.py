@@ -15,6 +15,8 @@ def with_environment(spec: JobSpec, read: Callable[[str], bytes]) -> JobSpec:
 
     if spec.execution.image:  # It has the packages.
         return spec
+    if spec.execution.image:  # The image has the packages.
+        return spec
     assert spec.files.inputs
     files = {each.path: each for each in manifest.decode(read(spec.files.inputs)).entries}
     sources = environment.sources(files, content)

@@ -124,8 +124,8 @@ def _running(job: Job) -> Iterator[Reason]:
 
 
 def _is_staged(job: Job) -> bool:
-    files = job.spec.files
-    return bool(files.inputs or files.input_from or files.setup or job.spec.resources.app)
+    files, software = job.spec.files, job.spec.resources.app or job.spec.execution.image
+    return bool(files.inputs or files.input_from or files.setup or software)
 
 
 def _preparations(job: Job, preparing: list[Allocation]) -> Iterator[Reason]:
@@ -134,6 +134,7 @@ def _preparations(job: Job, preparing: list[Allocation]) -> Iterator[Reason]:
     for cause, doing, end in (
         (Cause.BUILDING, "building its project's environment", output),
         (Cause.SETTING_UP, "setting up", output),
+        (Cause.PULLING, "pulling its image", "."),
         (Cause.STAGING, "staging its files", "."),
     ):
         if nodes := sorted({each.node_name for each in preparing if each.preparing == cause}):

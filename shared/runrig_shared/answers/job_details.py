@@ -38,6 +38,7 @@ class JobDetails(JobSummary):
 
     indices: str | None
     replication: Replication | None
+    secrets: list[str]  # only their names
     reservation: bool
     retry_of: int | None
     driver_job: int | None
@@ -54,6 +55,7 @@ class JobDetails(JobSummary):
     command: list[str]
     folder: str | None
     env: dict[str, str]
+    image: str | None
     columns: list[str]
     cpus: float
     memory: int | None

@@ -13,16 +13,23 @@ class Cause(StrEnum):
     SETTING_UP = "setting-up"  # It has started, but its command waits for the job's setup.
     STAGING = "staging"  # It has started, but its node is still getting its files.
     BUILDING = "building"  # It has started, but waits for its project's environment.
+    PULLING = "pulling"  # It has started, but its node is still getting its image.
 
 
 # The steps that a node reports before a command starts. Any other is the job's setup.
 INSTALLING = "installing"  # Its own allocation runs the build, so its stderr has the output.
-CAUSE_OF_STEP = {"staging": Cause.STAGING, "building": Cause.BUILDING, INSTALLING: Cause.BUILDING}
-BEFORE_THE_COMMAND = (Cause.STAGING, Cause.BUILDING, Cause.SETTING_UP)
+CAUSE_OF_STEP = {
+    "pulling": Cause.PULLING,
+    "staging": Cause.STAGING,
+    "building": Cause.BUILDING,
+    INSTALLING: Cause.BUILDING,
+}
+BEFORE_THE_COMMAND = (Cause.PULLING, Cause.STAGING, Cause.BUILDING, Cause.SETTING_UP)
 
 _CAUSE_WORDS = {
     Cause.EVICTED: "it was evicted",
     Cause.SETTING_UP: "it is setting up",
+    Cause.PULLING: "it is pulling its image",
     Cause.STAGING: "it is staging its files",
     Cause.BUILDING: "it is building its environment",
 }

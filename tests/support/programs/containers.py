@@ -77,11 +77,15 @@ def registry():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            name, kind, wanted = [*self.path.split("/")[2:], "", ""][:3]
+            name, kind, wanted = [*self.path.split("/")[2:], "", "", ""][:3]
             digest = latest.get(name) if wanted == "latest" else wanted
-            is_known = self.headers["Authorization"] == f"Basic {LOGIN}"
+            given = self.headers["Authorization"]
+            is_known = given == f"Bearer {LOGIN}"
             status, body = (200, blobs[digest]) if digest in blobs else (404, b"")
-            if name in ("", "private") and not is_known:
+            if self.path.startswith("/token"):
+                token = LOGIN if given == f"Basic {LOGIN}" else "anybody"
+                status, body = 200, json.dumps({"token": token}).encode()
+            elif not given or (name == "private" and not is_known):
                 status = 401
             elif not name:
                 status = 200
@@ -91,7 +95,9 @@ def registry():
                 body = json.dumps({"errors": [{"code": code, "message": words}]}).encode()
             is_manifest = kind == "manifests" and status == 200
             self.send_response(status)
-            self.send_header("WWW-Authenticate", 'Basic realm="tests"')
+            self.send_header(
+                "WWW-Authenticate", f'Bearer realm="http://{self.headers["Host"]}/token"'
+            )
             self.send_header("Docker-Content-Digest", digest or "")
             self.send_header("Content-Length", str(len(body)))
             media = f"{_OCI}.manifest.v1+json" if is_manifest else "application/json"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from runrig_agent.runner.messages import Image
 from runrig_agent.runner.process.launch import MARK, Account, StartFailed
+from runrig_agent.system import process_tree
 
 CONTROL = "/.runrig"  # The container finds its script here.
 
@@ -124,6 +125,9 @@ def _podman_or_docker(plan: Plan, mounts: list[str]) -> list[str]:
 
 def _ulimit(name: str) -> str:
     soft, hard = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))
+    if name == "nproc":  # Podman lowers its own limit to this, and may be unable to raise it.
+        most = int(process_tree.read("sys", "kernel/pid_max"))
+        soft, hard = (most if each < 0 else min(each, most) for each in (soft, hard))
     return f"{name}={soft}:{hard}"
 
 

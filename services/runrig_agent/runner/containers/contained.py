@@ -169,7 +169,7 @@ class Contained(Processes):
         container.close()
         self._container = self._give_up_at = None
         if not self._has_begun and not self._failure:
-            self._fail(f"{self._image.runtime} says why in its stderr. The image needs /bin/sh")
+            self._fail(f"its stderr has {self._image.runtime}'s reason. An image needs /bin/sh")
         if self._status is None:
             self._main_exited(signal.SIGKILL)  # That is what ends a container's processes.
         elif status and not self._verdict:  # The client carries the output, so some may be lost.

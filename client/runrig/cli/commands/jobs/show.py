@@ -95,7 +95,7 @@ def _print_job(job: JobDetails, reader: User) -> None:
         "state": f"{job.state}: {job.reason}" if job.reason else job.state,
         "tasks": ", ".join(counts) or ("none yet" if job.open else "none"),
         "open": job.open and _while_open(job),
-        **fields("driver", "columns", "indices", "app"),
+        **fields("driver", "columns", "indices", "app", "image", "secrets"),
         "command": shlex.join(job.command) if is_whole else "(private)",
         "worker": job.worker and _as_worker(job),
         "folder": job.folder or (is_whole and slot),
