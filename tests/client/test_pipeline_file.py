@@ -91,6 +91,16 @@ def test_paths_are_the_files_and_a_stage_has_its_parents_items(dry_run):
     assert "has its own command" in dry_run(text, "--", "true").stderr
 
 
+def test_the_project_that_is_shipped_is_the_files_folder(dry_run):
+    Path("work/data").mkdir(parents=True)
+    Path("work/.gitignore").write_text("data\n")
+    for name in ("outside", "work/data/big", "work/train.py"):
+        Path(name).touch()
+    text = '[stages.a]\nship = true\ngrid = { n = [1, 2] }\ncommand = ["python", "train.py", "{n}"]'
+    listed = ["# a", "# .gitignore", "# p.toml", "# train.py"]
+    assert dry_run(text).stdout.splitlines() == [*listed, "python train.py 1", "python train.py 2"]
+
+
 def test_a_stage_is_laid_over_the_command_line_and_that_over_the_defaults():
     defaults = {"cpus": 1, "retries": 1, "priority": 1, "cache": True, "env": {"A": 1, "B": 1}}
     own = {"command": ["true"], "cpus": 3, "cache": False, "env": "B=3"}

@@ -101,6 +101,12 @@ def scene(cluster, new_user, tmp_path):
         submit("--sandbox", "--", f"python --key={c['oneword']}"),
         shell("echo $STDOUT >&$RUNRIG_REPORT_FD", "--contract", "1s", *variable("stdout")),
     ]
+    stages = {
+        "first": {"command": [f"/{c['argument']}"], "outputs": [c["output"]]},
+        "second": {"command": ["true"], "input_from": [f"first:{c['folder']}"]},
+    }
+    staged = cluster.call("POST", "/pipelines", {"stages": stages}, token=env["RUNRIG_TOKEN"])
+    ending += [stage["job"]["id"] for stage in staged["stages"]]
     held = submit("--sandbox", "--array", "1-200", "--", "{item}/" + c["held"] + "/x")
     retried = submit("--sandbox", "--retries", 1000, "--", f"/{c['retried']}/x")
     nowhere = submit("--chdir", f"/{c['folder']}", "--", "true")
@@ -126,6 +132,7 @@ def scene(cluster, new_user, tmp_path):
 def values_for(cluster, scene, jobs, digests=()):
     return {
         "job": jobs,
+        "pipeline": jobs,
         "jobs": [[job] for job in jobs],
         "search": [str(job) for job in jobs],
         "user": [scene.user],

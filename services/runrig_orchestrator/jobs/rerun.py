@@ -1,7 +1,7 @@
 """`runrig retry`: makes a new job that runs only the tasks that did not succeed."""
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -90,8 +90,17 @@ def retry_pipeline(state: ClusterState, request: RetryPipeline) -> Effects:
         key = f"{request.job_key}:{ident}" if jobs else request.job_key
         jobs.append((yield from _again(state, past, spec, (), key)))
     notices = {text: None for job in jobs for text in admission.notices(state, job)}
+    notices |= dict.fromkeys(_not_repeated(shown))
     summaries = tuple(job.summary() for job in jobs)
     yield JobsAccepted(ask=request.ask, jobs=summaries, notices=tuple(notices))
+
+
+def _not_repeated(pipeline: PipelineShown) -> Iterator[str]:
+    """A stage with `after_any` may have succeeded on the strength of what has now been retried."""
+    retried = {stage.name for stage in pipeline.stages if stage.job.state != "succeeded"}
+    for stage in pipeline.stages:
+        if stage.name not in retried and (earlier := retried.intersection(stage.after_any)):
+            yield f"Stage {stage.name} succeeded, so it will not run again after {min(earlier)}."
 
 
 def _on_behalf(past: Past, caller: Caller) -> Past:

@@ -26,6 +26,7 @@ command = ["sh", "-c", "echo $(({n} * 2)) > n"]
 output = "n"
 
 [stages.aside]
+after-any = "start"
 command = ["sh", "-c", "echo aside >> ran"]
 """
 TRUE = {"command": ["true"]}
@@ -59,7 +60,9 @@ def test_a_failed_pipeline_is_shown_and_retried_from_the_command_line(cluster, t
     assert f"retry {word}/STAGE" in cluster.refused("retry", word, "--memory", "1G")
 
     (folder / "mended").touch()
-    assert cluster.run("retry", word, "--wait").out == "2\n4\n6\n"
+    again = cluster.run("retry", word, "--wait")
+    assert again.out == "2\n4\n6\n"
+    assert "Stage aside succeeded, so it will not run again after start." in again.err
     assert sorted((folder / "ran").read_text().split()) == ["1", "2", "2", "3", "aside"]
     assert len(cluster.json("wait", word)) == 4
     cluster.run("fetch", f"{word}/total")

@@ -5,7 +5,14 @@ import pytest
 from runrig_orchestrator.results.outcomes import MAX_LOSSES
 from runrig_orchestrator.service import service
 from runrig_shared.events.feeder import ConfigChanged, Permit, Target, TargetsChanged
-from runrig_shared.events.gateway import ControlJobs, ListJobs, ListTasks
+from runrig_shared.events.gateway import (
+    ControlJobs,
+    ListJobs,
+    ListTasks,
+    NewJob,
+    ShowPipeline,
+    SubmitBatch,
+)
 from runrig_shared.events.orchestrator import DemandChanged, JobsEnded, LoadChanged, OrdersGiven
 from runrig_shared.events.runtime import SnapshotWanted
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
@@ -190,3 +197,17 @@ async def test_finished_jobs_are_deleted_and_their_ids_never_used_again(it, harn
     assert left[0].id == live
     await it.start()
     assert await it.submit() == last + 1
+
+
+async def test_a_stage_that_has_ended_is_kept_while_its_pipeline_goes_on(it, harness):
+    one = submit()
+    stages = tuple(NewJob(job_key=name, spec=one.spec, stage=name) for name in "ab")
+    batch = SubmitBatch(identity=one.identity, jobs=stages, pipeline="pair")
+    first, second = (job.id for job in (await harness.ask(batch)).jobs)
+    await harness.ask(ControlJobs(caller=ADMIN, action="cancel", jobs=(first, await it.submit())))
+    harness.send(ConfigChanged(text='cluster.keep_finished = "1s"'))
+    while len((await harness.ask(ListJobs())).jobs) > 2:
+        pass
+    await it.start()
+    shown = await harness.ask(ShowPipeline(pipeline=first))
+    assert [(each.name, each.job.id) for each in shown.stages] == [("a", first), ("b", second)]
