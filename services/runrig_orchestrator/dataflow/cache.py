@@ -5,10 +5,11 @@ A key is stored when its task is looked up and not found, and counts once that t
 
 import hashlib
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from runrig_orchestrator.dataflow import inputs
 from runrig_orchestrator.state import ClusterState, Job
-from runrig_orchestrator.state.changes import CachedResults, CacheKeysAdded, ItemsAt
+from runrig_orchestrator.state.changes import CachedResults, CacheKeysAdded, ItemsAt, Outputs
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.option import Trait
 from runrig_shared.job.spec import names_with
@@ -38,20 +39,37 @@ def look_up(state: ClusterState, job: Job, tasks: Sequence[int]) -> Steps[IndexS
 
 def _keys(job: Job, tasks: Sequence[int]) -> Steps[list[bytes]]:
     """A key has the index, since a task may read it from its environment."""
-    fields = sorted((name, v) for name, v in job.spec.to_fields().items() if name in _IN_KEY)
-    # A name can be given to a new user, who then has another uid.
-    whose = job.user, job.definition.identity.uid
-    env = sorted(job.spec.execution.env.items())
-    common = hashlib.sha256(pack([whose, fields, env, (yield from inputs.gathered(job))])).digest()
-    nothing = [None] * len(tasks)
-    own = zip(
+    common = job.cache_key = job.cache_key or (yield from _common_key(job))
+    columns: list[Sequence[object]] = [
         tasks,
-        (yield from inputs.items(job, tasks)) or nothing,
-        (yield from _own_digests(job, tasks)) or nothing,
-        (yield from inputs.of_counterparts(job, tasks)) or nothing,
-        strict=True,
+        (yield from inputs.items(job, tasks)),
+        (yield from _own_digests(job, tasks)),
+        (yield from inputs.of_counterparts(job, tasks)),
+    ]
+    for parent in _giving_no_files(job, job.spec.policy.after_each):
+        found = yield from read(Outputs(parent, tasks))
+        columns.append([found[task].job if task in found else parent for task in tasks])
+    return [hashlib.sha256(common + pack(row)).digest() for row in zip_longest(*columns)]
+
+
+def _common_key(job: Job) -> Steps[bytes]:
+    spec, ran_in = job.spec, set(job.spec.policy.after_any)
+    for parent in _giving_no_files(job, spec.policy.after):
+        ran_in.update(made.job for made in (yield from read(Outputs(parent, None))).values())
+    parts = (
+        (job.user, job.definition.identity.uid),  # A name can pass to a new user, but no uid can.
+        sorted((name, value) for name, value in spec.to_fields().items() if name in _IN_KEY),
+        sorted(spec.execution.env.items()),
+        (yield from inputs.gathered(job)),
+        sorted(ran_in),
     )
-    return [hashlib.sha256(common + pack(each)).digest() for each in own]
+    return hashlib.sha256(pack(parts)).digest()
+
+
+def _giving_no_files(job: Job, parents: Sequence[int]) -> list[int]:
+    """What these pass on cannot be compared, so if they ran again, their children must too."""
+    sources = {parent for parent, _ in job.spec.files.input_from}
+    return [parent for parent in parents if parent not in sources]
 
 
 def _own_digests(job: Job, tasks: Sequence[int]) -> Steps[list[str | None]]:

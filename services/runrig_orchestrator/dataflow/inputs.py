@@ -29,7 +29,9 @@ def of_counterparts(job: Job, tasks: Sequence[int]) -> Steps[tuple[Sources, ...]
     columns = []
     for parent, folder in job.spec.inputs_by_task if tasks else ():
         found = yield from read(Outputs(parent, tasks))
-        columns.append([(folder, found[task][0] if task in found else LOST) for task in tasks])
+        columns.append(
+            [(folder, found[task].manifest if task in found else LOST) for task in tasks]
+        )
     return tuple(tuple(each for each in row if each[1]) for row in zip(*columns, strict=True))
 
 
@@ -45,7 +47,7 @@ def gathered(job: Job) -> Steps[Sources]:
             if summary is None or len(found) < summary.tasks.total:
                 sources.append((folder, LOST))
                 continue
-            for task, (manifest, node) in sorted(found.items()):
+            for task, (manifest, node, _) in sorted(found.items()):
                 if manifest:
                     sources.append(
                         (f"{folder}/{task}".lstrip("/") if summary.sweep else folder, manifest)
@@ -65,4 +67,4 @@ def places(state: ClusterState, job: Job, tasks: IndexSet) -> Steps[list[tuple[i
     if not (some and job.spec.inputs_by_task):
         return []
     found = yield from read(Outputs(max(job.spec.inputs_by_task)[0], some))
-    return [(task, node) for task, (_, node) in sorted(found.items())]
+    return [(task, made.node) for task, made in sorted(found.items())]

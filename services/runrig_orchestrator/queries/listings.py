@@ -67,7 +67,6 @@ def show_job(sql: sa.Connection, request: ShowJob) -> JobShown:
         driver_job=job.progress.driver_job,
         validator_job=job.progress.validator_job,
         rechecked_by=tuple(rechecks),
-        cached=job.progress.cached,
         suspect=flags["suspect"],
         refuted=flags["refuted"],
     )

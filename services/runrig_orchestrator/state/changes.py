@@ -145,9 +145,17 @@ class Successes(Query[IndexSet]):
     job: int
 
 
+class Made(NamedTuple):
+    """What a success left, on which node, and in which job it really ran."""
+
+    manifest: str
+    node: str
+    job: int
+
+
 @dataclass
-class Outputs(Query[dict[int, tuple[str, str]]]):
-    """The manifest and the node's id of each success, in a job and in those that it retries."""
+class Outputs(Query[dict[int, Made]]):
+    """The successes of a job, and of those that it retries."""
 
     job: int
     tasks: Sequence[int] | None  # None is all.

@@ -72,6 +72,7 @@ class Job:
         self.followers: list[Counterparts] = []
         self.outputs_wanted = False  # A later job takes them as inputs.
         self.gathered: Sources | None = None  # It is read once the parents have succeeded.
+        self.cache_key = b""  # The part that its tasks share.
         self.gathered_on: tuple[str, ...] = ()  # The node that made most of those.
         # Its room, which `Allocations` keeps up to date.
         self.allocations: dict[int, Allocation] = {}

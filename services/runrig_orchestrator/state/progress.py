@@ -180,4 +180,5 @@ class Progress:
             ended=self.ended,
             open=self.open,
             pipeline=pipeline,
+            cached=self.cached,
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import sqlalchemy as sa
 
 from runrig_orchestrator.state import Result
-from runrig_orchestrator.state.changes import Past
+from runrig_orchestrator.state.changes import Made, Past
 from runrig_orchestrator.state.gang import Gang
 from runrig_orchestrator.storage import rows, tables
 from runrig_orchestrator.storage.tables import attempts, definitions, dependencies, item_pages, jobs
@@ -27,7 +27,8 @@ _ITEMS_BY_KEY = sa.select(item_pages.c.first).where(
 )
 _SUCCEEDED = attempts.c.final & (attempts.c.outcome == "ok")
 _RETRY_OF = sa.select(definitions.c.retry_of).where(definitions.c.job == sa.bindparam("job"))
-_OUTPUTS = sa.select(attempts.c.task, attempts.c.outputs, attempts.c.node_id).where(
+_RAN_IN = sa.func.coalesce(attempts.c.cached_from, attempts.c.job)
+_OUTPUTS = sa.select(attempts.c.task, attempts.c.outputs, attempts.c.node_id, _RAN_IN).where(
     attempts.c.job == sa.bindparam("job"), _SUCCEEDED
 )
 _SOME_OUTPUTS = _OUTPUTS.where(attempts.c.task.in_(sa.bindparam("tasks", expanding=True)))
@@ -112,16 +113,14 @@ def successes(sql: sa.Connection, job: int) -> IndexSet:
     return IndexSet.of(sql.scalars(sa.select(attempts.c.task).filter_by(job=job).where(_SUCCEEDED)))
 
 
-def outputs(
-    sql: sa.Connection, job: int | None, tasks: Sequence[int] | None
-) -> dict[int, tuple[str, str]]:
-    found: dict[int, tuple[str, str]] = {}
+def outputs(sql: sa.Connection, job: int | None, tasks: Sequence[int] | None) -> dict[int, Made]:
+    found: dict[int, Made] = {}
     while job is not None:
         rows = list(sql.execute(_OUTPUTS, {"job": job})) if tasks is None else []
         for start in range(0, len(tasks or ()), IDS_AT_ONCE):
             some = (tasks or ())[start : start + IDS_AT_ONCE]
             rows += sql.execute(_SOME_OUTPUTS, {"job": job, "tasks": some})
-        found = {task: (manifest, node) for task, manifest, node in rows} | found
+        found = {task: Made(*made) for task, *made in rows} | found
         if tasks is not None and len(found) == len(tasks):
             break
         job = sql.scalar(_RETRY_OF, {"job": job})

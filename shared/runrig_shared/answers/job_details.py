@@ -46,7 +46,6 @@ class JobDetails(JobSummary):
     validates: int | None
     rechecks: int | None
     rechecked_by: list[int]
-    cached: int  # Of the tasks that succeeded.
     suspect: int  # results that a recheck has yet to confirm
     refuted: int  # results that a recheck found wrong
 

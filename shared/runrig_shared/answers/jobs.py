@@ -34,6 +34,7 @@ class JobSummary:
     ended: float | None
     open: bool  # it may yet get more items
     pipeline: int | None  # the one that it is a stage of
+    cached: int  # of the tasks that succeeded, those that did not have to run
 
 
 @dataclass(frozen=True)

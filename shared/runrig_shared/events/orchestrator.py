@@ -328,6 +328,7 @@ class SitesFound(Event):
 @dataclass(frozen=True)
 class JobSummary(jobs.JobSummary):
     pipeline: int | None = None
+    cached: int = 0
     public_reason: str = ""  # The part of `reason` that other users may see.
 
 

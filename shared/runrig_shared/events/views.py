@@ -65,7 +65,6 @@ class JobShown(Reply):
     retry_of: int | None = None
     driver_job: int | None = None
     validator_job: int | None = None
-    cached: int = 0  # tasks
     rechecked_by: tuple[int, ...] = ()  # jobs
     suspect: int = 0  # tasks whose results those have yet to confirm
     refuted: int = 0  # and those that they found wrong

@@ -158,7 +158,7 @@ def the_cache_ignores_a_tasks_inputs(patch):
         (a_rank_that_fails_stops_no_other, 3, "have not ended"),
         (a_gang_that_was_stopped_succeeds, 3, "without all its ranks"),
         (a_task_does_not_wait_for_its_counterpart, 4, "went before that of job"),
-        (the_cache_ignores_a_tasks_inputs, 4, "outputs of other inputs"),
+        (the_cache_ignores_a_tasks_inputs, 14, "outputs of other inputs"),
     ],
 )
 def test_a_planted_bug_is_caught_and_its_seed_named(monkeypatch, plant, seed, complaint):

@@ -94,6 +94,18 @@ def test_a_failure_is_not_cached_and_a_changed_item_runs_again(story):
     assert sorted(ran(told, job)) == [2, 3]
 
 
+@pytest.mark.parametrize("how", ["after", "after_each"])
+def test_a_task_runs_again_if_a_parent_that_gives_it_no_files_did(story, how):
+    told = story(taking(1), 1)
+
+    def runs_of_child(**changed):
+        parent = told.submit(2, cache=True, **changed)
+        told.finish(child := told.submit(2, cache=True, setup="other", **{how: (parent,)}))
+        return len(ran(told, child))
+
+    assert [runs_of_child(), runs_of_child(), runs_of_child(env={"A": "1"})] == [2, 0, 2]
+
+
 def test_a_job_is_kept_while_another_needs_its_results(story):
     told = story(taking(1), 1, config='cluster.keep_finished = "1m"')
 

@@ -82,6 +82,15 @@ def test_a_large_output_stays_on_its_node_for_the_next_stage(cluster, tmp_path):
     assert cluster.run("logs", second, "--follow").out == "3000000\n"
 
 
+def test_a_followed_jobs_items_name_inputs_too(cluster, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / f"{name}.bed").write_text(f"{name}\n")
+    first = cluster.submit("--grid", "sample=a,b", "--", "true")
+    words = ("--after-each", first, "--input", "{sample}.bed")
+    assert cluster.run("run", *words, "--", "cat", "{sample}.bed").out == "a\nb\n"
+    assert "did you mean {sample}" in cluster.refused("run", *words, "--", "cat", "{sampel}")
+
+
 def test_two_parents_may_not_both_give_one_name(cluster):
     one, two = (cluster.submit("--output", "x", *sh(f"echo {n} > x")) for n in (1, 2))
     clash = cluster.run("run", "--input-from", f"{one},{two}", "--", "cat", "x", status=126)

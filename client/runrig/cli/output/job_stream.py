@@ -81,6 +81,9 @@ def run_to_end(
         raise
     if driven and job.state == "failed":
         _show_driver(api, ident)
+    if job.cached:
+        which = "It" if single else f"{job.cached:,} of {plural(job.tasks.total, 'task')}"
+        notice(f"{which} did not run: that output is from the cache.")
     status = _task_status(api, job) if single else report(api, job)
     if has_outputs:
         offer_outputs(api, job, fetch=shipped and single and job.state == "succeeded")

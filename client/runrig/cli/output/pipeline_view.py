@@ -21,7 +21,7 @@ def print_stages(pipeline: PipelineSummary) -> None:
             f"Pipeline p{pipeline.id} ({pipeline.name}), of {pipeline.user}: {pipeline.state}"
         )
     )
-    header = ("STAGE", "JOB", "STATE", "DONE", "RUNNING", "FAILED", "AFTER")
+    header = ("STAGE", "JOB", "STATE", "DONE", "CACHED", "RUNNING", "FAILED", "AFTER")
     printing.table(header, map(_row, pipeline.stages))
 
 
@@ -36,7 +36,7 @@ def print_why(api: Api, pipeline: PipelineSummary, json_output: bool) -> None:
 def _row(stage: Stage) -> tuple[object, ...]:
     job = stage.job
     after = ", ".join(f"each {p}" if p in stage.after_each else p for p in stage.parents)
-    progress = (tasks_done(job), job.tasks.running, job.tasks.failed)
+    progress = (tasks_done(job), job.cached, job.tasks.running, job.tasks.failed)
     return stage.name, job.id, job.state, *progress, after or None
 
 
@@ -74,8 +74,8 @@ def _follow(api: Api, stage: Stage, explain: bool) -> JobSummary:
     words: str = job.state
     if job.sweep:
         words = f"{job.tasks.succeeded:,} of {plural(job.tasks.total, 'task')} succeeded"
-    if shown.cache and (cached := api.job(job.id).cached):
-        words += f", {cached:,} cached" if job.sweep else ", cached"
+    if job.cached:
+        words += f", {job.cached:,} cached" if job.sweep else ", cached"
     notice(f"Stage {stage.name} (job {job.id}): {words}.")
     return job
 

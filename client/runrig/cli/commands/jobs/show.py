@@ -24,6 +24,7 @@ _STATES = click.Choice([*LIVE, *ENDED])
 _CSV_COLUMNS = (
     *("index", "item", "state", "outcome", "exit_code", "signal", "node", "attempts", "duration"),
     *("started", "cpu_time", "peak_memory", "detail", "gpus", "version", "slot", "validity"),
+    "cached",
 )
 
 
@@ -94,6 +95,7 @@ def _print_job(job: JobDetails, reader: User) -> None:
         "pipeline": job.pipeline and f"p{job.pipeline}",
         "state": f"{job.state}: {job.reason}" if job.reason else job.state,
         "tasks": ", ".join(counts) or ("none yet" if job.open else "none"),
+        **fields("cached"),
         "open": job.open and _while_open(job),
         **fields("driver", "columns", "indices", "app", "image", "secrets"),
         "command": shlex.join(job.command) if is_whole else "(private)",
@@ -107,7 +109,7 @@ def _print_job(job: JobDetails, reader: User) -> None:
         "untrusted": job.replication and _replication(job.replication),
         **fields("assign", "validator_job", "validates", "rechecks", "rechecked_by"),
         **fields("suspect", "refuted", "class", "project", "priority", "max_running", "retries"),
-        **fields("max_failures", "retry_of", "after", "after_any"),
+        **fields("max_failures", "retry_of", "after", "after_any", "after_each", "input_from"),
         "submitted": moment(job.submitted),
         "started": moment(job.started),
         "ended": moment(job.ended),
@@ -185,7 +187,8 @@ def _task_row(task: Task) -> tuple[object, ...]:
     memory = format_size(task.peak_memory) if task.peak_memory else None
     end = task.signal or task.exit_code
     outcome: str | None = "evicted" if task.cause == Cause.EVICTED else task.outcome
-    outcome = f"{outcome} ({task.validity})" if task.validity else outcome
+    mark = "cached" if task.cached else task.validity
+    outcome = f"{outcome} ({mark})" if mark else outcome
     nodes = [rank["node"] for rank in task.ranks]
     more = f" +{len(nodes) - 4}" if len(nodes) > 4 else ""
     where = ",".join(nodes[:4]) + more if nodes else task.node
