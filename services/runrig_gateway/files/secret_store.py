@@ -49,12 +49,14 @@ class SecretStore:
     async def keep_sweeping(self, runtime: Runtime) -> None:
         await runtime.active.wait()  # A standby shares the folder, but not the store's lock.
         while True:
-            await asyncio.sleep(SWEEP_PAUSE)
             self.jobs_ended.clear()
+            began = time.monotonic()
             try:
                 await self.sweep(runtime)
             except (Refused, OSError) as error:
                 log.debug("unused secrets are left for later: %s", error)
+            # While jobs keep ending, it takes at most a tenth of the time.
+            await asyncio.sleep(max(SWEEP_PAUSE, 10 * (time.monotonic() - began)))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.jobs_ended.wait(), SWEEP_EVERY)
 

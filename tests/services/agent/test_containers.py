@@ -16,7 +16,7 @@ from runrig_agent.runner.process.launch import Account
 def command_line(runtime, **changes):
     image = Image(runtime, runtime, "the-image", {}, rootless=runtime == "apptainer")
     account = Account("own", os.geteuid(), os.getegid(), "/")
-    plan = arguments.Plan(image, "r", account, [], "/control", [], gpus=False, nvidia=False)
+    plan = arguments.Plan(image, "r", account, [], "/control", "/tmp", [], gpus=False, nvidia=False)
     return arguments.to_start(plan._replace(**changes))
 
 
@@ -31,8 +31,14 @@ def test_only_a_task_with_a_card_gets_the_driver(runtime, option):
 
 def test_a_folders_name_cannot_add_a_mount(tmp_path):
     (odd := tmp_path / "a:ro,/root:/b").mkdir(parents=True)
-    mounts = [word for word in command_line("apptainer", folders=[str(odd)]) if "--bind" in word]
-    assert mounts == [f"--bind={tmp_path}:{tmp_path}", "--bind=/control:/.runrig"]
+    mounts = [word for word in command_line("apptainer", folder=str(odd)) if "--bind" in word]
+    assert mounts == ["--bind=/control:/.runrig", f"--bind={tmp_path}:{tmp_path}"]
+
+
+def test_root_mounts_a_folder_of_anothers_only_to_be_read():
+    stranger = Account("stranger", 1234, 1234, "/")
+    assert "--volume=/etc:/etc:ro" in command_line("docker", account=stranger, folder="/etc")
+    assert "--volume=/tmp:/tmp" in command_line("docker", account=stranger, folder="/tmp")
 
 
 @pytest.mark.root

@@ -27,7 +27,8 @@ class Plan(NamedTuple):
     account: Account
     groups: Sequence[int]
     control: str  # The folder on the node that it sees as CONTROL.
-    folders: Sequence[str]
+    folder: str
+    other_folders: Sequence[str]
     gpus: bool
     nvidia: bool
 
@@ -41,9 +42,17 @@ def to_start(plan: Plan) -> list[str]:
     if _SEPARATORS & set(plan.control):
         raise StartFailed(f"no container can mount {plan.control}: rename the agent's work folder")
     guarded = not plan.image.rootless and plan.account.is_foreign
-    mounts = [*_mounts(plan.folders, guarded), f"{plan.control}:{CONTROL}"]
+    mounts = _mounts([plan.folder], guarded)
+    # An image's links can lead root to make mount points in whatever is mounted to be written.
+    if guarded and not _may_be_writable(plan.folder, plan.account):
+        mounts = {target: f"{mount}:ro" for target, mount in mounts.items()}
+    mounts |= _mounts(plan.other_folders, guarded) | {CONTROL: f"{plan.control}:{CONTROL}"}
     options = _apptainer if plan.image.runtime == "apptainer" else _podman_or_docker
-    return [plan.image.program, *options(plan, mounts), f"{CONTROL}/script"]
+    return [
+        plan.image.program,
+        *options(plan, [mounts[key] for key in sorted(mounts)]),
+        f"{CONTROL}/script",
+    ]
 
 
 def to_remove(runtime: str, program: str, runner: str) -> list[str] | None:
@@ -75,7 +84,16 @@ def _is_public_and_fixed(folder: str) -> bool:
     return stat.S_ISDIR(found.st_mode) and found.st_uid == 0 and others == stat.S_IXOTH
 
 
-def _mounts(folders: Iterable[str], guarded: bool) -> list[str]:
+def _may_be_writable(folder: str, account: Account) -> bool:
+    try:
+        found = os.stat(folder)
+    except PermissionError:  # A file server may show it to the account, and not to root.
+        return True
+    return found.st_uid == account.uid or bool(found.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+
+
+def _mounts(folders: Iterable[str], guarded: bool) -> dict[str, str]:
+    """Key them by their paths in the container."""
     sources = {}
     for folder in folders:
         if (point := mount_point(real := os.path.realpath(folder), guarded)) == "/":
@@ -83,7 +101,7 @@ def _mounts(folders: Iterable[str], guarded: bool) -> list[str]:
         sources[point] = point
         if point == real and not _SEPARATORS & set(folder):
             sources[os.path.normpath(folder)] = real  # Variables may name it through a link.
-    return [f"{source}:{target}" for target, source in sorted(sources.items())]
+    return {target: f"{source}:{target}" for target, source in sources.items()}
 
 
 def _apptainer(plan: Plan, mounts: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ The runtime's client is the runner's child, and carries the streams. Signals and
 they apply to the processes inside, just as they do to a plain task's.
 """
 
+import math
 import os
 import signal
 import time
@@ -22,7 +23,8 @@ from runrig_agent.system import process_tree
 from runrig_shared.units import format_time
 
 START_TIMEOUT = 600.0  # Rootless Podman may first copy the whole image.
-END_TIMEOUT = 10.0
+END_TIMEOUT = 600.0  # It has the rest of the output to pass on, and the task's files to delete.
+STOP_TIMEOUT = 10.0  # This applies once a task that was stopped has been killed.
 RUNTIME_MEMORY = 128 << 20  # The runtime's own processes are in the task's cgroup too.
 
 
@@ -93,9 +95,12 @@ class Contained(Processes):
                 self._fail(f"{self._image.runtime} took over {format_time(START_TIMEOUT)}")
             self._give_up_at = None
             process_tree.send([self.pid], signal.SIGKILL)  # `_collect` removes the container.
-        elif self._kill_at and (self._give_up_at or now + END_TIMEOUT) >= now + END_TIMEOUT:
-            self._give_up_at = max(now, self._kill_at) + END_TIMEOUT
         return news
+
+    def _kill(self) -> None:
+        super()._kill()
+        if self._container and (self.stopped or self._evicted):
+            self._give_up_at = min(self._give_up_at or math.inf, time.monotonic() + STOP_TIMEOUT)
 
     def _script(self, argv: Sequence[str], env: dict[str, str]) -> bytes:
         execution, folder = self._opening.grant.spec.execution, os.path.realpath(self._folder)
@@ -115,7 +120,8 @@ class Contained(Processes):
             account=launcher.account,
             groups=launcher.groups or os.getgroups(),
             control=container.folder,
-            folders=[self._folder, *filter(None, [env.get("RUNRIG_SETUP")]), *shared],
+            folder=self._folder,
+            other_folders=[*filter(None, [env.get("RUNRIG_SETUP")]), *shared],
             gpus=bool(self._opening.grant.gpus),
             nvidia=bool(self._opening.devices.get("CUDA_VISIBLE_DEVICES")),
         )
@@ -153,7 +159,9 @@ class Contained(Processes):
         container.open_gate()
 
     def _release(self, container: Container, now: float) -> None:
-        self._is_released, self._give_up_at = True, now + END_TIMEOUT
+        self._is_released = True
+        if self._opening.grant.spec.role.drives is None:  # A driver's output may wait for long.
+            self._give_up_at = self._give_up_at or now + END_TIMEOUT
         if container.init:
             self._cpu_time = process_tree.cpu_time(container.init)
         container.release()

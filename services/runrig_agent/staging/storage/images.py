@@ -183,7 +183,8 @@ class Images(KeptFolders):
             env["HOME"] = account.home
         if not (folder := self._unpacked(name, account)):
             begin()
-            await self.remove(name)
+            for leftover in (name, name + UNFINISHED):
+                await self.remove(leftover)
             folder = slots.make(str(self._folder), name, account)
             self.add(name + UNFINISHED, folder)
             self.in_use[name + UNFINISHED] += 1
