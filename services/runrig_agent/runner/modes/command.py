@@ -28,7 +28,7 @@ from runrig_shared.job.secret_variables import SECRET_NAMES
 SHOW_SETUP_AFTER = 2.0  # A setup that succeeds sooner leaves nothing in its task's stderr.
 AGENT_ABSENCE_LIMIT = 60.0  # An idle worker or a prepared rank waits this long for the next agent.
 
-_ERROR_WORDS = (["error"], ["error:"], ["critical"], ["\N{MULTIPLICATION SIGN}"])
+_ERROR_STARTS = ("error", "critical", "  \N{MULTIPLICATION SIGN}")  # A compiler's are indented.
 _DRAWING = "\N{MULTIPLICATION SIGN}├╰└─│▶"
 
 
@@ -398,8 +398,8 @@ def _returned(queued: Queued, setup_output: Spool) -> Entry:
 
 def _installers_error(output: Spool) -> str:
     """Give the end of the output on one line, from where uv or micromamba began its complaint."""
-    lines = output.last(16 << 10).decode(errors="replace").splitlines()
-    starts = (n for n, line in enumerate(lines) if line.lower().split()[:1] in _ERROR_WORDS)
+    lines = output.last(1 << 20).decode(errors="replace").splitlines()
+    starts = (n for n, line in enumerate(lines) if line.lower().startswith(_ERROR_STARTS))
     words = " ".join(lines[next(starts, -3) :]).split()
     text = " ".join(word for word in words if not all(c in _DRAWING for c in word))
     return text if len(text) <= 800 else f"{text[:400]} ... {text[-400:]}"

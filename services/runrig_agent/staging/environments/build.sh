@@ -21,7 +21,8 @@ cd project
 # A package whose version comes from git cannot be built outside a repository.
 (
     unset GIT_DIR GIT_WORK_TREE
-    export GIT_CONFIG_GLOBAL=/dev/null
+    when='2000-01-01T00:00:00Z' # With a fixed date, every node gives it the same version.
+    export GIT_CONFIG_GLOBAL=/dev/null GIT_AUTHOR_DATE=$when GIT_COMMITTER_DATE=$when
     git init && git -c user.name=runrig -c user.email= commit --allow-empty --message shipped
 ) > /dev/null 2>&1 || true
 
