@@ -1,6 +1,5 @@
 """The rules for a pipeline's stages, which the client and the gateway both apply."""
 
-import graphlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 
@@ -37,6 +36,8 @@ def unknown(word: str, names: Collection[str]) -> BadInput:
 
 def in_order(parents: Mapping[str, Iterable[str]]) -> list[str]:
     """Put each stage after those that it depends on. Otherwise they keep the order given."""
+    import graphlib
+
     place = {name: number for number, name in enumerate(parents)}
     sorter = graphlib.TopologicalSorter(parents)
     try:

@@ -4,21 +4,23 @@ import os
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypedDict, TypeVar
+from typing import TYPE_CHECKING, TypedDict, TypeVar
 
 from runrig.api.transport import Transport
 from runrig_shared.answers.conversion import from_json
 from runrig_shared.answers.job_details import JobDetails, Task, TasksPage, Why
 from runrig_shared.answers.jobs import Accepted, Jobs, JobsPage, JobSummary
-from runrig_shared.answers.pipelines import AcceptedPipeline
 from runrig_shared.answers.users import User
 from runrig_shared.errors import BadInput
 from runrig_shared.job.states import ENDED
 from runrig_shared.net.http import Unreachable
 from runrig_shared.units import plural
 
+if TYPE_CHECKING:
+    from runrig_shared.answers.pipelines import AcceptedPipeline
+
 T = TypeVar("T")
-A = TypeVar("A", bound=Accepted | AcceptedPipeline)
+A = TypeVar("A", bound="Accepted | AcceptedPipeline")
 
 JOBS_AT_ONCE = 1000
 STOPPING = 15.0  # how long to wait for a cancelled job's processes to go

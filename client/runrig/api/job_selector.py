@@ -5,14 +5,17 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice, takewhile
+from typing import TYPE_CHECKING
 
-from runrig.api import pipelines
 from runrig.api.connection import Api
 from runrig_shared.answers.jobs import JobsPage, JobSummary
 from runrig_shared.answers.users import User
 from runrig_shared.errors import BadInput
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import LIVE
+
+if TYPE_CHECKING:
+    from runrig_shared.answers.pipelines import PipelineSummary
 
 _PIPELINE = re.compile(r"p([0-9]{1,18})(?:/(.+))?")
 
@@ -82,15 +85,20 @@ class Selector:
             if word == "all":
                 ids.update(job.id for job in self.api.jobs(user=self.owner, state=LIVE))
             elif every_stage and (pipeline := self.pipeline(word)) is not None:
-                ids.update(stage.job.id for stage in pipelines.show(self.api, pipeline).stages)
+                ids.update(stage.job.id for stage in self._shown(pipeline).stages)
             elif "-" in word and not names_a_job(word):
                 ids.update(self._range(word, to_change))
             else:
                 ids.add(self.one(word))
         return sorted(ids)
 
+    def _shown(self, pipeline: int) -> "PipelineSummary":
+        from runrig.api import pipelines  # A plain job does not pay for loading it.
+
+        return pipelines.show(self.api, pipeline)
+
     def _stage(self, pipeline: int, name: str | None) -> int:
-        shown = pipelines.show(self.api, pipeline)
+        shown = self._shown(pipeline)
         named = [each for each in shown.stages if each.name == name] if name else shown.final_stages
         if len(named) != 1:
             cause = f"has no stage {name!r}" if name else "has several final stages"

@@ -10,9 +10,8 @@ from runrig_shared.events.views import PipelineShown, StageView
 
 
 def show(sql: sa.Connection, request: ShowPipeline) -> PipelineShown:
-    own = (jobs.c.pipeline == request.pipeline) & definitions.c.retry_of.is_(None)
-    query = rows.WHOLE_JOBS.where(own).order_by(jobs.c.id)
-    found = list(map(rows.past_from, sql.execute(query)))
+    query = rows.WHOLE_JOBS.where(jobs.c.pipeline == request.pipeline).order_by(jobs.c.id)
+    found = list(map(rows.past_from, sql.execute(query.where(definitions.c.retry_of.is_(None)))))
     specs = {each.summary.id: each.definition.spec for each in found}
     places = {each.summary.id: each.definition.stage for each in found if each.definition.stage}
     if not places:
@@ -20,7 +19,8 @@ def show(sql: sa.Connection, request: ShowPipeline) -> PipelineShown:
     first = next(iter(places.values()))
     if len(places) < first.stages:  # It would seem to have succeeded without the rest.
         raise Refused("not-found", f"some stages of pipeline p{request.pipeline} are gone")
-    latest = {ident: lookups.latest_retry(sql, ident) for ident in specs}
+    retried = set(sql.scalars(query.with_only_columns(definitions.c.retry_of)))
+    latest = {each: lookups.latest_retry(sql, each) if each in retried else each for each in specs}
     summaries = lookups.summaries(sql, list(latest.values()))
 
     def names(*parents: int) -> tuple[str, ...]:

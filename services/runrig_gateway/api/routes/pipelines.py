@@ -69,10 +69,11 @@ async def wait_for_pipeline(
     """Wait until a pipeline ends or the time is up, and show how it then stands."""
     deadline = time.monotonic() + timeout
     while (shown := await show_pipeline(pipeline, call)).state not in ENDED and timeout:
-        live = next(stage.job for stage in shown.stages if stage.job.state not in ENDED)
-        left = max(0, deadline - time.monotonic())
-        if (await jobs.wait_for_job(live.id, call, left)).state not in ENDED:
-            timeout = 0
+        for job in (stage.job for stage in shown.stages if stage.job.state not in ENDED):
+            left = max(0, deadline - time.monotonic())
+            if (await jobs.wait_for_job(job.id, call, left)).state not in ENDED:
+                timeout = 0
+                break
     return shown
 
 

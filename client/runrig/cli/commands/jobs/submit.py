@@ -11,18 +11,16 @@ from typing import TypeVar
 import click
 
 from runrig import arguments, interrupts
-from runrig.api import pipelines
 from runrig.api.connection import Api, JobBody
 from runrig.api.job_selector import Selector
 from runrig.cli import job_options, options, selection
-from runrig.cli.output import job_stream, pipeline_view, printing
+from runrig.cli.output import job_stream, printing
 from runrig.cli.output.printing import notice
 from runrig.cli.output.progress import ByteBar
 from runrig.submit import submission
 from runrig.submit.options import body_of
 from runrig.submit.submission import Submission
 from runrig_shared.answers.jobs import Accepted
-from runrig_shared.answers.pipelines import AcceptedPipeline
 from runrig_shared.errors import BadInput
 from runrig_shared.units import plural
 
@@ -163,7 +161,7 @@ def retry(
         if changes or only:
             fix = f"`runrig retry p{pipeline}/STAGE --dependents`"
             raise BadInput(f"--only and new needs are for one stage: give them to {fix}")
-        _send_pipeline(api, partial(pipelines.retry, api, pipeline), json_output, wait)
+        _send_pipeline(api, pipeline, json_output, wait)
         return
     ident = selector.one(job)
     path, body = f"/jobs/{ident}/retry", changes | {"only": only, "dependents": dependents}
@@ -195,12 +193,18 @@ def _submit_pipeline(
         if dry_run:
             return
         body = prepared.upload(api := Api(notice), ByteBar)
-    _send_pipeline(api, partial(pipelines.submit, api, body), json_output, wait)
+    _send_pipeline(api, body, json_output, wait)
 
 
-def _send_pipeline(
-    api: Api, send: Callable[[], AcceptedPipeline], json_output: bool, wait: bool
-) -> None:
+def _send_pipeline(api: Api, work: dict[str, object] | int, json_output: bool, wait: bool) -> None:
+    """`work` is the body of a new pipeline, or the id of one to retry."""
+    from runrig.api import pipelines
+    from runrig.cli.output import pipeline_view
+
+    if isinstance(work, int):
+        send = partial(pipelines.retry, api, work)
+    else:
+        send = partial(pipelines.submit, api, work)
     if wait:
         pipeline_view.run_to_end(api, _unbroken(send, partial(pipeline_view.interrupt, api)))
     pipeline = send()
