@@ -23,6 +23,7 @@ from runrig_shared.net.http import TooFast, Unreachable
 
 HOST = "127.0.0.1"
 AT_ONCE = 200  # More wait their turn, and leave some of the gateway's limit for `exec`.
+DIALLED_AT_ONCE = 8  # In a larger burst, the node could answer none in time.
 TO_LISTEN = 5.0  # A task that has just started gets this long before its port is said to be shut.
 LOOK_AGAIN = 0.2
 TELL_AGAIN = 30.0
@@ -49,6 +50,7 @@ class Forward:
         self._request = {"port": port, "rank": rank}
         self._told: dict[str, float] = {}
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
+        self._dialling = asyncio.Semaphore(DIALLED_AT_ONCE)
         self._thread = threading.Thread(target=self._run, name="runrig-forward", daemon=True)
         self._thread.start()
         try:
@@ -142,11 +144,13 @@ class Forward:
     async def _dial(self, probe: bool) -> AsyncIterator[ClientConnection]:
         path, login = f"/jobs/{self._job}/forward", self._login
         try:
-            options = await asyncio.to_thread(exec_protocol.connect_options, login, path)
-            async with connect(**options) as link:
-                await link.send(json.dumps({**self._request, "task": self.task, "probe": probe}))
-                self.task = parse_reply(await link.recv())["task"]
-                parse_reply(await link.recv())
+            async with contextlib.AsyncExitStack() as stack:
+                async with self._dialling:
+                    options = await asyncio.to_thread(exec_protocol.connect_options, login, path)
+                    link = await stack.enter_async_context(connect(**options))
+                    await link.send(json.dumps(self._request | {"task": self.task, "probe": probe}))
+                    self.task = parse_reply(await link.recv())["task"]
+                    parse_reply(await link.recv())
                 yield link
         except (OSError, WebSocketException) as error:
             too_fast = isinstance(error, InvalidStatus) and error.response.status_code == 429

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from runrig.api.connection import Api
 from runrig_shared.answers.table import Table
 
+TIMEOUT = 600.0  # Nothing is heard until the gateway has read every task.
+
 
 def read_table(
     api: Api,
@@ -17,7 +19,8 @@ def read_table(
 ) -> Table:
     """Tell the user what the table lacks, if anything."""
     query = {"from": source, "sort": sort, "tasks": tasks, "limit": limit}
-    table = api.get(Table, f"/jobs/{job}/table", **query)
+    with Api(api.tell, api.login, timeout=TIMEOUT) as slow:
+        table = slow.get(Table, f"/jobs/{job}/table", **query)
     for text in table.notices:
         api.tell(text)
     return table

@@ -11,6 +11,7 @@ from runrig_shared.answers.table import Cell, Row, Table
 from runrig_shared.config.table import suggest
 from runrig_shared.errors import BadInput
 from runrig_shared.events.views import TaskView
+from runrig_shared.job.states import ENDED
 from runrig_shared.units import format_size
 
 OWN_COLUMNS = ("index", "state", "duration")
@@ -104,7 +105,8 @@ class Builder:
             columns[fields[-1]] = self._pad(cells)
             taken.add(fields[-1])
         order = list(range(self._count))
-        for name, descending in reversed(_sort_columns(sort, columns)):
+        may_come = not fields and any(state not in ENDED for state in columns["state"])
+        for name, descending in reversed(_sort_columns(sort, columns, may_come)):
             order = _sorted(order, columns[name], descending)
             if name in fields:  # A score from before a crash must not rank among the results.
                 order.sort(key=lambda row: columns["state"][row] != "succeeded")
@@ -155,16 +157,22 @@ def _repeats(cells: list[Cell], others: list[Cell]) -> bool:
     return all(cell in (None, other) or str(cell) == str(other) for cell, other in pairs)
 
 
-def _sort_columns(sort: Sequence[str], columns: Collection[str]) -> list[tuple[str, bool]]:
-    """Give each column's name, and whether its largest value comes first."""
+def _sort_columns(
+    sort: Sequence[str], columns: Collection[str], may_come: bool
+) -> list[tuple[str, bool]]:
+    """Give each column's name, and whether its largest value comes first.
+
+    While the first fields `may_come`, an unknown name is no mistake.
+    """
     found = []
     for text in sort:
         is_one = text in columns or text.removeprefix("-") in columns
         for word in [text] if is_one else text.split(","):
             name = word if word in columns else word.removeprefix("-")
-            if name not in columns:
+            if name in columns:
+                found.append((name, name != word))
+            elif not may_come:
                 raise BadInput(f"there is no column {name!r} to sort by{suggest(name, columns)}")
-            found.append((name, name != word))
     return found
 
 

@@ -24,7 +24,8 @@ from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED
 from runrig_shared.units import format_size, plural
 
-PAGE = 1000
+SMALL = 1000  # A table of more tasks waits its turn.
+MOST_COMPARED = 1000  # An output's name is compared with this many others, to suggest one.
 FIRST_LOOK = 4096  # Most last lines are shorter than this.
 
 
@@ -44,18 +45,17 @@ class TableReader:
         self._other_outputs: list[str] | None = None  # Those of a success that lacks the source.
 
     async def read(self, sort: Sequence[str], limit: int | None) -> Table:
-        listed = await self._list(self._from(0) or 0, PAGE, output=True)  # It checks the rights.
+        listed = await self._list(self._from(0) or 0)
         builder = table.Builder(listed.columns)
         count = min(listed.job.tasks.total, len(self._wanted or ()) or limits.MAX_TASKS)
         builder.check_size(count)
-        async with self._call.gateway.large_tables if count > PAGE else nullcontext():
+        async with self._call.gateway.large_tables if count > SMALL else nullcontext():
             while True:
-                views, following = await self._with_items(listed)
                 with disk_errors():
-                    await asyncio.to_thread(self._add, builder, views, listed.columns)
-                if following is None or (first := self._from(following)) is None:
+                    await asyncio.to_thread(self._add, builder, listed)
+                if listed.next is None or (first := self._from(listed.next)) is None:
                     break
-                listed = await self._list(first, PAGE, output=True)
+                listed = await self._list(first)
             if self._other_outputs is not None and not self._has_source:
                 hint = suggest(str(self._source), self._other_outputs) or ": keep it with --output"
                 raise Refused("not-found", f"job {self._job} has no output {self._source}{hint}")
@@ -67,32 +67,21 @@ class TableReader:
     def _from(self, index: int) -> int | None:
         return index if self._wanted is None else next(iter(self._wanted.head(1, index)), None)
 
-    async def _list(self, first: int, limit: int, output: bool) -> TasksListed:
+    async def _list(self, first: int) -> TasksListed:
+        """The orchestrator refuses whoever may not read the job's output."""
         caller = self._call.user.caller
-        request = ListTasks(caller=caller, job=self._job, first=first, limit=limit, output=output)
+        request = ListTasks(caller=caller, job=self._job, first=first, output=True, items=True)
         return await self._call.gateway.runtime.ask(request, TasksListed)
 
-    async def _with_items(self, outputs: TasksListed) -> tuple[list[TaskView], int | None]:
-        """A page with output has no items, and stops at the first task that has never started."""
-        if not outputs.tasks:
-            return [], None
-        first, is_untouched = outputs.tasks[0].task, outputs.tasks[0].task >= outputs.untouched_from
-        plain = await self._list(first, PAGE if is_untouched else len(outputs.tasks), output=False)
-        if is_untouched and plain.untouched_from <= first:
-            return list(plain.tasks), plain.next
-        pairs = zip(outputs.tasks, plain.tasks, strict=False)
-        views = [view._replace(item=other.item) for view, other in pairs]
-        return views, plain.next if len(plain.tasks) <= len(outputs.tasks) else outputs.next
-
-    def _add(self, builder: table.Builder, views: list[TaskView], columns: Sequence[str]) -> None:
-        for view in views:
+    def _add(self, builder: table.Builder, listed: TasksListed) -> None:
+        for view in listed.tasks:
             if self._wanted is not None and view.task not in self._wanted:
                 continue
             fields: Row = {}
             self._unfinished += view.state not in ENDED
             if view.state in ENDED and shown_attempt(view):
                 try:
-                    fields = self._fields(view, columns)
+                    fields = self._fields(view, listed.columns)
                 except NoFields as error:
                     if view.state == "succeeded":
                         self._noted[str(error)].append(view.task)
@@ -125,7 +114,7 @@ class TableReader:
         kept = {each.path: each for each in listed if each.kind == "file"}
         if (entry := kept.get(path.encode(errors="surrogateescape"))) is None:
             if view.state == "succeeded" and not self._other_outputs:
-                self._other_outputs = [*map(manifest.display_path, list(kept)[:PAGE])]
+                self._other_outputs = [*map(manifest.display_path, list(kept)[:MOST_COMPARED])]
             raise NoFields(f"no output {source}")
         self._has_source = True
         if entry.size > limits.MAX_RESULT_BYTES:

@@ -1,6 +1,7 @@
 """Works out a plot of one column of results against another, in percentages of its box."""
 
 import math
+import random
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -46,12 +47,12 @@ def scatter(table: Table, x: str, y: str) -> Scatter | None:
     columns: defaultdict[float, list[float]] = defaultdict(list)
     for row, height in zip(rows, heights, strict=True):
         columns[places[row[x]]].append(height)
-    # In a large sweep, one dot stands for all that would cover it.
+    # In a large sweep, one dot stands for all that are near it.
     step = 0.001 if len(rows) <= MOST_DOTS else 100 / math.isqrt(MOST_DOTS)
-    apart = {
-        (places[row[x]] // step, height // step): (row, height)
-        for row, height in zip(rows, heights, strict=True)
-    }
+    points = list(zip(rows, heights, strict=True))
+    if len(rows) > MOST_DOTS:  # In index order, the dots that are kept would form stripes.
+        random.Random(0).shuffle(points)
+    apart = {(places[row[x]] // step, height // step): (row, height) for row, height in points}
     named = list(dict.fromkeys(["index", *table.parameters[:MOST_LABELS], x, y]))
     dots = [
         Dot(

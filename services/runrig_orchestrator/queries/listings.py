@@ -113,7 +113,8 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
     family = lookups.lineage(sql, job)
     untouched_from = max(each.progress.cursor for each in family)
     wanted = indices[: request.limit]
-    if request.output:  # Its reader has no use for a page of tasks that never started.
+    only_output = request.output and not request.items
+    if only_output:  # Its reader has no use for a page of tasks that never started.
         wanted = wanted[: bisect_left(wanted, untouched_from) + 1]
     views: dict[int, TaskView] = {}
     for each in family:
@@ -125,7 +126,7 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
     first, items = 0, tuple[Item, ...]()
     for task in wanted:
         view = views[task]
-        if spec.tasks.items and not (request.output or spec.tasks.function):
+        if spec.tasks.items and not (only_output or spec.tasks.function):
             if not first <= task < first + len(items):
                 first, items = lookups.item_page(sql, spec.tasks.items, task)
             view = view._replace(item=items[task - first])

@@ -196,6 +196,7 @@ class ListTasks(_ToOrchestrator):
     limit: int = Field(default=1000, ge=1, le=1000)
     attempt: Count | None = None  # show this attempt, not the latest
     output: bool = False
+    items: bool = False  # with `output`, keep the items and the tasks that have never started
 
 
 class ShowStatistics(_ToOrchestrator):

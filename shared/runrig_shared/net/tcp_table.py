@@ -23,11 +23,11 @@ class Socket(NamedTuple):
 
 def on_port(port: int) -> Iterator[Socket]:
     """List the sockets whose own end has this port."""
-    return _read(f":{port:04X}", listening=False)
+    return _read(f":{port:04X}", "")
 
 
 def listeners(port: int | None = None) -> Iterator[Socket]:
-    return _read("" if port is None else f":{port:04X}", listening=True)
+    return _read("" if port is None else f":{port:04X}", LISTENING)
 
 
 def other_end(link: socket.socket) -> Socket | None:
@@ -41,15 +41,16 @@ def plain_end(end: End) -> End:
     return end[0].removeprefix("::ffff:") if "." in end[0] else end[0], end[1]
 
 
-def _read(port: str, listening: bool) -> Iterator[Socket]:
+def _read(port: str, state: str) -> Iterator[Socket]:
+    """An empty `port` or `state` stands for any."""
     for table, family in _TABLES.items():
         with contextlib.suppress(OSError), open(table) as lines:
             next(lines, None)
-            for _, local, remote, state, _, _, _, uid, _, inode, *_ in map(str.split, lines):
-                if local.endswith(port) and (state == LISTENING or not listening):
-                    yield Socket(
-                        _end(local, family), _end(remote, family), state, int(uid), int(inode)
-                    )
+            likely = (line for line in lines if port in line and f" {state}" in line)
+            for _, local, remote, found, _, _, _, uid, _, inode, *_ in map(str.split, likely):
+                if local.endswith(port) and state in ("", found):
+                    ends = _end(local, family), _end(remote, family)
+                    yield Socket(*ends, found, int(uid), int(inode))
 
 
 def _end(text: str, family: int) -> End:

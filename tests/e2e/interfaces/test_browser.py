@@ -51,6 +51,26 @@ def test_logging_in_by_a_link_or_a_token_and_out(page, cluster, new_user):
     expect(page.get_by_text("Drain…")).to_have_count(0)
 
 
+def test_results_are_sorted_and_plotted_and_stay_text(page, cluster):
+    printed = '{"score": {seed}{depth}, "MARKUP": "MARKUP"}'.replace("MARKUP", MARKUP)
+    grid = {"depth": [1, 2, 3], "seed": [4, 5]}
+    cluster.wait(
+        job := cluster.call("POST", "/jobs", {"command": ["echo", printed], "grid": grid})["id"]
+    )
+    log_in(page, cluster, job)
+    table, dots = page.locator("#result-table"), page.locator("#plot circle")
+    table.get_by_role("link", name="score").click()
+    expect(table.locator("td:nth-child(6)")).to_have_text(["53", "52", "51", "43", "42", "41"])
+    expect(table.get_by_text(MARKUP)).to_have_count(7)
+
+    page.locator("select[name=x]").select_option("seed")
+    page.locator("#plotted button").click()
+    expect(page.locator("#plot .across")).to_have_text(["4", "5"])
+    expect(dots.first).to_have_text("index 6, depth 3, seed 5, score 53")
+    best, worst = dots.first.bounding_box(), dots.last.bounding_box()
+    assert (best["x"] > worst["x"], best["y"] < worst["y"]) == (True, True)
+
+
 def test_what_another_port_is_sent_opens_nothing(page, cluster):
     log_in(page, cluster)
     with listening(lambda request: (200, "", {"Content-Type": "text/html"})) as (url, heard):

@@ -84,7 +84,7 @@ def test_fields_can_come_from_an_output(client):  # noqa: F811
 def test_a_grid_over_http_has_all_its_items_and_only_its_owner_reads_the_table(cluster, new_user):
     body = {"command": ["echo", "{a}"], "grid": {"a": [*range(101)], "b": [*range(100)]}}
     job = cluster.call("POST", "/jobs", body | {"hold": True})["id"]
-    rows = cluster.get(f"/jobs/{job}/table")["rows"]
+    rows = cluster.get(f"/jobs/{job}/table", sort="-score")["rows"]  # No task has a field yet.
     assert [(row["a"], row["b"]) for row in rows] == [divmod(n, 100) for n in range(10_100)]
 
     token = new_user()[1]["RUNRIG_TOKEN"]
