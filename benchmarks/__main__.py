@@ -12,6 +12,7 @@ BENCHMARKS = (
     "feeder",
     "traces",
     "files",
+    "ship",
     "stages",
     "functions",
     "volunteers",

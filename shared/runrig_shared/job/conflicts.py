@@ -39,7 +39,7 @@ NO_GPUS, GPU_REQUIREMENT = "--gpus 0", "--require for a GPU"
 
 ITEM_SOURCES = ("--array", "--grid", "--each-line", "--each-row", "items", "--driver")
 NEED_A_SLOT = (
-    *("--sandbox", "--untrusted", "--app", "--input", "--output", "--ship"),
+    *("--sandbox", "--untrusted", "--app", "--ship", "--input", "--output"),
     *("--keep-slot", "--setup", "--checkpoint", "--input-from", "--cache"),
 )
 REPLICATION = tuple(each.label for each in SPEC_OPTIONS.values() if each.part == "replication")

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from runrig_agent.staging import changes, copies, stage_out
+from runrig_agent.staging import changes, copies, stage_in, stage_out
 from runrig_agent.staging.storage import stores
 from runrig_agent.staging.storage.setups import Setups
 from runrig_agent.system.threads import Halt
@@ -18,6 +18,7 @@ from runrig_shared.job.options import CHANGED
 from tests.support.folders import write_files
 from tests.support.harness import Harness
 from tests.support.staging import ADMIN, NOBODY, WAIT, staging_rig
+from tests.support.waiting import eventually
 
 GIVEN = {"a/x": "1", "b/x": "2", "c": "3"}
 
@@ -65,6 +66,20 @@ async def test_each_task_has_its_own_copy_and_a_new_agent_finds_its_changes(rig)
     await rig.start()
     (rig.folder / "go").touch()
     assert await rig.stored((await rig.result(running)).outputs) == {"new": b"31"}
+
+
+async def test_slow_staging_is_reported_until_it_is_over(rig, monkeypatch):
+    def notices():
+        rows = (zip(e.outcomes, e.details, strict=True) for e in rig.reported(allocation))
+        return list(dict.fromkeys(row for each in rows for row in each))
+
+    monkeypatch.setattr(stage_in, "TELL_STAGING_AFTER", 0)
+    rig.gateway_is_away = True
+    allocation = rig.run("true", inputs=await rig.inputs({"a": b""}))
+    assert await eventually(notices) == [("setting-up", "staging")]
+    rig.gateway_is_away = False
+    await rig.result(allocation)
+    assert notices()[1:] == [("set-up", ""), ("ok", "")]
 
 
 HARMS = (

@@ -401,5 +401,5 @@ def _installers_error(output: Spool) -> str:
     lines = output.last(1 << 20).decode(errors="replace").splitlines()
     starts = (n for n, line in enumerate(lines) if line.lower().startswith(_ERROR_STARTS))
     words = " ".join(lines[next(starts, -3) :]).split()
-    text = " ".join(word for word in words if not all(c in _DRAWING for c in word))
+    text = " ".join(word for word in words if not all(c in _DRAWING for c in word)).rstrip(".")
     return text if len(text) <= 800 else f"{text[:400]} ... {text[-400:]}"

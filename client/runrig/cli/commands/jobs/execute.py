@@ -69,7 +69,8 @@ def attach(api: Api, job: Accepted) -> NoReturn:
     """Attach to the terminal of a job with `pty` once it runs, and then exit as the job did."""
     try:
         _attach(api, job)
-        job_stream.run_to_end(api, job, bool(api.job(job.id).outputs), None, None)
+        shown = api.job(job.id)
+        job_stream.run_to_end(api, job, bool(shown.outputs), None, None, shipped=shown.ship)
     except KeyboardInterrupt:
         job_stream.interrupt(api, job.id)
     except Unreachable:
