@@ -109,7 +109,9 @@ class Allocations(Store):
             if ident in self._open:
                 break
             await asyncio.sleep(0.05)
-        if not (each := self._open.get(ident)) or not each.runner:
+        if (each := self._open.get(ident)) and each.runner:
+            self._pass_on(each, self._read(each))  # A task's start does not wake the agent.
+        if not each or not each.runner:
             raise LookupError("its task is not running there")
         return each
 

@@ -121,8 +121,10 @@ class TableReader:
             with files.open(entry.digest, user) as file:
                 return _on_last_line(file, entry.size, source)
         data = files.read(entry.digest, user)
-        whole = table.fields_in(data)
-        return _parsed(table.last_line(data), source) if whole is None else whole
+        for part in (data, table.last_line(data)):
+            if (fields := table.fields_in(part)) is not None:
+                return fields
+        raise NoFields(f"no JSON object as the whole of {source}, or on its last line")
 
     def _notices(self) -> list[str]:
         notices = [

@@ -1,17 +1,21 @@
 """--image, in real containers."""
 
+import contextlib
 import os
 import pwd
 import shutil
 import signal
 import subprocess
 import tempfile
+from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.cluster import Cluster
+import runrig
+from runrig_shared.net import tcp_table
+from tests.support.cluster import Cluster, free_port
 from tests.support.programs import containers
 from tests.support.waiting import until
 
@@ -186,3 +190,17 @@ def test_a_secret_is_in_nothing_that_the_runtime_shows(node):
     node.run("cancel", job)
     node.wait(job)
     assert node.run("logs", job).out == "***\n"
+
+
+def test_a_server_in_a_container_is_forwarded_and_its_outputs_so_far_are_fetched(node):
+    port = free_port()
+    script = f"echo inside > page; exec httpd -f -p 127.0.0.1:{port}"
+    job = node.submit(*node.image("--output", "page", "--", "sh", "-c", script))
+    until(lambda: any(tcp_table.listeners(port)))
+    with runrig.Client(home=node.home.path) as client, client.job(job).forward(port) as opened:
+        with contextlib.closing(HTTPConnection("127.0.0.1", opened.port)) as link:
+            link.request("GET", "/page")
+            assert link.getresponse().read() == b"inside\n"
+        client.job(job).fetch(node.folder / "early", running=True)
+    assert (node.folder / "early/page").read_text() == "inside\n"
+    node.run("cancel", job)

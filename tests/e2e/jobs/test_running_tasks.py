@@ -133,11 +133,11 @@ def test_only_the_tasks_own_ports_are_reached(cluster, client, new_user, caplog)
 
 def test_outputs_so_far_are_marked_and_give_way_to_the_final_ones(cluster, client, new_user):  # noqa: F811
     script = f"""mkdir out; cd out; echo 1 | tee closed edited; exec 3> log 4> model
-        echo 1 >&3; printf 'a\\0' >&4; echo ready; {GATE}
+        echo 1 >&3; printf 'a\\0' >&4; touch "$0.ready"; {GATE}
         echo 2 | tee -a closed edited >&3; printf b >&4"""
     gate, to = cluster.cwd / "gate", cluster.cwd / "to"
     job = client.submit(["sh", "-c", script, gate], array="7", output="out")
-    until(lambda: b"ready" in job.logs())
+    until(gate.with_suffix(".ready").exists)
 
     def here():
         return {
