@@ -77,6 +77,7 @@ def test_a_tasks_http_server_is_reached_by_its_owner_and_nobody_else(cluster, cl
 
 
 @ONE_TRANSPORT
+@pytest.mark.long
 def test_many_connections_are_carried_whole_and_one_that_is_cut_is_reset(client, monkeypatch):  # noqa: F811
     monkeypatch.setattr(forwarding, "AT_ONCE", 8)
     job, port = serving(client, "-c", ECHO)
@@ -99,6 +100,7 @@ def test_another_account_on_this_machine_is_not_let_through(client, caplog):  # 
     assert "it came from another account" in caplog.text
 
 
+@pytest.mark.long
 def test_a_system_with_no_table_of_sockets_knows_its_own_connections(monkeypatch):
     monkeypatch.setattr(tcp_table, "other_end", lambda link: None)
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -127,6 +129,9 @@ def test_only_the_tasks_own_ports_are_reached(cluster, client, new_user, caplog)
         beside = neighbour.submit(["sleep", 600], sandbox=True, hold=True)
         with pytest.raises(TimeoutError, match="it is held"):
             beside.forward(port, timeout=0)
+        cluster.run(
+            "forward", beside.id, port, "--timeout", "0s", env={"RUNRIG_TOKEN": token}, status=124
+        )
         with pytest.raises(runrig.Refused, match="not the task's own"):
             beside.release().forward(port)
 

@@ -1,5 +1,7 @@
 """The command `forward`, which brings a task's server to this machine."""
 
+import sys
+
 import click
 
 from runrig.api import waiting
@@ -46,9 +48,14 @@ def forward(
     """
     from runrig.api.forwarding import Forward, task_state
 
-    with Forward(
-        api, job, port, local_port=local_port, task=task, rank=rank, timeout=timeout
-    ) as opened:
+    try:
+        opened = Forward(
+            api, job, port, local_port=local_port, task=task, rank=rank, timeout=timeout
+        )
+    except TimeoutError as error:
+        api.tell(f"runrig: {error}")
+        sys.exit(124)
+    with opened:
         assert opened.task is not None
         answer = {"url": opened.url, "port": opened.port, "task": opened.task}
         printing.result(answer, json_output, opened.url)
