@@ -51,6 +51,7 @@ IN_A_BODY = {
     "inherit_env": lambda _: {"inherits_env": True},
 }
 TRIED = [k for k, each in OPTIONS.items() if each in REQUEST_OPTIONS.values() or k in IN_A_BODY]
+TRIED.remove("ship")  # It reads files too.
 # These depend on the submitter's process, which an HTTP request does not describe.
 AMBIENT = ("env", "inherits_env", "named_env", "folder", "origin", "umask", "rlimits")
 
