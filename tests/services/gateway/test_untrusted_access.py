@@ -66,6 +66,13 @@ def test_it_reads_only_the_files_of_the_tasks_that_it_holds(rig, tmp_path):
 
 
 @in_a_thread
+def test_it_cannot_read_a_secret(rig):
+    _, transfer = rig.volunteer()
+    with pytest.raises(Refused, match="an untrusted node may not read a secret"):
+        transfer.get_secrets(32 * "a")
+
+
+@in_a_thread
 def test_the_orchestrator_is_asked_seldom_and_at_a_bounded_rate(rig, monkeypatch):
     monkeypatch.setattr(holdings, "FRESH", 1000)
     monkeypatch.setattr(holdings, "PAUSE", 0.05)

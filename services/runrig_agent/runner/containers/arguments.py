@@ -119,7 +119,7 @@ def _podman_or_docker(plan: Plan, mounts: list[str]) -> list[str]:
     options = [
         *("run", "--rm", "--interactive", "--pull=never", f"--name={container_name(plan.runner)}"),
         *("--cap-drop=ALL", "--security-opt=no-new-privileges", "--security-opt=label=disable"),
-        *("--network=host", "--ipc=host", "--pids-limit=-1", "--no-healthcheck"),
+        *("--network=host", "--volume=/dev/shm:/dev/shm", "--no-healthcheck"),
         "--log-driver=none",  # It would keep a copy of the output, with no secret masked.
         f"--env={MARK}={plan.runner}",
         *(f"--ulimit={_ulimit(name)}" for name in _ULIMITS),
@@ -127,6 +127,9 @@ def _podman_or_docker(plan: Plan, mounts: list[str]) -> list[str]:
         *_gpus(plan),
         *("--workdir=/", "--entrypoint=/bin/sh"),
     ]
+    # Under cgroup v1, rootless Podman has no such limit, and would say so in the task's stderr.
+    if not plan.image.rootless or os.path.exists("/sys/fs/cgroup/cgroup.controllers"):
+        options.append("--pids-limit=-1")
     if is_podman:
         options += ("--http-proxy=false", "--image-volume=ignore", "--detach-keys=")
     if not plan.image.rootless:
