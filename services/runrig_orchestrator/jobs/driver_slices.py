@@ -7,7 +7,7 @@ from runrig_shared.units import format_size, plural
 
 _INHERITED = (
     *("env", "folder", "umask", "job_class", "project", "only_reserved"),
-    *("inputs", "large_inputs", "setup", "setup_time"),
+    *("inputs", "large_inputs", "setup", "setup_time", "ship", "install_from", "environment"),
     *("image", "secret_names", "secrets_id"),
 )
 

@@ -37,6 +37,16 @@ def test_output_narrows_the_results_and_a_failure_only_offers_them(cluster, tmp_
     }
 
 
+@pytest.mark.long
+def test_a_driver_and_a_worker_have_the_projects_environment(cluster, tmp_path):
+    worker = "import sys, own\nprint('{\"ready\": true}')\nfor line in sys.stdin: print(own.ANSWER)"
+    write_files(
+        tmp_path, {"requirements.txt": "", "src/own.py": 'ANSWER = \'{"index": 1, "result": 7}\''}
+    )
+    driver = ("--driver", "python -c 'import own; print(1)'")
+    assert cluster.run("run", "--ship", "--worker", *driver, "python", "-c", worker).out == "7\n"
+
+
 def test_what_came_from_another_job_is_no_output(cluster, tmp_path, monkeypatch):
     write_files(tmp_path / "project", {"code": "1", "big": ""})
     monkeypatch.chdir(tmp_path / "project")

@@ -14,7 +14,7 @@ from runrig_shared.events.orchestrator import Eviction, Order
 from runrig_shared.files import manifest
 from tests.support.gpus.nvml import Card, Nvml
 from tests.support.net.wire import DOWN
-from tests.support.staging import NOBODY, WAIT, staging_rig
+from tests.support.staging import NOBODY, OF_SETUPS, WAIT, staging_rig
 from tests.support.waiting import eventually, lines_of
 
 MB = 1 << 20
@@ -164,7 +164,7 @@ async def test_a_result_waits_for_its_outputs_through_an_outage_and_two_restarts
     await rig.start()
     (tmp_path / "go").touch()
     await rig.turns_away()
-    assert not rig.reported(allocation)
+    assert all(set(each.outcomes) <= set(OF_SETUPS) for each in rig.reported(allocation))
     await rig.start()
     rig.gateway_is_away = False
     result = await rig.result(allocation)

@@ -126,7 +126,7 @@ def wheel(folder, version):
             f"{info}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}"
         )
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        archive.writestr(f"{info}/RECORD", "")
+        archive.writestr(f"{info}/RECORD", f"tiny.py,,\n{info}/METADATA,,\n{info}/RECORD,,")
     return {path.name: path.read_bytes(), "requirements.txt": f"--no-index\n./{path.name}".encode()}
 
 
