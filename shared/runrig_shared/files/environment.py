@@ -19,12 +19,21 @@ ITSELF = "."  # The project is a package, and is installed with what it depends 
 
 _AT_THE_TOP = (LOCK, REQUIREMENTS, *CONDA, "uv.toml", ".python-version")
 _OF_A_PACKAGE = (b"pyproject.toml", b"setup.cfg", b"setup.py")
-_COMPILING = (b"setup.py", b"CMakeLists.txt", b"Cargo.toml", b"meson.build")
+# A package with one of these runs steps of its own as it is built.
+_BUILD_SCRIPTS = (
+    *(b"setup.py", b"hatch_build.py", b"pdm_build.py"),
+    *(b"CMakeLists.txt", b"Cargo.toml", b"meson.build"),
+)
+_BUILD_SETTINGS = re.compile(rb"ext-modules|hooks\.(cython|protobuf)|poetry\.build")
 _COMPILED = re.compile(
-    rb"(\.(c|cc|cpp|cxx|cu|cuh|h|hpp|f|f90|pxd|pyx|rs)|CMakeLists\.txt|Cargo\.(toml|lock))\Z"
+    rb"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl|f|f77|f90|f95|f03"
+    rb"|pyf|pxd|pxi|pyx|rs|i|proto|cmake)\Z"
+    rb"|(\A|/)(CMakeLists\.txt|Cargo\.(toml|lock)|meson\.build)\Z",
+    re.I,
 )
 _LISTS, _ARCHIVES = (b".txt", b".in"), (b".whl", b".tar.gz", b".zip")
 _WORD = re.compile(rb"(?:-[rc](?=[\w.]))?([\w./+-]+)")
+_INCLUDED = re.compile(rb"(?:-[rc]|--requirement|--constraint)[ \t=]*([\w./+-]+)")
 _OUTSIDE = re.compile(rb"^[ \t-]*(?:(?:e|r|c|editable|requirement)[ =]+)?(\.\.(?:/\S*)?)\s*$", re.M)
 _LONGEST_TEXT = 1 << 20
 
@@ -69,9 +78,11 @@ def _deciding(files: Files, read: Read) -> set[bytes]:
         name = posixpath.basename(path)
         folder = path.removesuffix(name)
         # Beside an __init__.py, a setup.py is only a module that has that name.
-        if name in _OF_A_PACKAGE and not (folder and folder + b"__init__.py" in files):
-            found.add(path)
-            if any(folder + each in files for each in _COMPILING):
+        is_module = name == b"setup.py" and folder and folder + b"__init__.py" in files
+        if name in _OF_A_PACKAGE and not is_module:
+            scripts = {folder + each for each in _BUILD_SCRIPTS if folder + each in files}
+            found |= {path, *scripts}
+            if scripts or _BUILD_SETTINGS.search(_text(files, path, read)):
                 compiling.append(folder)
     unread = list(found)
     while unread:
@@ -92,13 +103,22 @@ def _named_in(files: Files, path: bytes, read: Read) -> Iterator[bytes]:
         return
     if path.endswith((LOCK.encode(), *_ARCHIVES)):
         return
-    for word in set(_WORD.findall(_text(files, path, read))):
+    text = _text(files, path, read)
+    words = set(_WORD.findall(text))
+    # In a list of requirements, -r and -c name a file that may have any ending.
+    included = (
+        set() if path.endswith((*_OF_A_PACKAGE, *_BUILD_SCRIPTS)) else set(_INCLUDED.findall(text))
+    )
+    for word in words:
         if (entry := files.get(named := _beside(path, word))) is None:
             continue
-        if entry.kind == "folder":  # It may be for --find-links.
+        if entry.kind == "folder":  # It may be for --find-links, or be joined to a name in code.
             inside = named + b"/"
-            yield from (e for e in files if e.startswith(inside) and e.endswith(b".whl"))
-        elif named.endswith(_LISTS + _ARCHIVES):
+            for each in (e for e in files if e.startswith(inside)):
+                is_named = each.endswith(_LISTS) and posixpath.basename(each) in words
+                if is_named or each.endswith(b".whl"):
+                    yield each
+        elif word in included or named.endswith(_LISTS + _ARCHIVES):
             yield named
 
 

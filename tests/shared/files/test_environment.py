@@ -61,14 +61,23 @@ def test_only_the_files_that_an_installer_goes_by_change_the_digest():
         "uv.lock": "",
         ".python-version": "",
         "requirements.txt": "-rlists/base.txt\n--find-links wheels\n./vendor/c.tar.gz\n",
-        "lists/base.txt": "-c pins.txt\n-r ../requirements.txt\n",
+        "lists/base.txt": "-c pins.txt\n-r ../requirements.txt\n-r frozen.lock\n",
+        "lists/frozen.lock": "",
         "lists/pins.txt": "",
         "wheels/b.whl": "",
         "vendor/c.tar.gz": "",
-        "libs/fast/setup.py": "",
+        "libs/fast/setup.py": "read(Path('needs') / 'base.txt')",
+        "libs/fast/needs/base.txt": "",
+        "libs/fast/solver.F90": "",
+        "libs/plain/pyproject.toml": "[tool.setuptools]\next-modules = []",
+        "libs/plain/loop.c": "",
+        "libs/rpc/pyproject.toml": "",
+        "libs/rpc/hatch_build.py": "",
+        "libs/rpc/api.proto": "",
         "libs/fast/loop.pyx": "",
     }
     others = "README.md a/__init__.py a/setup.py a/kernel.c data.txt libs/fast/x.py lists/dev.txt"
+    others += " libs/plain/__init__.py libs/fast/needs/docs.txt"
     files = deciding | dict.fromkeys(others.split(), "")
     before = environment.digest(*shipped(files))
 
