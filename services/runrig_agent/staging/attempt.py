@@ -15,11 +15,10 @@ from runrig_agent.staging.checkpoints import CheckpointSaver
 from runrig_agent.staging.context import Context
 from runrig_agent.staging.outbox import Outbox
 from runrig_agent.staging.record import Record
-from runrig_agent.staging.set_up import CANNOT_RUN
 from runrig_agent.staging.stage_in import Preparation
 from runrig_agent.staging.storage.disk import NoSpace
 from runrig_agent.staging.storage.gateway import GaveUp
-from runrig_agent.staging.storage.setups import SetupFailed
+from runrig_agent.staging.storage.setups import CANNOT_RUN, SetupFailed
 from runrig_agent.system.threads import end, in_thread, race
 from runrig_shared.errors import Refused
 from runrig_shared.events.orchestrator import Eviction

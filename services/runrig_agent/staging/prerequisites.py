@@ -12,8 +12,6 @@ from runrig_agent.staging.storage.stores import Stores
 from runrig_shared.errors import Refused
 from runrig_shared.job.grant import Grant
 
-CANNOT_RUN = 126  # A shell gives the same status.
-
 
 class Prerequisites:
     def __init__(
@@ -25,16 +23,18 @@ class Prerequisites:
         send: Callable[[Message], None],
     ) -> None:
         self.image: Image | None = None
+        self.hashed_secrets: dict[str, str] = {}
         self._grant, self._account, self._folder = grant, account, folder
         self._stores, self._send = stores, send
-        self._has_secrets = self._is_pulling = False
+        self._is_pulling = False
 
     async def provide(self, attempt: int) -> None:
         """Send them to the runner, once. Raises `SetupFailed` if one cannot be had."""
         execution = self._grant.spec.execution
-        if execution.secret_names and not self._has_secrets:
-            self._send(Secrets(await self._fetch_secrets(attempt)))
-            self._has_secrets = True
+        if execution.secret_names and not self.hashed_secrets:
+            secrets = await self._fetch_secrets(attempt)
+            self._send(Secrets(secrets))
+            self.hashed_secrets = self._stores.setups.hashed(secrets)
         if execution.image and not self.image:
             self.image = await self._find_image(attempt)
             self._send(self.image)
@@ -45,14 +45,14 @@ class Prerequisites:
         try:
             found = await self._stores.gateway.use(lambda transfer: transfer.get_secrets(ident))
         except Refused as error:
-            raise SetupFailed(attempt, f"its secrets cannot be had: {error}", CANNOT_RUN) from None
+            raise SetupFailed(attempt, f"its secrets cannot be had: {error}") from None
         if missing := [name for name in names if name not in found]:
             flags = " ".join(f"--secret {name}" for name in missing)
             detail = (
                 f"the cluster no longer has its secret {missing[0]}, which no backup holds: "
                 f"give it again with `runrig retry {self._grant.job} {flags}`"
             )
-            raise SetupFailed(attempt, detail, CANNOT_RUN)
+            raise SetupFailed(attempt, detail)
         return {name: found[name] for name in names}
 
     async def _find_image(self, attempt: int) -> Image:
@@ -63,9 +63,8 @@ class Prerequisites:
             pulling = partial(self._say_pulling, True)
             return await self._stores.images.get(grant, self._account, self._folder, pulling)
         except (NoImage, StartFailed, OSError) as error:
-            setups.note_failure(
-                grant.job, "image", failure := SetupFailed(attempt, str(error), CANNOT_RUN)
-            )
+            failure = SetupFailed(attempt, str(error))
+            setups.note_failure(grant.job, "image", failure)
             raise failure from None
         finally:
             self._say_pulling(False)

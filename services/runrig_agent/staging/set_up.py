@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 
 from runrig_agent.ipc import entry, journal
 from runrig_agent.runner.messages import SettingUp, SlotReady
@@ -11,30 +12,27 @@ from runrig_agent.staging.environments import builds
 from runrig_agent.staging.guarded_slot import Slot
 from runrig_agent.staging.read_tracker import ReadTracker
 from runrig_agent.staging.record import Record
-from runrig_agent.staging.storage.setups import SetupFailed
+from runrig_agent.staging.storage.setups import CANNOT_RUN, Kept, SetupFailed, State
 from runrig_agent.system.threads import in_thread
 from runrig_shared.files.manifest import Entry
 
-CANNOT_RUN = 126  # A shell gives the same status.
 OWN_FILES = b".runrig-worker/"  # An Executor sends these, and each one's differ.
-
-Kept = tuple[str, str]  # The name of a folder among the node's setups, and its path.
 
 
 class SetUp:
     def __init__(self, context: Context, record: Record) -> None:
         self._context, self._record, self._setups = context, record, context.stores.setups
         self._lock: asyncio.Lock | None = None  # It is held while a setup or a build may run.
-        self._key = self._package_cache = ""
+        self._key = self._package_cache = self._environment = ""
         self.step = ""  # What the cluster was last told that the attempt waits for.
 
     async def run(self) -> None:
         """An earlier try of the attempt may have got part of the way."""
         files, record = self._context.grant.spec.files, self._record
-        if files.environment and not record.environment_key:
-            await self._find_environment()
         if files.setup and not record.setup_key:
             await self._find_setup()
+        elif files.environment and not record.environment_key:
+            await self._find_environment()
         if self.step:
             self.tell("staging")
 
@@ -62,34 +60,82 @@ class SetUp:
             finally:
                 lock.release()
 
+    def _variables(self) -> dict[str, str]:
+        context = self._context
+        return {**context.grant.spec.execution.env, **context.prerequisites.hashed_secrets}
+
+    def _environment_key(self) -> str:
+        """A setup may install into the environment, so a job with no setup must get another."""
+        context, files = self._context, self._context.grant.spec.files
+        what = (files.environment, files.install_from, files.setup)
+        steering = builds.steering(self._variables())
+        return self._setups.lasting_key(context.grant, context.account, what, steering)
+
+    def _packages(self, environment: str) -> str:
+        return builds.installed(Slot(environment, self._context.account.uid)) if environment else ""
+
+    def _use_environment(self, name: str, folder: str) -> None:
+        context, record = self._context, self._record
+        record.environment_key, self._environment = name, folder
+        sources = context.grant.spec.files.install_from
+        record.variables = builds.variables(Slot(folder, context.account.uid), sources)
+
     async def _find_environment(self) -> None:
-        context, record, spec = self._context, self._record, self._context.grant.spec
-        # A setup may install into the environment, so it gets one that no other job shares.
-        what = (spec.files.environment, spec.files.install_from, spec.files.setup)
-        steering = builds.steering(spec.execution.env)
-        key = self._setups.lasting_key(context.grant, context.account, what, steering)
-        record.environment_key, folder = await self._once(key, [], "building", self._build)
-        guarded = Slot(folder, context.account.uid)
-        record.variables = builds.variables(guarded, spec.files.install_from)
+        """Find one that still has just what its build installed, or build one."""
+        key = self._environment_key()
+        self._use_environment(*await self._once(key, [], "building", self._build, self._packages))
 
     async def _find_setup(self) -> None:
         """A setup serves all the job's tasks, so it sees only the inputs that they share."""
-        context, record = self._context, self._record
+        context, setups, job = self._context, self._setups, self._context.grant.job
         entries = [e for e in await context.inputs.shared() if not e.path.startswith(OWN_FILES)]
-        image = context.prerequisites.image
-        on = image.id if image else record.variables.get("PATH", "")
+        image, builds_first = context.prerequisites.image, context.grant.spec.files.environment
+        on = self._environment_key() if builds_first else image.id if image else ""
+        env = self._variables()
         key = await in_thread(
-            lambda _: self._setups.key(context.grant, context.account, entries, on)
+            lambda _: setups.key(context.grant, context.account, entries, env, on)
         )
-        found = await self._once(key, entries, "setup", lambda: self._run_setup(entries))
-        record.setup_key, record.setup = found
+        if not builds_first or self._record.environment_key:
+            await self._set_up_once(key, entries)
+        elif not self._find_both(on, key, entries):
+            # Without the lock, an environment that a setup is adding to would be built again.
+            if (lock := setups.lock(f"setup in {on}")).locked():
+                self.tell("setup")
+            async with lock:
+                if not self._find_both(on, key, entries):
+                    setups.check_failure(job, key, self._record.attempt)
+                    await self._find_environment()
+                    await self._set_up_once(key, entries)
+
+    def _find_both(self, environment_key: str, key: str, entries: list[Entry]) -> bool:
+        """Find an earlier setup whose environment is still as that setup left it."""
+        setups, record, account = self._setups, self._record, self._context.account
+        for name, folder in setups.under(environment_key, account):
+            if found := setups.find(key, entries, account, lambda _: self._packages(folder)):  # noqa: B023
+                record.setup_key, record.setup = found
+                setups.use(name)
+                self._use_environment(name, folder)
+                return True
+        return False
+
+    async def _set_up_once(self, key: str, entries: list[Entry]) -> None:
+        def state(_: str) -> str:
+            return self._packages(self._environment)
+
+        make, record = partial(self._run_setup, entries, state), self._record
+        record.setup_key, record.setup = await self._once(key, entries, "setup", make, state)
 
     async def _once(
-        self, key: str, entries: list[Entry], step: str, make: Callable[[], Awaitable[Kept]]
+        self,
+        key: str,
+        entries: list[Entry],
+        step: str,
+        make: Callable[[], Awaitable[Kept]],
+        state: State,
     ) -> Kept:
         """Find a folder, or wait for the attempt that is making it, or else `make` it."""
         setups, context, attempt = self._setups, self._context, self._record.attempt
-        if found := setups.find(key, entries, context.account):
+        if found := setups.find(key, entries, context.account, state):
             return found
         setups.check_failure(context.grant.job, key, attempt)
         self.tell(step)
@@ -97,7 +143,7 @@ class SetUp:
             await (lock := setups.lock(key)).acquire()
             self._key, self._lock = key, lock
             setups.check_failure(context.grant.job, key, attempt)
-            found = setups.find(key, entries, context.account) or await make()
+            found = setups.find(key, entries, context.account, state) or await make()
         except Exception:
             await self.end()
             raise
@@ -117,9 +163,9 @@ class SetUp:
         folder = await setups.begin(self._key, account, give=False)
         await in_thread(lambda _: builds.lay_out(folder, cache, installers, sent, account))
         await self._have_run(folder, builds.command(folder, sources))
-        return await setups.keep(self._key, (), ()), folder
+        return await setups.keep(self._key, (), (), self._packages(folder)), folder
 
-    async def _run_setup(self, entries: list[Entry]) -> Kept:
+    async def _run_setup(self, entries: list[Entry], state: State) -> Kept:
         context, record = self._context, self._record
         await context.fill_slot(record, entries, for_task=False)
         files = (each.path for each in entries if each.kind == "file")
@@ -128,7 +174,7 @@ class SetUp:
             record.setup = await self._setups.begin(self._key, context.account)
             await self._have_run(record.setup)
             read = await in_thread(lambda _: reads.used())
-        return await self._setups.keep(self._key, entries, read), record.setup
+        return await self._setups.keep(self._key, entries, read, state(record.setup)), record.setup
 
     async def _have_run(self, folder: str, build: tuple[str, ...] = ()) -> None:
         """Return when the runner has succeeded. If it fails, the attempt ends and cancels this."""

@@ -10,8 +10,9 @@ from runrig_agent.staging import checkpoints
 from runrig_agent.staging.context import Context
 from runrig_agent.staging.inputs import Unavailable
 from runrig_agent.staging.record import Record
-from runrig_agent.staging.set_up import CANNOT_RUN, SetUp
+from runrig_agent.staging.set_up import SetUp
 from runrig_agent.staging.storage.disk import FULL, NoSpace
+from runrig_agent.staging.storage.setups import CANNOT_RUN
 from runrig_shared.errors import Refused
 from runrig_shared.files.manifest import Entry
 

@@ -13,8 +13,6 @@ def with_environment(spec: JobSpec, read: Callable[[str], bytes]) -> JobSpec:
     def content(entry: Entry) -> bytes:
         return read(entry.digest)
 
-    if spec.execution.image:  # It has the packages.
-        return spec
     if spec.execution.image:  # The image has the packages.
         return spec
     assert spec.files.inputs

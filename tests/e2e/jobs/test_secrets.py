@@ -147,3 +147,13 @@ def test_a_restored_job_does_not_run_until_it_is_given_again(cluster):
     assert fix in task["detail"]
     assert fix in cluster.run("retry", job, status=None).err
     assert cluster.wait(int(cluster.run(*fix.split()[1:], env=SHELL).out)) == "succeeded"
+
+
+@pytest.mark.long
+def test_a_setup_runs_again_when_a_secret_has_another_value(cluster):
+    setup = 'echo ${#TOKEN} > "$RUNRIG_SETUP/length"; echo >> "$HERE/setups"'
+    words = ("--secret", "TOKEN", "--setup", setup, "--env", f"HERE={cluster.folder}")
+    words += ("--", "sh", "-c", 'cat "$RUNRIG_SETUP/length"')
+    lengths = [cluster.run("run", *words, env={"TOKEN": "z" * n}).out for n in (8, 9, 8)]
+    assert lengths == ["8\n", "9\n", "8\n"]
+    assert (cluster.folder / "setups").read_text() == "\n\n"

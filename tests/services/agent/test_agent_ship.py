@@ -166,6 +166,31 @@ async def test_a_setup_runs_in_an_environment_that_no_other_job_shares(rig, tmp_
     await rig.said("python -c 'import tiny'", **job)
 
 
+VERSION = "python -c 'import tiny; print(tiny.VERSION)'"
+
+
+@pytest.mark.long
+async def test_what_a_task_installs_does_not_reach_a_later_one(rig, tmp_path):
+    job = shipped(await rig.inputs(wheel(tmp_path, 2) | wheel(tmp_path, 1)), "1")
+    assert await rig.said(f"uv pip install --no-index tiny-2-*; {VERSION}", **job) == ["2"]
+    assert await rig.said(VERSION, tasks=2, **job) == ["1", "1"]
+    assert (await rig.result(rig.run("true", **job))).stderrs == b""
+
+
+@pytest.mark.long
+async def test_a_setup_is_reused_only_with_the_packages_that_it_installed(rig, tmp_path):
+    wheels = wheel(tmp_path, 1) | wheel(tmp_path, 2) | {"requirements.txt": b""}
+    setup = 'uv pip install --no-index -f . -r extra.txt && echo >> "$HERE/setups"'
+
+    async def run(version):
+        inputs = await rig.inputs(wheels | {"extra.txt": b"tiny==%d" % version})
+        return await rig.said(VERSION, setup=setup, **shipped(inputs, "1"))
+
+    assert await asyncio.gather(run(1), run(2), run(1)) == [["1"], ["2"], ["1"]]
+    assert [await run(2), await run(1)] == [["2"], ["1"]]
+    assert (rig.folder / "setups").read_text() == "\n\n"
+
+
 @pytest.mark.long
 async def test_a_failed_build_says_why_and_is_tried_once(rig):
     job = shipped(await rig.inputs({"requirements.txt": b"--no-index\nabsent"}), "1")

@@ -8,10 +8,12 @@ import shutil
 import ssl
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from importlib import resources
 from pathlib import Path
 
 from runrig_agent.runner.process.launch import Account
+from runrig_agent.staging.stage_out import matches
 from runrig_shared import conda
 from runrig_shared.errors import BadInput
 from runrig_shared.files import environment
@@ -23,6 +25,7 @@ PROJECT = b"project/"  # The build's copy of the project goes here in its slot.
 # Of a job's variables, these steer an installer or a compiler. A change to others builds nothing.
 _STEERING = re.compile(r"(UV|PIP|CONDA|MAMBA|CMAKE)_.*|PATH|CC|CXX|(C|CXX|CPP|LD)FLAGS")
 _PROXIES = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
+_PACKAGE_RECORDS = ("env/lib/python*/site-packages", "env/conda-meta")
 _MOST_VARIABLE_BYTES = 256 << 10
 _OF_A_SHELL = {"PATH", "PWD", "OLDPWD", "HOME", "SHLVL", "_"}
 
@@ -84,12 +87,25 @@ def command(folder: str, sources: Sequence[str]) -> tuple[str, ...]:
     return "/bin/sh", f"{folder}/build.sh", folder, *sources
 
 
+def installed(folder: Root) -> str:
+    """Describe an environment, in text that changes when a package is installed or removed."""
+    found: list[object] = [folder.path]
+    for path in (each for pattern in _PACKAGE_RECORDS for each in matches(folder, pattern)):
+        with folder.above(path) as (above, last), closing(above.enter(last)) as records:
+            names = (name for name in records.names() if name.endswith((b"-info", b".json")))
+            found += (
+                (name, status.st_mtime_ns) for name in names if (status := records.status(name))
+            )
+    return repr(found)
+
+
 def variables(folder: Root, sources: Sequence[str]) -> dict[str, str]:
     """Give what a task needs to use the environment. Its PATH goes before the task's own."""
     top = os.fsdecode(folder.path)
     found = {"PATH": f"{top}/env/bin:{top}/bin"}
     # With these, `uv run` uses the environment as it is, and does not make one in the slot.
     found |= {"UV_PROJECT_ENVIRONMENT": f"{top}/env", "UV_NO_SYNC": "1"}
+    found["UV_SYSTEM_CERTS"] = "1"  # A setup's uv must trust the same package index as a build's.
     if not set(sources).intersection(environment.CONDA):
         return found | {"VIRTUAL_ENV": f"{top}/env"}
     with folder.open(b"activated") as file:

@@ -181,7 +181,7 @@ class Images(KeptFolders):
         if account.is_foreign:  # The account can read these, and a proxy's may hold a password.
             env = {k: v for k, v in env.items() if k == "PATH" or _is_open_proxy(k, v)}
             env["HOME"] = account.home
-        if not (folder := self._unpacked(name, account)):
+        if not (folder := self.owned_folder(name, account.uid)):
             begin()
             for leftover in (name, name + UNFINISHED):
                 await self.remove(leftover)
@@ -200,13 +200,6 @@ class Images(KeptFolders):
                 del self.in_use[name + UNFINISHED]
                 await self.remove(name + UNFINISHED)
         return name, Image("apptainer", self.runtime.program, f"{folder}/root", env, rootless=True)
-
-    def _unpacked(self, name: str, account: Account) -> str | None:
-        """In /var/tmp it may have been cleared away, and its name taken by another account."""
-        with suppress(OSError):
-            if (folder := self.folder(name)) and os.lstat(folder).st_uid == account.uid:
-                return folder
-        return None
 
     def _without_logins(self) -> dict[str, str]:
         self._no_logins.mkdir(mode=0o700, exist_ok=True)

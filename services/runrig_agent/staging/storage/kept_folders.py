@@ -34,6 +34,13 @@ class KeptFolders:
         except OSError:
             return None
 
+    def owned_folder(self, name: str, uid: int) -> str | None:
+        """In /var/tmp it may have been cleared away, and its name taken by another account."""
+        with suppress(OSError):
+            if (folder := self.folder(name)) and os.lstat(folder).st_uid == uid:
+                return folder
+        return None
+
     def add(self, name: str, folder: str) -> None:
         with suppress(FileExistsError):
             os.symlink(folder, self._index / name)

@@ -4,16 +4,18 @@ A setup's key covers what it may have learnt without opening a file: its command
 the names, kinds and modes of its inputs. Its name adds the content of the files that it opened. So
 one key may have several folders, and a folder serves any job whose inputs give it the same name.
 
-A shipped project's environment is kept here too, and so is each user's cache of packages. Their
-keys cover all that matters, so they count as having read nothing.
+A shipped project's environment is kept here too, and so is each user's cache of packages. They
+count as having read nothing. A name can also cover a `state`, such as the packages that an
+environment had when it was made, so that a folder is not found once that has changed.
 """
 
 import asyncio
 import hashlib
+import hmac
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -26,16 +28,20 @@ from runrig_shared.files.manifest import Entry
 from runrig_shared.job.grant import Grant
 
 MOST = 50
+CANNOT_RUN = 126  # A shell gives the same status.
 UNFINISHED = ".unfinished"
 # A failure is forgotten when no task has met it for this long. So a job that was held, and whose
 # cause was mended meanwhile, tries again.
 FORGET_FAILURE = 60.0
 
+Kept = tuple[str, str]  # The name of a folder, and its path.
+State = Callable[[str], str]  # It is given a folder's path.
+
 
 class SetupFailed(Exception):
     """The setup has already failed on this node, for another of the job's tasks."""
 
-    def __init__(self, attempt: int, detail: str, exit_code: int) -> None:
+    def __init__(self, attempt: int, detail: str, exit_code: int = CANNOT_RUN) -> None:
         super().__init__(detail)
         self.attempt = attempt  # A retry has a higher number, and runs the setup again.
         self.exit_code = exit_code
@@ -45,14 +51,15 @@ def _digest(value: object) -> str:
     return hashlib.sha256(journal.packer().pack(value)).hexdigest()[:32]
 
 
-def _name(key: str, entries: Iterable[Entry], read: Iterable[bytes]) -> str:
+def _name(key: str, entries: Iterable[Entry], read: Iterable[bytes], state: str) -> str:
     digests = {each.path: each.digest for each in entries}
-    return f"{key}-{_digest([(path, digests.get(path)) for path in read])}"
+    return f"{key}-{_digest([state, *((path, digests.get(path)) for path in read)])}"
 
 
 class Setups:
     def __init__(self, work: Path, boot: str) -> None:
         self._boot = boot  # It is in every key, as a loss of power may leave a folder incomplete.
+        self._salt = os.urandom(32)
         self.folders = KeptFolders(work / "setups.index", MOST)
         self._folder = work / "setups"
         self._folder.mkdir(mode=0o711, exist_ok=True)
@@ -73,18 +80,30 @@ class Setups:
         since = time.monotonic() - FORGET_FAILURE
         self._failures = {job: met for job, met in self._failures.items() if met[0] > since}
 
-    def key(self, grant: Grant, account: Account, entries: Iterable[Entry], on: str = "") -> str:
+    def hashed(self, secrets: Mapping[str, str]) -> dict[str, str]:
+        """Hash secrets for a key. Keys are stored, so the salt is only in this agent's memory."""
+        return {
+            k: hmac.new(self._salt, v.encode(), "sha256").hexdigest() for k, v in secrets.items()
+        }
+
+    def key(
+        self,
+        grant: Grant,
+        account: Account,
+        entries: Iterable[Entry],
+        env: Mapping[str, str],
+        on: str,
+    ) -> str:
         """`on` tells apart the environments that a setup may run in."""
         shape = sorted((e.path, e.kind, e.mode, e.target, e.size > 0) for e in entries)
         whose = (self._boot, grant.identity.user, account.uid)
-        env = sorted(grant.spec.execution.env.items())
-        return _digest((*whose, grant.spec.files.setup, env, shape, on))
+        return _digest((*whose, grant.spec.files.setup, sorted(env.items()), shape, on))
 
     def lasting_key(self, grant: Grant, account: Account, *what: object) -> str:
         """Give a key that holds after a reboot, for a folder that is flushed to the disk."""
         return _digest((grant.identity.user, account.uid, *what))
 
-    async def package_cache(self, grant: Grant, account: Account) -> tuple[str, str]:
+    async def package_cache(self, grant: Grant, account: Account) -> Kept:
         """Find or make the folder for what a user's builds download. It is then in use."""
         async with self.lock(key := self.lasting_key(grant, account, self._boot)):
             if found := self.find(key, (), account):
@@ -98,18 +117,27 @@ class Setups:
     def lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
 
-    def find(self, key: str, entries: Sequence[Entry], account: Account) -> tuple[str, str] | None:
-        """Find a setup that read just what these inputs hold. Its folder is then in use."""
+    def under(self, key: str, account: Account) -> Iterator[Kept]:
+        """Yield the folders that have a key, beginning with the one that was used last."""
         for name in reversed([each for each in self.folders.names() if each.startswith(f"{key}-")]):
+            if folder := self.folders.owned_folder(name, account.uid):
+                yield name, folder
+
+    def find(
+        self, key: str, entries: Sequence[Entry], account: Account, state: State = lambda _: ""
+    ) -> Kept | None:
+        """Find a setup that read just what these inputs hold. Its folder is then in use."""
+        for name, folder in self.under(key, account):
             with suppress(OSError):
                 read = (self._read / name).read_bytes().split(b"\0")[:-1]
-                folder = self.folders.folder(name) if name == _name(key, entries, read) else None
-                # In /var/tmp it may have been cleared away, and its name taken by another account.
-                if folder and os.lstat(folder).st_uid == account.uid:
-                    self.folders.touch(name)
-                    self.folders.in_use[name] += 1
+                if name == _name(key, entries, read, state(folder)):
+                    self.use(name)
                     return name, folder
         return None
+
+    def use(self, name: str) -> None:
+        self.folders.touch(name)
+        self.folders.in_use[name] += 1
 
     def release(self, name: str) -> None:
         self.folders.in_use -= Counter([name])
@@ -128,9 +156,11 @@ class Setups:
         self.folders.in_use[key + UNFINISHED] += 1
         return folder
 
-    async def keep(self, key: str, entries: Sequence[Entry], read: Sequence[bytes]) -> str:
+    async def keep(
+        self, key: str, entries: Sequence[Entry], read: Sequence[bytes], state: str = ""
+    ) -> str:
         """Keep the folder of a setup that succeeded, and return its name. It is then in use."""
-        name = _name(key, entries, read)
+        name = _name(key, entries, read, state)
         await self.folders.remove(name)  # Its folder was cleared away.
         (self._read / name).write_bytes(b"".join(path + b"\0" for path in read))
         self.folders.rename(key + UNFINISHED, name)
