@@ -8,12 +8,11 @@ import shutil
 import ssl
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import resources
 from pathlib import Path
 
 from runrig_agent.runner.process.launch import Account
-from runrig_agent.staging.stage_out import matches
 from runrig_shared import conda
 from runrig_shared.errors import BadInput
 from runrig_shared.files import environment
@@ -25,7 +24,6 @@ PROJECT = b"project/"  # The build's copy of the project goes here in its slot.
 # Of a job's variables, these steer an installer or a compiler. A change to others builds nothing.
 _STEERING = re.compile(r"(UV|PIP|CONDA|MAMBA|CMAKE)_.*|PATH|CC|CXX|(C|CXX|CPP|LD)FLAGS")
 _PROXIES = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
-_PACKAGE_RECORDS = ("env/lib/python*/site-packages", "env/conda-meta")
 _MOST_VARIABLE_BYTES = 256 << 10
 _OF_A_SHELL = {"PATH", "PWD", "OLDPWD", "HOME", "SHLVL", "_"}
 
@@ -89,14 +87,17 @@ def command(folder: str, sources: Sequence[str]) -> tuple[str, ...]:
 
 def installed(folder: Root) -> str:
     """Describe an environment, in text that changes when a package is installed or removed."""
-    found: list[object] = [folder.path]
-    for path in (each for pattern in _PACKAGE_RECORDS for each in matches(folder, pattern)):
-        with folder.above(path) as (above, last), closing(above.enter(last)) as records:
-            names = (name for name in records.names() if name.endswith((b"-info", b".json")))
-            found += (
-                (name, status.st_mtime_ns) for name in names if (status := records.status(name))
-            )
-    return repr(found)
+    pythons = (name for name in _times(folder, b"env/lib") if name.startswith(b"python"))
+    places = (b"env/conda-meta", *(b"env/lib/%s/site-packages" % name for name in pythons))
+    records = (each for place in places for each in _times(folder, place).items())
+    return repr([folder.path, *(e for e in records if e[0].endswith((b"-info", b".json")))])
+
+
+def _times(root: Root, path: bytes) -> dict[bytes, int]:
+    """Give the time of each name in a folder, or nothing if there is no such folder."""
+    with suppress(OSError), root.above(path) as (above, last), closing(above.enter(last)) as folder:
+        return {name: each.st_mtime_ns for name in folder.names() if (each := folder.status(name))}
+    return {}
 
 
 def variables(folder: Root, sources: Sequence[str]) -> dict[str, str]:
