@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+from urllib.parse import urlencode
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,3 +37,11 @@ def test_a_key_file_is_masked_in_json_and_line_by_line():
     key = 'BEGIN KEY\nc2Vj"cmV0\nEND\n'
     assert shown([key], [json.dumps({"key": key.strip()})]) == '{"key": "***"}'
     assert shown([key], [key.replace("\n", "\r\n")]) == "***\r\n***\r\nEND\r\n"
+
+
+def test_a_secret_is_masked_as_python_a_url_and_a_shell_spell_it():
+    secret = "it's a\\b/c+\N{EURO SIGN}"
+    traced = subprocess.run(["bash", "-xc", ': "$0"', secret[:-1]], capture_output=True, text=True)
+    assert shown([secret[:-1]], [traced.stderr]) == "+ : '***'\n"
+    printed = f"{[secret, secret.encode()]} {urlencode({'key': secret})}"
+    assert shown([secret], [printed]) == '["***", b"***"] key=***'

@@ -43,10 +43,13 @@ class Masker:
 
 
 def _forms(secret: str) -> set[bytes]:
-    """A secret is also hidden as JSON spells it, and so is each line of one such as a key file."""
+    """List the ways that programs commonly print a secret, and the lines of one such as a key."""
+    from urllib.parse import quote, quote_plus  # Most runners have no secrets.
+
     whole = secret.strip()
-    spelt = [json.dumps(whole, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)]
-    lines = (line.strip() for line in whole.splitlines())
-    return set(
-        map(os.fsencode, (whole, *spelt, *(s for s in lines if len(s) >= limits.MIN_SECRET)))
-    )
+    in_json = (json.dumps(whole, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
+    in_python = (repr(whole)[1:-1], repr(whole.encode())[2:-1])
+    in_urls = (quote(whole), quote(whole, safe=""), quote_plus(whole))
+    in_shell = whole.replace("'", "'\\''")  # As `set -x` prints it.
+    lines = (line for line in map(str.strip, whole.splitlines()) if len(line) >= limits.MIN_SECRET)
+    return set(map(os.fsencode, (whole, *in_json, *in_python, *in_urls, in_shell, *lines)))
