@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import shutil
+import stat
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from runrig_shared.net.transfer import PART, Transfer
 from runrig_shared.units import plural
 
 STAGING = ".runrig-fetch"  # Downloads wait in the folder STAGING-JOB until they are whole.
+REPLACED = f"{STAGING}-replaced"
 ENTRIES_AT_ONCE = 5000
 
 
@@ -85,6 +87,7 @@ class Fetcher:
 
     def _missing(self, entries: Iterable[Entry], under: bytes) -> Iterator[Entry]:
         root = trees.Root(self.folder)
+        early = self.early_copies().paths if self.inputs else ()
         for entry in entries:
             path = under + b"/" + entry.path if under else entry.path
             if path.lower().startswith(STAGING.encode()):
@@ -95,6 +98,8 @@ class Fetcher:
                 yield entry
             elif entry.kind == "file" and trees.holds(root, entry._replace(path=path)):
                 self.fetched.unchanged += 1
+            elif path in early:
+                yield entry
             elif entry.kind == "file" and entry in self.inputs and self._is_there(path):
                 name = manifest.display_path(path)
                 self.tell(f"{name} is kept as it is here: the task did not change it.")
@@ -121,7 +126,8 @@ class Fetcher:
         def replaced(path: bytes) -> None:
             self.tell(f"{manifest.display_path(path)} was a link or a file, and is now a folder.")
 
-        edits = Edits(self.since, self.inputs, self.folder.samefile("."), self.tell)
+        in_place = self.folder.samefile(".")
+        edits = Edits(self.since, self.inputs, in_place, self.tell)
         root, early = trees.Root(self.folder), self.early_copies()
         try:
             for under, entries in batch.items():
@@ -130,12 +136,34 @@ class Fetcher:
                 if (running and own.is_dir()) or (self.shipped and not under):
                     entries = list(edits.around(trees.Root(own), entries, self._suffix))
                     early.make_way(under, entries)
+                if self.shipped and in_place and not under:
+                    self._keep_unsent(root, entries)
                 early.add(under, entries if running else ())
                 trees.write(root, entries, source, None, replaced, under, edits.keep)
         finally:
             early.save()
         self.fetched.files += len(files)
         self.fetched.bytes += sum(entry.size for entry in files)
+
+    def _keep_unsent(self, root: trees.Root, entries: Iterable[Entry]) -> None:
+        """Move aside the ignored files that outputs replace. The task did not see them, so its
+        version of a log or a database has none of what they hold."""
+        sent, unsent = {each.path for each in self.inputs}, []
+        for path in (e.path for e in entries if e.kind != "folder" and e.path not in sent):
+            with contextlib.suppress(OSError), root.above(path) as (folder, name):
+                if (status := folder.status(name)) and stat.S_ISREG(status.st_mode):
+                    unsent.append(Entry(path, "file", status.st_mode & 0o777, status.st_size))
+        if not unsent:
+            return
+
+        def source(entry: Entry) -> tuple[Path, trees.Method]:
+            return self.folder / os.fsdecode(entry.path).removeprefix(f"{REPLACED}/"), "move"
+
+        trees.write(root, unsent, source, under=REPLACED.encode())
+        (self.folder / REPLACED / ".gitignore").write_text("*\n")
+        names = manifest.display_path(unsent[0].path)
+        names += f" and {len(unsent) - 1:,} more" if unsent[1:] else ""
+        self.tell(f"Replaced {names}, which the task was not sent. {REPLACED}/ has what was here.")
 
     @contextlib.contextmanager
     def _staging(self) -> Iterator[Path]:

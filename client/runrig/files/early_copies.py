@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from runrig.files.local_edits import is_same
@@ -23,6 +23,10 @@ class EarlyCopies:
         with contextlib.suppress(OSError, BadInput):
             self._written = {e.path: e for e in manifest.decode(self._path.read_bytes()).entries}
         self._partial = {path for path in self._written if path.endswith(PARTIAL)}
+
+    @property
+    def paths(self) -> Collection[bytes]:
+        return self._written.keys()
 
     def add(self, under: bytes, entries: Iterable[Entry]) -> None:
         for entry in entries:

@@ -169,3 +169,20 @@ def test_outputs_so_far_are_marked_and_give_way_to_the_final_ones(cluster, clien
     final = {f"7/out/{name}": "1\n2\n" for name in ("closed", "edited", "log")}
     assert here() == final | {"7/out/model": "a\0b", "7/out/edited.~1~": "mine"}
     assert os.listdir(to) == ["7"]
+
+
+@pytest.mark.long
+def test_an_early_copy_is_replaced_when_the_task_puts_its_input_back(cluster, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    cluster.cwd = project
+    (project / "config").write_text("as sent")
+    script = f'cp config old; printf changed > config; touch "$1"; {GATE}; mv old config'
+    gate, began = tmp_path / "go", tmp_path / "began"
+    job = cluster.run("submit", "--ship", "sh", "-c", script, gate, began).out.strip()
+    until(began.exists)
+    cluster.run("fetch", job, "--running")
+    assert (project / "config").read_text() == "changed"
+    gate.touch()
+    cluster.run("wait", job)
+    cluster.run("fetch", job)
+    assert (project / "config").read_text() == "as sent"
