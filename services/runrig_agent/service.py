@@ -211,7 +211,7 @@ class Agent:
                 self._iterations.close,
                 background.close,
                 self._allocations.halt,
-                stores.close,
+                partial(stores.close, may_be_leaving=self._untrusted),
             ):
                 with suppress(TimeoutError):  # A thread may be waiting on a silent gateway.
                     await asyncio.wait_for(ending(), SHUTDOWN_STEP_TIMEOUT)

@@ -17,6 +17,7 @@ from runrig_cluster.admin import start_stop
 from runrig_shared.home import Home, read_login
 from runrig_shared.net.http import Connection, Unreachable
 from tests.support import described
+from tests.support.folders import remove_kept_elsewhere
 from tests.support.waiting import until
 
 RUNRIG = str(Path(sys.executable).with_name("runrig"))
@@ -57,6 +58,8 @@ class Cluster:
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.terminate()
+        for work in (self.home.agent, *(self.folder / name for name in self.agents)):
+            remove_kept_elsewhere(work)
         self._cleanups.close()
 
     def run(self, *words, status=0, env=None, stdin=None):

@@ -1,6 +1,7 @@
 """Folders with awkward things in them, and what a folder holds."""
 
 import os
+import shutil
 import stat
 
 ODD_NAMES = (b"-rf", b"two\nlines", b"caf\xe9", b" sp ace ", b"{index}*[?]\\", b"n" * 255)
@@ -42,3 +43,11 @@ def write_files(folder, texts):
     for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
+
+
+def remove_kept_elsewhere(work):
+    """Delete what a stopped agent keeps in /var/tmp, which deleting its work folder would leave."""
+    for index in ("setups.index", "images.index", "slots.kept", "slots.spare"):
+        for link in work.glob(f"{index}/*"):
+            if os.path.dirname(folder := os.readlink(link)) == "/var/tmp":
+                shutil.rmtree(folder, ignore_errors=True)

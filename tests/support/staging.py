@@ -19,6 +19,7 @@ from runrig_shared.net.http import Connection
 from runrig_shared.net.transfer import Transfer
 from tests.support.cluster import GATE
 from tests.support.events import make_grant, room
+from tests.support.folders import remove_kept_elsewhere
 from tests.support.net.wire import Wire
 from tests.support.waiting import eventually
 
@@ -204,3 +205,4 @@ async def staging_rig(harness, folder, monkeypatch, untrusted=False, **offer):
         await rig.start()
         yield rig
         await rig.close()
+        remove_kept_elsewhere(rig.work)

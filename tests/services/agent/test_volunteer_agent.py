@@ -305,3 +305,11 @@ async def test_what_takes_no_room_has_its_memory_limit_on_any_node(harness, tmp_
         assert await rig.said("sleep 0.2; echo $RUNRIG_JOB_ID", **light) == ["1"]
         greedy = rig.run("head -c 500M /dev/zero | tail", **light)
         assert (await rig.result(greedy)).outcomes == "out-of-memory"
+
+
+@pytest.mark.root
+async def test_a_stopped_agent_leaves_no_setup_outside_its_work_folder(rig):
+    (folder,) = await rig.said("echo $RUNRIG_SETUP", setup="touch $RUNRIG_SETUP/made")
+    assert os.path.dirname(folder) == "/var/tmp"
+    await rig.stop()
+    assert os.path.basename(folder) not in os.listdir("/var/tmp")

@@ -70,6 +70,12 @@ class KeptFolders:
         for link in (leaving,) if leaving.is_symlink() else (self._index / name,):
             link.unlink(missing_ok=True)
 
+    async def remove_outside(self, work: Path) -> None:
+        """Remove those in /var/tmp, which would be left for ever if `work` were deleted."""
+        for name in self.names():
+            if not (self.in_use[name] or Path(self.folder(name) or work).is_relative_to(work)):
+                await self.remove(name)
+
     async def expire(self) -> None:
         while name := self._oldest():
             until = self._used[name] + (self._keep_for or KEEP_FOR)

@@ -36,7 +36,7 @@ class Stores:
         containers: Runtime | None = None,
     ) -> None:
         self.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self.slots = work / "slots"
+        self._work, self.slots = work, work / "slots"
         self.slots.mkdir(exist_ok=True)
         self.slots.chmod(0o711)
         self.disk, self.disk_backoff, self.inspection = disk, disk_backoff, inspection
@@ -71,7 +71,10 @@ class Stores:
             self.gateway.close_idle()
             await asyncio.sleep(TEND_EVERY)
 
-    async def close(self) -> None:
+    async def close(self, may_be_leaving: bool) -> None:
+        """A volunteer leaves by deleting the work folder, so nothing may stay outside it."""
         self.gateway.close()
         await self.cache.close()
         await self.spares.close()
+        if may_be_leaving:
+            await self.setups.folders.remove_outside(self._work)
