@@ -12,6 +12,7 @@ from runrig.client import pipeline_file
 from runrig.submit.options import OPTIONS
 from runrig_shared import stages
 from runrig_shared.errors import BadInput
+from tests.support.folders import write_files
 
 A = '[stages.a]\ncommand = ["true"]\n'
 B = '[stages.b]\ncommand = ["true"]\n'
@@ -33,6 +34,7 @@ def dry_run(cli):
         (f'{A}after = "b"\n{B}after-any = "a"', "cycle: a waits for b, which waits for a"),
         (f'{A}input_from = "a:in"', "cycle: a waits for a"),
         (f'{A}{B}after_each = ["aa"]', "line 5: stage b: after_each: there is no stage 'aa': did"),
+        (f'{A}{B}input_from = "a:{{sample}}"', "stage b: {sample} is not filled in for"),
         (f'{A}memry = "1G"', "line 3: stage a: unknown key memry: did you mean memory?"),
         (f"[defaults]\ncpu = 1\n{A}", "line 2: [defaults]: unknown key cpu"),
         (f'{A}retries = "many"', "line 3: stage a: retries: 'many' is not a whole number"),
@@ -97,8 +99,25 @@ def test_the_project_that_is_shipped_is_the_files_folder(dry_run):
     for name in ("outside", "work/data/big", "work/train.py"):
         Path(name).touch()
     text = '[stages.a]\nship = true\ngrid = { n = [1, 2] }\ncommand = ["python", "train.py", "{n}"]'
-    listed = ["# a", "# .gitignore", "# p.toml", "# train.py"]
+    listed = ["# a", "# .gitignore", "# train.py"]
     assert dry_run(text).stdout.splitlines() == [*listed, "python train.py 1", "python train.py 2"]
+
+
+@pytest.mark.parametrize("name", ["p.toml", "[a]* b?.toml"])
+def test_the_file_itself_is_shipped_only_as_an_input(cli, name):
+    write_files(Path("work"), {name: f"{A}ship = true", f"sub/{name}": "", "a bc.toml": ""})
+    words = ("submit", "--file", f"work/{name}", "--dry-run")
+    listed = {"# a", f"# sub/{name}", "# a bc.toml", "true"}
+    assert set(cli(*words).stdout.splitlines()) == listed
+    assert set(cli(*words, "--input", name).stdout.splitlines()) == listed | {f"# {name}"}
+
+
+def test_a_script_that_only_an_earlier_stage_could_bring_gets_a_notice(dry_run):
+    write_files(Path("work"), {"merge.py": ""})
+    text = f'{A}output = "o"\n[stages.b]\ninput_from = "a"\ncommand = ["python", "merge.py"]\n'
+    done = dry_run(text)
+    assert (done.exit_code, "add --input merge.py" in done.stderr) == (0, True)
+    assert not dry_run(f'{text}input = "merge.py"').stderr
 
 
 def test_a_stage_is_laid_over_the_command_line_and_that_over_the_defaults():

@@ -39,7 +39,7 @@ class Stage:
 
 @dataclass
 class PipelineFile:
-    folder: str  # Its paths are relative to this.
+    path: str  # It is empty for stdin or a dict.
     whole: dict[str, str]  # The pipeline's own name, key and user.
     stages: dict[str, Stage]  # Each comes after those that it depends on.
 
@@ -47,12 +47,12 @@ class PipelineFile:
 def read(source: Source, given: Mapping[str, object]) -> PipelineFile:
     """`given` are keywords of `Client.submit`, which are laid over the file's defaults."""
     if isinstance(source, Mapping):
-        top, folder, whole = Table("", "the pipeline", (), dict(source)), "", {}
+        top, path, whole = Table("", "the pipeline", (), dict(source)), "", {}
     else:
         path = os.fsdecode(source)
         top = Table.load(read_text(path, limits.MAX_COMMAND_BYTES), path)
-        folder, file = os.path.split(path)
-        whole = {} if path == "-" else {"name": os.path.splitext(file)[0][: limits.MAX_NAME]}
+        stem = os.path.splitext(os.path.basename(path))[0]
+        path, whole = ("", {}) if path == "-" else (path, {"name": stem[: limits.MAX_NAME]})
     _check_top(top)
     for key in _OF_THE_WHOLE:
         parse = OPTIONS[key].value_type
@@ -70,7 +70,7 @@ def read(source: Source, given: Mapping[str, object]) -> PipelineFile:
             stages[name] = Stage(name, table, *submit_arguments.parse(keywords, lazily=False))
     parents = {name: [*_parents(stage, stages)] for name, stage in stages.items()}
     try:
-        return PipelineFile(folder, whole, {name: stages[name] for name in rules.in_order(parents)})
+        return PipelineFile(path, whole, {name: stages[name] for name in rules.in_order(parents)})
     except BadInput as error:
         raise BadInput(f"{top.source}: {error}") from None
 

@@ -47,7 +47,7 @@ def prepared(
 ) -> Iterator[PipelineSubmission]:
     """Check every stage before anything is sent. Their files of items stay open meanwhile."""
     file = pipeline_file.read(source, given)
-    here, stages = preflight.Surroundings(file.folder), dict[str, Submission]()
+    here, stages = preflight.Surroundings(file.path), dict[str, Submission]()
     with contextlib.ExitStack() as stack:
         for name, stage in file.stages.items():
             followed = {each: stages[each] for each in stage.named("after_each") if each in stages}

@@ -25,8 +25,12 @@ _CHANGING_UMASK = threading.Lock()
 class Surroundings:
     """Caches what is read from this machine, so that many jobs pay for it once."""
 
-    def __init__(self, base: str = "") -> None:
-        self.base = base  # Paths are relative to this folder, if not to the current one.
+    def __init__(self, pipeline_file: str = "") -> None:
+        # Paths are relative to the file's folder, if there is a file.
+        self.base = base = os.path.dirname(pipeline_file)
+        # If the file were shipped, an edit to one stage would count as a change to every other.
+        pattern = re.sub(r"[][*?\\ ]", r"\\\g<0>", os.path.basename(pipeline_file))
+        self.not_shipped = (f"/{pattern}",) if pattern else ()
         self.environment = functools.cache(environment)
         self.origin_of = functools.cache(same_folder.origin_of)
         self.umask, self.rlimits = umask(), rlimits.soft_limits()

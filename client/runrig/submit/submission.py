@@ -150,7 +150,7 @@ def prepared(
         if dry_run and job.inputs and job.spec.files.ship:
             tell(job.inputs.summary(installs=not job.spec.execution.image))
         if job.spec.execution.folder is None and not local.no_check:
-            _check_in_slot(job, here)
+            _check_in_slot(job, tell, here)
         yield job
 
 
@@ -217,6 +217,11 @@ def _check_braces(job: Submission) -> list[str]:
                 f"{{{name}}} cannot be in an --input, since {whose} all have the same inputs: "
                 "give the folder that holds them"
             )
+    for name in template.names_in(local.input_from):
+        raise BadInput(
+            f"{{{name}}} is not filled in for --input-from: give a plain folder. A task gets its "
+            "counterpart's outputs there with --after-each, and otherwise all, under INDEX/"
+        )
     if tasks.worker:
         why = "a worker starts once for many items, and reads each from stdin"
         named = [name for name in template.names_in(command) if name in tasks.columns]
@@ -233,7 +238,8 @@ def _check_braces(job: Submission) -> list[str]:
 def _inputs(job: Submission, tell: Tell, here: preflight.Surroundings) -> "Inputs":
     from runrig.files.inputs import Inputs  # A job without inputs does not pay for loading it.
 
-    paths, excluded = job.local.input, job.local.exclude if job.spec.files.ship else None
+    paths = job.local.input
+    excluded = (*here.not_shipped, *job.local.exclude) if job.spec.files.ship else None
     if job.fills_in and not job.later:
         columns = job.spec.tasks.columns
         inputs = Inputs(paths, job.tasks(), len(job.indices), columns, excluded, here.base)
@@ -264,9 +270,9 @@ def _check_in_folder(job: Submission, held: bool, tell: Tell, here: preflight.Su
         tell(f"{folder} is not on this machine. The job will run only on nodes that have it.")
 
 
-def _check_in_slot(job: Submission, here: preflight.Surroundings) -> None:
+def _check_in_slot(job: Submission, tell: Tell, here: preflight.Surroundings) -> None:
     """Check that a slot folder will have what the job's programs need, and keep what they write."""
-    spec, command, inputs = job.spec, next(job.commands()), job.inputs
+    spec = job.spec
     streams = {"--stdout": spec.execution.stdout, "--stderr": spec.execution.stderr}
     for flag, file in streams.items():
         if file and not (file.startswith("/") or spec.files.outputs or spec.files.keep_slot):
@@ -274,9 +280,17 @@ def _check_in_slot(job: Submission, here: preflight.Surroundings) -> None:
                 f"{flag} {file} would be deleted with the slot folder: keep it with --output, "
                 "or give an absolute path"
             )
+    try:
+        _check_named_files(job, here)
+    except BadInput as error:
+        if not job.local.input_from:
+            raise
+        tell(f"This will fail, unless --input-from brings the file: {error}.")
+
+
+def _check_named_files(job: Submission, here: preflight.Surroundings) -> None:
+    spec, command, inputs = job.spec, next(job.commands()), job.inputs
     as_input = inputs.local if inputs else lambda word: None
-    if job.local.input_from:  # An earlier job may make any of the files that the command names.
-        return
     if not spec.resources.app:
         preflight.check_in_slot(command, as_input, here.base)
     for shell_command in filter(None, (spec.files.setup, spec.tasks.driver)):

@@ -38,6 +38,16 @@ def test_output_narrows_the_results_and_a_failure_only_offers_them(cluster, tmp_
 
 
 @pytest.mark.long
+def test_results_that_come_back_are_said_to_count_for_the_cache(cluster, tmp_path):
+    write_files(tmp_path, {"code": ""})
+    words = ("run", "--ship", "--cache", "sh", "-c", "date +%N > model")
+    assert "unless an ignore file names them" in cluster.run(*words).err
+    write_files(tmp_path, {".runrigignore": "model"})
+    cluster.run(*words)
+    assert cluster.run(*words).err == "It did not run: that output is from the cache.\n"
+
+
+@pytest.mark.long
 def test_a_driver_and_a_worker_have_the_projects_environment(cluster, tmp_path):
     worker = "import sys, own\nprint('{\"ready\": true}')\nfor line in sys.stdin: print(own.ANSWER)"
     write_files(

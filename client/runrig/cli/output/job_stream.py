@@ -131,12 +131,14 @@ def offer_outputs(api: Api, job: JobSummary, fetch: bool = False) -> None:
     from runrig.files import outputs  # A job with no files does not pay for loading it.
 
     try:
-        fetched = outputs.fetch(api, api.job(job.id), Path(), None, ByteBar)
+        fetched = outputs.fetch(api, shown := api.job(job.id), Path(), None, ByteBar)
     except BaseException:
         notice(offer)
         raise
     if fetched.files:
         notice(f"Brought back {plural(fetched.files, 'file')} ({format_size(fetched.bytes)}).")
+        if shown.cache:
+            notice("For --cache, that changes the project, unless an ignore file names them.")
 
 
 def interrupt(api: Api, job: int, has_outputs: bool = False) -> NoReturn:
