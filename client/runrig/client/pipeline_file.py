@@ -46,6 +46,7 @@ class PipelineFile:
 
 def read(source: Source, given: Mapping[str, object]) -> PipelineFile:
     """`given` are keywords of `Client.submit`, which are laid over the file's defaults."""
+    whole: dict[str, str]
     if isinstance(source, Mapping):
         top, path, whole = Table("", "the pipeline", (), dict(source)), "", {}
     else:

@@ -31,6 +31,13 @@ def _secrets(value: Any) -> tuple[tuple[str, str], ...]:
     return tuple(secret_variables.checked(found).items())
 
 
+def _jobs_with_folders(value: Any) -> tuple[str, ...]:
+    """From Python, a mapping gives each job's folder."""
+    if isinstance(value, Mapping):
+        return tuple(f"{job_word(job)}:{value_types.word(to)}" for job, to in value.items())
+    return _JOBS.parse(value)
+
+
 _FILE = ValueType("FILE", str, TEXT)
 _JOBS = list_of(ValueType("JOB", str, job_word))
 
@@ -87,7 +94,7 @@ class LocalOptions:
     )
     input_from: tuple[str, ...] = option(
         (),
-        list_of(ValueType("JOB[:DIR]", str, job_word)),
+        ValueType("JOB[:DIR]", list[str], _jobs_with_folders),
         Trait.NONE,
         "Wait for JOB, and put its outputs in the slot folder, or in DIR there.",
         group="files",

@@ -63,7 +63,8 @@ def test_what_came_from_another_job_is_no_output(cluster, tmp_path, monkeypatch)
     with runrig.Client(home=cluster.home.path) as client:
         assert client.list_inputs(["true"], ship=True, exclude="big") == ["code"]
         first = client.submit(["cp", "code", "made"], ship=True)
-        second = client.submit(["sh", "-c", "cat code made > both"], ship=True, input_from=first)
+        joining = ["sh", "-c", "cat code in/made > both"]
+        second = client.submit(joining, ship=True, input_from={first: "in"})
         second.wait().fetch(tmp_path / "out")
     assert {each.name: each.read_text() for each in (tmp_path / "out").iterdir()} == {"both": "11"}
 
