@@ -19,8 +19,8 @@ def submit(api: Api, body: Mapping[str, object]) -> AcceptedPipeline:
     return api.keyed(AcceptedPipeline, "/pipelines", body, "Pipeline p{}")
 
 
-def retry(api: Api, pipeline: int) -> AcceptedPipeline:
-    return api.keyed(AcceptedPipeline, f"/pipelines/{pipeline}/retry", {}, "Pipeline p{}")
+def retry(api: Api, pipeline: int, body: Mapping[str, object]) -> AcceptedPipeline:
+    return api.keyed(AcceptedPipeline, f"/pipelines/{pipeline}/retry", body, "Pipeline p{}")
 
 
 def is_over(pipeline: PipelineSummary) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
 from runrig import answers
@@ -10,6 +11,7 @@ from runrig.arguments import Time, checked
 from runrig.client.job import Job
 from runrig.client.session import Session
 from runrig.errors import Failed
+from runrig.submit.options import request_fields
 from runrig_shared.answers.pipelines import PipelineSummary
 from runrig_shared.job import value_types
 
@@ -75,10 +77,10 @@ class Pipeline:
         """Let every stage go on after a hold."""
         return self._change("release")
 
-    def retry(self) -> Self:
+    def retry(self, *, secret: str | Iterable[str] | Mapping[str, str | None] = ()) -> Self:
         """Rerun what did not succeed. Each stage that has any such tasks gets a new job."""
         with self._session.api() as api:
-            return self._take(pipelines.retry(api, self.id))
+            return self._take(pipelines.retry(api, self.id, request_fields(secret=secret)))
 
     def _change(self, action: str) -> Self:
         with self._session.api() as api:

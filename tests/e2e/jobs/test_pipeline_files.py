@@ -160,3 +160,22 @@ def test_another_user_sees_only_its_shape_and_cannot_change_it(cluster, new_user
         with pytest.raises(Refused, match=f"belongs to {name}"):
             cluster.call("POST", f"{path}/{action}", {}, token=token)
     assert cluster.call("POST", f"{path}/cancel")["state"] == "cancelled"
+
+
+@pytest.mark.long
+def test_a_retry_gives_each_stage_its_own_lost_secrets(cluster, client, monkeypatch):
+    monkeypatch.setenv("A", "wrong")
+    monkeypatch.setenv("B", "first")
+    stages = {
+        "a": {"command": ["sh", "-c", 'test ${#A} = 7 -a -z "$B"'], "secret": "A"},
+        "b": {"command": ["sh", "-c", "test ${#B} = 6"], "secret": "B", "after": "a"},
+    }
+    pipeline = client.submit_pipeline({"stages": stages}).wait()
+    for file in (cluster.home.path / "output" / "secrets").iterdir():
+        file.unlink()
+    with pytest.raises(Refused, match=f"`runrig retry {pipeline} --secret A --secret B`"):
+        pipeline.retry()
+    with pytest.raises(Refused, match=f"pipeline {pipeline} has no secret C"):
+        pipeline.retry(secret={"C": "third"})
+    given = ("--secret", "A", "--secret", "B")
+    cluster.run("retry", pipeline, "--wait", *given, env={"A": "correct", "B": "second"})

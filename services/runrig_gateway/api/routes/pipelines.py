@@ -3,6 +3,7 @@
 import time
 from typing import Any, Literal
 
+from runrig_gateway.api import job_secrets
 from runrig_gateway.api.routes import jobs, submit
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import pipeline as schemas
@@ -25,7 +26,7 @@ _ACCEPTING: dict[str, Any] = {
 router = new_router()
 
 
-@with_options("key")
+@with_options("key", "secrets")
 class PipelineRetry(OptionsBody):
     pass
 
@@ -82,7 +83,10 @@ async def retry_pipeline(
     pipeline: JobId, body: PipelineRetry, call: Authenticated
 ) -> AcceptedPipeline:
     """Rerun what did not succeed in each stage of a pipeline."""
-    key = submit.key_or_new(body.given().get("key"))
+    given = body.given()
+    stages = [each.job.id for each in (await show_pipeline(pipeline, call)).stages]
+    await job_secrets.renew(call, f"p{pipeline}", stages, given.get("secrets", {}))
+    key = submit.key_or_new(given.get("key"))
     request = asks.RetryPipeline(caller=call.user.caller, pipeline=pipeline, job_key=key)
     reply = await call.gateway.runtime.ask(request, JobsAccepted, within=submit.LONGEST_WAIT)
     return await _accepted(call, pipeline, reply.created, reply.notices)

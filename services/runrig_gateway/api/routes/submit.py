@@ -102,7 +102,7 @@ async def retry(job: JobId, body: Retry, call: Authenticated) -> Accepted:
     needs = body.given()
     key = key_or_new(needs.pop("key", None))
     conflicts.check(conflicts.labels_of(needs))
-    await job_secrets.renew(call, job, needs.pop("secrets", {}))
+    await job_secrets.renew(call, str(job), [job], needs.pop("secrets", {}))
     request = asks.RetryJob(
         caller=call.user.caller,
         job=job,

@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
@@ -158,10 +158,10 @@ def retry(
     if wait and json_output:
         raise click.UsageError("--wait prints the tasks' output, so it cannot go with --json")
     if (pipeline := selector.pipeline(job)) is not None:
-        if changes or only:
+        if changes.keys() - {"secrets"} or only:
             fix = f"`runrig retry p{pipeline}/STAGE --dependents`"
             raise BadInput(f"--only and new needs are for one stage: give them to {fix}")
-        _send_pipeline(api, pipeline, json_output, wait)
+        _send_pipeline(api, changes, json_output, wait, retried=pipeline)
         return
     ident = selector.one(job)
     path, body = f"/jobs/{ident}/retry", changes | {"only": only, "dependents": dependents}
@@ -196,15 +196,16 @@ def _submit_pipeline(
     _send_pipeline(api, body, json_output, wait)
 
 
-def _send_pipeline(api: Api, work: dict[str, object] | int, json_output: bool, wait: bool) -> None:
-    """`work` is the body of a new pipeline, or the id of one to retry."""
+def _send_pipeline(
+    api: Api, body: Mapping[str, object], json_output: bool, wait: bool, retried: int | None = None
+) -> None:
     from runrig.api import pipelines
     from runrig.cli.output import pipeline_view
 
-    if isinstance(work, int):
-        send = partial(pipelines.retry, api, work)
+    if retried is None:
+        send = partial(pipelines.submit, api, body)
     else:
-        send = partial(pipelines.submit, api, work)
+        send = partial(pipelines.retry, api, retried, body)
     if wait:
         pipeline_view.run_to_end(api, _unbroken(send, partial(pipeline_view.interrupt, api)))
     pipeline = send()
