@@ -13,7 +13,7 @@ from runrig_agent.staging.copies import copy
 from runrig_agent.staging.file_leases import has_writer
 from runrig_agent.staging.storage.disk import on_disk
 from runrig_agent.staging.storage.gateway import GaveUp
-from runrig_agent.staging.storage.spare_projects import stamp
+from runrig_agent.staging.storage.stamps import stamp
 from runrig_agent.supervisor.allocations import OpenAllocation
 from runrig_agent.system import process_tree
 from runrig_agent.system.threads import Halt, in_thread

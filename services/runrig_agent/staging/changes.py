@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 
 from runrig_agent.staging.copies import next_tick, shows_writes
-from runrig_agent.staging.storage.spare_projects import Stamps, stamp
+from runrig_agent.staging.storage.stamps import Stamps, stamp
 from runrig_shared.files import manifest, trees
 from runrig_shared.files.manifest import MODE_BITS, Entry
 from runrig_shared.files.trees.reading import hash_file

@@ -17,7 +17,7 @@ from runrig_agent.staging.file_leases import has_writer
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.disk import on_disk
 from runrig_agent.staging.storage.gateway import GaveUp
-from runrig_agent.staging.storage.spare_projects import Stamp, stamp
+from runrig_agent.staging.storage.stamps import Stamp, stamp
 from runrig_agent.system import process_tree
 from runrig_agent.system.threads import Halt, in_thread
 from runrig_shared.errors import Refused

@@ -18,7 +18,7 @@ from runrig_agent.staging.inputs import Inputs
 from runrig_agent.staging.prerequisites import Prerequisites
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.manifests import ManifestCache
-from runrig_agent.staging.storage.spare_projects import Stamps
+from runrig_agent.staging.storage.stamps import Stamps
 from runrig_agent.staging.storage.stores import Stores
 from runrig_agent.system.threads import in_thread
 from runrig_shared.files.manifest import Entry

@@ -17,7 +17,7 @@ from runrig_agent.runner.process.launch import Account
 from runrig_agent.staging.guarded_slot import Slot
 from runrig_agent.staging.storage.cache import LARGE, Cache
 from runrig_agent.staging.storage.disk import on_disk
-from runrig_agent.staging.storage.spare_projects import Stamp, stamp
+from runrig_agent.staging.storage.stamps import Stamp, stamp
 from runrig_agent.system.threads import Halt
 from runrig_shared.files import trees
 from runrig_shared.files.manifest import Entry

@@ -1,5 +1,7 @@
 """Running a project with `--ship`, and getting its results back."""
 
+import time
+
 import pytest
 
 import runrig
@@ -76,3 +78,13 @@ def test_a_project_that_cannot_be_installed_is_refused_at_once(cluster, tmp_path
         client.submit(["true"], ship=True)
     with pytest.raises(Refused, match="`inputs` is the manifest"):
         cluster.call("POST", "/jobs", {"command": ["true"], "ship": True})
+
+
+@pytest.mark.long
+def test_an_ignored_file_that_a_result_replaces_is_kept(cluster, tmp_path):
+    write_files(tmp_path, {".gitignore": "logs", "logs/all": "old\n"})
+    until(lambda: time.time() > (tmp_path / "logs/all").stat().st_ctime + 0.1)
+    done = cluster.run("run", "--ship", "sh", "-c", "mkdir logs; echo new >> logs/all")
+    assert "Replaced logs/all" in done.err
+    assert (tmp_path / "logs/all").read_text() == "new\n"
+    assert (tmp_path / ".runrig-fetch-replaced/logs/all").read_text() == "old\n"

@@ -31,9 +31,7 @@ RUNTIME_MEMORY = 128 << 20  # The runtime's own processes are in the task's cgro
 class Contained(Processes):
     _container: Container | None = None  # It is None once the runtime's client has exited.
     _failure: Ending | None = None
-    _give_up_at: float | None = (
-        None  # The runtime must have started or ended the container by then.
-    )
+    _give_up_at: float | None = None  # The runtime must start or end the container by then.
     _has_begun = _is_released = False
 
     def inside(self, image: Image, opening: Open, pipes: Pipes) -> Self:

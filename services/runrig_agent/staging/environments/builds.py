@@ -13,6 +13,7 @@ from importlib import resources
 from pathlib import Path
 
 from runrig_agent.runner.process.launch import Account
+from runrig_agent.system import proxies
 from runrig_shared import conda
 from runrig_shared.errors import BadInput
 from runrig_shared.files import environment
@@ -23,7 +24,6 @@ PROJECT = b"project/"  # The build's copy of the project goes here in its slot.
 
 # Of a job's variables, these steer an installer or a compiler. A change to others builds nothing.
 _STEERING = re.compile(r"(UV|PIP|CONDA|MAMBA|CMAKE)_.*|PATH|CC|CXX|(C|CXX|CPP|LD)FLAGS")
-_PROXIES = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 _MOST_VARIABLE_BYTES = 256 << 10
 _OF_A_SHELL = {"PATH", "PWD", "OLDPWD", "HOME", "SHLVL", "_"}
 
@@ -70,8 +70,7 @@ def lay_out(
     for name in ("build.sh", "local_packages.py", "task_hook.py"):
         (top / name).write_bytes(resources.files(__package__).joinpath(name).read_bytes())
     (top / "sent").write_bytes(b"\0".join(each.path for each in sent))
-    # A proxy's password is the node's own, and a project's setup.py could read it.
-    node = {k: v for k, v in os.environ.items() if _PROXIES.fullmatch(k) and "@" not in v}
+    node = proxies.variables(with_passwords=False)
     if authorities := ssl.get_default_verify_paths().cafile:
         node["SSL_CERT_FILE"] = str(shutil.copyfile(authorities, top / "authorities.pem"))
     lines = [f"cache={shlex.quote(cache)}", f"agents_python={shlex.quote(sys.base_prefix)}/bin"]

@@ -25,6 +25,7 @@ from runrig_agent.runner.messages import Image
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import Account
 from runrig_agent.staging.storage.kept_folders import KeptFolders
+from runrig_agent.system import proxies
 from runrig_agent.system.threads import Halt, in_thread
 from runrig_shared.job import image_names
 from runrig_shared.job.grant import Grant
@@ -37,8 +38,10 @@ TIMEOUT = 3600.0
 UNFINISHED = ".unfinished"
 
 _UNPACK = ("--silent", "--nocolor", "build", "--sandbox", "--fix-perms", "--disable-cache")
-_AGENTS_OWN = ("PATH", "HOME", "TMPDIR", "XDG_", "DBUS_", "CONTAINERS_", "DOCKER_", "SSL_CERT_")
-_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+_AGENTS_OWN = (
+    *("PATH", "HOME", "TMPDIR", "XDG_", "DBUS_", "SSL_CERT_"),
+    *("APPTAINER_", "CONTAINERS_", "DOCKER_", "REGISTRY_"),
+)
 # The runtimes look for logins in the folders that these name.
 _LOGINS = ("HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "DOCKER_CONFIG")
 
@@ -178,9 +181,9 @@ class Images(KeptFolders):
         whose = f"{grant.identity.user} {account.uid} {reference}"
         name = f"apptainer-{hashlib.sha256(whose.encode()).hexdigest()[:32]}"
         env = _agents_environment()
-        if account.is_foreign:  # The account can read these, and a proxy's may hold a password.
-            env = {k: v for k, v in env.items() if k == "PATH" or _is_open_proxy(k, v)}
-            env["HOME"] = account.home
+        if account.is_foreign:  # The account can read these.
+            own = {"PATH": env.get("PATH", os.defpath), "HOME": account.home}
+            env = proxies.variables(with_passwords=False) | own
         if not (folder := self.owned_folder(name, account.uid)):
             begin()
             for leftover in (name, name + UNFINISHED):
@@ -246,12 +249,5 @@ def _output_of(argv: Sequence[str], options: Mapping[str, Any], halt: Halt) -> s
 
 
 def _agents_environment() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith((*_AGENTS_OWN, "APPTAINER_", "REGISTRY_")) or name.lower() in _PROXIES
-    }
-
-
-def _is_open_proxy(name: str, value: str) -> bool:
-    return name.lower() in _PROXIES and "@" not in value
+    own = {name: value for name, value in os.environ.items() if name.startswith(_AGENTS_OWN)}
+    return own | proxies.variables(with_passwords=True)

@@ -1,6 +1,6 @@
-"""Copies of shipped projects that tasks have finished with. Each fills most of a later slot, in a
-fraction of the time that it takes to write thousands of files and delete them again.
+"""Copies of shipped projects that tasks have finished with.
 
+Moving one into a later slot is much faster than writing thousands of files and deleting them again.
 A file is used again only if its stamp shows that nothing has touched it, and only by the same user.
 """
 
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from runrig_agent.runner.process import slots
 from runrig_agent.staging.storage.disk import on_disk
 from runrig_agent.staging.storage.kept_folders import KeptFolders
+from runrig_agent.staging.storage.stamps import Stamps, stamp
 from runrig_agent.system.threads import in_thread
 from runrig_shared.files.manifest import Entry
 from runrig_shared.files.trees.root import Folder, Root
@@ -22,16 +23,6 @@ from runrig_shared.files.trees.root import Folder, Root
 MOST = 32
 KEEP_FOR = 3600.0
 LEAST_ENTRIES, MOST_BYTES = 50, 256 << 20  # A copy outside these is not kept.
-
-Stamp = tuple[int, ...]
-Stamps = dict[bytes, tuple[Entry, Stamp]]  # What was put at each path, and its stamp just after.
-
-
-def stamp(status: os.stat_result) -> Stamp:
-    """No task can set a ctime, and every change moves it. What a folder holds is not its own."""
-    if stat.S_ISDIR(status.st_mode):
-        return status.st_ino, status.st_mode, status.st_uid, status.st_gid
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class _Spare(NamedTuple):
