@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from runrig_orchestrator.state import ClusterState, Job
-from runrig_orchestrator.state.changes import ItemsAt, Outputs, Summaries
+from runrig_orchestrator.state.changes import ItemsAt, Made, Outputs, Summaries
 from runrig_shared.events.values import Item, Sources
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.service.core import Steps, read
@@ -29,10 +30,9 @@ def of_counterparts(job: Job, tasks: Sequence[int]) -> Steps[tuple[Sources, ...]
     columns = []
     for parent, folder in job.spec.inputs_by_task if tasks else ():
         found = yield from read(Outputs(parent, tasks))
-        columns.append(
-            [(folder, found[task].manifest if task in found else LOST) for task in tasks]
-        )
-    return tuple(tuple(each for each in row if each[1]) for row in zip(*columns, strict=True))
+        lost = [(folder, LOST)]
+        columns.append([_under(folder, found[task]) if task in found else lost for task in tasks])
+    return tuple(tuple(chain(*row)) for row in zip(*columns, strict=True))
 
 
 def gathered(job: Job) -> Steps[Sources]:
@@ -47,14 +47,21 @@ def gathered(job: Job) -> Steps[Sources]:
             if summary is None or len(found) < summary.tasks.total:
                 sources.append((folder, LOST))
                 continue
-            for task, (manifest, node, _) in sorted(found.items()):
-                if manifest:
-                    sources.append(
-                        (f"{folder}/{task}".lstrip("/") if summary.sweep else folder, manifest)
-                    )
-                    nodes[node] += 1
+            for task, made in sorted(found.items()):
+                if own := _under(f"{folder}/{task}" if summary.sweep else folder, made):
+                    sources += own
+                    nodes[made.node] += 1
         job.gathered, job.gathered_on = tuple(sources), tuple(n for n, _ in nodes.most_common(1))
     return job.gathered
+
+
+def _under(folder: str, made: Made) -> list[tuple[str, str]]:
+    """Give each rank's outputs the folder that `runrig fetch` gives them."""
+    return [
+        ((f"{folder}/rank-{rank}" if rank else folder).lstrip("/"), manifest)
+        for rank, manifest in sorted(made.manifests.items())
+        if manifest
+    ]
 
 
 def places(state: ClusterState, job: Job, tasks: IndexSet) -> Steps[list[tuple[int, str]]]:

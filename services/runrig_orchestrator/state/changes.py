@@ -148,7 +148,7 @@ class Successes(Query[IndexSet]):
 class Made(NamedTuple):
     """What a success left, on which node, and in which job it really ran."""
 
-    manifest: str
+    manifests: dict[int, str]  # By rank. A task on one node has only rank 0.
     node: str
     job: int
 

@@ -9,7 +9,14 @@ from runrig_orchestrator.state import Result
 from runrig_orchestrator.state.changes import Made, Past
 from runrig_orchestrator.state.gang import Gang
 from runrig_orchestrator.storage import rows, tables
-from runrig_orchestrator.storage.tables import attempts, definitions, dependencies, item_pages, jobs
+from runrig_orchestrator.storage.tables import (
+    attempts,
+    definitions,
+    dependencies,
+    item_pages,
+    jobs,
+    ranks,
+)
 from runrig_shared.errors import Refused
 from runrig_shared.events.orchestrator import JobSummary
 from runrig_shared.events.untrusted import Validity
@@ -28,8 +35,14 @@ _ITEMS_BY_KEY = sa.select(item_pages.c.first).where(
 _SUCCEEDED = attempts.c.final & (attempts.c.outcome == "ok")
 _RETRY_OF = sa.select(definitions.c.retry_of).where(definitions.c.job == sa.bindparam("job"))
 _RAN_IN = sa.func.coalesce(attempts.c.cached_from, attempts.c.job)
-_OUTPUTS = sa.select(attempts.c.task, attempts.c.outputs, attempts.c.node_id, _RAN_IN).where(
-    attempts.c.job == sa.bindparam("job"), _SUCCEEDED
+_OTHER_RANKS = sa.and_(
+    *(ranks.c[name] == attempts.c[name] for name in ("job", "task", "attempt")), ranks.c.rank > 0
+)
+_OUTPUTS = (
+    sa.select(attempts.c.task, attempts.c.outputs, attempts.c.node_id, _RAN_IN)
+    .add_columns(ranks.c.rank, ranks.c.result)
+    .outerjoin_from(attempts, ranks, _OTHER_RANKS)
+    .where(attempts.c.job == sa.bindparam("job"), _SUCCEEDED)
 )
 _SOME_OUTPUTS = _OUTPUTS.where(attempts.c.task.in_(sa.bindparam("tasks", expanding=True)))
 
@@ -120,7 +133,12 @@ def outputs(sql: sa.Connection, job: int | None, tasks: Sequence[int] | None) ->
         for start in range(0, len(tasks or ()), IDS_AT_ONCE):
             some = (tasks or ())[start : start + IDS_AT_ONCE]
             rows += sql.execute(_SOME_OUTPUTS, {"job": job, "tasks": some})
-        found = {task: Made(*made) for task, *made in rows} | found
+        own: dict[int, Made] = {}
+        for task, manifest, node, ran_in, rank, result in rows:
+            made = own.setdefault(task, Made({0: manifest}, node, ran_in))
+            if rank:
+                made.manifests[rank] = Result(*unpack(result)).outputs
+        found = own | found
         if tasks is not None and len(found) == len(tasks):
             break
         job = sql.scalar(_RETRY_OF, {"job": job})

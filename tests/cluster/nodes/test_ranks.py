@@ -139,6 +139,10 @@ def test_none_starts_until_all_have_their_files_and_each_ones_outputs_are_kept(c
         for task in (1, 2)
         for rank, folder in enumerate(("", "rank-1/"))
     }
+    each = ("--after-each", job, "--input-from", job)
+    assert cluster.run("run", *each, "cat", "out", "rank-1/out").out == "x0\nx1\n" * 2
+    gathering = ("--input-from", f"{job}:all", "cat", "all/1/out", "all/2/rank-1/out")
+    assert cluster.run("run", *gathering).out == "x0\nx1\n"
 
 
 def test_a_rank_starts_processes_on_the_others_as_their_own_account(cluster):
