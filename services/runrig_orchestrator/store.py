@@ -44,6 +44,7 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
     changes.ItemsAt: lookups.item_page,
     changes.ItemsByKey: lookups.items_by_key,
     changes.JobById: lookups.past,
+    changes.KeyHolders: lookups.key_holders,
     changes.LatestRetry: lookups.latest_retry,
     changes.Outputs: lookups.outputs,
     changes.Refuted: lookups.refuted,

@@ -130,7 +130,7 @@ class Reader:
         assert source.node_id is not None
         for stream in self.streams:
             offset, size = getattr(self.cursor, stream), getattr(source, f"{stream}_size")
-            log = Log(view.job, view.task, attempt, source.node_id, stream)
+            log = Log(view.job, view.ran_as, attempt, source.node_id, stream)
             inline = size is not None and size <= limits.INLINE_OUTPUT
             if self.tail and not offset:
                 offset = max(0, (size if inline else self.call.gateway.logs.size(log)) - self.tail)

@@ -101,7 +101,7 @@ class TableReader:
             return _parsed(table.last_line(first.stdout), "stdout")
         assert view.job is not None
         assert first.node_id is not None
-        log = Log(view.job, view.task, shown_attempt(view), first.node_id, "stdout")
+        log = Log(view.job, view.ran_as, shown_attempt(view), first.node_id, "stdout")
         if logs.size(log) < size:
             raise lost(self._job, view.task, "stdout", size)
         with logs.open(log) as file:

@@ -5,6 +5,8 @@ They never pass over the bus. A job has only its file's id, by which a trusted n
 
 import asyncio
 import contextlib
+import hmac
+import json
 import logging
 import secrets
 import time
@@ -25,6 +27,7 @@ UNCLAIMED_FOR = 3600.0  # A submission that no job came of may have been slow, a
 SWEEP_EVERY = 60.0
 SWEEP_PAUSE = 1.0
 AT_ONCE = 500
+_KEY = "key"  # It is the one file that belongs to no job.
 
 log = logging.getLogger("runrig.gateway")
 
@@ -45,6 +48,13 @@ class SecretStore:
         """There are none once they have been deleted, or after a restore."""
         record = read_record(self.folder / ident, FORMAT)
         return dict(record["values"]) if record else {}
+
+    def digest(self, values: Mapping[str, str]) -> str:
+        """Its key is in no backup, so a stored digest cannot be used to guess a value."""
+        if not (key := self.get(_KEY)):
+            self.update(_KEY, key := {"key": secrets.token_hex(32)})
+        text = json.dumps(values, sort_keys=True)
+        return hmac.new(key["key"].encode(), text.encode(), "sha256").hexdigest()
 
     async def keep_sweeping(self, runtime: Runtime) -> None:
         await runtime.active.wait()  # A standby shares the folder, but not the store's lock.
@@ -76,7 +86,9 @@ class SecretStore:
                     await asyncio.to_thread(self._delete, name, written[name])
 
     def _times(self) -> dict[str, float]:
-        return {each.name: each.stat().st_mtime for each in listed(self.folder)}
+        return {
+            each.name: each.stat().st_mtime for each in listed(self.folder) if each.name != _KEY
+        }
 
     def _delete(self, name: str, written: float) -> None:
         if (path := self.folder / name).stat().st_mtime == written:

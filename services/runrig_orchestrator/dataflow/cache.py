@@ -1,6 +1,6 @@
 """`--cache`: gives a task the result of an earlier success that had the same key.
 
-A key is stored when its task is looked up and not found, and counts once that task has succeeded.
+A key is stored when its task is looked up, and counts once that task has run and succeeded.
 """
 
 import hashlib
@@ -9,7 +9,13 @@ from itertools import zip_longest
 
 from runrig_orchestrator.dataflow import inputs
 from runrig_orchestrator.state import ClusterState, Job
-from runrig_orchestrator.state.changes import CachedResults, CacheKeysAdded, ItemsAt, Outputs
+from runrig_orchestrator.state.changes import (
+    CachedResults,
+    CacheKeysAdded,
+    ItemsAt,
+    KeyHolders,
+    Outputs,
+)
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.option import Trait
 from runrig_shared.job.spec import names_with
@@ -19,7 +25,7 @@ from runrig_shared.service.core import Steps, read
 # These only name where inputs come from, and the key has the inputs' contents.
 _BY_CONTENT = {"inputs", "input_from", "after_each"}
 # A task can see its CPUs and GPUs. Its limits on time and memory cannot change a success.
-_SEEN = {"millicpus", "gpus", "require", "shared_digest"}
+_SEEN = {"millicpus", "gpus", "require", "shared_digest", "hides_index"}
 _IN_KEY = frozenset(names_with(Trait.KEYED)) - _BY_CONTENT | _SEEN
 
 
@@ -28,34 +34,42 @@ def look_up(state: ClusterState, job: Job, tasks: Sequence[int]) -> Steps[IndexS
     if not tasks:
         return IndexSet()
     yield from state.save()
-    keys = dict(zip((yield from _keys(job, tasks)), tasks, strict=True))
+    keys = yield from _kept_apart(job, tasks, (yield from _keys(job, tasks)))
     found = yield from read(CachedResults(tuple(keys)))
     if found:
-        job.reuse(list(found.values()))
-    missing = {key: task for key, task in keys.items() if key not in found}
-    yield CacheKeysAdded(job.id, missing)
-    return IndexSet.of(missing.values())
+        job.reuse({keys[key]: result for key, result in found.items()})
+    yield CacheKeysAdded(job.id, keys)
+    return IndexSet.of(task for key, task in keys.items() if key not in found)
+
+
+def _kept_apart(job: Job, tasks: Sequence[int], keys: list[bytes]) -> Steps[dict[bytes, int]]:
+    """An item that is listed twice repeats an experiment, so each has a result of its own."""
+    holders = yield from read(KeyHolders((job.id, *job.definition.earlier), keys))
+    return {
+        key if holders.setdefault(key, task) == task else _digest([key, task]): task
+        for key, task in zip(keys, tasks, strict=True)
+    }
 
 
 def _keys(job: Job, tasks: Sequence[int]) -> Steps[list[bytes]]:
-    """A key has the index, since a task may read it from its environment."""
     common = job.cache_key = job.cache_key or (yield from _common_key(job))
     columns: list[Sequence[object]] = [
-        tasks,
+        () if job.spec.files.hides_index and job.spec.tasks.items else tasks,
         (yield from inputs.items(job, tasks)),
         (yield from _own_digests(job, tasks)),
         (yield from inputs.of_counterparts(job, tasks)),
     ]
     for parent in _giving_no_files(job, job.spec.policy.after_each):
         found = yield from read(Outputs(parent, tasks))
-        columns.append([found[task].job if task in found else parent for task in tasks])
-    return [hashlib.sha256(common + pack(row)).digest() for row in zip_longest(*columns)]
+        columns.append([found[task].ran_as if task in found else parent for task in tasks])
+    return [_digest([common, row]) for row in zip_longest(*columns)]
 
 
 def _common_key(job: Job) -> Steps[bytes]:
     spec, ran_in = job.spec, set(job.spec.policy.after_any)
     for parent in _giving_no_files(job, spec.policy.after):
-        ran_in.update(made.job for made in (yield from read(Outputs(parent, None))).values())
+        found = yield from read(Outputs(parent, None))
+        ran_in.update(made.ran_as[0] for made in found.values())
     parts = (
         (job.user, job.definition.identity.uid),  # A name can pass to a new user, but no uid can.
         sorted((name, value) for name, value in spec.to_fields().items() if name in _IN_KEY),
@@ -63,6 +77,10 @@ def _common_key(job: Job) -> Steps[bytes]:
         (yield from inputs.gathered(job)),
         sorted(ran_in),
     )
+    return _digest(parts)
+
+
+def _digest(parts: object) -> bytes:
     return hashlib.sha256(pack(parts)).digest()
 
 

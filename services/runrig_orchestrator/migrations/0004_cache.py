@@ -1,4 +1,4 @@
-"""Store the keys of `--cache`, and which job a cached result came from."""
+"""Store the keys of `--cache`, and which task a cached result came from."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,6 +9,7 @@ down_revision = "0003"
 
 def upgrade() -> None:
     op.add_column("attempts", sa.Column("cached_from", sa.BigInteger(), nullable=True))
+    op.add_column("attempts", sa.Column("cached_task", sa.BigInteger(), nullable=True))
     cached = sa.text("cached_from IS NOT NULL")
     op.create_index(
         "attempts_cached", "attempts", ["cached_from"], sqlite_where=cached, postgresql_where=cached

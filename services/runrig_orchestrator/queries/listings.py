@@ -226,7 +226,7 @@ def _with_result(view: TaskView, result: Result, shown: set[str]) -> TaskView:
         state = "succeeded" if result.outcome == "ok" else "failed"
         state = "cancelled" if result.outcome == "cancelled" else state
     copied = {name: getattr(result, name) for name in shown}
-    copied |= {"job": result.cached_from or result.job, "cached": bool(result.cached_from)}
+    copied["job"] = result.cached_from or result.job
     return TaskView(state=state, attempts=result.attempt, gpus=tuple(result.gpus.split()), **copied)
 
 

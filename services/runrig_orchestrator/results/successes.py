@@ -35,7 +35,7 @@ def take(state: ClusterState, job: Job, allocation: Allocation, report: Results)
         *(getattr(report, column) for column in Results.COLUMNS[1:-1]),
         *map(repeat, ("", "", "")),  # They have no GPUs, version or validity.
         range(first, first + len(tasks)) if job.spec.tasks.open else repeat(None),
-        *map(repeat, (None, None)),  # They have no cause, and are not from the cache.
+        *map(repeat, (None, None, None)),  # They have no cause, and are not from the cache.
     )
     job.record_successes([*map(Result._make, rows)], report.durations, report.peak_memories)
     job.learn_pace(report.durations)

@@ -146,11 +146,11 @@ class Successes(Query[IndexSet]):
 
 
 class Made(NamedTuple):
-    """What a success left, on which node, and in which job it really ran."""
+    """What a success left, on which node, and as which task of which job it really ran."""
 
     manifests: dict[int, str]  # By rank. A task on one node has only rank 0.
     node: str
-    job: int
+    ran_as: tuple[int, int]
 
 
 @dataclass
@@ -159,6 +159,14 @@ class Outputs(Query[dict[int, Made]]):
 
     job: int
     tasks: Sequence[int] | None  # None is all.
+
+
+@dataclass
+class KeyHolders(Query[dict[bytes, int]]):
+    """The task of these jobs that has each of these keys, where one has."""
+
+    jobs: Sequence[int]
+    keys: Sequence[bytes]
 
 
 @dataclass

@@ -6,7 +6,7 @@ the batch.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from runrig_orchestrator.state import notes
@@ -281,14 +281,11 @@ class Job:
             self.edit().cursor = max(self.progress.cursor, max(tasks) + 1)
         return tasks
 
-    def reuse(self, results: Sequence[Result]) -> None:
-        """Give blocked tasks the successes that earlier jobs had for them."""
-        progress, tasks = self.edit(), [result.task for result in results]
+    def reuse(self, results: Mapping[int, Result]) -> None:
+        """Give blocked tasks the successes of earlier jobs' tasks."""
+        progress, tasks = self.edit(), list(results)
         self.fresh.remove(IndexSet.of(tasks))
-        self._batch.writes.results += (
-            each._replace(job=self.id, detail=f"cached from job {each.job}", cached_from=each.job)
-            for each in results
-        )
+        self._batch.writes.results += (each.copy_for(self.id, n) for n, each in results.items())
         progress.cursor = max(progress.cursor, max(tasks) + 1)
         progress.succeeded += len(tasks)
         progress.cached += len(tasks)

@@ -37,3 +37,8 @@ class Result(NamedTuple):
     number: int | None = None  # Among the final results of an open job, from 1.
     cause: Cause | None = None
     cached_from: int | None = None  # The job that ran it, if this row is a copy.
+    cached_task: int | None = None  # Its index there.
+
+    def copy_for(self, job: int, task: int) -> "Result":
+        copy = self._replace(job=job, task=task, detail=f"cached from job {self.job}")
+        return copy._replace(cached_from=self.job, cached_task=self.task)

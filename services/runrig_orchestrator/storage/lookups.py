@@ -34,13 +34,12 @@ _ITEMS_BY_KEY = sa.select(item_pages.c.first).where(
 )
 _SUCCEEDED = attempts.c.final & (attempts.c.outcome == "ok")
 _RETRY_OF = sa.select(definitions.c.retry_of).where(definitions.c.job == sa.bindparam("job"))
-_RAN_IN = sa.func.coalesce(attempts.c.cached_from, attempts.c.job)
 _OTHER_RANKS = sa.and_(
     *(ranks.c[name] == attempts.c[name] for name in ("job", "task", "attempt")), ranks.c.rank > 0
 )
 _OUTPUTS = (
-    sa.select(attempts.c.task, attempts.c.outputs, attempts.c.node_id, _RAN_IN)
-    .add_columns(ranks.c.rank, ranks.c.result)
+    sa.select(attempts.c.task, attempts.c.outputs, attempts.c.node_id)
+    .add_columns(attempts.c.cached_from, attempts.c.cached_task, ranks.c.rank, ranks.c.result)
     .outerjoin_from(attempts, ranks, _OTHER_RANKS)
     .where(attempts.c.job == sa.bindparam("job"), _SUCCEEDED)
 )
@@ -134,8 +133,9 @@ def outputs(sql: sa.Connection, job: int | None, tasks: Sequence[int] | None) ->
             some = (tasks or ())[start : start + IDS_AT_ONCE]
             rows += sql.execute(_SOME_OUTPUTS, {"job": job, "tasks": some})
         own: dict[int, Made] = {}
-        for task, manifest, node, ran_in, rank, result in rows:
-            made = own.setdefault(task, Made({0: manifest}, node, ran_in))
+        for task, manifest, node, cached_from, cached_task, rank, result in rows:
+            ran_as = (cached_from, cached_task) if cached_from else (job, task)
+            made = own.setdefault(task, Made({0: manifest}, node, ran_as))
             if rank:
                 made.manifests[rank] = Result(*unpack(result)).outputs
         found = own | found
@@ -145,10 +145,18 @@ def outputs(sql: sa.Connection, job: int | None, tasks: Sequence[int] | None) ->
     return found
 
 
+def key_holders(sql: sa.Connection, jobs: Sequence[int], keys: Sequence[bytes]) -> dict[bytes, int]:
+    known = tables.cache_keys.c
+    # As a condition, the jobs would lead SQLite to go through all their keys.
+    found = sql.execute(tables.cache_keys.select().where(known.key.in_(keys)))
+    return {key: task for key, job, task in found if job in jobs}
+
+
 def cached_results(sql: sa.Connection, keys: Sequence[bytes]) -> dict[bytes, Result]:
     known = tables.cache_keys.c
     same_task = (attempts.c.job == known.job) & (attempts.c.task == known.task)
     found = sa.select(known.key, attempts).where(known.key.in_(keys), same_task, _SUCCEEDED)
+    found = found.where(attempts.c.cached_from.is_(None))
     return {key: Result(*row) for key, *row in sql.execute(found.order_by(known.job))}
 
 

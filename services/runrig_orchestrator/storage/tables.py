@@ -157,6 +157,7 @@ attempts = sa.Table(
     sa.Column("number", sa.BigInteger),
     sa.Column("cause", sa.Text),
     sa.Column("cached_from", sa.BigInteger),
+    sa.Column("cached_task", sa.BigInteger),
     sa.Index("attempts_cached", "cached_from", sqlite_where=_CACHED, postgresql_where=_CACHED),
     sa.Index("attempts_alone", "node_id", "started", sqlite_where=ALONE, postgresql_where=ALONE),
     sa.Index("attempts_flagged", "job", sqlite_where=FLAGGED, postgresql_where=FLAGGED),

@@ -115,7 +115,16 @@ class TaskView(NamedTuple):
     shown: int | None = None  # the attempt described, if not the latest; 0 if none is believed
     ranks: tuple[RankView, ...] = ()
     cause: Cause | None = None
-    cached: bool = False  # it did not run, and `job` is the one whose result it shows
+    cached_task: int | None = None  # it did not run, and shows the result of this task of `job`
+
+    @property
+    def cached(self) -> bool:
+        return self.cached_task is not None
+
+    @property
+    def ran_as(self) -> int:
+        """The index under which its output is stored."""
+        return self.task if self.cached_task is None else self.cached_task
 
 
 class TasksListed(Reply):

@@ -165,9 +165,10 @@ class FileOptions:
     # The orchestrator sets these two in a grant. The first has folders, each with a manifest.
     gathered: tuple[tuple[str, str], ...] = internal((), TRUSTED_NODES)
     outputs_wanted: bool = internal(False, TRUSTED_NODES)  # A later job takes them as inputs.
-    # The gateway sets these two for --cache. The second names an upload of each task's digest.
+    # The gateway sets these three for --cache.
     shared_digest: str = internal("", NONE)
-    own_digests: str = internal("", NONE)
+    own_digests: str = internal("", NONE)  # The upload with the digest of each task's own inputs.
+    hides_index: bool = internal(False, TRUSTED_NODES)  # From a task that has an item.
     cache: bool = option(
         False, FLAG, PUBLIC, "Skip a task that has succeeded before, and show that result."
     )

@@ -134,6 +134,7 @@ def a_task_does_not_wait_for_its_counterpart(patch):
 def the_cache_ignores_a_tasks_inputs(patch):
     def no_sources(job, tasks):
         yield from ()
+        return ()
 
     patch.setattr(
         cache, "inputs", SimpleNamespace(**vars(inputs) | {"of_counterparts": no_sources})
@@ -164,5 +165,6 @@ def the_cache_ignores_a_tasks_inputs(patch):
 def test_a_planted_bug_is_caught_and_its_seed_named(monkeypatch, plant, seed, complaint):
     """The search begins at a seed that has caught it, though any change may make that another."""
     plant(monkeypatch)
+    staged = seed % 5 == 4  # The seeds with pipelines are slower, and have little else.
     with pytest.raises(PromiseBroken, match=rf"seed \d+, .*({complaint})"):
-        list(map(run_seed, range(seed, seed + 400)))
+        list(map(run_seed, (each for each in range(seed, seed + 500) if (each % 5 == 4) == staged)))

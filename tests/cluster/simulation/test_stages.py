@@ -94,6 +94,16 @@ def test_a_failure_is_not_cached_and_a_changed_item_runs_again(story):
     assert sorted(ran(told, job)) == [2, 3]
 
 
+def test_an_item_may_move_but_its_repeats_do_not_share_one_result(story):
+    told = story(taking(1), 1)
+    for items in ("ab", "baaa", "baaa"):
+        upload = f"upload {len(told.promises.specs)}"
+        told.ask(StoreItems(upload=upload, pages=(ItemPage(first=1, items=tuple(items)),)))
+        told.finish(job := told.submit(len(items), cache=True, hides_index=True, items=upload))
+    shown = told.ask(ListTasks(caller=ALICE, job=job)).tasks
+    assert [(task.job, task.cached_task) for task in shown] == [(1, 2), (1, 1), (2, 3), (2, 4)]
+
+
 @pytest.mark.parametrize("how", ["after", "after_each"])
 def test_a_task_runs_again_if_a_parent_that_gives_it_no_files_did(story, how):
     told = story(taking(1), 1)

@@ -82,6 +82,32 @@ def test_a_large_output_stays_on_its_node_for_the_next_stage(cluster, tmp_path):
     assert cluster.run("logs", second, "--follow").out == "3000000\n"
 
 
+def test_a_grid_that_grows_runs_only_its_new_points(cluster, tmp_path):
+    def run(*grid):
+        script = f"echo {{a}}{{b}}$(printenv | grep -c _TASK_) | tee -a {tmp_path}/ran; seq 3000"
+        lines = cluster.run("run", "--cache", *grid, *sh(script)).out.split()
+        return lines[::3001]
+
+    assert run("--grid", "a=x,y", "--grid", "b=1") == ["x10", "y10"]
+    (tmp_path / "ran").unlink()
+    assert run("--grid", "a=x,y", "--grid", "b=1,2") == ["x10", "x20", "y10", "y20"]
+    assert sorted(lines_of(tmp_path / "ran")) == ["x20", "y20"]
+
+
+def test_a_script_that_reads_its_index_or_a_new_secret_gets_no_stale_result(cluster, tmp_path):
+    (tmp_path / "seeded.sh").write_text("echo $RUNRIG_TASK_INDEX$RUNRIG_ITEM ${#SALT}\n")
+    words = ("run", "--cache", "--secret", "SALT", "--input", "seeded.sh", "--each-line", "-")
+
+    def run(items, salt):
+        done = cluster.run(*words, "--", "sh", "seeded.sh", stdin=items, env={"SALT": salt})
+        return done.out, "from the cache" in done.err
+
+    assert run(b"a\nb\n", "x" * 10) == ("1a 10\n2b 10\n", False)
+    assert run(b"b\na\n", "x" * 10) == ("1b 10\n2a 10\n", False)
+    assert run(b"b\na\n", "x" * 10) == ("1b 10\n2a 10\n", True)
+    assert run(b"b\na\n", "x" * 11) == ("1b 11\n2a 11\n", False)
+
+
 def test_a_followed_jobs_items_name_inputs_too(cluster, tmp_path):
     for name in ("a", "b"):
         (tmp_path / f"{name}.bed").write_text(f"{name}\n")

@@ -30,7 +30,8 @@ def test_a_job_that_needs_what_only_trusted_nodes_get_stays_on_them():
     everything = JobSpec.build(**dict.fromkeys(SPEC_OPTIONS, 7))
     withheld = everything.for_node(trusted=True).to_fields().keys() - SENT
     free_to_go = {name for name in withheld if not JobSpec.build(**{name: 7}).needs_trust()}
-    assert free_to_go == {"umask", "rlimits"}  # The node's owner decides these.
+    # The node's owner decides the first two, and a node needs the last only for `input_from`.
+    assert free_to_go == {"umask", "rlimits", "after_each"}
 
 
 @pytest.mark.parametrize("stream", ["stdin", "stdout", "stderr"])

@@ -161,7 +161,8 @@ class Promises:
         if result.outcome not in ("ok", "cancelled"):
             require(result.detail, f"{name} failed unexplained")
         self.stages.accepted(result)
-        result = result._replace(job=result.cached_from or result.job)  # That job ran it.
+        if result.cached_from and result.cached_task is not None:
+            result = result._replace(job=result.cached_from, task=result.cached_task)
         if spec.ranks.nodes:
             self.ranks.accepted(result, spec.ranks.nodes)
         elif result.outcome in ("ok", "exit"):

@@ -176,6 +176,8 @@ class Launcher:
         if tasks.sweep:
             argv = tuple(template.fill(argv, task, item, tasks.columns))
         env[b"RUNRIG_TASK_INDEX"] = b"%d" % task
+        if grant.spec.files.hides_index and item is not None:  # It is not in the cache's key.
+            del env[b"RUNRIG_TASK_INDEX"]
         env[b"RUNRIG_ATTEMPT"] = b"%d" % attempt
         env[b"RUNRIG_ITEM"] = os.fsencode(template.item_text(task, item, tasks.columns))
         return argv, env

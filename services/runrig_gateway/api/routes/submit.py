@@ -164,7 +164,7 @@ async def _checked(call: Call, body: Submission) -> tuple[Identity, asks.NewJob]
                 read = partial(call.gateway.files.read, user=call.user)
                 spec = await asyncio.to_thread(projects.with_environment, spec, read)
     if spec.files.cache:
-        spec = await _with_digests(call, spec)
+        spec = await _with_digests(call, spec, asked.secrets)
     if asked.secrets:
         spec = spec.replace(secrets_id=await job_secrets.store(call, asked.secrets))
     if body.items:
@@ -174,17 +174,17 @@ async def _checked(call: Call, body: Submission) -> tuple[Identity, asks.NewJob]
     return identity, asks.NewJob(job_key=key_or_new(asked.key), spec=spec, hold=asked.hold)
 
 
-async def _with_digests(call: Call, spec: JobSpec) -> JobSpec:
+async def _with_digests(call: Call, spec: JobSpec, values: Mapping[str, str]) -> JobSpec:
     """Give the orchestrator what `--cache` compares and only the gateway can read."""
-    app, inputs, files = spec.resources.app, spec.files.inputs, call.gateway.files
+    app, read = spec.resources.app, partial(call.gateway.files.read, user=call.user)
     versions = [(r.version.id, r.state) for r in await apps.records_of(call, app)] if app else []
-    read = partial(files.read, user=call.user)
     with disk_errors():
-        shared, pages = await asyncio.to_thread(cache_digests.of_job, inputs, read, versions)
+        others = sorted(versions), call.gateway.secrets.digest(values) if values else ""
+        spec, pages = await asyncio.to_thread(cache_digests.with_digests, spec, read, others)
     upload = f"digests {secrets.token_hex(16)}" if pages else ""
     for page in pages:
         await call.gateway.runtime.ask(asks.StoreItems(upload=upload, pages=(page,)), Done)
-    return spec.replace(shared_digest=shared, own_digests=upload)
+    return spec.replace(own_digests=upload)
 
 
 async def _check_target(call: Call, target: AssignTarget) -> None:
