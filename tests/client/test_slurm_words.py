@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig_shared.job import redirection
+from runrig_shared.job.process import redirection
 from runrig_shared.units import parse_time
 from runrig_slurm import ids, layout, partitions, patterns, script, units
 from runrig_slurm.commands import sbatch

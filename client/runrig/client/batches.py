@@ -13,7 +13,7 @@ from runrig.client.session import meters, tell
 from runrig.submit import preflight, submission
 from runrig_shared.answers.jobs import AcceptedBatch, Submitted
 from runrig_shared.errors import BadInput, Error
-from runrig_shared.job import secret_variables
+from runrig_shared.job.process import secret_variables
 
 JOBS = 250  # The cluster starts on these while the next are checked.
 BYTES = 4 << 20

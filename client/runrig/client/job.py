@@ -24,7 +24,8 @@ from runrig_shared.answers.contracts import Performance
 from runrig_shared.answers.job_details import JobDetails, TasksReached
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.answers.table import Row
-from runrig_shared.job import signals, value_types
+from runrig_shared.job import value_types
+from runrig_shared.job.process import signals
 from runrig_shared.job.states import ENDED
 from runrig_shared.job.value_types import word
 

@@ -22,7 +22,8 @@ from runrig.submit.options import JobOptions
 from runrig_shared import limits
 from runrig_shared.files import manifest
 from runrig_shared.files.trees import Contents, Source
-from runrig_shared.job import conflicts, rlimits, same_folder
+from runrig_shared.job import conflicts, same_folder
+from runrig_shared.job.process import rlimits
 from runrig_shared.job.spec import JobSpec
 
 HOME = ".runrig-worker"  # This is in the slot folder.

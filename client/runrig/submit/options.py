@@ -9,8 +9,9 @@ from runrig.api.connection import JobBody
 from runrig.arguments import job_word
 from runrig.items.sweep import NULL_HELP
 from runrig_shared.errors import BadInput
-from runrig_shared.job import conflicts, secret_variables, value_types
+from runrig_shared.job import conflicts, value_types
 from runrig_shared.job.option import Option, Trait, option, options_of, parse_options
+from runrig_shared.job.process import secret_variables
 from runrig_shared.job.request import REQUEST_OPTIONS, to_body
 from runrig_shared.job.value_types import FLAG, TEXT, ValueType, list_of
 

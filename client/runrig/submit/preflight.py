@@ -12,7 +12,8 @@ from itertools import takewhile
 
 from runrig.arguments import current_folder
 from runrig_shared.errors import BadInput
-from runrig_shared.job import rank_variables, rlimits, same_folder, secret_variables
+from runrig_shared.job import same_folder
+from runrig_shared.job.process import rank_variables, rlimits, secret_variables
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|Rscript|julia|lua|php)[\d.]*")

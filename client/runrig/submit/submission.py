@@ -17,9 +17,10 @@ from runrig.textfile import open_text
 from runrig_shared import stages as stage_rules
 from runrig_shared.answers.jobs import Accepted
 from runrig_shared.errors import BadInput
-from runrig_shared.job import conflicts, secret_variables, template
+from runrig_shared.job import conflicts, template
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.options import TaskOptions
+from runrig_shared.job.process import secret_variables
 from runrig_shared.job.request import check_values, make_request
 from runrig_shared.job.spec import JobSpec
 

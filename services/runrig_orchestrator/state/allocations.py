@@ -16,7 +16,7 @@ from runrig_orchestrator.state.nodes import Nodes
 from runrig_orchestrator.state.transitions import ALLOCATION, AllocationStep, AttemptStep, after
 from runrig_shared.events.orchestrator import Held, Signal
 from runrig_shared.events.scheduler import Proposal
-from runrig_shared.job.signals import Audience
+from runrig_shared.job.process.signals import Audience
 from runrig_shared.scheduling.caps import CapUsage
 from runrig_shared.scheduling.resources import Resources
 

@@ -18,7 +18,7 @@ from runrig_shared.events.values import (
     TimeLimit,
 )
 from runrig_shared.job.grant import Identity
-from runrig_shared.job.signals import Audience
+from runrig_shared.job.process.signals import Audience
 from runrig_shared.job.states import NodeState, Outcome, State, Stream
 
 

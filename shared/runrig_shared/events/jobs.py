@@ -14,8 +14,8 @@ from pydantic_core import core_schema
 from runrig_shared import limits
 from runrig_shared.events import values
 from runrig_shared.events.base import Count, Digest
-from runrig_shared.job import rlimits
 from runrig_shared.job.grant import Grant
+from runrig_shared.job.process import rlimits
 from runrig_shared.job.spec import SPEC_OPTIONS, JobSpec
 
 # In a batch, -N stands for the batch's Nth job.

@@ -12,7 +12,7 @@ from runrig_shared.events.hardware import Flops
 from runrig_shared.events.jobs import EncodedGrant
 from runrig_shared.events.ranks import Contract, Peer, Site
 from runrig_shared.events.values import Indices, Item, LargeFiles, Needs, Sources
-from runrig_shared.job.signals import Audience
+from runrig_shared.job.process.signals import Audience
 from runrig_shared.scheduling.resources import Resources
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runrig_shared.job.origin import Mount, Origin
-from runrig_shared.job.signals import Alarm
+from runrig_shared.job.process.signals import Alarm
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.scheduling.resources import Resources
 

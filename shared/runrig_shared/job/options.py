@@ -17,7 +17,7 @@ from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.index_ranges import Runs
 from runrig_shared.job.option import Trait, http_field, internal, option
 from runrig_shared.job.origin import Origin
-from runrig_shared.job.signals import Alarm
+from runrig_shared.job.process.signals import Alarm
 from runrig_shared.job.value_types import FLAG, TIME, number, whole
 from runrig_shared.scheduling.requirements import Requirements
 from runrig_shared.units import MILLI

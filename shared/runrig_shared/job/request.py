@@ -8,19 +8,12 @@ from typing import Any
 
 from runrig_shared import limits, units
 from runrig_shared.errors import BadInput
-from runrig_shared.job import (
-    conflicts,
-    grid,
-    redirection,
-    replication,
-    secret_variables,
-    template,
-    value_types,
-)
+from runrig_shared.job import conflicts, grid, replication, template, value_types
 from runrig_shared.job.grid import GRID, Grid
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.option import Trait, http_field, option, options_of
 from runrig_shared.job.options import CHANGED
+from runrig_shared.job.process import redirection, secret_variables
 from runrig_shared.job.spec import SPEC_OPTIONS, JobSpec
 
 _LAUNCHERS = frozenset({"mpirun", "mpiexec", "orterun", "prterun"})  # They start the other ranks.

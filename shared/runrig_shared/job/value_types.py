@@ -12,16 +12,10 @@ from typing import Any, Generic, Literal, TypeVar
 
 from runrig_shared import limits, units
 from runrig_shared.errors import BadInput
-from runrig_shared.job import (
-    assign_target,
-    image_names,
-    redirection,
-    rlimits,
-    secret_variables,
-    signals,
-)
+from runrig_shared.job import assign_target
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.origin import Origin
+from runrig_shared.job.process import image_names, redirection, rlimits, secret_variables, signals
 from runrig_shared.scheduling import requirements
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ import pytest
 from runrig_agent.runner import messages
 from runrig_agent.supervisor.grant_file import GrantFile
 from runrig_shared.events.orchestrator import Eviction, Order
-from runrig_shared.job.signals import Alarm
+from runrig_shared.job.process.signals import Alarm
 from tests.support.paths import DATA
 from tests.support.staging import staging_rig
 

@@ -16,7 +16,7 @@ from runrig_agent.system.address import Route
 from runrig_agent.system.threads import Background
 from runrig_shared.events.census import MeasureOrdered
 from runrig_shared.events.monitor import IterationsTaken
-from runrig_shared.job import rank_variables
+from runrig_shared.job.process import rank_variables
 from tests.support.events import ALICE, make_grant, room
 from tests.support.waiting import eventually
 

@@ -1,7 +1,7 @@
 import pytest
 
 from runrig_shared.errors import BadInput
-from runrig_shared.job import image_names
+from runrig_shared.job.process import image_names
 
 DIGEST = "sha256:" + 64 * "a"
 

@@ -14,7 +14,7 @@ from runrig_orchestrator.store import OrchestratorStore
 from runrig_shared.events.gateway import SubmitJob
 from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.grant import Grant
-from runrig_shared.job.signals import Alarm
+from runrig_shared.job.process.signals import Alarm
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.messaging.codec import pack, unpack
 from runrig_shared.service.database import migrations

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from runrig_agent.runner.containers.arguments import CONTROL
 from runrig_agent.runner.process.launch import PLAIN_PATH
-from runrig_shared.job import rlimits
+from runrig_shared.job.process import rlimits
 
 PIPES = ("report", "hold", "gate")
 READY, STATUS, NO_FOLDER, NO_PROGRAM = "ready", "status", "no-folder", "no-program"

@@ -23,7 +23,7 @@ from runrig_agent.runner.process.spool import Spool
 from runrig_agent.runner.process.task import Task
 from runrig_agent.runner.worker.process import Worker
 from runrig_agent.system.cgroups import Group
-from runrig_shared.job.secret_variables import SECRET_NAMES
+from runrig_shared.job.process.secret_variables import SECRET_NAMES
 
 SHOW_SETUP_AFTER = 2.0  # A setup that succeeds sooner leaves nothing in its task's stderr.
 AGENT_ABSENCE_LIMIT = 60.0  # An idle worker or a prepared rank waits this long for the next agent.

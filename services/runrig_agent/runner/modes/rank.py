@@ -16,7 +16,7 @@ from runrig_agent.runner.process.launch import StartFailed
 from runrig_agent.runner.process.pipes import Pipes
 from runrig_agent.runner.process.task import Task
 from runrig_agent.system.cgroups import Group
-from runrig_shared.job import rank_variables
+from runrig_shared.job.process import rank_variables
 
 ATTACH_TIMEOUT = 60.0
 IDLING = ("/bin/sh", "-c", "read -r line; exit 0")  # It ends when its stdin is closed.

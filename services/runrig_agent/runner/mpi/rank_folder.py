@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from runrig_agent.runner.messages import Open
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import Account
-from runrig_shared.job.rank_variables import RANK_HOST
+from runrig_shared.job.process.rank_variables import RANK_HOST
 from runrig_shared.units import MILLI
 
 if TYPE_CHECKING:

@@ -15,8 +15,9 @@ from runrig_agent.runner.messages import Image
 from runrig_agent.runner.process.ulimits import Ulimits
 from runrig_agent.runner.sandbox.confinement import Confinement
 from runrig_agent.system import syscalls
-from runrig_shared.job import redirection, same_folder, template
+from runrig_shared.job import same_folder, template
 from runrig_shared.job.grant import Grant, Identity
+from runrig_shared.job.process import redirection
 from runrig_shared.units import MILLI, from_millicpus
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"

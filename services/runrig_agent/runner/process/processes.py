@@ -13,7 +13,7 @@ from runrig_agent.ipc.entry import Entry, as_detail
 from runrig_agent.runner.process.launch import Launcher
 from runrig_agent.system import process_tree
 from runrig_agent.system.cgroups import Group
-from runrig_shared.job.signals import STEP, Alarm
+from runrig_shared.job.process.signals import STEP, Alarm
 from runrig_shared.units import format_size, format_time
 
 GRACE = 3.0  # SIGKILL follows SIGTERM after this long.

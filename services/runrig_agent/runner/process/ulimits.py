@@ -3,7 +3,7 @@
 import resource
 from collections.abc import Mapping
 
-from runrig_shared.job import rlimits
+from runrig_shared.job.process import rlimits
 
 # The runner can bear these itself for the moment of a spawn. Any other calls for a fork.
 _SET_IN_RUNNER = {resource.RLIMIT_CORE, resource.RLIMIT_NOFILE, resource.RLIMIT_STACK}

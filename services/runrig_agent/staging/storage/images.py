@@ -27,8 +27,8 @@ from runrig_agent.runner.process.launch import Account
 from runrig_agent.staging.storage.kept_folders import KeptFolders
 from runrig_agent.system import proxies
 from runrig_agent.system.threads import Halt, in_thread
-from runrig_shared.job import image_names
 from runrig_shared.job.grant import Grant
+from runrig_shared.job.process import image_names
 from runrig_shared.units import format_time, printable
 
 RUNTIMES = ("podman", "docker", "apptainer")

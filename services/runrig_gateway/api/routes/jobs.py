@@ -18,8 +18,8 @@ from runrig_shared.errors import Refused
 from runrig_shared.events import gateway as asks
 from runrig_shared.events.orchestrator import TasksNudged
 from runrig_shared.events.views import JobShown, JobsListed, TasksListed
-from runrig_shared.job import signals
 from runrig_shared.job.index_ranges import IndexSet
+from runrig_shared.job.process import signals
 from runrig_shared.job.states import ENDED, State
 
 PAGE = 1000

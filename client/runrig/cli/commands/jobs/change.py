@@ -10,7 +10,8 @@ from runrig.cli.output import printing
 from runrig.cli.output.printing import notice
 from runrig_shared.answers.job_details import TasksReached
 from runrig_shared.answers.jobs import JobSummary
-from runrig_shared.job import signals, value_types
+from runrig_shared.job import value_types
+from runrig_shared.job.process import signals
 from runrig_shared.job.states import ENDED, LIVE
 from runrig_shared.units import plural
 
