@@ -70,6 +70,10 @@ class Selector:
         """Where only one job will do, a pipeline stands for its final stage."""
         if word == "last":
             return self._last.id
+        if word.startswith("last/"):
+            if self._last.pipeline is None:
+                raise BadInput(f"the last job, {self._last.id}, is not a stage of a pipeline")
+            return self._stage(self._last.pipeline, word.removeprefix("last/"))
         if found := _PIPELINE.fullmatch(word):
             return self._stage(int(found[1]), found[2])
         if not (word.isascii() and word.isdecimal() and len(word) < 19):
@@ -86,7 +90,7 @@ class Selector:
                 ids.update(job.id for job in self.api.jobs(user=self.owner, state=LIVE))
             elif every_stage and (pipeline := self.pipeline(word)) is not None:
                 ids.update(stage.job.id for stage in self._shown(pipeline).stages)
-            elif "-" in word and not names_a_job(word):
+            elif "-" in word and "/" not in word:
                 ids.update(self._range(word, to_change))
             else:
                 ids.add(self.one(word))

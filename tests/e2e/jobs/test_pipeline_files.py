@@ -49,6 +49,8 @@ def test_a_failed_pipeline_is_shown_and_retried_from_the_command_line(cluster, t
     (folder / "flaky.toml").write_text(FLAKY)
     failed = cluster.run("run", "--file", "work/flaky.toml", status=1)
     shown = cluster.json("show", "last")
+    first = shown["stages"][0]
+    assert cluster.json("show", f"last/{first['name']}")["id"] == first["job"]["id"]
     word = f"p{shown['id']}"
     assert f"runrig retry {word}" in failed.err
     assert (shown["name"], shown["state"]) == ("flaky", "failed")
