@@ -18,6 +18,7 @@ def wrong(cluster, status, **options):
     return {each["check"]: each["text"] for each in ours if each["verdict"] != "ok"}
 
 
+@pytest.mark.long
 def test_it_names_each_fault(own_cluster):
     cluster = own_cluster
     assert "no cluster" in wrong(cluster, 3)["gateway"]

@@ -14,6 +14,7 @@ from tests.support.waiting import is_running, lines_of, until
 COUNTED = ("--", "sh", "-c", f"echo $$ >> starts; {GATE}; echo done", "go")
 
 
+@pytest.mark.long
 def test_up_is_one_process_that_remembers_and_down_leaves_none(own_cluster):
     cluster = own_cluster
     cluster.run("up", "--cpus", 3, "--memory", "2G", "--label", "room=b12")

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 import runrig
 from tests.conftest import WITH_BROKER
 from tests.support.waiting import lines_of, until
@@ -11,6 +13,7 @@ ITEMS, STUCK = 3000, 500
 
 
 @WITH_BROKER
+@pytest.mark.long
 def test_a_map_survives_a_killed_worker_and_a_killed_orchestrator(on_broker, tmp_path):
     cluster = on_broker()
     cluster.join("node", "--cpus", 2)

@@ -23,6 +23,7 @@ def agreeing(request):
     return 200, '{"name": "me", "admin": true, "jobs": [], "next": null}', {}
 
 
+@pytest.mark.long
 def test_after_down_the_port_gets_no_token_of_any_kind(own_cluster, tmp_path):
     cluster = own_cluster
     cluster.run("up", "--no-agent")

@@ -25,6 +25,7 @@ def in_own_namespace(hidden, work):
 
 
 @WITH_BROKER
+@pytest.mark.long
 def test_a_node_with_no_shared_disk_and_little_of_its_own(on_broker, tmp_path):
     for name in ("laptop", "apart"):
         (tmp_path / name).mkdir()
@@ -72,6 +73,7 @@ def test_a_node_with_no_shared_disk_and_little_of_its_own(on_broker, tmp_path):
 
 
 @WITH_BROKER
+@pytest.mark.long
 def test_an_agent_leaves_a_slot_before_its_task_starts_or_after_it_ends(on_broker, tmp_path):
     cluster = on_broker()
     (tmp_path / "in").write_text("given")

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 
 import aio_pika
+import pytest
 
 from runrig_agent.membership import Membership
 from runrig_shared import routing_keys
@@ -36,6 +37,7 @@ def publish(key, event):
 
 
 @WITH_BROKER
+@pytest.mark.long
 def test_one_nodes_login_can_neither_read_nor_report_anothers_work(on_broker, tmp_path):
     cluster = on_broker()
     cluster.join("honest")

@@ -14,6 +14,7 @@ from tests.support.waiting import is_running, is_suspended, until
 pytestmark = WITH_BROKER
 
 
+@pytest.mark.long
 def test_a_trusted_node_stays_trusted_on_either_transport(on_broker, tmp_path):
     cluster = on_broker()
     agent = cluster.join("lab", "--transport", "mqtt")

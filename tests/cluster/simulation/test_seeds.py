@@ -41,6 +41,7 @@ def test_the_promises_hold(first):
     assert runs > 100
 
 
+@pytest.mark.long
 def test_a_seed_replays_exactly_in_another_process():
     code = (
         "from runrig_cluster.simulation.seeds import run_seed; print(list(map(run_seed, range(8))))"
@@ -162,6 +163,7 @@ def the_cache_ignores_a_tasks_inputs(patch):
         (the_cache_ignores_a_tasks_inputs, 14, "outputs of other inputs"),
     ],
 )
+@pytest.mark.long
 def test_a_planted_bug_is_caught_and_its_seed_named(monkeypatch, plant, seed, complaint):
     """The search begins at a seed that has caught it, though any change may make that another."""
     plant(monkeypatch)

@@ -179,6 +179,7 @@ def test_a_driver_does_not_starve_its_workers_on_the_smallest_cluster(story, mem
     assert it.finish(job).succeeded == 300
 
 
+@pytest.mark.long
 def test_a_driver_does_not_starve_ranks_that_need_every_node_whole(story):
     it = story(acting(item=0.1), nodes=2)
     job = it.submit(0, driver="list 300", nodes=2, backlog=10, memory=1 << 30)
