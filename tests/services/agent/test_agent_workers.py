@@ -212,10 +212,11 @@ async def test_a_worker_that_cannot_initialise_fails_one_item_and_ends(rig):
 
 def kernel_says_what_a_process_waits_for():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat:
-        until(lambda: process_tree.status_fields(cat.pid)[0] == b"S")
-        return b"pipe_read" in process_tree.read(cat.pid, "wchan") and bool(
-            process_tree.read(cat.pid, "syscall")
-        )
+        try:  # It may sleep for other reasons as it starts.
+            until(lambda: b"pipe_read" in process_tree.read(cat.pid, "wchan"), timeout=5)
+        except AssertionError:
+            return False
+        return bool(process_tree.read(cat.pid, "syscall"))
 
 
 async def test_a_worker_that_waits_for_stdin_with_its_answer_unflushed_is_found_out(rig):
