@@ -22,6 +22,7 @@ __all__ = [
     "WorkerTimedOut",
     "__version__",
     "answers",
+    "register_joblib",
     "report",
 ]
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from runrig.client import Client, Job, Pipeline
     from runrig.errors import BadInput, Error, Failed, Refused, Unreachable
     from runrig.executor.executor import Executor
+    from runrig.executor.joblib_backend.registration import register_joblib
     from runrig.executor.task_results import WorkerFailed, WorkerTimedOut
     from runrig.iteration_report import report
 else:  # Type checkers must not see this, or they would accept any name.
@@ -41,6 +43,7 @@ else:  # Type checkers must not see this, or they would accept any name.
         "Executor": "executor.executor",
         "Forward": "api.forwarding",
         "answers": "answers",
+        "register_joblib": "executor.joblib_backend.registration",
         "report": "iteration_report",
     }
 

@@ -1,0 +1,1 @@
+"""A joblib back end whose batches are the calls of an `Executor`."""

@@ -1,0 +1,97 @@
+"""The class that joblib calls."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from joblib.parallel import FallbackToBackend, ParallelBackendBase, SequentialBackend
+
+from runrig.errors import BadInput
+from runrig.executor.executor import Executor
+from runrig.executor.joblib_backend import pools
+from runrig.executor.joblib_backend.dispatcher import Callback, Dispatcher
+
+BATCH_SECONDS = 0.25  # Of work. That hides the cost of a call, and leaves little idle at the end.
+GROWTH = 8  # A batch is at most this many times as long as the last one that was timed.
+
+
+class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
+    supports_retrieve_callback = True
+    supports_inner_max_num_threads = True
+
+    def __init__(
+        self, choice: pools.Choice, nesting_level: int | None, parallel: object = None
+    ) -> None:
+        super().__init__(nesting_level=nesting_level)
+        self._choice, self.parallel = choice, parallel
+        self._n_jobs, self._batch_size = 1, 1
+        self._task_seconds: float | None = None
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        if n_jobs == 0:
+            raise ValueError("n_jobs == 0 in Parallel has no meaning")
+        if n_jobs is None or n_jobs > 0:
+            return n_jobs or 1
+        # With 1, joblib would run the tasks in this process, which may lack what they need.
+        return max(2, self._executor()._max_workers + 1 + n_jobs)
+
+    def configure(self, n_jobs: int = 1, parallel: object = None, **given: Any) -> int:
+        if parallel is not self.parallel:
+            # All calls in a `parallel_config` block share its back end, and they may overlap.
+            # `require` is joblib's own keyword here.
+            options = {name: given[name] for name in given.keys() & pools.KEYWORDS - {"require"}}
+            own = RunrigBackend(self._choice.updated(options), self.nesting_level, parallel)
+            own.inner_max_num_threads = self.inner_max_num_threads
+            raise FallbackToBackend(own)
+        if n_jobs == 1:
+            raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
+        self._n_jobs = n_jobs
+        return self.effective_n_jobs(n_jobs)
+
+    def start_call(self) -> None:
+        executor, most = self._executor(), None
+        if (
+            self._n_jobs != -1
+            and (n := self.effective_n_jobs(self._n_jobs)) < executor._max_workers
+        ):
+            most = n
+        self._batch_size, self._task_seconds = 1, None
+        self._dispatcher = Dispatcher(executor, most)
+
+    def stop_call(self) -> None:
+        self._dispatcher.close()
+
+    def submit(self, func: Any, callback: Callback) -> None:
+        self._dispatcher.add(func, callback)
+
+    def retrieve_result_callback(self, out: Future[tuple[list[Any], float]]) -> list[Any]:
+        results, seconds = out.result()
+        self._resize(len(results), seconds)
+        return results
+
+    def compute_batch_size(self) -> int:
+        return self._batch_size
+
+    def abort_everything(self, ensure_ready: bool = True) -> None:
+        self._dispatcher.abort()
+
+    def _resize(self, tasks: int, seconds: float) -> None:
+        """Go by the worker's clock. joblib's own would count the waits for a node and a start."""
+        latest = max(seconds / tasks, 1e-7)
+        self._task_seconds = usual = (latest + (self._task_seconds or latest)) / 2
+        most = max(self._batch_size, GROWTH * tasks)
+        self._batch_size = max(1, min(int(BATCH_SECONDS / usual), most))
+
+    def _executor(self) -> Executor:
+        """A node sets OMP_NUM_THREADS to a worker's CPUs, which joblib's limit overrides."""
+        pool, options = self._choice
+        if not (threads := self.inner_max_num_threads):
+            return self._choice.executor()
+        if pool:
+            raise BadInput("inner_max_num_threads cannot go with a pool: give its Executor cpus=")
+        env, limits = options.get("env") or {}, dict.fromkeys(self.MAX_NUM_THREADS_VARS, threads)
+        if isinstance(env, Mapping):
+            return self._choice.updated({"env": {**env, **limits}}).executor()
+        settings = [env] if isinstance(env, str) else list(env)
+        settings += [f"{name}={value}" for name, value in limits.items()]
+        return self._choice.updated({"env": settings}).executor()

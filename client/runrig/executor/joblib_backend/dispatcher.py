@@ -1,0 +1,70 @@
+"""Submits the batches of one `Parallel` call, and tells joblib as each ends."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from runrig.executor.executor import Executor
+from runrig.executor.worker.joblib_batch import run_batch
+
+Callback = Callable[[Future[Any]], object]
+
+
+class Dispatcher:
+    """It has a thread of its own, because joblib's callback runs the user's generator of tasks.
+
+    In the executor's thread, a generator that waited for a result would wait for ever.
+    """
+
+    def __init__(self, executor: Executor, most: int | None) -> None:
+        self._executor, self._most = executor, most
+        self._waiting: deque[tuple[Any, Callback]] = deque()
+        self._running: set[Future[Any]] = set()
+        self._steps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._lock, self._aborted = threading.RLock(), False
+        threading.Thread(target=self._run, name="runrig-joblib", daemon=True).start()
+
+    def add(self, batch: Any, callback: Callback) -> None:
+        self._waiting.append((batch, callback))
+        self._steps.put(self._submit_waiting)
+
+    def abort(self) -> None:
+        with self._lock:
+            self._aborted = True
+            futures = list(self._running)
+        for future in reversed(futures):
+            future.cancel()
+
+    def close(self) -> None:
+        self._steps.put(None)
+
+    def _run(self) -> None:
+        while step := self._steps.get():
+            step()
+
+    def _submit_waiting(self) -> None:
+        while self._waiting and not self._aborted and len(self._running) != self._most:
+            self._submit(*self._waiting.popleft())
+
+    def _submit(self, batch: Any, callback: Callback) -> None:
+        future: Future[Any]
+        try:
+            future = self._executor.submit(run_batch, batch)
+        except BaseException as error:  # joblib would otherwise wait for this batch for ever.
+            future = Future()
+            future.set_exception(error)
+        with self._lock:
+            self._running.add(future)
+        future.add_done_callback(lambda done: self._steps.put(partial(self._end, done, callback)))
+        if self._aborted:
+            self.abort()
+
+    def _end(self, future: Future[Any], callback: Callback) -> None:
+        with self._lock:
+            self._running.discard(future)
+        callback(future)
+        self._submit_waiting()
