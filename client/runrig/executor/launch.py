@@ -10,36 +10,39 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
+from runrig.executor.link import notice
 from runrig.executor.pickling import local_modules, settings
 from runrig.executor.pickling.blobs import Blobs, Payload
+from runrig.executor.pickling.installed import Installed
 from runrig.executor.pickling.local_variables import LocalVariables
 from runrig.executor.pickling.packing import Function, Packer
+from runrig.executor.shipping import VERSION, Shipment
 from runrig.executor.worker import wire
 from runrig.executor.worker.settings import apply, register
-from runrig.files.inputs import Inputs
 from runrig.submit import preflight
 from runrig.submit.options import JobOptions
 from runrig_shared import limits
-from runrig_shared.files import manifest
+from runrig_shared.files import environment, manifest
 from runrig_shared.files.trees import Contents, Source
 from runrig_shared.job import conflicts, same_folder
 from runrig_shared.job.process import rlimits
 from runrig_shared.job.spec import JobSpec
 
-HOME = ".runrig-worker"  # This is in the slot folder.
+HOME = environment.WORKER  # This is in the slot folder.
 CLOSE_AFTER = 600.0  # The job of a client that was killed closes after this long.
 
 # The shell or Python sets these for itself. Some shells also drop names that are no identifiers.
-_CHANGED_AT_START = "_ IFS LC_CTYPE OLDPWD OPTIND PPID SHLVL found python version"
+_CHANGED_AT_START = "_ IFS LC_CTYPE OLDPWD OPTIND PPID SHLVL advice found python version"
 
-# Its arguments are the version that is wanted, and the Pythons to try.
+# Its arguments are the version that is wanted, how to get it, and the Pythons to try.
 _CHOOSE_PYTHON = f"""
-version=$1; shift
+version=$1 advice=$2; shift 2
 for python; do
   case $python in setup:*) python=${{RUNRIG_SETUP:-/nowhere}}/bin/${{python#setup:}};; esac
-  found=$(command -v "$python") && [ -x "$found" ] && exec "$found" -u {HOME}/boot.py "$version"
+  found=$(command -v "$python") && [ -x "$found" ] &&
+    exec "$found" -u {HOME}/boot.py "$version" "$advice"
 done
-echo "node $RUNRIG_NODE has no Python among: $*. Give the Executor python= or setup=" >&2
+echo "node $RUNRIG_NODE has no Python among: $*: $advice" >&2
 exit 127
 """
 
@@ -56,14 +59,15 @@ class Launch:
         initargs: tuple[Any, ...],
         calls_per_process: int | None,
     ) -> None:
-        conflicts.check(conflicts.labels_of(options.for_request))
+        conflicts.check(
+            conflicts.labels_of(options.for_request) | options.local_flags | {"--input"}
+        )
         preflight.environment(False, options.local.env)
-        self._inputs = Inputs(inputs, (), 0, None) if inputs else None
         self._initializer, self._initargs = initializer, initargs
         self._calls_per_process, self._env = calls_per_process, options.local.env
         spec = JobSpec.build(**options.for_request, function=True, open=True)
-        command = _command(python, bool(spec.files.setup))
-        self.spec = spec.replace(command=command, close_after=CLOSE_AFTER)
+        self._shipment = Shipment(spec, inputs, options.local.exclude, python)
+        self.spec = spec.replace(command=_command(python, spec), close_after=CLOSE_AFTER)
         self.files: list[Source] = []
         self._snapshots: list[object] = []
 
@@ -78,20 +82,27 @@ class Launch:
             return packed.item
 
         packer.modules.refresh()
+        self._shipment.find_files()
+        inputs, software = self._shipment.inputs, self._shipment.has_software
+        for text in inputs.notices if inputs else ():
+            notice(text)
+        if software:
+            installed = packer.modules.installed = packer.modules.installed or Installed()
+            files |= {name: Payload(data) for name, data in self._shipment.files(installed).items()}
         variables = LocalVariables(packer.modules)
         registrations = []
         for each in variables.registered:
             with contextlib.suppress(pickle.PicklingError, TypeError):  # No call may need it.
                 registrations.append(item(register, *each))
         # A local pool, too, takes its environment when it is first used.
-        inherits = not (self._inputs or self.spec.files.setup)
+        inherits = not (inputs or software or self.spec.files.setup)
         env = preflight.environment(inherits, self._env)
-        origin = None if self._inputs else same_folder.origin_of(preflight.folder(None))
+        origin = None if inputs else same_folder.origin_of(preflight.folder(None))
         self.spec = self.spec.replace(env=env, inherits_env=inherits, origin=origin)
         self.spec = self.spec.replace(umask=preflight.umask(), rlimits=rlimits.soft_limits())
         start = wire.Start(
             format=wire.FORMAT,
-            needs_folder=not self._inputs,
+            needs_folder=not inputs or self.spec.files.ship,
             env={name: env.get(name) for name in _CHANGED_AT_START.split()}
             | {name: text for name, text in env.items() if not name.isidentifier()},
             path=[
@@ -113,8 +124,8 @@ class Launch:
             for name, payload in files.items()
         ]
         contents = Contents()
-        if self._inputs:
-            digest = self._inputs.hash(contents)
+        if inputs:
+            digest = inputs.hash(contents)
             with contents.sources.pop(digest).open() as file:
                 entries += manifest.decode(file.read()).entries
         digest = contents.add(manifest.encode(entries))
@@ -122,12 +133,20 @@ class Launch:
         self.files = [*(payload.source() for payload in files.values()), *contents.sources.values()]
 
 
-def _command(python: str | None, has_setup: bool) -> tuple[str, ...]:
-    version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    choices = ["setup:python3", "setup:python"] if has_setup else []
-    choices += [each for each in (sys.executable, f"python{version}", "python3") if each]
-    wanted = f"{platform.python_implementation()}-{version}"
-    return "/bin/sh", "-c", _CHOOSE_PYTHON, "runrig", wanted, *([python] if python else choices)
+def _command(python: str | None, spec: JobSpec) -> tuple[str, ...]:
+    choices = ["setup:python3", "setup:python"] if spec.files.setup else []
+    if spec.execution.image:
+        choices += [f"python{VERSION}", "python3", "python"]
+        advice = f"choose an image that has Python {VERSION}, or name its path with python="
+    elif spec.files.ship:  # The environment is made from `python`, and comes first on the PATH.
+        choices, python = [*choices, "python3"], None
+        advice = f"let the project, and any python= or setup=, use Python {VERSION}"
+    else:
+        choices += [each for each in (sys.executable, f"python{VERSION}", "python3") if each]
+        advice = "let Executor(ship=True) get one, or choose one with Executor(python=...)"
+    wanted = f"{platform.python_implementation()}-{VERSION}"
+    pythons = [python] if python else choices
+    return "/bin/sh", "-c", _CHOOSE_PYTHON, "runrig", wanted, advice, *pythons
 
 
 def _program() -> Iterator[tuple[str, Payload]]:

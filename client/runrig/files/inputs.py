@@ -82,8 +82,8 @@ class Inputs:
         found = sorted(self._everything().items())
         return [os.fsdecode(path) for path, each in found if each.entry.kind != "folder"]
 
-    def summary(self, installs: bool) -> str:
-        """Say what a shipped job would send and install. The gateway checks this too."""
+    def sources(self) -> tuple[str, ...]:
+        """Name what a shipped job's packages are installed from. The gateway checks this too."""
         from runrig_shared.files import environment
 
         found = self._everything()
@@ -94,8 +94,13 @@ class Inputs:
             with opener() as file:
                 return file.read()
 
-        shared = {path: found[path].entry for path in self._shared}
-        sources = environment.sources(shared, read) if installs else ()
+        return environment.sources({path: found[path].entry for path in self._shared}, read)
+
+    def summary(self, installs: bool) -> str:
+        """Say what a shipped job would send and install."""
+        from runrig_shared.files import environment
+
+        sources = self.sources() if installs else ()
         packages = f"the packages of {environment.in_words(sources)}" if sources else "nothing"
         files = f"{plural(len(self.paths()), 'file')} ({format_size(self.size)})"
         return f"{files} would be sent, and nodes would install {packages}."

@@ -20,10 +20,14 @@ _PACKAGE_FILES = ("uv.lock", "environment.yml", "pyproject.toml", "requirements.
 Rules = list[tuple[str, int, Patterns]]
 
 
+def is_home_or_root(folder: Path) -> bool:
+    return folder in (Path(folder.anchor), Path(os.path.realpath(os.path.expanduser("~"))))
+
+
 class Project:
     def __init__(self, excluded: Sequence[str], folder: str) -> None:
         self._top = top = Path(folder)
-        if top in (Path(top.anchor), Path(os.path.realpath(os.path.expanduser("~")))):
+        if is_home_or_root(top):
             raise BadInput(f"--ship would send all of {top}: run it in a project's own folder")
         self._excluded = excluded
         self._first: Rules = []

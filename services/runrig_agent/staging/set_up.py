@@ -14,9 +14,10 @@ from runrig_agent.staging.read_tracker import ReadTracker
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.setups import CANNOT_RUN, Kept, SetupFailed, State
 from runrig_agent.system.threads import in_thread
+from runrig_shared.files.environment import WORKER
 from runrig_shared.files.manifest import Entry
 
-OWN_FILES = b".runrig-worker/"  # An Executor sends these, and each one's differ.
+OWN_FILES = f"{WORKER}/".encode()  # An Executor sends these, and each one's differ.
 
 
 class SetUp:
@@ -153,8 +154,9 @@ class SetUp:
     async def _build(self) -> Kept:
         context, account, setups = self._context, self._context.account, self._setups
         sources, sent = context.grant.spec.files.install_from, await context.inputs.uploaded()
+        tools, for_executor = context.stores.tools, context.grant.spec.tasks.function
         installers = await in_thread(
-            lambda _: builds.find_installers(sources, context.stores.tools), linger=True
+            lambda _: builds.find_installers(sources, tools, for_executor), linger=True
         )
         self.tell("installing")
         entries = [each._replace(path=builds.PROJECT + each.path) for each in sent]

@@ -19,6 +19,6 @@ def with_environment(spec: JobSpec, read: Callable[[str], bytes]) -> JobSpec:
     files = {each.path: each for each in manifest.decode(read(spec.files.inputs)).entries}
     sources = environment.sources(files, content)
     # Many systems have only a python3, and even an empty environment has a python.
-    if not sources and spec.execution.command[0] != "python":
+    if not (sources or spec.tasks.function or spec.execution.command[0] == "python"):
         return spec
     return spec.replace(install_from=sources, environment=environment.digest(files, content))

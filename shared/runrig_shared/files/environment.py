@@ -17,7 +17,15 @@ LOCK, PYPROJECT, REQUIREMENTS = "uv.lock", "pyproject.toml", "requirements.txt"
 CONDA = ("environment.yml", "environment.yaml")
 ITSELF = "."  # The project is a package, and is installed with what it depends on.
 
-_AT_THE_TOP = (LOCK, REQUIREMENTS, *CONDA, "uv.toml", ".python-version")
+# An Executor sends its own files in this folder. Two of them say which Python its workers need, and
+# which versions of packages its client has. The agent's build.sh reads those.
+WORKER = ".runrig-worker"
+CLIENTS_PYTHON, CLIENTS_VERSIONS = "python.txt", "versions.txt"
+
+_AT_THE_TOP = (
+    *(LOCK, REQUIREMENTS, *CONDA, "uv.toml", ".python-version"),
+    *(f"{WORKER}/{CLIENTS_PYTHON}", f"{WORKER}/{CLIENTS_VERSIONS}"),
+)
 _OF_A_PACKAGE = (b"pyproject.toml", b"setup.cfg", b"setup.py")
 # A package with one of these runs steps of its own as it is built.
 _BUILD_SCRIPTS = (

@@ -81,7 +81,7 @@ RULES = (
     _excludes(NEED_A_SLOT, "--chdir", "each task then runs in a fresh slot folder"),
     _needs("--ship", "--input", "over HTTP, `inputs` is the manifest of the project"),
     _needs("--exclude", "--ship", "it leaves files out of the project"),
-    _excludes("--ship", ("--app", "function"), "that brings its own code"),
+    _excludes("--ship", "--app", "that brings its own code"),
     _needs("--setup-time", ("--setup", "--ship"), "it limits a setup or a build"),
     _needs("--checkpoint-every", "--checkpoint", "that says what to save"),
     _needs("--append", ("--stdout", "--stderr"), "those name the files"),
@@ -95,7 +95,7 @@ RULES = (
     _excludes("--cache", "--keep-slot", "a cached task has no slot folder"),
     # Containers and secrets.
     _excludes("--image", (*_RANKS, "--pty"), "a container's task has one node, and no terminal"),
-    _excludes("--image", ("--app", "function"), "that runs on the node's own software"),
+    _excludes("--image", "--app", "that runs on the node's own software"),
     _excludes("--secret", "function", "a pickled result cannot be masked"),
     # Resources and failures.
     _excludes(("--gpu-memory", GPU_REQUIREMENT), NO_GPUS, "it asks for a GPU"),

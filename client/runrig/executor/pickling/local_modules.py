@@ -11,9 +11,14 @@ import zlib
 from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from runrig.executor.pickling.blobs import Payload
+from runrig.executor.worker.importer import PACKAGES
 from runrig.executor.worker.wire import PROTOCOL, Module
+
+if TYPE_CHECKING:
+    from runrig.executor.pickling.installed import Installed
 
 MAX_BYTES = 64 << 20
 MAX_NAMES = 20_000  # No more files and folders are looked at in one package.
@@ -33,6 +38,7 @@ class LocalModules:
 
     def __init__(self) -> None:
         self.gone: set[str] = set()  # Loaded modules whose files cannot be read now.
+        self.installed: Installed | None = None  # If the workers need to hear of changes.
         self._modules: dict[str, Module] = {}
         self._loaded: dict[str, object] = {}  # Each module's spec, which a reload replaces.
         self._seen: set[str] = set()
@@ -43,6 +49,9 @@ class LocalModules:
 
     def refresh(self) -> None:
         """Add newly imported or reloaded modules. This is quick if there are none."""
+        if self.installed and self.installed.refresh():
+            self._modules[PACKAGES] = Module("", False, self.installed.listing())
+            self._bundle = None
         modules = sys.modules
         for name, spec in self._loaded.items():
             if getattr(modules.get(name), "__spec__", spec) is not spec:

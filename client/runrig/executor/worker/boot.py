@@ -11,8 +11,8 @@ if __name__ == "__main__":
             "the client has " + sys.argv[1].replace("-", " ") + ", but",
             sys.executable + " on node " + os.environ.get("RUNRIG_NODE", "?"),
             "is " + found.replace("-", " ") + ". Functions travel as bytecode, so they must match:",
-            "choose another with Executor(python=...), or install one with Executor(setup=...)",
         ]
+        words += sys.argv[2:]  # It says what to do.
         sys.exit(" ".join(words))
     home = os.path.dirname(os.path.abspath(__file__))
     if home not in sys.path:

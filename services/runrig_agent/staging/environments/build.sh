@@ -27,25 +27,60 @@ cd project
 ) > /dev/null 2>&1 || true
 
 echo "[runrig: building the project's environment on $RUNRIG_NODE]"
+export MAMBA_ROOT_PREFIX="$cache/mamba" PIP_CACHE_DIR="$cache/pip" CONDA_REGISTER_ENVS=false
+mamba=$folder/bin/micromamba
+
+# An Executor's workers need their client's Python, and should have its versions of packages.
+python= version= versions=.runrig-worker/versions.txt
+[ ! -f .runrig-worker/python.txt ] || read -r version python < .runrig-worker/python.txt
+
+choose_python() {
+    [ "$python" ] || return 0
+    export UV_PYTHON="$python"
+    # This downloads one if the node has none, and that is allowed.
+    ! "$uv" venv --quiet --no-project ../trial || return 0
+    if [ "$python" = "cpython@$version" ] && [ -x "$mamba" ]; then
+        echo "[runrig: trying conda-forge for Python $version]"
+        export UV_PYTHON="$folder/conda/bin/python"
+        ! "$mamba" create --yes --quiet --prefix "$folder/conda" --channel conda-forge \
+            "python=$version" || return 0
+    fi
+    echo "node $RUNRIG_NODE has no $python to match the client, and cannot download it. Put" \
+        "python$version or micromamba on its agent's PATH, or give the Executor python= or image=" >&2
+    exit 1
+}
+
+not_the_clients() {
+    echo "[runrig: the project does not allow the client's versions, so others are installed]"
+}
+
+case "$*" in environment.y*) ;; *) choose_python ;; esac
 case "$*" in
 uv.lock) "$uv" sync --locked --all-packages ;;
-pyproject.toml) "$uv" sync --all-packages ;;
+pyproject.toml)
+    # Adding nothing writes a lock file with these versions, which `sync` then keeps to.
+    [ ! -f $versions ] || "$uv" add --quiet --no-sync -r /dev/null -c $versions || not_the_clients
+    "$uv" sync --all-packages
+    ;;
 environment.y*)
-    export MAMBA_ROOT_PREFIX="$cache/mamba" PIP_CACHE_DIR="$cache/pip" CONDA_REGISTER_ENVS=false
-    mamba=$folder/bin/micromamba
-    "$mamba" create --yes --prefix "$env" --file "$1"
+    "$mamba" create --yes --prefix "$env" --file "$1" ${version:+"python=$version"}
     # Packages such as R and GDAL set variables when their environment is activated.
     env -i PATH=/usr/bin:/bin HOME="$cache" "$mamba" run --prefix "$env" \
         /bin/sh -c '/usr/bin/env -0 > "$0"' "$folder/activated"
     ;;
-"") "$uv" venv --no-project --system-site-packages "$env" ;;
+"")
+    # An Executor's workers add packages as they import them, so they must not see the node's.
+    if [ "$python" ]; then set --; else set -- --system-site-packages; fi
+    "$uv" venv --no-project "$@" "$env"
+    ;;
 *)
     "$uv" venv "$env"
     for source; do
         shift
         if [ "$source" = . ]; then set -- "$@" --editable .; else set -- "$@" -r "$source"; fi
     done
-    "$uv" pip install --python "$env/bin/python" "$@"
+    set -- "$uv" pip install --python "$env/bin/python" "$@"
+    if [ -f $versions ]; then "$@" -c $versions || { not_the_clients && "$@"; }; else "$@"; fi
     ;;
 esac
 

@@ -34,7 +34,7 @@ def steering(env: Mapping[str, str]) -> list[tuple[str, str]]:
     return [pythons, *sorted(each for each in env.items() if _STEERING.fullmatch(each[0]))]
 
 
-def find_installers(sources: Sequence[str], tools: Path) -> list[str]:
+def find_installers(sources: Sequence[str], tools: Path, for_executor: bool) -> list[str]:
     """This blocks. If micromamba is needed and the node has none, it is installed in `tools`."""
     from uv import find_uv_bin
 
@@ -42,10 +42,12 @@ def find_installers(sources: Sequence[str], tools: Path) -> list[str]:
         found = [find_uv_bin()]
     except FileNotFoundError:
         raise BadInput("its node has lost the program uv: install Runrig there again") from None
-    if not set(sources).intersection(environment.CONDA):
-        return found
-    if micromamba := shutil.which("micromamba"):
+    needs_conda = set(sources).intersection(environment.CONDA)
+    # An Executor's Python may have to come from conda-forge.
+    if (needs_conda or for_executor) and (micromamba := shutil.which("micromamba")):
         return [*found, micromamba]
+    if not needs_conda:
+        return found
     if importlib.util.find_spec("rattler") is None:
         raise BadInput(
             f"its node cannot install from {sources[0]}: put micromamba on its agent's PATH, or "
@@ -67,7 +69,7 @@ def lay_out(
     for program in installers:
         shutil.copyfile(program, copy := top / "bin" / os.path.basename(program))
         copy.chmod(0o700)
-    for name in ("build.sh", "local_packages.py", "task_hook.py"):
+    for name in ("build.sh", "add_packages.sh", "local_packages.py", "task_hook.py"):
         (top / name).write_bytes(resources.files(__package__).joinpath(name).read_bytes())
     (top / "sent").write_bytes(b"\0".join(each.path for each in sent))
     node = proxies.variables(with_passwords=False)
