@@ -37,7 +37,7 @@ class LogFiles:
             limit = format_size(limits.MAX_OUTPUT)
             return Appended(self.size(name), f"a stream is limited to {limit}")
         try:
-            size = self._append(self._path(name), offset, data)
+            size = self._append(self.path(name), offset, data)
         except OSError as error:
             cause = "is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "failed"
             refused = f"the gateway's disk {cause} ({error.strerror})"
@@ -68,27 +68,27 @@ class LogFiles:
 
     def read(self, name: Log, offset: int, size: int) -> bytes:
         try:
-            with open(self._path(name), "rb") as file:
+            with open(self.path(name), "rb") as file:
                 return os.pread(file.fileno(), size, offset)
         except FileNotFoundError:
             return b""
 
     def open(self, name: Log) -> BinaryIO:
-        return open(self._path(name), "rb")
+        return open(self.path(name), "rb")
 
     def size(self, name: Log) -> int:
         try:
-            return self._path(name).stat().st_size
+            return self.path(name).stat().st_size
         except (FileNotFoundError, NotADirectoryError):
             return 0
 
     def seal(self, name: Log) -> None:
         """Make a log read-only, so that later appends are ignored."""
         with contextlib.suppress(FileNotFoundError):
-            self._path(name).chmod(stat.S_IRUSR)
+            self.path(name).chmod(stat.S_IRUSR)
 
     def drop(self, name: Log) -> None:
-        self._path(name).unlink(missing_ok=True)
+        self.path(name).unlink(missing_ok=True)
 
     def free_space(self) -> int | None:
         for folder in (self._folder, *self._folder.parents):  # it is made when first needed
@@ -103,5 +103,5 @@ class LogFiles:
     def delete_job(self, job: int) -> None:
         shutil.rmtree(self._folder / str(job), ignore_errors=True)
 
-    def _path(self, name: Log) -> Path:
+    def path(self, name: Log) -> Path:
         return self._folder / str(name.job) / ".".join(map(str, name[1:]))

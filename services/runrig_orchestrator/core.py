@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from runrig_orchestrator.allocations import dispatch, earmarks, placement, repeat_placement
-from runrig_orchestrator.dataflow import unblocking
+from runrig_orchestrator.dataflow import task_graph, unblocking
 from runrig_orchestrator.jobs import (
     admission,
     class_rules,
@@ -172,6 +172,7 @@ class OrchestratorCore(Core):
         state.batch.now = now
         yield from self._keep_time(state, now.mono)
         yield from unblocking.settle(state)
+        yield from task_graph.settle(state)
         yield from upkeep.settle(state, self._agenda)
         for job in list(state.batch.events.jobs.values()):
             job.mode.before_feeding()
@@ -195,7 +196,7 @@ class OrchestratorCore(Core):
         return earliest(
             backoffs.due[0][0] if backoffs.due else None,
             self._tick_at if ticking else None,
-            state.now.mono if state.batch.blocked else None,
+            state.now.mono if state.batch.has_tasks_to_unblock else None,
             state.paused_until,
             state.meter.wake_at(),
             self._announcer.due_at,

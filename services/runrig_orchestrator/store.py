@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -15,7 +17,7 @@ from runrig_orchestrator.queries import (
     timeline,
 )
 from runrig_orchestrator.state import Job, Tries, changes
-from runrig_orchestrator.state.batch import PendingWrites
+from runrig_orchestrator.state.batch import Appended, PendingWrites
 from runrig_orchestrator.storage import lookups, repair, retention, rows, tables
 from runrig_orchestrator.storage.tables import allocations, definitions, item_pages, jobs, manifests
 from runrig_shared.config.shares import Counters
@@ -47,6 +49,8 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
     changes.KeyHolders: lookups.key_holders,
     changes.LatestRetry: lookups.latest_retry,
     changes.Outputs: lookups.outputs,
+    changes.ParentOutcomes: lookups.parent_outcomes,
+    changes.ParentValues: lookups.parent_values,
     changes.Refuted: lookups.refuted,
     changes.Successes: lookups.successes,
     changes.Summaries: lookups.summaries,
@@ -90,6 +94,8 @@ class OrchestratorStore(SqlStore):
             )
             for job, task, *tries in self._all(tables.requeued):
                 stored.requeued[job][task] = Tries(*tries)
+            for job, task, final in lookups.children_of_live_jobs(self.sql):
+                stored.children[job][task] = final
             for _, job, blob in self._all(tables.gangs):
                 stored.gangs[job].append(rows.gang_from(blob))
             for job, _, blob in self._all(tables.replica_sets):
@@ -178,10 +184,22 @@ class OrchestratorStore(SqlStore):
             return  # It is a late repeat, and a job's items never change.
         self._put(item_pages, [rows.page_row(change.upload, p, change.at) for p in change.pages])
 
+    def _append(self, added: Appended) -> None:
+        job, upload, (first, *others), key, _, parents = added
+        self._put(item_pages, [rows.page_row(upload, first, key=key)])
+        self._put(item_pages, [rows.page_row(upload, page) for page in others])
+        edges = [
+            (job, task, position, *parent)
+            for task, own in groupby(parents, itemgetter(0))
+            for position, (_, *parent) in enumerate(own)
+        ]
+        self.insert(tables.task_parents, edges)
+        # This keeps the parents' jobs for as long as this one is live.
+        self._put(tables.dependencies, [(n, job) for n in {n for _, n, _ in parents} - {job}])
+
     def _write(self, change: PendingWrites) -> None:
-        for _, upload, (first, *others), key, _ in change.items:
-            self._put(item_pages, [rows.page_row(upload, first, key=key)])
-            self._put(item_pages, [rows.page_row(upload, page) for page in others])
+        for added in change.items:
+            self._append(added)
         self.insert(tables.attempts, change.results)
         self.run(_SET_FLAG, [(validity, *key) for key, validity in change.flags.items()])
         self._put(tables.ranks, [(*key, pack(result)) for key, result in change.ranks.items()])

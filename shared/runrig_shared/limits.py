@@ -50,6 +50,8 @@ MAX_RESULT_BYTES = 1 << 20  # the JSON object that gives a task's row its fields
 MAX_TABLE_CELLS = 5_000_000
 MAX_TABLE_TEXT = 128 << 20
 MAX_BLOBS = 1000  # in one request
+MAX_PARENTS = 100_000  # futures among a call's arguments, and among one request's
+MAX_AWAITING = 1_000_000  # calls of one job that wait for others
 MAX_BACKLOG = 10_000_000
 BACKLOG = 100_000  # by default
 

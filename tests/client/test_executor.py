@@ -24,6 +24,9 @@ from runrig.executor.worker.wire import FORMAT, HEAD
 from runrig.submit import options
 from runrig_shared import limits
 from runrig_shared.files import manifest
+from runrig_shared.home import Login
+
+LOGIN = Login("http://127.0.0.1:1", "token")
 
 
 class Notebook:
@@ -31,7 +34,7 @@ class Notebook:
 
     def __init__(self, folder, main):
         self.folder, self.names = folder, vars(main)
-        self.packer, self.blobs, self.asked, self.worker = Packer(), {}, [], None
+        self.packer, self.blobs, self.asked, self.worker = Packer(LOGIN), {}, [], None
 
     def cell(self, source):
         exec(compile(source, "<cell>", "exec", dont_inherit=True), self.names)
@@ -342,7 +345,7 @@ def test_an_argument_past_the_limit_is_refused(book, monkeypatch):
 
 
 def test_a_result_past_the_limit_is_an_error():
-    packed = Function(Packer(), bytes).pack((2000,))
+    packed = Function(Packer(LOGIN), bytes).pack((2000,))
     caller = Caller(lambda digest: pytest.fail("no blob is needed"), max_bytes=1000)
     caller._importer.generation = 1 << 30  # this process has the sources
     assert "past the limit of 1,000" in caller.answer(packed.item)[0]
@@ -365,7 +368,7 @@ def test_a_process_retires_after_its_calls(book):
 
 @pytest.fixture(scope="module")
 def echo():
-    return Function(Packer(), dict)
+    return Function(Packer(LOGIN), dict)
 
 
 SIZES = st.sampled_from([0, 100, packing.INLINE_ARGUMENTS - 20, packing.INLINE_ARGUMENTS, 70_000])

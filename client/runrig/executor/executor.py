@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
 
 from runrig.answers import Load
 from runrig.api.connection import Api
@@ -28,6 +28,24 @@ from runrig_shared.units import from_millicpus
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class Needs(TypedDict, total=False):
+    """The arguments of an `Executor` that single calls may change."""
+
+    max_workers: int | None
+    cpus: float | None
+    memory: Size | None
+    time: Time | None
+    gpus: int | None
+    gpu_memory: Size | None
+    require: Mapping[str, Word] | Iterable[str]
+    retries: int
+    name: str | None
+    job_class: str | None
+    priority: int
+    env: Mapping[str, Word | None] | Iterable[str]
+    image: str | None
 
 
 class Executor(concurrent.futures.Executor):
@@ -69,10 +87,15 @@ class Executor(concurrent.futures.Executor):
         init_time: Time | None = None,
         client: Client | None = None,
     ) -> None:
+        initargs = tuple(initargs)
+        self._arguments = {
+            name: _lasting(each) for name, each in locals().items() if name != "self"
+        }
+        self._others: dict[str, Executor] = {}  # What `options` has given, by their needs.
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         # Most of the parameters have the names of their options.
-        keywords = {keyword: value for keyword, value in locals().items() if keyword in OPTIONS}
+        keywords = {name: value for name, value in self._arguments.items() if name in OPTIONS}
         keywords |= {
             "worker": True,
             "max_running": checked("max_workers", OPTIONS["max_running"].value_type, max_workers),
@@ -80,10 +103,10 @@ class Executor(concurrent.futures.Executor):
         }
         launch = Launch(
             parse(keywords),
-            checked("inputs", each(word), inputs) or [],
+            checked("inputs", each(word), self._arguments["inputs"]) or [],
             checked("python", word, python),
             initializer,
-            tuple(initargs),
+            initargs,
             checked("max_tasks_per_child", value_types.whole(1), max_tasks_per_child),
         )
         with Api(notice, client._session.login if client else None) as api:
@@ -111,6 +134,22 @@ class Executor(concurrent.futures.Executor):
             cpus = link.get(Load, "/load", users=0).capacity.cpus
         return max(1, int(cpus / from_millicpus(spec.resources.millicpus)))
 
+    def options(self, **needs: Unpack[Needs]) -> "Executor":
+        """Return an executor for calls with other needs, which shuts down with this one.
+
+        Its calls and this one's can take each other's futures. It has workers of its own.
+        """
+        if unknown := sorted(needs.keys() - Needs.__optional_keys__):
+            known = ", ".join(Needs.__annotations__)
+            raise TypeError(f"options() got an unexpected keyword {unknown[0]!r}: it takes {known}")
+        given = {name: _lasting(value) for name, value in sorted(needs.items())}
+        with self._session.gate:
+            if self._session.closing:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            if not (other := self._others.get(repr(given))) or other._session.closing:
+                other = self._others[repr(given)] = Executor(**self._arguments | given)
+        return other
+
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """The function, its globals and the arguments are pickled now."""
         session, pool = self._session, self._session.pool
@@ -118,9 +157,7 @@ class Executor(concurrent.futures.Executor):
         try:
             packed = Function(pool.packer, fn).pack(args, kwargs)
         except Exception as error:
-            failed: Future[T] = Future()
-            failed.set_exception(error)
-            return failed
+            return CallFuture(pool, error)
         future: CallFuture[T] = CallFuture(pool, packed)
         assert future.call
         pool.add([future.call])
@@ -163,17 +200,39 @@ class Executor(concurrent.futures.Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Ctrl-C while it waits cancels the job."""
-        self._session.shut_down(wait, cancel_futures)
+        own, *others = self._sessions()
+        try:
+            for session in others:  # None may go on taking calls while another is waited for.
+                session.shut_down(False, cancel_futures)
+            own.shut_down(wait, cancel_futures)
+            for session in others if wait else ():
+                session.shut_down(True)
+        except KeyboardInterrupt:
+            self._interrupt()
+            raise
 
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
         if isinstance(exc_val, KeyboardInterrupt):
-            self._session.interrupt()
+            self._interrupt()
         else:
             self.shutdown()
+
+    def _interrupt(self) -> None:
+        for session in self._sessions():
+            session.interrupt()
+
+    def _sessions(self) -> list[Session]:
+        others = list(self._others.values())
+        return [self._session, *(session for each in others for session in each._sessions())]
 
     def _drop(self, mapped: Map) -> None:
         """A method, so that a map that is being read keeps its executor from being collected."""
         self._session.drop(mapped)
+
+
+def _lasting(value: Any) -> Any:
+    """An iterator can be read only once."""
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def _chunks(source: Iterator[tuple[Any, ...]], size: int) -> Iterator[tuple[Any, ...]]:

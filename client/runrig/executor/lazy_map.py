@@ -12,7 +12,6 @@ from runrig.executor.calls import Call
 from runrig.executor.link import Link, notice
 from runrig.executor.pickling.packing import Function, Packed
 from runrig.executor.pool import Pool
-from runrig.executor.receiver import with_output
 from runrig.executor.task_results import Answer
 from runrig_shared import limits
 
@@ -151,7 +150,7 @@ class Map:
             raise outcome or self._pool.cancellation()
         if outcome.stdout is None or outcome.stderr is None:
             with Link(self._pool.login) as link:
-                task_results.echo(outcome := with_output(link, outcome))
+                task_results.echo(outcome := task_results.with_output(link, outcome))
         else:
             self._read += len(outcome.stdout)
         return task_results.value_of(outcome)

@@ -2,15 +2,24 @@
 
 from collections import deque
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from runrig.executor.calls import Call, CallFuture, Outcome
 from runrig.executor.pickling.blobs import Blob, Blobs
+from runrig.executor.pickling.futures import Address, Parent
 from runrig_shared import limits
 from runrig_shared.job.index_ranges import IndexSet
 
 # No more are in the job at once. That is under its backlog, so the gateway never makes them wait.
 MAX_SENT, MAX_SENT_BYTES = limits.BACKLOG // 2, 128 << 20
+MAX_CHILDREN_SENT = limits.MAX_AWAITING // 2  # Calls with parents have a limit of their own.
 BATCH, BATCH_BYTES, BATCH_UPLOAD = 5000, 4 << 20, 32 << 20
+
+
+class Batch(NamedTuple):
+    calls: list[Call]
+    edges: list[tuple[int, int, int]]  # A place in `calls`, and the address of a parent.
+    failed: list[Call]  # These were finished instead, as a parent failed before any job had it.
 
 
 class Ledger:
@@ -19,6 +28,7 @@ class Ledger:
         self.sent: dict[int, Call] = {}
         self.unsettled = 0  # All of those, and the calls whose owners are being told.
         self.unsent_bytes = 0  # Of their blobs.
+        self.children_sent = 0
         self._blobs = blobs
         self._sent_bytes = 0
         self._next = self._started_below = 1
@@ -41,16 +51,18 @@ class Ledger:
     def can_send(self) -> bool:
         while self.unsent and self.unsent[0].done:
             self.unsent.popleft()
-        has_room = len(self.sent) < MAX_SENT and self._sent_bytes < MAX_SENT_BYTES
-        return bool(self.unsent) and has_room
+        children = self.children_sent
+        has_room = len(self.sent) - children < MAX_SENT and children < MAX_CHILDREN_SENT
+        return bool(self.unsent) and has_room and self._sent_bytes < MAX_SENT_BYTES
 
     def peek(self, job: int) -> tuple[int, set[Blob]]:
         """Return the size of the next batch, and those of its blobs that the job lacks."""
         blobs: set[Blob] = set()
-        count = size = upload = 0
+        count = size = upload = parents = 0
         for call in self.unsent:
             new = () if call.done else [each for each in call.packed.blobs if each.job != job]
-            if count and len(blobs) + len(new) > limits.MAX_BLOBS:
+            parents += len(call.packed.parents)
+            if count and (len(blobs) + len(new) > limits.MAX_BLOBS or parents > limits.MAX_PARENTS):
                 break
             if new:
                 upload += sum(each.size for each in set(new) - blobs if each.unsent)
@@ -60,26 +72,43 @@ class Ledger:
                 break
         return count, blobs
 
-    def send(self, count: int, job: int, blobs: set[Blob]) -> list[Call]:
+    def send(self, count: int, job: int, blobs: set[Blob]) -> Batch:
         """Number the batch now, because a result can overtake the gateway's reply."""
-        batch = []
+        batch = Batch([], [], [])
+        numbered: dict[object, Address] = {}
         for _ in range(min(count, len(self.unsent))):
             call = self.unsent[0]
             if not call.done:
                 if any(each.job != job and each not in blobs for each in call.packed.blobs):
                     break  # It was taken back after `peek`.
-                call.index, self._next = self._next, self._next + 1
-                self.sent[call.index] = call
-                self._sent_bytes += len(call.packed.item)
-                batch.append(call)
+                parents = {each: each.address or numbered.get(each) for each in call.packed.parents}
+                if parents and (cause := _failure_among(parents)) is not None:
+                    batch.failed.extend(self.finish([call], cause))
+                elif None in parents.values():
+                    break
+                else:
+                    batch.edges.extend([(len(batch.calls), *a) for a in parents.values() if a])
+                    batch.calls.append(call)
+                    numbered[call.owner] = job, self._number(call)
             self.unsent.popleft()
         return batch
 
-    def mark_started_below(self, below: int) -> None:
+    def _number(self, call: Call) -> int:
+        call.index, self._next = self._next, self._next + 1
+        self.sent[call.index] = call
+        self._sent_bytes += len(call.packed.item)
+        self.children_sent += bool(call.packed.parents)
+        return call.index
+
+    def mark_started(self, below: int, running: list[int]) -> None:
+        """Calls go to the nodes in order, apart from those with parents."""
         for index in range(self._started_below, min(below, self._next)):
-            if (call := self.sent.get(index)) and not call.recalled:
+            if (call := self.sent.get(index)) and not (call.recalled or call.packed.parents):
                 self.start(call)
         self._started_below = max(self._started_below, min(below, self._next))
+        for call in filter(None, map(self.sent.get, running)):
+            if not call.recalled:
+                self.start(call)
 
     def start(self, call: Call) -> None:
         if not call.started:
@@ -123,4 +152,10 @@ class Ledger:
     def _leave(self, call: Call) -> None:
         if self.sent.pop(call.index, None):
             self._sent_bytes -= len(call.packed.item)
+            self.children_sent -= bool(call.packed.parents)
         call.index = 0
+
+
+def _failure_among(parents: dict[Parent[Any], Address | None]) -> BaseException | None:
+    failures = (each.failure() for each, address in parents.items() if address is None)
+    return next((each for each in failures if each is not None), None)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from runrig.errors import Error
-from runrig.executor.calls import Call, CallFuture
+from runrig.executor.calls import Call
 from runrig.executor.launch import Launch
 from runrig.executor.ledger import Ledger
 from runrig.executor.link import Link
@@ -37,7 +37,7 @@ class Pool:
     """The `Sender` and the `Receiver` do the rest, each in a thread."""
 
     def __init__(self, login: Login, launch: Launch) -> None:
-        self.login, self.launch, self.packer = login, launch, Packer()
+        self.login, self.launch, self.packer = login, launch, Packer(login)
         self.ledger = Ledger(self.packer.blobs)
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
@@ -55,7 +55,7 @@ class Pool:
         self._burst = 0
 
     def __reduce__(self) -> NoReturn:
-        raise pickle.PicklingError("an executor and its futures cannot be sent to a worker")
+        raise pickle.PicklingError("an executor cannot be sent to a worker")
 
     @property
     def in_own_thread(self) -> bool:
@@ -161,11 +161,12 @@ class Pool:
                 asked = {call for call in calls if call.index}
                 if self._burst >= BURST:
                     sent = self.ledger.sent.values()
-                    asked.update(call for call in sent if isinstance(call.owner, CallFuture))
+                    asked.update(call for call in sent if call.may_move)
                 asked = {call for call in asked if not call.started}
                 job = None if self.posting else self.job
                 for call in asked if job else ():
                     call.recalled = True
+                    call.show_address(None)
                 tasks = IndexSet.of(call.index for call in asked)
             if job and asked:
                 self._ask_back(job, tasks, asked)
@@ -187,5 +188,6 @@ class Pool:
                 self.ledger.take_back(self.ledger.among(IndexSet.from_runs(runs)))
             for call in asked:
                 call.recalled = False
+                call.show_address(job.id)
                 if call.index:
                     self.ledger.start(call)

@@ -6,9 +6,9 @@ from concurrent.futures import CancelledError
 
 from runrig.errors import Refused
 from runrig.executor import task_results
-from runrig.executor.calls import Call
+from runrig.executor.calls import Call, CallFuture, Outcome, first_cause
 from runrig.executor.link import Link, notice
-from runrig.executor.pool import Job, Pool
+from runrig.executor.pool import SHORT_PATIENCE, Job, Pool
 from runrig.executor.task_results import Answer, WorkerFailed
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.answers.output import ResultsPage
@@ -53,34 +53,44 @@ class Receiver:
             timeout=timeout,
         )
         self._after, summary = page.next, page.job
+        if page.dropped is not None:  # These come first, as their children's results may follow.
+            self._drop(job, IndexSet.from_runs(page.dropped), summary)
         if page.indices:
             self._quiet_since = time.monotonic()
             outcomes = page.indices, page.outcomes, page.exit_codes, page.details
             rows = zip(*outcomes, page.stdouts, page.stderrs, strict=True)
             self._receive(job, [Answer(job.id, *row) for row in rows])
-        if page.dropped is not None:
-            self._drop(job, IndexSet.from_runs(page.dropped), summary)
         if summary.state in ENDED:
             if not page.indices:
                 self._end(job, summary)
         elif summary.open or not summary.reason:  # Otherwise the rest are being cancelled.
             with pool.lock:
-                pool.ledger.mark_started_below(page.started_below)
-            if quiet > EXPLAIN_AFTER and not summary.tasks.running:
+                pool.ledger.mark_started(page.started_below, page.running)
+                may_wait_for_others = pool.ledger.children_sent == len(pool.ledger.sent)
+            if quiet > EXPLAIN_AFTER and not (summary.tasks.running or may_wait_for_others):
                 self._explain(job)
 
     def _receive(self, job: Job, answers: list[Answer]) -> None:
         """Fetch a large answer only once those before it are settled, to hold few at once."""
         ledger = self._pool.ledger
-        ready: list[tuple[Call, Answer]] = []
+        ready: list[tuple[Call, Outcome]] = []
         for answer in answers:
             if (call := ledger.sent.get(answer.task)) is None:
+                continue
+            if answer.outcome == "dependency-failed":
+                self._deliver(ready)
+                cause = first_cause(call.packed.parents, SHORT_PATIENCE)
+                ready = [(call, answer if cause is None else cause)]
                 continue
             if answer.stdout is None or answer.stderr is None:
                 self._deliver(ready)
                 ready = []
-                if call.owner.wants(None):
-                    answer = with_output(self._link, answer)
+                if answer.outcome != "ok" or call.owner.wants(None):
+                    answer = task_results.with_output(self._link, answer)
+                elif answer.stderr is None and isinstance(call.owner, CallFuture):
+                    answer = answer._replace(
+                        stderr=self._link.output(job.id, answer.task, "stderr")
+                    )
             elif answer.outcome == "ok" and not call.owner.wants(len(answer.stdout)):
                 answer = answer._replace(stdout=None)
             if answer.outcome == "start-failed":
@@ -88,7 +98,7 @@ class Receiver:
             ready.append((call, answer))
         self._deliver(ready)
 
-    def _deliver(self, ready: list[tuple[Call, Answer]]) -> None:
+    def _deliver(self, ready: list[tuple[Call, Outcome]]) -> None:
         pool, finished = self._pool, []
         with pool.lock:
             for call, answer in ready:
@@ -130,12 +140,3 @@ class Receiver:
             self._explained = True
             with contextlib.suppress(Refused):
                 notice(self._link.why(job.id).summary)
-
-
-def with_output(link: Link, answer: Answer) -> Answer:
-    """Return the answer with the output that was left at the gateway."""
-    job, task, *_, stdout, stderr = answer
-    return answer._replace(
-        stdout=link.output(job, task, "stdout") if stdout is None else stdout,
-        stderr=link.output(job, task, "stderr") if stderr is None else stderr,
-    )

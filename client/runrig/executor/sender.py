@@ -4,7 +4,7 @@ import secrets
 import time
 
 from runrig.errors import Refused
-from runrig.executor.calls import Call
+from runrig.executor.ledger import Batch
 from runrig.executor.link import Link, notice
 from runrig.executor.pickling.blobs import Blob
 from runrig.executor.pool import Job, Pool
@@ -46,14 +46,20 @@ class Sender:
         with pool.lock:
             if pool.job is not job or time.monotonic() < pool.hold_until:
                 return
-            if not (batch := pool.ledger.send(count, job.id, blobs)):
-                return
-            pool.posting, first = True, batch[0].index
+            batch = pool.ledger.send(count, job.id, blobs)
+            pool.posting, first = bool(batch.calls), batch.calls[0].index if batch.calls else 0
+            held_up = None if first else next(iter(pool.ledger.unsent), None)
             pool.to_receive.notify()
         try:
-            self._add(job, batch, first, blobs)
+            if first:
+                self._add(job, batch, first, blobs)
         finally:
             self._posted()
+            pool.settle(batch.failed)
+        for parent in held_up.packed.parents if held_up else ():
+            if not parent.address:  # Another pool has yet to send it.
+                parent.wait_for_address(0.1)  # The wait is short, as its child may be cancelled.
+                break
 
     def _open(self) -> None:
         pool = self._pool
@@ -81,9 +87,10 @@ class Sender:
                     self._pool.ledger.release(blob)
                 self._pool.changed.notify_all()
 
-    def _add(self, job: Job, batch: list[Call], first: int, blobs: set[Blob]) -> None:
+    def _add(self, job: Job, batch: Batch, first: int, blobs: set[Blob]) -> None:
         body = {
-            "items": [call.packed.item for call in batch],
+            "items": [call.packed.item for call in batch.calls],
+            "parents": batch.edges,
             "key": f"executor-{first}",
             "parcels": [blob.digest for blob in blobs],
         }
@@ -97,13 +104,16 @@ class Sender:
                 raise
             with self._pool.lock:  # The receiver will see the job end, and then another is opened.
                 job.closed = True
-                self._pool.ledger.take_back([call for call in batch if call.index])
+                self._pool.ledger.take_back([call for call in batch.calls if call.index])
                 self._pool.to_receive.notify()
             return
         if given != first:
             raise WorkerFailed(f"job {job.id} was given items by something other than its executor")
         for blob in blobs:
             blob.job = job.id
+        with self._pool.lock:
+            for call in batch.calls:
+                call.show_address(job.id)
 
     def _posted(self) -> None:
         with self._pool.lock:

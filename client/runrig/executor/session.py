@@ -29,7 +29,7 @@ class Session:
         self.pool = pool
         self.maps: set[Map] = set()
         self.gate = threading.RLock()  # It is held while a call is admitted.
-        self._closing = False
+        self.closing = False
         self._finishing = threading.Lock()
         # A finalizer can run under any lock, so it may only put something here.
         self.chores: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -40,7 +40,7 @@ class Session:
         with self.gate:
             if os.getpid() != pool.process:
                 raise RuntimeError("an executor cannot be used in a forked process: make another")
-            if self._closing:
+            if self.closing:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if cause := pool.broken:
                 raise WorkerFailed(f"this executor takes no more calls: {cause}") from cause
@@ -65,7 +65,7 @@ class Session:
 
     def shut_down(self, wait: bool, cancel: bool = False) -> None:
         with self.gate:
-            self._closing = True
+            self.closing = True
         if self not in _live:
             return
         try:
@@ -80,7 +80,7 @@ class Session:
             raise
 
     def interrupt(self) -> None:
-        self._closing = True
+        self.closing = True
         self.pool.abandon(CancelledError("the executor was interrupted"))
         self._end()
 

@@ -11,6 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple
 
 from runrig.errors import Error
+from runrig.executor.link import Link
 from runrig.executor.pickling import snapshot
 from runrig.executor.worker.pickling import loads
 from runrig.executor.worker.wire import FORMAT, HEAD, LOG_RECORD
@@ -39,6 +40,15 @@ class Answer(NamedTuple):
     detail: str
     stdout: bytes | None  # None if it was left at the gateway.
     stderr: bytes | None
+
+
+def with_output(link: Link, answer: Answer) -> Answer:
+    """Return the answer with the output that was left at the gateway."""
+    job, task, *_, stdout, stderr = answer
+    return answer._replace(
+        stdout=link.output(job, task, "stdout") if stdout is None else stdout,
+        stderr=link.output(job, task, "stderr") if stderr is None else stderr,
+    )
 
 
 def echo(answer: Answer) -> None:
@@ -95,6 +105,8 @@ def failure(answer: Answer) -> BaseException:
         more = "" if text in answer.detail else text[-(64 << 10) :]  # It quotes the last lines.
         words = f"{answer.detail}\n\n{more}".strip()
         return WorkerFailed(f"the workers of job {answer.job} could not start: {words}")
+    if answer.outcome == "dependency-failed":
+        return Error(f"{where} did not run: {answer.detail}")
     if answer.outcome == "timeout":
         return WorkerTimedOut(f"{where} timed out: {answer.detail}")
     if answer.outcome == "output-lost":

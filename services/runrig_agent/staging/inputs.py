@@ -131,22 +131,31 @@ class Inputs:
                     raise Unavailable(words) from None
                 await self._cache.recheck(sizes_of(entries))
 
-    async def blob(self, digest: str) -> tuple[str, int]:
+    async def blob(self, name: str) -> tuple[str, int]:
         """Fetch a function's blob, and hold it until `release_blob`. Return its path and size."""
-        with _named(f"the blob {digest[:12]}"):
-            entries, pages = await self._manifest_cache.whole(digest)
-            if pages or [(each.path, each.kind) for each in entries] != [(b"parcel", "file")]:
-                raise Unavailable(f"{digest[:12]} is no blob: that has one file, named `parcel`")
-            (file,), sizes = entries, sizes_of(entries)
-            self._held_blob = [file.digest]
+        job, _, task = name.partition(".")
+        what = f"the value of task {task} of job {job}" if task else f"the blob {name[:12]}"
+        with _named(what):
+            digest, size = await (self._value(int(job), int(task)) if task else self._file(name))
+            self._held_blob = [digest]
             self._cache.hold(self._held_blob)
             for _ in range(3):
-                await self._cache.fetch(sizes)
+                await self._cache.fetch({digest: size})
                 try:
-                    return str(self._cache.path(file.digest, file.size)), file.size
+                    return str(self._cache.path(digest, size)), size
                 except Unsealed:
-                    await self._cache.recheck(sizes)
-        raise Unavailable(f"the blob {digest[:12]} keeps changing in the node's cache")
+                    await self._cache.recheck({digest: size})
+        raise Unavailable(f"{what} keeps changing in the node's cache")
+
+    async def _value(self, job: int, task: int) -> tuple[str, int]:
+        user = self._grant.identity.user
+        return await self._gateway.use(lambda transfer: transfer.result_as_file(job, task), user)
+
+    async def _file(self, digest: str) -> tuple[str, int]:
+        entries, pages = await self._manifest_cache.whole(digest)
+        if pages or [(each.path, each.kind) for each in entries] != [(b"parcel", "file")]:
+            raise Unavailable(f"{digest[:12]} is no blob: that has one file, named `parcel`")
+        return entries[0].digest, entries[0].size
 
     def release_blob(self) -> None:
         self._cache.release(self._held_blob)

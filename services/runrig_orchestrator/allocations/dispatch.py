@@ -128,4 +128,4 @@ def _depth(job: Job) -> int:
     if spec.retry.max_failures:
         depth = min(depth, spec.retry.max_failures - progress.failed + job.failed_before)
     # Near the end, leave the other allocations their part.
-    return max(1, min(depth, job.unfinished // len(job.allocations)))
+    return max(1, min(depth, (job.unfinished - len(job.awaiting)) // len(job.allocations)))

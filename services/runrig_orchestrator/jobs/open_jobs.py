@@ -1,16 +1,17 @@
 """Adds items to jobs that take them while they run, and closes those jobs."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from runrig_orchestrator.jobs import lifecycle
 from runrig_orchestrator.state import ClusterState, Job, Wording
 from runrig_orchestrator.state.batch import Appended
-from runrig_orchestrator.state.changes import ItemsByKey, Past
+from runrig_orchestrator.state.changes import ItemsByKey, JobById, Past
 from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import AddItems, ItemPage, WithdrawItems
 from runrig_shared.events.orchestrator import ItemsTaken, ItemsWithdrawn
-from runrig_shared.events.values import Caller, Item
+from runrig_shared.events.values import Caller, Edge, Item
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.service.core import Effects, Steps, read
 from runrig_shared.units import plural
@@ -38,11 +39,13 @@ def add(state: ClusterState, request: AddItems) -> Effects:
         cause = f": {summary.reason}" if summary.reason and summary.state != "held" else ""
         raise Refused("conflict", f"{name} is closed, and takes no more items{cause}")
     _check(job, [item for page in request.pages for item in page.items])
-    if request.pages and job.backlog >= spec.tasks.backlog:
+    is_full = job.backlog >= spec.tasks.backlog or len(job.awaiting) >= limits.MAX_AWAITING
+    if request.pages and is_full:
         yield ItemsTaken(ask=request.ask, job=summary, first=None)
         return
     first = job.total + 1
-    append(job, [page.items for page in request.pages], request.items_key, request.parcels)
+    parents = yield from _checked_parents(state, job, request)
+    append(job, [page.items for page in request.pages], request.items_key, request.parcels, parents)
     if request.close:
         close(state, job)
     yield from state.save()  # A repeat in the same batch must find the key.
@@ -50,7 +53,11 @@ def add(state: ClusterState, request: AddItems) -> Effects:
 
 
 def append(
-    job: Job, pages: Sequence[Sequence[Item]], key: str | None = None, blobs: tuple[str, ...] = ()
+    job: Job,
+    pages: Sequence[Sequence[Item]],
+    key: str | None = None,
+    blobs: tuple[str, ...] = (),
+    parents: Sequence[Edge] = (),
 ) -> None:
     numbered, first, rows = [], job.total + 1, bool(job.spec.tasks.columns)
     for items in pages:
@@ -59,7 +66,8 @@ def append(
         sizes = (sum(map(len, row)) for row in items) if rows else map(len, items)
         job.edit().widest = max(job.progress.widest, *sizes)
     if numbered:
-        job.add_items(Appended(job.id, upload_of(job.id), numbered, key, blobs), total=first - 1)
+        added = Appended(job.id, upload_of(job.id), numbered, key, blobs, parents)
+        job.add_items(added, total=first - 1)
 
 
 def close(state: ClusterState, job: Job) -> None:
@@ -99,3 +107,28 @@ def _check(job: Job, items: list[Item]) -> None:
     if {0 if isinstance(item, str) else len(item) or -1 for item in items} - {len(columns)}:
         form = f"rows of {plural(len(columns), 'cell')}: {', '.join(columns)}"
         raise Refused("invalid", f"the items of job {job.id} are {form if columns else 'lines'}")
+
+
+def _checked_parents(state: ClusterState, job: Job, request: AddItems) -> Steps[list[Edge]]:
+    """Number the edges by task. A parent must have been added before, so there is no cycle."""
+    if request.parents and not job.spec.tasks.function:
+        raise Refused("invalid", f"job {job.id} is no Executor's, so its items can have no parents")
+    totals = {}
+    for ident in sorted({parent for _, parent, _ in request.parents} - {job.id}):
+        other = state.jobs.get(ident) or (yield from read(JobById(ident)))
+        if other is None and ident < state.jobs.next_id:  # It has expired, so the task will fail.
+            totals[ident] = limits.MAX_INDEX
+        elif other and other.definition.identity.user != job.user:
+            raise Refused("forbidden", f"job {ident} belongs to {other.definition.identity.user}")
+        elif other and other.definition.spec.tasks.function:
+            totals[ident] = len(other.definition.to_run())
+    count, edges = sum(len(page.items) for page in request.pages), []
+    for place, ident, index in sorted(request.parents, key=itemgetter(0)):
+        task = job.total + 1 + place
+        if place >= count or not 0 < index <= (
+            task - 1 if ident == job.id else totals.get(ident, 0)
+        ):
+            parent = f"task {index} of job {ident}"
+            raise Refused("invalid", f"{parent} is not an Executor's call from before item {place}")
+        edges.append((task, ident, index))
+    return edges

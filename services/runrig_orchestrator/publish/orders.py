@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runrig_orchestrator.dataflow import inputs
+from runrig_orchestrator.dataflow import inputs, task_graph
 from runrig_orchestrator.state import Allocation, ClusterState, Job
 from runrig_orchestrator.state.batch import OrderDraft
 from runrig_orchestrator.state.transitions import AttemptState
@@ -51,7 +51,9 @@ def _order(state: ClusterState, allocation: Allocation, draft: OrderDraft) -> St
         positions=positions,
         tasks=tasks,
         attempts=tuple(attempt.tries.attempts for attempt in attempts),
-        items=(yield from inputs.items(job, tasks)),
+        items=(
+            yield from task_graph.with_values(job, tasks, (yield from inputs.items(job, tasks)))
+        ),
         sources=(yield from inputs.of_counterparts(job, tasks)),
         recall=tuple(draft.recall),
         stop=tuple(held if allocation.evicted else stopped),

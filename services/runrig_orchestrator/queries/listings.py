@@ -112,6 +112,8 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
     indices = IndexSet.from_runs(spec.tasks.indices).head(request.limit + 1, request.first)
     family = lookups.lineage(sql, job)
     untouched_from = max(each.progress.cursor for each in family)
+    if job.progress.last_child:
+        untouched_from = max(untouched_from, job.progress.last_child + 1)
     wanted = indices[: request.limit]
     only_output = request.output and not request.items
     if only_output:  # Its reader has no use for a page of tasks that never started.

@@ -7,7 +7,14 @@ import sqlalchemy as sa
 from runrig_orchestrator.jobs import lifecycle, open_jobs
 from runrig_orchestrator.queries import listings
 from runrig_orchestrator.storage import rows
-from runrig_orchestrator.storage.tables import attempts, definitions, jobs
+from runrig_orchestrator.storage.tables import (
+    allocations,
+    attempts,
+    definitions,
+    jobs,
+    task_parents,
+)
+from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import ListResults
 from runrig_shared.events.views import ResultsListed
@@ -39,6 +46,13 @@ _AFTER = (
     .order_by(attempts.c.number)
     .limit(AT_ONCE)
 )
+_PASSED_ON = sa.select(task_parents.c.parent_task.distinct()).where(
+    task_parents.c.parent_job == sa.bindparam("job"),
+    task_parents.c.parent_task.in_(sa.bindparam("tasks", expanding=True)),
+)
+_RUNNING = sa.select(allocations.c.task).where(
+    allocations.c.job == sa.bindparam("job"), allocations.c.task.is_not(None)
+)
 
 
 def answer(sql: sa.Connection, request: ListResults) -> ResultsListed:
@@ -55,12 +69,15 @@ def answer(sql: sa.Connection, request: ListResults) -> ResultsListed:
             size += sum([len(row[5]) + len(row[8]) + len(row[9]) for row in some])
             if size > listings.PAGE_BYTES:
                 break
-    dropped = unpack(job.dropped)
+    dropped, progress = unpack(job.dropped), rows.unpack_progress(job.progress)
+    large = [row[0] for row in page if (row[6] or 0) > limits.INLINE_OUTPUT and row[3] == "ok"]
     return ResultsListed(
         ask=request.ask,
         job=rows.summary_from(job),
         next=page[-1].number if page else request.after,
-        untouched_from=rows.unpack_progress(job.progress).cursor,
+        untouched_from=progress.cursor,
+        passed_on=tuple(sql.scalars(_PASSED_ON, {"job": job.id, "tasks": large})) if large else (),
+        running=tuple(sql.scalars(_RUNNING, {"job": job.id})) if progress.last_child else (),
         dropped=dropped if len(IndexSet.from_runs(dropped)) != request.dropped else None,
         **dict(zip(_COLUMNS, zip(*page, strict=True), strict=False)),
     )

@@ -67,6 +67,9 @@ def _held_back(state: ClusterState, job: Job) -> Iterator[Reason]:
                 f"It has {plural(count, 'task')} waiting for the same of job {parent} to succeed."
             )
             yield Reason.public("dependency", text)
+    if job.awaiting:
+        text = f"It has {plural(len(job.awaiting), 'call')} waiting for the values of other calls."
+        yield Reason.public("dependency", text)
     if job.ready and state.paused_until:
         text = "The cluster starts nothing: it is shutting down, or `runrig status` says why."
         yield Reason.public("paused", text)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,6 +32,15 @@ class Appended(NamedTuple):
     pages: list[ItemPage]
     key: str | None
     blobs: tuple[str, ...]
+    parents: Sequence[tuple[int, int, int]]  # A task, and a job and task whose value it takes.
+
+
+class EndedParent(NamedTuple):
+    children: list[tuple[Job, int]]
+    job: int
+    task: int
+    outcome: Outcome | None  # None if it has no result, and will get none.
+    detail: str = ""
 
 
 @dataclass
@@ -99,6 +109,13 @@ class Batch:
     writes: PendingWrites = field(default_factory=PendingWrites)
     events: PendingEvents = field(default_factory=PendingEvents)
     blocked: dict[int, Job] = field(default_factory=dict)  # Their blocked tasks need another look.
+    # The first and last of a job's tasks whose parents have yet to be looked up.
+    unlinked: deque[tuple[Job, int, int]] = field(default_factory=deque)
+    ended_parents: deque[EndedParent] = field(default_factory=deque)
+
+    @property
+    def has_tasks_to_unblock(self) -> bool:
+        return bool(self.blocked or self.unlinked or self.ended_parents)
 
     def order(self, node: str, allocation: int) -> OrderDraft:
         """Send a node an order. For an allocation that is not there, it says `gone`."""

@@ -1,7 +1,7 @@
 """What the core writes to its store, and what it asks of it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -87,6 +87,8 @@ class Stored:
     next_judgement: int = 1
     # The rest are by job.
     requeued: dict[int, dict[int, Tries]] = field(default_factory=lambda: defaultdict(dict))
+    # The tasks that have parents, and whether each is final.
+    children: dict[int, dict[int, bool]] = field(default_factory=lambda: defaultdict(dict))
     gangs: dict[int, list[Gang]] = field(default_factory=lambda: defaultdict(list))
     replica_sets: dict[int, list[ReplicaSet]] = field(default_factory=lambda: defaultdict(list))
     assigned: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -159,6 +161,23 @@ class Outputs(Query[dict[int, Made]]):
 
     job: int
     tasks: Sequence[int] | None  # None is all.
+
+
+@dataclass
+class ParentOutcomes(Query[Sequence[tuple[int, int, int, Outcome | None, str | None]]]):
+    """For each parent of these tasks: the task, the parent's job and task, and how that ended."""
+
+    job: int
+    first: int
+    last: int
+
+
+@dataclass
+class ParentValues(Query[Iterable[tuple[int, int, int, int | None, bytes]]]):
+    """For each parent, in order: the task, the parent's job and task, and its size and stdout."""
+
+    job: int
+    tasks: Sequence[int]
 
 
 @dataclass

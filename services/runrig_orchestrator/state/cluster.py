@@ -15,6 +15,7 @@ from runrig_orchestrator.state.nodes import Node, Nodes
 from runrig_orchestrator.state.workload import Workload
 from runrig_shared.config import parse_config
 from runrig_shared.events.feeder import Permit
+from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.service.core import Effects, Now
 
 if TYPE_CHECKING:
@@ -92,6 +93,12 @@ class ClusterState:
             job.mode.restore(stored)
         for allocation in stored.allocations:
             self.allocations.add(allocation)
+        for number, children in stored.children.items():
+            job = self.jobs[number]
+            job.fresh.remove(IndexSet.of(children))
+            sent = {a.task for each in job.allocations.values() for a in each.attempts.values()}
+            left = (task for task, final in children.items() if not (final or task in job.dropped))
+            job.await_parents([t for t in left if t not in sent and t not in job.requeued.tries])
         for ident, today in stored.sent.items():
             node = self.nodes.ensure(ident)
             node.sent, node.day_ends = today

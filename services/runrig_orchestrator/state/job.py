@@ -1,8 +1,8 @@
 """A live job, and where each of its tasks stands.
 
-A task is in exactly one place: fresh, requeued, in an allocation, in a replica set, cancelled
-without a result, or final in the store. Each method that changes the job records the change in
-the batch.
+A task is in exactly one place: fresh, awaiting its parents, requeued, in an allocation, in a
+replica set, cancelled without a result, or final in the store. Each method that changes the job
+records the change in the batch.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from runrig_orchestrator.state import notes
 from runrig_orchestrator.state.allocation import Allocation
 from runrig_orchestrator.state.attempts import Attempt, Tries
-from runrig_orchestrator.state.batch import Appended, Batch
+from runrig_orchestrator.state.batch import Appended, Batch, EndedParent
 from runrig_orchestrator.state.counterparts import Counterparts
 from runrig_orchestrator.state.fresh import FreshTasks
 from runrig_orchestrator.state.notes import Wording
@@ -27,7 +27,7 @@ from runrig_shared.events.values import Item, Needs, Sources
 from runrig_shared.events.views import TimelineType
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.spec import JobSpec
-from runrig_shared.job.states import State
+from runrig_shared.job.states import Outcome, State
 from runrig_shared.limits import MAX_MEMORY
 from runrig_shared.units import GIGABYTE, printable
 
@@ -70,6 +70,8 @@ class Job:
         # What it takes from other jobs, and who waits for its own tasks.
         self.counterparts: dict[int, Counterparts] = {}  # By parent.
         self.followers: list[Counterparts] = []
+        self.awaiting: dict[int, int] = {}  # How many parents each of these tasks still waits for.
+        self.children: dict[int, list[tuple[Job, int]]] = {}  # Who waits for each of its own.
         self.outputs_wanted = False  # A later job takes them as inputs.
         self.gathered: Sources | None = None  # It is read once the parents have succeeded.
         self.cache_key = b""  # The part that its tasks share.
@@ -264,11 +266,30 @@ class Job:
     def add_items(self, added: Appended, total: int) -> None:
         if not self.unfinished and not self.allocations:
             self.since = self._batch.now.wall
-        self.fresh.add(IndexSet([range(self.total + 1, total + 1)]))
+        tasks = IndexSet([range(self.total + 1, total + 1)])
+        if children := IndexSet.of(task for task, _, _ in added.parents):
+            tasks = tasks.without(children)
+            self.progress.last_child = max(children)
+            self.await_parents(list(children))
+        self.fresh.add(tasks)
         self.definition = self.definition.grown(total)
         self.spec, self.total = self.definition.spec, total
         self.edit().active = self._batch.now.wall
         self._batch.writes.items.append(added)
+
+    def await_parents(self, tasks: Sequence[int]) -> None:
+        if tasks:
+            self.awaiting |= dict.fromkeys(tasks, 0)
+            self._batch.unlinked.append((self, min(tasks), max(tasks)))
+
+    def parent_succeeded(self, task: int) -> None:
+        """After its last parent a task is requeued, which is how one out of order is stored."""
+        self.awaiting[task] -= 1
+        if not self.awaiting[task]:
+            del self.awaiting[task]
+            if not self.ready and not self.allocations:
+                self.since = self._batch.now.wall
+            self.requeue(task, Tries())
 
     def unblock(self, tasks: IndexSet, places: Iterable[tuple[int, str]]) -> None:
         if not self.ready and not self.allocations:
@@ -314,7 +335,10 @@ class Job:
     def cancel_waiting(self, spans: IndexSet) -> None:
         fresh, requeued = self.fresh.remove(spans), self.requeued.remove(spans)
         self._batch.writes.requeued.update(((self.id, task), None) for task in requeued)
-        self.drop(fresh.joined(IndexSet.of(requeued)))
+        awaiting = [task for task in self.awaiting if task in spans]
+        for task in awaiting:
+            del self.awaiting[task]
+        self.drop(fresh.joined(IndexSet.of(requeued + awaiting)))
 
     def drop(self, tasks: IndexSet) -> None:
         """Count tasks as cancelled, with no result."""
@@ -322,6 +346,8 @@ class Job:
         self.edit().cancelled += len(tasks)
         self._batch.writes.dropped[self.id] = self
         self._tell_followers(failed=tasks)
+        for task in tasks if self.children else ():
+            self._tell_children(task, "cancelled")
         if self.spec.tasks.open:
             self._batch.events.advanced[self.id] = None
 
@@ -342,9 +368,12 @@ class Job:
                 self._tell_followers([result.task])
             else:
                 self._tell_followers(failed=IndexSet.of([result.task]))
+            self._tell_children(result.task, result.outcome, result.detail)
         self._batch.writes.results.append(result)
-        self._batch.events.outcomes[result.outcome] += 1
         progress.figures.add(result)
+        if not result.attempt:  # It never ran.
+            return
+        self._batch.events.outcomes[result.outcome] += 1
         if not ok and progress.notes < notes.MAX_SETBACKS:
             self.note("attempt-ended", notes.ending(result, self.spec.tasks.sweep), result)
 
@@ -361,6 +390,12 @@ class Job:
             self._advance(count)
         if self.followers:
             self._tell_followers([result.task for result in results])
+        for result in results if self.children else ():
+            self._tell_children(result.task, "ok")
+
+    def _tell_children(self, task: int, outcome: Outcome, detail: str = "") -> None:
+        if children := self.children.pop(task, None):
+            self._batch.ended_parents.append(EndedParent(children, self.id, task, outcome, detail))
 
     def _tell_followers(
         self, succeeded: Sequence[int] = (), failed: IndexSet | None = None

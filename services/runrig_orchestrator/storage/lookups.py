@@ -1,7 +1,8 @@
 """Answers the core's queries from the tables. Each query's fields are a function's arguments."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -44,6 +45,25 @@ _OUTPUTS = (
     .where(attempts.c.job == sa.bindparam("job"), _SUCCEEDED)
 )
 _SOME_OUTPUTS = _OUTPUTS.where(attempts.c.task.in_(sa.bindparam("tasks", expanding=True)))
+_EDGES = tables.task_parents.c
+_PARENTS = (
+    sa.select(_EDGES.task, _EDGES.parent_job, _EDGES.parent_task)
+    .outerjoin_from(
+        tables.task_parents,
+        attempts,
+        (attempts.c.job == _EDGES.parent_job)
+        & (attempts.c.task == _EDGES.parent_task)
+        & attempts.c.final,
+    )
+    .where(_EDGES.job == sa.bindparam("job"))
+    .order_by(_EDGES.task, _EDGES.position)
+)
+_PARENT_OUTCOMES = _PARENTS.add_columns(attempts.c.outcome, attempts.c.detail).where(
+    _EDGES.task.between(sa.bindparam("first"), sa.bindparam("last"))
+)
+_PARENT_VALUES = _PARENTS.add_columns(attempts.c.stdout_size, attempts.c.stdout).where(
+    _EDGES.task.in_(sa.bindparam("tasks", expanding=True))
+)
 
 
 def summaries(sql: sa.Connection, ids: Sequence[int]) -> dict[int, JobSummary]:
@@ -143,6 +163,22 @@ def outputs(sql: sa.Connection, job: int | None, tasks: Sequence[int] | None) ->
             break
         job = sql.scalar(_RETRY_OF, {"job": job})
     return found
+
+
+def parent_outcomes(sql: sa.Connection, **span: int) -> Sequence[sa.Row[Any]]:
+    return sql.execute(_PARENT_OUTCOMES, span).all()
+
+
+def parent_values(sql: sa.Connection, job: int, tasks: Sequence[int]) -> Iterator[sa.Row[Any]]:
+    """The rows are read as they are used, since a call may take 100,000 values."""
+    return iter(sql.execute(_PARENT_VALUES, {"job": job, "tasks": tasks}))
+
+
+def children_of_live_jobs(sql: sa.Connection) -> Iterable[Any]:
+    own = (attempts.c.job == _EDGES.job) & (attempts.c.task == _EDGES.task)
+    found = sa.select(_EDGES.job, _EDGES.task, sa.exists().where(own, attempts.c.final))
+    live = _EDGES.job.in_(sa.select(jobs.c.id).filter_by(ended=None))
+    return sql.execute(found.where(live, _EDGES.position == 0))
 
 
 def key_holders(sql: sa.Connection, jobs: Sequence[int], keys: Sequence[bytes]) -> dict[bytes, int]:

@@ -14,7 +14,7 @@ from runrig_shared.messaging.codec import unpack
 from runrig_shared.units import plural
 
 _BY_JOB = (
-    tables.secret_ids,
+    *(tables.secret_ids, tables.task_parents),
     *(tables.definitions, attempts, requeued, allocations, manifests, tables.replica_sets),
     *(tables.assignments, tables.gangs, tables.ranks, tables.notes, tables.cache_keys),
 )
@@ -46,6 +46,8 @@ def reconcile(sql: sa.Connection) -> Iterator[str]:
             else:
                 _write_off(sql, job, missing)
                 yield f"The results of {tasks} are lost. `runrig retry {ident}` runs them again."
+        elif job.progress.last_child:  # A task with parents that lost its result waits again.
+            _recount(sql, job)
     _list_manifests(sql)
     if lost:
         yield f"These jobs are lost: {IndexSet.of(lost)}."
@@ -97,8 +99,10 @@ def _unaccounted(sql: sa.Connection, job: Past) -> list[int]:
     if not (spec.has_replicas or spec.ranks.nodes):
         for row in sql.execute(allocations.select().where(allocations.c.job == ident)):
             seen.update(attempt.task for attempt in rows.allocation_from(row).attempts.values())
-    sent = job.definition.to_run().without(job.progress.unsent(job.definition))
-    return [task for task in sent if task not in seen and task not in job.dropped]
+    sent = set(job.definition.to_run().without(job.progress.unsent(job.definition)))
+    children = set(sql.scalars(sa.select(tables.task_parents.c.task).filter_by(job=ident)))
+    sent = sent - children if job.progress.ended is None else sent | children
+    return [task for task in sorted(sent) if task not in seen and task not in job.dropped]
 
 
 def _recount(sql: sa.Connection, job: Past) -> None:

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from runrig_shared.service.database import define_schema
 
-FORMAT = "0005"
+FORMAT = "0006"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # In SQLite, it is the row's own id.
@@ -61,6 +61,18 @@ dependencies = sa.Table(
     schema,
     sa.Column("parent", sa.BigInteger, primary_key=True),
     sa.Column("job", sa.BigInteger, primary_key=True, index=True),
+)
+
+# The calls whose values an Executor's call takes as arguments.
+task_parents = sa.Table(
+    "task_parents",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("task", sa.BigInteger, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("parent_job", sa.BigInteger, nullable=False),
+    sa.Column("parent_task", sa.BigInteger, nullable=False),
+    sa.Index("task_parents_by_parent", "parent_job", "parent_task"),
 )
 
 item_pages = sa.Table(

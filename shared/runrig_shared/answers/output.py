@@ -86,7 +86,8 @@ class ResultsPage:
 
     job: JobSummary
     next: int
-    started_below: int  # the first index that has not gone to a node
+    started_below: int  # the first index that has not gone to a node, of the tasks with no parents
+    running: list[int]  # given only if the job has tasks with parents
     dropped: Runs | None  # the tasks cancelled with no result, unless the reader knows them all
     indices: list[int]
     outcomes: list[str]

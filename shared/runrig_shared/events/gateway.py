@@ -10,6 +10,7 @@ from runrig_shared.events.base import Count, Digest, Event, Model, Request, Word
 from runrig_shared.events.jobs import EncodedSpec
 from runrig_shared.events.values import (
     Caller,
+    Edge,
     Indices,
     Item,
     Memory,
@@ -83,6 +84,7 @@ class AddItems(_ToOrchestrator):
     items_key: str
     pages: tuple[ItemPage, ...] = ()  # numbered from 1
     parcels: tuple[Digest, ...] = ()  # manifests that the items refer to
+    parents: tuple[Edge, ...] = ()
     close: bool = False
 
 

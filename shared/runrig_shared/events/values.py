@@ -20,6 +20,8 @@ from runrig_shared.units import MILLI, format_cpus, format_size, plural
 Item = str | tuple[str, ...]
 # Other tasks' outputs, as inputs: a folder in the slot, and the manifest of what goes there.
 Sources = tuple[tuple[str, str], ...]
+# An item's place in its request, from 0, and the job and task whose value it takes.
+Edge = tuple[Count, Count, Count]
 
 
 def _checked(runs: Runs) -> Runs:

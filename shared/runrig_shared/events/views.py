@@ -170,6 +170,8 @@ class ResultsListed(Reply):
     stderr_sizes: tuple[int | None, ...] = ()
     stdouts: tuple[bytes, ...] = ()
     stderrs: tuple[bytes, ...] = ()
+    passed_on: tuple[int, ...] = ()  # tasks of these with large values, which other tasks take
+    running: tuple[int, ...] = ()  # given only if the job has tasks with parents
 
 
 class RankLocation(NamedTuple):

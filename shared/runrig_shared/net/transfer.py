@@ -131,6 +131,11 @@ class Transfer:
         found = self._call("GET", f"/checkpoints/{job}/{task}")["checkpoint"]
         return Checkpoint(found["manifest"], found["attempt"]) if found else None
 
+    def result_as_file(self, job: int, task: int) -> tuple[str, int]:
+        """Return the digest and size of a file that holds the stdout of a user's task."""
+        found = self._call("POST", f"/files/results/{job}/{task}", user=self._user)
+        return found["digest"], found["size"]
+
     def get_secrets(self, ident: str) -> dict[str, str]:
         return dict(self._call("GET", f"/secrets/{ident}")["secrets"])
 

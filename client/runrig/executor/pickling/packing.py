@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from runrig.executor.pickling.blobs import Blob, Blobs, Payload
+from runrig.executor.pickling.futures import ArgumentPickler, Parent
 from runrig.executor.pickling.local_modules import LocalModules
 from runrig.executor.pickling.snapshot import Pickled, Pickler, Snapshot
 from runrig.executor.worker.wire import BLOB, PLAIN, PROTOCOL, Context, Definition, Key, Piece
 from runrig_shared import limits
+from runrig_shared.home import Login
 
 # These are bytes. An item holds 64K, and base64 adds a third.
 INLINE_ARGUMENTS = 32 << 10
@@ -21,18 +23,21 @@ INLINE_DEFINITION = 2 << 10
 REPEATED = 32 << 10  # Once this much of a context has been sent inline, it becomes a blob.
 MAX_PIECES = 32
 
+_NOTE = "Runrig could not pickle {} of this call."
+
 
 class Packed(NamedTuple):
     item: str
     blobs: tuple[Blob, ...]
     snapshot: Snapshot  # It keeps alive the classes that the result may refer to.
+    parents: tuple[Parent[Any], ...] = ()  # The futures among its arguments.
 
 
 class Packer:
     """The state of pickling that an executor keeps from one call to the next."""
 
-    def __init__(self) -> None:
-        self.blobs, self.modules = Blobs(), LocalModules()
+    def __init__(self, login: Login) -> None:
+        self.login, self.blobs, self.modules = login, Blobs(), LocalModules()
         self.large: dict[Key, Pickled] = {}
         self.inlined: dict[str, int] = {}  # Bytes sent inline, by the context's digest.
         self.lock = threading.RLock()  # Pickling runs the user's code, which may submit.
@@ -52,6 +57,7 @@ class Function:
         self._packer, self.chunked = packer, chunked
         self._blobs = blobs or packer.blobs
         self._snapshot = Snapshot(packer.modules, packer.large)
+        self._inherited = frozenset[Key]()
         with packer.lock, _explaining("the function"):
             packer.modules.refresh()
             pickler = Pickler(file := io.BytesIO(), packer.modules)
@@ -67,33 +73,59 @@ class Function:
             if len(data) <= INLINE_ARGUMENTS:
                 word = self._blob_word or self._context_word()
                 return Packed(f"{word} {_base64(data)}", self._context_blobs, self._snapshot)
-        with self._packer.lock, _explaining("an argument"):
-            pieces = _inline_or_blob(self._dump(args, kwargs or {}))
+        with self._packer.lock:
+            pickles, parents = self._dump(args, kwargs or {})
+            with _explaining("an argument"):
+                self._inherit(parents)
+                pieces = _inline_or_blob(pickles)
             blobs = [self._blobs.wrap(each) for each in pieces if isinstance(each, Payload)]
             digests = (BLOB + blob.digest for blob in blobs)
             words = [
                 next(digests) if isinstance(each, Payload) else _base64(each) for each in pieces
             ]
             item = " ".join([self._blob_word or self._context_word(), *words])
-            return Packed(item, (*self._context_blobs, *blobs), self._snapshot)
+            packed = Packed(item, (*self._context_blobs, *blobs), self._snapshot, tuple(parents))
+        for parent in parents:
+            parent.pass_on()
+        return packed
 
-    def _dump(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[bytes]:
+    def _dump(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[list[bytes], list[Parent[Any]]]:
         """Pickle each argument apart, so that a large one is the same blob in every call.
 
         The pickles have one memo, so what two arguments share is still shared.
         """
-        pickler, pieces = Pickler(file := _Collector(), self._packer.modules), []
-        for value in ([len(args), *kwargs], *args, *kwargs.values()):
-            pickler.dump(value)
+        packer, pieces = self._packer, []
+        pickler = ArgumentPickler(file := _Collector(), packer.modules, packer.login)
+        for name, value in (*enumerate(([len(args), *kwargs], *args)), *kwargs.items()):
+            try:
+                pickler.dump(value)
+            except Exception as error:
+                which = "an argument" if self.chunked else f"argument {name!r}"
+                error.add_note(_NOTE.format(which))
+                raise
             pieces.append(b"".join(file))
             file.clear()
         self._snapshot.proxies += pickler.proxies
         self._packer.modules.refresh()
-        known = pickler.uses.keys() <= self._snapshot.definitions.keys()
+        known = pickler.uses.keys() <= self._snapshot.definitions.keys() - self._inherited
         if not known or self._packer.modules.bundle()[0] != self._generation:
-            self._snapshot.add(pickler.uses)
+            with _explaining("an argument"):
+                self._snapshot.add(pickler.uses)
+                self._inherited = frozenset()  # The arguments may use any of them.
+                self._build_context()
+        return pieces, pickler.parents
+
+    def _inherit(self, parents: list[Parent[Any]]) -> None:
+        """A parent's value may refer to classes and functions that this call does not name."""
+        known = self._snapshot.definitions
+        uses = {k: v for each in parents for k, v in each.origins.items() if k not in known}
+        if uses:
+            own = known.keys() - self._inherited
+            self._snapshot.add(uses)
+            self._inherited = frozenset(known.keys() - own)
             self._build_context()
-        return pieces
 
     def _build_context(self) -> None:
         blobs: list[Blob] = []
@@ -115,8 +147,9 @@ class Function:
             data = piece(each.payload, threshold) if each.payload else None
             definitions[key] = tuple(Definition(each.version, data, (*each.uses,), each.position))
         self._generation, modules = self._packer.modules.bundle()
+        function, bundle = piece(self._function), piece(modules, 256)
         context = Context(
-            piece(self._function), definitions, piece(modules, 256), self._generation, self.chunked
+            function, definitions, bundle, self._generation, self.chunked, self._inherited
         )
         self._context = Payload(pickle.dumps(tuple(context), PROTOCOL))
         self._context_blobs, self._blob_word = tuple(blobs), ""
@@ -166,5 +199,5 @@ def _explaining(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        error.add_note(f"Runrig could not pickle {what} of this call.")
+        error.add_note(_NOTE.format(what))
         raise

@@ -55,6 +55,7 @@ class Snapshot:
 
     def __init__(self, modules: LocalModules, large: dict[Key, Pickled]) -> None:
         self.definitions: dict[Key, Pickled] = {}
+        self.origins: dict[Key, Any] = {}  # The namespace or the class that each was taken from.
         self.proxies: list[object] = []  # A Manager deletes an object that has none left.
         self.modules, self._large = modules, large
 
@@ -74,6 +75,7 @@ class Snapshot:
             for position, key in enumerate(keys if joint.payload else ()):
                 found[key] = found[key]._replace(payload=joint.payload, position=position)
         self.definitions |= found
+        self.origins.update(wanted)
 
     def _define(self, key: Key, origin: Any) -> Pickled:
         kind, name = key

@@ -10,13 +10,14 @@ import traceback
 import zlib
 from binascii import a2b_base64
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from .definitions import Definitions, ResultPickler
 from .importer import Importer
-from .pickling import Concatenated, Unpickler
-from .wire import BLOB, PLAIN, PROTOCOL, Context, Piece
+from .pickling import Concatenated, Unpickler, loads
+from .wire import BLOB, HEAD, PARENT, PLAIN, PROTOCOL, STORED_VALUE, VALUE, Context, Piece
 
 CACHE_BYTES = 16 << 20  # The cache counts toward the job's memory, and the node has a larger one.
 
@@ -56,9 +57,11 @@ class Caller:
         if word != self._context:
             self._switch_context(word)
         function = self._function or self._load_function()
-        pieces = [self._decode(each) for each in words]
+        parents = [each for each in words if each[0] in (VALUE, STORED_VALUE)]
+        pieces = [self._decode(each) for each in words[: len(words) - len(parents)]]
         file = io.BytesIO(pieces[0]) if len(pieces) == 1 else Concatenated(pieces)
-        unpickler = Unpickler(file, self.definitions.look_up)
+        finder = partial(self._look_up, parents) if parents else self.definitions.look_up
+        unpickler = Unpickler(file, finder)
         args, kwargs = unpickler.load(), {}
         if type(args) is list:  # It has a count and the keywords. A pickle of each value follows.
             count, *keywords = args
@@ -91,7 +94,7 @@ class Caller:
         if context.generation > self._importer.generation:
             modules = pickle.loads(zlib.decompress(self._read(context.modules)))
             self._importer.update(context.generation, modules)
-        self.definitions.apply(context.definitions)
+        self.definitions.apply(context.definitions, context.inherited)
         self._pickled, self._chunked = self._read(context.function), context.chunked
         self._context = word
 
@@ -103,6 +106,13 @@ class Caller:
         ):
             self._function = function
         return function
+
+    def _look_up(self, parents: list[str], kind: str, name: Any) -> Any:
+        if kind != PARENT:
+            return self.definitions.look_up(kind, name)
+        mark, rest = parents[name][0], parents[name][1:]
+        answer = a2b_base64(rest) if mark == VALUE else self._read(rest)
+        return loads(answer, self.definitions.look_up_inherited, HEAD.size)
 
     def _decode(self, word: str) -> bytes:
         return self._read(word[1:]) if word[0] == BLOB else a2b_base64(word)

@@ -34,11 +34,11 @@ class Definitions:
         self._visited: set[Key] = set()
         self._joint: dict[Piece, list[Any]] = {}  # Globals that were pickled together.
 
-    def apply(self, definitions: dict[Key, Definition]) -> None:
+    def apply(self, definitions: dict[Key, Definition], inherited: frozenset[Key]) -> None:
         self._forget_oldest()
         self._wanted, self._visited, self.left_out, self._joint = definitions, set(), {}, {}
         for key in definitions:
-            if key not in self._visited:
+            if key not in self._visited and key not in inherited:
                 self._define(key)
         self._joint = {}
 
@@ -49,6 +49,14 @@ class Definitions:
         if name in self.left_out:
             raise NameError(name, name=name)
         return self._classes[name] if kind == CLASS else vars(self._module(kind))[name]
+
+    def look_up_inherited(self, kind: str, name: str) -> Any:
+        """Find what a parent's value refers to, and first load all that it may use."""
+        keys = [k for k in self._wanted if k == (kind, name) or (kind, name) == (NAMESPACE, k[0])]
+        for key in keys:
+            self._define(key)
+            keys += [each for each in self._wanted[key][2] if each not in keys]
+        return self.look_up(kind, name)
 
     def _module(self, name: str) -> ModuleType:
         """`=name` is imported. `name#number` is a namespace that belongs to no module."""

@@ -1,8 +1,12 @@
 """The formats that a client and its workers send each other.
 
 An item is a list of words separated by spaces: a context, and then the pickled arguments. Each
-word is base64, or `@` and a blob's digest. An answer is HEAD and a pickle, to which the node adds
-what the call printed. Records are pickled as plain tuples, so that no class is needed to load them.
+word is base64, or `@` and a blob's digest. The orchestrator adds a word for each of the call's
+parents: `=` and its answer in base64, or `#` and the name of a blob that holds it.
+
+An answer is HEAD and a pickle, to which the node adds what the call printed.
+
+Records are pickled as plain tuples, so that no class is needed to load them.
 """
 
 import struct
@@ -10,7 +14,7 @@ from typing import NamedTuple
 
 FORMAT = 2
 HEAD = struct.Struct("<BI")  # The format, and the size of the pickle.
-BLOB = "@"
+BLOB, VALUE, STORED_VALUE = "@", "=", "#"
 LOG_RECORD = b"[runrig log record] "  # On stderr, the rest of such a line is JSON.
 PROTOCOL = 5
 PLAIN = frozenset({int, float, bool, str, bytes, type(None)})  # These need no cloudpickle.
@@ -21,6 +25,7 @@ Piece = bytes | str  # The bytes themselves, or the digest of a blob that holds 
 Key = tuple[str, str]
 CLASS, LINES = "<class>", "<lines>"
 NAMESPACE, MODULE = "<namespace>", "<module>"  # Pickles can refer to these too.
+PARENT = "<parent>"  # With a position among the futures in a call's arguments.
 
 
 class Definition(NamedTuple):
@@ -46,6 +51,7 @@ class Context(NamedTuple):
     modules: Piece
     generation: int  # It goes up whenever the modules change.
     chunked: bool
+    inherited: frozenset[Key]  # These are loaded only if a parent's value refers to them.
 
 
 class Start(NamedTuple):

@@ -10,6 +10,7 @@ from fastapi import Depends, Path, Query, Request, Response
 from pydantic import Field, TypeAdapter
 from starlette.requests import ClientDisconnect
 
+from runrig_gateway.api import result_files
 from runrig_gateway.api.file_access import Access, UntrustedAccess
 from runrig_gateway.api.routing import BYTES, gives, new_router, takes
 from runrig_gateway.api.schemas.parameters import Body, JobId
@@ -60,6 +61,12 @@ class Stored:
 @dataclass(frozen=True)
 class Uploaded(Stored):
     received: int
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    digest: str
+    size: int
 
 
 @dataclass(frozen=True)
@@ -144,6 +151,15 @@ async def download_bundle(body: Digests, access: Allowed) -> Response:
     with disk_errors():
         await access.must_read(digests)
         return Response(await asyncio.to_thread(read), media_type=MSGPACK)
+
+
+@router.post("/files/results/{job}/{task}")
+async def result_as_file(job: JobId, task: Task, access: Allowed, user: str) -> ResultFile:
+    """Make a file of a call's value, for a node that runs a call that takes it."""
+    access.must_be_node("make a file of a result")
+    with disk_errors():
+        owner = await access.uploader(user)
+        return ResultFile(*await result_files.make(access.gateway, owner, job, task))
 
 
 @router.get("/files/{digest}", **gives(BYTES))

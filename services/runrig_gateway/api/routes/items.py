@@ -21,7 +21,7 @@ from runrig_shared.answers.output import ItemsAdded, ResultsPage, Withdrawn
 from runrig_shared.events.base import Count, Digest
 from runrig_shared.events.gateway import AddItems, ListResults, WithdrawItems
 from runrig_shared.events.orchestrator import ItemsTaken, ItemsWithdrawn
-from runrig_shared.events.values import Item
+from runrig_shared.events.values import Edge, Item
 from runrig_shared.events.views import ResultsListed
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED, STREAMS
@@ -37,6 +37,7 @@ class Addition(Body):
     items: list[Item] = Field(default_factory=list)
     key: Key | None = None
     parcels: list[Digest] = Field(default_factory=list, max_length=limits.MAX_BLOBS)
+    parents: list[Edge] = Field(default_factory=list, max_length=limits.MAX_PARENTS)
     close: bool = False
 
 
@@ -61,6 +62,7 @@ async def add_items(
         items_key=body.key or secrets.token_hex(16),
         pages=tuple(submission.pages(body.items, 1)),
         parcels=tuple(body.parcels),
+        parents=tuple(body.parents),
         close=body.close,
     )
     with gateway.job_watches.watching(job, timeout) as watch:
@@ -105,12 +107,14 @@ async def results(
 
 def _output(call: Call, listed: ResultsListed) -> dict[str, list[bytes | None]]:
     """Fill in the large output from the log files, as far as the page's budget allows."""
-    columns, budget = {}, LARGE_BYTES
+    columns, budget, passed_on = {}, LARGE_BYTES, set(listed.passed_on)
     for stream in STREAMS:
         column = columns[f"{stream}s"] = list(getattr(listed, f"{stream}s"))
         for row, size in enumerate(getattr(listed, f"{stream}_sizes")):
             if size and size > max(budget, limits.INLINE_OUTPUT):
                 column[row] = None
+            elif stream == "stdout" and listed.tasks[row] in passed_on:
+                column[row] = None  # Its reader may never want it.
             elif size and size > limits.INLINE_OUTPUT:
                 where = (listed.tasks[row], listed.attempts[row], listed.node_ids[row])
                 data = call.gateway.logs.read(Log(listed.job.id, *where, stream), 0, size)

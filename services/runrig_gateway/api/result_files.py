@@ -1,0 +1,54 @@
+"""Puts a call's value among the stored files, so that nodes fetch and cache it as they do those."""
+
+import asyncio
+import functools
+import os
+import secrets
+
+from runrig_gateway.api.output_reader import lost
+from runrig_gateway.auth.accounts import User
+from runrig_gateway.context import Gateway
+from runrig_gateway.core import Log
+from runrig_shared import limits
+from runrig_shared.errors import Refused
+from runrig_shared.events.gateway import ListTasks
+from runrig_shared.events.views import TasksListed
+from runrig_shared.files import manifest
+from runrig_shared.files.trees.reading import hash_file
+
+
+async def make(gateway: Gateway, user: User, job: int, task: int) -> tuple[str, int]:
+    """Return the file's digest and size. A worker may ask for any task, so rights are checked."""
+    request = ListTasks(caller=user.caller, job=job, first=task, limit=1, output=True)
+    views = (await gateway.runtime.ask(request, TasksListed)).tasks
+    view = next((each for each in views if each.task == task and each.state == "succeeded"), None)
+    if view is None or view.node_id is None or (size := view.stdout_size) is None:
+        raise Refused("not-found", f"task {task} of job {job} has no value")
+    if size <= limits.INLINE_OUTPUT:
+        digest = manifest.digest_of(view.stdout)
+        await asyncio.to_thread(gateway.files.add, [(digest, view.stdout)], user)
+        return digest, size
+    log = Log(job, task, view.attempts, view.node_id, "stdout")
+    if gateway.logs.size(log) != size:
+        raise lost(job, task, "stdout", size)
+    return await asyncio.to_thread(_link, gateway, user, log, view.started), size
+
+
+def _link(gateway: Gateway, user: User, log: Log, started: float | None) -> str:
+    """A hard link takes no more disk, and the file goes a day after a node last asked for it."""
+    files, path = gateway.files, gateway.logs.path(log)
+    if files.claim(digest := _digest(str(path), started), user) is None:
+        files.make_room(0)
+        os.link(path, draft := files.partial / f"{digest}.{secrets.token_hex(8)}")
+        try:
+            files.adopt({digest: draft}, user)
+        finally:
+            draft.unlink(missing_ok=True)
+    return digest
+
+
+@functools.lru_cache(maxsize=4096)
+def _digest(path: str, started: float | None) -> str:
+    """`started` is in the key because a restored cluster gives its jobs' ids out again."""
+    with open(path, "rb") as file:
+        return hash_file(file)[0]
