@@ -14,6 +14,7 @@ from runrig.answers import Load
 from runrig.api.connection import Api
 from runrig.arguments import PathName, Size, Time, Word, checked, each
 from runrig.client import Client
+from runrig.executor import dask_graphs
 from runrig.executor.calls import CallFuture
 from runrig.executor.launch import Launch
 from runrig.executor.lazy_map import Map
@@ -126,7 +127,7 @@ class Executor(concurrent.futures.Executor):
 
     @property
     def _max_workers(self) -> int:
-        """Dask reads this, as on the standard executors, to know how many calls to keep going."""
+        """How many calls can run at once. Libraries read this, as on the standard executors."""
         pool, spec = self._session.pool, self._session.pool.launch.spec
         if spec.tasks.max_running:
             return spec.tasks.max_running
@@ -197,6 +198,10 @@ class Executor(concurrent.futures.Executor):
         results = mapped.results(deadline, partial(self._drop, mapped))
         weakref.finalize(results, session.drop, mapped).atexit = False
         return results
+
+    def __call__(self, graph: Any, keys: Any, **options: Any) -> Any:
+        """Compute a Dask graph. Dask calls this when it is given `scheduler=pool`."""
+        return dask_graphs.compute(self, self._max_workers, graph, keys, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Ctrl-C while it waits cancels the job."""

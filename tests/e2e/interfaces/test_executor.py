@@ -12,7 +12,6 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import pytest
-from dask.base import get_scheduler
 
 import runrig
 from runrig.executor import launch, lazy_map, link, receiver
@@ -175,9 +174,8 @@ def test_a_managers_object_lasts_as_long_as_the_call_that_has_it(executor):
         assert future.result() == 3
 
 
-def test_dask_is_told_the_pools_width(executor):
-    widths = [get_scheduler(scheduler=each).args[1] for each in (executor(37), executor(cpus=0.5))]
-    assert widths == [37, 8]
+def test_libraries_are_told_the_pools_width(executor):
+    assert [each._max_workers for each in (executor(37), executor(cpus=0.5))] == [37, 8]
 
 
 def test_workers_that_cannot_start_fail_every_future(executor):

@@ -10,6 +10,7 @@ from runrig.errors import BadInput
 from runrig.executor.executor import Executor
 from runrig.executor.joblib_backend import pools
 from runrig.executor.joblib_backend.dispatcher import Callback, Dispatcher
+from runrig.executor.pickling.arrays import Series
 
 BATCH_SECONDS = 0.25  # Of work. That hides the cost of a call, and leaves little idle at the end.
 GROWTH = 8  # A batch is at most this many times as long as the last one that was timed.
@@ -26,6 +27,7 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
         self._choice, self.parallel = choice, parallel
         self._n_jobs, self._batch_size = 1, 1
         self._task_seconds: float | None = None
+        self._read_only_above: int | None = None
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
@@ -33,7 +35,7 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
         if n_jobs is None or n_jobs > 0:
             return n_jobs or 1
         # With 1, joblib would run the tasks in this process, which may lack what they need.
-        return max(2, self._executor()._max_workers + 1 + n_jobs)
+        return max(2, _count(n_jobs, self._executor()._max_workers))
 
     def configure(self, n_jobs: int = 1, parallel: object = None, **given: Any) -> int:
         if parallel is not self.parallel:
@@ -46,17 +48,18 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
         if n_jobs == 1:
             raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
         self._n_jobs = n_jobs
+        # joblib's own pool maps arrays above this size from a file, which is read-only by default.
+        self._read_only_above = given.get("max_nbytes") if given.get("mmap_mode") == "r" else None
         return self.effective_n_jobs(n_jobs)
 
     def start_call(self) -> None:
         executor, most = self._executor(), None
-        if (
-            self._n_jobs != -1
-            and (n := self.effective_n_jobs(self._n_jobs)) < executor._max_workers
-        ):
-            most = n
+        if self._n_jobs != -1:
+            width = executor._max_workers
+            wanted = _count(self._n_jobs, width)
+            most = wanted if wanted < width else None
         self._batch_size, self._task_seconds = 1, None
-        self._dispatcher = Dispatcher(executor, most)
+        self._dispatcher = Dispatcher(executor, most, Series(self._read_only_above))
 
     def stop_call(self) -> None:
         self._dispatcher.close()
@@ -95,3 +98,8 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
         settings = [env] if isinstance(env, str) else list(env)
         settings += [f"{name}={value}" for name, value in limits.items()]
         return self._choice.updated({"env": settings}).executor()
+
+
+def _count(n_jobs: int, width: int) -> int:
+    """-1 means all of the pool's workers, and -2 all but one."""
+    return n_jobs if n_jobs > 0 else max(1, width + 1 + n_jobs)

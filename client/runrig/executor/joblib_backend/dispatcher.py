@@ -1,6 +1,8 @@
 """Submits the batches of one `Parallel` call, and tells joblib as each ends."""
 
+import heapq
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -9,7 +11,10 @@ from functools import partial
 from typing import Any
 
 from runrig.executor.executor import Executor
+from runrig.executor.pickling.arrays import Series, current_series
 from runrig.executor.worker.joblib_batch import run_batch
+
+MAX_COMMON = 16
 
 Callback = Callable[[Future[Any]], object]
 
@@ -20,8 +25,10 @@ class Dispatcher:
     In the executor's thread, a generator that waited for a result would wait for ever.
     """
 
-    def __init__(self, executor: Executor, most: int | None) -> None:
-        self._executor, self._most = executor, most
+    def __init__(self, executor: Executor, most: int | None, series: Series) -> None:
+        """`most` batches are submitted at a time, if it is given."""
+        self._executor, self._most, self._series = executor, most, series
+        self._common: list[object] | None = None
         self._waiting: deque[tuple[Any, Callback]] = deque()
         self._running: set[Future[Any]] = set()
         self._steps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -43,8 +50,10 @@ class Dispatcher:
         self._steps.put(None)
 
     def _run(self) -> None:
+        current_series.set(self._series)
         while step := self._steps.get():
             step()
+        self._common = None
 
     def _submit_waiting(self) -> None:
         while self._waiting and not self._aborted and len(self._running) != self._most:
@@ -53,7 +62,7 @@ class Dispatcher:
     def _submit(self, batch: Any, callback: Callback) -> None:
         future: Future[Any]
         try:
-            future = self._executor.submit(run_batch, batch)
+            future = self._executor.submit(run_batch, *self._common_to(batch), batch)
         except BaseException as error:  # joblib would otherwise wait for this batch for ever.
             future = Future()
             future.set_exception(error)
@@ -62,6 +71,18 @@ class Dispatcher:
         future.add_done_callback(lambda done: self._steps.put(partial(self._end, done, callback)))
         if self._aborted:
             self.abort()
+
+    def _common_to(self, batch: Any) -> list[object]:
+        """Return the objects that every batch so far has had, the largest first.
+
+        As leading arguments, they are pickled to the same bytes each time, and so are sent once.
+        """
+        tasks = ((function, *args, *kwargs.values()) for function, args, kwargs in batch.items)
+        found = {id(value): value for task in tasks for value in task}
+        if self._common is None:
+            self._common = heapq.nlargest(MAX_COMMON, found.values(), key=sys.getsizeof)
+        self._common = [value for value in self._common if id(value) in found]
+        return self._common
 
     def _end(self, future: Future[Any], callback: Callback) -> None:
         with self._lock:

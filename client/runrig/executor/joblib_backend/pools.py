@@ -1,5 +1,6 @@
 """Chooses the executor for a `Parallel` call, and keeps it for later calls."""
 
+import contextlib
 import copy
 import inspect
 import os
@@ -8,8 +9,9 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from runrig.errors import BadInput
+from runrig.errors import BadInput, Refused
 from runrig.executor.executor import Executor
+from runrig.executor.link import Link
 
 KEYWORDS = frozenset({"pool", *inspect.signature(Executor).parameters})
 KEPT = 4  # An executor that is pushed out shuts down once no call uses it.
@@ -48,15 +50,27 @@ def _find_or_make(options: dict[str, Any]) -> Executor:
     # Workers stay in the folder of their first call, and a forked process cannot use them.
     wanted = (os.getpid(), os.getcwd(), {name: _as_of_now(v) for name, v in options.items()})
     with _lock:
-        for place, (made_for, executor) in enumerate(_kept):
-            if _is_same(made_for, wanted) and not executor._session.pool.stopped.is_set():
+        executor = None
+        for place, (made_for, each) in enumerate(_kept):
+            if _is_same(made_for, wanted):
                 del _kept[place]
+                executor = each
                 break
-        else:
+        if not (executor and _takes_calls(executor)):
             named: dict[str, Any] = {"name": "joblib"} | options
             executor = Executor(**named)
         _kept.append((wanted, executor))
     return executor
+
+
+def _takes_calls(executor: Executor) -> bool:
+    """An idle executor does not hear that its job was cancelled, so ask."""
+    pool = executor._session.pool
+    if (job := pool.job) and not pool.stopped.is_set():
+        with contextlib.suppress(Refused), Link(pool.login) as link:
+            return link.summary(job.id).open
+        return False
+    return not pool.stopped.is_set()
 
 
 def _as_of_now(value: object) -> object:

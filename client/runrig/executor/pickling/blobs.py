@@ -61,6 +61,10 @@ class Blobs:
                 del self._latest[next(iter(self._latest))]
         return blob
 
+    def find(self, digest: str) -> Blob | None:
+        """Return the blob of the payload that has this digest, if it is remembered."""
+        return self._latest.get(digest)
+
     def discard(self, blob: Blob) -> None:
         """Free the memory of a blob that no call may ever send."""
         if payloads := blob.unsent:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from concurrent.futures import Future
 from typing import Any, NoReturn, TypeVar
 
+from runrig.executor.pickling.arrays import Arrays
 from runrig.executor.pickling.local_modules import LocalModules
 from runrig.executor.pickling.snapshot import Pickler
 from runrig.executor.worker.pickling import look_up
@@ -42,14 +43,14 @@ class Parent(Future[T], ABC):
 
 
 class ArgumentPickler(Pickler):
-    def __init__(self, file: Any, modules: LocalModules, login: Login) -> None:
+    def __init__(self, file: Any, modules: LocalModules, login: Login, arrays: Arrays) -> None:
         super().__init__(file, modules)
         self.parents: list[Parent[Any]] = []
-        self._login = login
+        self._login, self._arrays = login, arrays
 
     def reducer_override(self, obj: Any) -> Any:
         if not issubclass(type(obj), Future):
-            return super().reducer_override(obj)
+            return self._arrays.reduce(obj) or super().reducer_override(obj)
         if not isinstance(obj, Parent):
             raise pickle.PicklingError(f"{obj!r} is not a runrig.Executor's: pass its result()")
         if obj.login != self._login:

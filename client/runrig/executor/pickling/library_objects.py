@@ -73,7 +73,7 @@ def _remake(obj: Any) -> Any:
         return kind, (obj.name,)
     if kind.__module__ == "contextlib" and hasattr(obj, "func"):  # It is used as a decorator.
         return kind, (obj.func, obj.args, obj.kwds)
-    if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.ndarray) and _is_shared(obj):
+    if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.ndarray) and is_shared(obj):
         # This makes the copy read-only, as the client would never see what was written to it.
         return numpy.broadcast_to, (numpy.array(obj), obj.shape)
     if issubclass(kind, property) and kind is not property:
@@ -113,7 +113,7 @@ def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if type(value) is tuple else type(value) in PLAIN
 
 
-def _is_shared(array: Any) -> bool:
+def is_shared(array: Any) -> bool:
     """Return whether an array's memory is a mapped file, or comes from multiprocessing."""
     owner = array
     while (

@@ -8,6 +8,7 @@ from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from runrig.executor.pickling.arrays import Arrays
 from runrig.executor.pickling.blobs import Blob, Blobs, Payload
 from runrig.executor.pickling.futures import ArgumentPickler, Parent
 from runrig.executor.pickling.local_modules import LocalModules
@@ -74,7 +75,7 @@ class Function:
                 word = self._blob_word or self._context_word()
                 return Packed(f"{word} {_base64(data)}", self._context_blobs, self._snapshot)
         with self._packer.lock:
-            pickles, parents = self._dump(args, kwargs or {})
+            pickles, parents = self._dump(args, kwargs or {}, arrays := Arrays(self._blobs))
             with _explaining("an argument"):
                 self._inherit(parents)
                 pieces = _inline_or_blob(pickles)
@@ -84,20 +85,21 @@ class Function:
                 next(digests) if isinstance(each, Payload) else _base64(each) for each in pieces
             ]
             item = " ".join([self._blob_word or self._context_word(), *words])
+            blobs += arrays.blobs.values()
             packed = Packed(item, (*self._context_blobs, *blobs), self._snapshot, tuple(parents))
         for parent in parents:
             parent.pass_on()
         return packed
 
     def _dump(
-        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], arrays: Arrays
     ) -> tuple[list[bytes], list[Parent[Any]]]:
         """Pickle each argument apart, so that a large one is the same blob in every call.
 
         The pickles have one memo, so what two arguments share is still shared.
         """
         packer, pieces = self._packer, []
-        pickler = ArgumentPickler(file := _Collector(), packer.modules, packer.login)
+        pickler = ArgumentPickler(file := _Collector(), packer.modules, packer.login, arrays)
         for name, value in (*enumerate(([len(args), *kwargs], *args)), *kwargs.items()):
             try:
                 pickler.dump(value)

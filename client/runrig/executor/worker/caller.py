@@ -14,6 +14,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from .buffers import COPIED, KEPT, Buffers
 from .definitions import Definitions, ResultPickler
 from .importer import Importer
 from .pickling import Concatenated, Unpickler, loads
@@ -28,6 +29,7 @@ class Caller:
         self._blobs: dict[str, bytes] = {}
         self._cached_bytes = 0
         self.definitions, self._importer = Definitions(self._read), Importer()
+        self._buffers = Buffers(self._read)
         self.check: Callable[[], None] | None = None  # It runs after each call, and may fail it.
         self._context = ""  # The first word of the latest item. The next fields come from it.
         self._chunked = False
@@ -60,14 +62,14 @@ class Caller:
         parents = [each for each in words if each[0] in (VALUE, STORED_VALUE)]
         pieces = [self._decode(each) for each in words[: len(words) - len(parents)]]
         file = io.BytesIO(pieces[0]) if len(pieces) == 1 else Concatenated(pieces)
-        finder = partial(self._look_up, parents) if parents else self.definitions.look_up
-        unpickler = Unpickler(file, finder)
+        unpickler = Unpickler(file, partial(self._look_up, parents))
         args, kwargs = unpickler.load(), {}
         if type(args) is list:  # It has a count and the keywords. A pickle of each value follows.
             count, *keywords = args
             args = [unpickler.load() for _ in range(count)]
             kwargs = {keyword: unpickler.load() for keyword in keywords}
         del pieces, file, unpickler  # The call may need their memory.
+        self._buffers.drop_unwanted()
         if self._chunked:
             return [function(*each) for each in args[0]]
         return function(*args, **kwargs)
@@ -108,6 +110,8 @@ class Caller:
         return function
 
     def _look_up(self, parents: list[str], kind: str, name: Any) -> Any:
+        if kind in (COPIED, KEPT):
+            return self._buffers.look_up(kind, name)
         if kind != PARENT:
             return self.definitions.look_up(kind, name)
         mark, rest = parents[name][0], parents[name][1:]

@@ -2,12 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable
 from typing import Any
 
 
-def run_batch(batch: Callable[[], list[Any]]) -> tuple[list[Any], float]:
-    """Return the results, and the seconds that they took."""
+def run_batch(*arguments: Any) -> tuple[list[Any], float]:
+    """Return the results of the last argument, and their seconds. It has the others inside it."""
     import joblib.parallel
 
     # A nested call stays in this worker, even if it names the back end, and -1 means its CPUs.
@@ -15,7 +14,7 @@ def run_batch(batch: Callable[[], list[Any]]) -> tuple[list[Any], float]:
     cpus = max(1, int(float(os.environ.get("RUNRIG_CPUS", 1))))
     os.environ["LOKY_MAX_CPU_COUNT"] = str(cpus)
     began = time.perf_counter()
-    return batch(), time.perf_counter() - began
+    return arguments[-1](), time.perf_counter() - began
 
 
 def _threads(nesting_level: int | None = None, **executor_options: object) -> object:
