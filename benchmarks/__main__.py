@@ -15,6 +15,7 @@ BENCHMARKS = (
     "ship",
     "stages",
     "functions",
+    "graphs",
     "volunteers",
     "contracts",
     "many_nodes",

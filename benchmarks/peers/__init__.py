@@ -22,8 +22,11 @@ class Peer:
     def time(self, tasks, command=TRUE):
         """With no `command`, it is work that starts no process."""
         with forking(tasks if command else 0):
-            print(json.dumps([tasks, command]), file=self._process.stdin, flush=True)
-            return float(self._process.stdout.readline())
+            return self.ask(tasks, command)
+
+    def ask(self, *work):
+        print(json.dumps(work), file=self._process.stdin, flush=True)
+        return float(self._process.stdout.readline())
 
 
 @contextlib.contextmanager
@@ -57,8 +60,8 @@ def peer(name):
             yield None
 
 
-def serve(measure):
-    measure(1, TRUE)  # warm
+def serve(measure, warm_up=(1, TRUE)):
+    measure(*warm_up)
     print("ready", flush=True)
     for line in sys.stdin:
         print(measure(*json.loads(line)), flush=True)

@@ -21,7 +21,7 @@ from runrig_shared.events.feeder import WaitExplained
 from runrig_shared.events.hardware import Gpu
 from runrig_shared.events.monitor import ContractBroken
 from runrig_shared.events.orchestrator import BatchAccepted, ItemsTaken, JobsAccepted
-from runrig_shared.events.values import Caller
+from runrig_shared.events.values import Caller, Edge
 from runrig_shared.events.views import JobExplained
 from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.grant import Grant, Identity
@@ -109,6 +109,7 @@ class Workload:
         self._cluster, self._promises, self._random = cluster, promises, cluster.world.random
         self._acknowledged: list[int] = []
         self._open: list[int] = []
+        self._calls: list[tuple[int, int]] = []  # The jobs and tasks of Executors' calls.
         self._keys = 0
         self._shape: Runs = ()  # The indices of its pipelines.
         self._has_volunteers = any(routing_keys.is_untrusted(p.name) for p in cluster.machines)
@@ -191,6 +192,27 @@ class Workload:
         identity = Identity(user=user, account=user)
         self._cluster.ask(asks.SubmitBatch(identity=identity, jobs=jobs), accepted)
 
+    def submit_calls(self) -> None:
+        """Open an Executor's job. Its items take the values of earlier ones, in any such job."""
+        pick = self._random.choice
+        command = (
+            pick(["0.005", "0.3"]),
+            pick(["0", "0", "0.1"]),
+            pick(["10", "9000"]),
+            "0.02",
+            "0",
+        )
+        kind = {"worker": True, "function": True, "open": True, "sweep": True, "indices": ()}
+        self._send("ann", JobSpec.build(command=command, retries=pick([0, 2]), **kind))
+
+    def _parents(self, job: int, count: int) -> tuple[Edge, ...]:
+        """Some are the latest calls, which may still be running or waiting."""
+        calls, pick = self._calls, self._random.choice
+        if not (calls and self._promises.specs[job].tasks.function):
+            return ()
+        places = sorted(self._random.choices(range(count), k=pick([count, 2 * count])))
+        return tuple((place, *pick(calls[pick([-3, 0]) :])) for place in places)
+
     def _send(self, user: str, spec: JobSpec) -> None:
         key = self._key()
         request = asks.SubmitJob(identity=Identity(user=user, account=user), job_key=key, spec=spec)
@@ -258,9 +280,12 @@ class Workload:
         def taken(reply: Reply) -> None:
             if isinstance(reply, ItemsTaken) and reply.first:
                 self._promises.items.acknowledged(job, reply.first, items)
+                if self._promises.specs[job].tasks.function:
+                    self._calls += ((job, reply.first + n) for n in range(len(items)))
 
         request = asks.AddItems(caller=ADMIN, job=job, items_key=key, pages=pages, close=close)
-        self._cluster.ask(request, taken)
+        parents = self._parents(job, len(items))
+        self._cluster.ask(request.model_copy(update={"parents": parents}), taken)
 
     def run_a_command(self) -> None:
         if not self._acknowledged:
@@ -314,7 +339,8 @@ class Workload:
             self._acknowledged.append(job := reply.jobs[0].id)
             if reply.jobs[0].open and not self._promises.specs[job].tasks.driver:
                 self._open.append(job)
-                for _ in range(self._random.randint(0, 4)):
+                most = 12 if self._promises.specs[job].tasks.function else 4
+                for _ in range(self._random.randint(0, most)):
                     self._cluster.world.after(self._random.uniform(0, 4), partial(self._add, job))
 
     def _explained(self, reply: Reply) -> None:

@@ -14,12 +14,13 @@ from runrig_cluster.simulation.environment.disk import Disk
 from runrig_cluster.simulation.nodes.ranks import RankRunner
 from runrig_cluster.simulation.promises.broken import PromiseBroken
 from runrig_cluster.simulation.seeds import run_seed
-from runrig_orchestrator.dataflow import cache, inputs
+from runrig_orchestrator.dataflow import cache, inputs, task_graph
 from runrig_orchestrator.jobs import admission
 from runrig_orchestrator.modes import worker_growth
 from runrig_orchestrator.modes.driver import DriverMode
 from runrig_orchestrator.modes.gang import mode as gang_mode
 from runrig_orchestrator.results import ingest
+from runrig_orchestrator.state import Job
 from runrig_orchestrator.state.changes import JobByKey
 from runrig_orchestrator.state.counterparts import Counterparts
 from runrig_orchestrator.state.nodes import Node
@@ -142,6 +143,20 @@ def the_cache_ignores_a_tasks_inputs(patch):
     )
 
 
+def a_call_waits_for_one_parent_only(patch):
+    succeeded = Job.parent_succeeded
+    patch.setattr(
+        Job,
+        "parent_succeeded",
+        lambda job, task: succeeded(job, job.awaiting.update({task: 1}) or task),
+    )
+
+
+def a_failure_hides_its_first_cause(patch):
+    cause = task_graph._cause
+    patch.setattr(task_graph, "_cause", lambda parent: cause(parent) and "a parent failed")
+
+
 @pytest.mark.parametrize(
     ("plant", "seed", "complaint"),
     [
@@ -161,6 +176,8 @@ def the_cache_ignores_a_tasks_inputs(patch):
         (a_gang_that_was_stopped_succeeds, 3, "without all its ranks"),
         (a_task_does_not_wait_for_its_counterpart, 4, "went before that of job"),
         (the_cache_ignores_a_tasks_inputs, 14, "outputs of other inputs"),
+        (a_call_waits_for_one_parent_only, 7, "before its parent had succeeded"),
+        (a_failure_hides_its_first_cause, 7, "lacks its first cause"),
     ],
 )
 @pytest.mark.long

@@ -7,6 +7,7 @@ from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.environment.world import Process
 from runrig_cluster.simulation.nodes.runner import Run
 from runrig_cluster.simulation.promises.broken import require
+from runrig_cluster.simulation.promises.calls import CallPromises
 from runrig_cluster.simulation.promises.items import ItemPromises
 from runrig_cluster.simulation.promises.ranks import RankPromises
 from runrig_cluster.simulation.promises.replicas import ReplicaPromises
@@ -40,7 +41,7 @@ class Promises:
         self.ended: dict[int, JobSummary] = {}
         self.runs: dict[tuple[int, int], list[Run]] = defaultdict(list)
         self.items, self.replicas, self.ranks = ItemPromises(), ReplicaPromises(), RankPromises()
-        self.stages = StagePromises()
+        self.stages, self.calls = StagePromises(), CallPromises()
         self._keys: dict[str, int] = {}
         self._finals: dict[int, dict[int, Result]] = defaultdict(dict)
         self._todo: dict[int, set[int]] = {}
@@ -58,6 +59,7 @@ class Promises:
         machine = next(each for each in self.cluster.machines.values() if each.node == run.node)
         self.items.started(run)
         self.stages.started(run)
+        self.calls.started(run)
         require(machine.capacity.holds(machine.in_use), f"node {run.node} runs more than it holds")
         self.ranks.started(run)
         self.runs[run.job, run.task].append(run)
@@ -127,7 +129,10 @@ class Promises:
                 self.items.admitted(change.job)
                 self.stages.admitted(change.job)
             elif isinstance(change, PendingWrites):
+                for job in change.jobs.values():
+                    self.calls.committed(job)
                 for added in change.items:
+                    self.calls.stored(added)
                     self._todo[added.job].update(self.items.stored(added))
                 for result in change.results:
                     self._accepted(result)
@@ -161,6 +166,7 @@ class Promises:
         if result.outcome not in ("ok", "cancelled"):
             require(result.detail, f"{name} failed unexplained")
         self.stages.accepted(result)
+        self.calls.accepted(result)
         if result.cached_from and result.cached_task is not None:
             result = result._replace(job=result.cached_from, task=result.cached_task)
         if spec.ranks.nodes:

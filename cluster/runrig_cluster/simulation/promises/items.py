@@ -53,7 +53,8 @@ class ItemPromises:
 
     def started(self, run: Run) -> None:
         if run.job in self.items:
-            require(run.item == self.items[run.job][run.task - 1], f"{run} got another's item")
+            own = " ".join(str(run.item).split()[:2])  # The values of its parents may follow.
+            require(own == self.items[run.job][run.task - 1], f"{run} got another's item")
 
     def ended(self, job: Job) -> None:
         if job.id in self._driven and job.state == "succeeded":
