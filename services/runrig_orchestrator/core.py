@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from runrig_orchestrator.allocations import dispatch, earmarks, placement, repeat_placement
-from runrig_orchestrator.dataflow import task_graph, unblocking
+from runrig_orchestrator.dataflow import call_keys, task_graph, unblocking
 from runrig_orchestrator.jobs import (
     admission,
     class_rules,
@@ -13,6 +13,7 @@ from runrig_orchestrator.jobs import (
     rerun,
     signals,
 )
+from runrig_orchestrator.modes import durable
 from runrig_orchestrator.modes.gang import contracts, forming
 from runrig_orchestrator.modes.registry import mode_for
 from runrig_orchestrator.modes.replicated import assignments, comparisons, upkeep
@@ -123,6 +124,7 @@ class OrchestratorCore(Core):
                 yield from state.meter.read(state.now.mono, save=True)
 
     def _act_on(self, state: ClusterState, request: Request) -> Effects:
+        durable.note_client(state, request)
         match request:
             case gateway.SubmitJob():
                 yield from admission.submit(state, request)
@@ -173,6 +175,7 @@ class OrchestratorCore(Core):
         yield from self._keep_time(state, now.mono)
         yield from unblocking.settle(state)
         yield from task_graph.settle(state)
+        yield from call_keys.settle(state)
         yield from upkeep.settle(state, self._agenda)
         for job in list(state.batch.events.jobs.values()):
             job.mode.before_feeding()

@@ -18,7 +18,7 @@ from runrig_orchestrator.queries import (
 )
 from runrig_orchestrator.state import Job, Tries, changes
 from runrig_orchestrator.state.batch import Appended, PendingWrites
-from runrig_orchestrator.storage import lookups, repair, retention, rows, tables
+from runrig_orchestrator.storage import call_keys, lookups, repair, retention, rows, tables
 from runrig_orchestrator.storage.tables import allocations, definitions, item_pages, jobs, manifests
 from runrig_shared.config.shares import Counters
 from runrig_shared.events import gateway
@@ -43,9 +43,11 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
     changes.Dependents: lookups.dependents,
     changes.FailureCauses: statistics.causes,
     changes.Failures: lookups.failures,
+    changes.Holders: call_keys.holders,
     changes.ItemsAt: lookups.item_page,
     changes.ItemsByKey: lookups.items_by_key,
     changes.JobById: lookups.past,
+    changes.KeyedCalls: call_keys.keyed_calls,
     changes.KeyHolders: lookups.key_holders,
     changes.LatestRetry: lookups.latest_retry,
     changes.Outputs: lookups.outputs,
@@ -171,6 +173,8 @@ class OrchestratorStore(SqlStore):
         self._put(tables.dependencies, [(parent, job.id) for parent in needed])
         if spec.execution.secrets_id:
             self._put(tables.secret_ids, [(job.id, spec.execution.secrets_id)])
+        if spec.tasks.executor_key:
+            call_keys.add_job(self.sql, job)
         if spec.files.inputs:
             self._put(manifests, [(spec.files.inputs, job.id)])
         for upload in filter(None, (spec.tasks.items, spec.files.own_digests)):
@@ -185,7 +189,7 @@ class OrchestratorStore(SqlStore):
         self._put(item_pages, [rows.page_row(change.upload, p, change.at) for p in change.pages])
 
     def _append(self, added: Appended) -> None:
-        job, upload, (first, *others), key, _, parents = added
+        job, upload, (first, *others), key, _, parents, keys = added
         self._put(item_pages, [rows.page_row(upload, first, key=key)])
         self._put(item_pages, [rows.page_row(upload, page) for page in others])
         edges = [
@@ -194,6 +198,7 @@ class OrchestratorStore(SqlStore):
             for position, (_, *parent) in enumerate(own)
         ]
         self.insert(tables.task_parents, edges)
+        self.insert(tables.call_keys, [(job, *each) for each in enumerate(keys, first.first)])
         # This keeps the parents' jobs for as long as this one is live.
         self._put(tables.dependencies, [(n, job) for n in {n for _, n, _ in parents} - {job}])
 

@@ -28,7 +28,7 @@ async def make(gateway: Gateway, user: User, job: int, task: int) -> tuple[str, 
         digest = manifest.digest_of(view.stdout)
         await asyncio.to_thread(gateway.files.add, [(digest, view.stdout)], user)
         return digest, size
-    log = Log(job, task, view.attempts, view.node_id, "stdout")
+    log = Log(view.job or job, view.ran_as, view.attempts, view.node_id, "stdout")
     if gateway.logs.size(log) != size:
         raise lost(job, task, "stdout", size)
     return await asyncio.to_thread(_link, gateway, user, log, view.started), size

@@ -46,7 +46,7 @@ def _kept_apart(job: Job, tasks: Sequence[int], keys: list[bytes]) -> Steps[dict
     """An item that is listed twice repeats an experiment, so each has a result of its own."""
     holders = yield from read(KeyHolders((job.id, *job.definition.earlier), keys))
     return {
-        key if holders.setdefault(key, task) == task else _digest([key, task]): task
+        key if holders.setdefault(key, task) == task else digest([key, task]): task
         for key, task in zip(keys, tasks, strict=True)
     }
 
@@ -62,7 +62,7 @@ def _keys(job: Job, tasks: Sequence[int]) -> Steps[list[bytes]]:
     for parent in _giving_no_files(job, job.spec.policy.after_each):
         found = yield from read(Outputs(parent, tasks))
         columns.append([found[task].ran_as if task in found else parent for task in tasks])
-    return [_digest([common, row]) for row in zip_longest(*columns)]
+    return [digest([common, row]) for row in zip_longest(*columns)]
 
 
 def _common_key(job: Job) -> Steps[bytes]:
@@ -77,10 +77,10 @@ def _common_key(job: Job) -> Steps[bytes]:
         (yield from inputs.gathered(job)),
         sorted(ran_in),
     )
-    return _digest(parts)
+    return digest(parts)
 
 
-def _digest(parts: object) -> bytes:
+def digest(parts: object) -> bytes:
     return hashlib.sha256(pack(parts)).digest()
 
 

@@ -30,7 +30,9 @@ def settle(state: ClusterState) -> Effects:
         for job, task in parent.children:
             if task not in job.awaiting:
                 continue
-            if cause:
+            if not job.awaiting[task]:  # It waited for an equal call, and not for a parent.
+                batch.to_look_up.append((job, task))
+            elif cause:
                 del job.awaiting[task]
                 job.record(Result(job.id, task, 0, "", "", True, "dependency-failed", detail=cause))
                 failed[job.id] = job
@@ -55,6 +57,9 @@ def _link(state: ClusterState, job: Job, first: int, last: int) -> Effects:
         else:
             ended = EndedParent([(job, task)], ident, index, outcome, detail or "")
             state.batch.ended_parents.append(ended)
+    if job.spec.tasks.executor_key:
+        without_parents = (task for task in range(first, last + 1) if job.awaiting.get(task) == 0)
+        state.batch.to_look_up += ((job, task) for task in without_parents)
 
 
 def _cause(parent: EndedParent) -> str:

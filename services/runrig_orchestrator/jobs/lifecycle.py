@@ -50,6 +50,8 @@ def control(state: ClusterState, request: ControlJobs) -> Effects:
     jobs, user = (yield from live_jobs(state, request.caller, request.jobs)), request.caller.user
     tasks = None if request.tasks is None else _chosen(jobs, IndexSet.from_runs(request.tasks))
     for job in jobs:
+        if job.progress.superseded and request.action == "cancel":  # Its running calls went on.
+            cancel_tasks(state, job, EVERY_TASK if tasks is None else tasks)
         if job.progress.stop:
             continue
         if request.action == "hold":

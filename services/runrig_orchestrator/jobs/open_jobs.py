@@ -38,14 +38,15 @@ def add(state: ClusterState, request: AddItems) -> Effects:
     if not (isinstance(job, Job) and summary.open):
         cause = f": {summary.reason}" if summary.reason and summary.state != "held" else ""
         raise Refused("conflict", f"{name} is closed, and takes no more items{cause}")
-    _check(job, [item for page in request.pages for item in page.items])
+    _check(job, [item for page in request.pages for item in page.items], request.call_keys)
     is_full = job.backlog >= spec.tasks.backlog or len(job.awaiting) >= limits.MAX_AWAITING
     if request.pages and is_full:
         yield ItemsTaken(ask=request.ask, job=summary, first=None)
         return
     first = job.total + 1
     parents = yield from _checked_parents(state, job, request)
-    append(job, [page.items for page in request.pages], request.items_key, request.parcels, parents)
+    pages = [page.items for page in request.pages]
+    append(job, pages, request.items_key, request.parcels, parents, request.call_keys)
     if request.close:
         close(state, job)
     yield from state.save()  # A repeat in the same batch must find the key.
@@ -58,6 +59,7 @@ def append(
     key: str | None = None,
     blobs: tuple[str, ...] = (),
     parents: Sequence[Edge] = (),
+    call_keys: Sequence[str] = (),
 ) -> None:
     numbered, first, rows = [], job.total + 1, bool(job.spec.tasks.columns)
     for items in pages:
@@ -66,7 +68,7 @@ def append(
         sizes = (sum(map(len, row)) for row in items) if rows else map(len, items)
         job.edit().widest = max(job.progress.widest, *sizes)
     if numbered:
-        added = Appended(job.id, upload_of(job.id), numbered, key, blobs, parents)
+        added = Appended(job.id, upload_of(job.id), numbered, key, blobs, parents, call_keys)
         job.add_items(added, total=first - 1)
 
 
@@ -101,8 +103,15 @@ def _callers_job(state: ClusterState, caller: Caller, ident: int) -> Steps[Job |
     return job
 
 
-def _check(job: Job, items: list[Item]) -> None:
+def _check(job: Job, items: list[Item], call_keys: Sequence[str]) -> None:
     limits.check_tasks(job.total + len(items))
+    if len(call_keys) != (len(items) if job.spec.tasks.executor_key else 0):
+        has = (
+            "an executor_key, so it takes one"
+            if job.spec.tasks.executor_key
+            else "no executor_key, so it takes no"
+        )
+        raise Refused("invalid", f"job {job.id} has {has} call key for each item")
     columns = job.spec.tasks.columns
     if {0 if isinstance(item, str) else len(item) or -1 for item in items} - {len(columns)}:
         form = f"rows of {plural(len(columns), 'cell')}: {', '.join(columns)}"

@@ -2,6 +2,7 @@
 
 from runrig_orchestrator.modes.base import Mode
 from runrig_orchestrator.modes.driver import DriverMode
+from runrig_orchestrator.modes.durable import DurableMode
 from runrig_orchestrator.modes.gang.mode import GangMode
 from runrig_orchestrator.modes.replicated.mode import BroadcastMode, ReplicatedMode
 from runrig_orchestrator.modes.replicated.validators import ValidatorMode
@@ -17,6 +18,7 @@ def mode_for(state: ClusterState, job: Job) -> Mode:
         BroadcastMode: spec.is_broadcast,
         ReplicatedMode: spec.policy.untrusted,
         GangMode: spec.ranks.nodes,
+        DurableMode: spec.tasks.executor_key,
         FunctionMode: spec.tasks.function,
         WorkerMode: spec.tasks.worker,
         DriverMode: spec.role.drives,

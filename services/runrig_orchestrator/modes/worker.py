@@ -150,8 +150,11 @@ class WorkerMode(Mode):
             elif self.state.nodes[allocation.node].earmarks:
                 self.state.allocations.to_feed[ident] = None
         self._check_prediction()
-        if not (job.allocations or job.excluded):
+        if not self.needs_ticks():
             del self.state.jobs.ticking[job.id]
+
+    def needs_ticks(self) -> bool:
+        return bool(self.job.allocations or self.job.excluded)
 
     def _set_initialising(self, allocation: Allocation, initialising: bool) -> None:
         (self.initialising.add if initialising else self.initialising.discard)(allocation.id)

@@ -68,7 +68,8 @@ def _held_back(state: ClusterState, job: Job) -> Iterator[Reason]:
             )
             yield Reason.public("dependency", text)
     if job.awaiting:
-        text = f"It has {plural(len(job.awaiting), 'call')} waiting for the values of other calls."
+        which = "other calls, or of equal ones" if job.spec.tasks.executor_key else "other calls"
+        text = f"It has {plural(len(job.awaiting), 'call')} waiting for the values of {which}."
         yield Reason.public("dependency", text)
     if job.ready and state.paused_until:
         text = "The cluster starts nothing: it is shutting down, or `runrig status` says why."

@@ -33,6 +33,7 @@ class Appended(NamedTuple):
     key: str | None
     blobs: tuple[str, ...]
     parents: Sequence[tuple[int, int, int]]  # A task, and a job and task whose value it takes.
+    call_keys: Sequence[str]  # One for each item, if its Executor has a key.
 
 
 class EndedParent(NamedTuple):
@@ -112,10 +113,11 @@ class Batch:
     # The first and last of a job's tasks whose parents have yet to be looked up.
     unlinked: deque[tuple[Job, int, int]] = field(default_factory=deque)
     ended_parents: deque[EndedParent] = field(default_factory=deque)
+    to_look_up: deque[tuple[Job, int]] = field(default_factory=deque)  # Calls, by their keys.
 
     @property
     def has_tasks_to_unblock(self) -> bool:
-        return bool(self.blocked or self.unlinked or self.ended_parents)
+        return bool(self.blocked or self.unlinked or self.ended_parents or self.to_look_up)
 
     def order(self, node: str, allocation: int) -> OrderDraft:
         """Send a node an order. For an allocation that is not there, it says `gone`."""

@@ -87,7 +87,7 @@ class Stored:
     next_judgement: int = 1
     # The rest are by job.
     requeued: dict[int, dict[int, Tries]] = field(default_factory=lambda: defaultdict(dict))
-    # The tasks that have parents, and whether each is final.
+    # The tasks that have parents or keys, and whether each is final.
     children: dict[int, dict[int, bool]] = field(default_factory=lambda: defaultdict(dict))
     gangs: dict[int, list[Gang]] = field(default_factory=lambda: defaultdict(list))
     replica_sets: dict[int, list[ReplicaSet]] = field(default_factory=lambda: defaultdict(list))
@@ -178,6 +178,30 @@ class ParentValues(Query[Iterable[tuple[int, int, int, int | None, bytes]]]):
 
     job: int
     tasks: Sequence[int]
+
+
+class KeyedCall(NamedTuple):
+    key: str  # As the client gave it.
+    parents: list[tuple[int, int]]  # The job and task that really made each one's value.
+
+
+@dataclass
+class KeyedCalls(Query[dict[int, KeyedCall]]):
+    job: int
+    tasks: Sequence[int]
+
+
+class Holder(NamedTuple):
+    job: int
+    task: int
+    result: Result | None  # Its final one.
+
+
+@dataclass
+class Holders(Query[dict[bytes, list[Holder]]]):
+    """The tasks that were let run under each of these keys."""
+
+    keys: Sequence[bytes]
 
 
 @dataclass

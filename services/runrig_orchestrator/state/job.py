@@ -267,7 +267,7 @@ class Job:
         if not self.unfinished and not self.allocations:
             self.since = self._batch.now.wall
         tasks = IndexSet([range(self.total + 1, total + 1)])
-        if children := IndexSet.of(task for task, _, _ in added.parents):
+        if children := tasks if added.call_keys else IndexSet.of(t for t, _, _ in added.parents):
             tasks = tasks.without(children)
             self.progress.last_child = max(children)
             self.await_parents(list(children))
@@ -283,13 +283,18 @@ class Job:
             self._batch.unlinked.append((self, min(tasks), max(tasks)))
 
     def parent_succeeded(self, task: int) -> None:
-        """After its last parent a task is requeued, which is how one out of order is stored."""
         self.awaiting[task] -= 1
-        if not self.awaiting[task]:
-            del self.awaiting[task]
-            if not self.ready and not self.allocations:
-                self.since = self._batch.now.wall
-            self.requeue(task, Tries())
+        if not self.awaiting[task] and self.spec.tasks.executor_key:
+            self._batch.to_look_up.append((self, task))
+        elif not self.awaiting[task]:
+            self.stop_awaiting(task)
+
+    def stop_awaiting(self, task: int) -> None:
+        """The task is requeued, which is how one out of order is stored."""
+        del self.awaiting[task]
+        if not self.ready and not self.allocations:
+            self.since = self._batch.now.wall
+        self.requeue(task, Tries())
 
     def unblock(self, tasks: IndexSet, places: Iterable[tuple[int, str]]) -> None:
         if not self.ready and not self.allocations:
@@ -370,6 +375,9 @@ class Job:
                 self._tell_followers(failed=IndexSet.of([result.task]))
             self._tell_children(result.task, result.outcome, result.detail)
         self._batch.writes.results.append(result)
+        if result.cached_from:
+            progress.cached += 1
+            return
         progress.figures.add(result)
         if not result.attempt:  # It never ran.
             return

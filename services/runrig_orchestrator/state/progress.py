@@ -93,7 +93,7 @@ class Progress:
     sweep: bool = False  # It is here so that listings need not read the definition.
     started: float | None = None
     ended: float | None = None
-    cursor: int = 0  # No task from this index on has been sent, unless it has parents.
+    cursor: int = 0  # No task from this index on has been sent, unless it has parents or a key.
     fresh: Runs | None = None  # The tasks that are yet to be sent, if they go out of order.
     succeeded: int = 0
     cached: int = 0  # Of those that succeeded.
@@ -116,7 +116,8 @@ class Progress:
     active: float = 0.0  # When it last got an item or a result.
     finals: int = 0  # Its final results, which are numbered for readers.
     widest: int = 0  # The length of its longest item.
-    last_child: int = 0  # The latest task that has parents.
+    last_child: int = 0  # The latest task that has parents or a key.
+    superseded: bool = False  # It was stopped for a later run with its Executor's key.
     driver_job: int | None = None
     driven: bool = False  # Its driver has given all its items.
     checksum: int = 0  # Of the items that its driver has given.

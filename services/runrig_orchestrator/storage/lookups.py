@@ -175,10 +175,18 @@ def parent_values(sql: sa.Connection, job: int, tasks: Sequence[int]) -> Iterato
 
 
 def children_of_live_jobs(sql: sa.Connection) -> Iterable[Any]:
-    own = (attempts.c.job == _EDGES.job) & (attempts.c.task == _EDGES.task)
-    found = sa.select(_EDGES.job, _EDGES.task, sa.exists().where(own, attempts.c.final))
-    live = _EDGES.job.in_(sa.select(jobs.c.id).filter_by(ended=None))
-    return sql.execute(found.where(live, _EDGES.position == 0))
+    live = sa.select(jobs.c.id).filter_by(ended=None)
+    children = children_of(live).subquery().c
+    own = (attempts.c.job == children.job) & (attempts.c.task == children.task)
+    return sql.execute(
+        sa.select(children.job, children.task, sa.exists().where(own, attempts.c.final))
+    )
+
+
+def children_of(some_jobs: sa.Select[int] | list[int]) -> sa.CompoundSelect[int, int]:
+    """Select the job and task of each call that begins by waiting for its parents or its lookup."""
+    both = tables.task_parents.c, tables.call_keys.c
+    return sa.union(*(sa.select(c.job, c.task).where(c.job.in_(some_jobs)) for c in both))
 
 
 def key_holders(sql: sa.Connection, jobs: Sequence[int], keys: Sequence[bytes]) -> dict[bytes, int]:

@@ -14,7 +14,7 @@ from runrig_shared.messaging.codec import unpack
 from runrig_shared.units import plural
 
 _BY_JOB = (
-    *(tables.secret_ids, tables.task_parents),
+    *(tables.secret_ids, tables.task_parents, tables.executor_keys, tables.call_keys),
     *(tables.definitions, attempts, requeued, allocations, manifests, tables.replica_sets),
     *(tables.assignments, tables.gangs, tables.ranks, tables.notes, tables.cache_keys),
 )
@@ -100,7 +100,7 @@ def _unaccounted(sql: sa.Connection, job: Past) -> list[int]:
         for row in sql.execute(allocations.select().where(allocations.c.job == ident)):
             seen.update(attempt.task for attempt in rows.allocation_from(row).attempts.values())
     sent = set(job.definition.to_run().without(job.progress.unsent(job.definition)))
-    children = set(sql.scalars(sa.select(tables.task_parents.c.task).filter_by(job=ident)))
+    children = {task for _, task in sql.execute(lookups.children_of([ident]))}
     sent = sent - children if job.progress.ended is None else sent | children
     return [task for task in sorted(sent) if task not in seen and task not in job.dropped]
 

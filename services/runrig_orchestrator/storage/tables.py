@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from runrig_shared.service.database import define_schema
 
-FORMAT = "0006"
+FORMAT = "0007"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # In SQLite, it is the row's own id.
@@ -73,6 +73,25 @@ task_parents = sa.Table(
     sa.Column("parent_job", sa.BigInteger, nullable=False),
     sa.Column("parent_task", sa.BigInteger, nullable=False),
     sa.Index("task_parents_by_parent", "parent_job", "parent_task"),
+)
+
+# The jobs of each Executor(key=...), and the digest that the client gave each of their calls.
+executor_keys = sa.Table(
+    "executor_keys",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("user", sa.Text, nullable=False),
+    sa.Column("key", sa.Text, nullable=False),
+    sa.Column("run", sa.Text, nullable=False),
+    sa.Index("executor_keys_by_key", "user", "key"),
+)
+
+call_keys = sa.Table(
+    "call_keys",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("task", sa.BigInteger, primary_key=True),
+    sa.Column("key", sa.Text, nullable=False),
 )
 
 item_pages = sa.Table(

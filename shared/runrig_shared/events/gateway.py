@@ -85,6 +85,7 @@ class AddItems(_ToOrchestrator):
     pages: tuple[ItemPage, ...] = ()  # numbered from 1
     parcels: tuple[Digest, ...] = ()  # manifests that the items refer to
     parents: tuple[Edge, ...] = ()
+    call_keys: tuple[Digest, ...] = ()  # one for each item, if the job has an `executor_key`
     close: bool = False
 
 

@@ -68,6 +68,8 @@ RULES = (
     _needs("--init-time", "--worker", "it limits a worker's start, and --time limits a task"),
     _needs("function", "--worker", "workers run the calls"),
     _needs("function", "--open", "the calls are added as items"),
+    _needs("executor_key", "function", "other jobs have --key and --cache"),
+    _needs(("executor_run", "start_afresh"), "executor_key", "that names the results"),
     _excludes("function", "--driver", "the calls are added as items"),
     _excludes(
         ("--output", "--checkpoint", "--keep-slot"),

@@ -219,6 +219,15 @@ class TaskOptions:
     function: bool = http_field(
         False, FLAG, TRUSTED_NODES | PUBLIC | KEYED, "The worker is an `Executor`'s."
     )
+    executor_key: str | None = http_field(
+        None, types.JOB_NAME, NONE, "An `Executor`'s key. Equal calls under one share a result."
+    )
+    executor_run: str = http_field(
+        "", types.SHORT_TEXT, UNSHOWN, "With `executor_key`, it is the same for one client's jobs."
+    )
+    start_afresh: bool = http_field(
+        False, FLAG, NONE, "Forget the results that other runs left under `executor_key`."
+    )
     init_time: float = option(
         3600.0, TIME, TRUSTED_NODES | PUBLIC, "Time limit for a worker to get ready. Default: 1h."
     )

@@ -30,8 +30,8 @@ MIGRATION = importlib.import_module("runrig_orchestrator.migrations.0002_causes_
 STORED_FIELDS = {
     Progress: """submitted sweep started ended cursor fresh succeeded cached failed cancelled placed
         hold stop flaw end_state dropped_as time_changed early_failures memory notes signals
-        figures open active finals widest last_child driver_job driven checksum init_seconds
-        init_failures size validator_job crashes""",
+        figures open active finals widest last_child superseded driver_job driven checksum
+        init_seconds init_failures size validator_job crashes""",
     Gang: """id job task tries sites placed started peers ended first cause cpu_time peak_memory
         io_bytes cancelled planned evicted_for violation migrating concluded""",
     ReplicaSet: """task quorum target pinned floor kind replicas compared at_validator retry wants

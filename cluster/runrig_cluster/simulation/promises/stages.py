@@ -27,6 +27,11 @@ class StagePromises:
         self._successes[result.job, result.task] = result
         self._check_counterparts(result.job, result.task)
         job, name = self._jobs[result.job], f"task {result.task} of job {result.job}"
+        if result.cached_from and job.spec.tasks.executor_key:
+            first = self._jobs[result.cached_from]
+            owners = {(each.identity, each.spec.tasks.executor_key) for each in (job, first)}
+            require(len(owners) == 1, f"{name} has a result from under another key")
+            return
         require(job.spec.files.cache or not result.cached_from, f"{name} was cached unasked")
         sources = tuple(self._sources(result.job, result.task))
         right = outputs_of(job.identity.user, job.spec, result.task, sources)
