@@ -1,5 +1,6 @@
 """The class that joblib calls."""
 
+import math
 from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
@@ -12,8 +13,10 @@ from runrig.executor.joblib_backend import pools
 from runrig.executor.joblib_backend.dispatcher import Callback, Dispatcher
 from runrig.executor.pickling.arrays import Series
 
-BATCH_SECONDS = 0.25  # Of work. That hides the cost of a call, and leaves little idle at the end.
-GROWTH = 8  # A batch is at most this many times as long as the last one that was timed.
+# From a batch's submission to its result, of which it waits about half behind another. A call costs
+# the cluster some 20 ms, and joblib itself splits the last batches, so few workers end up idle.
+BATCH_SECONDS = 2.0
+GROWTH = 4  # A batch has at most this many times the tasks of the one that it is sized by.
 
 
 class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
@@ -21,12 +24,11 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
     supports_inner_max_num_threads = True
 
     def __init__(
-        self, choice: pools.Choice, nesting_level: int | None, parallel: object = None
+        self, choice: pools.Choice, nesting_level: int | None, parallel: Any = None
     ) -> None:
         super().__init__(nesting_level=nesting_level)
         self._choice, self.parallel = choice, parallel
         self._n_jobs, self._batch_size = 1, 1
-        self._task_seconds: float | None = None
         self._read_only_above: int | None = None
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
@@ -37,7 +39,7 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
         # With 1, joblib would run the tasks in this process, which may lack what they need.
         return max(2, _count(n_jobs, self._executor()._max_workers))
 
-    def configure(self, n_jobs: int = 1, parallel: object = None, **given: Any) -> int:
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
         if parallel is not self.parallel:
             # All calls in a `parallel_config` block share its back end, and they may overlap.
             # `require` is joblib's own keyword here.
@@ -58,7 +60,7 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
             width = executor._max_workers
             wanted = _count(self._n_jobs, width)
             most = wanted if wanted < width else None
-        self._batch_size, self._task_seconds = 1, None
+        self._batch_size = 1
         self._dispatcher = Dispatcher(executor, most, Series(self._read_only_above))
 
     def stop_call(self) -> None:
@@ -67,23 +69,21 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
     def submit(self, func: Any, callback: Callback) -> None:
         self._dispatcher.add(func, callback)
 
-    def retrieve_result_callback(self, out: Future[tuple[list[Any], float]]) -> list[Any]:
-        results, seconds = out.result()
-        self._resize(len(results), seconds)
-        return results
+    def retrieve_result_callback(self, out: Future[list[Any]]) -> list[Any]:
+        return out.result()
+
+    def batch_completed(self, batch_size: int, duration: float) -> None:
+        """The duration includes moving the data, so batches of large items stay small."""
+        # joblib applies its timeout to a whole batch.
+        seconds = min(BATCH_SECONDS, (self.parallel.timeout or math.inf) / 4)
+        growth = min(seconds / max(duration, 1e-3), GROWTH)
+        self._batch_size = max(1, int(batch_size * growth))
 
     def compute_batch_size(self) -> int:
         return self._batch_size
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         self._dispatcher.abort()
-
-    def _resize(self, tasks: int, seconds: float) -> None:
-        """Go by the worker's clock. joblib's own would count the waits for a node and a start."""
-        latest = max(seconds / tasks, 1e-7)
-        self._task_seconds = usual = (latest + (self._task_seconds or latest)) / 2
-        most = max(self._batch_size, GROWTH * tasks)
-        self._batch_size = max(1, min(int(BATCH_SECONDS / usual), most))
 
     def _executor(self) -> Executor:
         """A node sets OMP_NUM_THREADS to a worker's CPUs, which joblib's limit overrides."""
