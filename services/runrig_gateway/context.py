@@ -18,6 +18,7 @@ from runrig_gateway.monitoring.heartbeats import Heartbeats
 from runrig_gateway.monitoring.job_watches import JobWatches
 from runrig_gateway.monitoring.load_history import History
 from runrig_gateway.monitoring.low_disk import LowDisk
+from runrig_gateway.monitoring.recent_stderr import RecentStderr
 from runrig_gateway.monitoring.request_metrics import RequestMetrics
 from runrig_gateway.store import GatewayStoreWithLogs
 from runrig_gateway.untrusted.abuse_limits import AbuseLimits
@@ -76,6 +77,7 @@ class Gateway:
         self.heartbeats = Heartbeats()
         self.history = History()
         self.job_watches = JobWatches(self.closing)
+        self.recent_stderr = RecentStderr(self.logs)
         self.low_disk = LowDisk(options.database)
         self.request_metrics = RequestMetrics()
 

@@ -143,7 +143,7 @@ def _append_within(chunk: OutputSent, max_output: int) -> Effects:
 
 
 def _receipt(chunk: OutputSent, size: int, refused: str = "") -> OutputStored:
-    source = chunk.model_dump(exclude={"job", "offset", "data"})
+    source = chunk.model_dump(exclude={"job", "offset", "data", "final"})
     return OutputStored(**source, size=size, refused=refused)
 
 

@@ -151,6 +151,8 @@ class GatewayService:
                 self._gateway.job_watches.record(progress)
                 if isinstance(progress, JobsEnded):
                     self._gateway.secrets.jobs_ended.set()
+                elif isinstance(progress, OutputSent):
+                    self._gateway.recent_stderr.record(progress)
 
     async def _keep_history(self) -> None:
         while True:

@@ -34,6 +34,7 @@ MAX_BODY_BYTES = 8 << 20
 MAX_CONFIG_BYTES = 1 << 20
 INLINE_OUTPUT = 8 << 10  # per stream; more than this goes to the gateway
 MAX_OUTPUT = 1 << 30  # per stream and attempt
+RECENT_CHUNKS = 20_000  # of stderr, whose places the gateway remembers for live readers
 MAX_FILE_BYTES = 1 << 40
 MAX_PATH = 2048  # bytes, from the slot folder
 MAX_DEPTH = 100  # names in such a path

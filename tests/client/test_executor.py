@@ -77,11 +77,8 @@ class Notebook:
             self.asked.append(data := self.blobs[said["parcel"]])
             self._send(b'{"bytes":%d}\n' % len(data) + data)
         outcome = "exit" if "error" in said else "ok"
-        printed = self.folder.with_name("printed")
-        stdout = self.worker.stdout.read(said["bytes"]) + printed.read_bytes()
-        printed.write_bytes(b"")
+        stdout = self.worker.stdout.read(said["bytes"])
         answer = Answer(1, 7, outcome, None, "", stdout, b"")
-        task_results.echo(answer)
         return task_results.value_of(answer)
 
     def _send(self, data):
@@ -243,7 +240,7 @@ def tag(text): return xml.dom.minidom.parseString(text).firstChild.tagName
     assert book("lambda n: lambda x: x + n + len(seen)", 10)(5) == 16
 
 
-def test_a_call_that_fails_leaves_the_worker_working(book, capsys):
+def test_a_call_that_fails_leaves_the_worker_working(book):
     book.cell("""
 import os, subprocess, sys, threading
 def noisy():
@@ -262,7 +259,7 @@ def in_a_pool():
 def double(x): return 2 * x
 """)
     assert book("noisy") == ""
-    assert capsys.readouterr().out == "one\ntwo\nthree\n"
+    assert book.folder.with_name("printed").read_text() == "one\ntwo\nthree\n"
     for error in (SystemExit(3), KeyboardInterrupt()):
         with pytest.raises(type(error)):
             book("throw", error)

@@ -12,8 +12,8 @@ from runrig.api import waiting
 from runrig.api.connection import Api
 from runrig.api.table import read_table
 from runrig.arguments import Indices, Item, PathName, Size, Time, Word, checked, each
+from runrig.client import display, results
 from runrig.client import items as iterables
-from runrig.client import results
 from runrig.client.session import Session, log, meters, tell
 from runrig.errors import Failed
 from runrig.items import item_adder
@@ -87,7 +87,14 @@ class Job(_Fields):
         return self.id
 
     def __repr__(self) -> str:
-        return f"<runrig.Job {self.id} {self.name!r} {self.state}>"
+        progress = f": {display.progress(self.counts)}" if self.sweep else ""
+        return f"<runrig.Job {self.id} {self.name!r} {self.state}{progress}>"
+
+    def _repr_html_(self) -> str:
+        login, is_current = self._session.login, self.state in ENDED
+        if not is_current and (summary := display.ask_briefly(login, self.id)):
+            self._summary, is_current = summary, True
+        return display.job_table(login, self._summary, is_current)
 
     def refresh(self) -> Self:
         """Ask how it stands now."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, wait
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
-from runrig.executor import task_results
+from runrig.executor import interrupt_safety, notebook, task_results
 from runrig.executor.link import Link
 from runrig.executor.pickling.futures import Parent
 from runrig.executor.pickling.packing import Packed
@@ -18,8 +18,15 @@ T = TypeVar("T")
 
 Outcome = Answer | BaseException | None  # None means that it was cancelled.
 
+_STATES = {"ok": "succeeded", "cancelled": "cancelled"}
 _UNREAD: Any = object()
 _PARENT_CANCELLED = "a future among the arguments was cancelled"
+
+
+def state_of(outcome: Outcome) -> str:
+    if isinstance(outcome, Answer):
+        return _STATES.get(outcome.outcome, "failed")
+    return "cancelled" if outcome is None or isinstance(outcome, CancelledError) else "failed"
 
 
 class Owner(Protocol):
@@ -48,6 +55,10 @@ class Call:
         """Whether it may be taken back and sent again, under another index."""
         return isinstance(self.owner, CallFuture) and not self.owner.passed_on
 
+    @property
+    def is_settled(self) -> bool:
+        return self.owner.done() if isinstance(self.owner, CallFuture) else self.done
+
     def show_address(self, job: int | None) -> None:
         """Tell its future's children where it is, or that it may yet move."""
         if isinstance(self.owner, CallFuture) and self.index:
@@ -57,9 +68,11 @@ class Call:
 class CallFuture(Parent[T]):
     """The value of one that was passed on is fetched and unpickled only if it is asked for."""
 
-    def __init__(self, pool: "Pool", packed: Packed | Exception) -> None:
+    def __init__(self, pool: "Pool", packed: Packed | Exception, name: str = "") -> None:
         """It is given the error, if its call could not be pickled."""
         super().__init__()
+        interrupt_safety.protect(self)
+        self._name = name
         self._pool, self.login, self.origins = pool, pool.login, {}
         self.call: Call | None = None
         self._unread: Answer | None = None
@@ -76,6 +89,18 @@ class CallFuture(Parent[T]):
             if not (call.done and call.outcome is None and not call.started):
                 return False
         return super().cancel()
+
+    def stop(self) -> bool:
+        """Cancel the call, or end its processes if it runs. Return False if it finished first."""
+        if call := self.call:
+            self._pool.stop_calls([call])
+        return not self.done() or isinstance(self.failure(), CancelledError)
+
+    def __repr__(self) -> str:
+        return notebook.future_text(self, self._name)
+
+    def _repr_html_(self) -> str:
+        return notebook.future_table(self, self._name)
 
     def result(self, timeout: float | None = None) -> T:
         if (value := super().result(timeout)) is not _UNREAD:
@@ -117,7 +142,6 @@ class CallFuture(Parent[T]):
             self.set_running_or_notify_cancel()  # This wakes `wait` and `as_completed`.
         elif isinstance(outcome, Answer):
             self.address = outcome.job, outcome.task
-            task_results.echo(outcome)
             self._resolve(outcome)
         else:
             self.set_exception(outcome or self._pool.cancellation())

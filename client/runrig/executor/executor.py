@@ -5,7 +5,6 @@ import time as clock
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
@@ -14,7 +13,7 @@ from runrig.answers import Load
 from runrig.api.connection import Api
 from runrig.arguments import PathName, Size, Time, Word, checked, each
 from runrig.client import Client
-from runrig.executor import dask_graphs
+from runrig.executor import dask_graphs, notebook
 from runrig.executor.calls import CallFuture
 from runrig.executor.launch import Launch
 from runrig.executor.lazy_map import Map
@@ -151,15 +150,16 @@ class Executor(concurrent.futures.Executor):
                 other = self._others[repr(given)] = Executor(**self._arguments | given)
         return other
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> CallFuture[T]:
         """The function, its globals and the arguments are pickled now."""
         session, pool = self._session, self._session.pool
         session.admit(fn)
+        name = getattr(fn, "__name__", type(fn).__name__)
         try:
             packed = Function(pool.packer, fn).pack(args, kwargs)
         except Exception as error:
-            return CallFuture(pool, error)
-        future: CallFuture[T] = CallFuture(pool, packed)
+            return CallFuture(pool, error, name)
+        future: CallFuture[T] = CallFuture(pool, packed, name)
         assert future.call
         pool.add([future.call])
         return future
@@ -216,6 +216,23 @@ class Executor(concurrent.futures.Executor):
             self._interrupt()
             raise
 
+    def stop(self) -> None:
+        """Stop every unfinished call, running or not. The executor goes on taking calls."""
+        for session in self._sessions():
+            session.stop_calls()
+
+    def terminate_workers(self) -> None:
+        """Shut down at once, as Python 3.14's pool does. Workers get SIGTERM, and then SIGKILL."""
+        self._interrupt()
+
+    kill_workers = terminate_workers
+
+    def __repr__(self) -> str:
+        return self._status().text()
+
+    def _repr_html_(self) -> str:
+        return self._status().table()
+
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
         if isinstance(exc_val, KeyboardInterrupt):
             self._interrupt()
@@ -225,6 +242,17 @@ class Executor(concurrent.futures.Executor):
     def _interrupt(self) -> None:
         for session in self._sessions():
             session.interrupt()
+
+    def _status(self) -> notebook.PoolStatus:
+        own, pools = self._session.pool, [session.pool for session in self._sessions()]
+        return notebook.PoolStatus(
+            login=own.login,
+            name=own.launch.spec.policy.name or "",
+            state="shut down" if self._session.closing else "broken" if own.broken else "open",
+            cause=own.stop_outcome(),
+            jobs=[pool.latest_job for pool in pools if pool.latest_job],
+            counts=[pool.counts() for pool in pools],
+        )
 
     def _sessions(self) -> list[Session]:
         others = list(self._others.values())

@@ -114,7 +114,7 @@ class Launch:
             registrations=registrations,
             initializer=self._initializer and item(self._initializer, *self._initargs),
             calls_per_process=self._calls_per_process,
-            max_answer_bytes=limits.MAX_OUTPUT - (1 << 20),  # What the call prints needs room too.
+            max_answer_bytes=limits.MAX_OUTPUT - (1 << 20),  # A stream is cut a little short.
         )
         files["start.json"] = Payload(json.dumps(start._asdict()).encode())
         entries = [

@@ -52,7 +52,11 @@ class Map:
 
     def start(self) -> None:
         """An error in the first of the input is raised by `map`, as it is by a local pool's."""
-        self._fill(FIRST_SECONDS, strict=True)
+        try:
+            self._fill(FIRST_SECONDS, strict=True)
+        except KeyboardInterrupt:
+            self.cancel_rest()
+            raise
 
     def results(self, deadline: float | None, on_drop: Callable[[], None]) -> Iterator[Any]:
         self.begun = True
@@ -119,9 +123,8 @@ class Map:
 
     def settle(self, call: Call) -> None:
         answer = call.outcome
-        if isinstance(answer, Answer) and answer.stdout is not None and answer.stderr is not None:
+        if isinstance(answer, Answer) and answer.stdout is not None:
             self._held += len(answer.stdout)
-            task_results.echo(answer)
         if self.dropped:
             call.outcome = None
 
@@ -148,9 +151,9 @@ class Map:
         self._read_item_bytes += len(call.packed.item)
         if not isinstance(outcome, Answer):
             raise outcome or self._pool.cancellation()
-        if outcome.stdout is None or outcome.stderr is None:
+        if outcome.stdout is None:
             with Link(self._pool.login) as link:
-                task_results.echo(outcome := task_results.with_output(link, outcome))
+                outcome = task_results.with_output(link, outcome)
         else:
             self._read += len(outcome.stdout)
         return task_results.value_of(outcome)
@@ -167,18 +170,16 @@ class Map:
 
     def _read_input(self, most: int, strict: bool = False) -> None:
         with self._input_lock:
-            end, sending = time.monotonic() + STEP_SECONDS, []
+            end, taken = time.monotonic() + STEP_SECONDS, list[Call]()
             try:
                 if self._pool.stopped.is_set() and self._source is not None:
                     self._source = None
                     self._calls.append(self._failed(self._pool.stop_outcome()))
                 for count, args in enumerate(self._source or (), 1):
-                    self._calls.append(call := self._call(args))
-                    if not call.done:
-                        sending.append(call)
+                    taken.append(self._call(args))
                     if not self._finite:  # The next may be long in coming.
-                        self._pool.add(sending)
-                        sending = []
+                        batch, taken = taken, []
+                        self._add(batch)
                     if count >= min(most, STEP) or time.monotonic() > end:
                         return
                 self._source = None
@@ -188,9 +189,14 @@ class Map:
                     raise
                 if self.dropped:
                     notice(f"The input of a map that nothing reads raised {error!r}.")
-                self._calls.append(self._failed(error))
+                taken.append(self._failed(error))
             finally:
-                self._pool.add(sending)
+                self._add(taken)
+
+    def _add(self, calls: list[Call]) -> None:
+        """The pool gets them first, so that Ctrl-C cannot leave one here that it does not know."""
+        self._pool.add([call for call in calls if not call.done])
+        self._calls += calls
 
     def _call(self, args: tuple[Any, ...]) -> Call:
         try:

@@ -1,13 +1,14 @@
 """Tracks which calls are unsent, sent and started. Its user must hold the pool's lock."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from runrig.executor.calls import Call, CallFuture, Outcome
+from runrig.executor.calls import Call, CallFuture, Outcome, state_of
 from runrig.executor.pickling.blobs import Blob, Blobs
 from runrig.executor.pickling.futures import Address, Parent
 from runrig_shared import limits
+from runrig_shared.answers.jobs import Counts
 from runrig_shared.job.index_ranges import IndexSet
 
 # No more are in the job at once. That is under its backlog, so the gateway never makes them wait.
@@ -29,6 +30,7 @@ class Ledger:
         self.unsettled = 0  # All of those, and the calls whose owners are being told.
         self.unsent_bytes = 0  # Of their blobs.
         self.children_sent = 0
+        self._ended: Counter[str] = Counter()
         self._blobs = blobs
         self._sent_bytes = 0
         self._next = self._started_below = 1
@@ -141,6 +143,19 @@ class Ledger:
     def answer(self, call: Call, outcome: Outcome) -> None:
         self._leave(call)
         call.outcome, call.done = outcome, True
+        self._ended[state_of(outcome)] += 1
+
+    def counts(self) -> Counts:
+        pending = [call for call in self.everything() if not call.done]
+        running, ended = sum(call.started for call in pending), self._ended
+        return Counts(
+            total=len(pending) + ended.total(),
+            waiting=len(pending) - running,
+            running=running,
+            succeeded=ended["succeeded"],
+            failed=ended["failed"],
+            cancelled=ended["cancelled"],
+        )
 
     def everything(self) -> list[Call]:
         return [*self.sent.values(), *self.unsent]

@@ -38,9 +38,9 @@ class Link(Api):
     def upload(self, sources: Iterable[Source]) -> None:
         Transfer(self.connection, patience=self.patience, progress=self._check).upload(sources)
 
-    def output(self, job: int, task: int, stream: str) -> bytes:
+    def output(self, job: int, task: int, stream: str, **query: object) -> bytes:
         blocks = partial(self.connection.stream, f"/jobs/{job}/logs", BLOCK)
-        return self._patiently(lambda: b"".join(blocks(task=task, stream=stream)))
+        return self._patiently(lambda: b"".join(blocks(task=task, stream=stream, **query)))
 
     def _check(self, moved: int) -> None:
         if self._stop.is_set():

@@ -9,14 +9,17 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import NoReturn
 
+from runrig.api.connection import STOPPING
 from runrig.errors import Error
 from runrig.executor.calls import Call
+from runrig.executor.interrupt_safety import uninterrupted
 from runrig.executor.launch import Launch
 from runrig.executor.ledger import Ledger
 from runrig.executor.link import Link
 from runrig.executor.pickling.packing import Packer
 from runrig.executor.task_results import Answer
 from runrig.items import item_adder
+from runrig_shared.answers.jobs import Counts
 from runrig_shared.answers.output import Withdrawn
 from runrig_shared.home import Login
 from runrig_shared.job.index_ranges import IndexSet
@@ -62,15 +65,16 @@ class Pool:
         return threading.current_thread() in self.threads
 
     def add(self, calls: list[Call]) -> None:
-        with self.lock:
-            while self.ledger.unsent_bytes > UNSENT_BYTES and not self.in_own_thread:
-                self.changed.wait()
-            self.ledger.add(calls)
-            self.to_send.notify()
-            refused = (
-                self.ledger.finish(calls, self.stop_outcome()) if self.stopped.is_set() else []
-            )
-        self.settle(refused)
+        if self.ledger.unsent_bytes > UNSENT_BYTES and not self.in_own_thread:
+            with self.lock:
+                self.changed.wait_for(lambda: self.ledger.unsent_bytes <= UNSENT_BYTES)
+        with uninterrupted:
+            with self.lock:
+                self.ledger.add(calls)
+                self.to_send.notify()
+                is_refused = self.stopped.is_set()
+                refused = self.ledger.finish(calls, self.stop_outcome()) if is_refused else []
+            self.settle(refused)
 
     def settle(self, calls: list[Call]) -> None:
         """Callbacks run here, so no lock may be held."""
@@ -88,13 +92,33 @@ class Pool:
 
     def cancel(self, calls: list[Call]) -> None:
         """Cancel those of the calls that have not gone to a node."""
+        with uninterrupted:
+            with self.lock:
+                finished = self._cancel_unsent(calls)
+                rest = [call for call in calls if not (call.done or call.started)]
+            if rest:
+                with self._withdrawing:
+                    finished += self._withdraw(rest)
+            self.settle(finished)
+
+    def stop_calls(self, calls: list[Call]) -> None:
+        """Cancel the calls, running or not, and wait a while for their processes to end."""
+        self.cancel(calls)
         with self.lock:
-            finished = self._cancel_unsent(calls)
-            rest = [call for call in calls if not (call.done or call.started)]
-        if rest:
-            with self._withdrawing:
-                finished += self._withdraw(rest)
-        self.settle(finished)
+            job, sent = self.job, [call for call in calls if call.index]
+            tasks = IndexSet.of(call.index for call in sent)
+            for call in sent:
+                call.recalled = False  # It must not be sent again.
+        if job and sent:
+            with Link(self.login, SHORT_PATIENCE) as link:
+                link.change("cancel", [job.id], tasks=str(tasks))
+        if not self.in_own_thread:
+            with self.lock:
+                self.changed.wait_for(lambda: all(call.is_settled for call in calls), STOPPING)
+
+    def counts(self) -> Counts:
+        with self.lock:
+            return self.ledger.counts()
 
     def cancellation(self) -> CancelledError:
         return CancelledError(str(self.broken or "the call was cancelled"))

@@ -6,8 +6,9 @@ from concurrent.futures import CancelledError
 
 from runrig.errors import Refused
 from runrig.executor import task_results
-from runrig.executor.calls import Call, CallFuture, Outcome, first_cause
+from runrig.executor.calls import Call, Outcome, first_cause
 from runrig.executor.link import Link, notice
+from runrig.executor.output.live import LiveOutput
 from runrig.executor.pool import SHORT_PATIENCE, Job, Pool
 from runrig.executor.task_results import Answer, WorkerFailed
 from runrig_shared.answers.jobs import JobSummary
@@ -24,6 +25,7 @@ class Receiver:
     def __init__(self, pool: Pool) -> None:
         self._pool, self._link = pool, Link(pool.login, stop=pool.stopped)
         self._after = self._dropped = 0
+        self._output = LiveOutput(self._link)
         self._quiet_since = time.monotonic()
         self._explained = False
 
@@ -50,6 +52,7 @@ class Receiver:
             f"/jobs/{job.id}/results",
             after=self._after,
             dropped=self._dropped,
+            printed_after=self._output.cursor,
             timeout=timeout,
         )
         self._after, summary = page.next, page.job
@@ -59,7 +62,8 @@ class Receiver:
             self._quiet_since = time.monotonic()
             outcomes = page.indices, page.outcomes, page.exit_codes, page.details
             rows = zip(*outcomes, page.stdouts, page.stderrs, strict=True)
-            self._receive(job, [Answer(job.id, *row) for row in rows])
+            self._receive(job, [Answer(job.id, *row) for row in rows], page.attempts)
+        self._output.take(page, pool.ledger.sent)
         if summary.state in ENDED:
             if not page.indices:
                 self._end(job, summary)
@@ -70,11 +74,11 @@ class Receiver:
             if quiet > EXPLAIN_AFTER and not (summary.tasks.running or may_wait_for_others):
                 self._explain(job)
 
-    def _receive(self, job: Job, answers: list[Answer]) -> None:
+    def _receive(self, job: Job, answers: list[Answer], attempts: list[int]) -> None:
         """Fetch a large answer only once those before it are settled, to hold few at once."""
         ledger = self._pool.ledger
         ready: list[tuple[Call, Outcome]] = []
-        for answer in answers:
+        for answer, attempt in zip(answers, attempts, strict=True):
             if (call := ledger.sent.get(answer.task)) is None:
                 continue
             if answer.outcome == "dependency-failed":
@@ -82,15 +86,12 @@ class Receiver:
                 cause = first_cause(call.packed.parents, SHORT_PATIENCE)
                 ready = [(call, answer if cause is None else cause)]
                 continue
-            if answer.stdout is None or answer.stderr is None:
+            answer = self._output.finish(answer, attempt)
+            if answer.stdout is None:
                 self._deliver(ready)
                 ready = []
                 if answer.outcome != "ok" or call.owner.wants(None):
                     answer = task_results.with_output(self._link, answer)
-                elif answer.stderr is None and isinstance(call.owner, CallFuture):
-                    answer = answer._replace(
-                        stderr=self._link.output(job.id, answer.task, "stderr")
-                    )
             elif answer.outcome == "ok" and not call.owner.wants(len(answer.stdout)):
                 answer = answer._replace(stdout=None)
             if answer.outcome == "start-failed":
@@ -120,6 +121,7 @@ class Receiver:
 
     def _end(self, job: Job, summary: JobSummary) -> None:
         pool = self._pool
+        self._output.close_all_but(())
         if job.start_failure:
             pool.stop(task_results.failure(job.start_failure))
         elif summary.reason and summary.state == "cancelled":

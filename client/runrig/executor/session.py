@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from runrig.executor.calls import CallFuture
+from runrig.executor.interrupt_safety import uninterrupted
 from runrig.executor.lazy_map import Map
 from runrig.executor.link import Stopped
 from runrig.executor.pool import Pool
@@ -53,10 +54,11 @@ class Session:
             except Exception as error:
                 pool.stop(error)
                 return
-            for work in (Sender(pool).run, Receiver(pool).run):
-                pool.threads.append(_start(partial(self._run, work)))
-            _start(self._do_chores)
-            _live.add(self)
+            with uninterrupted:
+                for work in (Sender(pool).run, Receiver(pool).run):
+                    pool.threads.append(_start(partial(self._run, work)))
+                _start(self._do_chores)
+                _live.add(self)
 
     def drop(self, mapped: Map) -> None:
         if not mapped.dropped:
@@ -78,6 +80,12 @@ class Session:
         except KeyboardInterrupt:
             self.interrupt()
             raise
+
+    def stop_calls(self) -> None:
+        self._cancel_waiting()
+        with self.pool.lock:
+            calls = self.pool.ledger.everything()
+        self.pool.stop_calls(calls)
 
     def interrupt(self) -> None:
         self.closing = True

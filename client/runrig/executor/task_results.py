@@ -1,11 +1,6 @@
 """Turns a task's result into a value, or into the exception that its future raises."""
 
-import contextlib
-import json
-import logging
 import pickle
-import re
-import sys
 from concurrent.futures import CancelledError
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple
@@ -14,9 +9,8 @@ from runrig.errors import Error
 from runrig.executor.link import Link
 from runrig.executor.pickling import snapshot
 from runrig.executor.worker.pickling import loads
-from runrig.executor.worker.wire import FORMAT, HEAD, LOG_RECORD
-
-_LOG_RECORD = re.compile(re.escape(LOG_RECORD) + rb'(\[".*\}\])\n')
+from runrig.executor.worker.wire import FORMAT, HEAD, RECORD
+from runrig_shared.job.process import print_marks
 
 
 class WorkerFailed(BrokenProcessPool, Error):
@@ -43,41 +37,10 @@ class Answer(NamedTuple):
 
 
 def with_output(link: Link, answer: Answer) -> Answer:
-    """Return the answer with the output that was left at the gateway."""
-    job, task, *_, stdout, stderr = answer
-    return answer._replace(
-        stdout=link.output(job, task, "stdout") if stdout is None else stdout,
-        stderr=link.output(job, task, "stderr") if stderr is None else stderr,
-    )
-
-
-def echo(answer: Answer) -> None:
-    """Print what the call printed, and hand its log records to this process's handlers."""
-    printed = answer.stdout or b""
-    if _is_from_worker(answer):
-        printed = printed[HEAD.size + HEAD.unpack_from(printed)[1] :]
-    if printed and answer.outcome != "output-lost":
-        _write(sys.stdout, printed)
-    if answer.stderr:
-        for place, part in enumerate(_LOG_RECORD.split(answer.stderr)):
-            if place % 2:
-                _log(part)
-            elif part and answer.outcome != "start-failed":  # Else it is in the exception.
-                _write(sys.stderr, part)
-
-
-def _log(line: bytes) -> None:
-    """Give a worker's log record to the handlers that its logger has in this process."""
-    try:
-        name, handled_there, fields = json.loads(line)
-    except ValueError:  # Another process of the worker's wrote into the middle of it.
-        _write(sys.stderr, line + b"\n")
-        return
-    record = logging.makeLogRecord(fields)
-    if logging.getLogger(record.name).filter(record):
-        for handler in logging.getLogger(name).handlers:
-            if record.levelno >= handler.level and type(handler).__name__ not in handled_there:
-                handler.handle(record)
+    """Return the answer with its stdout, if that was left at the gateway."""
+    if answer.stdout is not None:
+        return answer
+    return answer._replace(stdout=link.output(answer.job, answer.task, "stdout"))
 
 
 def value_of(answer: Answer) -> Any:
@@ -101,7 +64,8 @@ def failure(answer: Answer) -> BaseException:
     if answer.outcome == "cancelled":
         return CancelledError(f"{where} was cancelled")
     if answer.outcome == "start-failed":
-        text = _LOG_RECORD.sub(b"", answer.stderr or b"").decode(errors="replace").strip()
+        printed = RECORD.sub(b"", print_marks.remove(answer.stderr or b""))
+        text = printed.decode(errors="replace").strip()
         more = "" if text in answer.detail else text[-(64 << 10) :]  # It quotes the last lines.
         words = f"{answer.detail}\n\n{more}".strip()
         return WorkerFailed(f"the workers of job {answer.job} could not start: {words}")
@@ -128,9 +92,3 @@ def _loads(data: bytes, offset: int, what: str) -> Any:
     except Exception as error:
         words = f"cannot unpickle {what}: {type(error).__name__}: {error}"
         raise pickle.UnpicklingError(words) from error
-
-
-def _write(stream: Any, data: bytes) -> None:
-    with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed, or is None.
-        stream.write(data.decode(errors="replace"))
-        stream.flush()

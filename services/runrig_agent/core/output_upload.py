@@ -106,7 +106,7 @@ class Shipping:
             if data := (yield from read(ReadSpool(source.allocation, name, upload.stored, size))):
                 upload.sent_at, upload.began = now.mono, True
                 where = {"node": self._node, "job": upload.job, **source._asdict()}
-                yield OutputSent(**where, offset=upload.stored, data=data)
+                yield OutputSent(**where, offset=upload.stored, data=data, final=upload.final)
             else:
                 del self._unfinished[source]
 

@@ -11,6 +11,7 @@ from runrig_shared.errors import BadInput, Refused
 from runrig_shared.events.gateway import ListTasks
 from runrig_shared.events.orchestrator import JobSummary
 from runrig_shared.events.views import RankView, TasksListed, TaskView
+from runrig_shared.job.process import print_marks
 from runrig_shared.job.states import ENDED, Stream
 from runrig_shared.units import format_size
 
@@ -49,10 +50,12 @@ class Reader:
     live: bool = True  # give an attempt's output before it is known to be the last
     rank: int | None = None
     tail: int | None = None  # begin each stream this many bytes from its end
+    marked: bool = False  # keep the marks that tell a function's stdout from its stderr
     pieces: list[Piece] = field(default_factory=list)
     done: bool = False
     blocked: bool = False  # an unfinished task holds up the rest
     _budget: int = 0
+    _unmarks: bool = False
 
     async def read(self) -> JobSummary:
         """Replace `pieces` with the next page."""
@@ -60,7 +63,7 @@ class Reader:
         first = self.cursor.task if self.task is None else self.task
         # While one task holds up the rest, there is no need to fetch them again and again.
         listed = await self._list(first, 1 if self.blocked or self.task is not None else 1000)
-        self.blocked = False
+        self.blocked, self._unmarks = False, listed.function and not self.marked
         if self.task is not None and [view.task for view in listed.tasks] != [self.task]:
             raise Refused("not-found", f"job {self.job} has no task {self.task}")
         if self.attempt and not listed.job.sweep and not listed.tasks[0].attempts:
@@ -144,7 +147,9 @@ class Reader:
                 if is_cut:
                     raise lost(self.job, view.task, stream, size)
             if data:
-                self.pieces.append(Piece(view.task, stream, data))
+                unmarks = self._unmarks and stream == "stderr"
+                shown = print_marks.remove(data) if unmarks else data
+                self.pieces.append(Piece(view.task, stream, shown))
                 moved = {"attempt": attempt, stream: offset + len(data)}
                 self.cursor = self.cursor._replace(**moved)
                 self._budget -= len(data)

@@ -144,6 +144,7 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
         tasks=tuple(page),
         next=indices[len(page)] if len(page) < len(indices) else None,
         untouched_from=untouched_from,
+        function=spec.tasks.function,
     )
 
 

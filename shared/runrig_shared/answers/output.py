@@ -78,6 +78,16 @@ class Withdrawn:
 
 
 @dataclass(frozen=True)
+class Printed:
+    """Part of an attempt's stderr. In JSON, `data` is in base64."""
+
+    task: int
+    attempt: int
+    offset: int
+    data: bytes
+
+
+@dataclass(frozen=True)
 class ResultsPage:
     """An open job's results, as columns. To get more, give `next` as `after`.
 
@@ -90,8 +100,11 @@ class ResultsPage:
     running: list[int]  # given only if the job has tasks with parents
     dropped: Runs | None  # the tasks cancelled with no result, unless the reader knows them all
     indices: list[int]
+    attempts: list[int]
     outcomes: list[str]
     exit_codes: list[int | None]
     details: list[str]
     stdouts: list[bytes | None]
     stderrs: list[bytes | None]
+    printed: list[Printed]  # given only if `printed_after` is
+    next_printed: int | None  # give it as `printed_after`

@@ -170,6 +170,7 @@ class OutputSent(_FromNode):
     stream: Stream
     offset: Count
     data: bytes = Field(max_length=CHUNK_BYTES)
+    final: bool = False  # the attempt has ended
 
 
 class OutputDropped(_FromNode):

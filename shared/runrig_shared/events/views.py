@@ -135,6 +135,7 @@ class TasksListed(Reply):
     tasks: tuple[TaskView, ...]
     next: int | None
     untouched_from: int  # no task from this index on has been started
+    function: bool = False  # the job is an `Executor`'s
 
 
 class JobExplained(Reply):

@@ -13,6 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from runrig.executor.interrupt_safety import uninterrupted
 from runrig.executor.pickling.blobs import Payload
 from runrig.executor.worker.importer import PACKAGES
 from runrig.executor.worker.wire import PROTOCOL, Module
@@ -59,21 +60,22 @@ class LocalModules:
                 self._state = None
         if self._state == (len(modules), sys.path):
             return
-        self._state = (len(modules), list(sys.path))
-        self._sought.clear()
-        for name, module in modules.copy().items():
-            if name not in self._seen and issubclass(type(module), ModuleType):
-                self._seen.add(name)
-                # `getattr` would make a lazy module load itself.
-                self._add_loaded(name, object.__getattribute__(module, "__dict__"))
+        with uninterrupted:
+            self._state = (len(modules), list(sys.path))
+            self._sought.clear()
+            for name, module in modules.copy().items():
+                if name not in self._seen and issubclass(type(module), ModuleType):
+                    self._seen.add(name)
+                    # `getattr` would make a lazy module load itself.
+                    self._add_loaded(name, object.__getattribute__(module, "__dict__"))
 
     def seek(self, names: Iterable[str]) -> None:
         """Add the local modules among these names, which some code imports."""
         for name in names:
             if name in self._sought or name in self._modules or _NEVER_SENT.fullmatch(name):
                 continue
-            self._sought.add(name)
-            with contextlib.suppress(ImportError, ValueError):
+            with uninterrupted, contextlib.suppress(ImportError, ValueError):
+                self._sought.add(name)
                 if name not in sys.stdlib_module_names and (spec := importlib.util.find_spec(name)):
                     self._add(name, spec.origin, spec)
 

@@ -6,10 +6,12 @@ import mmap
 import os
 import signal
 import sys
+import warnings
 from itertools import islice
 
 from .caller import Caller, format_traceback
 from .channel import Channel
+from .reporting import WarningForwarder, open_streams
 from .stray_files import StrayFiles
 from .wire import FORMAT, HEAD, Start
 
@@ -46,8 +48,7 @@ def _adopt_surroundings(start: Start, home: str) -> bool:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    open_streams()
     sys.path.remove(home)
     sys.path.append(os.path.dirname(home))
     if folder := os.environ.pop("RUNRIG_SUBMIT_DIR", None):
@@ -74,6 +75,7 @@ def _serve(start: Start, home: str, slot: str | None, channel: Channel, first: b
     if start.script and os.path.exists(start.script) and not slot:
         main.__file__ = start.script  # multiprocessing's spawn runs it again.
     os.register_at_fork(after_in_child=channel.disconnect)
+    warnings.showwarning = warned = WarningForwarder()
     try:
         caller.call(start.settings)
         for item in start.registrations:
@@ -93,6 +95,7 @@ def _serve(start: Start, home: str, slot: str | None, channel: Channel, first: b
         if os.getpid() != process:  # A forked copy came back from the function.
             os._exit(0)
         _flush()
+        warned.forget()
         channel.answer(failure, HEAD.pack(FORMAT, len(data)), data)
         count += 1
         del data

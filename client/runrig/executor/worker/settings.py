@@ -4,10 +4,8 @@ import builtins
 import contextlib
 import functools
 import importlib.util
-import json
 import locale
 import logging
-import os
 import pickle
 import sys
 import warnings
@@ -15,7 +13,7 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
-from .wire import LOG_RECORD
+from .reporting import LogForwarder
 
 
 class LoggerSettings(NamedTuple):
@@ -53,7 +51,7 @@ def apply(settings: Settings) -> None:
         logger.propagate, logger.disabled = propagates, disabled
         logger.setLevel(level)
         if has_handlers:
-            logger.addHandler(_Forwarder(logger))
+            logger.addHandler(LogForwarder(logger))
         if name:  # A library may set its own level as it is imported.
             imports.add(name.partition(".")[0], functools.partial(logger.setLevel, level))
     for name, pickles in settings.libraries.items():
@@ -108,25 +106,6 @@ def _category(module: str, name: str) -> Any:
     if module == "builtins":
         return getattr(builtins, name)
     return _ByName(name, (Warning,), {"__module__": module})
-
-
-class _Forwarder(logging.Handler):
-    """Writes each record to stderr as a line of JSON, which the client gives to its handlers."""
-
-    def __init__(self, logger: logging.Logger) -> None:
-        super().__init__()
-        self._logger = logger
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            self.format(record)  # This fills in `message` and `exc_text`.
-            fields = vars(record) | {"msg": record.message, "args": None, "exc_info": None}
-            # A library adds the same handler here as in the client, and one of the two is enough.
-            here = [type(each).__name__ for each in self._logger.handlers if self._logger.parent]
-            line = json.dumps([self._logger.name, here, fields], default=str)
-            os.write(2, LOG_RECORD + line.encode() + b"\n")
-        except Exception:
-            self.handleError(record)
 
 
 class _AfterImport:

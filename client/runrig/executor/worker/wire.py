@@ -4,11 +4,12 @@ An item is a list of words separated by spaces: a context, and then the pickled 
 word is base64, or `@` and a blob's digest. The orchestrator adds a word for each of the call's
 parents: `=` and its answer in base64, or `#` and the name of a blob that holds it.
 
-An answer is HEAD and a pickle, to which the node adds what the call printed.
+An answer is HEAD and a pickle. What the call prints goes to its task's stderr.
 
 Records are pickled as plain tuples, so that no class is needed to load them.
 """
 
+import re
 import struct
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ FORMAT = 2
 HEAD = struct.Struct("<BI")  # The format, and the size of the pickle.
 BLOB, VALUE, STORED_VALUE = "@", "=", "#"
 LOG_RECORD = b"[runrig log record] "  # On stderr, the rest of such a line is JSON.
+WARNING = b"[runrig warning] "  # So is the rest of this one.
+RECORD = re.compile(rb'(%s|%s)(\[".*\}\])\n' % (re.escape(LOG_RECORD), re.escape(WARNING)))
 PROTOCOL = 5
 PLAIN = frozenset({int, float, bool, str, bytes, type(None)})  # These need no cloudpickle.
 

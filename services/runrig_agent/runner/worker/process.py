@@ -20,6 +20,7 @@ from runrig_agent.runner.worker.protocol import Answer, Fault
 from runrig_agent.runner.worker.stderr import ItemStream
 from runrig_agent.runner.worker.stdin import StdinWriter
 from runrig_agent.runner.worker.stdout import AnswerReader
+from runrig_shared.job.process import print_marks
 from runrig_shared.units import format_time
 
 EXIT_TIMEOUT = 5.0  # SIGTERM follows this long after its stdin is closed.
@@ -27,6 +28,7 @@ BURST = 0.002  # Quick items follow one another for this long, and share a write
 SLOW = 0.02  # An item that took this long can afford a look at /proc and the cgroup.
 STUCK_AFTER = 1.0  # It is checked for deadlock after this much silence, and then this often.
 FAULT = 1  # It is an exit code. Only an `error` answer fails with no code and no signal.
+PRINTS = 3  # An Executor's worker answers on its stdout, so its functions print to this pipe.
 
 _OK = Ending("ok", 0, None, "")
 _NO_ITEM = Queued(0, 0, 0, None)
@@ -57,13 +59,11 @@ class Worker(Processes):
         self._ends = {0: self._stdin.worker_end, 1: self._stdout_end}  # By the worker's number.
         self._stdout_ready, self._streams_ready = select.poll(), select.poll()
         self._stdout_ready.register(self._stdout, select.POLLIN)
-        # An Executor's worker answers on its stdout, so its functions print to a third pipe.
-        self._prints = ItemStream(opening.folder, "printed")
-        self._streams: dict[int, ItemStream] = {}  # The key is the pipe.
-        streams = {2: stderr, 3: self._prints} if grant.spec.tasks.function else {2: stderr}
-        for number, stream in streams.items():
+        self._function = grant.spec.tasks.function
+        self._streams: dict[int, int] = {}  # Each pipe has the worker's number for it.
+        for number in (PRINTS, 2) if self._function else (2,):
             pipe, self._ends[number] = os.pipe()
-            self._streams[pipe] = stream
+            self._streams[pipe] = number
             self._streams_ready.register(pipe, select.POLLIN)
         self._maskers = {p: Masker(secrets) for p in (self._stdout, *self._streams) if secrets}
         self._meter = CpuMeter(0, self.members)
@@ -147,16 +147,13 @@ class Worker(Processes):
         if queued := self.queued:
             unread = self._stdin.unread() >= self._stdin.written - self._written_before
             if unread and self._answered and ending.outcome not in ("timeout", "cancelled"):
-                for stream in self._streams.values():
-                    stream.take_back()  # It was on its way out, and never saw the item.
+                self._stderr.take_back()  # It was on its way out, and never saw the item.
                 self._queue.put_back(queued)
                 self.queued = None
             else:
                 self._reader.close()
                 self._end_item(queued, ending, b"", self._meter.charge_up_to(self._cpu_time), now)
                 return None
-        if not self.ready:
-            self._stderr.prepend(self._prints.kept())  # It may say why it could not start.
         return ending
 
     def _how_it_ended(self) -> Ending:
@@ -188,8 +185,7 @@ class Worker(Processes):
         self._limits = limits = self._item_limits
         self._deadline = self._since + limits.time if limits.time else None
         self._peak, self._written_before = self.memory, self._stdin.written
-        for stream in self._streams.values():
-            stream.begin(queued, self._since)
+        self._stderr.begin(queued, self._since)
         self._stdin.send(protocol.request(queued.task, queued.item, self._columns))
 
     def _read_stream(self, pipe: int, now: float) -> bool:
@@ -198,7 +194,9 @@ class Worker(Processes):
         except BlockingIOError:
             return True  # The data was taken with an answer.
         if shown := self._maskers[pipe].feed(data) if self._maskers else data:
-            self._streams[pipe].add(shown, now)
+            if self._function:
+                shown = print_marks.mark(shown, is_stdout=self._streams[pipe] == PRINTS)
+            self._stderr.add(shown, now)
         return bool(data)
 
     def _read_stdout(self, now: float) -> bool:
@@ -275,8 +273,6 @@ class Worker(Processes):
 
     def _end_item(self, queued: Queued, how: Ending, stdout: bytes, cpu: float, now: float) -> None:
         entry = self._entry(queued, how, max(0, now - self._since), cpu, stdout)
-        if printed := self._prints.end():
-            self._reader.append(queued, stdout, printed)
         out, err = self._reader.output, self._stderr.end()
         if out or err:
             entry, self._reader.output = with_outputs(entry, out, err), None

@@ -1,10 +1,11 @@
-"""A worker's stderr, or what its function prints: it belongs to the item in hand, or the next."""
+"""A worker's stderr, with what its function prints: it belongs to the item in hand, or the next."""
 
 import re
 
 from runrig_agent.attempt_queue import Queued
 from runrig_agent.runner.process.spool import Output
 from runrig_agent.runner.process.task import spool_path
+from runrig_shared.job.process import print_marks
 from runrig_shared.units import format_size
 
 KEPT = 64 << 10  # Of output that no item has yet, this much of each end is kept.
@@ -16,9 +17,9 @@ _FRAMES = re.compile(
 
 
 class ItemStream:
-    def __init__(self, folder: str, stream: str = "stderr") -> None:
+    def __init__(self, folder: str) -> None:
         self.output: Output | None = None  # It is made only for an item that has some.
-        self._folder, self._stream = folder, stream
+        self._folder = folder
         self._queued: Queued | None = None
         self._head = self._tail = b""
         self._dropped = 0
@@ -26,7 +27,7 @@ class ItemStream:
     def add(self, data: bytes, now: float) -> None:
         if self._queued:
             if not self.output:
-                self.output = Output(spool_path(self._folder, self._queued, self._stream))
+                self.output = Output(spool_path(self._folder, self._queued, "stderr"))
             self.output.add(data, now)
             return
         room = KEPT - len(self._head)
@@ -34,21 +35,12 @@ class ItemStream:
         self._dropped += max(0, len(tail) - KEPT)
         self._tail = tail[-KEPT:]
 
-    def prepend(self, data: bytes) -> None:
-        """Put data before what no item has yet, so that the last lines are still the error."""
-        kept, self._head, self._tail = self.kept(), b"", b""
-        self.add(data + kept, 0)
-
     def say(self, text: str, now: float) -> None:
         self.add(f"[runrig: {text}]\n".encode(errors="replace"), now)
 
-    def kept(self) -> bytes:
-        """Return the output that no item has yet."""
-        return self._head + self._tail
-
     def last_lines(self, most: int) -> str:
         """Return the end of what is kept, as one line of `most` characters with no stack frames."""
-        text = self.kept()[-4 * most :].decode(errors="replace")
+        text = print_marks.remove(self._head + self._tail)[-4 * most :].decode(errors="replace")
         lines = [line.strip() for line in _FRAMES.sub("", text).splitlines() if line.strip()]
         return " | ".join(lines[-LAST_LINES:])[-most:]
 

@@ -68,15 +68,6 @@ class AnswerReader:
         self._begun, self._owed = answer, size
         return self._raw(answer, queued)
 
-    def append(self, queued: Queued, answer: bytes, printed: Output) -> None:
-        """Put what a function printed after its answer, if it has one. This uses up `printed`."""
-        begun = self.output is not None
-        output = self._output(queued)
-        output.add(b"" if begun else answer, 0)
-        printed.finish()
-        printed.copy_to(output.add)
-        printed.discard()
-
     def close(self) -> None:
         """Discard an answer that never came whole."""
         if self.output:

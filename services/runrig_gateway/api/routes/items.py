@@ -17,7 +17,7 @@ from runrig_gateway.http.errors import disk_errors
 from runrig_gateway.http.json_response import json_or_msgpack
 from runrig_shared import limits
 from runrig_shared.answers.conversion import from_attributes
-from runrig_shared.answers.output import ItemsAdded, ResultsPage, Withdrawn
+from runrig_shared.answers.output import ItemsAdded, Printed, ResultsPage, Withdrawn
 from runrig_shared.events.base import Count, Digest
 from runrig_shared.events.gateway import AddItems, ListResults, WithdrawItems
 from runrig_shared.events.orchestrator import ItemsTaken, ItemsWithdrawn
@@ -86,19 +86,24 @@ async def results(
     call: Authenticated,
     after: Count = 0,
     dropped: Count = 0,
+    printed_after: Count | None = None,
     timeout: Timeout = 0,
     accept: Annotated[str, Header()] = "",
 ) -> Response:
-    """Read an open job's results as they come."""
+    """Read an open job's results as they come, and with `printed_after`, its stderr too."""
+    printed: list[Printed] = []
     request = ListResults(caller=call.user.caller, job=job, after=after, dropped=dropped)
     with call.gateway.job_watches.watching(job, timeout) as watch:
         while True:
             listed = await call.gateway.runtime.ask(request, ResultsListed)
             changed = listed.tasks or listed.dropped is not None or listed.job.state in ENDED
-            if changed or watch.is_over:
+            if printed_after is not None:
+                printed, printed_after = call.gateway.recent_stderr.read(job, printed_after)
+            if changed or printed or watch.is_over:
                 break
             await watch.sleep()
-    renamed = {"started_below": listed.untouched_from, "indices": listed.tasks}
+    renamed: dict[str, object] = {"started_below": listed.untouched_from, "indices": listed.tasks}
+    renamed |= {"printed": printed, "next_printed": printed_after}
     page = from_attributes(
         ResultsPage, listed, job=views.summary(listed.job), **renamed, **_output(call, listed)
     )

@@ -32,6 +32,9 @@ Rank = Annotated[int | None, Query(ge=0, lt=1 << 62)]
 Tail = Annotated[
     int | None, Query(ge=1, lt=1 << 62, description="Only so many bytes, from each stream's end")
 ]
+Marked = Annotated[
+    bool, Query(description="Keep the bytes that tell an Executor's stdout from its stderr")
+]
 
 router = new_router()
 
@@ -125,9 +128,12 @@ async def logs(
     attempt: Number | None = None,
     rank: Rank = None,
     tail: Tail = None,
+    marked: Marked = False,
 ) -> StreamingResponse:
     """Read tasks' output as it was written."""
-    reader = Reader(call, job, (stream,), task=task, attempt=attempt, rank=rank, tail=tail)
+    reader = Reader(
+        call, job, (stream,), task=task, attempt=attempt, rank=rank, tail=tail, marked=marked
+    )
     await reader.read()  # here, so that a refusal still has a status of its own
 
     async def everything() -> AsyncIterator[bytes]:
