@@ -2,30 +2,26 @@
 
 import sys
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from typing import Any
+
+from runrig.executor.call_group import CallGroup
 
 SPARE = 16  # Calls under way beyond two for each worker, so that short ones need not wait for more.
 
 
-def compute(executor: Executor, workers: int, graph: Any, keys: Any, **options: Any) -> Any:
+def compute(calls: CallGroup, workers: int, graph: Any, keys: Any, **options: Any) -> Any:
     from dask.local import get_async, synchronous_executor
-
-    running: set[Future[Any]] = set()
 
     def submit(function: Callable[..., Any], tasks: list[Any]) -> Future[Any]:
         here = any(_shuffles_on_disk(key, inputs) for key, (_, inputs), *_ in tasks)
-        future: Future[Any] = (synchronous_executor if here else executor).submit(function, tasks)
-        running.add(future)
-        future.add_done_callback(running.discard)
-        return future
+        return (synchronous_executor if here else calls).submit(function, tasks)
 
     width = options.pop("num_workers", None) or 2 * workers + SPARE
     try:
         return get_async(submit, width, graph, keys, **options)  # type: ignore[no-untyped-call]
     finally:
-        for future in running.copy():
-            future.cancel()
+        calls.stop()
 
 
 def _shuffles_on_disk(key: object, inputs: dict[object, object]) -> bool:

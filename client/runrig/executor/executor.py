@@ -14,6 +14,7 @@ from runrig.api.connection import Api
 from runrig.arguments import PathName, Size, Time, Word, checked, each
 from runrig.client import Client
 from runrig.executor import dask_graphs, notebook
+from runrig.executor.call_group import CallGroup
 from runrig.executor.calls import CallFuture
 from runrig.executor.launch import Launch
 from runrig.executor.lazy_map import Map
@@ -201,7 +202,7 @@ class Executor(concurrent.futures.Executor):
 
     def __call__(self, graph: Any, keys: Any, **options: Any) -> Any:
         """Compute a Dask graph. Dask calls this when it is given `scheduler=pool`."""
-        return dask_graphs.compute(self, self._max_workers, graph, keys, **options)
+        return dask_graphs.compute(self._group(), self._max_workers, graph, keys, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Ctrl-C while it waits cancels the job."""
@@ -253,6 +254,9 @@ class Executor(concurrent.futures.Executor):
             jobs=[pool.latest_job for pool in pools if pool.latest_job],
             counts=[pool.counts() for pool in pools],
         )
+
+    def _group(self) -> CallGroup:
+        return CallGroup(self.submit, self._session.pool)
 
     def _sessions(self) -> list[Session]:
         others = list(self._others.values())

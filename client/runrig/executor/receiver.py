@@ -19,6 +19,7 @@ from runrig_shared.job.states import ENDED
 EXPLAIN_AFTER = 5.0
 # The gateway does not end a poll when a task starts, so polls are short at first.
 SHORTEST_POLL, LONGEST_POLL = 0.05, 20.0
+UNWATCHED_POLL = 1.0  # Short polls cost the cluster a fifth of a core.
 
 
 class Receiver:
@@ -46,7 +47,10 @@ class Receiver:
 
     def _read(self, job: Job) -> None:
         pool, quiet = self._pool, time.monotonic() - self._quiet_since
-        timeout = min(max(SHORTEST_POLL, quiet / 8), LONGEST_POLL)
+        with pool.lock:
+            newest = next(reversed(pool.ledger.sent.values()), None)
+        is_watched = getattr(newest and newest.owner, "start_is_watched", True)
+        timeout = min(max(SHORTEST_POLL if is_watched else UNWATCHED_POLL, quiet / 8), LONGEST_POLL)
         page = self._link.get(
             ResultsPage,
             f"/jobs/{job.id}/results",

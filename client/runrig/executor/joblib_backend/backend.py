@@ -61,7 +61,7 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
             wanted = _count(self._n_jobs, width)
             most = wanted if wanted < width else None
         self._batch_size = 1
-        self._dispatcher = Dispatcher(executor, most, Series(self._read_only_above))
+        self._dispatcher = Dispatcher(executor._group(), most, Series(self._read_only_above))
 
     def stop_call(self) -> None:
         self._dispatcher.close()

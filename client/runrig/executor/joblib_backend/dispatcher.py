@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from runrig.executor.executor import Executor
+from runrig.executor.call_group import CallGroup
 from runrig.executor.pickling.arrays import Series, current_series
 from runrig.executor.worker.joblib_batch import run_batch
 
@@ -25,14 +25,12 @@ class Dispatcher:
     In the executor's thread, a generator that waited for a result would wait for ever.
     """
 
-    def __init__(self, executor: Executor, most: int | None, series: Series) -> None:
+    def __init__(self, calls: CallGroup, most: int | None, series: Series) -> None:
         """`most` batches are submitted at a time, if it is given."""
-        self._executor, self._most, self._series = executor, most, series
+        self._calls, self._most, self._series = calls, most, series
         self._common: list[object] | None = None
         self._waiting: deque[tuple[Any, Callback]] = deque()
-        self._running: set[Future[Any]] = set()
         self._steps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._lock, self._aborted = threading.RLock(), False
         threading.Thread(target=self._run, name="runrig-joblib", daemon=True).start()
 
     def add(self, batch: Any, callback: Callback) -> None:
@@ -40,11 +38,7 @@ class Dispatcher:
         self._steps.put(self._submit_waiting)
 
     def abort(self) -> None:
-        with self._lock:
-            self._aborted = True
-            futures = list(self._running)
-        for future in reversed(futures):
-            future.cancel()
+        self._calls.stop()
 
     def close(self) -> None:
         self._steps.put(None)
@@ -56,21 +50,17 @@ class Dispatcher:
         self._common = None
 
     def _submit_waiting(self) -> None:
-        while self._waiting and not self._aborted and len(self._running) != self._most:
+        while self._waiting and not self._calls.stopped and len(self._calls) != self._most:
             self._submit(*self._waiting.popleft())
 
     def _submit(self, batch: Any, callback: Callback) -> None:
         future: Future[Any]
         try:
-            future = self._executor.submit(run_batch, *self._common_to(batch), batch)
+            future = self._calls.submit(run_batch, *self._common_to(batch), batch)
         except BaseException as error:  # joblib would otherwise wait for this batch for ever.
             future = Future()
             future.set_exception(error)
-        with self._lock:
-            self._running.add(future)
         future.add_done_callback(lambda done: self._steps.put(partial(self._end, done, callback)))
-        if self._aborted:
-            self.abort()
 
     def _common_to(self, batch: Any) -> list[object]:
         """Return the objects that every batch so far has had, the largest first.
@@ -85,7 +75,5 @@ class Dispatcher:
         return self._common
 
     def _end(self, future: Future[Any], callback: Callback) -> None:
-        with self._lock:
-            self._running.discard(future)
         callback(future)
         self._submit_waiting()
