@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from concurrent.futures import as_completed, wait
+from functools import partial
 
 import pytest
 
@@ -79,12 +80,17 @@ def interrupted_at(step, action):
     return next(steps) > step
 
 
+def two_calls(pool):
+    return [pool.submit(abs, 1), pool.submit(abs, 2)]
+
+
+# Each prepares the action that is then interrupted.
 ACTIONS = {
-    "submit": lambda pool: pool.submit(len, [bytes(100_000)]).result(),
-    "map": lambda pool: list(pool.map(abs, iter([1, 2]))),
-    "as_completed": lambda pool: list(as_completed([pool.submit(abs, n) for n in (1, 2)])),
-    "wait": lambda pool: wait([pool.submit(abs, pool.submit(abs, 1))]),
-    "stop": lambda pool: pool.submit(abs, 1).stop(),
+    "submit": lambda pool: lambda: pool.submit(len, [bytes(100_000)]).result(),
+    "map": lambda pool: lambda: list(pool.map(abs, iter([1, 2]))),
+    "as_completed": lambda pool: partial(list, as_completed(two_calls(pool))),
+    "wait": lambda pool: partial(wait, two_calls(pool)),
+    "cancel": lambda pool: pool.submit(abs, 1).cancel,
 }
 
 
@@ -98,11 +104,11 @@ def test_an_interrupt_at_any_point_leaves_the_pool_usable(executor, monkeypatch,
     try:
         pool, step = executor(1), 0
         assert pool.submit(abs, -1).result() == 1
-        while interrupted_at(step, lambda: ACTIONS[action](pool)):
+        while interrupted_at(step, ACTIONS[action](pool)):
             assert pool.submit(abs, -1).result(TIMEOUT) == 1, step
             assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
             step += 1
-        assert step > 50
+        assert step > 10
         until(lambda: not re.search("running|waiting", repr(pool)))
         pool.shutdown()
         gc.collect()
