@@ -53,6 +53,8 @@ MAX_TABLE_TEXT = 128 << 20
 MAX_BLOBS = 1000  # in one request
 MAX_PARENTS = 100_000  # futures among a call's arguments, and among one request's
 MAX_AWAITING = 1_000_000  # calls of one job that wait for others
+DURABLE_POLL = 1.0  # an Executor with a key asks for results at least this often
+DURABLE_SILENCE = 5.0  # and after this long without that, a later run takes its place
 MAX_BACKLOG = 10_000_000
 BACKLOG = 100_000  # by default
 

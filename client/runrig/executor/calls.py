@@ -83,6 +83,7 @@ class CallFuture(Parent[T]):
             self.set_exception(packed)
         else:
             self.call, self.origins = Call(packed, self), packed.snapshot.origins
+            self.key = packed.key
 
     def cancel(self) -> bool:
         """Return True only if the call will never run."""

@@ -13,9 +13,11 @@ from runrig.answers import Load
 from runrig.api.connection import Api
 from runrig.arguments import PathName, Size, Time, Word, checked, each
 from runrig.client import Client
+from runrig.errors import Error
 from runrig.executor import dask_graphs, notebook
 from runrig.executor.call_group import CallGroup
 from runrig.executor.calls import CallFuture
+from runrig.executor.durable.run import Run
 from runrig.executor.launch import Launch
 from runrig.executor.lazy_map import Map
 from runrig.executor.link import Link, notice
@@ -56,6 +58,9 @@ class Executor(concurrent.futures.Executor):
     gives, and `mp_context` is ignored. `python` is the interpreter to use on the nodes, and
     `client` names the cluster. The rest are the options of `runrig submit`: `time` limits one call,
     and `retries` is how often a call is run again when its worker dies, never when it raises.
+
+    With a `key`, a call that is equal to one of an earlier run with that key gets its result, and
+    does not run again. `resume=False` forgets those results.
     """
 
     def __init__(
@@ -86,6 +91,8 @@ class Executor(concurrent.futures.Executor):
         setup_time: Time | None = None,
         python: PathName | None = None,
         init_time: Time | None = None,
+        key: str | None = None,
+        resume: bool = True,
         client: Client | None = None,
     ) -> None:
         initargs = tuple(initargs)
@@ -97,6 +104,8 @@ class Executor(concurrent.futures.Executor):
             raise TypeError("initializer must be a callable")
         # Most of the parameters have the names of their options.
         keywords = {name: value for name, value in self._arguments.items() if name in OPTIONS}
+        del keywords["key"]  # It names calls, and not a job.
+        run = self._arguments["key"] = Run.of(key, resume)  # `options` passes this on as the key.
         keywords |= {
             "worker": True,
             "max_running": checked("max_workers", OPTIONS["max_running"].value_type, max_workers),
@@ -112,7 +121,7 @@ class Executor(concurrent.futures.Executor):
         )
         with Api(notice, client._session.login if client else None) as api:
             api.me()  # so that no cluster, or a wrong token, is found out here
-        self._session = session = Session(Pool(api.login, launch))
+        self._session = session = Session(Pool(api.login, launch, run))
         when_collected = partial(session.shut_down, wait=False)
         weakref.finalize(self, session.chores.put, when_collected).atexit = False
 
@@ -233,6 +242,21 @@ class Executor(concurrent.futures.Executor):
 
     def _repr_html_(self) -> str:
         return self._status().table()
+
+    def detach(self) -> None:
+        """Return once the cluster has every call, and leave them to run. It needs a `key`.
+
+        Unfinished futures then raise. A later run with the key gets their results.
+        """
+        if self._session.pool.run is None:
+            raise RuntimeError("nothing could fetch the results later: give the Executor key=")
+        sessions = self._sessions()
+        for session in sessions:
+            session.send_all()
+        for session in sessions:
+            session.pool.wait_until_sent()
+        for session in sessions:
+            session.leave(Error("the executor was detached: make the call again to get its result"))
 
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
         if isinstance(exc_val, KeyboardInterrupt):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
+from runrig.executor.durable.surroundings import Start
 from runrig.executor.link import notice
 from runrig.executor.pickling import local_modules, settings
 from runrig.executor.pickling.blobs import Blobs, Payload
@@ -64,6 +65,7 @@ class Launch:
         )
         preflight.environment(False, options.local.env)
         self._initializer, self._initargs = initializer, initargs
+        self._python = python
         self._calls_per_process, self._env = calls_per_process, options.local.env
         spec = JobSpec.build(**options.for_request, function=True, open=True)
         self._shipment = Shipment(spec, inputs, options.local.exclude, python)
@@ -123,12 +125,19 @@ class Launch:
             )
             for name, payload in files.items()
         ]
-        contents = Contents()
+        contents, given = Contents(), list[manifest.Entry]()
         if inputs:
             digest = inputs.hash(contents)
             with contents.sources.pop(digest).open() as file:
-                entries += manifest.decode(file.read()).entries
-        digest = contents.add(manifest.encode(entries))
+                given += manifest.decode(file.read()).entries
+        if packer.keys:
+            calls = [(self._initializer, self._initargs), *variables.registered]
+            named = preflight.environment(False, self._env)
+            packer.keys.start(
+                Start(self.spec, self._python, named, given, calls, variables.changed)
+            )
+            self.spec = packer.keys.run.in_spec(self.spec)
+        digest = contents.add(manifest.encode(entries + given))
         self.spec = self.spec.replace(inputs=digest, name=self.spec.policy.name or _name(first))
         self.files = [*(payload.source() for payload in files.values()), *contents.sources.values()]
 

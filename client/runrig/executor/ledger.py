@@ -30,6 +30,7 @@ class Ledger:
         self.unsettled = 0  # All of those, and the calls whose owners are being told.
         self.unsent_bytes = 0  # Of their blobs.
         self.children_sent = 0
+        self.sends_all = False  # The client is leaving, so nothing is to wait for room.
         self._ended: Counter[str] = Counter()
         self._blobs = blobs
         self._sent_bytes = 0
@@ -55,7 +56,8 @@ class Ledger:
             self.unsent.popleft()
         children = self.children_sent
         has_room = len(self.sent) - children < MAX_SENT and children < MAX_CHILDREN_SENT
-        return bool(self.unsent) and has_room and self._sent_bytes < MAX_SENT_BYTES
+        has_room = has_room and self._sent_bytes < MAX_SENT_BYTES
+        return bool(self.unsent) and (has_room or self.sends_all)
 
     def peek(self, job: int) -> tuple[int, set[Blob]]:
         """Return the size of the next batch, and those of its blobs that the job lacks."""

@@ -12,6 +12,7 @@ from typing import NoReturn
 from runrig.api.connection import STOPPING
 from runrig.errors import Error
 from runrig.executor.calls import Call
+from runrig.executor.durable.run import Run
 from runrig.executor.interrupt_safety import uninterrupted
 from runrig.executor.launch import Launch
 from runrig.executor.ledger import Ledger
@@ -39,8 +40,8 @@ class Job:
 class Pool:
     """The `Sender` and the `Receiver` do the rest, each in a thread."""
 
-    def __init__(self, login: Login, launch: Launch) -> None:
-        self.login, self.launch, self.packer = login, launch, Packer(login)
+    def __init__(self, login: Login, launch: Launch, run: Run | None = None) -> None:
+        self.login, self.launch, self.run, self.packer = login, launch, run, Packer(login, run)
         self.ledger = Ledger(self.packer.blobs)
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
@@ -146,12 +147,27 @@ class Pool:
             with contextlib.suppress(Error), Link(self.login, SHORT_PATIENCE) as link:
                 link.change("cancel", [job.id])
 
-    def close(self) -> None:
-        """Wait for every call, and close the job. If that fails, it closes itself later."""
+    def send_all(self) -> None:
         with self.lock:
-            self.changed.wait_for(lambda: not self.ledger.unsettled)
+            self.ledger.sends_all = True
+            self.to_send.notify()
+
+    def wait_until_sent(self) -> None:
+        with self.lock:
+            self.changed.wait_for(lambda: not (self.ledger.can_send or self.posting))
+        if self.broken:
+            raise self.broken
+
+    def close(self, cause: BaseException | None = None) -> None:
+        """Wait for every call, or with a cause leave them to the job, and close that.
+
+        If that fails, the job closes itself later.
+        """
+        with self.lock:
+            self.changed.wait_for(lambda: cause or not self.ledger.unsettled)
             was_stopped = self.stopped.is_set()
-            self.stop()
+        self.stop(cause)
+        with self.lock:
             self.changed.wait_for(lambda: not self.posting, SHORT_PATIENCE)
             job = self.job
         if job and not was_stopped:

@@ -11,6 +11,7 @@ from runrig.executor.link import Link, notice
 from runrig.executor.output.live import LiveOutput
 from runrig.executor.pool import SHORT_PATIENCE, Job, Pool
 from runrig.executor.task_results import Answer, WorkerFailed
+from runrig_shared import limits
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.answers.output import ResultsPage
 from runrig_shared.job.index_ranges import IndexSet
@@ -50,7 +51,10 @@ class Receiver:
         with pool.lock:
             newest = next(reversed(pool.ledger.sent.values()), None)
         is_watched = getattr(newest and newest.owner, "start_is_watched", True)
-        timeout = min(max(SHORTEST_POLL if is_watched else UNWATCHED_POLL, quiet / 8), LONGEST_POLL)
+        timeout = min(
+            max(SHORTEST_POLL if is_watched else UNWATCHED_POLL, quiet / 8),
+            limits.DURABLE_POLL if pool.run else LONGEST_POLL,
+        )
         page = self._link.get(
             ResultsPage,
             f"/jobs/{job.id}/results",

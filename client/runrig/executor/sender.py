@@ -94,6 +94,8 @@ class Sender:
             "key": f"executor-{first}",
             "parcels": [blob.digest for blob in blobs],
         }
+        if self._pool.packer.keys:
+            body["call_keys"] = [call.packed.key.hex() for call in batch.calls]
         try:
             while (
                 given := self._link.post(ItemsAdded, f"/jobs/{job.id}/items", body).first

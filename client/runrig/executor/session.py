@@ -11,7 +11,9 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
+from runrig.errors import Error
 from runrig.executor.calls import CallFuture
+from runrig.executor.durable.run import Run
 from runrig.executor.interrupt_safety import uninterrupted
 from runrig.executor.lazy_map import Map
 from runrig.executor.link import Stopped
@@ -54,6 +56,8 @@ class Session:
             except Exception as error:
                 pool.stop(error)
                 return
+            if pool.run:
+                self._replace_earlier_runs(pool.run)
             with uninterrupted:
                 for work in (Sender(pool).run, Receiver(pool).run):
                     pool.threads.append(_start(partial(self._run, work)))
@@ -87,10 +91,36 @@ class Session:
             calls = self.pool.ledger.everything()
         self.pool.stop_calls(calls)
 
+    def send_all(self) -> None:
+        with self.gate:
+            self.closing = True
+        self.pool.send_all()
+        for mapped in list(self.maps):
+            if mapped.dropped:
+                mapped.release()
+            else:
+                mapped.run_whole()
+
+    def leave(self, cause: Error) -> None:
+        """Stop, and leave the unfinished calls to the cluster. Here they end with the cause."""
+        self.closing = True
+        self.pool.close(cause)
+        self._end()
+
     def interrupt(self) -> None:
         self.closing = True
         self.pool.abandon(CancelledError("the executor was interrupted"))
         self._end()
+
+    def _replace_earlier_runs(self, run: Run) -> None:
+        """A notebook's cell that is run again has left its old executor behind, still working."""
+        for other in list(_live):
+            pool = other.pool
+            is_earlier = pool.run and pool.run is not run and pool.run.key == run.key
+            is_here = (pool.login, pool.process) == (self.pool.login, self.pool.process)
+            if is_earlier and is_here and pool.ledger.unsettled:
+                words = f"a later executor of this process has the key {run.key!r}"
+                other.leave(Error(f"{words}: to use both at once, give each its own"))
 
     def _run(self, work: Callable[[], None]) -> None:
         try:

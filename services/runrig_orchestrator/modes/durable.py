@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from runrig_orchestrator.jobs import lifecycle
 from runrig_orchestrator.modes.worker import FunctionMode
 from runrig_orchestrator.state import ClusterState, Job, Wording
+from runrig_shared import limits
 from runrig_shared.events.base import Request
 from runrig_shared.events.gateway import AddItems, ListResults
 from runrig_shared.job.index_ranges import IndexSet
 
-DURABLE_POLL, DURABLE_SILENCE = 1.0, 5.0
 IN_THE_WAY_AFTER = (
     5.0  # A later run waits this long for the room of calls that it has not asked for.
 )
@@ -61,10 +61,10 @@ class DurableMode(FunctionMode):
         job, mono = self.job, self.state.now.mono
         if self._rival_at is not None:
             # The gateway goes on with a dead client's last poll, so that one proves nothing.
-            is_alive = self.heard_at > self._rival_at + 2 * DURABLE_POLL
+            is_alive = self.heard_at > self._rival_at + 2 * limits.DURABLE_POLL
             if is_alive or job.progress.stop or not job.unfinished:
                 self._rival_at = None
-            elif mono - self.heard_at >= DURABLE_SILENCE:
+            elif mono - self.heard_at >= limits.DURABLE_SILENCE:
                 self._give_way()
         if job.progress.superseded and job.unfinished:
             if job.backlog:  # A call that failed or was lost is not tried again here.

@@ -42,6 +42,7 @@ _JOB = (
 )
 _AFTER = (
     sa.select(*_COLUMNS.values(), attempts.c.number)
+    .add_columns(attempts.c.cached_from, attempts.c.cached_task)
     .where(attempts.c.job == sa.bindparam("job"), attempts.c.number > sa.bindparam("after"))
     .order_by(attempts.c.number)
     .limit(AT_ONCE)
@@ -77,6 +78,7 @@ def answer(sql: sa.Connection, request: ListResults) -> ResultsListed:
         next=page[-1].number if page else request.after,
         untouched_from=progress.cursor,
         passed_on=tuple(sql.scalars(_PASSED_ON, {"job": job.id, "tasks": large})) if large else (),
+        ran_as=tuple((row[0], *row[-2:]) for row in page if row[-1]) if progress.cached else (),
         running=tuple(sql.scalars(_RUNNING, {"job": job.id})) if progress.last_child else (),
         dropped=dropped if len(IndexSet.from_runs(dropped)) != request.dropped else None,
         **dict(zip(_COLUMNS, zip(*page, strict=True), strict=False)),

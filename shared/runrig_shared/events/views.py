@@ -171,6 +171,7 @@ class ResultsListed(Reply):
     stderr_sizes: tuple[int | None, ...] = ()
     stdouts: tuple[bytes, ...] = ()
     stderrs: tuple[bytes, ...] = ()
+    ran_as: tuple[tuple[int, int, int], ...] = ()  # a cached task, and the job and task that ran
     passed_on: tuple[int, ...] = ()  # tasks of these with large values, which other tasks take
     running: tuple[int, ...] = ()  # given only if the job has tasks with parents
 

@@ -18,7 +18,7 @@ class Study:
 
     def __init__(self, story, config=""):
         self.it = story(self._behaviour, nodes=1, cpus=2, config=config)
-        self.calls, self.started, self.alive = {}, Counter(), set()
+        self.calls, self.users, self.started, self.alive = {}, {}, Counter(), set()
         self._runs = itertools.count()
 
     def _behaviour(self, node, grant, task, attempt):
@@ -27,14 +27,14 @@ class Study:
         self.started[call := self.calls[grant.job][task - 1]] += 1
         return Behaviour(abs(call), call > 0)
 
-    def run(self, calls, parents=(), **more):
+    def run(self, calls, parents=(), user="alice", **more):
         """`parents` has pairs of places in `calls`: a call, and the one whose value it takes."""
         run = {"executor_key": "study", "executor_run": str(next(self._runs))}
-        job = self.it.submit(0, worker=True, function=True, **run, **more)
-        self.calls[job] = calls
+        job = self.it.submit(0, worker=True, function=True, user=user, **run, **more)
+        self.calls[job], self.users[job] = calls, user
         self.alive.add(job)
         request = AddItems(
-            caller=ALICE,
+            caller=Caller(user=user),
             job=job,
             items_key="all",
             pages=(ItemPage(first=1, items=tuple(f"function {each}" for each in calls)),),
@@ -48,7 +48,7 @@ class Study:
     def wait(self, seconds):
         for _ in range(seconds):
             for job in sorted(self.alive - self.it.promises.ended.keys()):
-                self.it.ask(ListResults(caller=ALICE, job=job))
+                self.it.ask(ListResults(caller=Caller(user=self.users[job]), job=job))
             self.it.run(1)
 
     def finish(self, job):
@@ -87,6 +87,17 @@ def test_two_live_runs_share_their_calls_and_keep_the_others(story):
     second = study.run(calls(5, 16)[6:])
     assert (study.finish(first).succeeded, study.finish(second).succeeded) == (12, 10)
     assert study.started == Counter(calls(5, 16))
+
+
+def test_another_users_equal_key_shares_forgets_and_stops_nothing(story):
+    study = Study(story)
+    first = study.run(calls(5, 6), max_running=1)
+    study.wait(8)
+    study.alive.clear()
+    assert study.reused(study.run(calls(5, 6), user="bob", start_afresh=True)) == 0
+    assert study.finish(first).succeeded == 6
+    assert study.reused(study.run(calls(5, 6))) == 6
+    assert study.started == Counter(calls(5, 6) * 2)
 
 
 def test_an_edited_function_waits_behind_no_stale_call_for_long(story):

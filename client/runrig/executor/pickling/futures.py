@@ -24,6 +24,7 @@ class Parent(Future[T], ABC):
     login: Login
     origins: dict[Key, Any]  # The client's classes and globals that its value may refer to.
     address: Address | None = None  # It is set once a job has the call.
+    key = b""  # Its call's, by which later runs know it.
     passed_on = False  # It is an argument of another call.
 
     def __reduce__(self) -> NoReturn:

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from runrig.executor.interrupt_safety import uninterrupted
+from runrig.executor.pickling import class_tokens
 from runrig.executor.pickling.blobs import Payload
 from runrig.executor.worker.importer import PACKAGES
 from runrig.executor.worker.wire import PROTOCOL, Module
@@ -25,7 +26,7 @@ MAX_BYTES = 64 << 20
 MAX_NAMES = 20_000  # No more files and folders are looked at in one package.
 
 _IMPORT = re.compile(rb"(?:^|[:;])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
-_NEVER_SENT = re.compile(r"__main__|__mp_main__|cloudpickle|runrig(_\w+)?")
+NEVER_SENT = re.compile(r"__main__|__mp_main__|cloudpickle|runrig(_\w+)?")
 _STANDARD = tuple(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib"))
 
 
@@ -40,7 +41,8 @@ class LocalModules:
     def __init__(self) -> None:
         self.gone: set[str] = set()  # Loaded modules whose files cannot be read now.
         self.installed: Installed | None = None  # If the workers need to hear of changes.
-        self._modules: dict[str, Module] = {}
+        self.class_tokens = class_tokens.SHARED
+        self.sources: dict[str, Module] = {}
         self._loaded: dict[str, object] = {}  # Each module's spec, which a reload replaces.
         self._seen: set[str] = set()
         self._sought: set[str] = set()
@@ -51,7 +53,7 @@ class LocalModules:
     def refresh(self) -> None:
         """Add newly imported or reloaded modules. This is quick if there are none."""
         if self.installed and self.installed.refresh():
-            self._modules[PACKAGES] = Module("", False, self.installed.listing())
+            self.sources[PACKAGES] = Module("", False, self.installed.listing())
             self._bundle = None
         modules = sys.modules
         for name, spec in self._loaded.items():
@@ -72,7 +74,7 @@ class LocalModules:
     def seek(self, names: Iterable[str]) -> None:
         """Add the local modules among these names, which some code imports."""
         for name in names:
-            if name in self._sought or name in self._modules or _NEVER_SENT.fullmatch(name):
+            if name in self._sought or name in self.sources or NEVER_SENT.fullmatch(name):
                 continue
             with uninterrupted, contextlib.suppress(ImportError, ValueError):
                 self._sought.add(name)
@@ -81,8 +83,8 @@ class LocalModules:
 
     def loaded(self) -> list[tuple[str, bytes]]:
         """Return the name and source of each module that has been imported here."""
-        names = (name for name in self._loaded if name in self._modules and name in sys.modules)
-        return [(name, self._modules[name].source) for name in names]
+        names = (name for name in self._loaded if name in self.sources and name in sys.modules)
+        return [(name, self.sources[name].source) for name in names]
 
     def holder(self, name: str, value: object) -> ModuleType | None:
         """Return the first local module that has this very object under this name."""
@@ -93,7 +95,7 @@ class LocalModules:
         if self._bundle is None:
             self._generation += 1
             data = pickle.dumps(
-                {name: tuple(each) for name, each in sorted(self._modules.items())}, PROTOCOL
+                {name: tuple(each) for name, each in sorted(self.sources.items())}, PROTOCOL
             )
             self._bundle = Payload(zlib.compress(data, 1))
         return self._generation, self._bundle
@@ -101,24 +103,24 @@ class LocalModules:
     def _add_loaded(self, name: str, namespace: dict[str, object]) -> None:
         file, spec = namespace.get("__file__"), namespace.get("__spec__")
         top = name.partition(".")[0]
-        if _NEVER_SENT.fullmatch(top) or not isinstance(spec, ModuleSpec) or spec.name != name:
+        if NEVER_SENT.fullmatch(top) or not isinstance(spec, ModuleSpec) or spec.name != name:
             return
         if isinstance(file, str) and file.endswith(".py") and is_local(file):
             self._loaded[name] = spec
             self._add(name, file, spec)
-            if name not in self._modules and not os.access(file, os.R_OK):
+            if name not in self.sources and not os.access(file, os.R_OK):
                 self.gone.add(name)
 
     def _add(self, name: str, file: str | None, spec: ModuleSpec) -> None:
         folders = [each for each in spec.submodule_search_locations or () if is_local(each)]
         if file and not (file.endswith(".py") and is_local(file)):
             return
-        is_new = name not in self._modules
+        is_new = name not in self.sources
         if file:
             self._read(name, file, bool(folders))
         for folder in folders if is_new else ():
             for inner, path, is_package in _walk(name, folder):
-                if inner not in self._modules:
+                if inner not in self.sources:
                     self._read(inner, path, is_package)
 
     def _read(self, name: str, file: str, is_package: bool) -> None:
@@ -127,18 +129,18 @@ class LocalModules:
                 source = opened.read(MAX_BYTES + 1)
         except OSError:
             return
-        module, old = Module(os.path.abspath(file), is_package, source), self._modules.get(name)
+        module, old = Module(os.path.abspath(file), is_package, source), self.sources.get(name)
         size = self._size + len(source) - len(old.source if old else b"")
         if module == old or size > MAX_BYTES:
             return
-        self._modules[name], self._size, self._bundle = module, size, None
+        self.sources[name], self._size, self._bundle = module, size, None
         above, folder = name, os.path.dirname(module.file) if is_package else module.file
         while above := above.rpartition(".")[0]:
             folder = os.path.dirname(folder)
             marker = os.path.join(folder, "__init__.py")
-            if above not in self._modules and os.path.exists(marker):
+            if above not in self.sources and os.path.exists(marker):
                 self._read(above, marker, True)
-            self._modules.setdefault(above, Module(marker, True, b""))  # A namespace package.
+            self.sources.setdefault(above, Module(marker, True, b""))  # A namespace package.
         for first, several in _IMPORT.findall(source):
             words = (first or several).decode().replace(".", " ").split(",")
             self.seek(word.split()[0] for word in words if word.strip())

@@ -8,6 +8,7 @@ from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from runrig.executor.durable.run import CallKeys, FunctionKeys, Run
 from runrig.executor.pickling.arrays import Arrays
 from runrig.executor.pickling.blobs import Blob, Blobs, Payload
 from runrig.executor.pickling.futures import ArgumentPickler, Parent
@@ -32,13 +33,15 @@ class Packed(NamedTuple):
     blobs: tuple[Blob, ...]
     snapshot: Snapshot  # It keeps alive the classes that the result may refer to.
     parents: tuple[Parent[Any], ...] = ()  # The futures among its arguments.
+    key: bytes = b""  # Only if its executor has one.
 
 
 class Packer:
     """The state of pickling that an executor keeps from one call to the next."""
 
-    def __init__(self, login: Login) -> None:
+    def __init__(self, login: Login, run: Run | None = None) -> None:
         self.login, self.blobs, self.modules = login, Blobs(), LocalModules()
+        self.keys = CallKeys(run, self.modules) if run else None
         self.large: dict[Key, Pickled] = {}
         self.inlined: dict[str, int] = {}  # Bytes sent inline, by the context's digest.
         self.lock = threading.RLock()  # Pickling runs the user's code, which may submit.
@@ -67,8 +70,17 @@ class Function:
             self._snapshot.proxies += pickler.proxies
             self._snapshot.add(pickler.uses)
             self._build_context()
+            keys = None if blobs else packer.keys  # A worker's first calls are not looked up.
+            self._keys = FunctionKeys(keys, self._snapshot, function, chunked) if keys else None
 
     def pack(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Packed:
+        packed = self._pack(args, kwargs)
+        if self._keys is None:
+            return packed
+        with self._packer.lock:
+            return packed._replace(key=self._keys.of(args, kwargs or {}, packed.parents))
+
+    def _pack(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Packed:
         if not kwargs and PLAIN.issuperset(map(type, args)):
             data = pickle.dumps(args, PROTOCOL)
             if len(data) <= INLINE_ARGUMENTS:
@@ -130,6 +142,8 @@ class Function:
             self._build_context()
 
     def _build_context(self) -> None:
+        if self._packer.keys:
+            self._packer.keys.identities.take_in(self._snapshot)
         blobs: list[Blob] = []
 
         def piece(payload: Payload, inline_bytes: int = INLINE_DEFINITION) -> Piece:

@@ -15,7 +15,6 @@ from runrig.executor.worker.settings import LoggerSettings, Settings
 
 def read(variables: dict[str, dict[str, Any]]) -> Settings:
     """`variables` are the globals of local modules that have changed, by module and name."""
-    loaded = {name: module for name in _LIBRARIES if (module := sys.modules.get(name))}
     return Settings(
         recursion_limit=sys.getrecursionlimit(),
         int_digits=sys.get_int_max_str_digits(),
@@ -27,9 +26,15 @@ def read(variables: dict[str, dict[str, Any]]) -> Settings:
         ],
         loggers=_loggers(),
         logging_disabled=logging.root.manager.disable,
-        libraries={name: _pickled(_LIBRARIES[name](module)) for name, module in loaded.items()},
+        libraries={name: _pickled(values) for name, values in of_libraries().items()},
         variables={name: _pickled(values) for name, values in variables.items()},
     )
+
+
+def of_libraries() -> dict[str, dict[str, Any]]:
+    """Return the settings of those that have been imported, by module and name."""
+    loaded = {name: module for name in _LIBRARIES if (module := sys.modules.get(name))}
+    return {name: _LIBRARIES[name](module) for name, module in loaded.items()}
 
 
 def _loggers() -> dict[str, LoggerSettings]:

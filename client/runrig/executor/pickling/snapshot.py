@@ -6,15 +6,13 @@ import io
 import linecache
 import pickle
 import re
-import secrets
 import sys
-import weakref
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from runrig.executor.pickling import bytecode, library_objects
+from runrig.executor.pickling import bytecode, class_tokens, library_objects
 from runrig.executor.pickling.blobs import Payload
 from runrig.executor.pickling.local_modules import LocalModules
 from runrig.executor.worker import by_value, manager_proxies, pickling
@@ -28,9 +26,6 @@ _CACHED = type(functools.cache(len))
 _STATELESS = (type, FunctionType, BuiltinFunctionType, ModuleType, enum.Enum, Deferred)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # These are among a class's __flags__.
 
-# Executors share these, so that a class in the result of one can go to the workers of another.
-_tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
-_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _lines: dict[str, "Pickled"] = {}
 
 
@@ -46,7 +41,7 @@ class Pickled(NamedTuple):
 def find_original(kind: str, name: str) -> Any:
     """Return the client's own class, namespace or global that a result refers to."""
     if kind == CLASS:
-        return _classes[name]
+        return class_tokens.classes[name]
     return vars(sys.modules[name]) if kind == NAMESPACE else getattr(sys.modules[kind], name)
 
 
@@ -126,7 +121,8 @@ class Pickler(pickling.Pickler):
 
     def define(self, key: Key, value: Any) -> dict[int, object]:
         """Write the two pickles that the worker's `Definitions` loads. Return their mutables."""
-        if key[0] == CLASS:
+        # Another executor's token for a class is defined as a reference to this one's.
+        if key[0] == CLASS and key[1] == self._modules.class_tokens.of(value):
             bases = [base for base in value.__mro__[1:] if self._is_copied(base)]
             make, fill = by_value.split_class(value, bases)
             self.enum = value if isinstance(value, enum.EnumType) else None
@@ -152,8 +148,7 @@ class Pickler(pickling.Pickler):
         if kind is FunctionType or kind is _CACHED:
             return self._function(obj)
         if issubclass(kind, type) and self._is_copied(obj):
-            _classes[_tokens.setdefault(obj, secrets.token_hex(8))] = obj
-            return self._refer((CLASS, _tokens[obj]), obj)
+            return self._refer((CLASS, self._modules.class_tokens.of(obj)), obj)
         if kind is CodeType:
             self._modules.seek(bytecode.uses(obj).imports)
             if lines := linecache.getlines(obj.co_filename):  # They are for tracebacks.

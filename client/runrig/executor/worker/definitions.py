@@ -114,7 +114,7 @@ class Definitions:
             return
         self._versions[kind][name] = version
         if kind == CLASS:  # A class that has changed is filled again, so its instances follow.
-            self.tokens[id(self._classes.setdefault(name, value))] = name
+            self.tokens.setdefault(id(self._classes.setdefault(name, value)), name)
         elif kind == LINES:
             linecache.cache[name] = (0, None, value, name)
         else:

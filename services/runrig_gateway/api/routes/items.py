@@ -38,6 +38,7 @@ class Addition(Body):
     key: Key | None = None
     parcels: list[Digest] = Field(default_factory=list, max_length=limits.MAX_BLOBS)
     parents: list[Edge] = Field(default_factory=list, max_length=limits.MAX_PARENTS)
+    call_keys: list[Digest] = Field(default_factory=list)
     close: bool = False
 
 
@@ -63,6 +64,7 @@ async def add_items(
         pages=tuple(submission.pages(body.items, 1)),
         parcels=tuple(body.parcels),
         parents=tuple(body.parents),
+        call_keys=tuple(body.call_keys),
         close=body.close,
     )
     with gateway.job_watches.watching(job, timeout) as watch:
@@ -113,6 +115,7 @@ async def results(
 def _output(call: Call, listed: ResultsListed) -> dict[str, list[bytes | None]]:
     """Fill in the large output from the log files, as far as the page's budget allows."""
     columns, budget, passed_on = {}, LARGE_BYTES, set(listed.passed_on)
+    ran_as = {task: origin for task, *origin in listed.ran_as}
     for stream in STREAMS:
         column = columns[f"{stream}s"] = list(getattr(listed, f"{stream}s"))
         for row, size in enumerate(getattr(listed, f"{stream}_sizes")):
@@ -121,8 +124,9 @@ def _output(call: Call, listed: ResultsListed) -> dict[str, list[bytes | None]]:
             elif stream == "stdout" and listed.tasks[row] in passed_on:
                 column[row] = None  # Its reader may never want it.
             elif size and size > limits.INLINE_OUTPUT:
-                where = (listed.tasks[row], listed.attempts[row], listed.node_ids[row])
-                data = call.gateway.logs.read(Log(listed.job.id, *where, stream), 0, size)
+                job, task = ran_as.get(listed.tasks[row]) or (listed.job.id, listed.tasks[row])
+                log = Log(job, task, listed.attempts[row], listed.node_ids[row], stream)
+                data = call.gateway.logs.read(log, 0, size)
                 column[row] = data if len(data) == size else None  # `logs` then says that it is cut
                 budget -= size
     return columns
