@@ -30,7 +30,7 @@ def there(value, series=None):
     packed = context.run(Function(PACKER, dict).pack, (), {"value": value})
     blobs = {blob.digest: blob.unsent[0].data for blob in packed.blobs}
     caller = Caller(blobs.__getitem__, 0)
-    caller._importer.generation = 1 << 30  # It must not take over the imports of this process.
+    caller.importer.generation = 1 << 30  # It must not take over the imports of this process.
     return caller.call(packed.item)["value"], blobs
 
 

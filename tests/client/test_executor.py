@@ -344,7 +344,7 @@ def test_an_argument_past_the_limit_is_refused(book, monkeypatch):
 def test_a_result_past_the_limit_is_an_error():
     packed = Function(Packer(LOGIN), bytes).pack((2000,))
     caller = Caller(lambda digest: pytest.fail("no blob is needed"), max_bytes=1000)
-    caller._importer.generation = 1 << 30  # this process has the sources
+    caller.importer.generation = 1 << 30  # this process has the sources
     assert "past the limit of 1,000" in caller.answer(packed.item)[0]
 
 
@@ -378,7 +378,7 @@ def test_any_arguments_fit_in_an_item_and_come_out_equal(echo, kwargs):
     assert len(packed.item) <= limits.MAX_ITEM_BYTES
     blobs = {blob.digest: blob.unsent[0].data for blob in packed.blobs}
     caller = Caller(blobs.__getitem__, limits.MAX_OUTPUT)
-    caller._importer.generation = 1 << 30
+    caller.importer.generation = 1 << 30
     assert caller.call(packed.item) == kwargs
 
 

@@ -178,6 +178,32 @@ def test_a_shipped_project_uses_the_images_packages(node, monkeypatch):
     assert (project / "result").read_text() == "in the image\n"
 
 
+def test_an_executors_calls_run_in_the_image(node, monkeypatch, capfd):
+    look = """
+import os, subprocess
+print(os.environ.get("OURS"), subprocess.check_output(["where"], text=True), end="")
+open("written", "w").write(open("data").read())
+"""
+    (folder := node.folder / "notebook").mkdir()
+    (folder / "data").write_text("read")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("OURS", "not inherited")
+    large = os.urandom(1 << 20)
+    with runrig.Client(home=node.home.path) as client:
+        with runrig.Executor(1, image=f"{node.registry}/python", client=client) as pool:
+            pool.submit(exec, look).result()
+            assert capfd.readouterr().out == "None in the image\n"
+            assert (folder / "written").read_text() == "read"
+            assert pool.submit(bytes, large).result() == large
+            with pytest.raises(ModuleNotFoundError, match=r"add numpy==\S+ to the image"):
+                pool.submit(exec, "import numpy").result()
+            with pytest.raises(RuntimeWarning, match=r"joblib 0\.1, from the image"):
+                pool.submit(exec, "import joblib").result()
+        with runrig.Executor(1, image=f"{node.registry}/tiny", client=client) as pool:
+            assert "choose an image that has Python 3." in str(pool.submit(int).exception())
+    until(node.is_clear)
+
+
 def test_a_secret_is_in_nothing_that_the_runtime_shows(node):
     value, script = "a-value-to-hide", f'echo "$TOKEN"; exec {" ".join(MARKED)}'
     words = node.image("--secret", "TOKEN", "--", "sh", "-c", script)

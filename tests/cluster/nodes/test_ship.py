@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import GATE, Cluster
+from tests.support.cluster import GATE
 from tests.support.folders import write_files
 from tests.support.paths import ROOT
 from tests.support.waiting import until
@@ -18,26 +18,9 @@ BUILT = "building the project's environment"
 BACKENDS = {"hatchling": "hatchling.build", "setuptools": "setuptools.build_meta"}
 
 
-@pytest.fixture(scope="module")
-def far_cluster(broker, tmp_path_factory):
-    if subprocess.run(["unshare", "--mount", "true"]).returncode:
-        pytest.skip("needs the right to make a mount namespace")
-    with Cluster(tmp_path_factory.mktemp("ship")) as cluster:
-        cluster.run(
-            "up", "--broker", broker.broker_url, "--broker-api", broker.broker_api_url, "--no-agent"
-        )
-        (laptop := cluster.folder / "laptop").mkdir()
-        hiding = f'mount -t tmpfs empty {laptop} && exec "$@"'
-        cluster.join("far", "--cpus", 2, prefix=["unshare", "--mount", "sh", "-c", hiding, "sh"])
-        yield cluster
-        assert not cluster.faults()
-
-
 @pytest.fixture
-def cluster(far_cluster, tmp_path):
-    far_cluster.cwd = far_cluster.folder / "laptop" / tmp_path.name
-    far_cluster.cwd.mkdir()
-    return far_cluster
+def cluster(laptop):
+    return laptop
 
 
 def package(name, backend, more=""):

@@ -367,6 +367,17 @@ async def test_blobs_come_through_the_cache_and_outlast_a_gateway_and_an_agent(r
     await eventually(lambda: sums[1] not in os.listdir(rig.work / "cache"))
 
 
+async def test_installing_counts_toward_the_setups_time_and_not_the_items(rig):
+    begin, end = (f"say({{'index': index, 'installing': {each}}})" for each in (True, False))
+    slow = f"{begin}; time.sleep(0.7); note('installed'); {end}; {HANG}"
+    one = worker(rig, function=True, time=0.5).feed(slow, close=True)
+    other = worker(rig, function=True, setup_time=0.05).feed(f"{begin}; {HANG}", close=True)
+    (after,), (during,) = await one.ended(), await other.ended()
+    assert (after.outcomes, during.outcomes) == ("timeout", "timeout")
+    assert (rig.folder / "installed").exists()
+    assert ("setup_time" in after.details, "setup_time" in during.details) == (False, True)
+
+
 def driver(rig, script, **grant):
     slice_ = {"room": room(1)._replace(millicpus=0), "memory_limit": 1 << 30}
     return Allocation(rig, shell(script), drives=41, **slice_, **grant)

@@ -7,10 +7,14 @@ import hashlib
 import io
 import json
 import os
+import re
 import subprocess
+import sys
+import sysconfig
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 from tests.support.net.web import need
 from tests.support.programs import conda
@@ -48,9 +52,32 @@ def layer(shell=True):
     return data.getvalue()
 
 
+def python_layer():
+    """BusyBox and this Python, whose only package is `joblib` in a version that nobody has."""
+    program, library = os.path.realpath(sys.executable), Path(sysconfig.get_path("stdlib"))
+    compiled = [program, *library.glob("lib-dynload/*.so")]
+    linked = re.findall(r"\s(/\S+) \(0x", subprocess.check_output(["ldd", *compiled], text=True))
+    left_out = re.compile(r"test|idlelib|ensurepip|site-packages|config-.*|.*\.opt-\d\.pyc")
+    package = {"joblib.py": b"", "joblib-0.1.dist-info/METADATA": b"Name: joblib\nVersion: 0.1\n"}
+
+    def wanted(member):
+        return None if left_out.fullmatch(os.path.basename(member.name)) else member
+
+    with tarfile.open(fileobj=(data := io.BytesIO(layer())), mode="a", dereference=True) as tar:
+        tar.add(program, "usr/bin/python3")
+        tar.add(library, f"usr/lib/{library.name}", filter=wanted)
+        for path in sorted(set(map(os.path.normpath, linked))):
+            tar.add(path, f"usr/lib/{os.path.basename(path)}" if "/ld-" not in path else path)
+        for name, content in package.items():
+            member = tarfile.TarInfo(f"usr/lib/{library.name}/site-packages/{name}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return data.getvalue()
+
+
 @contextlib.contextmanager
 def registry():
-    """Yield its address. It has `tiny`, `no-shell`, and `private`, which needs LOGIN."""
+    """Yield its address. It has `tiny`, `no-shell`, `python`, and `private`, which needs LOGIN."""
     blobs = {}
 
     def stored(kind, data):
@@ -61,7 +88,10 @@ def registry():
         config = {
             "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine],
             "os": "linux",
-            "config": {"Env": ["PATH=/tools:/bin", f"IMAGE={name}"], "Entrypoint": ["false"]},
+            "config": {
+                "Env": ["PATH=/tools:/bin:/usr/bin", f"IMAGE={name}"],
+                "Entrypoint": ["false"],
+            },
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(tar).hexdigest()}"]},
         }
         manifest = {
@@ -78,6 +108,8 @@ def registry():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             name, kind, wanted = [*self.path.split("/")[2:], "", "", ""][:3]
+            if name == "python" and name not in latest:  # It takes a while to make.
+                latest[name] = image(name, python_layer())
             digest = latest.get(name) if wanted == "latest" else wanted
             given = self.headers["Authorization"]
             is_known = given == f"Bearer {LOGIN}"

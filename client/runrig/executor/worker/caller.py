@@ -22,15 +22,21 @@ from .wire import BLOB, HEAD, PARENT, PLAIN, PROTOCOL, STORED_VALUE, VALUE, Cont
 
 CACHE_BYTES = 16 << 20  # The cache counts toward the job's memory, and the node has a larger one.
 
+_ADVICE = (
+    "let Executor(ship=True) install it, install it with Executor(setup=...), or choose a Python "
+    "that has it with Executor(python=...)"
+)
+
 
 class Caller:
     def __init__(self, fetch: Callable[[str], bytes], max_bytes: int) -> None:
         self._fetch, self._max_bytes = fetch, max_bytes
         self._blobs: dict[str, bytes] = {}
         self._cached_bytes = 0
-        self.definitions, self._importer = Definitions(self._read), Importer()
+        self.definitions, self.importer = Definitions(self._read), Importer()
         self._buffers = Buffers(self._read)
-        self.check: Callable[[], None] | None = None  # It runs after each call, and may fail it.
+        self.checks: list[Callable[[], None]] = []  # They run after each call, and may fail it.
+        self.advice: Callable[[str], str] = lambda module: _ADVICE  # For a module that is missing.
         self._context = ""  # The first word of the latest item. The next fields come from it.
         self._chunked = False
         self._pickled = b""
@@ -40,12 +46,12 @@ class Caller:
         """Return a one-line error or None, and the pickle of the result or of the exception."""
         try:
             value = self.call(item)
-            if self.check:
-                self.check()
+            for check in self.checks:
+                check()
         except BaseException as error:
-            if self.check:
-                with contextlib.suppress(OSError):  # The call's own error says more.
-                    self.check()
+            for check in self.checks:
+                with contextlib.suppress(Exception):  # The call's own error says more.
+                    check()
             return self._failure(self.explain(error))
         try:
             return None, self._dumps(value)
@@ -84,8 +90,7 @@ class Caller:
         if isinstance(error, ModuleNotFoundError) and error.name:
             error.msg = (
                 f"{error.msg} on node {os.environ.get('RUNRIG_NODE')}, in Python "
-                f"{platform.python_version()} at {sys.executable}: install it with "
-                "Executor(setup=...), or choose a Python that has it with Executor(python=...)"
+                f"{platform.python_version()} at {sys.executable}: {self.advice(error.name)}"
             )
             error.args = (error.msg,)
         return error
@@ -93,9 +98,9 @@ class Caller:
     def _switch_context(self, word: str) -> None:
         self._context, self._function = "", None
         context = Context(*pickle.loads(self._decode(word)))
-        if context.generation > self._importer.generation:
+        if context.generation > self.importer.generation:
             modules = pickle.loads(zlib.decompress(self._read(context.modules)))
-            self._importer.update(context.generation, modules)
+            self.importer.update(context.generation, modules)
         self.definitions.apply(context.definitions, context.inherited)
         self._pickled, self._chunked = self._read(context.function), context.chunked
         self._context = word

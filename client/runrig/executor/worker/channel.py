@@ -1,7 +1,9 @@
 """Speaks the worker's protocol with the node, on descriptors that functions do not know of."""
 
+import contextlib
 import json
 import os
+import threading
 from collections.abc import Iterator
 
 PRINTS = 3  # The node reads this pipe, so what a call prints outlives a worker that is killed.
@@ -39,10 +41,23 @@ class Channel:
             raise OSError(f"the node could not fetch a part of this call: {head['error']}")
         return self._in.read(head["bytes"])
 
+    @contextlib.contextmanager
+    def installing(self) -> Iterator[None]:
+        """Stop the call's clock meanwhile. Other threads must not, as they may outlast the call."""
+        if not self._index or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        self._send(b'{"index":%d,"installing":true}\n' % self._index)
+        try:
+            yield
+        finally:
+            self._send(b'{"index":%d,"installing":false}\n' % self._index)
+
     def answer(self, error: str | None, *parts: bytes) -> None:
         words = b"" if error is None else b'"error":%s,' % json.dumps(error).encode()
         size = sum(map(len, parts))
         self._send(b'{"index":%d,%s"bytes":%d}\n' % (self._index, words, size), *parts)
+        self._index = 0
 
     def _send(self, *parts: bytes) -> None:
         self._out.writelines(parts)

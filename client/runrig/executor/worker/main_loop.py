@@ -11,6 +11,7 @@ from itertools import islice
 
 from .caller import Caller, format_traceback
 from .channel import Channel
+from .importer import PACKAGES
 from .reporting import WarningForwarder, open_streams
 from .stray_files import StrayFiles
 from .wire import FORMAT, HEAD, Start
@@ -22,7 +23,7 @@ def main(home: str) -> None:
         start = Start(**json.load(file))
     channel = Channel()
     shares_folder = _adopt_surroundings(start, home)
-    slot = os.path.dirname(home) if start.needs_folder and not shares_folder else None
+    slot = StrayFiles(os.path.dirname(home)) if start.needs_folder and not shares_folder else None
     if start.calls_per_process is None:
         _serve(start, home, slot, channel, first=True)
         return
@@ -59,8 +60,8 @@ def _adopt_surroundings(start: Start, home: str) -> bool:
     return bool(folder)
 
 
-def _serve(start: Start, home: str, slot: str | None, channel: Channel, first: bool) -> int:
-    """Return how many items were answered. `slot` stands in for the client's folder, if given."""
+def _serve(start: Start, home: str, slot: StrayFiles | None, channel: Channel, first: bool) -> int:
+    """Return how many items were answered. With `slot`, the client's folder is not here."""
 
     def fetch(digest: str) -> bytes:
         try:
@@ -76,6 +77,10 @@ def _serve(start: Start, home: str, slot: str | None, channel: Channel, first: b
         main.__file__ = start.script  # multiprocessing's spawn runs it again.
     os.register_at_fork(after_in_child=channel.disconnect)
     warnings.showwarning = warned = WarningForwarder()
+    if os.path.exists(os.path.join(home, PACKAGES)):
+        from . import software  # Other workers start sooner without it.
+
+        software.adopt(home, start.path, caller, channel.installing)
     try:
         caller.call(start.settings)
         for item in start.registrations:
@@ -86,7 +91,8 @@ def _serve(start: Start, home: str, slot: str | None, channel: Channel, first: b
     except BaseException as error:
         sys.exit(format_traceback(caller.explain(error)).rstrip())
     if slot:
-        caller.check = StrayFiles(slot).check
+        slot.allow_present()
+        caller.checks.insert(0, slot.check)
     if first:
         channel.ready()
     count, process = 0, os.getpid()

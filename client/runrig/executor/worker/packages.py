@@ -70,7 +70,8 @@ class Packages:
         """Warn of packages that have been imported in another version than the client's."""
         if self._loaded == (loaded := len(sys.modules)):
             return
-        modules = self._providers.keys() & sys.modules.copy().keys()
+        # A private module may have been loaded by a .pth file, as setuptools' is in every Python.
+        modules = (m for m in self._providers.keys() & sys.modules.copy().keys() if m[0] != "_")
         names = {name for module in modules for name in self._providers[module]} - self._compared
         for name in sorted(names):
             ours, theirs = _version(name), self._clients[name]
@@ -99,7 +100,7 @@ class Installer(Packages):
     """
 
     def __init__(self, listing: bytes, installing: Installing) -> None:
-        super().__init__(listing, "an earlier installation")
+        super().__init__(listing, "a setup or an earlier call")
         self._installing = installing
         self._folder = os.path.dirname(os.environ["UV_PROJECT_ENVIRONMENT"])
         self._env = dict(os.environ)  # Calls may change their own.
@@ -163,7 +164,6 @@ class Installer(Packages):
             os.environ[variable] = os.pathsep.join(filter(None, (os.environ.get(variable), path)))
 
     def _install(self, requirement: str, folder: str) -> None:
-        os.makedirs(os.path.dirname(folder), exist_ok=True)
         with open(f"{folder}.lock", "w") as lock:
             os.lockf(lock.fileno(), os.F_LOCK, 0)
             if os.path.isdir(folder):
@@ -207,4 +207,5 @@ class _Described(importlib.metadata.Distribution):
 def _version(name: str) -> str | None:
     """Return the version that this worker has now."""
     context = importlib.metadata.DistributionFinder.Context(name=name)
-    return next((each.version for each in PathFinder.find_distributions(context)), None)
+    found = importlib.metadata.MetadataPathFinder().find_distributions(context)
+    return next((each.version for each in found), None)

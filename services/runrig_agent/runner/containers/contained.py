@@ -56,10 +56,12 @@ class Contained(Processes):
             group.offer_to_oom_killer(False)
         env, self._program, self._folder = launcher.environment(), argv[0], folder
         container = Container(self._opening, self._image, env[MARK], launcher.account)
+        if self._opening.grant.spec.tasks.function:  # Its worker goes on to the client's folder.
+            folder = env.get("RUNRIG_SUBMIT_DIR", folder)
         try:
             try:
-                container.prepare(self._script(argv, env))
-                start = arguments.to_start(self._plan(launcher, container, env))
+                self._prepare(container, argv, env)
+                start = arguments.to_start(self._plan(launcher, container, env, folder))
             except OSError as error:
                 raise StartFailed(f"cannot prepare its container: {error}") from None
             self.pid = launcher.start(start, folder, pipes, None, redirected, self._image)
@@ -100,26 +102,30 @@ class Contained(Processes):
         if self._container and (self.stopped or self._evicted):
             self._give_up_at = min(self._give_up_at or math.inf, time.monotonic() + STOP_TIMEOUT)
 
-    def _script(self, argv: Sequence[str], env: dict[str, str]) -> bytes:
+    def _prepare(self, container: Container, argv: Sequence[str], env: dict[str, str]) -> None:
+        container.prepare(self._script(argv, env))
+
+    def _script(self, argv: Sequence[str], env: dict[str, str], direct: bool = False) -> bytes:
         execution, folder = self._opening.grant.spec.execution, os.path.realpath(self._folder)
         home = {} if "HOME" in execution.env else {"HOME": f"{arguments.CONTROL}/home"}
         env = env | home | {"PWD": folder}
-        return script.write(argv, folder, env, execution.umask, execution.rlimits)
+        return script.write(argv, folder, env, execution.umask, execution.rlimits, direct)
 
     def _plan(
-        self, launcher: Launcher, container: Container, env: dict[str, str]
+        self, launcher: Launcher, container: Container, env: dict[str, str], folder: str
     ) -> arguments.Plan:
         shared = [
             path for path in self._opening.shared_paths if path != "/" and os.path.isdir(path)
         ]
+        own = (env.get("RUNRIG_SETUP"), self._folder if folder != self._folder else None)
         return arguments.Plan(
             image=self._image,
             runner=env[MARK],
             account=launcher.account,
             groups=launcher.groups or os.getgroups(),
             control=container.folder,
-            folder=self._folder,
-            other_folders=[*filter(None, [env.get("RUNRIG_SETUP")]), *shared],
+            folder=folder,
+            other_folders=[*filter(None, own), *shared],
             gpus=bool(self._opening.grant.gpus),
             nvidia=bool(self._opening.devices.get("CUDA_VISIBLE_DEVICES")),
         )
@@ -194,4 +200,8 @@ class ContainedTask(Contained, Task):
 
 
 class ContainedWorker(Contained, Worker):
-    pass
+    def _prepare(self, container: Container, argv: Sequence[str], env: dict[str, str]) -> None:
+        direct = self._opening.grant.spec.tasks.function
+        container.prepare(self._script(argv, env, direct))
+        for number, name in script.DIRECT.items() if direct else ():
+            self._add_stream(container.make_pipe(name), number)

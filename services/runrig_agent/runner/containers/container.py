@@ -45,11 +45,15 @@ class Container:
             file.write(text)
         os.mkdir(f"{self.folder}/home", 0o700)
         for name in script.PIPES:
-            os.mkfifo(path := f"{self.folder}/{name}", 0o600)
-            self._pipes[name] = os.open(path, os.O_RDWR | os.O_NONBLOCK)
-        for name in ("script", "home", *script.PIPES):
+            self._pipes[name] = self.make_pipe(name)
+        for name in ("script", "home"):
             self._account.give(f"{self.folder}/{name}")
         os.chmod(self.folder, 0o711)
+
+    def make_pipe(self, name: str) -> int:
+        os.mkfifo(path := f"{self.folder}/{name}", 0o600)
+        self._account.give(path)
+        return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
     def read_report(self) -> None:
         with suppress(BlockingIOError):

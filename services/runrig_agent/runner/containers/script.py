@@ -16,6 +16,9 @@ from runrig_agent.runner.process.launch import PLAIN_PATH
 from runrig_shared.job.process import rlimits
 
 PIPES = ("report", "hold", "gate")
+# A runtime carries no fourth stream, and may deliver stderr after the answer that it belongs to.
+# So an Executor's worker writes these descriptors to pipes of the runner's.
+DIRECT = {2: "stderr", 3: "prints"}
 READY, STATUS, NO_FOLDER, NO_PROGRAM = "ready", "status", "no-folder", "no-program"
 
 # The option of `ulimit` for each limit, and its unit.
@@ -43,7 +46,7 @@ unset OLDPWD
 {{settings}}
 set -- {{command}}
 command -v -- "$1" >/dev/null || [ -e "$1" ] || {{{{ echo {NO_PROGRAM} >&9; exit 127; }}}}
-exec "$@" 9>&-
+exec "$@" 9>&- {{redirections}}
 )
 echo {STATUS} $? >&9
 wait
@@ -51,7 +54,12 @@ wait
 
 
 def write(
-    argv: Sequence[str], folder: str, env: Mapping[str, str], umask: int, limits: Mapping[str, int]
+    argv: Sequence[str],
+    folder: str,
+    env: Mapping[str, str],
+    umask: int,
+    limits: Mapping[str, int],
+    direct: bool = False,
 ) -> bytes:
     """`limits` are the soft ones. A PATH that ends in the default ends in the image's instead."""
     settings = [f"umask {umask:03o}"]
@@ -66,7 +74,10 @@ def write(
         hard = f'"$(ulimit -H -{option})"'
         settings.append(f"ulimit -S -{option} {value} 2>/dev/null || ulimit -S -{option} {hard}")
     text = _SCRIPT.format(
-        folder=shlex.quote(folder), settings="\n".join(settings), command=shlex.join(argv)
+        folder=shlex.quote(folder),
+        settings="\n".join(settings),
+        command=shlex.join(argv),
+        redirections=" ".join(f"{n}>{CONTROL}/{name}" for n, name in DIRECT.items() if direct),
     )
     return os.fsencode(text)
 

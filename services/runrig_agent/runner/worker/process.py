@@ -63,14 +63,14 @@ class Worker(Processes):
         self._streams: dict[int, int] = {}  # Each pipe has the worker's number for it.
         for number in (PRINTS, 2) if self._function else (2,):
             pipe, self._ends[number] = os.pipe()
-            self._streams[pipe] = number
-            self._streams_ready.register(pipe, select.POLLIN)
+            self._add_stream(pipe, number)
         self._maskers = {p: Masker(secrets) for p in (self._stdout, *self._streams) if secrets}
         self._meter = CpuMeter(0, self.members)
         self._answered = self._retired = self._stdout_closed = False
         self._fault = ""
         self._written_before = 0  # Stdin had taken this much before the item in hand.
-        self._asked_at = 0.0  # The blob was asked for then.
+        self._asked_at = 0.0  # The blob was asked for then, or it began to install.
+        self._installing, self._time_to_install = False, grant.spec.files.setup_time
         self._look_at, self._marks = self._began + STUCK_AFTER, list[bytes]()
 
     def start(self, launcher: Launcher, folder: str) -> None:
@@ -88,6 +88,10 @@ class Worker(Processes):
             os.set_blocking(pipe, False)
             self._pipes.watch(pipe, handler)
 
+    def _add_stream(self, pipe: int, number: int) -> None:
+        self._streams[pipe] = number
+        self._streams_ready.register(pipe, select.POLLIN)
+
     def close(self) -> None:
         self._reader.close()
         self._stdin.close()
@@ -96,7 +100,7 @@ class Worker(Processes):
 
     def limit(self, limits: Limits) -> None:
         self._item_limits = limits
-        if self.queued and not self.blob:
+        if self.queued and not self.blob and not self._installing:
             super().limit(limits)
 
     def wake_at(self) -> float:
@@ -163,6 +167,8 @@ class Worker(Processes):
         if outcome == "timeout" and not self.ready:
             limit = format_time(self._limits.time or 0)
             detail = f'its worker had not printed {{"ready": true}} after {limit}: see --init-time'
+        elif outcome == "timeout" and self._installing:
+            detail = "its worker took too long to install packages: see setup_time"
         elif not self._verdict and self._stdout_closed and self._terminated and name:
             return Ending("exit", FAULT, None, "its worker closed its stdout")
         elif not self._verdict:
@@ -246,6 +252,9 @@ class Worker(Processes):
     def _take_answer(self, queued: Queued, answer: Answer, now: float) -> bool:
         if self.blob or self._stdin.pending:
             raise Fault("answered before it had read all that it was sent")
+        if answer.installing is not None:
+            self._note_installing(answer.installing, now)
+            return True
         if answer.blob:
             self.blob, self.news, self._asked_at, self._deadline = answer.blob, True, now, None
             return True
@@ -271,12 +280,23 @@ class Worker(Processes):
             self.retire()
         return True
 
+    def _note_installing(self, installing: bool, now: float) -> None:
+        """The time that it takes is the setup's, and not the item's."""
+        was_installing, self._installing = self._installing, installing
+        if installing and not was_installing:
+            self._asked_at, self._deadline = now, now + self._time_to_install
+        elif was_installing and not installing:
+            self._since += (taken := now - self._asked_at)
+            self._time_to_install -= taken
+            self.limit(self._item_limits)
+
     def _end_item(self, queued: Queued, how: Ending, stdout: bytes, cpu: float, now: float) -> None:
         entry = self._entry(queued, how, max(0, now - self._since), cpu, stdout)
         out, err = self._reader.output, self._stderr.end()
         if out or err:
             entry, self._reader.output = with_outputs(entry, out, err), None
         self.queued = self.blob = self._deadline = None
+        self._installing = False
         self.entries.append(entry)
 
     def _fail_protocol(self, fault: str) -> None:

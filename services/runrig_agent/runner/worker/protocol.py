@@ -26,6 +26,7 @@ class Answer(NamedTuple):
     error: str | None = None
     size: int | None = None  # This many raw bytes follow.
     blob: str | None = None  # The worker needs this blob before it can answer.
+    installing: bool | None = None  # It has begun to install a package, or has finished.
 
 
 class _NotJson(ValueError):
@@ -115,6 +116,8 @@ def _to_answer(line: bytes, text: str, parsed: object, index: int, function: boo
         return Answer(error=error, size=size)
     if function and isinstance(blob, str) and _BLOB.fullmatch(blob):
         return Answer(blob=blob)
+    if function and isinstance(installing := parsed.get("installing"), bool):
+        return Answer(installing=installing)
     if error is not None:
         return Answer(error=error)
     if "result" not in parsed:

@@ -9,12 +9,7 @@ shift 5
 [ -w "${HOME:-/nowhere}" ] || export HOME="$cache"
 export UV_CACHE_DIR="$cache/uv" NO_COLOR=1
 unset PYTHONPATH
-
-# uv looks for its settings in the folders above, which in /var/tmp anybody may write to.
-cd "$folder"
-[ -e uv.toml ] || : > uv.toml
-mkdir -p packages
-cd packages
+cd "$folder/packages"
 
 set -- "$folder/bin/uv" pip install --python "$python" --target "$target" "$@"
 # The client's versions may not agree with each other. Then dependencies come as they are imported.

@@ -12,10 +12,12 @@ export UV_CACHE_DIR="$cache/uv" UV_PROJECT_ENVIRONMENT="$env" UV_PYTHON_INSTALL_
 unset VIRTUAL_ENV CONDA_PREFIX PYTHONPATH UV_NO_SYNC
 
 # uv looks for these in the folders above a project, which in /var/tmp anybody may write to.
-: > uv.toml
-: > .python-version
-printf '[project]\nname = "above"\nversion = "0"\n' > pyproject.toml
-mkdir -p project
+mkdir -p project "$folder/packages" # add_packages.sh works in the second.
+for above in . "$folder/packages"; do
+    : > "$above/uv.toml"
+    : > "$above/.python-version"
+    printf '[project]\nname = "above"\nversion = "0"\n' > "$above/pyproject.toml"
+done
 cd project
 
 # A package whose version comes from git cannot be built outside a repository.
@@ -51,7 +53,7 @@ choose_python() {
 }
 
 not_the_clients() {
-    echo "[runrig: the project does not allow the client's versions, so others are installed]"
+    echo "[runrig: that failed with the client's versions of packages, so others are tried]"
 }
 
 case "$*" in environment.y*) ;; *) choose_python ;; esac
