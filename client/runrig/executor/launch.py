@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
+from runrig.executor.durable.run import CallKeys
 from runrig.executor.durable.surroundings import Start
 from runrig.executor.link import notice
 from runrig.executor.pickling import local_modules, settings
@@ -73,7 +74,9 @@ class Launch:
         self.files: list[Source] = []
         self._snapshots: list[object] = []
 
-    def prepare(self, packer: Packer, first: Callable[..., Any]) -> None:
+    def prepare(
+        self, packer: Packer, first: Callable[..., Any], keys: CallKeys | None = None
+    ) -> None:
         files = dict(_program())
 
         def item(function: Callable[..., object], *args: Any) -> str:
@@ -130,13 +133,11 @@ class Launch:
             digest = inputs.hash(contents)
             with contents.sources.pop(digest).open() as file:
                 given += manifest.decode(file.read()).entries
-        if packer.keys:
+        if keys:
             calls = [(self._initializer, self._initargs), *variables.registered]
             named = preflight.environment(False, self._env)
-            packer.keys.start(
-                Start(self.spec, self._python, named, given, calls, variables.changed)
-            )
-            self.spec = packer.keys.run.in_spec(self.spec)
+            keys.start(Start(self.spec, self._python, named, given, calls, variables.changed))
+            self.spec = keys.run.in_spec(self.spec)
         digest = contents.add(manifest.encode(entries + given))
         self.spec = self.spec.replace(inputs=digest, name=self.spec.policy.name or _name(first))
         self.files = [*(payload.source() for payload in files.values()), *contents.sources.values()]

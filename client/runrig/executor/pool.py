@@ -12,7 +12,7 @@ from typing import NoReturn
 from runrig.api.connection import STOPPING
 from runrig.errors import Error
 from runrig.executor.calls import Call
-from runrig.executor.durable.run import Run
+from runrig.executor.durable.run import CallKeys, Run
 from runrig.executor.interrupt_safety import uninterrupted
 from runrig.executor.launch import Launch
 from runrig.executor.ledger import Ledger
@@ -41,7 +41,8 @@ class Pool:
     """The `Sender` and the `Receiver` do the rest, each in a thread."""
 
     def __init__(self, login: Login, launch: Launch, run: Run | None = None) -> None:
-        self.login, self.launch, self.run, self.packer = login, launch, run, Packer(login, run)
+        self.login, self.launch, self.run, self.packer = login, launch, run, Packer(login)
+        self.keys = CallKeys(run, self.packer) if run else None
         self.ledger = Ledger(self.packer.blobs)
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)

@@ -94,7 +94,7 @@ class Sender:
             "key": f"executor-{first}",
             "parcels": [blob.digest for blob in blobs],
         }
-        if self._pool.packer.keys:
+        if self._pool.keys:
             body["call_keys"] = [call.packed.key.hex() for call in batch.calls]
         try:
             while (

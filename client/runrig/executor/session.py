@@ -52,7 +52,7 @@ class Session:
             if pool.threads:
                 return
             try:
-                pool.launch.prepare(pool.packer, function)
+                pool.launch.prepare(pool.packer, function, pool.keys)
             except Exception as error:
                 pool.stop(error)
                 return

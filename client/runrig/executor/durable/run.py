@@ -12,7 +12,7 @@ from runrig.executor.durable.identity import Identities, Identity
 from runrig.executor.durable.surroundings import Start, Surroundings
 from runrig.executor.pickling.class_tokens import ClassTokens
 from runrig.executor.pickling.futures import Parent
-from runrig.executor.pickling.local_modules import LocalModules
+from runrig.executor.pickling.packing import KeyOfCall, Packer
 from runrig.executor.pickling.snapshot import Snapshot
 from runrig.executor.worker.wire import PLAIN
 from runrig_shared.errors import BadInput
@@ -57,12 +57,18 @@ class Run:
 class CallKeys:
     """Makes the keys of the calls that go to one job. Its user must hold the packer's lock."""
 
-    def __init__(self, run: Run, modules: LocalModules) -> None:
-        modules.class_tokens = run.class_tokens
-        self.run, self.identities = run, Identities(modules)
+    def __init__(self, run: Run, packer: Packer) -> None:
+        packer.keys, packer.modules.class_tokens = self, run.class_tokens
+        self.run, self.identities = run, Identities(packer.modules)
 
     def start(self, start: Start) -> None:
         self._surroundings = Surroundings(self.identities, start)
+
+    def take_in(self, snapshot: Snapshot) -> None:
+        self.identities.take_in(snapshot)
+
+    def for_function(self, snapshot: Snapshot, function: object, chunked: bool) -> KeyOfCall:
+        return FunctionKeys(self, snapshot, function, chunked).of
 
     def of(self, call: Identity) -> bytes:
         return self.run.numbered(code.digest_of((self._surroundings.of(call.reach), call.digest)))

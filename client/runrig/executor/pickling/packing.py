@@ -6,9 +6,8 @@ import pickle
 import threading
 from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from runrig.executor.durable.run import CallKeys, FunctionKeys, Run
 from runrig.executor.pickling.arrays import Arrays
 from runrig.executor.pickling.blobs import Blob, Blobs, Payload
 from runrig.executor.pickling.futures import ArgumentPickler, Parent
@@ -36,12 +35,23 @@ class Packed(NamedTuple):
     key: bytes = b""  # Only if its executor has one.
 
 
+# It takes a call's arguments, its keywords and the futures among them.
+KeyOfCall = Callable[[tuple[Any, ...], Mapping[str, Any], tuple[Parent[Any], ...]], bytes]
+
+
+class KeyMaker(Protocol):
+    def take_in(self, snapshot: Snapshot) -> None:
+        """Look at its new definitions, while their objects are still as they were pickled."""
+
+    def for_function(self, snapshot: Snapshot, function: object, chunked: bool) -> KeyOfCall: ...
+
+
 class Packer:
     """The state of pickling that an executor keeps from one call to the next."""
 
-    def __init__(self, login: Login, run: Run | None = None) -> None:
+    def __init__(self, login: Login) -> None:
         self.login, self.blobs, self.modules = login, Blobs(), LocalModules()
-        self.keys = CallKeys(run, self.modules) if run else None
+        self.keys: KeyMaker | None = None
         self.large: dict[Key, Pickled] = {}
         self.inlined: dict[str, int] = {}  # Bytes sent inline, by the context's digest.
         self.lock = threading.RLock()  # Pickling runs the user's code, which may submit.
@@ -71,14 +81,14 @@ class Function:
             self._snapshot.add(pickler.uses)
             self._build_context()
             keys = None if blobs else packer.keys  # A worker's first calls are not looked up.
-            self._keys = FunctionKeys(keys, self._snapshot, function, chunked) if keys else None
+            self._keys = keys.for_function(self._snapshot, function, chunked) if keys else None
 
     def pack(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Packed:
         packed = self._pack(args, kwargs)
         if self._keys is None:
             return packed
         with self._packer.lock:
-            return packed._replace(key=self._keys.of(args, kwargs or {}, packed.parents))
+            return packed._replace(key=self._keys(args, kwargs or {}, packed.parents))
 
     def _pack(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Packed:
         if not kwargs and PLAIN.issuperset(map(type, args)):
@@ -143,7 +153,7 @@ class Function:
 
     def _build_context(self) -> None:
         if self._packer.keys:
-            self._packer.keys.identities.take_in(self._snapshot)
+            self._packer.keys.take_in(self._snapshot)
         blobs: list[Blob] = []
 
         def piece(payload: Payload, inline_bytes: int = INLINE_DEFINITION) -> Piece:
