@@ -10,6 +10,7 @@ from runrig.executor.link import Link
 from runrig.executor.pickling.futures import Parent
 from runrig.executor.pickling.packing import Packed
 from runrig.executor.task_results import Answer
+from runrig.executor.worker.pickling import look_up
 
 if TYPE_CHECKING:
     from runrig.executor.pool import Pool
@@ -151,6 +152,8 @@ class CallFuture(Parent[T]):
         self.call = None
 
     def _resolve(self, answer: Answer) -> None:
+        if answer.stdout is not None and look_up.__name__.encode() not in answer.stdout:
+            self.origins = {}  # So its children need not carry them.
         if self.passed_on and answer.outcome == "ok":
             self._unread = answer
             self.set_result(_UNREAD)
