@@ -31,6 +31,7 @@ class Ledger:
         self.unsent_bytes = 0  # Of their blobs.
         self.children_sent = 0
         self.sends_all = False  # The client is leaving, so nothing is to wait for room.
+        self.running = 0  # As the job last said.
         self._ended: Counter[str] = Counter()
         self._blobs = blobs
         self._sent_bytes = 0
@@ -149,7 +150,8 @@ class Ledger:
 
     def counts(self) -> Counts:
         pending = [call for call in self.everything() if not call.done]
-        running, ended = sum(call.started for call in pending), self._ended
+        # A call that has gone to a node may still be waiting there.
+        running, ended = min(self.running, sum(call.started for call in pending)), self._ended
         return Counts(
             total=len(pending) + ended.total(),
             waiting=len(pending) - running,

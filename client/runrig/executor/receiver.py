@@ -78,6 +78,7 @@ class Receiver:
         elif summary.open or not summary.reason:  # Otherwise the rest are being cancelled.
             with pool.lock:
                 pool.ledger.mark_started(page.started_below, page.running)
+                pool.ledger.running = summary.tasks.running
                 may_wait_for_others = pool.ledger.children_sent == len(pool.ledger.sent)
             if quiet > EXPLAIN_AFTER and not (summary.tasks.running or may_wait_for_others):
                 self._explain(job)

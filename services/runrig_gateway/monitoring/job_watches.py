@@ -21,6 +21,7 @@ class Watch:
 
     def __init__(self, timeout: float, closing: asyncio.Event) -> None:
         self.event, self._closing = asyncio.Event(), closing
+        self.hears_output = True
         self._deadline = time.monotonic() + timeout
 
     @property
@@ -47,7 +48,7 @@ class JobWatches:
 
     def record(self, event: JobsEnded | JobsAdvanced | OutputSent) -> None:
         if isinstance(event, OutputSent):
-            self._wake(event.job)
+            self._wake(event.job, for_output=True)
         elif isinstance(event, JobsAdvanced):
             for ident in event.jobs:
                 self._wake(ident)
@@ -83,6 +84,7 @@ class JobWatches:
             if not self._watches[job]:
                 del self._watches[job]
 
-    def _wake(self, job: int) -> None:
+    def _wake(self, job: int, for_output: bool = False) -> None:
         for watch in self._watches.get(job, ()):
-            watch.event.set()
+            if watch.hears_output or not for_output:
+                watch.event.set()

@@ -39,7 +39,7 @@ def shown(capsys):
     return read
 
 
-@pytest.mark.parametrize("size", [5, 20_000])
+@pytest.mark.parametrize("size", [5, pytest.param(20_000, marks=pytest.mark.long)])
 def test_prints_records_and_warnings_come_once_while_the_call_runs(
     executor, cluster, shown, caplog, size
 ):
@@ -111,6 +111,7 @@ def test_a_chunk_that_the_client_missed_is_fetched(executor, shown, monkeypatch)
     assert shown()[0] == "one\ntwo\n"
 
 
+@pytest.mark.long
 def test_each_attempt_prints_for_itself(executor, shown):
     source = "if os.path.exists('go'): print('second')\nelse: print('first'); wait(); os._exit(1)"
     with executor(1) as pool:

@@ -27,6 +27,7 @@ from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED, STREAMS
 
 LEAST_PAUSE = 0.02  # Each try at a full backlog sends all the items again.
+GATHER = 0.1  # Stderr waits this long for more, or each chunk would cost a request.
 LARGE_BYTES = 8 << 20  # of output from the gateway's own files, in one page
 
 
@@ -93,19 +94,20 @@ async def results(
     accept: Annotated[str, Header()] = "",
 ) -> Response:
     """Read an open job's results as they come, and with `printed_after`, its stderr too."""
-    printed: list[Printed] = []
+    printed, next_printed = list[Printed](), printed_after
     request = ListResults(caller=call.user.caller, job=job, after=after, dropped=dropped)
     with call.gateway.job_watches.watching(job, timeout) as watch:
         while True:
             listed = await call.gateway.runtime.ask(request, ResultsListed)
             changed = listed.tasks or listed.dropped is not None or listed.job.state in ENDED
             if printed_after is not None:
-                printed, printed_after = call.gateway.recent_stderr.read(job, printed_after)
-            if changed or printed or watch.is_over:
+                printed, next_printed = call.gateway.recent_stderr.read(job, printed_after)
+            if changed or watch.is_over or not watch.hears_output:
                 break
-            await watch.sleep()
+            watch.hears_output = not printed
+            await (watch.sleep(GATHER) if printed else watch.sleep())
     renamed: dict[str, object] = {"started_below": listed.untouched_from, "indices": listed.tasks}
-    renamed |= {"printed": printed, "next_printed": printed_after}
+    renamed |= {"printed": printed, "next_printed": next_printed}
     page = from_attributes(
         ResultsPage, listed, job=views.summary(listed.job), **renamed, **_output(call, listed)
     )
