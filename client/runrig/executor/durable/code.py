@@ -14,6 +14,7 @@ MARSHAL_VERSION = 2
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 _STORES_LINE = ("STORE_NAME", "__firstlineno__")
 _IMPORTS_BY_NAME = {"import_module", "__import__", "spec_from_file_location", "run_module"}
+_READS_ARGV = {"argv", "parse_args", "parse_known_args"}
 _READS_VARIABLES = {"environ", "getenv"}
 
 
@@ -56,7 +57,7 @@ def describe(code: CodeType) -> Code:
         modules=frozenset(_imports(code)),
         variables=frozenset(strings if names & _READS_VARIABLES else ()),
         any_module=bool(names & _IMPORTS_BY_NAME),
-        argv="argv" in names,
+        argv=bool(names & _READS_ARGV),
     )
     inner = [describe(each).reach for each in code.co_consts if type(each) is CodeType]
     return Code(digest_of(parts), reach.joined(*inner))
