@@ -13,9 +13,9 @@ from runrig.executor.joblib_backend import pools
 from runrig.executor.joblib_backend.dispatcher import Callback, Dispatcher
 from runrig.executor.pickling.arrays import Series
 
-# From a batch's submission to its result, of which it waits about half behind another. A call costs
-# the cluster some 20 ms, and joblib itself splits the last batches, so few workers end up idle.
-BATCH_SECONDS = 2.0
+# From a batch's submission to its result, of which it runs for about a third. A call costs the
+# cluster some 20 ms, and joblib itself splits the last batches, so few workers end up idle.
+BATCH_SECONDS = 3.0
 GROWTH = 4  # A batch has at most this many times the tasks of the one that it is sized by.
 
 
@@ -60,6 +60,9 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
             width = executor._max_workers
             wanted = _count(self._n_jobs, width)
             most = wanted if wanted < width else None
+        # With joblib's default, a node would get a worker's next batch only once the last had ended.
+        if str(self.parallel.pre_dispatch).replace(" ", "") == "2*n_jobs":
+            self.parallel.pre_dispatch = "3 * n_jobs"
         self._batch_size = 1
         self._dispatcher = Dispatcher(executor._group(), most, Series(self._read_only_above))
 
