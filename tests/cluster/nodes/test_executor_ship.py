@@ -199,6 +199,7 @@ def ask(*env):
 said = error(ask("MAMBA_OFFLINE=true"))
 assert "node far has no cpython@3.15 to match the client" in said, said
 assert ask("PATH={other}:/usr/bin:/bin").result() == ((3, 15), "1")
+os.remove("requirements.txt")
 if {bool(shutil.which("micromamba"))}:
     assert ask().result() == ((3, 15), "1")
 """

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import runrig
+from runrig_shared.home import read_login
 from runrig_shared.net import tcp_table
 from tests.support.cluster import Cluster, free_port
 from tests.support.programs import containers
@@ -201,6 +202,23 @@ open("written", "w").write(open("data").read())
                 pool.submit(exec, "import joblib").result()
         with runrig.Executor(1, image=f"{node.registry}/tiny", client=client) as pool:
             assert "choose an image that has Python 3." in str(pool.submit(int).exception())
+    until(node.is_clear)
+
+
+def test_another_accounts_executor_has_its_folder_or_its_project_in_the_image(node, monkeypatch):
+    (folder := node.folder / "bobs").mkdir()
+    (folder / "requirements.txt").write_text("./no-such-package\n")
+    monkeypatch.chdir(folder)
+    token = node.call("POST", "/users", {"name": "bob", "account": "nobody"})["token"]
+    with runrig.Client(url=read_login(node.home.owner_login).url, token=token) as client:
+        for ship, refusal in ((False, "Read-only|Permission denied"), (True, "never get it")):
+            image = f"{node.registry}/python"
+            with runrig.Executor(1, ship=ship, image=image, client=client) as pool:
+                assert pool.submit(os.getuid).result() == NOBODY.pw_uid
+                assert "requirements.txt" in pool.submit(os.listdir).result()
+                assert (pool.submit(os.getcwd).result() == str(folder)) is not ship
+                with pytest.raises(OSError, match=refusal):
+                    pool.submit(os.mkdir, "made").result()
     until(node.is_clear)
 
 
