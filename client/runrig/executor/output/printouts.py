@@ -14,6 +14,7 @@ class Printout:
     """What one attempt prints. Its pieces may be cut anywhere, and may overlap."""
 
     def __init__(self, attempt: int = 0) -> None:
+        screen.follow_latest_cell()
         self.attempt = attempt
         self.size = 0  # It has taken this many bytes.
         self._lines = {

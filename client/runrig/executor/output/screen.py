@@ -81,6 +81,14 @@ def clear_bar() -> None:
             _screen.open_line = None
 
 
+def follow_latest_cell() -> None:
+    """ipykernel 6 ties a thread's output to the cell that started it, until that is forgotten."""
+    for stream in (sys.stdout, sys.stderr):
+        for name in ("_thread_to_parent", "_thread_to_parent_header"):
+            if isinstance(ties := getattr(stream, name, None), dict):
+                ties.pop(threading.get_ident(), None)
+
+
 _screen = _Screen()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_screen.reset)
