@@ -158,6 +158,16 @@ def test_options_choose_the_pool_and_n_jobs_limits_it(backend, tmp_path):
     assert variable("RUNRIG_JOB_ID") != job
 
 
+@pytest.mark.long
+def test_with_a_key_a_later_run_finds_each_task(backend):
+    def draws(numbers):
+        with runrig.Executor(1, key="draws", client=backend) as pool:
+            return each(lambda _: os.urandom(8), numbers, pool=pool)
+
+    first = draws(range(40))
+    assert draws(range(7, 45))[:33] == first[7:]
+
+
 def test_bad_options_are_named(backend):
     with pytest.raises(TypeError, match="'memroy'"):
         runrig.register_joblib(memroy="1G")
@@ -230,7 +240,7 @@ def test_ctrl_c_ends_the_script_and_its_job(cluster, tmp_path):
 
 
 @pytest.mark.long
-def test_a_grid_search_gives_what_it_gives_locally(backend):
+def test_a_grid_search_gives_what_it_gives_locally_and_can_be_resumed(backend):
     from sklearn.datasets import load_breast_cancer
     from sklearn.ensemble import RandomForestClassifier
     from sklearn.model_selection import GridSearchCV
@@ -238,11 +248,14 @@ def test_a_grid_search_gives_what_it_gives_locally(backend):
     def search():
         forest = RandomForestClassifier(5, n_jobs=-1, random_state=0)
         found = GridSearchCV(forest, {"max_depth": [1, 2, 4, 8]}, n_jobs=-1).fit(x, y)
+        times.append(found.cv_results_["mean_fit_time"].tolist())
         return found.cv_results_["mean_test_score"].tolist(), found.predict(x).tolist()
 
-    x, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    (x, y), times = load_breast_cancer(return_X_y=True, as_frame=True), []
     with parallel_config(backend="sequential"):
         local = search()
-    assert not pools._kept
-    assert search() == local
-    assert pools._kept[0][1].job
+    for _ in range(2):
+        pool = runrig.Executor(2, key="search", client=backend)
+        with pool, parallel_config(backend="runrig", pool=pool):
+            assert search() == local
+    assert times[0] != times[1] == times[2]

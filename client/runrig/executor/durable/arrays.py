@@ -45,10 +45,16 @@ def _storage(storage: Any) -> tuple[Any, ...]:
     return str(getattr(storage, "dtype", "")), str(untyped.device), cells
 
 
-_REDUCERS: dict[tuple[str, str], Callable[[Any], tuple[Any, ...]]] = {
+def _callback_context(context: Any) -> tuple[Any, ...] | None:
+    """A search gives one to each fit. Only callbacks read it, and it has a random id."""
+    return None if getattr(context, "_callbacks", True) else ()
+
+
+_REDUCERS: dict[tuple[str, str], Callable[[Any], tuple[Any, ...] | None]] = {
     ("numpy", "ndarray"): _array,
     ("pandas", "DataFrame"): _frame,
     ("pandas", "ArrowStringArray"): _strings,
+    ("sklearn", "CallbackContext"): _callback_context,
     ("torch", "TypedStorage"): _storage,
     ("torch", "UntypedStorage"): _storage,
 }

@@ -28,7 +28,7 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
     ) -> None:
         super().__init__(nesting_level=nesting_level)
         self._choice, self.parallel = choice, parallel
-        self._n_jobs, self._batch_size = 1, 1
+        self._n_jobs, self._batch_size, self._is_durable = 1, 1, False
         self._read_only_above: int | None = None
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
@@ -60,11 +60,13 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
             width = executor._max_workers
             wanted = _count(self._n_jobs, width)
             most = wanted if wanted < width else None
-        # With joblib's default, a node would get a worker's next batch only once the last had ended.
+        # By default, a node would get a worker's next batch only once the last had ended.
         if str(self.parallel.pre_dispatch).replace(" ", "") == "2*n_jobs":
             self.parallel.pre_dispatch = "3 * n_jobs"
-        self._batch_size = 1
-        self._dispatcher = Dispatcher(executor._group(), most, Series(self._read_only_above))
+        self._batch_size, self._is_durable = 1, executor._session.pool.run is not None
+        self._dispatcher = Dispatcher(
+            executor._group(), most, Series(self._read_only_above), self._is_durable
+        )
 
     def stop_call(self) -> None:
         self._dispatcher.close()
@@ -83,7 +85,8 @@ class RunrigBackend(ParallelBackendBase):  # type: ignore[misc]
         self._batch_size = max(1, int(batch_size * growth))
 
     def compute_batch_size(self) -> int:
-        return self._batch_size
+        """With a key, each task is a call, since a later run would not group them alike."""
+        return 1 if self._is_durable else self._batch_size
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         self._dispatcher.abort()

@@ -25,10 +25,13 @@ class Dispatcher:
     In the executor's thread, a generator that waited for a result would wait for ever.
     """
 
-    def __init__(self, calls: CallGroup, most: int | None, series: Series) -> None:
+    def __init__(
+        self, calls: CallGroup, most: int | None, series: Series, is_durable: bool
+    ) -> None:
         """`most` batches are submitted at a time, if it is given."""
         self._calls, self._most, self._series = calls, most, series
-        self._common: list[object] | None = None
+        # A call that is to be found again must not depend on the batches before it.
+        self._common: list[object] | None = [] if is_durable else None
         self._waiting: deque[tuple[Any, Callback]] = deque()
         self._steps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="runrig-joblib", daemon=True).start()
