@@ -16,6 +16,7 @@ BENCHMARKS = (
     "stages",
     "functions",
     "graphs",
+    "grid_search",
     "volunteers",
     "contracts",
     "many_nodes",
