@@ -43,7 +43,8 @@ def run_seed(seed: int) -> tuple[int, int, float]:
             cluster.add_node(f"node{number}", Resources(cpus * 1000, cpus << 30), gpus)
         for number, owner in enumerate(volunteers, 1):
             cluster.add_node(f"node{number}", Resources(2000, 2 << 30), volunteer=owner)
-        _storm_and_calm(cluster, promises, ranks, stages=seed % 5 == 4, calls=seed % 10 == 7)
+        calls = {7: "plain", 17: "durable"}.get(seed % 20)
+        _storm_and_calm(cluster, promises, ranks, stages=seed % 5 == 4, calls=calls)
     except PromiseBroken as broken:
         raise PromiseBroken(f"seed {seed}, at {world.now:.3f} s: {broken}") from None
     finally:
@@ -52,7 +53,7 @@ def run_seed(seed: int) -> tuple[int, int, float]:
 
 
 def _storm_and_calm(
-    cluster: SimulatedCluster, promises: Promises, ranks: bool, stages: bool, calls: bool
+    cluster: SimulatedCluster, promises: Promises, ranks: bool, stages: bool, calls: str | None
 ) -> None:
     world, random = cluster.world, cluster.world.random
     users, faults = workload.Workload(cluster, promises, ranks), Faults(cluster)
@@ -69,6 +70,8 @@ def _storm_and_calm(
     is_quiet = not ranks and random.random() < 0.15
     if stages:
         actions += [(users.submit, 1), (users.run_a_command, 4), *[(users.submit_stages, 2)] * 2]
+    elif calls == "durable":
+        actions += [(users.submit, 1), *[(partial(users.submit_calls, "study"), 2)] * 4]
     elif calls:
         actions += [(users.submit, 2), *[(users.submit_calls, 2)] * 2]
     elif is_quiet:

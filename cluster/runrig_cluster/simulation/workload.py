@@ -192,7 +192,7 @@ class Workload:
         identity = Identity(user=user, account=user)
         self._cluster.ask(asks.SubmitBatch(identity=identity, jobs=jobs), accepted)
 
-    def submit_calls(self) -> None:
+    def submit_calls(self, key: str | None = None) -> None:
         """Open an Executor's job. Its items take the values of earlier ones, in any such job."""
         pick = self._random.choice
         command = (
@@ -203,7 +203,10 @@ class Workload:
             "0",
         )
         kind = {"worker": True, "function": True, "open": True, "sweep": True, "indices": ()}
-        self._send("ann", JobSpec.build(command=command, retries=pick([0, 2]), **kind))
+        spec = JobSpec.build(command=command, retries=pick([0, 2]), **kind)
+        if key:  # A run may have several jobs. No client asks for results, so each seems dead.
+            spec = spec.replace(executor_key=key, executor_run=pick("abcd"))
+        self._send("ann", spec)
 
     def _parents(self, job: int, count: int) -> tuple[Edge, ...]:
         """Some are the latest calls, which may still be running or waiting."""
@@ -285,7 +288,11 @@ class Workload:
 
         request = asks.AddItems(caller=ADMIN, job=job, items_key=key, pages=pages, close=close)
         parents = self._parents(job, len(items))
-        self._cluster.ask(request.model_copy(update={"parents": parents}), taken)
+        keys: tuple[str, ...] = ()
+        if self._promises.specs[job].tasks.executor_key:
+            keys = tuple(self._random.choice("0123") * 64 for _ in items)
+            parents = parents[:: self._random.choice([1, 3])]
+        self._cluster.ask(request.model_copy(update={"parents": parents, "call_keys": keys}), taken)
 
     def run_a_command(self) -> None:
         if not self._acknowledged:

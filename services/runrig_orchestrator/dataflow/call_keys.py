@@ -50,7 +50,8 @@ def _look_up(state: ClusterState, job: Job, tasks: Sequence[int]) -> Effects:
             state.jobs[other.job].children.setdefault(other.task, []).append((job, task))
         else:
             job.stop_awaiting(task)
-            taken |= {key: task} if key else {}
+            if key:
+                taken[key], found[key] = task, [Holder(job.id, task, None)]
     yield CacheKeysAdded(job.id, taken)
     lifecycle.end_if_done(state, job)
 

@@ -157,6 +157,11 @@ def a_failure_hides_its_first_cause(patch):
     patch.setattr(task_graph, "_cause", lambda parent: cause(parent) and "a parent failed")
 
 
+def a_calls_key_ignores_its_parents(patch):
+    digest = cache.digest
+    patch.setattr(cache, "digest", lambda parts: digest(parts[:2]))
+
+
 @pytest.mark.parametrize(
     ("plant", "seed", "complaint"),
     [
@@ -178,6 +183,7 @@ def a_failure_hides_its_first_cause(patch):
         (the_cache_ignores_a_tasks_inputs, 14, "outputs of other inputs"),
         (a_call_waits_for_one_parent_only, 7, "before its parent had succeeded"),
         (a_failure_hides_its_first_cause, 7, "lacks its first cause"),
+        (a_calls_key_ignores_its_parents, 17, "another call's result"),
     ],
 )
 @pytest.mark.long

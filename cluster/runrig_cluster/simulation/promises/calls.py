@@ -1,4 +1,4 @@
-"""The promises that concern an Executor's calls whose arguments are other calls."""
+"""The promises that concern an Executor's calls that take other calls' values, or have keys."""
 
 from base64 import b64encode
 from collections import defaultdict
@@ -16,10 +16,14 @@ class CallPromises:
         self._parents: dict[Address, list[Address]] = defaultdict(list)
         self._jobs: dict[int, Job] = {}
         self._finals: dict[Address, Result] = {}
+        self._keys: dict[Address, str] = {}
+        self._ran: dict[object, Address] = {}  # The success of each distinct call.
 
     def stored(self, added: Appended) -> None:
         for task, job, index in added.parents:
             self._parents[added.job, task].append((job, index))
+        for task, key in enumerate(added.call_keys, added.pages[0].first):
+            self._keys[added.job, task] = key
 
     def committed(self, job: Job) -> None:
         self._jobs[job.id] = job
@@ -40,6 +44,11 @@ class CallPromises:
     def accepted(self, result: Result) -> None:
         if result.final:
             self._finals[result.job, result.task] = result
+        if result.outcome == "ok" and (key := self._keys.get(own := (result.job, result.task))):
+            made = (_ran_as(self._finals[parent]) for parent in self._parents.get(own, ()))
+            first = self._ran.setdefault((key, *made), own)
+            wrong = "has another call's result" if result.cached_from else "ran after an equal call"
+            require(first == _ran_as(result), f"task {result.task} of job {result.job} {wrong}")
         if result.outcome == "dependency-failed":
             causes = map(self._cause, self._parents[result.job, result.task])
             is_due = any(cause and result.detail.startswith(cause) for cause in causes)
@@ -51,3 +60,7 @@ class CallPromises:
             return result.detail
         failed = result.outcome != "ok" if result else task in self._jobs[job].dropped
         return f"it depends on task {task} of job {job}," if failed else None
+
+
+def _ran_as(result: Result) -> Address:
+    return result.cached_from or result.job, result.cached_task or result.task
