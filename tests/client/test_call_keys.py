@@ -106,6 +106,7 @@ def test_arrays_and_tables_count_by_their_contents():
     assert len({digest(each) for each in [whole, *others]}) == 8
 
 
+@pytest.mark.long
 def test_another_process_gives_the_same_keys_to_a_script_that_was_moved_and_edited(tmp_path):
     source = (DATA / "pools" / "keyed_calls.py").read_text()
     edited = f"# Notes.\n\n{source}\nprint(end='')\n".replace("import re\n", "import re, csv\n")
@@ -230,6 +231,7 @@ def test_other_edits_leave_it(study):
     assert [edit for edit in edits if study(*edit) != key] == []
 
 
+@pytest.mark.long
 def test_the_pool_counts_as_far_as_it_decides_results(study, tmp_path, monkeypatch):
     (data := tmp_path / "data.txt").write_text("1")
     key = study()

@@ -168,7 +168,7 @@ class Executor(concurrent.futures.Executor):
         try:
             packed = Function(pool.packer, fn).pack(args, kwargs)
         except Exception as error:
-            return CallFuture(pool, error, name)
+            return CallFuture(pool, pool.note_unsent(error), name)
         future: CallFuture[T] = CallFuture(pool, packed, name)
         assert future.call
         pool.add([future.call])
@@ -200,7 +200,7 @@ class Executor(concurrent.futures.Executor):
         try:
             function = Function(session.pool.packer, fn, chunked)
         except Exception as error:
-            return _raising(error)
+            return _raising(session.pool.note_unsent(error))
         finite = any(isinstance(e, Sized) for e in iterables)
         mapped = Map(session.pool, function, source, buffersize, finite)
         mapped.start()
@@ -257,6 +257,8 @@ class Executor(concurrent.futures.Executor):
             session.pool.wait_until_sent()
         for session in sessions:
             session.leave(Error("the executor was detached: make the call again to get its result"))
+        if cause := next(filter(None, (each.pool.unsent_because for each in sessions)), None):
+            raise Error(f"not every call could be sent, although the others go on: {cause}")
 
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
         if isinstance(exc_val, KeyboardInterrupt):

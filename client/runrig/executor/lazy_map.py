@@ -115,6 +115,8 @@ class Map:
                 self._read_input(STEP)
                 while self.dropped and self._calls and self._calls[0].done:
                     self._calls.popleft()
+        with self._input_lock:
+            pass  # Another thread may have read the last of the input, and not yet added its calls.
 
     def wants(self, size: int | None) -> bool:
         if self._keep_all or (size is not None and size <= limits.INLINE_OUTPUT):
@@ -189,7 +191,7 @@ class Map:
                     raise
                 if self.dropped:
                     notice(f"The input of a map that nothing reads raised {error!r}.")
-                taken.append(self._failed(error))
+                taken.append(self._failed(self._pool.note_unsent(error)))
             finally:
                 self._add(taken)
 
@@ -202,7 +204,7 @@ class Map:
         try:
             packed = self._function.pack(args)
         except Exception as error:
-            return self._failed(error)
+            return self._failed(self._pool.note_unsent(error))
         self._item_bytes += len(packed.item)
         return Call(packed, self)
 

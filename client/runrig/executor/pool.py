@@ -53,6 +53,7 @@ class Pool:
         self.posting = False  # A request for a job, or with items, is under way.
         self.hold_until = 0.0  # Nothing is sent until then, as more cancels may follow.
         self.broken: BaseException | None = None
+        self.unsent_because = ""  # Why the first call that could not be made failed.
         self.stopped = threading.Event()
         self.threads: list[threading.Thread] = []
         self.process = os.getpid()
@@ -148,6 +149,11 @@ class Pool:
             with contextlib.suppress(Error), Link(self.login, SHORT_PATIENCE) as link:
                 link.change("cancel", [job.id])
 
+    def note_unsent(self, error: Exception) -> Exception:
+        """Whoever detaches may never read the future that has this error."""
+        self.unsent_because = self.unsent_because or f"{type(error).__name__}: {error}"
+        return error
+
     def send_all(self) -> None:
         with self.lock:
             self.ledger.sends_all = True
@@ -174,7 +180,7 @@ class Pool:
         if job and not was_stopped:
             with contextlib.suppress(Error), Link(self.login, SHORT_PATIENCE) as link:
                 item_adder.close(link, job.id)
-        for thread in self.threads:
+        for thread in () if self.in_own_thread else self.threads:
             thread.join(1)
 
     def stop_outcome(self) -> BaseException | None:

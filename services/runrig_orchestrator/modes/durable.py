@@ -37,7 +37,7 @@ class DurableMode(FunctionMode):
             state.part(KeyedJobs).setdefault(self._key, {})[job.id] = self
 
     def admitted(self) -> None:
-        for other in self._other_runs() if not self.job.definition.earlier else ():
+        for other in self._other_runs():
             other._watch()
 
     def resume(self) -> None:
@@ -59,6 +59,12 @@ class DurableMode(FunctionMode):
     def tick(self) -> None:
         super().tick()
         job, mono = self.job, self.state.now.mono
+        if self._rival_at is None and not job.progress.superseded:
+            return
+        if not any(_lacks_room(each.job) for each in self._other_runs()):
+            self._in_the_way_since = None
+        elif self._in_the_way_since is None:
+            self._in_the_way_since = mono
         if self._rival_at is not None:
             # The gateway goes on with a dead client's last poll, so that one proves nothing.
             is_alive = self.heard_at > self._rival_at + 2 * limits.DURABLE_POLL
@@ -78,7 +84,7 @@ class DurableMode(FunctionMode):
         return [each for each in modes.values() if each.job.spec.tasks.executor_run != run]
 
     def _watch(self) -> None:
-        self._rival_at = self.state.now.mono
+        self._rival_at, self._in_the_way_since = self.state.now.mono, None
         self.state.jobs.ticking[self.job.id] = self.job
 
     def _give_way(self) -> None:
@@ -93,10 +99,6 @@ class DurableMode(FunctionMode):
     def _unwanted(self) -> list[int]:
         """List the running calls that keep a later run waiting, or that a cancelled run joined."""
         job, mono = self.job, self.state.now.mono
-        if not any(_lacks_room(each.job) for each in self._other_runs()):
-            self._in_the_way_since = None
-        elif self._in_the_way_since is None:
-            self._in_the_way_since = mono
         since = self._in_the_way_since
         is_in_the_way = since is not None and mono - since >= IN_THE_WAY_AFTER
         unwanted = []

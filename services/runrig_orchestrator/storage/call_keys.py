@@ -69,6 +69,6 @@ def add_job(sql: sa.Connection, job: Job) -> None:
     options, known = job.spec.tasks, executor_keys.c
     own = {"user": job.user, "key": options.executor_key}
     sql.execute(executor_keys.insert().values(job=job.id, run=options.executor_run, **own))
-    if options.start_afresh and not job.definition.earlier:  # A retry has the same spec.
+    if options.start_afresh:
         others = sa.select(known.job).filter_by(**own).where(known.run != options.executor_run)
         sql.execute(cache_keys.delete().where(cache_keys.c.job.in_(others)))

@@ -67,6 +67,7 @@ def calls(seconds, count):
 
 
 @pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.long
 def test_a_later_run_rejoins_the_running_calls_and_takes_over_the_waiting(story, restart):
     study = Study(story)
     first = study.run(calls(20, 10), max_running=1)
@@ -106,10 +107,11 @@ def test_an_edited_function_waits_behind_no_stale_call_for_long(story):
     study.wait(10)
     study.alive.clear()
     assert study.finish(study.run(calls(1, 4))).succeeded == 4
-    assert study.it.world.now < 35
+    assert study.it.world.now < 25
     assert study.started.total() == 2 + 4
 
 
+@pytest.mark.long
 def test_a_running_call_that_is_in_nobodys_way_is_kept_for_later(story):
     study = Study(story)
     study.run([100])
@@ -120,6 +122,7 @@ def test_a_running_call_that_is_in_nobodys_way_is_kept_for_later(story):
 
 
 @pytest.mark.parametrize("cancelled", ["earlier", "later"])
+@pytest.mark.long
 def test_cancelling_either_run_stops_a_rejoined_call(story, cancelled):
     study = Study(story)
     jobs = {"earlier": study.run([100])}
@@ -143,8 +146,10 @@ def test_a_rejoined_call_that_fails_runs_again(story):
     assert study.started[-20] == 2
 
 
+@pytest.mark.long
 def test_a_result_is_kept_while_runs_use_it_and_a_child_runs_again_with_its_parent(story):
     study = Study(story, 'cluster.keep_finished = "1m"')
+    study.it.promises.calls.results_may_expire = True
     study.finish(study.run([1]))
     for _ in range(3):
         study.wait(45)

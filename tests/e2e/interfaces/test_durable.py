@@ -5,6 +5,7 @@ import os
 import random
 import secrets
 import sys
+import threading
 import types
 from collections import Counter
 
@@ -106,6 +107,7 @@ def test_equal_calls_match_in_order_and_only_successes_are_kept(run, tmp_path):
     assert set(study(3)[0]).isdisjoint(second)
 
 
+@pytest.mark.long
 def test_a_call_always_has_the_present_values_of_its_parents(run, executor):  # noqa: F811
     def study(draws):
         pool, cell = run()
@@ -136,7 +138,9 @@ def test_detached_calls_go_on_and_no_other_user_sees_the_key(
     with pool:
         gate = pool.submit(cell.wait_for, "go")
         pool.map(cell.draw, [0] * 20)
-        pool.detach()
+        pool.submit(cell.draw, threading.Lock())
+        with pytest.raises(runrig.Error, match="not every call could be sent.*cannot pickle"):
+            pool.detach()
     with pytest.raises(runrig.Error, match="detached"):
         gate.result()
     assert cluster.job(job := pool.job)["tasks"]["total"] == 21

@@ -13,6 +13,7 @@ Address = tuple[int, int]
 
 class CallPromises:
     def __init__(self) -> None:
+        self.results_may_expire = False
         self._parents: dict[Address, list[Address]] = defaultdict(list)
         self._jobs: dict[int, Job] = {}
         self._finals: dict[Address, Result] = {}
@@ -46,7 +47,10 @@ class CallPromises:
             self._finals[result.job, result.task] = result
         if result.outcome == "ok" and (key := self._keys.get(own := (result.job, result.task))):
             made = (_ran_as(self._finals[parent]) for parent in self._parents.get(own, ()))
-            first = self._ran.setdefault((key, *made), own)
+            call = self._jobs[result.job].user, key, *made
+            if self.results_may_expire and not result.cached_from:
+                self._ran.pop(call, None)
+            first = self._ran.setdefault(call, own)
             wrong = "has another call's result" if result.cached_from else "ran after an equal call"
             require(first == _ran_as(result), f"task {result.task} of job {result.job} {wrong}")
         if result.outcome == "dependency-failed":
