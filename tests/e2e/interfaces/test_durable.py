@@ -139,7 +139,7 @@ def test_detached_calls_go_on_and_no_other_user_sees_the_key(
         gate = pool.submit(cell.wait_for, "go")
         pool.map(cell.draw, [0] * 20)
         pool.submit(cell.draw, threading.Lock())
-        with pytest.raises(runrig.Error, match="not every call could be sent.*cannot pickle"):
+        with pytest.raises(runrig.Error, match=r"not every call could be sent.*cannot pickle"):
             pool.detach()
     with pytest.raises(runrig.Error, match="detached"):
         gate.result()
