@@ -73,9 +73,10 @@ class Notebook:
         assert len(packed.item) <= limits.MAX_ITEM_BYTES
         self.blobs |= {blob.digest: blob.unsent[0].data for blob in packed.blobs}
         self._send(b'{"index":7,"item":"%s"}\n' % packed.item.encode())
-        while "parcel" in (said := json.loads(self.worker.stdout.readline())):
-            self.asked.append(data := self.blobs[said["parcel"]])
-            self._send(b'{"bytes":%d}\n' % len(data) + data)
+        while "bytes" not in (said := json.loads(self.worker.stdout.readline())):
+            if "parcel" in said:
+                self.asked.append(data := self.blobs[said["parcel"]])
+                self._send(b'{"bytes":%d}\n' % len(data) + data)
         outcome = "exit" if "error" in said else "ok"
         stdout = self.worker.stdout.read(said["bytes"])
         answer = Answer(1, 7, outcome, None, "", stdout, b"")
@@ -310,6 +311,26 @@ def test_local_modules_work_where_their_files_are_not(book, local):
     local(mineinner="VALUE = 'second'")
     book.cell("importlib.reload(mineinner)")
     assert far("inner") == "second"
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+def test_a_reload_leaves_no_old_code_in_a_worker(book, local, calls):
+    edited = "def version(): return {}"
+    local(mineedited=edited.format(1), mineuser="from mineedited import version")
+    book.cell("""
+import importlib, mineedited, mineuser
+from mineedited import version
+def load():
+    global LOADED
+    LOADED = version()
+def versions(): return print("called") or (version(), mineuser.version(), LOADED)
+""")
+    assert book.start("load", calls=calls)
+    assert book("versions") == (1, 1, 1)
+    local(mineedited=edited.format(2))
+    book.cell("version = importlib.reload(mineedited).version")
+    assert [book("versions") for _ in range(3)] == [(2, 2, 2)] * 3
+    assert (book.folder.parent / "printed").read_text() == "called\n" * 4
 
 
 def test_a_module_whose_file_was_deleted_travels_by_value(book, local):

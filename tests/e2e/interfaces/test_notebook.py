@@ -48,6 +48,12 @@ def test_a_kernel_gets_prints_and_tables_and_goes_on_after_interrupts(cluster, t
         for cell in ("pool", "future", "runrig.Client().job(pool.job)"):
             assert f"/jobs/{kernel.value('pool.job')}" in kernel.value(cell, "text/html")
 
+        (module := tmp_path / "edited.py").write_text("def version(): return 1")
+        kernel.value("%load_ext autoreload\n%autoreload 2\nfrom edited import version")
+        assert kernel.value("pool.submit(version).result()") == "1"
+        module.write_text("def version(): return 2")
+        assert kernel.value("pool.submit(version).result()") == "2"
+
         for waiting in (
             "pool.submit(held, 'never').result()",
             "list(pool.map(held, ['never']))",

@@ -44,6 +44,7 @@ class LocalModules:
         self.class_tokens = class_tokens.SHARED
         self.sources: dict[str, Module] = {}
         self._loaded: dict[str, object] = {}  # Each module's spec, which a reload replaces.
+        self._patched: dict[str, float] = {}  # As `_autoreloaded` last gave them.
         self._seen: set[str] = set()
         self._sought: set[str] = set()
         self._state: object = None
@@ -60,6 +61,9 @@ class LocalModules:
             if getattr(modules.get(name), "__spec__", spec) is not spec:
                 self._seen.discard(name)
                 self._state = None
+        if (patched := _autoreloaded(self._loaded)) != self._patched:
+            self._seen -= {name for name, _ in patched.items() - self._patched.items()}
+            self._state, self._patched = None, patched
         if self._state == (len(modules), sys.path):
             return
         with uninterrupted:
@@ -144,6 +148,21 @@ class LocalModules:
         for first, several in _IMPORT.findall(source):
             words = (first or several).decode().replace(".", " ").split(",")
             self.seek(word.split()[0] for word in words if word.strip())
+
+
+def _autoreloaded(names: Iterable[str]) -> dict[str, float]:
+    """Return the time of each module's file, as of when IPython's %autoreload last took it in.
+
+    It may patch a module's functions in place, which leaves the module its spec.
+    """
+    if "IPython.extensions.autoreload" not in sys.modules:
+        return {}
+    try:
+        magics = sys.modules["IPython"].get_ipython().magics_manager.registry["AutoreloadMagics"]
+        times = magics._reloader.modules_mtimes
+    except (AttributeError, KeyError):  # No shell has loaded the extension.
+        return {}
+    return {name: times[name] for name in names if name in times}
 
 
 def _walk(package: str, top: str) -> Iterator[tuple[str, str, bool]]:

@@ -95,12 +95,17 @@ class Caller:
             error.args = (error.msg,)
         return error
 
-    def _switch_context(self, word: str) -> None:
-        self._context, self._function = "", None
-        context = Context(*pickle.loads(self._decode(word)))
+    def take_modules(self, item: str) -> Context:
+        """Give the importer an item's modules, unless it has later ones."""
+        context = Context(*pickle.loads(self._decode(item.partition(" ")[0])))
         if context.generation > self.importer.generation:
             modules = pickle.loads(zlib.decompress(self._read(context.modules)))
             self.importer.update(context.generation, modules)
+        return context
+
+    def _switch_context(self, word: str) -> None:
+        self._context, self._function = "", None
+        context = self.take_modules(word)
         self.definitions.apply(context.definitions, context.inherited)
         self._pickled, self._chunked = self._read(context.function), context.chunked
         self._context = word

@@ -1,6 +1,5 @@
 """Imports the client's local modules from the sources that it sent."""
 
-import importlib
 import linecache
 import os
 import sys
@@ -22,19 +21,19 @@ class Importer:
     def __init__(self) -> None:
         self.generation = -1
         self.on_packages: Callable[[bytes], None] | None = None  # The client's have changed.
+        self.on_edit: Callable[[], None] | None = None  # A module that is loaded here has changed.
         self.locate: Callable[[str], str] = str  # It finds a client's file on this node.
         self._modules: dict[str, Module] = {}
 
     def update(self, generation: int, modules: dict[str, Module]) -> None:
         old, self._modules, self.generation = self._modules, modules, generation
+        loaded = (name for name in old if name in sys.modules)
+        if self.on_edit and any(modules.get(name, old[name]) != old[name] for name in loaded):
+            self.on_edit()
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         if self.on_packages and PACKAGES in modules:
             self.on_packages(Module(*modules[PACKAGES]).source)
-        changed = [name for name in old if modules.get(name, old[name]) != old[name]]
-        for name in sorted(changed, reverse=True):  # A package comes after its modules.
-            if name in sys.modules:
-                importlib.reload(sys.modules[name])
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in self._modules:

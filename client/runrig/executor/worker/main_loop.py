@@ -38,6 +38,7 @@ def main(home: str) -> None:
         if not retired[0]:
             sys.exit(status)
         retired[0], first = 0, False
+        channel.forget_item()  # A child has answered it.
     retired[0] = _serve(start, home, slot, channel, first) == start.calls_per_process
 
 
@@ -82,18 +83,18 @@ def _serve(start: Start, home: str, slot: StrayFiles | None, channel: Channel, f
 
         software.adopt(home, start.path, caller, channel.installing)
     try:
-        caller.call(start.settings)
-        for item in start.registrations:
-            with contextlib.suppress(ImportError):  # No call may need it.
-                caller.call(item)
-        if start.initializer:
-            caller.call(start.initializer)
+        if channel.item:  # This worker has restarted, so as to initialise with these modules.
+            caller.take_modules(channel.item)
+        with channel.installing():
+            _initialize(start, caller)
     except BaseException as error:
         sys.exit(format_traceback(caller.explain(error)).rstrip())
     if slot:
         slot.allow_present()
         caller.checks.insert(0, slot.check)
-    if first:
+    # A reload would leave the old code in other modules, in globals and in the initializer's work.
+    caller.importer.on_edit = channel.restart
+    if first and not channel.item:
         channel.ready()
     count, process = 0, os.getpid()
     for item in islice(channel.items(), start.calls_per_process):
@@ -106,6 +107,15 @@ def _serve(start: Start, home: str, slot: StrayFiles | None, channel: Channel, f
         count += 1
         del data
     return count
+
+
+def _initialize(start: Start, caller: Caller) -> None:
+    caller.call(start.settings)
+    for item in start.registrations:
+        with contextlib.suppress(ImportError):  # No call may need it.
+            caller.call(item)
+    if start.initializer:
+        caller.call(start.initializer)
 
 
 def _flush() -> None:
