@@ -271,6 +271,15 @@ def test_the_versions_and_settings_of_the_libraries_in_use_count(monkeypatch):
     assert [a == b for a, b in zip(keys(), (table, number), strict=True)] == [False, True]
 
 
+def test_a_package_that_is_upgraded_under_an_executor_matches_no_other_run(monkeypatch):
+    installed = Installed()
+    monkeypatch.setattr("runrig.executor.durable.surroundings.Installed", lambda: installed)
+    open_before = Keys()
+    old = Keys()(pd.to_numeric, "1")
+    installed.packages["pandas"] = installed.packages["pandas"]._replace(version="99")
+    assert len({old, open_before(pd.to_numeric, "1"), Keys()(pd.to_numeric, "1")}) == 3
+
+
 def test_equal_calls_are_numbered_and_a_key_is_of_what_was_sent(monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
     exec("def total(x): return DATA.sum()", vars(main))

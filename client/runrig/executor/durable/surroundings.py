@@ -3,6 +3,7 @@
 import contextlib
 import locale
 import platform
+import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ class Surroundings:
     def __init__(self, identities: Identities, start: Start) -> None:
         spec, self._modules = start.spec, identities.modules
         self._installed = self._modules.installed or Installed()
+        self._at_start = dict(self._installed.packages)
+        self._replaced: dict[str, str] = {}  # Each has a token that no other run can match.
         self._env, self._argv = spec.execution.env, list(map(str, sys.argv[1:]))
         self._known: dict[tuple[int, Reach], bytes] = {}
         self._settings = {  # By module.
@@ -80,6 +83,11 @@ class Surroundings:
             found = imports.follow(self._modules, more)
         self._installed.refresh()
         packages = imports.packages(self._installed, found.reach.modules)
+        for name in packages.keys() & self._at_start.keys():
+            if self._installed.packages[name] != self._at_start[name]:
+                self._replaced.setdefault(name, secrets.token_hex())
+        # A worker may have imported either version of such a package.
+        packages = {name: self._replaced.get(name, each) for name, each in packages.items()}
         used = found.reach.modules.union(*(self._installed.packages[n].modules for n in packages))
         return code.digest_of(
             [
