@@ -106,13 +106,16 @@ class Pool:
 
     def stop_calls(self, calls: list[Call]) -> None:
         """Cancel the calls, running or not, and wait a while for their processes to end."""
+        with self.lock:  # With a key, one that only waits may have rejoined a running call.
+            earlier, waited = self.job, [call.index for call in calls if call.index and self.run]
         self.cancel(calls)
         with self.lock:
             job, sent = self.job, [call for call in calls if call.index]
-            tasks = IndexSet.of(call.index for call in sent)
+            indices = [call.index for call in sent] + (waited if job is earlier else [])
+            tasks = IndexSet.of(indices)
             for call in sent:
                 call.recalled = False  # It must not be sent again.
-        if job and sent:
+        if job and indices:
             with Link(self.login, SHORT_PATIENCE) as link:
                 link.change("cancel", [job.id], tasks=str(tasks))
         if not self.in_own_thread:

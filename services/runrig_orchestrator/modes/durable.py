@@ -5,6 +5,7 @@ with its limits and its workers. Its running calls go on, unless they are only i
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
 from runrig_orchestrator.jobs import lifecycle
@@ -32,6 +33,8 @@ class DurableMode(FunctionMode):
             None  # When a later run began, until its client shows itself.
         )
         self._in_the_way_since: float | None = None
+        # By job, the calls of other runs that were stopped, and not just withdrawn.
+        self._stopped: defaultdict[int, IndexSet] = defaultdict(IndexSet)
         self._key = job.user, job.spec.tasks.executor_key
         if job.progress.ended is None:
             state.part(KeyedJobs).setdefault(self._key, {})[job.id] = self
@@ -44,6 +47,12 @@ class DurableMode(FunctionMode):
         is_older = any(each.job.id > self.job.id for each in self._other_runs())
         if self.job.progress.ended is None and (is_older or self.job.progress.superseded):
             self._watch()
+
+    def cancel(self, spans: IndexSet) -> None:
+        job = self.job
+        if not job.progress.superseded and job.progress.end_state in (None, "cancelled"):
+            for other in self._other_runs():
+                other._stopped[job.id] = other._stopped[job.id].joined(spans)
 
     def ended(self) -> Iterable[Job]:
         keyed = self.state.part(KeyedJobs)
@@ -97,7 +106,7 @@ class DurableMode(FunctionMode):
         lifecycle.end_if_done(self.state, job)
 
     def _unwanted(self) -> list[int]:
-        """List the running calls that keep a later run waiting, or that a cancelled run joined."""
+        """List the running calls that keep a later run waiting, or that one joined and stopped."""
         job, mono = self.job, self.state.now.mono
         since = self._in_the_way_since
         is_in_the_way = since is not None and mono - since >= IN_THE_WAY_AFTER
@@ -105,7 +114,7 @@ class DurableMode(FunctionMode):
         for task in (a.task for each in job.allocations.values() for a in each.attempts.values()):
             askers = job.children.get(task, ())
             if not any(index in other.awaiting for other, index in askers) and (
-                is_in_the_way or any(_was_cancelled(other) for other, _ in askers)
+                is_in_the_way or any(index in self._stopped[other.id] for other, index in askers)
             ):
                 unwanted.append(task)
         return unwanted
@@ -122,7 +131,3 @@ def note_client(state: ClusterState, request: Request) -> None:
 
 def _lacks_room(job: Job) -> bool:
     return bool(job.ready) and job.held < (job.spec.tasks.max_running or math.inf)
-
-
-def _was_cancelled(job: Job) -> bool:
-    return job.progress.end_state == "cancelled" and not job.progress.superseded

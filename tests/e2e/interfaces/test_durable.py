@@ -166,6 +166,17 @@ def test_a_cell_that_is_run_again_takes_the_place_of_its_old_executor(run, tmp_p
     assert again.result() == 1
 
 
+@pytest.mark.long
+def test_stopping_a_rejoined_call_stops_the_original(run, cluster):
+    old, cell = run(1)
+    until(old.submit(cell.wait_for, "never").running)
+    new, cell = run(1)
+    again = new.submit(cell.wait_for, "never")
+    until(lambda: again.address)
+    assert again.stop()
+    assert cluster.wait(old.job, timeout=30) == "cancelled"
+
+
 def test_bad_keys_are_refused(executor, cluster):  # noqa: F811
     for options in ({"key": ""}, {"key": "a\nb"}, {"key": "k" * 300}, {"key": ["a"]}):
         with pytest.raises(runrig.BadInput, match="key"):
