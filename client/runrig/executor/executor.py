@@ -166,6 +166,7 @@ class Executor(concurrent.futures.Executor):
         session.admit(fn)
         name = getattr(fn, "__name__", type(fn).__name__)
         try:
+            dask_graphs.check_call(fn, args)
             packed = Function(pool.packer, fn).pack(args, kwargs)
         except Exception as error:
             return CallFuture(pool, pool.note_unsent(error), name)

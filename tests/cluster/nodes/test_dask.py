@@ -59,6 +59,9 @@ def test_each_kind_of_collection_gives_what_it_gives_locally(broker, tmp_path):
             nodes.close()
             for each in collections():
                 assert dask.compute(each, scheduler=pool) == dask.compute(each, scheduler="sync")
+            for each in collections()[3:5]:
+                with dask.config.set(pool=pool), pytest.raises(runrig.BadInput, match="scheduler="):
+                    each.compute(scheduler="threads")
             with pytest.raises(ZeroDivisionError):
                 dask.delayed(divmod)(1, 0).compute(scheduler=pool)
         assert not cluster.faults()
