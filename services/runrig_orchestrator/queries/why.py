@@ -192,5 +192,6 @@ def _failures(job: Past) -> Steps[list[Reason]]:
         others = f" {each.count - 1:,} more ended the same way." if each.count > 1 else ""
         public = public_detail(each.outcome, each.exit_code, each.signal, each.cause)
         words = Wording(each.detail or each.outcome, public or each.outcome)
-        reasons.append(reason(each.outcome, words, f"{who} failed on {each.node}: ", f".{others}"))
+        how = f"failed on {each.node}" if each.node else "did not run"
+        reasons.append(reason(each.outcome, words, f"{who} {how}: ", f".{others}"))
     return reasons

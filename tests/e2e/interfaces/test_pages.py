@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.e2e.interfaces.test_executor import executor  # noqa: F401
 from tests.support import surface
 from tests.support.net import web
 
@@ -165,3 +166,12 @@ def test_users_text_stays_text(cluster):
 def test_an_odd_address_gets_a_page(cluster, path, status):
     answer = web.ask(cluster, path)
     assert (answer.status, answer.headers.get_content_type()) == (status, "text/html")
+
+
+def test_a_failed_call_shows_its_traceback_and_no_pickle(cluster, executor):  # noqa: F811
+    with executor(1) as pool:
+        pool.submit(abs, pool.submit(lambda: 1 / 0))
+    page = html.unescape(web.Reader(cluster).get(f"/jobs/{pool.job}").text)
+    assert re.search(r"Traceback.*\nZeroDivisionError: division by zero\n?</pre>", page, re.DOTALL)
+    assert "\N{REPLACEMENT CHARACTER}" not in page
+    assert "Task 2 did not run: it depends on task 1" in cluster.run("why", pool.job).out

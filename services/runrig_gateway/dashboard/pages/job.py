@@ -33,12 +33,14 @@ ROWS = 20
 TAIL = 32 << 10
 FILES_SHOWN = 100
 MANIFEST_READ = 1 << 20
+# A call's stdout is a pickle, which no service may load. This finds the text in a failed call's.
+_TRACEBACK = re.compile(rb"Traceback \(most recent call last\):.*?(?:\n(?=\x94)|\Z)", re.DOTALL)
 
 router = APIRouter()
 
 
 class LogTail(NamedTuple):
-    stream: Stream
+    stream: Stream | Literal["traceback"]
     text: str
     cut: bool  # it has more before this
 
@@ -89,7 +91,7 @@ async def job_page(
         tasks=tasks,
         first=first,
         chosen=chosen,
-        logs=await _logs(visit, job, chosen) if chosen and own else [],
+        logs=await _logs(visit, job, chosen, shown.function) if chosen and own else [],
         outputs=await _outputs(visit, job, chosen) if chosen and own and shown.outputs else [],
         results=await results.read(visit, shown, choices) if own else None,
         pinned=task is not None,
@@ -160,7 +162,7 @@ async def _task(visit: Visit, job: int, index: int, listed: list[Task]) -> Task:
     return task
 
 
-async def _logs(visit: Visit, job: int, task: Task) -> list[LogTail]:
+async def _logs(visit: Visit, job: int, task: Task, is_call: bool) -> list[LogTail]:
     if not task.attempts:
         return []
     reader = Reader(visit.call, job, STREAMS, task=task.index, tail=TAIL)
@@ -168,8 +170,11 @@ async def _logs(visit: Visit, job: int, task: Task) -> list[LogTail]:
     tails = []
     for stream in STREAMS:
         data = b"".join(piece.data for piece in reader.pieces if piece.stream == stream)
-        text = formatting.as_a_terminal_shows(data[-TAIL:])
-        tails.append(LogTail(stream, text, cut=len(data) >= TAIL))
+        if not (is_call and stream == "stdout"):
+            text = formatting.as_a_terminal_shows(data[-TAIL:])
+            tails.append(LogTail(stream, text, cut=len(data) >= TAIL))
+        elif task.state == "failed" and (found := _TRACEBACK.search(data)):
+            tails.append(LogTail("traceback", formatting.as_a_terminal_shows(found[0]), cut=False))
     return tails
 
 

@@ -191,7 +191,7 @@ def _task_row(task: Task) -> tuple[object, ...]:
     outcome = f"{outcome} ({mark})" if mark else outcome
     nodes = [rank["node"] for rank in task.ranks]
     more = f" +{len(nodes) - 4}" if len(nodes) > 4 else ""
-    where = ",".join(nodes[:4]) + more if nodes else task.node
+    where = ",".join(nodes[:4]) + more if nodes else task.node or None
     state = task.cause.replace("-", " ") if task.cause in BEFORE_THE_COMMAND else task.state
     head = (task.index, state, outcome, end, where, task.attempts)
     return (*head, *times, memory, _item(task))
