@@ -450,6 +450,8 @@ def use_and_remove():
     with pytest.raises(OSError, match=r"wrote out.csv on node far, which does not share"):
         book("save", "out.csv")
     assert book("use_and_remove") is None
+    with pytest.raises(FileNotFoundError, match=r"node far do not run in the client's folder"):
+        book("open", "data.csv")
 
 
 def test_an_answer_that_was_cut_is_no_result():

@@ -26,6 +26,10 @@ _ADVICE = (
     "let Executor(ship=True) install it, install it with Executor(setup=...), or choose a Python "
     "that has it with Executor(python=...)"
 )
+_NO_FOLDER = (
+    "The workers on node {} do not run in the client's folder. To read a file of the client's, "
+    "send it with Executor(inputs=...) or in a shipped project, and open it by a relative path."
+)
 
 
 class Caller:
@@ -37,6 +41,7 @@ class Caller:
         self._buffers = Buffers(self._read)
         self.checks: list[Callable[[], None]] = []  # They run after each call, and may fail it.
         self.advice: Callable[[str], str] = lambda module: _ADVICE  # For a module that is missing.
+        self.lacks_folder = False  # The client's folder is not here, or only a copy of it.
         self._context = ""  # The first word of the latest item. The next fields come from it.
         self._chunked = False
         self._pickled = b""
@@ -93,6 +98,8 @@ class Caller:
                 f"{platform.python_version()} at {sys.executable}: {self.advice(error.name)}"
             )
             error.args = (error.msg,)
+        if isinstance(error, FileNotFoundError) and self.lacks_folder:
+            error.add_note(_NO_FOLDER.format(os.environ.get("RUNRIG_NODE")))
         return error
 
     def take_modules(self, item: str) -> Context:

@@ -72,6 +72,7 @@ def _serve(start: Start, home: str, slot: StrayFiles | None, channel: Channel, f
             return channel.blob(digest)
 
     caller = Caller(fetch, start.max_answer_bytes)
+    caller.lacks_folder = slot is not None
     sys.modules["_runrig_boot"] = sys.modules["__main__"]
     sys.modules["__main__"] = main = caller.definitions.modules["__main__"]
     if start.script and os.path.exists(start.script) and not slot:
