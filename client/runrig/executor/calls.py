@@ -152,7 +152,9 @@ class CallFuture(Parent[T]):
         self.call = None
 
     def _resolve(self, answer: Answer) -> None:
-        if answer.stdout is not None and look_up.__name__.encode() not in answer.stdout:
+        is_plain = answer.stdout is not None and look_up.__name__.encode() not in answer.stdout
+        # A child's key has the origins, and must not depend on whether this call ended first.
+        if is_plain and not self._pool.keys:
             self.origins = {}  # So its children need not carry them.
         if self.passed_on and answer.outcome == "ok":
             self._unread = answer

@@ -129,6 +129,20 @@ def test_a_call_always_has_the_present_values_of_its_parents(run, executor):  # 
     assert study(2)[0][:3] == first[0]
 
 
+def test_a_call_is_the_same_whether_or_not_its_parent_has_ended(run, tmp_path):
+    def study(waits):
+        pool, cell = run(1)
+        with pool:
+            parent = pool.submit(cell.wait_for, "go", 1)
+            if waits:
+                parent.result()
+            child = pool.submit(os.urandom, parent)
+            (tmp_path / "go").touch()
+        return child.result(), child.key
+
+    assert study(waits=False) == study(waits=True)
+
+
 def test_detached_calls_go_on_and_no_other_user_sees_the_key(
     run, cluster, new_user, tmp_path, monkeypatch
 ):
