@@ -16,9 +16,10 @@ from runrig_shared.events.base import Request
 from runrig_shared.events.gateway import AddItems, ListResults
 from runrig_shared.job.index_ranges import IndexSet
 
-IN_THE_WAY_AFTER = (
-    5.0  # A later run waits this long for the room of calls that it has not asked for.
-)
+# A later run waits this long for the room of calls that it has not asked for.
+IN_THE_WAY_AFTER = 5.0
+# A client that has shown itself to another run may be silent this long, and keep its calls.
+HAND_OVER_AFTER = 60.0
 
 
 class KeyedJobs(dict[tuple[str, str | None], dict[int, "DurableMode"]]):
@@ -29,9 +30,7 @@ class DurableMode(FunctionMode):
     def __init__(self, state: ClusterState, job: Job) -> None:
         super().__init__(state, job)
         self.heard_at = state.now.mono  # When its client last asked for anything.
-        self._rival_at: float | None = (
-            None  # When a later run began, until its client shows itself.
-        )
+        self._rival_at: float | None = None  # When a later run began, until it is seen to be alive.
         self._in_the_way_since: float | None = None
         # By job, the calls of other runs that were stopped, and not just withdrawn.
         self._stopped: defaultdict[int, IndexSet] = defaultdict(IndexSet)
@@ -42,17 +41,19 @@ class DurableMode(FunctionMode):
     def admitted(self) -> None:
         for other in self._other_runs():
             other._watch()
+        self._start_ticks()
 
     def resume(self) -> None:
         is_older = any(each.job.id > self.job.id for each in self._other_runs())
         if self.job.progress.ended is None and (is_older or self.job.progress.superseded):
             self._watch()
+        self._start_ticks()
 
     def cancel(self, spans: IndexSet) -> None:
         job = self.job
         if not job.progress.superseded and job.progress.end_state in (None, "cancelled"):
             for other in self._other_runs():
-                other._stopped[job.id] = other._stopped[job.id].joined(spans)
+                other._stopped[job.id] = other._stopped[job.id].without(spans).joined(spans)
 
     def ended(self) -> Iterable[Job]:
         keyed = self.state.part(KeyedJobs)
@@ -62,13 +63,16 @@ class DurableMode(FunctionMode):
         return ()
 
     def needs_ticks(self) -> bool:
-        is_watched = self._rival_at is not None or self.job.progress.superseded
-        return super().needs_ticks() or (is_watched and self.job.progress.ended is None)
+        progress = self.job.progress
+        is_watched = self._rival_at is not None or progress.superseded or bool(self._other_runs())
+        return super().needs_ticks() or (is_watched and progress.ended is None)
 
     def tick(self) -> None:
         super().tick()
         job, mono = self.job, self.state.now.mono
         if self._rival_at is None and not job.progress.superseded:
+            if mono - self.heard_at >= HAND_OVER_AFTER and not job.allocations:
+                self._hand_over()
             return
         if not any(_lacks_room(each.job) for each in self._other_runs()):
             self._in_the_way_since = None
@@ -94,7 +98,23 @@ class DurableMode(FunctionMode):
 
     def _watch(self) -> None:
         self._rival_at, self._in_the_way_since = self.state.now.mono, None
-        self.state.jobs.ticking[self.job.id] = self.job
+        self._start_ticks()
+
+    def _start_ticks(self) -> None:
+        if self.needs_ticks():
+            self.state.jobs.ticking[self.job.id] = self.job
+
+    def _hand_over(self) -> None:
+        """Drop the calls that other runs wait for, since this job may never get a worker."""
+        job, self.heard_at = self.job, self.state.now.mono  # So it looks only once in a while.
+        wanted = IndexSet.of(
+            task
+            for task, askers in job.children.items()
+            if any(other.awaiting.get(index) == 0 for other, index in askers)
+        )
+        if wanted:
+            job.cancel_waiting(wanted)
+            lifecycle.end_if_done(self.state, job)
 
     def _give_way(self) -> None:
         job = self.job

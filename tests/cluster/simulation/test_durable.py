@@ -136,6 +136,32 @@ def test_cancelling_either_run_stops_a_rejoined_call(story, cancelled):
     assert study.finish(jobs["later"]).succeeded == (cancelled == "earlier")
 
 
+def test_a_run_can_be_cancelled_after_some_of_its_calls(story):
+    study = Study(story)
+    study.run(calls(100, 2))
+    job = study.run(calls(100, 2))
+    for tasks in (((1, 1, 1),), ((1, 1, 1),), None):
+        study.it.ask(ControlJobs(caller=ALICE, action="cancel", jobs=(job,), tasks=tasks))
+    assert study.it.promises.ended[job].tasks.cancelled == 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_call_is_taken_over_from_a_run_that_cannot_start_and_whose_client_dies(story, restart):
+    study = Study(story)
+    first = study.run([1, 2], memory=1 << 45)
+    second = study.run([1])
+    study.wait(70)
+    assert not study.started
+    study.alive.remove(first)
+    if restart:
+        study.it.cluster.orchestrator.crash()
+        study.it.cluster.orchestrator.start()
+    study.wait(70)
+    assert study.it.promises.ended[second].tasks.succeeded == 1
+    assert (first in study.it.promises.ended) == restart
+
+
 def test_a_rejoined_call_that_fails_runs_again(story):
     study = Study(story)
     first = study.run([-20], retries=3)
