@@ -71,6 +71,8 @@ class Launch:
         spec = JobSpec.build(**options.for_request, function=True, open=True)
         self._shipment = Shipment(spec, inputs, options.local.exclude, python)
         self.spec = spec.replace(command=_command(python, spec), close_after=CLOSE_AFTER)
+        # The ledger limits what is sent. While a request waited for room, none could be cancelled.
+        self.spec = self.spec.replace(backlog=limits.MAX_BACKLOG)
         self.files: list[Source] = []
         self._snapshots: list[object] = []
 

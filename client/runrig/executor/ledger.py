@@ -11,7 +11,7 @@ from runrig_shared import limits
 from runrig_shared.answers.jobs import Counts
 from runrig_shared.job.index_ranges import IndexSet
 
-# No more are in the job at once. That is under its backlog, so the gateway never makes them wait.
+# No more are in the job at once.
 MAX_SENT, MAX_SENT_BYTES = limits.BACKLOG // 2, 128 << 20
 MAX_CHILDREN_SENT = limits.MAX_AWAITING // 2  # Calls with parents have a limit of their own.
 BATCH, BATCH_BYTES, BATCH_UPLOAD = 5000, 4 << 20, 32 << 20
@@ -122,9 +122,7 @@ class Ledger:
                 call.owner.start()
 
     def among(self, tasks: IndexSet) -> list[Call]:
-        if len(tasks) < len(self.sent):
-            return [self.sent[index] for index in tasks if index in self.sent]
-        return [call for index, call in self.sent.items() if index in tasks]
+        return [self.sent[index] for index in tasks.among(self.sent)]
 
     def take_back(self, calls: list[Call]) -> None:
         for call in reversed(calls):

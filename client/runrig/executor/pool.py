@@ -209,7 +209,7 @@ class Pool:
             with self.lock:
                 self.changed.wait_for(lambda: not self.posting, SHORT_PATIENCE)
                 asked = {call for call in calls if call.index}
-                if self._burst >= BURST:
+                if self._burst == BURST:  # Nothing is sent during a burst, so once is enough.
                     sent = self.ledger.sent.values()
                     asked.update(call for call in sent if call.may_move)
                 asked = {call for call in asked if not call.started}

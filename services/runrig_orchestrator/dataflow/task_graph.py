@@ -6,6 +6,8 @@ the task is added and after a restart.
 
 from binascii import b2a_base64
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from runrig_orchestrator.jobs import lifecycle
 from runrig_orchestrator.state import ClusterState, Job, Result
@@ -15,7 +17,8 @@ from runrig_shared import limits
 from runrig_shared.events.values import Item
 from runrig_shared.service.core import Effects, Steps, read
 
-INLINE_BYTES = 4 << 20  # Past this much of values in one order, the node fetches the rest.
+# The node fetches the values that do not fit, one at a time, so a single call may take more.
+INLINE_PER_ORDER, INLINE_PER_MESSAGE = 4 << 20, 32 << 20
 MAX_CAUSE = 1000
 
 
@@ -74,18 +77,27 @@ def _cause(parent: EndedParent) -> str:
     return words[:MAX_CAUSE]
 
 
-def with_values(job: Job, tasks: Sequence[int], items: Sequence[Item]) -> Steps[tuple[Item, ...]]:
-    """Add a word to an item for each parent: `=` and its value in base64, or `#JOB.TASK`."""
-    if not (job.progress.last_child and tasks):
-        return tuple(items)
-    words: dict[int, list[str]] = {}
-    room = INLINE_BYTES
-    for task, ident, index, size, stdout in (yield from read(ParentValues(job.id, tasks))):
-        if size is not None and size <= min(room, limits.INLINE_OUTPUT):
-            room -= size
-            words.setdefault(task, []).append(f" ={b2a_base64(stdout, newline=False).decode()}")
-        else:
-            words.setdefault(task, []).append(f" #{ident}.{index}")
-    return tuple(
-        f"{item}{''.join(words.get(task, ()))}" for task, item in zip(tasks, items, strict=True)
-    )
+class InlineValues:
+    """Adds the parents' values to the items of one message of orders."""
+
+    def __init__(self) -> None:
+        self._room = INLINE_PER_MESSAGE
+
+    def add(self, job: Job, tasks: Sequence[int], items: Sequence[Item]) -> Steps[tuple[Item, ...]]:
+        """Add a word to an item for each parent: `=` and its value in base64, or `#JOB.TASK`."""
+        if not (job.progress.last_child and tasks):
+            return tuple(items)
+        words: dict[int, list[str]] = {}
+        room_before = self._room
+        for task, edges in groupby((yield from read(ParentValues(job.id, tasks))), itemgetter(0)):
+            is_full = room_before - self._room >= INLINE_PER_ORDER
+            words[task] = [self._word(is_full, *edge[1:]) for edge in edges]
+        return tuple(
+            f"{item}{''.join(words.get(task, ()))}" for task, item in zip(tasks, items, strict=True)
+        )
+
+    def _word(self, is_full: bool, job: int, task: int, size: int | None, stdout: bytes) -> str:
+        if is_full or size is None or size > min(self._room, limits.INLINE_OUTPUT):
+            return f" #{job}.{task}"
+        self._room -= size
+        return f" ={b2a_base64(stdout, newline=False).decode()}"

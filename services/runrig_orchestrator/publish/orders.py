@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runrig_orchestrator.dataflow import inputs, task_graph
+from runrig_orchestrator.dataflow import inputs
+from runrig_orchestrator.dataflow.task_graph import InlineValues
 from runrig_orchestrator.state import Allocation, ClusterState, Job
 from runrig_orchestrator.state.batch import OrderDraft
 from runrig_orchestrator.state.transitions import AttemptState
@@ -25,16 +26,18 @@ def snapshot(state: ClusterState, node: str) -> Steps[OrdersGiven]:
 def for_node(
     state: ClusterState, node: str, drafts: Mapping[int, OrderDraft], snapshot: bool = False
 ) -> Steps[OrdersGiven]:
-    orders = []
+    orders, values = [], InlineValues()
     for ident in sorted(drafts):  # An agent takes allocations in the order of their ids.
         if allocation := state.allocations.get(ident):
-            orders.append((yield from _order(state, allocation, drafts[ident])))
+            orders.append((yield from _order(state, allocation, drafts[ident], values)))
         else:
             orders.append(Order(allocation=ident, gone=True))
     return OrdersGiven(node=node, orders=tuple(orders), snapshot=snapshot)
 
 
-def _order(state: ClusterState, allocation: Allocation, draft: OrderDraft) -> Steps[Order]:
+def _order(
+    state: ClusterState, allocation: Allocation, draft: OrderDraft, values: InlineValues
+) -> Steps[Order]:
     job, queue, held = state.jobs[allocation.job], allocation.queue, allocation.attempts
     positions = tuple(position for position in draft.positions if position in held)
     attempts = [held[position] for position in positions]
@@ -51,9 +54,7 @@ def _order(state: ClusterState, allocation: Allocation, draft: OrderDraft) -> St
         positions=positions,
         tasks=tasks,
         attempts=tuple(attempt.tries.attempts for attempt in attempts),
-        items=(
-            yield from task_graph.with_values(job, tasks, (yield from inputs.items(job, tasks)))
-        ),
+        items=(yield from values.add(job, tasks, (yield from inputs.items(job, tasks)))),
         sources=(yield from inputs.of_counterparts(job, tasks)),
         recall=tuple(draft.recall),
         stop=tuple(held if allocation.evicted else stopped),

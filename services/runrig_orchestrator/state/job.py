@@ -340,7 +340,7 @@ class Job:
     def cancel_waiting(self, spans: IndexSet) -> None:
         fresh, requeued = self.fresh.remove(spans), self.requeued.remove(spans)
         self._batch.writes.requeued.update(((self.id, task), None) for task in requeued)
-        awaiting = [task for task in self.awaiting if task in spans]
+        awaiting = spans.among(self.awaiting)
         for task in awaiting:
             del self.awaiting[task]
         self.drop(fresh.joined(IndexSet.of(requeued + awaiting)))

@@ -64,7 +64,8 @@ class Requeued:
         return task, self.tries.pop(task)
 
     def remove(self, unwanted: IndexSet) -> list[int]:
-        removed = [task for task in self.tries if task in unwanted]
+        if not (removed := unwanted.among(self.tries)):
+            return []
         for task in removed:
             del self.tries[task]
             self.backing_off.pop(task, None)

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, pairwise
 
 from runrig_shared import limits
@@ -80,6 +80,12 @@ class IndexSet:
                 break
             found.extend(run[: count - len(found)])
         return found
+
+    def among(self, others: Collection[int]) -> list[int]:
+        """List the indices that are in a set or dict too, by going through the smaller of them."""
+        if self._count < len(others):
+            return [index for index in self if index in others]
+        return [index for index in others if index in self]
 
     def since(self, start: int) -> "IndexSet":
         return IndexSet(self._cut(start, _END))

@@ -5,12 +5,14 @@ import os
 import pickle
 import random
 import threading
+import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 
 import pytest
 
 import runrig
 from runrig.executor import link
+from runrig_shared import limits
 from runrig_shared.errors import Refused
 from tests.e2e.interfaces.test_executor import EMBEDDED, blocked, python
 from tests.support.waiting import until
@@ -90,6 +92,27 @@ def test_a_value_that_is_passed_on_comes_to_the_client_only_if_it_is_asked_for(
     assert sum(sizes) < 1000
     assert len(large.result()) == 1 << 20
     assert large.result() is large.result()
+
+
+@pytest.mark.long
+def test_small_values_travel_with_a_call_that_takes_megabytes_of_them(executor, cluster):
+    before = set(cluster.home.path.rglob("content/*/*"))
+    with executor(1) as pool:
+        parts = [pool.submit(os.urandom, 8000) for _ in range(600)]
+        joined = pool.submit(b"".join, parts)
+    assert joined.result() == b"".join(each.result() for each in parts)
+    assert 0 < len(set(cluster.home.path.rglob("content/*/*")) - before) < 70  # The worker's own.
+
+
+@pytest.mark.long
+def test_calls_reach_the_cluster_however_many_are_ready(executor):
+    """A request that waited for room in the backlog would hold up every cancel."""
+    pool, count = executor(1), limits.BACKLOG + 10_000
+    pause = pool.submit(abs, 600)
+    pause.result()
+    pool.map(time.sleep, [pause] * count, buffersize=2 * count)
+    pool._session.send_all()
+    until(lambda: len(pool._session.pool.ledger.sent) == count and not pool._session.pool.posting)
 
 
 def test_a_cancelled_call_fails_its_children_and_no_others(executor, cluster, tmp_path):

@@ -35,6 +35,7 @@ def test_it_splits_and_joins_again(parts, other):
     inside, outside = indices.within(cut.spelled_out()), indices.without(cut.spelled_out())
     assert (set(inside), set(outside)) == (plain & cut_plain, plain - cut_plain)
     assert set(indices.without(inside)) == set(outside)
+    assert sorted(indices.among(cut_plain)) == sorted(plain & cut_plain)
     assert list(inside.joined(outside)) == sorted(plain)
 
 

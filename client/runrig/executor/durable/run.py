@@ -18,7 +18,7 @@ from runrig.executor.worker.wire import PLAIN
 from runrig_shared.errors import BadInput
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.job.value_types import FLAG
-from runrig_shared.limits import MAX_BACKLOG, MAX_NAME
+from runrig_shared.limits import MAX_NAME
 
 
 class Run:
@@ -44,9 +44,8 @@ class Run:
         return Run(key, bool(checked("resume", FLAG, resume)))
 
     def in_spec(self, spec: JobSpec) -> JobSpec:
-        """The backlog has room for all that `detach` sends."""
         spec = spec.replace(executor_key=self.key, executor_run=self._id)
-        return spec.replace(start_afresh=not self._resume, backlog=MAX_BACKLOG)
+        return spec.replace(start_afresh=not self._resume)
 
     def numbered(self, digest: bytes) -> bytes:
         with self._lock:

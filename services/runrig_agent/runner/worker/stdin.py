@@ -18,7 +18,7 @@ class StdinWriter:
         self.name = f"pipe:[{os.fstat(self._pipe).st_ino}]"  # /proc names it so.
         self.written = 0
         self._pipes = pipes
-        self._unsent = b""
+        self._unsent: bytes | memoryview = b""
         self._file: int | None = None  # Its content follows what is unsent.
         self._closed = False
 
@@ -55,7 +55,7 @@ class StdinWriter:
             for _ in range(WRITES):
                 written = os.write(self._pipe, self._unsent)
                 self.written += written
-                self._unsent = self._unsent[written:]
+                self._unsent = memoryview(self._unsent)[written:]  # An item may be megabytes.
                 if self._unsent:
                     return True
                 if self._file is None:
