@@ -196,6 +196,17 @@ def test_a_copy_that_lost_its_connection_cannot_write_once_a_standby_has_taken_o
                 first.next_epoch(1)
 
 
+@WITH_BROKER
+def test_a_table_that_is_small_for_now_is_still_searched_by_its_index(postgres):
+    with opened(postgres.new_database(), STORES["orchestrator"]) as store:
+        store.check()
+        run = store.sql.exec_driver_sql
+        run("INSERT INTO requeued VALUES (1, 1, 0, 0, 0, 0)")
+        run("ANALYZE requeued")
+        plan = run("EXPLAIN DELETE FROM requeued WHERE job = 1 AND task = 1").scalars().all()
+    assert "Index Scan" in str(plan)
+
+
 def test_an_emptied_file_is_not_taken_for_a_new_database(tmp_path):
     with opened(tmp_path / "db") as store:
         store.check()

@@ -122,6 +122,9 @@ class Postgres(Backend):
         settings = {
             "search_path": self._schema,
             "synchronous_commit": "on",
+            # A plan is kept, though a queue's table may go from one row to 100,000 in a second.
+            "enable_seqscan": "off",
+            "jit": "off",  # A scan that cannot be avoided now looks costly enough to compile.
             "tcp_keepalives_idle": 5,  # These free the lock of a machine that has vanished.
             "tcp_keepalives_interval": 2,
             "tcp_keepalives_count": 3,
