@@ -20,20 +20,20 @@ class IndexSet:
     __slots__ = ("_count", "_runs")
 
     def __init__(self, runs: Iterable[range] = ()) -> None:
-        joined: list[range] = []
-        for run in runs:
-            if not run:
-                continue
-            if len(run) == 1:
-                run = range(run[0], run[0] + 1)
-            if joined and run[0] <= joined[-1][-1]:
-                raise BadInput(f"the runs of indices overlap or are out of order at {run[0]}")
-            if joined and joined[-1].step == run.step == run[0] - joined[-1][-1]:
-                joined[-1] = range(joined[-1][0], run[-1] + 1, run.step)
-            else:
-                joined.append(run)
-        self._runs = joined
-        self._count = sum(map(len, joined))
+        self._runs: list[range] = []
+        _extend(self._runs, runs)
+        self._count = sum(map(len, self._runs))
+
+    @classmethod
+    def _of_parts(cls, parts: Iterable[list[range]]) -> "IndexSet":
+        """Each part is a stretch of some set's runs, so only its two ends need a look."""
+        whole = cls()
+        for part in parts:
+            _extend(whole._runs, part[:2])
+            whole._runs += part[2:-1]
+            _extend(whole._runs, part[2:][-1:])
+        whole._count = sum(map(len, whole._runs))
+        return whole
 
     @classmethod
     def of(cls, indices: Iterable[int]) -> "IndexSet":
@@ -75,10 +75,10 @@ class IndexSet:
     def head(self, count: int, start: int = 0) -> list[int]:
         """List the first `count` indices from `start` on."""
         found: list[int] = []
-        for run in self._cut(start, _END):
+        for place in range(self._find(start), len(self._runs)):
             if len(found) >= count:
                 break
-            found.extend(run[: count - len(found)])
+            found.extend(_clip(self._runs[place], start, _END)[: count - len(found)])
         return found
 
     def among(self, others: Collection[int]) -> list[int]:
@@ -88,7 +88,7 @@ class IndexSet:
         return [index for index in others if index in self]
 
     def since(self, start: int) -> "IndexSet":
-        return IndexSet(self._cut(start, _END))
+        return self._of_parts([self._cut(start, _END)])
 
     def spelled_out(self) -> "IndexSet":
         """Rewrite the set without steps, which `within` and `without` would ignore."""
@@ -102,29 +102,50 @@ class IndexSet:
 
     def within(self, spans: "IndexSet") -> "IndexSet":
         """Keep the indices that lie between the ends of any run of `spans`."""
-        return IndexSet(cut for run in spans._runs for cut in self._cut(run[0], run[-1] + 1))
+        return self._of_parts(self._cut(run[0], run[-1] + 1) for run in spans._runs)
 
     def without(self, spans: "IndexSet") -> "IndexSet":
         """Drop the indices that lie between the ends of any run of `spans`."""
         starts = [0, *(run[-1] + 1 for run in spans._runs)]
         stops = [*(run[0] for run in spans._runs), _END]
-        return IndexSet(cut for gap in zip(starts, stops, strict=True) for cut in self._cut(*gap))
+        return self._of_parts(map(self._cut, starts, stops))
 
     def joined(self, *others: "IndexSet") -> "IndexSet":
         """Unite disjoint parts of one set."""
-        runs = chain(self._runs, *(other._runs for other in others))
+        parts = [each._runs for each in (self, *others) if each]
+        if all(before[-1][-1] < after[0][0] for before, after in pairwise(parts)):
+            return self._of_parts(parts)
+        runs = chain.from_iterable(parts)
         return IndexSet(sorted(runs, key=lambda run: run[0]))
 
     def _find(self, index: int) -> int:
         return bisect_left(self._runs, index, key=lambda run: run[-1])
 
-    def _cut(self, start: int, stop: int) -> Iterator[range]:
-        for place in range(self._find(start), len(self._runs)):
-            run = self._runs[place]
-            if run[0] >= stop:
-                return
-            skipped = max(0, -((run[0] - start) // run.step))
-            yield range(run[0] + skipped * run.step, min(stop, run[-1] + 1), run.step)
+    def _cut(self, start: int, stop: int) -> list[range]:
+        """List the runs between these bounds. The first and the last may be empty."""
+        runs = self._runs[self._find(start) : self._find(stop) + 1]
+        for end in {0, len(runs) - 1} if runs else ():
+            runs[end] = _clip(runs[end], start, stop)
+        return runs
+
+
+def _extend(joined: list[range], runs: Iterable[range]) -> None:
+    for run in runs:
+        if not run:
+            continue
+        if len(run) == 1:
+            run = range(run[0], run[0] + 1)
+        if joined and run[0] <= joined[-1][-1]:
+            raise BadInput(f"the runs of indices overlap or are out of order at {run[0]}")
+        if joined and joined[-1].step == run.step == run[0] - joined[-1][-1]:
+            joined[-1] = range(joined[-1][0], run[-1] + 1, run.step)
+        else:
+            joined.append(run)
+
+
+def _clip(run: range, start: int, stop: int) -> range:
+    skipped = max(0, -((run[0] - start) // run.step))
+    return range(run[0] + skipped * run.step, min(stop, run[-1] + 1), run.step)
 
 
 def _parse_run(part: str) -> range:

@@ -6,7 +6,7 @@ from runrig_shared.errors import BadInput
 from runrig_shared.job.index_ranges import IndexSet
 
 runs = st.lists(
-    st.tuples(st.integers(0, 80), st.integers(0, 20), st.integers(1, 5)), min_size=1, max_size=5
+    st.tuples(st.integers(0, 80), st.integers(0, 20), st.integers(1, 5)), min_size=1, max_size=8
 )
 
 
