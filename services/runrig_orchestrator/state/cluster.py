@@ -88,6 +88,8 @@ class ClusterState:
         for summary, definition, progress, dropped in stored.jobs:
             requeued = stored.requeued.get(summary.id, {})
             job = Job(self.batch, summary.id, definition, progress, dropped, requeued)
+            if progress.ended is not None:  # Its cursor may not have passed its tasks with parents.
+                job.fresh.remove(job.fresh.all)
             job.since = self.now.wall if progress.placed else job.since
             self.add_job(job)
             job.mode.restore(stored)

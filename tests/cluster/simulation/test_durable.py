@@ -82,6 +82,16 @@ def test_a_later_run_rejoins_the_running_calls_and_takes_over_the_waiting(story,
     assert "a later run has its key" in study.it.promises.ended[first].reason
 
 
+def test_a_job_that_has_ended_and_still_has_a_worker_wants_no_more_after_a_restart(story):
+    study = Study(story)
+    job, orchestrator = study.run([0.1]), study.it.cluster.orchestrator
+    while job not in study.it.promises.ended:
+        study.it.run(0.001)
+    orchestrator.crash()
+    orchestrator.start()
+    assert orchestrator.engine.core.state.jobs[job].ready == 0
+
+
 def test_two_live_runs_share_their_calls_and_keep_the_others(story):
     study = Study(story)
     first = study.run(calls(5, 12))
