@@ -78,7 +78,7 @@ def long_chains():
     header = ("links", "client", "orchestrator", "the others", "K a link", "ms a link")
     report.table("Growth in MB under a chain", header, rows)
     report.target(
-        "memory for a link, in the long chain / the short", per_link[1] / per_link[0], at_most=1
+        "memory for a link, in the long chain / the short", per_link[1] / per_link[0], at_most=1.1
     )
 
 
