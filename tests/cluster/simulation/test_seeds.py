@@ -172,7 +172,7 @@ def a_calls_key_ignores_its_parents(patch):
         (a_failed_commit_is_ignored, 63, "is not stored|have not ended|lost count"),
         (a_restarted_driver_gives_its_items_again, 376, "that its driver did not give"),
         (workers_grow_before_one_is_ready, 21, "grew before any"),
-        (slices_have_no_cap, 127, "overcommitted"),
+        (slices_have_no_cap, 162, "overcommitted"),
         (owners_are_not_told_apart, 8, "one owner has two replicas"),
         (the_first_result_is_believed, 62, "is wrong"),
         (the_census_forgets_which_judgements_it_has, 26, "judged twice"),
@@ -182,7 +182,7 @@ def a_calls_key_ignores_its_parents(patch):
         (a_task_does_not_wait_for_its_counterpart, 4, "went before that of job"),
         (the_cache_ignores_a_tasks_inputs, 14, "outputs of other inputs"),
         (a_call_waits_for_one_parent_only, 7, "before its parent had succeeded"),
-        (a_failure_hides_its_first_cause, 7, "lacks its first cause"),
+        (a_failure_hides_its_first_cause, 27, "lacks its first cause"),
         (a_calls_key_ignores_its_parents, 17, "another call's result"),
     ],
 )
