@@ -249,6 +249,8 @@ def test_a_grid_search_gives_what_it_gives_locally_and_can_be_resumed(backend):
         forest = RandomForestClassifier(5, n_jobs=-1, random_state=0)
         found = GridSearchCV(forest, {"max_depth": [1, 2, 4, 8]}, n_jobs=-1).fit(x, y)
         times.append(found.cv_results_["mean_fit_time"].tolist())
+        # Threads would race on the warning filters, which scikit-learn puts in every later fit.
+        found.best_estimator_.n_jobs = 1
         return found.cv_results_["mean_test_score"].tolist(), found.predict(x).tolist()
 
     (x, y), times = load_breast_cancer(return_X_y=True, as_frame=True), []
