@@ -25,21 +25,6 @@ pytestmark = pytest.mark.parametrize("shared_cluster", [EMBEDDED], indirect=True
 TYPICAL = DATA / "pools" / "typical.py"
 
 
-@pytest.fixture
-def executor(cluster, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    made = []
-    with runrig.Client(home=cluster.home.path) as client:
-
-        def make(*args, **options):
-            made.append(runrig.Executor(*args, client=client, **options))
-            return made[-1]
-
-        yield make
-    for each in made:
-        each.__exit__(KeyboardInterrupt, KeyboardInterrupt(), None)
-
-
 def blocked(pool, gate):
     """As the only worker's first call, it keeps the rest from being fed."""
     future = pool.submit(subprocess.call, ["sh", "-c", GATE, gate])
