@@ -14,7 +14,7 @@ import pytest
 import runrig
 from runrig.executor import ledger
 from runrig_shared.errors import Refused
-from tests.e2e.interfaces.test_executor import executor, pytestmark, python  # noqa: F401
+from tests.e2e.interfaces.test_executor import pytestmark, python  # noqa: F401
 from tests.support.paths import DATA
 from tests.support.waiting import until
 
@@ -42,7 +42,7 @@ def wait_for(path, value=None):
 
 
 @pytest.fixture
-def run(executor, monkeypatch):  # noqa: F811
+def run(executor, monkeypatch):
     """Gives an executor with the test's key, and the functions of a cell that has just been run."""
     key = secrets.token_hex(8)
 
@@ -108,7 +108,7 @@ def test_equal_calls_match_in_order_and_only_successes_are_kept(run, tmp_path):
 
 
 @pytest.mark.long
-def test_a_call_always_has_the_present_values_of_its_parents(run, executor):  # noqa: F811
+def test_a_call_always_has_the_present_values_of_its_parents(run, executor):
     def study(draws):
         pool, cell = run()
         with pool, executor() as keyless:
@@ -191,7 +191,7 @@ def test_stopping_a_rejoined_call_stops_the_original(run, cluster):
     assert cluster.wait(old.job, timeout=30) == "cancelled"
 
 
-def test_bad_keys_are_refused(executor, cluster):  # noqa: F811
+def test_bad_keys_are_refused(executor, cluster):
     for options in ({"key": ""}, {"key": "a\nb"}, {"key": "k" * 300}, {"key": ["a"]}):
         with pytest.raises(runrig.BadInput, match="key"):
             executor(**options)

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from tests.e2e.interfaces.test_executor import executor  # noqa: F401
 from tests.support import surface
 from tests.support.net import web
 
@@ -168,7 +167,7 @@ def test_an_odd_address_gets_a_page(cluster, path, status):
     assert (answer.status, answer.headers.get_content_type()) == (status, "text/html")
 
 
-def test_a_failed_call_shows_its_traceback_and_no_pickle(cluster, executor):  # noqa: F811
+def test_a_failed_call_shows_its_traceback_and_no_pickle(cluster, executor):
     with executor(1) as pool:
         pool.submit(abs, pool.submit(lambda: 1 / 0))
     page = html.unescape(web.Reader(cluster).get(f"/jobs/{pool.job}").text)
