@@ -109,7 +109,6 @@ class Launch:
         self.spec = self.spec.replace(umask=preflight.umask(), rlimits=rlimits.soft_limits())
         start = wire.Start(
             format=wire.FORMAT,
-            needs_folder=not inputs or self.spec.files.ship,
             env={name: env.get(name) for name in _CHANGED_AT_START.split()}
             | {name: text for name, text in env.items() if not name.isidentifier()},
             path=[

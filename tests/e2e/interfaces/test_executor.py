@@ -197,6 +197,8 @@ def test_a_job_that_has_closed_is_followed_by_another(executor, cluster, tmp_pat
         where, folder = pool.submit(lambda: (sys.executable, os.listdir())).result()
         assert where != sys.executable
         assert {"words.txt", launch.HOME} <= set(folder)
+        with pytest.raises(OSError, match=r"the call wrote out\.txt"):
+            pool.submit(Path("out.txt").write_text, "it would be lost").result()
         cluster.call("POST", f"/jobs/{(first := pool.job)}/items", {"close": True})
         assert pool.submit(Path("words.txt").read_text).result() == "given"
         assert pool.job != first

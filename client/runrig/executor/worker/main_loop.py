@@ -23,7 +23,7 @@ def main(home: str) -> None:
         start = Start(**json.load(file))
     channel = Channel()
     shares_folder = _adopt_surroundings(start, home)
-    slot = StrayFiles(os.path.dirname(home)) if start.needs_folder and not shares_folder else None
+    slot = None if shares_folder else StrayFiles(os.path.dirname(home))
     if start.calls_per_process is None:
         _serve(start, home, slot, channel, first=True)
         return

@@ -61,7 +61,6 @@ class Start(NamedTuple):
     """What a worker needs before its first call. It is a JSON file among the job's inputs."""
 
     format: int
-    needs_folder: bool  # Calls are meant to run in the client's folder, and not among inputs.
     env: dict[str, str | None]  # The variables that the shell or Python may have changed.
     path: list[str]
     argv: list[str]
