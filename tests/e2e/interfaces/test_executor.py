@@ -190,6 +190,14 @@ def test_a_job_that_waits_says_why_and_can_be_cancelled_from_outside(
             pool.submit(abs, 1)
 
 
+def test_a_file_that_a_call_leaves_among_its_inputs_is_not_lost_silently(executor, tmp_path):
+    (tmp_path / "words.txt").write_text("given")
+    with executor(1, inputs=["words.txt"]) as pool:
+        with pytest.raises(OSError, match=r"the call wrote out\.txt"):
+            pool.submit(Path("out.txt").write_text, "it would be lost").result()
+        assert pool.submit(Path("words.txt").read_text).result() == "given"
+
+
 def test_a_job_that_has_closed_is_followed_by_another(executor, cluster, tmp_path):
     (tmp_path / "words.txt").write_text("given")
     setup = f"mkdir -p $RUNRIG_SETUP/bin && ln -s {sys.executable} $RUNRIG_SETUP/bin/python3"
@@ -197,8 +205,6 @@ def test_a_job_that_has_closed_is_followed_by_another(executor, cluster, tmp_pat
         where, folder = pool.submit(lambda: (sys.executable, os.listdir())).result()
         assert where != sys.executable
         assert {"words.txt", launch.HOME} <= set(folder)
-        with pytest.raises(OSError, match=r"the call wrote out\.txt"):
-            pool.submit(Path("out.txt").write_text, "it would be lost").result()
         cluster.call("POST", f"/jobs/{(first := pool.job)}/items", {"close": True})
         assert pool.submit(Path("words.txt").read_text).result() == "given"
         assert pool.job != first
