@@ -43,6 +43,11 @@ $(VENV)/.bench: $(VENV)/.run
 	$(INSTALL) --group bench
 	@touch $@
 
+# If this fails, the benchmarks say that TaskVine is left out.
+$(VENV)/taskvine: | $(BIN)/uv
+	-micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --override-channels \
+		--channel conda-forge ndcctools=7.16.4
+
 # Apart, since Snakemake holds back packages that Runrig uses too.
 $(VENV)/.clients: pyproject.toml tests/slurm/constraints.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/clients
@@ -98,7 +103,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(VENV)/taskvine
 	$(BIN)/python -m benchmarks $(ARGS)
 
 constraints: | $(BIN)/uv

@@ -9,8 +9,9 @@ from pathlib import Path
 
 TRUE = ("/bin/true",)
 
-# HyperQueue and Slurm cannot be told to listen on loopback alone, so they get a network to
-# themselves. Slurm also needs a second address to resolve its own name.
+# These cannot be told to listen on loopback alone, so they get a network to themselves. Some also
+# need a second address to resolve their own name.
+_ISOLATED = ("hyperqueue", "slurm", "taskvine")
 _ALONE = ["unshare", "--net"] if os.geteuid() == 0 else ["unshare", "--net", "--map-root-user"]
 _LOOPBACK = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
 
@@ -44,7 +45,7 @@ def forking(tasks):
 @contextlib.contextmanager
 def peer(name):
     """None, with the reason printed, if it cannot start here."""
-    alone = [*_ALONE, "sh", "-c", _LOOPBACK, "sh"] if name in ("hyperqueue", "slurm") else []
+    alone = [*_ALONE, "sh", "-c", _LOOPBACK, "sh"] if name in _ISOLATED else []
     argv = [*alone, sys.executable, "-m", f"{__name__}.{name}_peer"]
     with subprocess.Popen(
         argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
