@@ -15,6 +15,7 @@ BENCHMARKS = (
     "ship",
     "stages",
     "functions",
+    "values",
     "graphs",
     "grid_search",
     "volunteers",

@@ -11,7 +11,7 @@ TRUE = ("/bin/true",)
 
 # These cannot be told to listen on loopback alone, so they get a network to themselves. Some also
 # need a second address to resolve their own name.
-_ISOLATED = ("hyperqueue", "slurm", "taskvine")
+_ISOLATED = ("hyperqueue", "slurm", "taskvine", "ray")
 _ALONE = ["unshare", "--net"] if os.geteuid() == 0 else ["unshare", "--net", "--map-root-user"]
 _LOOPBACK = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
 
