@@ -1,12 +1,13 @@
 """The gateway's core: it stores output from agents, and passes other events to the service."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from runrig_shared import limits, routing_keys
-from runrig_shared.events.agent import OutputDropped, OutputSent
+from runrig_shared.events.agent import Chunk, OutputDropped, OutputSent
 from runrig_shared.events.base import Event
-from runrig_shared.events.gateway import OutputStored
+from runrig_shared.events.gateway import OutputStored, Receipt
 from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, JobsEnded
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen, SnapshotWanted
 from runrig_shared.job.states import Stream
@@ -45,18 +46,23 @@ class Log(NamedTuple):
     stream: Stream
 
 
+class Addition(NamedTuple):
+    log: Log
+    offset: int
+    data: bytes
+    whole: bool = False  # It is all of its stream.
+
+
 class Appended(NamedTuple):
     size: int  # of the log
     refused: str = ""  # why nothing was added
 
 
 @dataclass
-class Append(Query[Appended]):
-    """Add what is new in `data`, durably."""
+class Append(Query[dict[Log, Appended]]):
+    """Add what is new in these, durably."""
 
-    log: Log
-    offset: int
-    data: bytes
+    additions: list[Addition]
 
 
 @dataclass
@@ -73,21 +79,31 @@ class Drop(Change):
 class Heard(Action):
     """Pass an event on to the parts of the gateway that need a clock, requests or threads."""
 
-    event: JobsEnded | JobsAdvanced | Heartbeat | OutputSent | OffencesSeen | ComparisonWanted
+    event: JobsEnded | JobsAdvanced | Heartbeat | OffencesSeen | ComparisonWanted
+
+
+@dataclass
+class Grew(Action):
+    """Tell live readers that a chunk has been stored."""
+
+    log: Log
+    chunk: Chunk
 
 
 @dataclass
 class Vet(Action):
     """Find out whether an untrusted node holds the attempt that it sent this for."""
 
-    chunk: OutputSent
+    node: str
+    chunk: Chunk
 
 
 @dataclass
 class Vouched(Local):
     """The answer to `Vet`, if the node does hold the attempt."""
 
-    chunk: OutputSent
+    node: str
+    chunk: Chunk
     max_output: int
 
 
@@ -99,6 +115,9 @@ class TooMuch(Action):
 
 
 class GatewayCore(Core):
+    def __init__(self) -> None:
+        self._arrived: list[tuple[Log, Chunk]] = []  # A batch's chunks share their syncs.
+
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
 
@@ -107,45 +126,70 @@ class GatewayCore(Core):
             case JobsEnded() | JobsAdvanced() | Heartbeat() | OffencesSeen() | ComparisonWanted():
                 yield Heard(event)
             case OutputSent() if routing_keys.is_untrusted(event.node):
-                yield Vet(event)
+                yield from (Vet(event.node, chunk) for chunk in event.chunks)
             case OutputSent():
-                yield from _append(event)
+                self._arrived += ((_log(event.node, chunk), chunk) for chunk in event.chunks)
             case Vouched():
-                yield from _append_within(event.chunk, event.max_output)
+                yield from _append_within(event.node, event.chunk, event.max_output)
             case OutputDropped() if not routing_keys.is_untrusted(event.node):
                 # An untrusted node may not drop output, which may have been compared already.
-                yield Drop(_log(event))
+                dropped = _log(event.node, event)
+                self._arrived = [(log, chunk) for log, chunk in self._arrived if log != dropped]
+                yield Drop(dropped)
             case Connected():
                 yield from (SnapshotWanted(owner=service) for service in (*SERVICES, "agent"))
 
-
-def _append(chunk: OutputSent) -> Effects:
-    size, refused = yield from read(Append(_log(chunk), chunk.offset, chunk.data))
-    yield _receipt(chunk, size, refused)
-    if not refused:
-        yield Heard(chunk)
+    def settle(self, now: Now) -> Effects:
+        arrived, self._arrived = self._arrived, []
+        if arrived:
+            yield from _append(arrived)
 
 
-def _append_within(chunk: OutputSent, max_output: int) -> Effects:
+def _append(arrived: list[tuple[Log, Chunk]]) -> Effects:
+    # An untrusted node's log is sealed before it is compared, so it needs a file of its own.
+    additions = [
+        Addition(
+            log, chunk.offset, chunk.data, chunk.whole and not routing_keys.is_untrusted(log.node)
+        )
+        for log, chunk in arrived
+    ]
+    appended = yield from read(Append(additions))
+    receipts: dict[str, dict[tuple[int, Log], Receipt]] = defaultdict(dict)
+    for log, chunk in arrived:
+        receipts[log.node][chunk.allocation, log] = _receipt(chunk, *appended[log])
+        if not appended[log].refused:
+            yield Grew(log, chunk)
+    for node, found in receipts.items():
+        yield OutputStored.of(node, list(found.values()))
+
+
+def _append_within(node: str, chunk: Chunk, max_output: int) -> Effects:
     """Store a chunk if both streams stay within the limit.
 
     Any excess is discarded but still confirmed, or the agent would hold its result back for ever.
     The comparison then finds that result unreadable.
     """
-    other = _log(chunk)._replace(stream="stderr" if chunk.stream == "stdout" else "stdout")
+    log = _log(node, chunk)
+    other = log._replace(stream="stderr" if chunk.stream == "stdout" else "stdout")
     end = chunk.offset + len(chunk.data)
     if end + (yield from read(SizeOf(other))) <= max_output + 2 * ROOM_FOR_THE_MARK:
-        yield from _append(chunk)
+        yield from _append([(log, chunk)])
         return
-    yield TooMuch(chunk.node)
+    yield TooMuch(node)
     if end <= limits.MAX_OUTPUT + ROOM_FOR_THE_MARK:  # no agent goes further
-        yield _receipt(chunk, end)
+        yield OutputStored.of(node, [_receipt(chunk, end)])
 
 
-def _receipt(chunk: OutputSent, size: int, refused: str = "") -> OutputStored:
-    source = chunk.model_dump(exclude={"job", "offset", "data", "final"})
-    return OutputStored(**source, size=size, refused=refused)
+def _receipt(chunk: Chunk, size: int, refused: str = "") -> Receipt:
+    return Receipt(
+        allocation=chunk.allocation,
+        task=chunk.task,
+        attempt=chunk.attempt,
+        stream=chunk.stream,
+        size=size,
+        refused=refused,
+    )
 
 
-def _log(event: OutputSent | OutputDropped) -> Log:
-    return Log(event.job, event.task, event.attempt, event.node, event.stream)
+def _log(node: str, part: Chunk | OutputDropped) -> Log:
+    return Log(part.job, part.task, part.attempt, node, part.stream)

@@ -12,7 +12,7 @@ import uvicorn
 from runrig_gateway import app
 from runrig_gateway.auth.enrolment import Invite
 from runrig_gateway.context import Gateway, Options
-from runrig_gateway.core import GatewayCore, Heard, TooMuch, Vet
+from runrig_gateway.core import GatewayCore, Grew, Heard, TooMuch, Vet
 from runrig_gateway.files import garbage_collection
 from runrig_gateway.http.header_limit import HeaderLimitProtocol
 from runrig_gateway.store import GatewayStoreWithLogs
@@ -20,7 +20,6 @@ from runrig_gateway.untrusted.comparisons.queue import ComparisonQueue
 from runrig_gateway.untrusted.output_intake import OutputIntake
 from runrig_shared.bus import Bus
 from runrig_shared.errors import BadInput, StoreError
-from runrig_shared.events.agent import OutputSent
 from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, JobsEnded
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen
 from runrig_shared.net import exec_protocol
@@ -135,8 +134,11 @@ class GatewayService:
 
     def _perform(self, action: Action) -> None:
         match action:
-            case Vet(chunk):
-                self._output_intake.offer(chunk)
+            case Grew(log, chunk):
+                self._gateway.job_watches.record_output(log.job)
+                self._gateway.recent_stderr.record(log, chunk)
+            case Vet(node, chunk):
+                self._output_intake.offer(node, chunk)
             case TooMuch(node):
                 self._gateway.abuse_limits.count(node, "upload")
             case Heard(OffencesSeen() as seen):
@@ -147,12 +149,10 @@ class GatewayService:
                 self._gateway.heartbeats.record(beat)
                 if beat.service == "orchestrator":
                     self._gateway.history.record(beat.metrics, time.time())
-            case Heard(JobsEnded() | JobsAdvanced() | OutputSent() as progress):
+            case Heard(JobsEnded() | JobsAdvanced() as progress):
                 self._gateway.job_watches.record(progress)
                 if isinstance(progress, JobsEnded):
                     self._gateway.secrets.jobs_ended.set()
-                elif isinstance(progress, OutputSent):
-                    self._gateway.recent_stderr.record(progress)
 
     async def _keep_history(self) -> None:
         while True:

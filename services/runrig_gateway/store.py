@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from runrig_gateway.core import Append, Appended, Drop, SizeOf
+from runrig_gateway.core import Append, Appended, Drop, Log, SizeOf
 from runrig_gateway.log_files import LogFiles
 from runrig_shared.service.core import Change, Query
 from runrig_shared.service.database import Location, SqlStore, define_schema
@@ -83,11 +83,11 @@ class GatewayStoreWithLogs(GatewayStore):
         super().__init__(database)
         self.logs = LogFiles(logs)
 
-    def answer(self, query: Query[Any]) -> int | Appended:
+    def answer(self, query: Query[Any]) -> int | dict[Log, Appended]:
         if isinstance(query, SizeOf):
             return self.logs.size(query.log)
         assert isinstance(query, Append)
-        return self.logs.append(query.log, query.offset, query.data)
+        return self.logs.append(query.additions)
 
     def apply(self, changes: Sequence[Change]) -> None:
         for change in changes:

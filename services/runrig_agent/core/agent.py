@@ -99,7 +99,7 @@ class AgentCore(Core):
             case Progressed():
                 yield from self._take_progress(event)
             case OutputStored():
-                self._shipping.take_receipt(event)
+                self._shipping.take_receipts(event, now)
             case messages.Say():
                 yield event.event
             case MeasureOrdered() | ExecOrdered() | IterationsTaken() if not self._untrusted:

@@ -1,17 +1,18 @@
-"""Sends spooled output to the gateway, a bounded chunk at a time, until it is durable there."""
+"""Sends spooled output to the gateway, many chunks to a message, until it is durable there."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from runrig_agent.core.messages import ReadSpool
 from runrig_agent.core.pacing import Pacing
 from runrig_agent.ipc.entry import Entry, spool_name, with_cut
 from runrig_shared import limits
-from runrig_shared.events.agent import OutputDropped, OutputSent
-from runrig_shared.events.gateway import OutputStored
+from runrig_shared.events.agent import MAX_CHUNKS, Chunk, OutputDropped, OutputSent
+from runrig_shared.events.gateway import OutputStored, Receipt
 from runrig_shared.job.states import STREAMS, Stream
-from runrig_shared.service.core import Effects, Now, read
+from runrig_shared.service.core import Effects, Now, Steps, earliest, read
 
 
 class Source(NamedTuple):
@@ -26,10 +27,14 @@ class _Upload:
     job: int
     size: int = 0
     stored: int = 0
-    sent_at: float | None = None
+    sent: int = 0
+    again_at: float | None = None  # With no receipt by then, it goes back to what is stored.
     began: bool = False
     final: bool = False  # Its attempt has ended.
     refused: str = ""  # It says why the gateway did not store the latest chunk.
+
+    def rewind(self) -> None:
+        self.sent, self.again_at = self.stored, None
 
 
 class Shipping:
@@ -51,7 +56,7 @@ class Shipping:
                 upload = self._uploads[source]
                 upload.final = True
                 if upload.refused:  # Try one last time, at once.
-                    upload.sent_at = None
+                    upload.rewind()
             else:
                 self._uploads.setdefault(source, _Upload(job))
                 self._unfinished.pop(source, None)
@@ -81,39 +86,82 @@ class Shipping:
 
     def rewind(self) -> None:
         for upload in self._unfinished.values():
-            upload.sent_at = None
+            upload.rewind()
 
-    def take_receipt(self, receipt: OutputStored) -> None:
-        source = Source(receipt.allocation, receipt.task, receipt.attempt, receipt.stream)
-        upload = self._unfinished.get(source)
-        if upload and receipt.refused:
-            upload.stored, upload.refused = receipt.size, receipt.refused
+    def take_receipts(self, stored: OutputStored, now: Now) -> None:
+        for receipt in stored.receipts:
+            source = Source(receipt.allocation, receipt.task, receipt.attempt, receipt.stream)
+            if upload := self._unfinished.get(source):
+                self._take_receipt(source, upload, receipt, now)
+
+    def _take_receipt(self, source: Source, upload: _Upload, receipt: Receipt, now: Now) -> None:
+        if receipt.refused:
+            upload.stored = upload.sent = receipt.size
+            upload.refused, upload.again_at = receipt.refused, now.mono + self._pacing.chunk_again
             del self._unfinished[source]
             if not upload.final:  # There may be room again before its task ends.
                 self._unfinished[source] = upload
-        elif upload and receipt.size != upload.stored:  # A restored gateway may have less.
-            upload.stored, upload.sent_at, upload.refused = receipt.size, None, ""
+        elif receipt.size != upload.stored:
+            is_on_course = upload.stored < receipt.size < upload.sent
+            upload.stored, upload.refused = receipt.size, ""
+            upload.again_at = now.mono + self._pacing.chunk_again
+            if not is_on_course:  # It has all that was sent or, having been restored, less.
+                upload.rewind()
             del self._unfinished[source]
             self.offer(source, upload.job, 0)  # It goes to the back of the line.
 
     def ship(self, now: Now) -> Effects:
-        pacing = self._pacing
-        for source, upload in list(self._unfinished.items())[: pacing.chunks_in_flight]:
-            if upload.sent_at is not None and now.mono < upload.sent_at + pacing.chunk_again:
-                continue
-            size = min(pacing.chunk, upload.size - upload.stored)
-            name = spool_name(*source[1:])
-            if data := (yield from read(ReadSpool(source.allocation, name, upload.stored, size))):
-                upload.sent_at, upload.began = now.mono, True
-                where = {"node": self._node, "job": upload.job, **source._asdict()}
-                yield OutputSent(**where, offset=upload.stored, data=data, final=upload.final)
-            else:
-                del self._unfinished[source]
+        """Give each stream a chunk in turn, so that a huge one holds up no other."""
+        turn = self._front()
+        for _, upload in turn:
+            if upload.again_at is not None and upload.again_at <= now.mono:
+                upload.rewind()
+        room, chunks, size = self._room(turn), list[Chunk](), 0
+        while room > 0 and (turn := [each for each in turn if self._may_send(each[1])]):
+            for source, upload in turn:
+                if room > 0 and (chunk := (yield from self._next_chunk(source, upload, now))):
+                    chunks.append(chunk)
+                    room, size = room - len(chunk.data), size + len(chunk.data)
+                if size >= self._pacing.chunk or len(chunks) == MAX_CHUNKS:
+                    yield OutputSent.of(self._node, chunks)
+                    chunks, size = [], 0
+            turn = [each for each in turn if each[0] in self._unfinished]
+        if chunks:
+            yield OutputSent.of(self._node, chunks)
 
     def wake_at(self) -> float | None:
-        uploads = list(self._unfinished.values())[: self._pacing.chunks_in_flight]
-        again = self._pacing.chunk_again
-        return min((0 if u.sent_at is None else u.sent_at + again for u in uploads), default=None)
+        front = self._front()
+        if any(self._may_send(upload) for _, upload in front) and self._room(front) > 0:
+            return 0
+        return earliest(*(upload.again_at for _, upload in front))
+
+    def _front(self) -> list[tuple[Source, _Upload]]:
+        return list(islice(self._unfinished.items(), self._pacing.streams_in_flight))
+
+    def _room(self, front: list[tuple[Source, _Upload]]) -> int:
+        return self._pacing.bytes_in_flight - sum(each.sent - each.stored for _, each in front)
+
+    def _may_send(self, upload: _Upload) -> bool:
+        if upload.refused:  # One chunk is enough to find out whether there is room again.
+            return upload.again_at is None
+        return upload.sent < min(upload.size, upload.stored + self._pacing.stream_ahead)
+
+    def _next_chunk(self, source: Source, upload: _Upload, now: Now) -> Steps[Chunk | None]:
+        offset, name = upload.sent, spool_name(*source[1:])
+        size = min(self._pacing.chunk, upload.size - offset)
+        data = b""
+        if size > 0:
+            data = yield from read(ReadSpool(source.allocation, name, offset, size))
+        if not data:  # A loss of power has cut the spool short, so there is no more to send.
+            upload.size = offset
+            if upload.stored >= offset:
+                del self._unfinished[source]
+            return None
+        upload.sent, upload.began = offset + len(data), True
+        upload.again_at = upload.again_at or now.mono + self._pacing.chunk_again
+        whole = upload.final and len(data) == upload.size and not offset
+        where = {"job": upload.job, **source._asdict()}
+        return Chunk(**where, offset=offset, data=data, final=upload.final, whole=whole)
 
 
 def _shortened(entry: Entry, stream: Stream, upload: _Upload) -> Entry:

@@ -24,20 +24,24 @@ async def make(gateway: Gateway, user: User, job: int, task: int) -> tuple[str, 
     view = next((each for each in views if each.task == task and each.state == "succeeded"), None)
     if view is None or view.node_id is None or (size := view.stdout_size) is None:
         raise Refused("not-found", f"task {task} of job {job} has no value")
-    if size <= limits.INLINE_OUTPUT:
-        digest = manifest.digest_of(view.stdout)
-        await asyncio.to_thread(gateway.files.add, [(digest, view.stdout)], user)
-        return digest, size
-    log = Log(view.job or job, view.ran_as, view.attempts, view.node_id, "stdout")
-    if gateway.logs.size(log) != size:
-        raise lost(job, task, "stdout", size)
-    return await asyncio.to_thread(_link, gateway, user, log, view.started), size
+    data = view.stdout
+    if size > limits.INLINE_OUTPUT:
+        log = Log(view.job or job, view.ran_as, view.attempts, view.node_id, "stdout")
+        if gateway.logs.size(log) != size:
+            raise lost(job, task, "stdout", size)
+        if path := gateway.logs.path(log):
+            return await asyncio.to_thread(_link, gateway, user, path, view.started), size
+        if len(data := gateway.logs.read(log, 0, size)) != size:
+            raise lost(job, task, "stdout", size)
+    digest = manifest.digest_of(data)
+    await asyncio.to_thread(gateway.files.add, [(digest, data)], user)
+    return digest, size
 
 
-def _link(gateway: Gateway, user: User, log: Log, started: float | None) -> str:
+def _link(gateway: Gateway, user: User, path: str, started: float | None) -> str:
     """A hard link takes no more disk, and the file goes a day after a node last asked for it."""
-    files, path = gateway.files, gateway.logs.path(log)
-    if files.claim(digest := _digest(str(path), started), user) is None:
+    files = gateway.files
+    if files.claim(digest := _digest(path, started), user) is None:
         files.make_room(0)
         os.link(path, draft := files.partial / f"{digest}.{secrets.token_hex(8)}")
         try:

@@ -1,7 +1,6 @@
 """Reads a job's items, and the JSON object that each of its tasks wrote, into a table."""
 
 import asyncio
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -143,7 +142,8 @@ class TableReader:
 def _on_last_line(file: BinaryIO, size: int, where: str) -> Row:
     for most in (FIRST_LOOK, limits.MAX_RESULT_BYTES):
         start = max(0, size - most)
-        data = os.pread(file.fileno(), size - start, start).rstrip()
+        file.seek(start)
+        data = file.read(size - start).rstrip()
         if len(line := table.last_line(data)) < len(data) or not start:
             return _parsed(line, where)
     raise NoFields(f"a last line of {where} that is over {format_size(limits.MAX_RESULT_BYTES)}")

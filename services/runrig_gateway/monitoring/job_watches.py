@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runrig_shared.events.agent import OutputSent
 from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded, JobSummary
 from runrig_shared.job.states import ENDED
 
@@ -46,10 +45,11 @@ class JobWatches:
         self._ended: dict[int, tuple[float, JobSummary]] = {}
         self._accepted: dict[int, float] = {}  # when each job that has yet to end was accepted
 
-    def record(self, event: JobsEnded | JobsAdvanced | OutputSent) -> None:
-        if isinstance(event, OutputSent):
-            self._wake(event.job, for_output=True)
-        elif isinstance(event, JobsAdvanced):
+    def record_output(self, job: int) -> None:
+        self._wake(job, for_output=True)
+
+    def record(self, event: JobsEnded | JobsAdvanced) -> None:
+        if isinstance(event, JobsAdvanced):
             for ident in event.jobs:
                 self._wake(ident)
         else:

@@ -9,7 +9,7 @@ from runrig_gateway.core import Log
 from runrig_gateway.log_files import LogFiles
 from runrig_shared import limits
 from runrig_shared.answers.output import Printed
-from runrig_shared.events.agent import OutputSent
+from runrig_shared.events.agent import Chunk
 
 PAGE_BYTES = 2 << 20
 
@@ -29,11 +29,10 @@ class RecentStderr:
         self._chunks: deque[_Chunk] = deque(maxlen=limits.RECENT_CHUNKS)
         self._latest = time.time_ns() // 1000  # So the numbers go on rising after a restart.
 
-    def record(self, sent: OutputSent) -> None:
+    def record(self, log: Log, sent: Chunk) -> None:
         """What is sent after an attempt's end could overtake the result of the task before it."""
         if sent.stream == "stderr" and not sent.final:
             self._latest += 1
-            log = Log(sent.job, sent.task, sent.attempt, sent.node, sent.stream)
             self._chunks.append(_Chunk(self._latest, log, sent.offset, len(sent.data)))
 
     def read(self, job: int, after: int) -> tuple[list[Printed], int]:

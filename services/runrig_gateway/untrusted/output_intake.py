@@ -8,7 +8,7 @@ from runrig_gateway.core import Vouched
 from runrig_gateway.untrusted.abuse_limits import AbuseLimits
 from runrig_gateway.untrusted.holdings import Holdings
 from runrig_shared.errors import Refused
-from runrig_shared.events.agent import OutputSent
+from runrig_shared.events.agent import Chunk
 from runrig_shared.service.runtime import Runtime
 
 MAX_FROM_ONE = 16  # chunks; an agent has half as many under way
@@ -24,29 +24,29 @@ class OutputIntake:
         self._waiting: Counter[str] = Counter()
         self._bytes = 0
 
-    def offer(self, chunk: OutputSent) -> None:
-        if self._waiting[chunk.node] >= MAX_FROM_ONE:
-            self._abuse_limits.count(chunk.node, "flood")
+    def offer(self, node: str, chunk: Chunk) -> None:
+        if self._waiting[node] >= MAX_FROM_ONE:
+            self._abuse_limits.count(node, "flood")
         elif self._bytes < MAX_BYTES:
-            self._waiting[chunk.node] += 1
+            self._waiting[node] += 1
             self._bytes += len(chunk.data)
-            self._tasks.add(task := asyncio.create_task(self._check(chunk)))
+            self._tasks.add(task := asyncio.create_task(self._check(node, chunk)))
             task.add_done_callback(self._tasks.discard)
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    async def _check(self, chunk: OutputSent) -> None:
+    async def _check(self, node: str, chunk: Chunk) -> None:
         try:
             with contextlib.suppress(Refused):
-                async for held in self._holdings.cached_then_fresh(chunk.node):
+                async for held in self._holdings.cached_then_fresh(node):
                     if held.has(chunk.job, chunk.task, chunk.attempt):
-                        self._runtime.post(Vouched(chunk, held.max_output))
+                        self._runtime.post(Vouched(node, chunk, held.max_output))
                         return
-                self._abuse_limits.count(chunk.node, "not-held")
+                self._abuse_limits.count(node, "not-held")
         finally:
             self._bytes -= len(chunk.data)
-            self._waiting[chunk.node] -= 1
-            if not self._waiting[chunk.node]:
-                del self._waiting[chunk.node]
+            self._waiting[node] -= 1
+            if not self._waiting[node]:
+                del self._waiting[node]

@@ -24,6 +24,7 @@ ExitCode = Annotated[int, Field(ge=0, le=255)]
 Notice = Literal["ready", "initialising", "items", "prepared", "setting-up", "set-up"]
 
 CHUNK_BYTES = 512 << 10
+MAX_CHUNKS = 256  # in one message
 PROTOCOL = 2  # Raise it when an older agent could no longer read its orders.
 
 
@@ -158,10 +159,8 @@ class Measured(_FromNode):
     inward: Flops = 0.0
 
 
-class OutputSent(_FromNode):
-    """Part of an attempt's output. Answered by `output-stored`."""
-
-    READER = "gateway"
+class Chunk(Model):
+    """Part of an attempt's output."""
 
     allocation: Count
     job: Count
@@ -171,6 +170,23 @@ class OutputSent(_FromNode):
     offset: Count
     data: bytes = Field(max_length=CHUNK_BYTES)
     final: bool = False  # the attempt has ended
+    whole: bool = False  # and this is all of the stream
+
+
+class OutputSent(_FromNode, Chunk):
+    """Part of an attempt's output, and `more` such parts. Answered by `output-stored`."""
+
+    READER = "gateway"
+
+    more: tuple[Chunk, ...] = Field(default=(), max_length=MAX_CHUNKS)
+
+    @classmethod
+    def of(cls, node: str, chunks: list[Chunk]) -> Self:
+        return cls(node=node, **dict(chunks[0]), more=tuple(chunks[1:]))
+
+    @property
+    def chunks(self) -> tuple[Chunk, ...]:
+        return (self, *self.more)
 
 
 class OutputDropped(_FromNode):

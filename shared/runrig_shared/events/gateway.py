@@ -377,21 +377,32 @@ class ResultsCompared(Event):
     bundles: tuple[tuple[int, int, Digest], ...] = ()
 
 
-class OutputStored(Event):
-    """Tells an agent how much of an attempt's output is durable at the gateway.
+class Receipt(Model):
+    """If `refused` says why, the last chunk could not be stored. It may be sent again later."""
 
-    If `refused` says why, the last chunk could not be stored. It may be sent again later.
-    """
-
-    KEY = routing_keys.to_node("{node}")
-
-    node: Word
     allocation: Count
     task: Count
     attempt: Count
     stream: Stream
     size: Count
     refused: str = ""
+
+
+class OutputStored(Event, Receipt):
+    """Tells an agent how much of an attempt's output is durable at the gateway, and of `more`."""
+
+    KEY = routing_keys.to_node("{node}")
+
+    node: Word
+    more: tuple[Receipt, ...] = ()
+
+    @classmethod
+    def of(cls, node: str, receipts: list[Receipt]) -> "OutputStored":
+        return cls(node=node, **dict(receipts[0]), more=tuple(receipts[1:]))
+
+    @property
+    def receipts(self) -> tuple[Receipt, ...]:
+        return (self, *self.more)
 
 
 class ExecOrdered(Event):

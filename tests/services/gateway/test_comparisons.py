@@ -7,7 +7,7 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from runrig_gateway.core import Log
+from runrig_gateway.core import Addition, Log
 from runrig_gateway.files import garbage_collection
 from runrig_gateway.untrusted import holdings
 from runrig_gateway.untrusted.comparisons import comparison
@@ -95,7 +95,7 @@ def test_stdout_and_files_count_and_modes_and_stderr_do_not(rig):
         answer(rig, 6, b"1.0\n", files),
     ]
     other = rig.tree(files | {"out/x": executable, "out": Entry(b"", "folder", 0o700)})
-    rig.gateway.logs.append(Log(7, 1, 7, "trusted", "stdout"), 0, LONG)
+    rig.gateway.logs.append([Addition(Log(7, 1, 7, "trusted", "stdout"), 0, LONG, whole=True)])
     answers.append(Answer(7, 7, 7, "trusted", len(LONG), b"", 99, other))
 
     exactly = compare(rig, answers)
@@ -224,7 +224,7 @@ def test_a_repeat_is_dropped_and_a_slow_comparison_holds_up_no_other(rig, monkey
 @in_a_thread
 def test_only_the_believed_attempt_is_given_unless_another_is_named(rig):
     for attempt, letter in ((1, b"a"), (2, b"b")):
-        rig.gateway.logs.append(Log(7, 1, attempt, "u1", "stdout"), 0, letter * 9000)
+        rig.gateway.logs.append([Addition(Log(7, 1, attempt, "u1", "stdout"), 0, letter * 9000)])
     view = TaskView(1, "running", attempts=2, node_id="u1", job=7, shown=0, outputs="0" * 64)
 
     def listed(asked):

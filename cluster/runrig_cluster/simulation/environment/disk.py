@@ -83,14 +83,14 @@ class LogSizes(Store):
     def __init__(self) -> None:
         self.sizes: dict[Log, int] = {}
 
-    def read(self, query: Query[Any]) -> int | Appended:
+    def read(self, query: Query[Any]) -> int | dict[Log, Appended]:
         if isinstance(query, SizeOf):
             return self.sizes.get(query.log, 0)
         assert isinstance(query, Append)
-        size = self.sizes.get(query.log, 0)
-        if query.offset <= size:
-            size = self.sizes[query.log] = max(size, query.offset + len(query.data))
-        return Appended(size)
+        for log, offset, data, _ in query.additions:
+            if offset <= (size := self.sizes.get(log, 0)):
+                self.sizes[log] = max(size, offset + len(data))
+        return {each.log: Appended(self.sizes.get(each.log, 0)) for each in query.additions}
 
     def write(self, changes: Sequence[Change]) -> None:
         for change in changes:

@@ -14,7 +14,7 @@ ALIKE, UNLIKE = "a" * 64, "b" * 64  # A validator is given these bundles.
 def serve_gateway(gateway: Process, logs: LogSizes, output: Output) -> None:
     for action in output.actions:
         if isinstance(action, Vet):
-            gateway.post(Vouched(action.chunk, limits.MAX_OUTPUT))
+            gateway.post(Vouched(action.node, action.chunk, limits.MAX_OUTPUT))
         elif isinstance(action, Heard) and isinstance(action.event, ComparisonWanted):
             assert gateway.engine
             answer = _compare(action.event, logs)
