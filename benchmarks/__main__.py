@@ -6,6 +6,7 @@ import timeit
 
 BENCHMARKS = (
     "short_tasks",
+    "output",
     "costs",
     "accept",
     "replicas",
