@@ -31,6 +31,8 @@ if __name__ == "__main__":
         sys.exit(1)
     with tempfile.TemporaryDirectory(prefix="ray") as folder, contextlib.ExitStack() as stack:
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", HOME=folder, TMPDIR=folder)
+        # Without this, it looks for its own address by way of a public one.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         import ray
 
         stack.callback(ray.shutdown)

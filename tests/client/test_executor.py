@@ -67,7 +67,7 @@ class Notebook:
     def __call__(self, function, *args, **kwargs):
         assert self.worker or self.start(), self.worker.stderr.read()
         function = eval(function, self.names) if isinstance(function, str) else function
-        return self.run(Function(self.packer, function).pack(args, kwargs))
+        return self.run(self.packer.function(function).pack(args, kwargs))
 
     def run(self, packed):
         assert len(packed.item) <= limits.MAX_ITEM_BYTES
@@ -119,6 +119,48 @@ def local(tmp_path, monkeypatch):
     yield write
     for name in [name for name in sys.modules if name.startswith("mine")]:
         del sys.modules[name]
+
+
+def test_any_change_to_a_function_that_was_sent_before_is_seen(book):
+    book.cell("""
+SCALE, PAIR = 2, (1, (2,))
+def helper(x, by=1, *, more=0): return x * SCALE + by + more + PAIR[1][0]
+def outer():
+    n = 0
+    def f(box=None):
+        return helper(1), n, getattr(f, "mark", None), box and box.get(), "late" in CHECK and late
+    def count():
+        nonlocal n
+        n += 1
+    return f, count
+f, count = outer()
+CHECK = ""
+class Box:
+    def get(self): return 1
+""")
+    changes = (
+        "pass",
+        "SCALE = 3",
+        "PAIR = (1, [2])",
+        "PAIR[1][0] = 5",
+        "PAIR = (1, (7,))",
+        "count()",
+        "f.mark = 'new'",
+        "helper.__defaults__ = (10,)",
+        "helper.__kwdefaults__['more'] = 100",
+        "Box.get = lambda self: 2",
+        "helper.__code__ = (lambda x, by, *, more: -1).__code__",
+        "def helper(x): return 'another'",
+    )
+    for change in changes:
+        book.cell(change)
+        for args in ((), (book.names["Box"](),), ()):
+            assert book("f", *args) == book.names["f"](*args), change
+    book.cell("CHECK = 'late'")
+    with pytest.raises(NameError):
+        book("f")
+    book.cell("late = 9")
+    assert book("f")[-1] == 9
 
 
 def test_globals_are_shared_and_change_only_when_the_client_changes_them(book):

@@ -2,12 +2,15 @@
 
 import contextlib
 import io
+import operator
 import pickle
+import sys
 import threading
 from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from runrig.executor.pickling import constant_functions
 from runrig.executor.pickling.arrays import Arrays
 from runrig.executor.pickling.blobs import Blob, Blobs, Payload
 from runrig.executor.pickling.futures import ArgumentPickler, Parent
@@ -23,6 +26,7 @@ INLINE_CONTEXT = 12 << 10
 INLINE_DEFINITION = 2 << 10
 REPEATED = 32 << 10  # Once this much of a context has been sent inline, it becomes a blob.
 MAX_PIECES = 32
+REMEMBERED_FUNCTIONS = 64
 
 _NOTE = "Runrig could not pickle {} of this call."
 
@@ -56,6 +60,29 @@ class Packer:
         self.inlined: dict[str, int] = {}  # Bytes sent inline, by the context's digest.
         self.lock = threading.RLock()  # Pickling runs the user's code, which may submit.
         self.modules.refresh()  # Read the files before they can be edited.
+        self._constant: dict[int, tuple[list[object], object, Function]] = {}  # By their ids.
+
+    def function(self, function: Callable[..., Any]) -> "Function":
+        """Get a function ready for one call. It is pickled again unless it cannot have changed."""
+        with self.lock, _explaining("the function"):
+            self.modules.refresh()
+            parts = None if self.keys else constant_functions.parts_of(function, self.modules)
+            if parts is None:
+                self._constant.pop(id(function), None)
+        if parts is None:
+            return Function(self, function)
+        with self.lock:
+            earlier, imports, pickled = self._constant.get(id(function), ((), None, None))
+            is_same = len(parts) == len(earlier) and all(map(operator.is_, parts, earlier))
+            if not (pickled and is_same and imports == self._imports()):
+                pickled = Function(self, function)
+                if len(self._constant) >= REMEMBERED_FUNCTIONS:
+                    self._constant.clear()
+                self._constant[id(function)] = parts, self._imports(), pickled
+            return pickled.copy()
+
+    def _imports(self) -> object:
+        return self.modules.bundle()[0], len(sys.modules), list(sys.path)
 
 
 class Function:
@@ -82,6 +109,14 @@ class Function:
             self._build_context()
             keys = None if blobs else packer.keys  # A worker's first calls are not looked up.
             self._keys = keys.for_function(self._snapshot, function, chunked) if keys else None
+
+    def copy(self) -> "Function":
+        """A call's arguments add to the snapshot, and a later call must not find those there."""
+        other = object.__new__(Function)
+        vars(other).update(vars(self), _snapshot=self._snapshot.copy())
+        # The gateway keeps a blob only as long as its job, so each is looked up afresh.
+        other._context_blobs = tuple(map(self._blobs.wrap, self._context_payloads))
+        return other
 
     def pack(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Packed:
         packed = self._pack(args, kwargs)
@@ -155,10 +190,12 @@ class Function:
         if self._packer.keys:
             self._packer.keys.take_in(self._snapshot)
         blobs: list[Blob] = []
+        self._context_payloads: list[Payload] = []
 
         def piece(payload: Payload, inline_bytes: int = INLINE_DEFINITION) -> Piece:
             if len(payload.data) <= inline_bytes:
                 return payload.data
+            self._context_payloads.append(payload)
             blobs.append(self._blobs.wrap(payload))
             return blobs[-1].digest
 

@@ -54,6 +54,11 @@ class Snapshot:
         self.proxies: list[object] = []  # A Manager deletes an object that has none left.
         self.modules, self._large = modules, large
 
+    def copy(self) -> "Snapshot":
+        other = Snapshot(self.modules, self._large)
+        other.definitions, other.origins = self.definitions.copy(), self.origins.copy()
+        return other
+
     def add(self, uses: dict[Key, Any]) -> None:
         """Pickle these definitions and all that they use. If that raises, none is added."""
         found: dict[Key, Pickled] = {}
@@ -153,7 +158,7 @@ class Pickler(pickling.Pickler):
             self._modules.seek(bytecode.uses(obj).imports)
             if lines := linecache.getlines(obj.co_filename):  # They are for tracebacks.
                 self.uses[LINES, obj.co_filename] = lines
-        elif kind is ModuleType and self._has_no_source(obj.__name__):
+        elif kind is ModuleType and has_no_source(obj.__name__, self._modules):
             self.uses |= {(obj.__name__, n): vars(obj) for n in vars(obj) if not n.startswith("__")}
             return look_up, (MODULE, obj.__name__)
         elif kind is self.enum:
@@ -176,7 +181,7 @@ class Pickler(pickling.Pickler):
     def _function(self, function: Any) -> Any:
         if function is not self._subject and (key := self._key_of(function)):
             return self._refer(key, vars(sys.modules[key[0]]))
-        if _is_in_its_module(function) and not self._has_no_source(function.__module__):
+        if is_in_its_module(function) and not has_no_source(function.__module__, self._modules):
             return NotImplemented
         if type(function) is _CACHED:
             return by_value.make_cached, (function.__wrapped__, function.cache_parameters())
@@ -188,7 +193,7 @@ class Pickler(pickling.Pickler):
         name, names = str(namespace.get("__name__")), bytecode.global_names(used, namespace)
         imported = [namespace[each] for each in names if isinstance(namespace[each], ModuleType)]
         is_module = getattr(sys.modules.get(name), "__dict__", None) is namespace
-        if not (is_module and self._has_no_source(name)):
+        if not (is_module and has_no_source(name, self._modules)):
             # A lambda or a closure makes the worker import its module only if it needs to.
             if is_module and (used.writes_globals or len(imported) < len(names)):
                 return by_value.reduce_function(function, Deferred(look_up, NAMESPACE, f"={name}"))
@@ -202,7 +207,7 @@ class Pickler(pickling.Pickler):
         if kind.__module__ == "__main__":
             hints = (h for h in vars(kind).get("__annotations__", {}).values() if type(h) is str)
             names = re.findall(r"\w+", " ".join(hints))
-            names += [kind.__qualname__.partition(".")[0]] if _is_in_its_module(kind) else []
+            names += [kind.__qualname__.partition(".")[0]] if is_in_its_module(kind) else []
             self.uses |= {("__main__", name): _main() for name in names if name in _main()}
 
     def _refer(self, key: Key, origin: Any) -> Any:
@@ -211,21 +216,15 @@ class Pickler(pickling.Pickler):
 
     def _key_of(self, function: Any) -> Key | None:
         """Return its key if it is a global, under its own name, that no worker could import."""
-        if type(function) in (FunctionType, _CACHED) and _is_in_its_module(function):
+        if type(function) in (FunctionType, _CACHED) and is_in_its_module(function):
             key = (function.__module__, function.__qualname__)
-            return key if "." not in key[1] and self._has_no_source(key[0]) else None
+            return key if "." not in key[1] and has_no_source(key[0], self._modules) else None
         return None
 
     def _is_copied(self, kind: type) -> bool:
         if kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:  # It is written in C.
             return False
-        return not _is_in_its_module(kind) or self._has_no_source(kind.__module__)
-
-    def _has_no_source(self, name: str) -> bool:
-        if name == "__main__" or name in self._modules.gone:
-            return True
-        registered = cloudpickle.list_registry_pickle_by_value()
-        return any(f"{name}.".startswith(f"{each}.") for each in registered)
+        return not is_in_its_module(kind) or has_no_source(kind.__module__, self._modules)
 
 
 class _CodePickler(Pickler):
@@ -244,7 +243,15 @@ def _name_of(sentinel: object) -> str | None:
     return next((name for name, each in _main().copy().items() if each is sentinel), None)
 
 
-def _is_in_its_module(value: Any) -> bool:
+def has_no_source(name: str, modules: LocalModules) -> bool:
+    """Whether no worker could import this module, so that what is in it must be copied."""
+    if name == "__main__" or name in modules.gone:
+        return True
+    registered = cloudpickle.list_registry_pickle_by_value()
+    return any(f"{name}.".startswith(f"{each}.") for each in registered)
+
+
+def is_in_its_module(value: Any) -> bool:
     found = sys.modules.get(getattr(value, "__module__", ""))
     for name in getattr(value, "__qualname__", "").split("."):
         found = getattr(found, name, None)
