@@ -6,13 +6,17 @@ import secrets
 import ssl
 import time
 from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 import aio_pika
-from aio_pika.abc import AbstractChannel, AbstractExchange, AbstractIncomingMessage, AbstractQueue
+import aiormq
+from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue
 
 from runrig_shared import routing_keys
 from runrig_shared.bus import MAX_DEAD_LETTERS, Deliver, Notify, port_owner
 from runrig_shared.bus.amqp_connection import CONNECT_TIMEOUT, Connection
+from runrig_shared.bus.amqp_socket import BrokerSocket
 from runrig_shared.bus.broker_link import BrokerBus, BrokerLink, RenewLogin
 from runrig_shared.messaging.codec import Message
 
@@ -20,7 +24,11 @@ PREFETCH = 512
 ACK_EVERY = 64  # Deliveries are acknowledged this many at a time, or after a second.
 MAX_QUEUE_BYTES = 256 << 20  # Past this the broker drops the oldest, and readers see a gap.
 MAX_KEY_BYTES = 255
-BURST_GAP = 3  # Passes of the event loop. aio-pika delivers a burst with shorter gaps than this.
+# Only after this much does publishing wait for the socket. aio-pika's own queue takes ten messages.
+UNDRAINED_MESSAGES, UNDRAINED_BYTES = 8, 64 << 10
+
+# With an id given, aio-pika does not make one up for each message.
+_PROPERTIES = aiormq.spec.Basic.Properties(delivery_mode=1, message_id="0")
 
 
 @dataclass
@@ -75,87 +83,99 @@ class AmqpBus(BrokerBus):
 
 
 class AmqpLink(BrokerLink[AmqpBus]):
+    """Messages go by aio-pika's underlay channel, which saves a quarter of their cost here."""
+
     def __init__(self, bus: AmqpBus, name: str, deliver: Deliver, connected: Notify) -> None:
         super().__init__(bus, deliver, connected)
         self._name = name
         self._connection: Connection | None = None
         self._bound: frozenset[str] = frozenset()
-        self._burst: list[AbstractIncomingMessage] = []
-        self._delivered: AbstractIncomingMessage | None = None  # Only the latest is kept.
-        self._unacknowledged = 0
-        self._ack_up_to: AbstractIncomingMessage | None = None
+        self._burst: list[Message] = []
+        self._delivered = self._ack_up_to = 0  # These are delivery tags, which count from 1.
         self._acknowledged_at = 0.0
+        self._undrained_messages = self._undrained_bytes = 0
 
     @property
     def alarm(self) -> str:
         return self._connection.socket.alarm if self._connection and self.up else ""
 
     def acknowledge(self) -> None:
-        owed, now = self._unacknowledged, time.monotonic()
+        owed, now = self._delivered - self._ack_up_to, time.monotonic()
         if owed >= ACK_EVERY or (owed and now - self._acknowledged_at > 1):
-            self._ack_up_to, self._unacknowledged, self._acknowledged_at = self._delivered, 0, now
+            self._ack_up_to, self._acknowledged_at = self._delivered, now
             self._has_work.set()
 
     async def _connect_and_serve(self) -> None:
-        self._bound, self._burst, self._unacknowledged, self._ack_up_to = frozenset(), [], 0, None
+        self._bound, self._burst = frozenset(), []
+        self._delivered = self._ack_up_to = acknowledged = 0
         connection = self._connection = await self._bus.new_connection(self._name)
         async with connection.channel(on_failure=self._has_work.set) as channel:
             await channel.set_qos(prefetch_count=PREFETCH)
             if not self._bus.node:
                 await self._bus.declare_shared(channel)
-            exchange = await channel.get_exchange(self._bus.exchange, ensure=False)
+            underlay = cast(aiormq.Channel, await channel.get_underlay_channel())
             queue = await channel.declare_queue(
-                f"{exchange.name}.{self._name}.{secrets.token_hex(4)}",
+                f"{self._bus.exchange}.{self._name}.{secrets.token_hex(4)}",
                 exclusive=True,
                 arguments={"x-max-length-bytes": MAX_QUEUE_BYTES},
             )
-            await self._rebind(exchange, queue)
-            await queue.consume(self._on_message)
+            await self._rebind(underlay, queue)
+            await underlay.basic_consume(queue.name, partial(self._on_message, connection.socket))
             self._mark_up()
             while self._waiting or not self._closing:
                 if connection.failure:
                     raise connection.failure
                 if self._bound is not self._patterns:
-                    await self._rebind(exchange, queue)
+                    await self._rebind(underlay, queue)
                 elif self._waiting:
-                    await _publish(exchange, self._waiting.popleft())
-                elif last := self._ack_up_to:  # Last, so that a slow sender is sent no more.
-                    self._ack_up_to = None
-                    await last.ack(multiple=True)
+                    await self._publish(underlay, self._waiting.popleft())
+                elif acknowledged < self._ack_up_to:  # Last, so that a slow sender is sent no more.
+                    acknowledged = self._ack_up_to
+                    await underlay.basic_ack(acknowledged, multiple=True)
                 else:
                     await self._wait_for_work()
 
-    async def _rebind(self, exchange: AbstractExchange, queue: AbstractQueue) -> None:
+    async def _rebind(self, underlay: aiormq.Channel, queue: AbstractQueue) -> None:
         wanted = self._patterns
         for pattern in (*(wanted - self._bound), *(self._bound - wanted)):
-            await (queue.bind if pattern in wanted else queue.unbind)(exchange, pattern)
+            await (queue.bind if pattern in wanted else queue.unbind)(self._bus.exchange, pattern)
             # Hundreds of keys take seconds. A scheduler that fell silent for that long would be
             # given up, its shards would move, and the other schedulers would fall silent in turn.
             while self.up and (heartbeat := next(filter(_is_heartbeat, self._waiting), None)):
                 self._waiting.remove(heartbeat)
-                await _publish(exchange, heartbeat)
+                await self._publish(underlay, heartbeat)
         self._bound = wanted
 
-    async def _on_message(self, incoming: AbstractIncomingMessage) -> None:
+    async def _publish(self, underlay: aiormq.Channel, message: Message) -> None:
+        self._undrained_messages += 1
+        self._undrained_bytes += len(message.body)
+        wait = (
+            self._undrained_messages >= UNDRAINED_MESSAGES
+            or self._undrained_bytes >= UNDRAINED_BYTES
+        )
+        if wait:
+            self._undrained_messages = self._undrained_bytes = 0
+        # Only `runrig inject` can give a key that AMQP cannot carry. Its reader will refuse it.
+        key = message.key.encode(errors="replace")[:MAX_KEY_BYTES].decode(errors="ignore")
+        await underlay.basic_publish(
+            message.body,
+            exchange=self._bus.exchange,
+            routing_key=key,
+            properties=_PROPERTIES,
+            wait=wait,
+        )
+
+    async def _on_message(self, socket: BrokerSocket, got: aiormq.abc.DeliveredMessage) -> None:
         """Deliver messages that arrived together at once, so that they share a commit.
 
         aio-pika runs this in a task for each message, in order. The last of a burst delivers it.
         """
-        self._burst.append(incoming)
-        for _ in range(BURST_GAP):
-            await asyncio.sleep(0)
-        if self._burst and self._burst[-1] is incoming:
-            burst, self._burst, self._delivered = self._burst, [], incoming
-            self._unacknowledged += len(burst)
+        self._burst.append(Message(got.routing_key or "", got.body))
+        if (tag := got.delivery_tag or 0) >= socket.deliveries:
+            burst, self._burst, self._delivered = self._burst, [], tag
             for each in burst:
-                self._receive(Message(each.routing_key or "", each.body))
+                self._receive(each)
 
 
 def _is_heartbeat(message: Message) -> bool:
     return message.key.startswith(routing_keys.heartbeat(""))
-
-
-async def _publish(exchange: AbstractExchange, message: Message) -> None:
-    # Only `runrig inject` can give a key that AMQP cannot carry. Its reader will refuse it.
-    key = message.key.encode(errors="replace")[:MAX_KEY_BYTES].decode(errors="ignore")
-    await exchange.publish(aio_pika.Message(message.body), key, mandatory=False)

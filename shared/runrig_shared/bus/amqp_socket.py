@@ -16,6 +16,7 @@ import aiormq
 _FRAME_HEAD = struct.Struct(">BHI")  # The frame's kind, its channel and the size of its payload.
 _METHOD, _CONTENT_HEADER, _BODY, _HEARTBEAT = 1, 2, 3, 8
 _BEFORE_PROPERTIES = 12  # Bytes of a content header: its class, weight and the size of the body.
+_BODY_SIZE = slice(4, _BEFORE_PROPERTIES)
 _DELIVER = aiormq.spec.Basic.Deliver.index.to_bytes(4)
 _NO_PROPERTIES = b"\0\0"
 _FRAME_END = b"\xce"
@@ -30,6 +31,8 @@ class BrokerSocket(aiormq.TransportFactory, asyncio.StreamReader):
         asyncio.StreamReader.__init__(self)
         self.alarm = ""  # Why the broker takes no messages for now, in its own words.
         self.close_reason = ""  # Why the broker closed the connection, in its own words.
+        self.deliveries = 0  # The messages that have arrived whole.
+        self._body_left = 0
         self._tls = tls
         self._connection: asyncio.Transport | None = None
         self._partial_frame = b""
@@ -65,15 +68,22 @@ class BrokerSocket(aiormq.TransportFactory, asyncio.StreamReader):
             if kind == _CONTENT_HEADER:
                 bare = data[payload : payload + _BEFORE_PROPERTIES] + _NO_PROPERTIES
                 frames += _FRAME_HEAD.pack(kind, channel, len(bare)), bare, _FRAME_END
+                self._expect(int.from_bytes(bare[_BODY_SIZE]))
             elif kind == _METHOD and data.startswith(_DELIVER, payload):
                 frames += data[start:payload], _with_valid_key(data[payload : end - 1]), _FRAME_END
             else:
                 frames.append(data[start:end])
-            if kind == _METHOD and channel == 0:
+            if kind == _BODY:
+                self._expect(self._body_left - size)
+            elif kind == _METHOD and channel == 0:
                 self._remember_reason(data[payload : payload + size])
             start = end
         self._partial_frame = data[start:]
         super().feed_data(b"".join(frames))
+
+    def _expect(self, body_left: int) -> None:
+        self._body_left = body_left
+        self.deliveries += not body_left
 
     def _remember_reason(self, method: bytes) -> None:
         index, arguments = int.from_bytes(method[:4]), method[4:]

@@ -102,15 +102,15 @@ async def test_a_channel_that_the_broker_closes_is_opened_again(broker):
 
 
 async def test_a_queue_that_is_deleted_is_made_again(broker, caplog, monkeypatch):
-    queues, consume = [], aio_pika.Queue.consume
+    queues, declare = [], aio_pika.Queue.declare
 
-    def remember(queue, callback):  # Only its own connection may delete an exclusive queue.
+    def remember(queue, **options):  # Only its own connection may delete an exclusive queue.
         queues.append(queue)
-        return consume(queue, callback)
+        return declare(queue, **options)
 
-    monkeypatch.setattr(aio_pika.Queue, "consume", remember)
+    monkeypatch.setattr(aio_pika.Queue, "declare", remember)
     async with Reader(broker.broker_url) as reader:
-        await queues[0].delete(if_unused=False, if_empty=False)
+        await queues[-1].delete(if_unused=False, if_empty=False)
         await eventually(lambda: reader.connections == 2)
         await reader.hears_itself()
     assert "its queue was deleted" in caplog.text

@@ -37,6 +37,16 @@ def test_only_properties_are_removed_however_the_bytes_are_cut(bodies, data):
     assert asyncio.run(read()) == b"".join(delivery(body, None) for body in bodies)
 
 
+async def test_a_message_counts_as_delivered_once_all_its_body_has_come():
+    socket, method = BrokerSocket(None), spec.Basic.Deliver("tag", 1, False, "exchange", "key")
+    socket.feed_data(frames(method, ContentHeader(0, 0)))
+    assert socket.deliveries == 1
+    socket.feed_data(frames(method, ContentHeader(0, 4), ContentBody(b"ab"), Heartbeat()))
+    assert socket.deliveries == 1
+    socket.feed_data(frames(ContentBody(b"cd")))
+    assert socket.deliveries == 2
+
+
 async def test_a_key_that_is_not_utf8_is_made_readable():
     socket, sound = BrokerSocket(None), delivery(b"body", None)
     socket.feed_data(sound.replace(b"key", b"\xff\xc3\xa9"))
