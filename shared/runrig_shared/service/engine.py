@@ -216,6 +216,8 @@ class Engine:
         self.service.store.commit()
 
         self.problem = ""
+        # Replies go last. Whoever asked for work then waits for it, so its orders are more urgent.
+        batch.events.sort(key=lambda each: isinstance(each[0], Reply))
         for event, cause in [*snapshots, *batch.events]:
             out.messages.append(self.to_message(event, now, cause, self._next_stream_number(event)))
         out.actions += batch.actions

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import math
 import os
@@ -55,6 +56,7 @@ class Runtime:
         self._process, self._published = psutil.Process(), 0
         self._batches = Histogram(0.001, 0.01, 0.1, 1, 10)
         self._awaited_replies: dict[str, asyncio.Future[Reply]] = {}
+        self._ask_numbers = itertools.count(secrets.randbits(63))  # None is an earlier run's.
 
     @property
     def healthy(self) -> bool:
@@ -105,23 +107,33 @@ class Runtime:
 
     async def ask(self, request: Request, expect: type[R], within: float = ASK_TIMEOUT) -> R:
         """Ask until answered. Raises `Refused` if the owner refuses, or stays silent."""
-        ask = f"{self.engine.service.sender}.{secrets.token_hex(8)}"
+        ask = f"{self.engine.service.sender}.{next(self._ask_numbers):x}"
         message = self.engine.to_message(request.model_copy(update={"ask": ask}), now())
-        answer = self._awaited_replies[ask] = asyncio.get_running_loop().create_future()
-        # A large request is repeated later, so as not to bury a service that is still reading it.
-        deadline, pause = time.monotonic() + within, FIRST_REPEAT + len(message.body) / READ_RATE
-        try:
-            while not answer.done():
-                if (left := deadline - time.monotonic()) <= 0:
-                    owner = request.key.partition(".")[2]
-                    cause = self.broker_problem or f"the {owner} is not answering"
-                    raise Refused("unavailable", cause)
+        loop, deadline = asyncio.get_running_loop(), time.monotonic() + within
+        answer = self._awaited_replies[ask] = loop.create_future()
+        timer = None
+
+        def send(pause: float) -> None:
+            nonlocal timer
+            if answer.done():
+                return
+            if (left := deadline - time.monotonic()) > 0:
                 self._link.publish(message)
-                await asyncio.wait([answer], timeout=min(pause, left))
-                pause = max(pause, min(pause * 2, 2.0))
+                timer = loop.call_later(min(pause, left), send, max(pause, min(pause * 2, 2.0)))
+            else:
+                owner = request.key.partition(".")[2]
+                cause = self.broker_problem or f"the {owner} is not answering"
+                answer.set_result(replies.Refused(ask=ask, code="unavailable", message=cause))
+
+        try:
+            # A large request is repeated later, so as not to bury a service that is still reading.
+            send(FIRST_REPEAT + len(message.body) / READ_RATE)
+            reply = await answer
         finally:
             del self._awaited_replies[ask]
-        if isinstance(reply := answer.result(), replies.Refused):
+            if timer:
+                timer.cancel()
+        if isinstance(reply, replies.Refused):
             raise Refused(reply.code, reply.message, reply.cause)
         if not isinstance(reply, expect):
             raise Refused("unavailable", f"expected {expect.TYPE}, and got {reply.TYPE}")

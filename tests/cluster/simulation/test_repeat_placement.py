@@ -49,7 +49,7 @@ def test_a_short_like_job_costs_seven_messages(warm):
     submit(it)
     it.run(0.05)
     kinds = [message.key.partition(".")[0] for message in sent]
-    assert kinds == ["reply", "to", "from", "usage", "jobs-ended", "to"]  # And the request.
+    assert kinds == ["to", "reply", "from", "usage", "jobs-ended", "to"]  # And the request.
 
 
 def test_the_feeder_soon_hears_of_a_job_that_it_did_not_place(warm):
