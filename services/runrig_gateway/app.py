@@ -18,11 +18,16 @@ DESCRIPTION = (
 
 
 def build(gateway: Gateway) -> ASGIApp:
-    api = FastAPI(title="Runrig", version=VERSION, description=DESCRIPTION, openapi_url=None)
+    api = FastAPI(
+        title="Runrig",
+        version=VERSION,
+        description=DESCRIPTION,
+        openapi_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # It has its own metrics.
+    )
     api.state.gateway = gateway
-    for router in ROUTERS:
-        api.include_router(router, prefix="/v1")
-    api.include_router(metrics.router, include_in_schema=False)
+    for router in (*ROUTERS, metrics.router):  # An included router is searched twice a request.
+        api.router.routes.extend(router.routes)
     for kind in errors.KINDS:
         api.add_exception_handler(kind, _error_response)
 

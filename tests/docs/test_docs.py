@@ -34,7 +34,7 @@ def test_a_generated_page_is_up_to_date(page):
 def test_every_route_is_described():
     text = (DOCS / "reference/http.md").read_text()
     routes = (route for router in ROUTERS for route in router.routes)
-    names = (f"{m} /v1{route.path}" for route in routes for m in getattr(route, "methods", ["WS"]))
+    names = (f"{m} {route.path}" for route in routes for m in getattr(route, "methods", ["WS"]))
     assert not [each for each in names if f"`{each}`" not in text]
 
 

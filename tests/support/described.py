@@ -13,7 +13,7 @@ def routes():
 
 
 def check(method, path, answer):
-    route = next(r for r in routes() if method in r.methods and r.path_regex.match(path))
+    route = next(r for r in routes() if method in r.methods and r.path_regex.match(f"/v1{path}"))
     if route.response_model:
         _adapter(route.response_model).validate_python(answer, extra="forbid")
 

@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
+from runrig_gateway.context import Call
 from runrig_gateway.http.errors import Error
 from runrig_gateway.http.json_response import Json
 from runrig_shared.answers.jobs import Accepted
@@ -23,14 +24,24 @@ class AnswerRoute(APIRoute):
     """
 
     def __init__(self, path: str, endpoint: Callable[..., Awaitable[Any]], **options: Any) -> None:
+        # FastAPI gives the request in place of a `Call`. `Depends` would cost a fifth of a request.
+        signature = inspect.signature(endpoint)
+        parameters = dict(signature.parameters)
+        calls = [name for name, each in parameters.items() if each.annotation is Call]
+        parameters |= {name: parameters[name].replace(annotation=Request) for name in calls}
+
         @functools.wraps(endpoint)
         async def respond(**arguments: Any) -> Response:
+            for name in calls:
+                request = arguments[name]
+                arguments[name] = Call(request.app.state.gateway, request.scope["runrig.user"])
             answer = await endpoint(**arguments)
             if isinstance(answer, Response):
                 return answer
             existed = isinstance(answer, Accepted | AcceptedPipeline) and not answer.created
             return Json(answer, 200 if existed else self.status_code or 200)
 
+        vars(respond)["__signature__"] = signature.replace(parameters=[*parameters.values()])
         options["summary"] = (inspect.getdoc(endpoint) or "").partition("\n\n")[0].rstrip(".")
         options["operation_id"] = endpoint.__name__
         options["tags"] = [endpoint.__module__.rpartition(".")[2]]
@@ -39,7 +50,7 @@ class AnswerRoute(APIRoute):
 
 def new_router() -> APIRouter:
     any_error = {"description": "Any error", "model": Error}
-    return APIRouter(route_class=AnswerRoute, responses={"default": any_error})
+    return APIRouter(prefix="/v1", route_class=AnswerRoute, responses={"default": any_error})
 
 
 def gives(media_type: str) -> dict[str, Any]:

@@ -16,9 +16,7 @@ from tests.support.described import routes
 from tests.support.waiting import until
 
 ROUTES = [
-    (method, "/v1" + re.sub(r"\{\w+\}", "1", route.path))
-    for route in routes()
-    for method in route.methods
+    (method, re.sub(r"\{\w+\}", "1", route.path)) for route in routes() for method in route.methods
 ]
 
 

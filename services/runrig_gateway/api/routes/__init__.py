@@ -20,14 +20,15 @@ from runrig_gateway.api.routes import (
     users,
 )
 
+# Routes are tried in this order, so those that are called most come first.
 ROUTERS = [
     module.router
     for module in (
         submit,
+        items,
         jobs,
         pipelines,
         load,
-        items,
         output,
         table,
         job_reports,

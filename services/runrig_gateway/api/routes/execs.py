@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
-from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import Field, StrictInt, ValidationError
 
 from runrig_gateway.api import privacy
+from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Body, JobId
 from runrig_gateway.context import Gateway
 from runrig_shared.errors import BadInput, Refused
@@ -19,7 +20,7 @@ from runrig_shared.net import exec_protocol
 
 TO_ASK = 10.0
 
-router = APIRouter()
+router = new_router()
 
 
 class Terminal(Body):

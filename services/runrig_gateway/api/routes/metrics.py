@@ -2,13 +2,14 @@
 
 from fastapi import APIRouter, Response
 
+from runrig_gateway.api.routing import AnswerRoute
 from runrig_gateway.api.schemas.parameters import Authenticated
 from runrig_gateway.core import SERVICES
 
-router = APIRouter()
+router = APIRouter(route_class=AnswerRoute)
 
 
-@router.get("/metrics")
+@router.get("/metrics", include_in_schema=False)
 async def metrics(call: Authenticated) -> Response:
     from runrig_shared.service.prometheus import CONTENT_TYPE, Source, render
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from runrig_gateway.context import Call
@@ -15,11 +15,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-async def _call(request: Request) -> Call:
-    return Call(request.app.state.gateway, request.scope["runrig.user"])
-
-
-Authenticated = Annotated[Call, Depends(_call)]
+Authenticated = Call  # `AnswerRoute` fills it in
 JobId = Annotated[int, Path(ge=0, lt=1 << 62)]
 Number = Annotated[int, Field(ge=0, lt=1 << 62)]  # what a database and msgpack can hold
 TaskIndex = Annotated[int | None, Query(ge=0, lt=1 << 62)]
