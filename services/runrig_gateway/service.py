@@ -84,6 +84,7 @@ class GatewayService:
         chores = (
             garbage_collection.keep_deleting_logs(gateway.logs, self.runtime),
             garbage_collection.keep_sweeping(gateway.files, gateway.checkpoints, self.runtime),
+            garbage_collection.keep_emptying_journal(gateway.files),
             gateway.secrets.keep_sweeping(self.runtime),
             gateway.abuse_limits.keep_shutting_out(),
             gateway.low_disk.keep_paused(self.runtime),
@@ -95,6 +96,7 @@ class GatewayService:
             if active.done():
                 runtime_task.add_done_callback(lambda _: self.stop())
                 await self._load_stored()
+                await garbage_collection.recover(gateway.files)
                 background.append(asyncio.create_task(self._keep_history()))
                 with _listen(self._options.host, self._options.port) as listener:
                     await self._server.serve([listener])

@@ -1,7 +1,9 @@
 """One attempt with files, from the runner's asking for its slot until its result can be sent."""
 
 import asyncio
+import io
 import logging
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,13 +21,21 @@ from runrig_agent.staging.stage_in import Preparation
 from runrig_agent.staging.storage.disk import NoSpace
 from runrig_agent.staging.storage.gateway import GaveUp
 from runrig_agent.staging.storage.setups import CANNOT_RUN, SetupFailed
-from runrig_agent.system.threads import end, in_thread, race
+from runrig_agent.system.threads import end, here_if_brief, in_thread, race
 from runrig_shared.errors import Refused
 from runrig_shared.events.orchestrator import Eviction
 from runrig_shared.files.trees import Source
+from runrig_shared.net.transfer import read_and_check
 
 LEAST_GRACE = 30.0  # An evicted task that had finished gets this long to send its outputs.
 LAST_LOOKS = 2.0  # A stopping agent waits this long for a checkpoint that is being written.
+BRIEF = 0.25  # An attempt that is over this soon, staging included, has left little in its slot.
+MOST_IN_RECORDS = 8 << 20  # The bytes of one allocation's small outputs that may wait to be sent.
+NOT_SENT = {
+    "outcome": "cancelled",
+    "detail": "it was stopped; its outputs could not be sent in time",
+    "outputs": "",
+}
 
 log = logging.getLogger("runrig.agent")
 
@@ -38,14 +48,18 @@ class Attempt:
         self._running: asyncio.Task[None] | None = None
         self._sending: asyncio.Task[None] | None = None
         self._stopped = self._evicted = self._abandoned = False
-        self._outputs_unwanted = asyncio.Event()
+        self.outputs_unwanted = asyncio.Event()
+        self.is_brief = False  # It is known once its processes are gone.
+        self._brief_until = 0.0
 
     def begin(self) -> None:
+        self._brief_until = time.monotonic() + BRIEF
         self._running = asyncio.create_task(self._run())
 
     def adopt(self) -> None:
         record, context = self.record, self._context
         context.stores.setups.folders.in_use.update(_kept_folders(record))
+        context.in_records += sum(map(len, record.outputs.values()))
         if record.given and not record.settled and (saver := self._make_saver()):
             self._running = asyncio.create_task(self._keep_saving(saver))
 
@@ -53,7 +67,7 @@ class Attempt:
         if eviction and not self._stopped:
             self._evicted = True
             grace = max(eviction.grace, LEAST_GRACE)
-            asyncio.get_running_loop().call_later(grace, self._outputs_unwanted.set)
+            asyncio.get_running_loop().call_later(grace, self.outputs_unwanted.set)
         self._stopped = True
 
     def abandon(self) -> None:
@@ -67,9 +81,13 @@ class Attempt:
             await self._saver.save_at_rest(LAST_LOOKS)
 
     async def settle(self, entry: Entry) -> Entry:
-        """Send its files to the gateway, and return its result. Its processes must be gone."""
+        """Take its files from its slot, and return its result. Its processes must be gone.
+
+        They are then at the gateway, unless its record says that they are `unsent`.
+        """
         record, context = self.record, self._context
         await end(self._running)
+        self.is_brief = time.monotonic() < self._brief_until and not self._saver
         if entry.outcome == "start-failed":
             self._preparation.set_up.note_failure(entry)
         if not record.settled and entry.outcome != "returned":
@@ -82,11 +100,7 @@ class Attempt:
                     self._sending.result()
             self._keep_slot_if_wanted()
             record.settled = True
-            with suppress(OSError):  # If this fails, a restart costs a requeue.
-                if context.offline:
-                    await in_thread(lambda _: record.save(context.folder, durably=True))
-                else:
-                    record.save(context.folder)
+            await self._save()
         await self.clear()
         return entry._replace(**record.changes)
 
@@ -98,12 +112,41 @@ class Attempt:
         for name in _kept_folders(record):
             stores.setups.release(name)
         record.setup_key = record.environment_key = ""
-        await self._context.clear_slot(record)
+        await self._context.clear_slot(record, later=self.is_brief)
         if stores.inspection:
             stores.inspection.forget(self)
 
+    async def unsent(self) -> list[Source]:
+        if small := self.record.outputs:
+            return [Source(d, len(data), partial(io.BytesIO, data)) for d, data in small.items()]
+        return await in_thread(lambda _: self._outbox().get())
+
+    async def mark_sent(self) -> None:
+        """Call this when its outputs are at the gateway, or never will be."""
+        record, context = self.record, self._context
+        small, record.outputs, record.unsent = record.outputs, {}, False
+        context.in_records -= sum(map(len, small.values()))
+        await self._save()
+        if not small:
+            await in_thread(lambda _: self._outbox().remove())
+
+    def will_not_wait(self) -> bool:
+        """A cancel waits while outputs move, but not for a gateway that is away or full."""
+        return self.outputs_unwanted.is_set() or (self._stopped and not self._evicted)
+
     async def halt(self) -> None:
         await end(self._running, self._sending)
+
+    async def _save(self) -> None:
+        record, context = self.record, self._context
+        with suppress(OSError):  # If this fails, a restart costs a requeue.
+            if context.offline:
+                await in_thread(lambda _: record.save(context.folder, durably=True))
+            else:
+                record.save(context.folder)
+
+    def _outbox(self) -> Outbox:
+        return Outbox(self._context.folder, self.record.position)
 
     async def _run(self) -> None:
         context, inspection = self._context, self._context.stores.inspection
@@ -155,8 +198,7 @@ class Attempt:
         if self._is_too_much(entry, 0):
             self._drop_streams(entry)
         elif self._keeps_outputs(entry) and not await self._send_outputs_while_wanted(entry):
-            detail = "it was stopped; its outputs could not be sent in time"
-            changes |= {"outcome": "cancelled", "detail": detail}
+            changes |= NOT_SENT
         if not self._saver or changes.get("outcome", entry.outcome) == "ok":
             return
         if (journal.TORN, entry.position) in self._context.reader.notes:
@@ -172,8 +214,7 @@ class Attempt:
         return bool(self._context.grant.spec.files.outputs) and not unwanted
 
     async def _send_outputs_while_wanted(self, entry: Entry) -> bool:
-        """A cancel waits while outputs move, but not for a gateway that is away or full."""
-        sending, _ = await race(self._send_outputs(entry), self._outputs_unwanted.wait())
+        sending, _ = await race(self._send_outputs(entry), self.outputs_unwanted.wait())
         if not sending.cancelled():
             with suppress(GaveUp):
                 sending.result()
@@ -183,7 +224,8 @@ class Attempt:
     async def _send_outputs(self, entry: Entry) -> None:
         context, record, grant = self._context, self.record, self._context.grant
         wanted, slot = await context.outputs_of(record), context.slot(record)
-        found = await in_thread(lambda halt: stage_out.collect(slot, wanted, halt, not grant.rank))
+        run = here_if_brief if self.is_brief else in_thread
+        found = await run(lambda halt: stage_out.collect(slot, wanted, halt, not grant.rank))
         problem = found.problem
         try:
             if found.manifest and not self._is_too_much(entry, sum(f.size for f in found.sources)):
@@ -198,15 +240,21 @@ class Attempt:
 
     async def _store(self, sources: list[Source]) -> None:
         context, record = self._context, self.record
-        if context.offline:
+        # Whether a checkpoint is saved depends on whether the outputs can be stored.
+        may_wait = context.in_records < MOST_IN_RECORDS and (context.offline or not self._saver)
+        if may_wait and stage_out.is_little(sources):
+            record.outputs = {each.digest: read_and_check(each) for each in sources}
+            context.in_records += sum(each.size for each in sources)
+            record.unsent = True
+        elif context.offline:
             with context.stores.disk.doubling():
-                await in_thread(partial(Outbox(context.folder, record.position).put, sources))
+                await in_thread(partial(self._outbox().put, sources))
             record.unsent = True
         else:
             await context.stores.gateway.use(
                 partial(stage_out.upload, sources=sources),
                 context.grant.identity.user,
-                give_up=lambda: self._stopped and not self._evicted,
+                give_up=self.will_not_wait,
             )
 
     def _is_too_much(self, entry: Entry, files: int) -> bool:

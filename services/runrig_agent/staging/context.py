@@ -18,10 +18,11 @@ from runrig_agent.staging.inputs import Inputs
 from runrig_agent.staging.prerequisites import Prerequisites
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.storage.manifests import ManifestCache
+from runrig_agent.staging.storage.spare_slots import LEAST_ENTRIES
 from runrig_agent.staging.storage.stamps import Stamps
 from runrig_agent.staging.storage.stores import Stores
 from runrig_agent.system.threads import in_thread
-from runrig_shared.files.manifest import Entry
+from runrig_shared.files.manifest import Entry, folders_of
 from runrig_shared.job.grant import Grant
 from runrig_shared.job.options import CHANGED
 
@@ -47,9 +48,11 @@ class Context:
         self.prerequisites = Prerequisites(grant, self.account, folder, stores, send)
         self.offline = offline
         self.refusal = ""  # Why no attempt may start, if none may.
+        self.in_records = 0  # The bytes of outputs that wait in attempts' records.
         self._launcher = launcher
         self._whose = (grant.identity.user, self.account)
-        self._stamps: dict[str, Stamps] = {}  # Of a shipped project's slot, by its path.
+        self._stamps: dict[str, Stamps] = {}  # Of a slot with many inputs, by its path.
+        self._old_slots: list[str] = []  # They are deleted together, while other attempts run.
 
     def slot(self, record: Record) -> Slot:
         return Slot(record.slot, self.account.uid)
@@ -62,10 +65,11 @@ class Context:
         if record.variables:
             record.variables["RUNRIG_PROJECT"] = slot
         record.save(self.folder)
-        if for_task and self.grant.spec.files.ship:
-            there = await self.stores.spares.fill(self._whose, slot, entries)
+        if for_task and await self._needs_stamps(entries):
+            everything = _with_folders(entries)
+            there = await self.stores.spares.fill(self._whose, slot, everything)
             await self.inputs.place([each for each in entries if each.path not in there], slot)
-            record.filled, stamps = await in_thread(lambda _: stamp_all(slot, entries, there))
+            record.filled, stamps = await in_thread(lambda _: stamp_all(slot, everything, there))
             self._stamps[slot] = stamps
         else:
             await self.inputs.place(entries, slot)
@@ -81,22 +85,37 @@ class Context:
             given = await self.inputs.of_attempt(record.position, record.task, record.item)
         return Changes(given, record.filled, stamps, record.checkpoint)
 
-    async def clear_slot(self, record: Record) -> None:
-        def clear(_: object) -> None:
-            self.copies.take_back(slot)
-            slots.remove(path)
-
+    async def clear_slot(self, record: Record, later: bool = False) -> None:
+        """Hand on what can be used again. With `later`, `remove_old_slots` deletes the rest."""
         path, slot = record.slot, self.slot(record)
         stamps = self._stamps.pop(path, {})
         if not path or self.stores.kept.has(os.path.basename(path)):
             return
         record.slot = ""
         try:
-            if stamps:
+            if self.copies.has_lent:
                 await in_thread(lambda _: self.copies.take_back(slot))
-                await self.stores.spares.keep(self._whose, slot, stamps)
+            self.stores.spares.keep(self._whose, slot, stamps)
         finally:
-            await in_thread(clear)
+            self._old_slots.append(path)
+            if not later:
+                await self.remove_old_slots()
+
+    async def remove_old_slots(self) -> None:
+        def remove(_: object) -> None:
+            for path in old:
+                slots.remove(path)
+
+        if old := self._old_slots:
+            self._old_slots = []
+            await in_thread(remove)
+
+    async def _needs_stamps(self, entries: list[Entry]) -> bool:
+        """They show what a project's task has changed, and which inputs can be handed on."""
+        has_many = len(entries) >= LEAST_ENTRIES
+        return self.grant.spec.files.ship or (
+            has_many and len(await self.inputs.shared()) >= LEAST_ENTRIES
+        )
 
     def keep_slot(self, record: Record) -> str:
         """Keep the slot with a script to rerun its task. Return its path, or "" on failure."""
@@ -115,3 +134,10 @@ class Context:
         except OSError:
             return ""
         return record.slot
+
+
+def _with_folders(entries: list[Entry]) -> list[Entry]:
+    """Add the folders that these only imply, with a mode that no manifest can have."""
+    paths = {each.path for each in entries}
+    implied = folders_of({path.rpartition(b"/")[0] + b"/" for path in paths}).keys() - paths
+    return [*entries, *(Entry(path, "folder", -1) for path in implied)]

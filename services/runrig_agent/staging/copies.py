@@ -52,6 +52,10 @@ class Copies:
         self._spare: dict[tuple[str, bytes], Path] = {}
         self._lent: dict[Entry, Stamp] = {}
 
+    @property
+    def has_lent(self) -> bool:
+        return bool(self._lent)
+
     def needed(self, entries: Iterable[Entry]) -> int:
         return sum(on_disk(each.size) for each in entries if _key(each) not in self._spare)
 

@@ -1,22 +1,32 @@
 """What one allocation's tasks are given: from manifests, through the cache, into slots."""
 
+import asyncio
+import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
+from runrig_agent.attempt_queue import Queued
 from runrig_agent.staging import sources
 from runrig_agent.staging.copies import Copies
+from runrig_agent.staging.stage_out import is_little
 from runrig_agent.staging.storage.cache import Unsealed
+from runrig_agent.staging.storage.disk import NoSpace, on_disk
 from runrig_agent.staging.storage.manifests import ManifestCache
 from runrig_agent.staging.storage.stores import Stores
-from runrig_agent.system.threads import in_thread
+from runrig_agent.system.threads import Halt, end, in_thread
+from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.files.manifest import Entry, Manifest, display_path
 from runrig_shared.job.grant import Grant
 from runrig_shared.job.template import Item
+from runrig_shared.net.transfer import SMALL
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _EARLIER = "the outputs of a job that it depends on"
+
+log = logging.getLogger("runrig.agent")
 
 
 class Unavailable(Exception):
@@ -44,6 +54,8 @@ class Inputs:
         self.sources = sources.SourceEntries(grant, manifests)
         self._held: set[str] = set()
         self._held_blob: list[str] = []
+        self._ahead: deque[Queued] = deque()
+        self._reading_ahead: asyncio.Task[None] | None = None
 
     async def uploaded(self) -> tuple[Entry, ...]:
         """List the inputs that came with the job, for all its tasks."""
@@ -81,6 +93,43 @@ class Inputs:
                 name = display_path(each.path)
                 raise Unavailable(f"the input {name} has the name of a file of the app: rename it")
         return list({each.path: each for each in (*inputs.entries, *own, *app.entries)}.values())
+
+    def read_ahead(self, queued: Iterable[Queued]) -> None:
+        """Fetch the small files of these attempts together, while earlier ones run."""
+        self._ahead += queued
+        if self._ahead and (not self._reading_ahead or self._reading_ahead.done()):
+            self._reading_ahead = asyncio.create_task(self._read_ahead())
+
+    async def stop_reading_ahead(self) -> None:
+        await end(self._reading_ahead)
+
+    async def _read_ahead(self) -> None:
+        """Each order gets one bundle at most. An attempt fetches what it still lacks itself."""
+        cache = self._cache
+        while self._ahead:
+            queued, self._ahead = self._ahead, deque()
+            try:
+                sizes = await self._small_files_of(queued)
+                cache.hold(sizes)
+                try:
+                    await cache.fetch(sizes)
+                finally:
+                    cache.release(sizes)
+            except (Unavailable, Refused, NoSpace, OSError) as error:  # Its attempt will say so.
+                log.debug("cannot fetch ahead for job %d: %s", self._grant.job, error)
+
+    async def _small_files_of(self, queued: Collection[Queued]) -> dict[str, int]:
+        found: dict[str, int] = {}
+        room = min(limits.BUNDLE_BYTES, self._cache.bound // 8)
+        await self.sources.read_ahead([each.position for each in queued])
+        for each in () if self._grant.item_inputs else queued:
+            own = (*await self.own(each.task, each.item), *self.sources.known(each.position))
+            for digest, size in self._cache.lacking(sizes_of(own)).items():
+                if size <= SMALL:
+                    if (room := room - on_disk(size)) < 0:
+                        return found
+                    found[digest] = size
+        return found
 
     async def _read_manifests(self) -> tuple[Manifest, Manifest]:
         if self._manifests is None:
@@ -122,7 +171,10 @@ class Inputs:
             await self._fetch(entries, slot)
             try:
                 async with self._disk.room(slot, self._copies.needed(entries)):
-                    await in_thread(lambda halt: self._copies.fill(slot, entries, halt))
+                    if is_little(entries):
+                        self._copies.fill(slot, entries, Halt())
+                    else:
+                        await in_thread(lambda halt: self._copies.fill(slot, entries, halt))
                 return
             except Unsealed as unsealed:
                 if last:

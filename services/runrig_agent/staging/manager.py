@@ -1,7 +1,7 @@
 """Stands between one allocation's journal and the core, where its attempts have files.
 
 It fills the slots that the runner asks for, and holds each result back until its files are at the
-gateway. Slots follow one another, so an allocation has the files of one attempt at a time.
+gateway. Slots follow one another, so an allocation has the large files of one attempt at a time.
 """
 
 import asyncio
@@ -10,12 +10,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from runrig_agent.attempt_queue import AttemptQueue
 from runrig_agent.core.messages import Journalled
 from runrig_agent.ipc import journal
 from runrig_agent.ipc.entry import NOTICES, Entry
 from runrig_agent.staging import record
 from runrig_agent.staging.attempt import Attempt, lost
 from runrig_agent.staging.context import Context
+from runrig_agent.staging.sending import Sender
 from runrig_agent.system.threads import end, in_thread
 from runrig_shared.events.orchestrator import Order
 from runrig_shared.job.grant import Grant
@@ -41,6 +43,8 @@ class StagingManager:
         self._first = context.reader.count  # It is the number of `_settled[0]`.
         self._settled: deque[Entry] = deque()  # They stay until they are confirmed.
         self._unsettled: deque[Entry] = deque()
+        self._sender = Sender(context, self._release)
+        self._queue = AttemptQueue()  # These have not asked for their slots yet.
         self._end: str | None = None
         self._ended = False
         self._asked: int | None = None
@@ -71,14 +75,21 @@ class StagingManager:
         return Journalled(self.context.id, self._first, list(self._settled), ending)
 
     def obey(self, order: Order) -> None:
-        self.context.inputs.sources.obey(order)
+        context, known = self.context, self._queue.next_position
+        context.inputs.sources.obey(order)
+        if not context.grant.spec.tasks.worker:
+            self._queue.obey(order)
+            if not context.offline and (self._asked is not None or len(order.positions) > 1):
+                context.inputs.read_ahead(q for q in self._queue.waiting if q.position >= known)
+        attempts = self._sender.attempts() | self._attempts if order.stop else {}
         for position in order.stop:
-            if attempt := self._attempts.get(position):
+            if attempt := attempts.get(position):
                 attempt.stop(order.eviction)
 
     def abandon(self) -> None:
         for attempt in self._attempts.values():
             attempt.abandon()
+        self._sender.abandon()
 
     def trim(self, confirmed: int) -> None:
         while self._settled and self._first < confirmed:
@@ -103,6 +114,7 @@ class StagingManager:
     async def close(self) -> None:
         """Stop working, and leave everything as it is for the next agent."""
         await asyncio.gather(end(self._serving), *(each.halt() for each in self._attempts.values()))
+        await asyncio.gather(self._sender.close(), self.context.inputs.stop_reading_ahead())
 
     def slots(self) -> dict[int, str]:
         """Return the slot folders in use, by position."""
@@ -115,9 +127,9 @@ class StagingManager:
             self._attempts[position].adopt()
         return records
 
-    def _release(self, entry: Entry) -> None:
-        self._post(Journalled(self.context.id, self._first + len(self._settled), [entry]))
-        self._settled.append(entry)
+    def _release(self, entries: list[Entry]) -> None:
+        self._post(Journalled(self.context.id, self._first + len(self._settled), entries))
+        self._settled += entries
 
     async def _serve(self) -> None:
         for entry in list(self._settled):
@@ -125,9 +137,11 @@ class StagingManager:
                 await self._clear(entry.position)
         while True:
             while self._unsettled:
-                entry = await self._settle(self._unsettled[0])
+                entry = self._unsettled[0]
+                attempt = None if entry.outcome in NOTICES else self._attempts.get(entry.position)
+                entry = await self._settle(entry)
                 self._unsettled.popleft()
-                self._release(entry)
+                self._sender.put(entry, attempt, is_busy=len(self._queue.waiting) > 1)
             if self._end:
                 break
             self._fill_slot_if_asked()
@@ -142,11 +156,16 @@ class StagingManager:
             self._asked, begun = waiting.position, record.Record(*waiting, context.stores.boot)
             self._attempts[begun.position] = Attempt(context, begun)
             self._attempts[begun.position].begin()
+            while self._queue.waiting and self._queue.waiting[0].position <= begun.position:
+                self._queue.pop()
 
     async def _finish(self) -> None:
         context = self.context
         for position in list(self._attempts):
             await self._clear(position)
+        await self._sender.finish()
+        await context.remove_old_slots()
+        await context.inputs.stop_reading_ahead()
         context.inputs.release()
         await in_thread(lambda _: context.copies.clear())
         self._ended = True
@@ -159,7 +178,8 @@ class StagingManager:
             return await attempt.settle(entry)
         except Exception as error:
             log.exception("cannot empty a slot of allocation %d", self.context.id)
-            return entry._replace(**lost(f"its node could not send its files: {error!r}"[:1000]))
+            attempt.record.changes = lost(f"its node could not send its files: {error!r}"[:1000])
+            return entry._replace(**attempt.record.changes)
         finally:
             if not self._serving.cancelling():
                 await self._clear(entry.position)

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,9 @@ class Record:
     variables: dict[str, str] = field(default_factory=dict)  # They select the environment.
     filled: int = 0  # When its slot was, in nanoseconds by the clock of the file system.
     given: bool = False  # The runner was told to start the command.
-    settled: bool = False  # Its files are at the gateway.
-    unsent: bool = False  # Its files are still in the outbox.
+    settled: bool = False  # Its slot is no longer needed.
+    unsent: bool = False  # Its outputs are still here or in the outbox.
+    outputs: dict[str, bytes] = field(default_factory=dict)  # Small ones, by their digests.
     changes: dict[str, Any] = field(default_factory=dict)  # They amend the runner's entry.
 
     def add_detail(self, entry: Entry, words: str) -> None:
@@ -49,7 +50,7 @@ class Record:
 
     def save(self, folder: Path, durably: bool = False) -> None:
         """Append the record, so that a torn write leaves the one before."""
-        data = journal.packer().pack({"format": FORMAT, **asdict(self)})
+        data = journal.packer().pack({"format": FORMAT, **vars(self)})
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with open(os.open(folder / f"{_PREFIX}{self.position}", flags, 0o600), "wb") as file:
             file.write(data)

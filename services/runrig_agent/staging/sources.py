@@ -8,8 +8,10 @@ from runrig_agent.staging.storage.manifests import ManifestCache
 from runrig_shared.errors import BadInput
 from runrig_shared.events.orchestrator import Order
 from runrig_shared.events.values import Sources
-from runrig_shared.files.manifest import Entry, display_path, sorted_and_checked
+from runrig_shared.files.manifest import Entry, Manifest, display_path, sorted_and_checked
 from runrig_shared.job.grant import Grant
+
+AHEAD_BYTES = 256 << 10  # Manifests are read ahead until they add up to this.
 
 
 class SourceEntries:
@@ -23,6 +25,8 @@ class SourceEntries:
         self._shared: list[Entry] | None = None
         self._own: dict[int, Sources] = {}  # The key is the position.
         self._told = asyncio.Event()
+        self._listed: dict[int, list[Entry]] = {}  # The entries of those that were read ahead.
+        self._reading = asyncio.Lock()
 
     def obey(self, order: Order) -> None:
         if order.sources:
@@ -31,6 +35,19 @@ class SourceEntries:
 
     def forget(self, position: int) -> None:
         self._own.pop(position, None)
+        self._listed.pop(position, None)
+
+    async def read_ahead(self, positions: list[int]) -> None:
+        """Read these attempts' manifests in one request."""
+        async with self._reading:
+            wanted = [digest for at in positions for _, digest in self._own.get(at, ())]
+            found = await self._manifests.many(dict.fromkeys(wanted), most=AHEAD_BYTES)
+            for at in positions:
+                if (own := self._own.get(at)) and all(digest in found for _, digest in own):
+                    self._listed[at] = _entries(own, found)
+
+    def known(self, position: int) -> list[Entry]:
+        return self._listed.get(position, [])
 
     async def shared(self) -> list[Entry]:
         if self._shared is None:
@@ -43,15 +60,20 @@ class SourceEntries:
         while position not in self._own:
             self._told.clear()
             await self._told.wait()
-        return _merged([*await self.shared(), *await self._read(self._own[position])])
+        async with self._reading:  # They may be on their way.
+            own = self.known(position)
+        return _merged([*await self.shared(), *(own or await self._read(self._own[position]))])
 
     async def _read(self, sources: Sources) -> list[Entry]:
-        found = await self._manifests.many({digest for _, digest in sources})
-        return [
-            each._replace(path=os.path.join(os.fsencode(folder), each.path))
-            for folder, digest in sources
-            for each in found[digest].entries
-        ]
+        return _entries(sources, await self._manifests.many({digest for _, digest in sources}))
+
+
+def _entries(sources: Sources, found: dict[str, Manifest]) -> list[Entry]:
+    return [
+        each._replace(path=os.path.join(os.fsencode(folder), each.path))
+        for folder, digest in sources
+        for each in found[digest].entries
+    ]
 
 
 def over(inputs: list[Entry], sources: list[Entry]) -> list[Entry]:

@@ -89,10 +89,14 @@ def _fits(name: str, part: str) -> bool:
     return name == part or (not hidden and fnmatchcase(name, part))
 
 
+def is_little(files: Sequence[Source] | Sequence[Entry]) -> bool:
+    """Whether these take less time to handle than a thread or a request of their own would."""
+    return len(files) <= FEW and sum(each.size for each in files) <= SMALL
+
+
 def upload(transfer: Transfer, sources: list[Source]) -> None:
     """Asking what the gateway lacks would cost more than sending a little that it has."""
-    few = len(sources) <= FEW and sum(each.size for each in sources) <= SMALL
-    transfer.upload(sources, {each.digest: 0 for each in sources} if few else None)
+    transfer.upload(sources, {each.digest: 0 for each in sources} if is_little(sources) else None)
 
 
 def collect(

@@ -31,8 +31,7 @@ class WorkerManager(StagingManager):
 
     def take(self, entries: list[Entry], ending: str | None) -> None:
         if entries:
-            self._post(Journalled(self.context.id, self._first + len(self._settled), entries))
-            self._settled += entries
+            self._release(entries)
         super().take([], ending)
 
     def trim(self, confirmed: int) -> None:
@@ -91,5 +90,6 @@ class WorkerManager(StagingManager):
     async def _empty(self, position: int) -> None:
         given = self._attempts[position].record.given
         await self._settle(Entry(0, 0, (), position, "ok" if given else "returned"))
+        await self.context.remove_old_slots()
         with suppress(OSError):
             record.erase(self.context.folder, position)

@@ -3,11 +3,14 @@ embedded cluster's services share."""
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+MOMENT = 0.005  # Work may hold the event loop for about this long.
 
 
 class Halted(Exception):
@@ -18,6 +21,23 @@ class Halt(threading.Event):
     def check(self, *_: object) -> None:
         if self.is_set():
             raise Halted
+
+
+class _Deadline(Halt):
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self._at = time.monotonic() + seconds
+
+    def is_set(self) -> bool:
+        return time.monotonic() > self._at
+
+
+async def here_if_brief(work: Callable[[Halt], T]) -> T:
+    """Try work that is usually over sooner than a thread could start. It must be safe to repeat,
+    since after a moment it is halted, and begun again in a thread."""
+    with suppress(Halted):
+        return work(_Deadline(MOMENT))
+    return await in_thread(work)
 
 
 async def in_thread(work: Callable[[Halt], T], linger: bool = False) -> T:

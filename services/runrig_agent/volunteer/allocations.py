@@ -26,7 +26,6 @@ from runrig_agent.supervisor.allocations import AgentParts, Allocations, OpenAll
 from runrig_agent.supervisor.runner_pool import Runner
 from runrig_agent.system.threads import Halt, in_thread
 from runrig_agent.volunteer.backlog import Backlog
-from runrig_agent.volunteer.outbox_manager import OutboxManager
 from runrig_agent.volunteer.prefetch import Prefetcher
 from runrig_agent.volunteer.presence import Presence
 from runrig_agent.volunteer.terms import Terms
@@ -104,7 +103,7 @@ class VolunteeredAllocations(Allocations):
         grant = self._terms.restrict(each.grant)
         context = self._new_context(each, grant, offline=True)
         context.refusal = self._terms.refusal(each.grant)
-        return OutboxManager(context, partial(self._results.post, grant))
+        return StagingManager(context, partial(self._results.post, grant))
 
     def _hand_to(self, runner: Runner, each: OpenAllocation) -> None:
         if each.id not in self._backlogs:

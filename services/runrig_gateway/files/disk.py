@@ -14,18 +14,25 @@ _libc.sync_file_range.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, 
 
 def flush(paths: Collection[str | Path]) -> None:
     """Make files and folders of one file system durable."""
-    many = len(paths) > FEW
+    if len(paths) > FEW:
+        flush_all(next(iter(paths)))
+        return
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            if not many:
-                os.fsync(descriptor)
-            elif _libc.syncfs(descriptor):
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-            else:
-                return
+            os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def flush_all(path: str | Path) -> None:
+    """Make the whole file system durable that this is on."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if _libc.syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(descriptor)
 
 
 def start_flushing(descriptor: int, offset: int, size: int) -> None:

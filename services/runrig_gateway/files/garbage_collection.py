@@ -27,6 +27,7 @@ from runrig_shared.units import plural
 FIRST_AFTER = 60.0
 EVERY = 3600.0
 LOGS_EVERY = 10.0
+JOURNAL_EVERY = 60.0  # By then the kernel has written most of the files out by itself.
 JOBS_AT_ONCE = 1000
 
 log = logging.getLogger("runrig.gateway")
@@ -44,6 +45,23 @@ async def keep_deleting_logs(logs: LogFiles, runtime: Runtime) -> None:
             await _delete_gone(logs, batch, runtime)
         except (Refused, OSError) as error:
             log.debug("old logs are left for later: %s", error)
+
+
+async def keep_emptying_journal(store: FileStore) -> None:
+    while True:
+        await asyncio.sleep(JOURNAL_EVERY)
+        try:
+            await asyncio.to_thread(store.journal.empty)
+        except OSError as error:
+            log.warning("the journal of small files is left for later: %s", error)
+
+
+async def recover(store: FileStore) -> None:
+    """A full disk must not keep the gateway down. A spoilt file fails its hash when it is read."""
+    try:
+        await asyncio.to_thread(store.recover)
+    except OSError as error:
+        log.error("small files cannot be made again from %s: %s", store.journal.folder, error)
 
 
 async def keep_sweeping(store: FileStore, checkpoints: Checkpoints, runtime: Runtime) -> None:

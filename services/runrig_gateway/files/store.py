@@ -2,6 +2,7 @@
 
     files/1/content/ab/DIGEST        its time is when it was last uploaded, named or asked about
     files/1/content/ab/DIGEST.USER   empty; says that this user has shown that they have it
+    files/1/journal/                 bundles of small files, until those have reached the disk
     files/1/partial/                 uploads under way
     files/1/checkpoints/JOB/TASK
 
@@ -13,7 +14,6 @@ import contextlib
 import functools
 import logging
 import os
-import secrets
 import threading
 import time
 from collections import Counter
@@ -23,6 +23,7 @@ from typing import BinaryIO
 
 from runrig_gateway.auth.accounts import User
 from runrig_gateway.files import disk
+from runrig_gateway.files.journal import Journal
 from runrig_shared import limits
 from runrig_shared.errors import BadInput, Refused
 from runrig_shared.events.values import LargeFiles
@@ -42,6 +43,7 @@ class FileStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder / "files" / "1"  # the version of this layout
         self.content, self.partial = self.folder / "content", self.folder / "partial"
+        self.journal = Journal(self.folder / "journal")
         self._lock = threading.Condition()
         self._unflushed: Counter[str] = Counter()  # nobody is told of these until they are durable
 
@@ -117,35 +119,55 @@ class FileStore:
             if manifest.digest_of(data) != digest:
                 raise mismatch(digest)
         new = {digest: data for digest, data in files if self.claim(digest, user) != len(data)}
-        self.make_room(sum(map(len, new.values())))
-        drafts, batch = {}, secrets.token_hex(8)
-        try:
-            for digest, data in new.items():
-                drafts[digest] = self.partial / f"{digest}.{batch}"
-                with open(drafts[digest], "wb", opener=private) as file:
+        if new:
+            self.make_room(2 * sum(map(len, new.values())))
+            with self.journal.covering(tag(user), list(new.values())):
+                for digest, data in new.items():
+                    self._write(digest, data, tag(user), self.claim(digest, None) == len(data))
+
+    def recover(self) -> None:
+        """Make again the small files that a loss of power has spoilt, or that a crash cut off."""
+        for owner, files in self.journal.left_over():
+            make_folders(self.content, self.partial)
+            for data in files:
+                digest, is_there = manifest.digest_of(data), False
+                with contextlib.suppress(FileNotFoundError):
+                    is_there = Path(self.path(digest)).read_bytes() == data
+                self._write(digest, data, owner, is_there)
+
+    def _write(self, digest: str, data: bytes, owner: str, is_there: bool) -> None:
+        path, draft = self.path(digest), f"{self.partial}/{digest}.{threading.get_ident()}"
+        if not is_there:
+            try:
+                with open(draft, "wb", opener=private) as file:
                     file.write(data)
-            self.adopt(drafts, user)
-        except BaseException:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
-            raise
+                with self._lock:
+                    self._move_in(draft, path)
+            except BaseException:
+                Path(draft).unlink(missing_ok=True)
+                raise
+        _create(f"{path}.{owner}")
+
+    def _move_in(self, draft: str | Path, path: str) -> None:
+        try:
+            os.replace(draft, path)
+        except FileNotFoundError:
+            os.mkdir(os.path.dirname(path), 0o700)
+            os.replace(draft, path)
 
     def adopt(self, drafts: dict[str, Path], user: User) -> None:
         """Move checked files in, durably: the content first, so that no name ever lacks it."""
         disk.flush(drafts.values())
-        changed, moved = set(), []
+        changed, moved = {str(self.content)}, []
         try:
             for digest, draft in drafts.items():
                 folder = os.path.dirname(path := self.path(digest))
                 with self._lock:
                     self._unflushed[digest] += 1
                     moved.append(digest)
-                    if not os.path.exists(folder):
-                        os.mkdir(folder, 0o700)
-                        changed.add(str(self.content))
                     os.utime(draft)
-                    os.replace(draft, path)
-                    os.close(private(_mark(path, user), os.O_WRONLY | os.O_CREAT))
+                    self._move_in(draft, path)
+                    _create(_mark(path, user))
                 changed.add(folder)
             disk.flush(changed)
         finally:
@@ -158,13 +180,13 @@ class FileStore:
         changed = set()
         for path in map(self.path, digests):
             if not os.path.exists(mark := _mark(path, user)):
-                os.close(private(mark, os.O_WRONLY | os.O_CREAT))
+                _create(mark)
                 changed.add(os.path.dirname(path))
         disk.flush(changed)
 
     def make_room(self, size: int) -> None:
         """Raises OSError unless this much more can be stored."""
-        make_folders(self.content, self.partial)
+        make_folders(self.content, self.partial, self.journal.folder)
         disk_space.check_room(self.folder, size)
 
     def older_than(self, moment: float) -> Iterator[str]:
@@ -240,6 +262,10 @@ def _tag(name: str) -> str:
 
 def _mark(path: str, user: User) -> str:
     return f"{path}.{tag(user)}"
+
+
+def _create(path: str) -> None:
+    os.close(private(path, os.O_WRONLY | os.O_CREAT))
 
 
 def _may_read(path: str, user: User | None) -> bool:

@@ -78,7 +78,7 @@ class Transfer:
         lacking = self.missing(by_digest) if missing is None else missing
         sizes = {digest: by_digest[digest].size for digest in lacking}
         for digests in _bundles(sizes):
-            files = [(digest, _read_and_check(by_digest[digest])) for digest in digests]
+            files = [(digest, read_and_check(by_digest[digest])) for digest in digests]
             body = msgpack.packb(files)
             self._call("POST", "/files", Raw(len(body), [body]), user=self._user)
             self._progress(sum(len(data) for _, data in files))
@@ -243,7 +243,7 @@ def _bundles(sizes: dict[str, int]) -> Iterator[list[str]]:
         yield bundle
 
 
-def _read_and_check(source: Source) -> bytes:
+def read_and_check(source: Source) -> bytes:
     with source.open() as file:
         data = file.read(source.size)
     if manifest.digest_of(data) != source.digest:

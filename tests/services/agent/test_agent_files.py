@@ -7,11 +7,13 @@ import sys
 
 import pytest
 
-from runrig_agent.staging import copies, rerun
+from runrig_agent.staging import attempt, copies, record, rerun, sending
 from runrig_shared.bus.memory import MemoryBus
+from runrig_shared.errors import BadInput
 from runrig_shared.events.agent import NodeHeartbeat
 from runrig_shared.events.orchestrator import Eviction, Order
 from runrig_shared.files import manifest
+from runrig_shared.net.http import Connection
 from tests.support.gpus.nvml import Card, Nvml
 from tests.support.net.wire import DOWN
 from tests.support.staging import NOBODY, OF_SETUPS, WAIT, staging_rig
@@ -157,9 +159,13 @@ async def test_outputs_are_matched_and_a_missing_one_fails_the_task_by_name(rig)
     assert (failed.exit_codes, "fails.out" in await rig.stored(failed.outputs)) == (1, True)
 
 
-async def test_a_result_waits_for_its_outputs_through_an_outage_and_two_restarts(rig, tmp_path):
+@pytest.mark.parametrize("size", [5, MB])
+async def test_a_result_waits_for_its_outputs_through_an_outage_and_two_restarts(
+    rig, tmp_path, size
+):
     rig.gateway_is_away = True
-    allocation = rig.run(f'echo >> "$HERE/ran"; {WAIT}; echo made > out', outputs=("out",))
+    script = f'echo >> "$HERE/ran"; {WAIT}; head -c {size} /dev/zero > out'
+    allocation = rig.run(script, outputs=("out",))
     await rig.appears("ran")
     await rig.start()
     (tmp_path / "go").touch()
@@ -168,10 +174,83 @@ async def test_a_result_waits_for_its_outputs_through_an_outage_and_two_restarts
     await rig.start()
     rig.gateway_is_away = False
     result = await rig.result(allocation)
-    assert await rig.stored(result.outputs) == {"out": b"made\n"}
+    assert await rig.stored(result.outputs) == {"out": bytes(size)}
     await rig.start()  # it is not confirmed, and its slot is gone
     assert await rig.result(allocation) == result
     assert len(lines_of(tmp_path / "ran")) == 1
+
+
+async def test_brief_tasks_share_the_requests_for_their_small_files(rig, monkeypatch):
+    tasks, requests, call = 40, [], Connection.call
+    inputs = await rig.inputs({}, own={task: {"in": b"%d" % task} for task in range(tasks)})
+    monkeypatch.setattr(attempt, "BRIEF", 600)
+    monkeypatch.setattr(sending, "LINGER", 600)
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "call", lambda *a, **k: requests.append(a[2]) or call(*a, **k))
+        allocation = rig.run("cat in in > out", tasks=tasks, inputs=inputs, outputs=("out",))
+        results = await rig.results(allocation)
+    assert len(requests) < 10
+    stored = [await rig.stored(each.outputs) for each in results]
+    assert stored == [{"out": b"%d" % task * 2} for task in range(tasks)]
+    assert not os.listdir(rig.work / "slots")
+
+
+async def test_tasks_go_on_while_small_outputs_wait_and_each_result_is_its_own(
+    rig, tmp_path, monkeypatch
+):
+    def add(files, user):
+        if any(data == b"refused\n" for _, data in files):
+            raise BadInput("not this one")
+        real(files, user)
+
+    real, rig.gateway_is_away = rig.files.add, True
+    monkeypatch.setattr(rig.files, "add", add)
+    items = ("cancelled", "first", "refused", "last")
+    allocation = rig.run("echo $RUNRIG_ITEM > out", items=items, outputs=("out",))
+    folder = rig.work / "allocations" / str(allocation)
+    await eventually(lambda: (last := record.read(folder, 3)) and last.unsent)
+    await rig.start()
+    rig.give(Order(allocation=allocation, stop=(0,)))
+    await eventually(lambda: not record.read(folder, 0).unsent)
+    rig.gateway_is_away = False
+    results = await rig.results(allocation)
+    assert [(each.outcomes, await rig.stored(each.outputs)) for each in results] == [
+        ("cancelled", {}),
+        ("ok", {"out": b"first\n"}),
+        ("exit", {}),
+        ("ok", {"out": b"last\n"}),
+    ]
+    assert results[2].details == "its outputs cannot be stored: not this one"
+
+
+async def test_a_lost_input_of_a_queued_task_fails_no_other(rig):
+    inputs = await rig.inputs({}, own={task: {"in": b"%d" % task} for task in range(3)})
+    os.unlink(rig.files.path(manifest.digest_of(b"1")))
+    results = await rig.results(rig.run("cat in", tasks=3, inputs=inputs))
+    found = [(each.outcomes, each.stdouts) for each in results]
+    assert found == [("ok", b"0"), ("start-failed", b""), ("ok", b"2")]
+
+
+async def test_a_shared_folder_is_handed_on_without_any_trace_of_the_last_task(rig, monkeypatch):
+    shared = {f"data/all/{n}": b"%d" % n for n in range(30)}
+    mark = "import os, sys; os.setxattr(sys.argv[1], 'user.mark', b'x')"
+    harms = (
+        "echo more >> data/all/1; rm data/all/2; touch data/new left",
+        f'"$0" -Sc "{mark}" data/all',
+        f'"$0" -Sc "{mark}" .',
+        "chmod 777 . data",
+        ":",
+        ":",
+    )
+    inputs = await rig.inputs(shared, {n: {f"data/own{n}": b""} for n in range(len(harms))})
+    marks = "import os; print([n for p in ('.', 'data/all') for n in os.listxattr(p)])"
+    script = f"""rm data/own$RUNRIG_TASK_INDEX; "$0" -Sc "{marks}"
+        find . -printf '%p %M\\n' | sort; grep -r . | sort; (eval $RUNRIG_ITEM) 2> /dev/null; :"""
+    written, fill = [], copies.Copies.fill
+    monkeypatch.setattr(copies.Copies, "fill", lambda *a: written.append(len(a[2])) or fill(*a))
+    monkeypatch.setattr(copies, "TICK", 5)
+    assert len(set(await rig.said(script, sys.executable, items=harms, inputs=inputs))) == 1
+    assert (written[1], written[-1]) == ((3, 1) if copies.shows_writes(rig.folder) else (31, 31))
 
 
 @pytest.mark.parametrize(("eviction", "kept"), [(None, {"out": b"so far\n"}), (Eviction(), {})])
@@ -191,12 +270,12 @@ async def test_with_no_gateway_outputs_are_given_up_on_a_cancel_and_distrusted_a
     rig.give(Order(allocation=cancelled, stop=(0,)))
     assert (await rig.result(cancelled)).outcomes == "cancelled"
 
-    rebooted = rig.run("touch out", outputs=("out",))
+    rebooted = rig.run(f"head -c {MB} /dev/zero > out", outputs=("out",))
     journal = rig.work / "allocations" / str(rebooted) / "journal.0"
     await eventually(lambda: journal.exists() and b"result" in journal.read_bytes())
     await rig.stop()
-    record, boot = journal.with_name("attempt.0"), rig.agent._stores.boot.encode()
-    record.write_bytes(record.read_bytes().replace(boot, b"0" * len(boot)))
+    saved, boot = journal.with_name("attempt.0"), rig.agent._stores.boot.encode()
+    saved.write_bytes(saved.read_bytes().replace(boot, b"0" * len(boot)))
     await rig.start()
     assert (await rig.result(rebooted)).outcomes == "lost"
 

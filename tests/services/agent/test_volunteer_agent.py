@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from runrig_agent.runner.sandbox import landlock, seccomp
+from runrig_agent.staging import record
 from runrig_agent.volunteer import presence
 from runrig_shared import limits
 from runrig_shared.errors import BadInput
@@ -56,7 +57,10 @@ def tasks(gates):
 
 
 def outbox(rig):
-    return list(rig.work.glob("allocations/*/outbox.*"))
+    """The attempts whose outputs wait for the gateway."""
+    return [
+        each for at in rig.work.glob("allocations/*") for each in record.load(at) if each.unsent
+    ]
 
 
 def cached(rig):
@@ -208,11 +212,12 @@ async def test_outside_its_hours_it_says_so(rig):
     assert machine.trouble == f"it is outside its owner's hours, {span}"
 
 
+@pytest.mark.parametrize("common", [b"common ", bytes(1 << 20)], ids=["small", "large"])
 async def test_offline_it_goes_through_its_queue_across_a_reboot_and_reports_later(
-    rig, gates, monkeypatch
+    rig, gates, common
 ):
     own = {task: {"own": b"input %d" % task} for task in range(4)}
-    inputs = await rig.inputs({"common": b"common "}, own)
+    inputs = await rig.inputs({"common": common}, own)
     script = f"GO=$RUNRIG_TASK_INDEX; {WAIT}; cat common own > out"
     ident = rig.run(script, tasks=4, inputs=inputs, outputs=("out",), env={"GATES": str(gates)})
     await eventually(lambda: len(cached(rig)) == 5)
@@ -237,8 +242,9 @@ async def test_offline_it_goes_through_its_queue_across_a_reboot_and_reports_lat
     results = await rig.results(ident)
     assert [(each.positions, each.outcomes) for each in results] == [(n, "ok") for n in range(4)]
     for task, result in enumerate(results):
-        assert await rig.stored(result.outputs) == {"out": b"common input %d" % task}
+        assert await rig.stored(result.outputs) == {"out": common + b"input %d" % task}
     assert not outbox(rig)
+    assert not list(rig.work.glob("allocations/*/outbox.*"))
 
 
 async def test_a_restart_keeps_recalls_and_never_repeats_what_may_run_only_once(rig, gates):

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import random
+import shutil
 import time
 from asyncio import to_thread
 from pathlib import Path
@@ -16,7 +17,8 @@ from runrig.files.downloads import Fetcher
 from runrig_cluster.settings import LOOPBACK
 from runrig_gateway.auth.enrolment import Invite, NodeLogin
 from runrig_gateway.context import Options
-from runrig_gateway.files import garbage_collection
+from runrig_gateway.files import garbage_collection, journal
+from runrig_gateway.files.store import FileStore
 from runrig_gateway.service import GatewayService
 from runrig_shared import limits
 from runrig_shared.answers.jobs import Counts
@@ -263,6 +265,32 @@ def test_small_files_share_requests_and_a_large_one_passes_the_limit_on_bodies(r
     assert rig.has(huge)
     with pytest.raises(Refused, match="past the size"):
         rig.connection().call("PUT", f"/files/{DIGEST}", Raw(4, [b"four"]), size=3)
+
+
+@in_a_thread
+def test_small_files_that_a_loss_of_power_spoilt_are_made_again(rig):
+    files = [b"emptied", b"spoilt", b"missing"]
+    emptied, spoilt, missing = map(rig.path, digests := rig.upload(*files))
+    emptied.write_bytes(b"")
+    spoilt.write_bytes(b"SPOILT")
+    shutil.rmtree(missing.parent)
+    (bundle,) = rig.files.journal.folder.iterdir()
+    bundle.with_name("torn").write_bytes(bundle.read_bytes()[:-70])
+
+    (restarted := FileStore(rig.files.folder.parent.parent)).recover()
+    assert [data for _, data in rig.transfer().read_small(digests)] == files
+    assert len(rig.transfer("bob").missing(digests)) == len(files)
+    restarted.journal.empty()
+    assert not os.listdir(bundle.parent)
+
+
+@in_a_thread
+def test_the_journal_is_emptied_when_it_is_full(rig, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_BYTES", 1000)
+    rig.upload(bytes(600))
+    assert os.listdir(rig.files.journal.folder)
+    rig.upload(bytes(601))
+    assert not os.listdir(rig.files.journal.folder)
 
 
 async def test_two_senders_of_one_file_both_succeed(rig, monkeypatch):

@@ -1,6 +1,7 @@
 """Manifests and their pages, read once for all the allocations that want them."""
 
 import asyncio
+import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
@@ -28,11 +29,16 @@ class ManifestCache:
     async def whole(self, digest: str) -> Manifest:
         return await self._read(digest, manifest.decode)
 
-    async def many(self, digests: Collection[str]) -> dict[str, Manifest]:
-        """Read manifests that are wanted only once, many to a request."""
+    async def many(self, digests: Collection[str], most: float = math.inf) -> dict[str, Manifest]:
+        """Read manifests that are wanted only once, many to a request, up to `most` bytes."""
 
         def read(transfer: Transfer) -> dict[str, Manifest]:
-            return {digest: manifest.decode(data) for digest, data in transfer.read_small(digests)}
+            found, left = {}, most
+            for digest, data in transfer.read_small(digests):
+                if (left := left - len(data)) < 0:
+                    break
+                found[digest] = manifest.decode(data)
+            return found
 
         return await self._gateway.use(read) if digests else {}
 

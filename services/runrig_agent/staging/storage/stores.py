@@ -15,7 +15,7 @@ from runrig_agent.staging.storage.inspection import Inspection
 from runrig_agent.staging.storage.kept_folders import KeptFolders
 from runrig_agent.staging.storage.manifests import ManifestCache
 from runrig_agent.staging.storage.setups import Setups
-from runrig_agent.staging.storage.spare_projects import SpareProjects
+from runrig_agent.staging.storage.spare_slots import SpareSlots
 from runrig_shared.home import Login
 
 TEND_EVERY = 0.5
@@ -45,7 +45,7 @@ class Stores:
         self.cache = Cache(work / "cache", cache_size, self.boot, self.gateway, disk)
         self.kept = KeptFolders(work / "slots.kept", MOST_KEPT)
         self.setups = Setups(work, self.boot)
-        self.spares = SpareProjects(work / "slots.spare")
+        self.spares = SpareSlots(work / "slots.spare")
         self.tools = work / "tools"  # For an installer that the node lacks.
         self.images = Images(work, containers)
         self.sending: set[asyncio.Task[None]] = set()  # Each empties an outbox.
