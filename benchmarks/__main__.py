@@ -13,6 +13,7 @@ BENCHMARKS = (
     "feeder",
     "traces",
     "files",
+    "small_files",
     "ship",
     "stages",
     "functions",
