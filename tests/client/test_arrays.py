@@ -1,14 +1,17 @@
 """Arrays among a call's arguments, from the client's pickler to a worker's unpickler."""
 
 import contextvars
+import pickle
 
 import numpy
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as strategies
 
 from runrig.executor.pickling import arrays
 from runrig.executor.pickling.packing import Function, Packer
+from runrig.executor.worker import answers, memory
 from runrig.executor.worker.caller import Caller
 from runrig_shared import limits
 from runrig_shared.home import Login
@@ -55,6 +58,34 @@ def test_any_array_comes_out_of_its_blob_equal(small, layout, in_series):
     assert first.tobytes() == array.tobytes()
     assert first.flags.writeable != in_series
     assert array.nbytes in map(len, blobs.values())
+
+
+@settings(max_examples=15)
+@given(
+    st.sampled_from(["u1", "f8", "c16", "i2,f8"]),
+    st.sampled_from([10, answers.LARGE_BUFFER, memory.HUGE]),
+    st.sampled_from(LAYOUTS),
+    st.booleans(),
+)
+def test_arrays_go_there_and_back_as_separate_and_aligned_copies(dtype, size, layout, writeable):
+    count = size // numpy.dtype(dtype).itemsize // 3 + 1
+    array = layout(numpy.arange(3 * count).astype(dtype).reshape(3, count)).copy("A")
+    array.flags.writeable = writeable
+    packed = Function(PACKER, list).pack(([b"odd", array, bytes(size), array.copy()],))
+    blobs = {blob.digest: blob.unsent[0].data for blob in packed.blobs}
+    caller = Caller(lambda name: bytes(blobs[name]), 1 << 30)
+    caller.importer.generation = 1 << 30
+    answer = b"".join(caller.answer(packed.item)[1])
+    for held in (answer, memory.copy_of(answer)):
+        _, first, zeros, second = answers.load(held, None)
+        assert (first.flags.writeable, first.flags.fnc) == (writeable, array.flags.fnc)
+        assert numpy.array_equal(second, array)
+        second[:] = second[0, 0]
+        assert numpy.array_equal(first, array)
+        assert first.flags.aligned
+        assert zeros == bytes(size)
+    with pytest.raises((pickle.UnpicklingError, EOFError)):
+        answers.load(answer[:-1], None)
 
 
 def test_arrays_of_objects_and_subclasses_are_left_to_numpy():

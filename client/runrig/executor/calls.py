@@ -10,7 +10,6 @@ from runrig.executor.link import Link
 from runrig.executor.pickling.futures import Parent
 from runrig.executor.pickling.packing import Packed
 from runrig.executor.task_results import Answer
-from runrig.executor.worker.pickling import look_up
 
 if TYPE_CHECKING:
     from runrig.executor.pool import Pool
@@ -152,9 +151,8 @@ class CallFuture(Parent[T]):
         self.call = None
 
     def _resolve(self, answer: Answer) -> None:
-        is_plain = answer.stdout is not None and look_up.__name__.encode() not in answer.stdout
         # A child's key has the origins, and must not depend on whether this call ended first.
-        if is_plain and not self._pool.keys:
+        if task_results.is_plain(answer) and not self._pool.keys:
             self.origins = {}  # So its children need not carry them.
         if self.passed_on and answer.outcome == "ok":
             self._unread = answer

@@ -1,6 +1,7 @@
 """Turns a task's result into a value, or into the exception that its future raises."""
 
 import pickle
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple
@@ -8,9 +9,13 @@ from typing import Any, NamedTuple
 from runrig.errors import Error
 from runrig.executor.link import Link
 from runrig.executor.pickling import snapshot
-from runrig.executor.worker.pickling import loads
+from runrig.executor.worker import answers
+from runrig.executor.worker.memory import Bytes
+from runrig.executor.worker.pickling import loads, look_up
 from runrig.executor.worker.wire import FORMAT, HEAD, RECORD
 from runrig_shared.job.process import print_marks
+
+SEARCHED = 1 << 20
 
 
 class WorkerFailed(BrokenProcessPool, Error):
@@ -32,7 +37,7 @@ class Answer(NamedTuple):
     outcome: str
     exit_code: int | None
     detail: str
-    stdout: bytes | None  # None if it was left at the gateway.
+    stdout: Bytes | None  # None if it was left at the gateway.
     stderr: bytes | None
 
 
@@ -49,14 +54,22 @@ def value_of(answer: Answer) -> Any:
     if not (data and _is_from_worker(answer)):
         raise failure(answer)
     if answer.outcome == "ok":
-        return _loads(data, HEAD.size, "the result")
-    line, text, pickled = _loads(data, HEAD.size, "an exception")
+        return _load(answers.load, data, "the result")
+    line, text, pickled = _load(answers.load, data, "an exception")
     try:
-        error = _loads(pickled, 0, f"the exception that the call raised ({line})")
+        error = _load(loads, pickled, f"the exception that the call raised ({line})")
     except pickle.UnpicklingError as instead:
         error = instead
     error.__cause__ = RemoteTraceback(text)
     raise error
+
+
+def is_plain(answer: Answer) -> bool:
+    """Whether its value is known to refer to none of the client's classes and globals."""
+    if not (answer.stdout and _is_from_worker(answer)):
+        return answer.stdout is not None
+    pickled = answers.pickle_in(answer.stdout)
+    return len(pickled) <= SEARCHED and look_up.__name__.encode() not in bytes(pickled)
 
 
 def failure(answer: Answer) -> BaseException:
@@ -86,9 +99,9 @@ def _is_from_worker(answer: Answer) -> bool:
     return bool(len(data) >= HEAD.size + HEAD.unpack_from(data)[1])
 
 
-def _loads(data: bytes, offset: int, what: str) -> Any:
+def _load(load: Callable[..., Any], data: Bytes, what: str) -> Any:
     try:
-        return loads(data, snapshot.find_original, offset)
+        return load(data, snapshot.find_original)
     except Exception as error:
         words = f"cannot unpickle {what}: {type(error).__name__}: {error}"
         raise pickle.UnpicklingError(words) from error

@@ -9,6 +9,7 @@ from runrig.executor.pickling import library_objects
 from runrig.executor.pickling.blobs import Blob, Blobs, Payload
 from runrig.executor.worker.buffers import COPIED, KEPT
 from runrig.executor.worker.by_value import Deferred
+from runrig.executor.worker.memory import HUGE, copy_of
 from runrig.executor.worker.pickling import look_up
 from runrig_shared import limits
 
@@ -93,4 +94,6 @@ class Arrays:
 
 
 def _payload(array: Any) -> Payload:
+    if array.nbytes >= HUGE and array.flags.forc:
+        return Payload(copy_of(array.reshape(-1, order="A").view("u1").data))
     return Payload(array.tobytes("A"))

@@ -1,10 +1,11 @@
 """Blobs, in which whatever is large, or shared by many calls, is sent to a node only once."""
 
-import io
+import hashlib
 import pickle
 import threading
 from functools import cached_property, partial
 
+from runrig.executor.worker.memory import Bytes, as_file
 from runrig_shared import limits
 from runrig_shared.files import manifest
 from runrig_shared.files.trees import Source
@@ -16,7 +17,7 @@ REMEMBERED = 4096
 class Payload:
     """Bytes that can be uploaded."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: Bytes) -> None:
         if len(data) > limits.MAX_OUTPUT:
             size, limit = format_size(len(data)), format_size(limits.MAX_OUTPUT)
             raise pickle.PicklingError(
@@ -26,10 +27,10 @@ class Payload:
 
     @cached_property
     def digest(self) -> str:
-        return manifest.digest_of(self.data)
+        return hashlib.sha256(self.data).hexdigest()
 
     def source(self) -> Source:
-        return Source(self.digest, len(self.data), partial(io.BytesIO, self.data), "a pickle")
+        return Source(self.digest, len(self.data), partial(as_file, self.data), "a pickle")
 
 
 class Blob:

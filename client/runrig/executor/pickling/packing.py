@@ -16,6 +16,7 @@ from runrig.executor.pickling.blobs import Blob, Blobs, Payload
 from runrig.executor.pickling.futures import ArgumentPickler, Parent
 from runrig.executor.pickling.local_modules import LocalModules
 from runrig.executor.pickling.snapshot import Pickled, Pickler, Snapshot
+from runrig.executor.worker.memory import Bytes, Collector
 from runrig.executor.worker.wire import BLOB, PLAIN, PROTOCOL, Context, Definition, Key, Piece
 from runrig_shared import limits
 from runrig_shared.home import Login
@@ -156,7 +157,7 @@ class Function:
         The pickles have one memo, so what two arguments share is still shared.
         """
         packer, pieces = self._packer, []
-        pickler = ArgumentPickler(file := _Collector(), packer.modules, packer.login, arrays)
+        pickler = ArgumentPickler(file := Collector(), packer.modules, packer.login, arrays)
         for name, value in (*enumerate(([len(args), *kwargs], *args)), *kwargs.items()):
             try:
                 pickler.dump(value)
@@ -194,7 +195,7 @@ class Function:
 
         def piece(payload: Payload, inline_bytes: int = INLINE_DEFINITION) -> Piece:
             if len(payload.data) <= inline_bytes:
-                return payload.data
+                return bytes(payload.data)
             self._context_payloads.append(payload)
             blobs.append(self._blobs.wrap(payload))
             return blobs[-1].digest
@@ -230,13 +231,6 @@ class Function:
         return self._blob_word
 
 
-class _Collector(list[Any]):
-    """A file that keeps an array's buffer, where any other would copy it."""
-
-    def write(self, data: Any) -> None:
-        self.append(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
-
-
 def _inline_or_blob(pieces: list[bytes]) -> list[bytes | Payload]:
     """Keep the pieces that fit in the item, and make a payload for a blob of each other one."""
     arranged: list[bytes | Payload] = []
@@ -252,7 +246,7 @@ def _inline_or_blob(pieces: list[bytes]) -> list[bytes | Payload]:
     return arranged
 
 
-def _base64(data: bytes) -> str:
+def _base64(data: Bytes) -> str:
     return b2a_base64(data, newline=False).decode()
 
 

@@ -14,11 +14,13 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from . import answers
 from .buffers import COPIED, KEPT, Buffers
 from .definitions import Definitions, ResultPickler
 from .importer import Importer
-from .pickling import Concatenated, Unpickler, loads
-from .wire import BLOB, HEAD, PARENT, PLAIN, PROTOCOL, STORED_VALUE, VALUE, Context, Piece
+from .memory import Bytes, Collector, as_file
+from .pickling import Unpickler
+from .wire import BLOB, PARENT, PLAIN, PROTOCOL, STORED_VALUE, VALUE, Context, Piece
 
 CACHE_BYTES = 16 << 20  # The cache counts toward the job's memory, and the node has a larger one.
 
@@ -33,9 +35,9 @@ _NO_FOLDER = (
 
 
 class Caller:
-    def __init__(self, fetch: Callable[[str], bytes], max_bytes: int) -> None:
+    def __init__(self, fetch: Callable[[str], Bytes], max_bytes: int) -> None:
         self._fetch, self._max_bytes = fetch, max_bytes
-        self._blobs: dict[str, bytes] = {}
+        self._blobs: dict[str, Bytes] = {}
         self._cached_bytes = 0
         self.definitions, self.importer = Definitions(self._read), Importer()
         self._buffers = Buffers(self._read)
@@ -44,11 +46,11 @@ class Caller:
         self.lacks_folder = False  # The client's folder is not here, or only a copy of it.
         self._context = ""  # The first word of the latest item. The next fields come from it.
         self._chunked = False
-        self._pickled = b""
+        self._pickled: Bytes = b""
         self._function: Callable[..., Any] | None = None
 
-    def answer(self, item: str) -> tuple[str | None, bytes]:
-        """Return a one-line error or None, and the pickle of the result or of the exception."""
+    def answer(self, item: str) -> tuple[str | None, list[Bytes]]:
+        """Return a one-line error or None, and the answer, with the result or the exception."""
         try:
             value = self.call(item)
             for check in self.checks:
@@ -59,7 +61,7 @@ class Caller:
                     check()
             return self._failure(self.explain(error))
         try:
-            return None, self._dumps(value)
+            return None, self._result(value)
         except BaseException as error:
             refusal = pickle.PicklingError(f"cannot send the result back: {_one_line(error)}")
             refusal.__cause__ = error
@@ -72,14 +74,13 @@ class Caller:
         function = self._function or self._load_function()
         parents = [each for each in words if each[0] in (VALUE, STORED_VALUE)]
         pieces = [self._decode(each) for each in words[: len(words) - len(parents)]]
-        file = io.BytesIO(pieces[0]) if len(pieces) == 1 else Concatenated(pieces)
-        unpickler = Unpickler(file, partial(self._look_up, parents))
+        unpickler = Unpickler(as_file(*pieces), partial(self._look_up, parents))
         args, kwargs = unpickler.load(), {}
         if type(args) is list:  # It has a count and the keywords. A pickle of each value follows.
             count, *keywords = args
             args = [unpickler.load() for _ in range(count)]
             kwargs = {keyword: unpickler.load() for keyword in keywords}
-        del pieces, file, unpickler  # The call may need their memory.
+        del pieces, unpickler  # The call may need their memory.
         self._buffers.drop_unwanted()
         if self._chunked:
             return [function(*each) for each in args[0]]
@@ -119,7 +120,7 @@ class Caller:
 
     def _load_function(self) -> Any:
         """A function that carries state is loaded afresh for every call, as in a local pool."""
-        function = Unpickler(io.BytesIO(self._pickled), self.definitions.look_up).load()
+        function = Unpickler(as_file(self._pickled), self.definitions.look_up).load()
         if type(function) is FunctionType and not (
             function.__closure__ or function.__defaults__ or function.__kwdefaults__
         ):
@@ -133,41 +134,57 @@ class Caller:
             return self.definitions.look_up(kind, name)
         mark, rest = parents[name][0], parents[name][1:]
         answer = a2b_base64(rest) if mark == VALUE else self._read(rest)
-        return loads(answer, self.definitions.look_up_inherited, HEAD.size)
+        return answers.load(answer, self.definitions.look_up_inherited)
 
-    def _decode(self, word: str) -> bytes:
+    def _decode(self, word: str) -> Bytes:
         return self._read(word[1:]) if word[0] == BLOB else a2b_base64(word)
 
-    def _read(self, piece: Piece) -> bytes:
+    def _read(self, piece: Piece) -> Bytes:
+        """What it keeps is read-only, so that whoever is to change it makes a copy."""
         if isinstance(piece, bytes):
             return piece
         if (data := self._blobs.pop(piece, None)) is None:
             if len(data := self._fetch(piece)) > CACHE_BYTES:
                 return data
+            data = data.toreadonly() if isinstance(data, memoryview) else data
             self._cached_bytes += len(data)
         self._blobs[piece] = data
         while self._cached_bytes > CACHE_BYTES:
             self._cached_bytes -= len(self._blobs.pop(next(iter(self._blobs))))
         return data
 
-    def _dumps(self, value: Any) -> bytes:
-        if type(value) in PLAIN:
-            data = pickle.dumps(value, PROTOCOL)
-        else:
-            ResultPickler(file := io.BytesIO(), self.definitions).dump(value)
-            data = file.getvalue()
-        if len(data) > self._max_bytes:
-            raise ValueError(f"its {len(data):,} bytes are past the limit of {self._max_bytes:,}")
-        return data
+    def _result(self, value: Any) -> list[Bytes]:
+        pickled, buffers = Collector(), list[memoryview]()
 
-    def _failure(self, error: BaseException) -> tuple[str, bytes]:
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            if is_large := len(view := buffer.raw()) >= answers.LARGE_BUFFER:
+                buffers.append(view)
+            return not is_large
+
+        if type(value) in PLAIN:
+            pickled.append(pickle.dumps(value, PROTOCOL))
+        else:
+            ResultPickler(pickled, self.definitions, in_band).dump(value)
+        self._check_size(sum(map(len, pickled + buffers)))
+        return answers.parts_of(pickled, buffers)
+
+    def _dumps(self, error: BaseException) -> bytes:
+        ResultPickler(file := io.BytesIO(), self.definitions).dump(error)
+        self._check_size(file.tell())
+        return file.getvalue()
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise ValueError(f"its {size:,} bytes are past the limit of {self._max_bytes:,}")
+
+    def _failure(self, error: BaseException) -> tuple[str, list[Bytes]]:
         line, text = _one_line(error), format_traceback(error)
         try:
             data = self._dumps(error)
         except BaseException as cause:
             words = f"the call raised {line}, which cannot be sent back: {_one_line(cause)}"
             data = self._dumps(pickle.PicklingError(words))
-        return line, pickle.dumps((line, text[-(1 << 20) :], data), PROTOCOL)
+        return line, answers.parts_of([pickle.dumps((line, text[-(1 << 20) :], data), PROTOCOL)])
 
 
 def format_traceback(error: BaseException) -> str:

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from typing import NoReturn
 
+from .memory import HUGE, Bytes, allocate
+
 PRINTS = 3  # The node reads this pipe, so what a call prints outlives a worker that is killed.
 _UNANSWERED = "RUNRIG_UNANSWERED"  # It carries an item's index and text over a restart.
 
@@ -52,12 +54,16 @@ class Channel:
             self.item = item[: item.index(b'"')].decode()
             yield self.item
 
-    def blob(self, digest: str) -> bytes:
+    def blob(self, digest: str) -> Bytes:
         self._send(b'{"index":%d,"parcel":"%s"}\n' % (self._index, digest.encode()))
         head = json.loads(self._in.readline())
         if "error" in head:
             raise OSError(f"the node could not fetch a part of this call: {head['error']}")
-        return self._in.read(head["bytes"])
+        if head["bytes"] < HUGE:
+            return self._in.read(head["bytes"])
+        if self._in.readinto(data := allocate(head["bytes"])) != len(data):
+            raise OSError("the node did not send all of a part of this call")
+        return data
 
     @contextlib.contextmanager
     def installing(self) -> Iterator[None]:
@@ -74,7 +80,7 @@ class Channel:
             self._is_installing = False
             self._send(b'{"index":%d,"installing":false}\n' % self._index)
 
-    def answer(self, error: str | None, *parts: bytes) -> None:
+    def answer(self, error: str | None, *parts: Bytes) -> None:
         words = b"" if error is None else b'"error":%s,' % json.dumps(error).encode()
         size = sum(map(len, parts))
         self._send(b'{"index":%d,%s"bytes":%d}\n' % (self._index, words, size), *parts)
@@ -83,6 +89,6 @@ class Channel:
     def forget_item(self) -> None:
         self._index, self.item = 0, ""
 
-    def _send(self, *parts: bytes) -> None:
+    def _send(self, *parts: Bytes) -> None:
         self._out.writelines(parts)
         self._out.flush()

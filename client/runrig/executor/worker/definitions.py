@@ -6,7 +6,6 @@ an earlier call made of it stays, until the client itself changes it.
 
 import builtins
 import importlib
-import io
 import linecache
 import sys
 from collections import defaultdict
@@ -15,13 +14,14 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from . import by_value, pickling
+from .memory import Bytes, as_file
 from .wire import CLASS, LINES, MODULE, NAMESPACE, Definition, Key, Piece
 
 MAX_KEPT = 10_000  # Of classes, and of namespaces that belong to no module.
 
 
 class Definitions:
-    def __init__(self, read: Callable[[Piece], bytes]) -> None:
+    def __init__(self, read: Callable[[Piece], Bytes]) -> None:
         self._read = read
         self.modules: dict[str, ModuleType] = {"__main__": _empty_module("__main__")}
         self._classes: dict[str, type] = {}  # By the token that the client gave each.
@@ -104,7 +104,7 @@ class Definitions:
         """A piece has two pickles: one makes the value, and the other fills it."""
         kind, name = key
         if position is None:
-            unpickler = pickling.Unpickler(io.BytesIO(self._read(piece)), self.look_up)
+            unpickler = pickling.Unpickler(as_file(self._read(piece)), self.look_up)
             value = unpickler.load()
         else:
             if piece not in self._joint:
@@ -144,8 +144,10 @@ def _empty_module(name: str) -> ModuleType:
 class ResultPickler(pickling.Pickler):
     """What came from the client goes back as a reference, so that it keeps its identity."""
 
-    def __init__(self, file: Any, definitions: Definitions) -> None:
-        super().__init__(file)
+    def __init__(
+        self, file: Any, definitions: Definitions, in_band: Callable[[Any], bool] | None = None
+    ) -> None:
+        super().__init__(file, in_band)
         self._tokens, self._modules = definitions.tokens, definitions.modules
 
     def reducer_override(self, obj: Any) -> Any:

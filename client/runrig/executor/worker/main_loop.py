@@ -12,9 +12,10 @@ from itertools import islice
 from .caller import Caller, format_traceback
 from .channel import Channel
 from .importer import PACKAGES
+from .memory import Bytes
 from .reporting import WarningForwarder, open_streams
 from .stray_files import StrayFiles
-from .wire import FORMAT, HEAD, Start
+from .wire import Start
 
 
 def main(home: str) -> None:
@@ -64,7 +65,7 @@ def _adopt_surroundings(start: Start, home: str) -> bool:
 def _serve(start: Start, home: str, slot: StrayFiles | None, channel: Channel, first: bool) -> int:
     """Return how many items were answered. With `slot`, the client's folder is not here."""
 
-    def fetch(digest: str) -> bytes:
+    def fetch(digest: str) -> Bytes:
         try:
             with open(os.path.join(home, "blobs", digest), "rb") as file:
                 return file.read()
@@ -99,14 +100,14 @@ def _serve(start: Start, home: str, slot: StrayFiles | None, channel: Channel, f
         channel.ready()
     count, process = 0, os.getpid()
     for item in islice(channel.items(), start.calls_per_process):
-        failure, data = caller.answer(item)
+        failure, parts = caller.answer(item)
         if os.getpid() != process:  # A forked copy came back from the function.
             os._exit(0)
         _flush()
         warned.forget()
-        channel.answer(failure, HEAD.pack(FORMAT, len(data)), data)
+        channel.answer(failure, *parts)
         count += 1
-        del data
+        del parts
     return count
 
 

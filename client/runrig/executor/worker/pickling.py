@@ -1,7 +1,6 @@
 """The pickler and unpickler for both calls and results. cloudpickle does what they leave out."""
 
 import functools
-import io
 import marshal
 import pickle
 import weakref
@@ -13,6 +12,7 @@ from typing import Any
 import cloudpickle
 
 from . import by_value
+from .memory import Bytes, as_file
 from .wire import NAMESPACE, PROTOCOL
 
 _PACKAGES = ("runrig.executor.worker", "_runrig_worker")  # This one, in the client and on a node.
@@ -24,8 +24,8 @@ def look_up(kind: str, name: str) -> Any:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: Any) -> None:
-        super().__init__(file, PROTOCOL)
+    def __init__(self, file: Any, in_band: Callable[[Any], bool] | None = None) -> None:
+        super().__init__(file, PROTOCOL, in_band)
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -43,8 +43,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class Unpickler(pickle.Unpickler):
     """It finds this package under either of its names, and asks `finder` for definitions."""
 
-    def __init__(self, file: Any, finder: Callable[[str, str], Any]) -> None:
-        super().__init__(file)
+    def __init__(
+        self, file: Any, finder: Callable[[str, str], Any], buffers: Sequence[Bytes] = ()
+    ) -> None:
+        super().__init__(file, buffers=buffers)
         self._finder = finder
 
     def persistent_load(self, name: str) -> Any:
@@ -59,34 +61,11 @@ class Unpickler(pickle.Unpickler):
         return getattr(import_module(f"{__package__}.{submodule}"), name)
 
 
-def loads(data: bytes, finder: Callable[[str, str], Any], offset: int = 0) -> Any:
+def loads(data: Bytes, finder: Callable[[str, str], Any], buffers: Sequence[Bytes] = ()) -> Any:
     """Most small pickles do not name this package, and an `Unpickler` costs more than they do."""
-    if len(data) < 1024 and b"worker." not in data:
-        return pickle.loads(data[offset:])
-    file = io.BytesIO(data)
-    file.seek(offset)
-    return Unpickler(file, finder).load()
-
-
-class Concatenated:
-    """Reads pieces as one file, without the copy that joining would make. No read spans two."""
-
-    def __init__(self, pieces: Sequence[bytes]) -> None:
-        self._rest = [(io.BytesIO(piece), len(piece)) for piece in reversed(pieces)]
-
-    def _file(self) -> io.BytesIO:
-        while len(self._rest) > 1 and self._rest[-1][0].tell() == self._rest[-1][1]:
-            self._rest.pop()
-        return self._rest[-1][0]
-
-    def read(self, size: int) -> bytes:
-        return self._file().read(size)
-
-    def readinto(self, buffer: Any) -> int:
-        return self._file().readinto(buffer)
-
-    def readline(self) -> bytes:
-        return self._file().readline()
+    if len(data) < 1024 and b"worker." not in bytes(data):
+        return pickle.loads(data, buffers=buffers)
+    return Unpickler(as_file(data), finder, buffers).load()
 
 
 def _has_own_init(kind: Any) -> bool:

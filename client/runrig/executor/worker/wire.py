@@ -4,7 +4,7 @@ An item is a list of words separated by spaces: a context, and then the pickled 
 word is base64, or `@` and a blob's digest. The orchestrator adds a word for each of the call's
 parents: `=` and its answer in base64, or `#` and the name of a blob that holds it.
 
-An answer is HEAD and a pickle. What the call prints goes to its task's stderr.
+An answer is as `answers.py` says. What the call prints goes to its task's stderr.
 
 Records are pickled as plain tuples, so that no class is needed to load them.
 """

@@ -14,7 +14,7 @@ from runrig_agent.runner.process.masking import Masker
 from runrig_agent.runner.process.pipes import READ, Handler, Pipes
 from runrig_agent.runner.process.processes import GRACE, Ending, Limits, Processes
 from runrig_agent.runner.process.spool import with_outputs
-from runrig_agent.runner.worker import deadlock, protocol
+from runrig_agent.runner.worker import deadlock, pipe_size, protocol
 from runrig_agent.runner.worker.cpu_meter import CpuMeter
 from runrig_agent.runner.worker.protocol import Answer, Fault
 from runrig_agent.runner.worker.stderr import ItemStream
@@ -66,7 +66,7 @@ class Worker(Processes):
             self._add_stream(pipe, number)
         self._maskers = {p: Masker(secrets) for p in (self._stdout, *self._streams) if secrets}
         self._meter = CpuMeter(0, self.members)
-        self._answered = self._retired = self._stdout_closed = False
+        self._answered = self._retired = self._stdout_closed = self._stdout_is_large = False
         self._fault = ""
         self._written_before = 0  # Stdin had taken this much before the item in hand.
         self._asked_at = 0.0  # The blob was asked for then, or it began to install.
@@ -206,8 +206,11 @@ class Worker(Processes):
         return bool(data)
 
     def _read_stdout(self, now: float) -> bool:
+        if self._stdout_is_large != (self._reader.owed > READ):
+            self._stdout_is_large = not self._stdout_is_large
+            pipe_size.resize(self._stdout, self._stdout_is_large)
         try:
-            data = os.read(self._stdout, READ)
+            data = os.read(self._stdout, max(READ, min(self._reader.owed, pipe_size.LARGE)))
         except BlockingIOError:
             return True
         if not data:

@@ -6,7 +6,8 @@ import select
 import sys
 import termios
 
-from runrig_agent.runner.process.pipes import READ, Pipes
+from runrig_agent.runner.process.pipes import Pipes
+from runrig_agent.runner.worker import pipe_size
 
 WRITES = 16  # One turn of the loop makes at most this many.
 
@@ -20,7 +21,8 @@ class StdinWriter:
         self._pipes = pipes
         self._unsent: bytes | memoryview = b""
         self._file: int | None = None  # Its content follows what is unsent.
-        self._closed = False
+        self._left_in_file = 0
+        self._closed = self._is_large = False
 
     @property
     def pending(self) -> bool:
@@ -35,6 +37,10 @@ class StdinWriter:
     def send(self, data: bytes, file: int | None = None) -> None:
         """Send the data and then the file, which is closed afterwards. Nothing may be pending."""
         self._unsent, self._file = data, file
+        self._left_in_file = 0 if file is None else os.fstat(file).st_size
+        if self._is_large != (file is not None):
+            self._is_large = not self._is_large
+            pipe_size.resize(self._pipe, self._is_large)
         if self._push(0):
             self._pipes.watch(self._pipe, self._push, select.POLLOUT)
 
@@ -53,16 +59,17 @@ class StdinWriter:
     def _push(self, now: float) -> bool:
         try:
             for _ in range(WRITES):
-                written = os.write(self._pipe, self._unsent)
-                self.written += written
-                self._unsent = memoryview(self._unsent)[written:]  # An item may be megabytes.
                 if self._unsent:
-                    return True
-                if self._file is None:
+                    written = os.write(self._pipe, self._unsent)
+                    self._unsent = memoryview(self._unsent)[written:]  # An item may be megabytes.
+                elif self._file is not None:
+                    written = _splice(self._file, self._pipe)
+                    self._left_in_file -= written
+                self.written += written
+                if not self._unsent and self._file is None:
                     return False
-                self._unsent = os.read(self._file, READ)
-                if not self._unsent:
-                    break
+                if not self._unsent and (self._left_in_file <= 0 or not written):
+                    break  # The worker may answer as soon as it has the last byte.
             else:
                 return True
         except BlockingIOError:
@@ -71,3 +78,8 @@ class StdinWriter:
             pass  # The worker has closed its end, and is most likely dying.
         self.give_up()
         return False
+
+
+def _splice(file: int, pipe: int) -> int:
+    """Lend the file's pages to the pipe, so that only the worker copies them."""
+    return os.splice(file, pipe, pipe_size.LARGE, flags=os.SPLICE_F_NONBLOCK)

@@ -29,7 +29,7 @@ class AnswerReader:
         self._file: int | None = None  # It holds a long line.
         self._length = 0
         self._begun: Answer | None = None  # Its raw bytes are coming.
-        self._owed = 0
+        self.owed = 0
 
     def line(self) -> bytes | None:
         """Return the next line that is not blank. A line that is too long is cut."""
@@ -65,7 +65,7 @@ class AnswerReader:
         if size <= len(rest) and size <= limits.INLINE_OUTPUT:
             self.rest = rest[size:]
             return Answer(rest[:size], answer.error)
-        self._begun, self._owed = answer, size
+        self._begun, self.owed = answer, size
         return self._raw(answer, queued)
 
     def close(self) -> None:
@@ -81,10 +81,10 @@ class AnswerReader:
         return self.output
 
     def _raw(self, answer: Answer, queued: Queued) -> Answer | None:
-        data, self.rest = self.rest[: self._owed], self.rest[self._owed :]
+        data, self.rest = self.rest[: self.owed], self.rest[self.owed :]
         self._output(queued).add(data, 0)
-        self._owed -= len(data)
-        if self._owed:
+        self.owed -= len(data)
+        if self.owed:
             return None
         self._begun = None
         return answer
