@@ -6,9 +6,10 @@ fault simulation checks the same rules that real nodes follow.
 
 from collections import deque
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runrig_agent.ipc.entry import Entry
+from runrig_shared.job.grant import OwnOptions
 from runrig_shared.job.template import Item
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Order(NamedTuple):
     tasks: Sequence[int] = ()
     attempts: Sequence[int] = ()
     items: Sequence[Item] = ()
+    jobs: Sequence[OwnOptions] = ()
     recall: Sequence[int] = ()
     stop: Sequence[int] = ()
     signals: Sequence[tuple[int, int, str, str]] = ()  # Number, position, name and audience.
@@ -41,7 +43,7 @@ class Queued(NamedTuple):
     position: int
     task: int
     attempt: int
-    item: Item
+    item: Any  # An `Item` or, where the grant is for a line, its job's `OwnOptions`.
 
     def entry(self, outcome: str, detail: str = "") -> Entry:
         return Entry(self.task, self.attempt, (), self.position, outcome, detail=detail)
@@ -78,7 +80,7 @@ class AttemptQueue:
 
     def obey(self, order: "Order | orchestrator.Order", running: Queued | None = None) -> Changes:
         """Apply an order, given the attempt that is running. Repeating one adds nothing."""
-        items = order.items or [None] * len(order.positions)
+        items: Sequence[object] = order.items or order.jobs or [None] * len(order.positions)
         for fields in zip(order.positions, order.tasks, order.attempts, items, strict=True):
             if fields[0] >= self.next_position:  # A snapshot repeats what was sent before.
                 self.next_position = fields[0] + 1

@@ -171,7 +171,7 @@ class FeederCore(Core):
         match request:
             case gateway.ExplainWait():
                 reports = Reports(self._schedulers.values())
-                found = why.why_waiting(request.job, self._demands, reports, self._sharing, now)
+                found = why.why_waiting(request.job, request.like, self._demands, reports, self._sharing, now)
                 yield feeder.WaitExplained(ask=request.ask, reasons=tuple(found))
             case gateway.ApplyConfig():
                 if request.text != self._text:
@@ -239,7 +239,8 @@ class FeederCore(Core):
             self._sharing.evictions.forget(job)
         for ran in event.ran:
             self._ledger.predictor.learn(ran)
-        self._stale = True
+        self._demands.count_unlisted(event.unlisted, event.snapshot)
+        self._stale |= bool(event.jobs or gone or event.ran or event.snapshot)
 
     def _publish(self) -> Effects:
         claims, permits = self._sharing.claims, self._sharing.permits

@@ -35,11 +35,11 @@ class ExecRelay:
 
     @asynccontextmanager
     async def _call_node(
-        self, user: str, where: RankLocation, task: int, request: str
+        self, user: str, where: RankLocation, request: str
     ) -> AsyncIterator[WebSocket]:
         """Order the node to connect, and send it the request."""
         order = ExecOrdered(
-            node=where.node, ticket=secrets.token_hex(16), allocation=where.allocation, task=task
+            node=where.node, ticket=secrets.token_hex(16), allocation=where.allocation, task=where.task
         )
         with self._new_session(order, user) as session:
             deadline = time.monotonic() + TO_ANSWER
@@ -56,7 +56,7 @@ class ExecRelay:
         self, caller: WebSocket, user: str, where: RankLocation, task: int, request: str
     ) -> None:
         """Relay messages between the caller and the node, until either hangs up."""
-        async with self._call_node(user, where, task, request) as node:
+        async with self._call_node(user, where, request) as node:
             await caller.send_text(json.dumps({"connected": True, "task": task}))
             copies = [
                 asyncio.create_task(_copy(*ends)) for ends in ((caller, node), (node, caller))
@@ -69,10 +69,10 @@ class ExecRelay:
                 for copy in copies:
                     copy.cancel()
 
-    async def ask(self, user: str, where: RankLocation, task: int, request: str) -> dict[str, Any]:
+    async def ask(self, user: str, where: RankLocation, request: str) -> dict[str, Any]:
         """Wait for the node's one reply, however long it takes, and raise it if it is an error."""
         try:
-            async with self._call_node(user, where, task, request) as node:
+            async with self._call_node(user, where, request) as node:
                 reply: dict[str, Any] = await node.receive_json()
         except WebSocketDisconnect:
             raise Refused("unavailable", f"the agent of {where.name} hung up") from None

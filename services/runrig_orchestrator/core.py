@@ -180,6 +180,8 @@ class OrchestratorCore(Core):
         for job in list(state.batch.events.jobs.values()):
             job.mode.before_feeding()
         repeat_placement.place_lone_job(state)
+        for job in state.batch.events.jobs.values():
+            state.lines.follow(job)
         to_feed, state.allocations.to_feed = state.allocations.to_feed, {}
         for allocation in filter(None, map(state.allocations.get, to_feed)):
             state.jobs[allocation.job].mode.feed(allocation)
@@ -202,7 +204,7 @@ class OrchestratorCore(Core):
             state.now.mono if state.batch.has_tasks_to_unblock else None,
             state.paused_until,
             state.meter.wake_at(),
-            self._announcer.due_at,
+            self._announcer.wake_at(),
             upkeep.wake_at(self._agenda, state.now),
             self._tidy_at,
         )

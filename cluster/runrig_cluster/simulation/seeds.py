@@ -20,6 +20,7 @@ from runrig_shared.scheduling.resources import Resources
 
 STORM = 8.0  # For so many seconds, jobs come and faults strike.
 CALM = 600.0
+_WORK = {0: "lines", 7: "calls", 10: "lines", 17: "durable calls"}  # By the seed, modulo 20.
 
 
 def run_seed(seed: int) -> tuple[int, int, float]:
@@ -43,8 +44,8 @@ def run_seed(seed: int) -> tuple[int, int, float]:
             cluster.add_node(f"node{number}", Resources(cpus * 1000, cpus << 30), gpus)
         for number, owner in enumerate(volunteers, 1):
             cluster.add_node(f"node{number}", Resources(2000, 2 << 30), volunteer=owner)
-        calls = {7: "plain", 17: "durable"}.get(seed % 20)
-        _storm_and_calm(cluster, promises, ranks, stages=seed % 5 == 4, calls=calls)
+        work = "stages" if seed % 5 == 4 else _WORK.get(seed % 20)
+        _storm_and_calm(cluster, promises, ranks, work)
     except PromiseBroken as broken:
         raise PromiseBroken(f"seed {seed}, at {world.now:.3f} s: {broken}") from None
     finally:
@@ -53,7 +54,7 @@ def run_seed(seed: int) -> tuple[int, int, float]:
 
 
 def _storm_and_calm(
-    cluster: SimulatedCluster, promises: Promises, ranks: bool, stages: bool, calls: str | None
+    cluster: SimulatedCluster, promises: Promises, ranks: bool, work: str | None
 ) -> None:
     world, random = cluster.world, cluster.world.random
     users, faults = workload.Workload(cluster, promises, ranks), Faults(cluster)
@@ -68,11 +69,13 @@ def _storm_and_calm(
     kinds = random.sample(kinds, random.randint(1, 5))  # A few kinds find more bugs than all.
     actions = [(users.run_a_command, 6), (lambda: random.choice(kinds)(), 8)]
     is_quiet = not ranks and random.random() < 0.15
-    if stages:
+    if work == "stages":
         actions += [(users.submit, 1), (users.run_a_command, 4), *[(users.submit_stages, 2)] * 2]
-    elif calls == "durable":
+    elif work == "durable calls":
         actions += [(users.submit, 1), *[(partial(users.submit_calls, "study"), 2)] * 4]
-    elif calls:
+    elif work == "lines":
+        actions += [(users.submit, 1), *[(users.submit_line, 2)] * 2]
+    elif work == "calls":
         actions += [(users.submit, 2), *[(users.submit_calls, 2)] * 2]
     elif is_quiet:
         actions += [(users.submit, 1), (users.submit_alike, 30)]

@@ -1,6 +1,7 @@
 """What users do: jobs of every kind, and the commands that change them."""
 
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from random import Random
@@ -156,6 +157,29 @@ class Workload:
         command = (str(seconds), str(failing), "10")
         self._send("ann", JobSpec.build(command=command, indices=((1, 1, 1),), retries=1))
 
+    def submit_line(self) -> None:
+        """Submit many like jobs, most of them brief, and change some while they are under way."""
+        random, pick = self._random, self._random.choice
+        common = {"job_class": pick(CLASSES), "priority": pick([0, 0, 1]), "retries": pick([0, 1])}
+        failing, limit = pick(["0", "0", "0.05"]), pick([None, None, 3.0])
+        specs = [
+            JobSpec.build(
+                command=(pick(["0.005"] * 30 + ["0.1", "2.5"]), failing, pick(["10", "9000"])),
+                env=pick([{}, {}, {"OWN": str(number)}]),
+                stdout=pick([None, None, f"out-{number}"]),
+                after_any=(-1,) if number and random.random() < 0.05 else (),
+                time=limit,
+                **common,
+            )
+            for number in range(pick([5, 20, 40]))
+        ]
+
+        def change_some(jobs: list[int]) -> None:
+            for job in random.choices(jobs, k=random.randint(0, 5)):
+                self._cluster.world.after(random.uniform(0, 0.5), partial(self._command, job))
+
+        self._send_batch(pick(["ann", "ann", "bob"]), specs, change_some)
+
     def submit_stages(self) -> None:
         """Submit a pipeline. It is much like the last, so the cache has some of its results."""
         pick, chance = self._random.choice, self._random.random
@@ -180,6 +204,11 @@ class Workload:
             stage("merge", input_from=((-3, pick(["", "all"])),)),
             side,
         )
+        self._send_batch(pick(["ann", "ann", "ann", "bob"]), specs)
+
+    def _send_batch(
+        self, user: str, specs: Sequence[JobSpec], then: Callable[[list[int]], None] | None = None
+    ) -> None:
         jobs = tuple(asks.NewJob(job_key=self._key(), spec=spec) for spec in specs)
 
         def accepted(reply: Reply) -> None:
@@ -187,8 +216,9 @@ class Workload:
                 for new, job in zip(jobs, reply.jobs, strict=True):
                     self._promises.acknowledged(new.job_key, job)
                     self._acknowledged.append(job.id)
+                if then:
+                    then([job.id for job in reply.jobs])
 
-        user = pick(["ann", "ann", "ann", "bob"])
         identity = Identity(user=user, account=user)
         self._cluster.ask(asks.SubmitBatch(identity=identity, jobs=jobs), accepted)
 
@@ -295,9 +325,11 @@ class Workload:
         self._cluster.ask(request.model_copy(update={"parents": parents, "call_keys": keys}), taken)
 
     def run_a_command(self) -> None:
-        if not self._acknowledged:
-            return
-        job, ask = self._random.choice(self._acknowledged), self._cluster.ask
+        if self._acknowledged:
+            self._command(self._random.choice(self._acknowledged))
+
+    def _command(self, job: int) -> None:
+        ask = self._cluster.ask
         match self._random.choice(_COMMANDS):
             case "update":
                 job_class, time = self._random.choice(CLASSES), self._random.choice([None, 2.0])
@@ -356,7 +388,7 @@ class Workload:
         silent = f"job {reply.job.id} cannot say why it is {reply.job.state}"
         if reply.wants_room:
             self._cluster.ask(
-                asks.ExplainWait(job=reply.driver_job or reply.job.id),
+                asks.ExplainWait(job=reply.driver_job or reply.job.id, like=reply.like),
                 lambda why: require(isinstance(why, WaitExplained) and why.reasons, silent),
             )
         else:

@@ -17,6 +17,7 @@ def branch_views(usage: Usage, demands: Demands, now: float) -> Iterator[Branch]
     alike = Counter(
         (d.needs.user, d.project, d.held, d.wanted > d.held) for d in demands.by_job.values()
     )
+    alike.update({(*account, 0, True): jobs for account, jobs in demands.unlisted.items()})
     for (user, project, held, waits), jobs in alike.items():
         if leaf := tree.place(user, project):
             active[leaf] = None

@@ -23,9 +23,11 @@ STARTING = Reason.public("starting", "It is being placed.")
 
 
 def why_waiting(
-    job: int, demands: Demands, reports: Reports, sharing: Sharing, now: Now
+    job: int, like: int | None, demands: Demands, reports: Reports, sharing: Sharing, now: Now
 ) -> Iterator[Reason]:
     demand = demands.by_job.get(job)
+    if demand is None and like in demands.by_job:
+        demand = demands.by_job[like].model_copy(update={"job": job})
     fit = reports.fit(demand.needs) if demand else None
     claim = _claim_for(demand, sharing) if demand else None
     caps = list(_caps(claim, sharing)) if claim else []

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from runrig_shared.events.orchestrator import Demand
@@ -42,6 +42,7 @@ class Demands:
         self.by_job: dict[int, Demand] = {}
         self.groups: dict[GroupKey, JobGroup] = {}
         self.unsatisfied: set[int] = set()  # jobs that could use more than they hold
+        self.unlisted: dict[tuple[str, str], int] = {}  # more that wait, by user and project
         self._group_of: dict[int, JobGroup] = {}
         self._group_counts: Counter[Needs] = Counter()
         self._idle_needs: dict[Needs, None] = {}
@@ -52,6 +53,14 @@ class Demands:
         if self._watched is None:
             self._watched = {**self._group_counts, **self._idle_needs}
         return self._watched
+
+    def count_unlisted(self, counts: Iterable[tuple[str, str, int]], snapshot: bool) -> None:
+        if snapshot:
+            self.unlisted.clear()
+        for user, project, count in counts:
+            self.unlisted[user, project] = count
+            if not count:
+                del self.unlisted[user, project]
 
     def put(self, demand: Demand) -> None:
         job, key = demand.job, group_key(demand)

@@ -21,7 +21,7 @@ def top_up(state: ClusterState, job: Job, allocation: Allocation) -> bool:
             job.mode.wind_down(allocation)
         return False
     depth = 1 if job.mode.is_starting(allocation) else _depth(job)
-    if len(allocation.attempts) <= depth * 3 // 4 and not _is_stalled(state, job, allocation):
+    if len(allocation.attempts) <= depth * 3 // 4 and not is_stalled(state, job, allocation):
         job.mode.fill(allocation, depth)
     return True
 
@@ -48,11 +48,11 @@ def recall_stalled(state: ClusterState) -> None:
         allocation = state.allocations[ident]
         if len(allocation.attempts) <= 1:
             state.allocations.queueing.remove(ident)
-        elif _is_stalled(state, state.jobs[allocation.job], allocation):
+        elif is_stalled(state, state.jobs[allocation.job], allocation):
             state.allocations.recall(allocation)
 
 
-def _is_stalled(state: ClusterState, job: Job, allocation: Allocation) -> bool:
+def is_stalled(state: ClusterState, job: Job, allocation: Allocation) -> bool:
     patience = STALLED + 2 * (job.task_seconds or 0)
     return bool(allocation.attempts) and state.now.mono - allocation.queue.moved_at > patience
 

@@ -1,6 +1,6 @@
 """Checks every proposal and opens its allocation, so that no scheduler can overbook a node."""
 
-from runrig_orchestrator.allocations import earmarks
+from runrig_orchestrator.allocations import earmarks, reuse
 from runrig_orchestrator.state import ClusterState, Job, Node
 from runrig_orchestrator.state.allocation import Allocation, Loan, Tenancy
 from runrig_orchestrator.state.allocations import LastPlacement
@@ -165,13 +165,11 @@ def open_allocation(
         size=room.dominant_share(capacity) * capacity.millicpus / MILLI,
         reserves=job.spec.role.reservation,
     )
+    reuse.begin(job, allocation)
+    state.lines.leave(job)
     state.allocations.open(allocation)
     earmarks.take_one(state, job.id, node, room)
     if allocation.reserves:
         state.nodes.clear_earmarks_on(node)
-    progress = job.edit()
-    progress.placed += 1
-    if not progress.started:
-        progress.started = now.wall
-        state.workload.waits.observe(max(0.0, now.wall - progress.submitted))
+    job.count_placement(now.wall)
     return allocation

@@ -10,7 +10,7 @@ from runrig_orchestrator.state import ClusterState
 
 def place_lone_job(state: ClusterState) -> None:
     last = state.allocations.last_placement
-    if last is None or last.until <= state.now.mono or state.workload.unsatisfied:
+    if last is None or last.until <= state.now.mono or state.lines:
         return
     waiting = [job for job in state.batch.events.jobs.values() if job.wanted > job.held]
     if len(waiting) != 1:

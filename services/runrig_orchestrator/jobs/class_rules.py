@@ -75,8 +75,11 @@ def update(state: ClusterState, request: UpdateJobs) -> Effects:
         job.redefine(spec)
         state.reclassify(job)
         job.note("updated", Wording.of(f"{request.caller.user} set {_in_words(changes)}."))
+        state.allocations.mark_queued(job, "recall")
         for allocation in job.allocations.values():
             state.allocations.resend(allocation)
+            if allocation.serves_line:
+                job.mode.wind_down(allocation)
     yield from lifecycle.list_jobs(state, request.ask, request.jobs)
 
 

@@ -79,6 +79,7 @@ def _chosen(jobs: list[Job], tasks: IndexSet) -> IndexSet:
 
 def hold(state: ClusterState, job: Job, why: Wording) -> None:
     job.hold(why)
+    state.allocations.mark_queued(job, "recall")
     for allocation in state.allocations_of(job):
         job.mode.wind_down(allocation)
 
@@ -103,7 +104,9 @@ def cancel_tasks(state: ClusterState, job: Job, spans: IndexSet) -> None:
     job.mode.cancel(spans)
     for allocation in job.allocations.values():
         positions = [p for p, attempt in allocation.attempts.items() if attempt.task in spans]
-        state.allocations.mark(allocation, positions, "cancel")
+        own = [position for position in positions if position not in allocation.queue.jobs]
+        state.allocations.mark(allocation, own, "cancel")
+    state.allocations.mark_queued(job, "cancel")
 
 
 def fail_dependent(state: ClusterState, job: Job, parent: int, ended_as: State) -> None:

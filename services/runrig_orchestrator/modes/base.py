@@ -6,7 +6,7 @@ The generic code calls these methods through `Job.mode`, and imports no mode.
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from runrig_orchestrator.allocations import dispatch
+from runrig_orchestrator.allocations import dispatch, reuse
 from runrig_orchestrator.results import outcomes
 from runrig_orchestrator.state import Allocation, ClusterState, EndedAttempt, Job, Node, Result
 from runrig_orchestrator.state.changes import Stored
@@ -110,7 +110,9 @@ class Mode:
 
     def feed(self, allocation: Allocation) -> None:
         """After results or news of its node, send the allocation more or close it."""
-        if dispatch.top_up(self.state, self.job, allocation):
+        if allocation.serves_line:
+            reuse.feed(self.state, allocation)
+        elif dispatch.top_up(self.state, self.job, allocation):
             held = len(allocation.attempts)
             if not held or (held == 1 and not self.job.ready):
                 self.state.allocations.close(allocation)  # Its end then comes with its last result.

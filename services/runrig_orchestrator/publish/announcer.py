@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from runrig_orchestrator.modes.gang import contracts
 from runrig_orchestrator.publish import orders
 from runrig_orchestrator.publish.demand import PublishedDemand
+from runrig_orchestrator.publish.fronts import Fronts
 from runrig_orchestrator.state import Allocation, ClusterState, Node
 from runrig_orchestrator.state.batch import PendingEvents
 from runrig_orchestrator.state.job import BRIEF, Job
@@ -13,7 +14,7 @@ from runrig_shared import routing_keys
 from runrig_shared.events import orchestrator as events
 from runrig_shared.events.base import StreamEvent
 from runrig_shared.events.runtime import OffencesSeen
-from runrig_shared.service.core import Effects, LogLine, Steps
+from runrig_shared.service.core import Effects, LogLine, Steps, earliest
 
 ENDED_PER_EVENT = 1000
 HOLD_BACK = 0.1  # Seconds for which demand and load may wait, while no job waits on them.
@@ -22,12 +23,17 @@ HOLD_BACK = 0.1  # Seconds for which demand and load may wait, while no job wait
 class Announcer:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
-        self._demands = {j.id: PublishedDemand.of(j) for j in state.jobs.values() if j.wanted}
+        self._fronts = Fronts(state)
         self._jobs: dict[int, Job] = {}  # The changes to these and to `_nodes` are unpublished.
         self._nodes: dict[str, None] = {}
         self.due_at: float | None = None
-        for job in state.jobs.values():
-            state.workload.count(job)
+        self._count(state.jobs)
+        self._jobs.clear()
+        self._demands = {j.id: PublishedDemand.of(j) for j in state.jobs.values() if _is_listed(j)}
+        self._fronts.changed_counts()
+
+    def wake_at(self) -> float | None:
+        return earliest(self.due_at, self._fronts.due_at)
 
     def announce(self) -> Effects:
         """Publish the most urgent first, so that a reader that waits hears soonest."""
@@ -40,6 +46,8 @@ class Announcer:
             yield LogLine("job ended", {"job": job.id, "user": job.user, "state": job.state})
         for outcome, count in pending.outcomes.items():
             state.workload.attempts[outcome] += count
+        for seconds in pending.waits:
+            state.workload.waits.observe(seconds)
         if pending.advanced:
             yield events.JobsAdvanced(jobs=tuple(pending.advanced))
         for node, drafts in pending.orders.items():
@@ -67,7 +75,7 @@ class Announcer:
         state = self._state
         if key == routing_keys.DEMAND:
             demands = tuple(each.demand for each in self._demands.values())
-            return events.DemandChanged(snapshot=True, jobs=demands)
+            return events.DemandChanged(snapshot=True, jobs=demands, unlisted=self._fronts.unlisted())
         if key == routing_keys.USAGE:
             return state.meter.snapshot()
         if key == routing_keys.CONTRACTS:
@@ -93,13 +101,11 @@ class Announcer:
     def _demand_and_load(self, pending: PendingEvents) -> Effects:
         """While placements are being repeated, a short job comes and goes with no word of it."""
         state, mono = self._state, self._state.now.mono
-        for job in pending.jobs.values():
-            state.workload.count(job)
-        self._jobs |= pending.jobs
+        self._count(pending.jobs)
         self._nodes |= pending.nodes
         if self.due_at is None and (self._jobs or self._nodes):
             self.due_at = mono + HOLD_BACK
-        is_awaited = pending.verdicts or state.workload.unsatisfied
+        is_awaited = pending.verdicts or state.lines
         if is_awaited or not state.allocations.last_placement or mono >= (self.due_at or 0):
             jobs, nodes, self._jobs, self._nodes, self.due_at = (
                 self._jobs,
@@ -111,21 +117,30 @@ class Announcer:
             yield from self._demand_changes(jobs.values())
             yield from self._load_changes(nodes, pending.verdicts)
 
+    def _count(self, jobs: Mapping[int, Job]) -> None:
+        for job in jobs.values():
+            self._state.workload.count(job)
+            self._state.lines.follow(job)
+        self._jobs |= jobs
+        self._jobs |= {job.id: job for job in self._fronts.advance()}
+
     def _demand_changes(self, jobs: Iterable[Job]) -> Effects:
         changed, gone, ran = [], [], []
         for job in jobs:
-            if not ((sent := self._demands.get(job.id)) and sent.is_near_enough(job)):
-                if job.wanted > job.mode.resting():
-                    self._demands[job.id] = PublishedDemand.of(job)
-                    changed.append(self._demands[job.id].demand)
-                elif self._demands.pop(job.id, None):
+            if not _is_listed(job):
+                if self._demands.pop(job.id, None):
                     gone.append(job.id)
+            elif not ((sent := self._demands.get(job.id)) and sent.is_near_enough(job)):
+                self._demands[job.id] = PublishedDemand.of(job)
+                changed.append(self._demands[job.id].demand)
             if job.progress.ended is not None and not job.allocations and job.mode.retire():
                 if job.task_seconds is not None and job.mode.predicts_run_time:
                     ran.append(_run_time(job, job.task_seconds))
                 self._state.jobs.remove(job)
-        if changed or gone or ran:
-            yield events.DemandChanged(jobs=tuple(changed), gone=tuple(gone), ran=tuple(ran))
+        if (unlisted := self._fronts.changed_counts()) or changed or gone or ran:
+            yield events.DemandChanged(
+                jobs=tuple(changed), gone=tuple(gone), ran=tuple(ran), unlisted=unlisted
+            )
 
     def _load_changes(
         self, changed: Iterable[str], verdicts: Mapping[str, list[events.Verdict]]
@@ -173,6 +188,10 @@ class Announcer:
                 lent=allocation.loan.revocable,
             )
         return job.mode.adjust_holding(allocation, holding)
+
+
+def _is_listed(job: Job) -> bool:
+    return not (job.line and job.line.hides(job.id)) and job.wanted > job.mode.resting()
 
 
 def _run_time(job: Job, seconds: float) -> events.RunTime:

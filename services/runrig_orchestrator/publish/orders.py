@@ -9,7 +9,7 @@ from runrig_orchestrator.state import Allocation, ClusterState, Job
 from runrig_orchestrator.state.batch import OrderDraft
 from runrig_orchestrator.state.transitions import AttemptState
 from runrig_shared.events.orchestrator import Eviction, Order, OrdersGiven
-from runrig_shared.job.grant import Grant, Identity
+from runrig_shared.job.grant import Grant, Identity, OwnOptions
 from runrig_shared.limits import MAX_SECONDS
 from runrig_shared.service.core import Steps
 
@@ -46,13 +46,16 @@ def _order(
     more: dict[str, Any] = {}
     if allocation.evicted_for is not None and allocation.is_being_evicted:
         more["eviction"] = Eviction(warning=job.job_class.warning, grace=job.job_class.grace)
-    if job.progress.time_changed:
+    if allocation.serves_line:
+        jobs = [state.jobs[allocation.job_at(position)] for position in positions]
+        more["jobs"] = tuple(_own_options(each, allocation) for each in jobs)
+    if job.progress.time_changed and not queue.jobs:  # It would be the next job's limit too.
         more["time_limit"] = job.spec.resources.time or MAX_SECONDS
     return Order(
         allocation=allocation.id,
         grant=(yield from _grant(state, job, allocation)) if draft.grant else None,
         positions=positions,
-        tasks=tasks,
+        tasks=tuple(map(allocation.number_on_node, positions)) if allocation.serves_line else tasks,
         attempts=tuple(attempt.tries.attempts for attempt in attempts),
         items=(yield from values.add(job, tasks, (yield from inputs.items(job, tasks)))),
         sources=(yield from inputs.of_counterparts(job, tasks)),
@@ -89,8 +92,15 @@ def _grant(state: ClusterState, job: Job, allocation: Allocation) -> Steps[Grant
         max_output=state.config.untrusted.max_output if allocation.untrusted else None,
         earlier=job.definition.earlier if spec.files.checkpoint else (),
         rank=tenancy.rank,
+        line=allocation.serves_line,
     )
     return whole.for_untrusted_node() if allocation.untrusted else whole
+
+
+def _own_options(job: Job, allocation: Allocation) -> OwnOptions:
+    own = job.spec.execution
+    is_known = allocation.reuse and (own.env is allocation.reuse.env or own.env == allocation.reuse.env)
+    return OwnOptions(own.command, None if is_known else own.env, own.stdin, own.stdout, own.stderr)
 
 
 def _anonymous(job: Job) -> Identity:

@@ -23,7 +23,8 @@ def find(state: ClusterState, request: FindTask) -> Effects:
         some = IndexSet.of(sorted(running)[:20])
         raise Refused("conflict", f"job {ident} is running tasks {some}: {which}")
     job, (attempt, held) = state.jobs[ident], running[task]
-    ranks = tuple(RankLocation(a.tenancy.rank or 0, a.node, a.node_name, a.id) for a in held)
+    number = ident if held[0].serves_line else task
+    ranks = tuple(RankLocation(a.tenancy.rank or 0, a.node, a.node_name, a.id, number) for a in held)
     yield TaskFound(ask=request.ask, user=job.user, task=task, attempt=attempt, ranks=ranks)
 
 

@@ -28,11 +28,11 @@ CAUSES_SHOWN = 5
 
 def explain(state: ClusterState, request: ExplainJob) -> Effects:
     past = yield from lifecycle.stored_job(state, request.job)
-    wants_room, driver_job, installing = False, None, None
+    wants_room, driver_job, like, installing = False, None, None, None
     if state.jobs.is_live(request.job):
         job = state.jobs[request.job]
         reasons = [*_held_back(state, job), *_setbacks(state, job), *_running(job)]
-        installing = _installing(job)
+        like, installing = job.line.waiting[0] if job.line else None, _installing(job)
         wants_room = job.wanted > job.held and not state.paused_until
         if job.driver and job.driver.ready and _has_slice(state) and not state.paused_until:
             wants_room, driver_job = True, None if wants_room else job.driver.id
@@ -46,6 +46,7 @@ def explain(state: ClusterState, request: ExplainJob) -> Effects:
         reasons=tuple(reasons),
         wants_room=wants_room,
         driver_job=driver_job,
+        like=like,
         installing=installing,
     )
 
@@ -71,6 +72,10 @@ def _held_back(state: ClusterState, job: Job) -> Iterator[Reason]:
         which = "other calls, or of equal ones" if job.spec.tasks.executor_key else "other calls"
         text = f"It has {plural(len(job.awaiting), 'call')} waiting for the values of {which}."
         yield Reason.public("dependency", text)
+    if job.queued_at:
+        allocation = job.queued_at[0]
+        text = f"It is queued on {allocation.node_name}, where job {allocation.job} is running."
+        yield Reason.public("queued", text)
     if job.ready and state.paused_until:
         text = "The cluster starts nothing: it is shutting down, or `runrig status` says why."
         yield Reason.public("paused", text)

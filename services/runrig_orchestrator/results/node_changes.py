@@ -8,6 +8,7 @@ from runrig_shared.events.values import NodeInfo
 
 def take(state: ClusterState, event: NodesChanged) -> None:
     state.allocations.last_placement = None
+    state.lines.changed |= state.lines.hiding
     for info in event.nodes:
         node = state.nodes.ensure(info.id)
         before = node.info or info

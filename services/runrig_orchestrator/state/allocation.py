@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runrig_orchestrator.state.attempts import SentAttempts
+from runrig_orchestrator.state.lines import Line
 from runrig_orchestrator.state.transitions import AllocationState, AttemptState
 from runrig_shared import routing_keys
 from runrig_shared.events.apps import VersionChoice
@@ -39,6 +40,16 @@ class Tenancy:
     mode_data: dict[str, Any] = field(default_factory=dict)  # What its mode stores with it.
 
 
+@dataclass
+class Reuse:
+    """What lets an allocation take more jobs of a line. It is not stored, so a restart ends it."""
+
+    line: Line
+    env: dict[str, str]  # The one in its grant.
+    succeeded: int = 0
+    pace: float = 0.0  # A moving mean of their seconds.
+
+
 @dataclass(eq=False)
 class Allocation:
     """Only `Allocations` changes one, so that each change is stored and sent to its node."""
@@ -55,10 +66,24 @@ class Allocation:
     opened_at: float = 0.0
     size: float = 0.0  # Its dominant share of the node, in CPUs.
     reserves: bool = False  # Its room is for its user's other jobs.
+    serves_line: bool = False  # Other jobs' attempts may be queued in it.
+    reuse: Reuse | None = None
 
     def __post_init__(self) -> None:
         self.attempts = self.queue.attempts
         self.untrusted = routing_keys.is_untrusted(self.node)
+
+    def end_reuse(self) -> None:
+        if self.reuse:
+            self.reuse.line.allocations -= 1
+            self.reuse = None
+
+    def job_at(self, position: int) -> int:
+        return self.queue.jobs.get(position, self.tenancy.job)
+
+    def number_on_node(self, position: int) -> int:
+        """Give the number by which the node knows an attempt's task."""
+        return self.job_at(position) if self.serves_line else self.attempts[position].task
 
     @property
     def job(self) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from runrig_orchestrator.state.accounting import Meter
 from runrig_orchestrator.state.allocation import Allocation
-from runrig_orchestrator.state.attempts import Attempt, EndedAttempt
+from runrig_orchestrator.state.attempts import FIRST, Attempt, EndedAttempt
 from runrig_orchestrator.state.batch import Batch, OrderDraft
 from runrig_orchestrator.state.job import Job
 from runrig_orchestrator.state.nodes import Nodes
@@ -59,6 +59,9 @@ class Allocations(dict[int, Allocation]):
             node.reserved_for = self._jobs[allocation.job].user
         node.load_changed()
         self._begin_tenancy(allocation)
+        self._start_meter(allocation)
+        for position, job in allocation.queue.jobs.items():
+            self._jobs[job].queued_at = (allocation, position)
 
     def release(self, allocation: Allocation, lost: str | None) -> None:
         """Free the room of an allocation that has no attempts left."""
@@ -80,7 +83,37 @@ class Allocations(dict[int, Allocation]):
         if node.earmarks and not allocation.loan.until:  # The loans counted on it being here.
             for other in node.allocations.values():
                 other.loan.until = min(other.loan.until, self._batch.now.mono)
+        self._meter.stop(allocation.id, self._batch.now.mono)
         self._end_tenancy(allocation, lost)
+
+    def hand_over(self, allocation: Allocation, position: int, ran_for: float = 0.0) -> None:
+        """Let the allocation serve the job that is queued there. Its account is the same."""
+        job, before, tenancy = self.unqueue(allocation, position), allocation.job, allocation.tenancy
+        self._jobs[before].busy.discard(allocation.id)
+        self._count_in(allocation, None)
+        self._end_tenancy(allocation, None)
+        tenancy.job, tenancy.seconds = job.id, None
+        self._begin_tenancy(allocation)
+        job.count_placement(max(job.progress.submitted, self._batch.now.wall - ran_for))
+        self._nodes[allocation.node].load_changed()
+        self.resend(allocation)
+
+    def queue_jobs(self, allocation: Allocation, jobs: Sequence[Job]) -> None:
+        """Send the one task of each job."""
+        queue, attempts = allocation.queue, []
+        for position, job in enumerate(jobs, queue.fed):
+            queue.jobs[position], job.queued_at = job.id, (allocation, position)
+            attempts.append(
+                Attempt(job.take_fresh(1)[0], FIRST) if job.untried else job.take_requeued()
+            )
+        self.send(allocation, attempts)
+        if (first := next(iter(queue.attempts), None)) in queue.jobs:
+            self.hand_over(allocation, first)
+
+    def unqueue(self, allocation: Allocation, position: int) -> Job:
+        job = self._jobs[allocation.queue.jobs.pop(position)]
+        job.queued_at = None
+        return job
 
     def _begin_tenancy(self, allocation: Allocation) -> None:
         job = self._jobs[allocation.job]
@@ -88,7 +121,6 @@ class Allocations(dict[int, Allocation]):
         job.nodes[allocation.node] += 1
         job.mode.attach(allocation)
         self.count_against_caps(job, [allocation], 1)
-        self._start_meter(allocation)
         self._recount(allocation)
         self.to_feed[allocation.id] = None
 
@@ -100,7 +132,6 @@ class Allocations(dict[int, Allocation]):
         if not job.allocations:
             job.since = self._batch.now.wall
         self.count_against_caps(job, [allocation], -1)
-        self._meter.stop(allocation.id, self._batch.now.mono)
         job.edit()
         job.mode.detach(allocation, lost)
 
@@ -154,6 +185,12 @@ class Allocations(dict[int, Allocation]):
             draft = self.resend(allocation)
             if step == "recall":
                 draft.recall += changed
+
+    def mark_queued(self, job: Job, step: AttemptStep) -> None:
+        """Recall or cancel the job's attempt, if that is queued behind another job's."""
+        if job.queued_at:
+            allocation, position = job.queued_at
+            self.mark(allocation, [position], step)
 
     def signal(self, allocation: Allocation, name: str, to: Audience) -> None:
         queue = allocation.queue
@@ -211,17 +248,23 @@ class Allocations(dict[int, Allocation]):
 
     def _step(self, allocation: Allocation, step: AllocationStep) -> None:
         allocation.state = after(ALLOCATION, allocation.state, step)
+        allocation.end_reuse()
         self._recount(allocation)
         self.resend(allocation)
 
     def _recount(self, allocation: Allocation) -> None:
-        tenancy, job, pool = allocation.tenancy, self._jobs[allocation.job], None
+        job, pool = self._jobs[allocation.job], None
         (job.busy.add if allocation.attempts else job.busy.discard)(allocation.id)
         if len(allocation.attempts) > 1 and not allocation.untrusted:
             self.queueing.add(allocation.id)
         if allocation.is_staying:
             pool = "" if allocation.reserves else self._nodes[allocation.node].pool
+        self._count_in(allocation, pool)
+
+    def _count_in(self, allocation: Allocation, pool: str | None) -> None:
+        tenancy = allocation.tenancy
         if pool != tenancy.counted_in:
+            job = self._jobs[tenancy.job]
             for each, sign in ((tenancy.counted_in, -1), (pool, 1)):
                 if tenancy.counts_as and each is not None:
                     _count(job.staying, each, tenancy.counts_as, sign)

@@ -38,6 +38,7 @@ class SentAttempts:
 
     attempts: dict[int, Attempt] = field(default_factory=dict)
     states: dict[int, AttemptState] = field(default_factory=dict)  # Only those that are not SENT.
+    jobs: dict[int, int] = field(default_factory=dict)  # Only those behind the allocation's own.
     fed: int = 0  # The next position.
     reported: int = 0  # How many of the node's reports have been applied.
     began: float = 0.0  # When the running task began, by the wall clock.

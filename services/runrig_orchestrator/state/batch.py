@@ -94,6 +94,7 @@ class PendingEvents:
     ended: list[JobSummary] = field(default_factory=list)
     advanced: dict[int, None] = field(default_factory=dict)  # Open jobs with new results.
     outcomes: dict[Outcome, int] = field(default_factory=lambda: defaultdict(int))
+    waits: list[float] = field(default_factory=list)  # Of the jobs that have started.
     nodes: dict[str, None] = field(default_factory=dict)  # Their load has changed.
     runs: dict[Allocation, list[float]] = field(default_factory=dict)  # Run times of apps' tasks.
     faults: dict[str, str] = field(default_factory=dict)  # Reasons to quarantine, by node.

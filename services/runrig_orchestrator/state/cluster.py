@@ -11,6 +11,7 @@ from runrig_orchestrator.state.allocations import Allocations
 from runrig_orchestrator.state.batch import Batch, PendingEvents, PendingWrites
 from runrig_orchestrator.state.changes import Stored
 from runrig_orchestrator.state.job import Job
+from runrig_orchestrator.state.lines import Lines
 from runrig_orchestrator.state.nodes import Node, Nodes
 from runrig_orchestrator.state.workload import Workload
 from runrig_shared.config import parse_config
@@ -77,6 +78,7 @@ class ClusterState:
         self.allocations = Allocations(
             self.batch, self.jobs, self.nodes, self.meter, stored.next_allocation
         )
+        self.lines = Lines()
         self.targets = Targets()
         self.workload = Workload()
         self.paused_until: float | None = None
@@ -139,6 +141,9 @@ class ClusterState:
     def reclassify(self, job: Job) -> None:
         """Follow a change to a job's definition, its memory or the configuration."""
         held = job.allocations.values()
+        self.lines.leave(job)
+        for allocation in held:
+            allocation.end_reuse()
         self.allocations.count_against_caps(job, held, -1)
         job.classify(self.config)
         self.allocations.count_against_caps(job, held, 1)

@@ -15,6 +15,7 @@ from runrig_orchestrator.state.attempts import Attempt, Tries
 from runrig_orchestrator.state.batch import Appended, Batch, EndedParent
 from runrig_orchestrator.state.counterparts import Counterparts
 from runrig_orchestrator.state.fresh import FreshTasks
+from runrig_orchestrator.state.lines import Line
 from runrig_orchestrator.state.notes import Wording
 from runrig_orchestrator.state.progress import NEVER_FINISHED, Definition, Progress
 from runrig_orchestrator.state.requeued import Requeued
@@ -81,6 +82,8 @@ class Job:
         self.nodes = Counter[str]()  # How many allocations it has on each.
         self.busy: set[int] = set()  # The allocations that have an attempt.
         self.staying: dict[str, Held] = {}  # What is not being evicted, by pool.
+        self.line: Line | None = None  # It is in one while it could use more room.
+        self.queued_at: tuple[Allocation, int] | None = None  # A position behind another job's.
         # Nodes that it keeps away from.
         self.failing_on: set[str] = set()  # Its latest result on each is a failure.
         self.doubts: frozenset[str] = frozenset()  # These get no more until another node answers.
@@ -252,6 +255,13 @@ class Job:
         progress = self.edit()
         progress.ended, progress.hold = self._batch.now.wall, None
         self._batch.events.ended.append(self.summary())
+
+    def count_placement(self, at: float) -> None:
+        progress = self.edit()
+        progress.placed += 1
+        if not progress.started:
+            progress.started = at
+            self._batch.events.waits.append(max(0.0, at - progress.submitted))
 
     def parent_ended(self, parent: int) -> None:
         self.waits_for.discard(parent)

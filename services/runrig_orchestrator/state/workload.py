@@ -49,12 +49,10 @@ class Workload:
         self.attempts = Counter(dict.fromkeys(get_args(Outcome), 0))
         self.ended = Counter(dict.fromkeys(ENDED, 0))
         self.waits = Histogram(0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86400)
-        self.unsatisfied: set[int] = set()  # The jobs that could use more than they hold.
         self._by_job: dict[int, Share] = {}
         self._by_user: dict[str, Share] = {}
 
     def count(self, job: Job) -> None:
-        (self.unsatisfied.add if job.wanted > job.held else self.unsatisfied.discard)(job.id)
         before, now = self._by_job.pop(job.id, NOTHING), Share.of(job)
         if now != NOTHING:
             self._by_job[job.id] = now

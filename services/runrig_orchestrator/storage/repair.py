@@ -31,6 +31,7 @@ def reconcile(sql: sa.Connection) -> Iterator[str]:
     for table in _BY_JOB:
         known.update(sql.scalars(sa.select(table.c.job).distinct()))
     lost: set[int] = set()
+    _unqueue_jobs(sql)
     for ident in sorted(known):
         job = _whole(sql, ident)
         if job is None or not all(earlier in known - lost for earlier in job.definition.earlier):
@@ -51,6 +52,17 @@ def reconcile(sql: sa.Connection) -> Iterator[str]:
     _list_manifests(sql)
     if lost:
         yield f"These jobs are lost: {IndexSet.of(lost)}."
+
+
+def _unqueue_jobs(sql: sa.Connection) -> None:
+    """A job that is queued behind another may be lost. The others then count as unaccounted."""
+    for allocation in list(map(rows.allocation_from, sql.execute(allocations.select()))):
+        if queued := list(allocation.queue.jobs):
+            for position in queued:
+                allocation.queue.end(position)
+                del allocation.queue.jobs[position]
+            *_, blob = rows.allocation_row(allocation)
+            sql.execute(allocations.update().filter_by(id=allocation.id).values(allocation=blob))
 
 
 def _may_run_again(job: Past) -> bool:

@@ -127,6 +127,7 @@ def allocation_row(allocation: Allocation) -> tuple[int, int | None, bytes]:
         "began": queue.began,
         "setting_up": queue.setting_up,
         **({"step": queue.step} if queue.step else {}),
+        **({"jobs": list(queue.jobs.items())} if allocation.serves_line else {}),
         "signals": queue.signals,
         "requeued": queue.requeued,
     }
@@ -142,6 +143,7 @@ def allocation_from(row: sa.Row[Any]) -> Allocation:
         id=row.id,
         room=Resources(*fields["room"]),
         state=AllocationState(fields["state"]),
+        serves_line="jobs" in fields,
         loan=Loan(fields["uses"], fields["lent"]),
         tenancy=Tenancy(
             job=row.job,
@@ -154,6 +156,7 @@ def allocation_from(row: sa.Row[Any]) -> Allocation:
             states={position: AttemptState(state) for position, state in fields["states"]},
             signals=tuple(map(Signal._make, fields["signals"])),
             step=fields.get("step", ""),
+            jobs=dict(fields.get("jobs", ())),
             **{key: fields[key] for key in ("fed", "reported", "began", "setting_up", "requeued")},
         ),
         **{key: fields[key] for key in ("node", "node_name", "evicted_for", "size", "reserves")},

@@ -12,6 +12,7 @@ from runrig_shared.events.hardware import Flops
 from runrig_shared.events.jobs import EncodedGrant
 from runrig_shared.events.ranks import Contract, Peer, Site
 from runrig_shared.events.values import Indices, Item, LargeFiles, Needs, Sources
+from runrig_shared.job.grant import OwnOptions
 from runrig_shared.job.process.signals import Audience
 from runrig_shared.scheduling.resources import Resources
 
@@ -56,13 +57,17 @@ class RunTime(Model):
 
 
 class DemandChanged(StreamEvent):
-    """What jobs could use. A job that holds and wants nothing is gone."""
+    """What jobs could use. A job that holds and wants nothing is gone.
+
+    Of a long line of like jobs, only those that could start soon are listed.
+    """
 
     KEY = routing_keys.DEMAND
 
     jobs: tuple[Demand, ...] = ()
     gone: tuple[Count, ...] = ()
     ran: tuple[RunTime, ...] = ()
+    unlisted: tuple[tuple[str, str, Count], ...] = ()  # how many more wait, by user and project
 
 
 class UsageTotalled(StreamEvent):
@@ -178,6 +183,7 @@ class Order(Model):
     tasks: tuple[int, ...] = ()
     attempts: tuple[int, ...] = ()
     items: tuple[Item, ...] = ()
+    jobs: tuple[OwnOptions, ...] = ()  # in place of items, where the grant is for a line
     sources: tuple[Sources, ...] = ()  # each task's own, from `--input-from`
     recall: tuple[int, ...] = ()  # positions to give back if not yet started
     stop: tuple[int, ...] = ()  # positions to give back or kill

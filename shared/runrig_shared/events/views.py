@@ -145,6 +145,7 @@ class JobExplained(Reply):
     reasons: tuple[Reason, ...]
     wants_room: bool  # if so, the feeder has the deciding reason
     driver_job: int | None = None  # set where that is what wants the room
+    like: int | None = None  # a job of its line, for the feeder may not have heard of this one
     installing: int | None = None  # a task whose stderr has the output of a build under way
 
 
@@ -181,6 +182,7 @@ class RankLocation(NamedTuple):
     node: str
     name: str
     allocation: int
+    task: int  # its number in that allocation's orders
 
 
 class TaskFound(Reply):

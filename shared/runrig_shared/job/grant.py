@@ -1,7 +1,7 @@
 """`Grant`: all that a node needs to run one job's tasks in one allocation."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from runrig_shared.job.origin import Mount, Origin
 from runrig_shared.job.process.signals import Alarm
@@ -23,6 +23,16 @@ class Identity:
             raise ValueError(f"{self.uid} cannot be a user's own uid")
 
 
+class OwnOptions(NamedTuple):
+    """All that a node is told of a job, beyond what it has in common with the rest of its line."""
+
+    command: tuple[str, ...]
+    env: dict[str, str] | None  # None if it is the grant's.
+    stdin: str | None
+    stdout: str | None
+    stderr: str | None
+
+
 @dataclass(frozen=True)
 class Grant:
     job: int
@@ -36,6 +46,16 @@ class Grant:
     max_output: int | None = None  # For one attempt's streams and files together.
     earlier: tuple[int, ...] = ()  # The jobs that it retries, whose checkpoints serve it too.
     rank: int | None = None  # A rank is prepared first, and starts when an order has `peers`.
+    line: bool = False  # It serves like jobs of one task, and numbers each task by its job's id.
+
+    def task_of(self, number: int) -> tuple[int, int]:
+        """Give the job and the index of the task that has this number in orders."""
+        return (number, 1) if self.line else (self.job, number)
+
+    def for_job(self, job: int, own: OwnOptions) -> "Grant":
+        """Make the grant of one job of the line."""
+        env = self.spec.execution.env if own.env is None else own.env
+        return replace(self, job=job, spec=self.spec.replace(**own._asdict() | {"env": env}))
 
     @property
     def idle(self) -> bool:

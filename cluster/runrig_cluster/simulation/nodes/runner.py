@@ -125,11 +125,14 @@ class Runner:
             self._journal([])
 
     def _start(self) -> None:
-        position, task, attempt, item = self._running = self._queue.pop()
+        position, number, attempt, item = self._running = self._queue.pop()
         grant, environment = self.grant, self._environment
+        job, task = grant.task_of(number)
+        if grant.line:
+            grant, item = grant.for_job(job, item), None
         gang = self.id - (grant.rank or 0)
         self.run = run = Run(
-            self._node, grant.job, task, attempt, position, environment.now(), grant, item, gang
+            self._node, job, task, attempt, position, environment.now(), grant, item, gang
         )
         environment.on_start(run)
         self._behaviour = environment.behaviour(self._node, grant, task, attempt)
@@ -155,10 +158,10 @@ class Runner:
             return
         self.run, run.outcome = None, outcome
         spooled = output > limits.INLINE_OUTPUT
-        grant = self.grant
+        grant = run.grant
         sources = (*grant.spec.files.gathered, *self._sources.get(run.position, ()))
         entry = Entry(
-            run.task,
+            run.job if grant.line else run.task,
             run.attempt,
             ("stdout",) * spooled,
             run.position,

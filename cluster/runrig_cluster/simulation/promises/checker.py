@@ -9,6 +9,7 @@ from runrig_cluster.simulation.nodes.runner import Run
 from runrig_cluster.simulation.promises.broken import require
 from runrig_cluster.simulation.promises.calls import CallPromises
 from runrig_cluster.simulation.promises.items import ItemPromises
+from runrig_cluster.simulation.promises.lines import LinePromises
 from runrig_cluster.simulation.promises.ranks import RankPromises
 from runrig_cluster.simulation.promises.replicas import ReplicaPromises
 from runrig_cluster.simulation.promises.stages import StagePromises
@@ -41,7 +42,7 @@ class Promises:
         self.ended: dict[int, JobSummary] = {}
         self.runs: dict[tuple[int, int], list[Run]] = defaultdict(list)
         self.items, self.replicas, self.ranks = ItemPromises(), ReplicaPromises(), RankPromises()
-        self.stages, self.calls = StagePromises(), CallPromises()
+        self.stages, self.calls, self.lines = StagePromises(), CallPromises(), LinePromises()
         self._keys: dict[str, int] = {}
         self._finals: dict[int, dict[int, Result]] = defaultdict(dict)
         self._todo: dict[int, set[int]] = {}
@@ -71,6 +72,7 @@ class Promises:
         spec = self.specs[run.job]
         require(spec.retry.requeue or not earlier, f"{run} started again under --no-requeue")
         self.replicas.started(run, spec)
+        self.lines.started(run, spec)
         if not (self.nodes_may_be_lost or spec.has_replicas):
             ends = ("exit", "timeout", "cancelled")  # The last is for an eviction.
             stopped = {each.gang for each in earlier if spec.ranks.nodes and each.outcome in ends}
@@ -102,7 +104,7 @@ class Promises:
         healthy = engine.problem in ("", "the disk is full") and not engine.counters["dead_letters"]
         require(healthy, f"the {process.name} failed: {engine.problem or 'a dead letter'}")
         if isinstance(engine.core, OrchestratorCore):
-            for promises in (self.items, self.replicas, self.ranks):
+            for promises in (self.items, self.replicas, self.ranks, self.lines):
                 promises.stepped(engine.core.state)
             self._check_counts(engine.core.state)
 
@@ -128,6 +130,7 @@ class Promises:
                 self._todo[change.job.id] = set(change.job.definition.to_run())
                 self.items.admitted(change.job)
                 self.stages.admitted(change.job)
+                self.lines.admitted(change.job)
             elif isinstance(change, PendingWrites):
                 for job in change.jobs.values():
                     self.calls.committed(job)
@@ -137,9 +140,16 @@ class Promises:
                 for result in change.results:
                     self._accepted(result)
                 self.replicas.committed(change)
+                self.lines.committed(change, self._state())
         writes = [each for each in changes if isinstance(each, PendingWrites)]
         for job in (job for each in writes for job in each.jobs.values()):
             self._check_end(job)
+
+    def _state(self) -> ClusterState:
+        engine = self.cluster.orchestrator.engine
+        assert engine
+        assert isinstance(engine.core, OrchestratorCore)
+        return engine.core.state
 
     def _check_end(self, job: Job) -> None:
         name, summary, finals = f"job {job.id}", job.summary(), self._finals[job.id]
@@ -167,6 +177,7 @@ class Promises:
             require(result.detail, f"{name} failed unexplained")
         self.stages.accepted(result)
         self.calls.accepted(result)
+        self.lines.accepted(result)
         if result.cached_from and result.cached_task is not None:
             result = result._replace(job=result.cached_from, task=result.cached_task)
         if spec.ranks.nodes:

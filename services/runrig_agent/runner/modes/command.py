@@ -8,6 +8,7 @@ import math
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from runrig_agent.attempt_queue import AttemptQueue, Eviction, Order, Queued
 from runrig_agent.ipc import journal
@@ -23,6 +24,7 @@ from runrig_agent.runner.process.spool import Spool
 from runrig_agent.runner.process.task import Task
 from runrig_agent.runner.worker.process import Worker
 from runrig_agent.system.cgroups import Group
+from runrig_shared.job.grant import OwnOptions
 from runrig_shared.job.process.secret_variables import SECRET_NAMES
 
 SHOW_SETUP_AFTER = 2.0  # A setup that succeeds sooner leaves nothing in its task's stderr.
@@ -47,7 +49,14 @@ class Allocation:
         self.interrupted = False  # SIGTERM came before any attempt had started that could say so.
         self.has_new_results = False  # The agent has not been woken for the latest.
         self._opening, self._grant, self._pipes = opening, grant, pipes
-        self._launcher = Launcher(grant, opening.node, runner, opening.devices, opening.confinement)
+        self._launcher_for = partial(
+            Launcher,
+            node=opening.node,
+            runner=runner,
+            devices=opening.devices,
+            confinement=opening.confinement,
+        )
+        self._launcher = self._launcher_for(grant)
         self._asked: int | None = None  # The position whose slot the agent was last asked for.
         self._setup = ""
         self._build: Sequence[str] = ()  # If that setup builds an environment, its command.
@@ -298,6 +307,8 @@ class Allocation:
 
     def _start(self, queued: Queued, folder: str | None) -> None:
         limits, grant = self._limits, self._grant
+        if grant.line:  # A new launcher has nothing of the last job's.
+            self._launcher = self._launcher_for(grant.for_job(queued.task, OwnOptions(*queued.item)))
         if self.setting_up:
             limits = limits._replace(time=grant.spec.files.setup_time, warn=None)
             # A worker's setup belongs to no attempt, and a volunteer sends nothing live.

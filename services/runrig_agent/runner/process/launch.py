@@ -159,6 +159,8 @@ class Launcher:
         grant, env = self._grant, self._env
         execution, tasks = grant.spec.execution, grant.spec.tasks
         argv, self.folder = execution.command, folder
+        if grant.line:
+            (_, task), item = grant.task_of(task), None
         env[b"PWD"] = os.fsencode(folder)
         if self._confinement:  # It may write nowhere else.
             env[b"HOME"] = env[b"TMPDIR"] = env[b"PWD"]

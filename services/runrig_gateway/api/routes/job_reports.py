@@ -47,7 +47,7 @@ async def why(job: JobId, call: Authenticated) -> answers.Why:
         reasons = list(explained.reasons)
         if not explained.wants_room:
             break
-        wait = asks.ExplainWait(job=explained.driver_job or job)
+        wait = asks.ExplainWait(job=explained.driver_job or job, like=explained.like)
         try:
             reasons[:0] = (await ask(wait, WaitExplained, within=3)).reasons
         except Refused as refusal:

@@ -114,7 +114,7 @@ async def running_outputs(job: JobId, body: OneTask, call: Authenticated) -> Out
         raise Refused("forbidden", f"job {job} belongs to {found.user}")
     ranks = []
     for where in found.ranks:
-        reply = await call.gateway.exec_relay.ask(found.user, where, found.task, '{"outputs":true}')
+        reply = await call.gateway.exec_relay.ask(found.user, where, '{"outputs":true}')
         ranks.append(RankSoFar(where.rank, **reply))
     return OutputsSoFar(found.task, ranks)
 
