@@ -171,7 +171,9 @@ class FeederCore(Core):
         match request:
             case gateway.ExplainWait():
                 reports = Reports(self._schedulers.values())
-                found = why.why_waiting(request.job, request.like, self._demands, reports, self._sharing, now)
+                found = why.why_waiting(
+                    request.job, request.like, self._demands, reports, self._sharing, now
+                )
                 yield feeder.WaitExplained(ask=request.ask, reasons=tuple(found))
             case gateway.ApplyConfig():
                 if request.text != self._text:

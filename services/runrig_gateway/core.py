@@ -183,6 +183,7 @@ def _append_within(node: str, chunk: Chunk, max_output: int) -> Effects:
 def _receipt(chunk: Chunk, size: int, refused: str = "") -> Receipt:
     return Receipt(
         allocation=chunk.allocation,
+        job=chunk.job,
         task=chunk.task,
         attempt=chunk.attempt,
         stream=chunk.stream,

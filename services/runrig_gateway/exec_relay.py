@@ -39,7 +39,10 @@ class ExecRelay:
     ) -> AsyncIterator[WebSocket]:
         """Order the node to connect, and send it the request."""
         order = ExecOrdered(
-            node=where.node, ticket=secrets.token_hex(16), allocation=where.allocation, task=where.task
+            node=where.node,
+            ticket=secrets.token_hex(16),
+            allocation=where.allocation,
+            task=where.task,
         )
         with self._new_session(order, user) as session:
             deadline = time.monotonic() + TO_ANSWER

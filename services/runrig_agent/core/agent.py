@@ -284,7 +284,7 @@ class AgentCore(Core):
         if held := self._held.get(journalled.allocation):
             for entry in held.take(journalled):
                 if entry.spooled and not held.gone:
-                    self._shipping.offer_final(held.id, held.grant.job, entry)
+                    self._shipping.offer_final(held.id, held.grant, entry)
 
     def _take_progress(self, progress: Progressed) -> Effects:
         held = self._held.get(progress.allocation)
@@ -294,7 +294,7 @@ class AgentCore(Core):
         for stream, size in zip(STREAMS, progress.spooled, strict=True):
             if size and self._pacing.live:
                 source = Source(held.id, progress.task, progress.attempt, stream)
-                self._shipping.offer(source, held.grant.job, size)
+                self._shipping.offer(source, held.grant, size)
         yield from self._relieve_memory_pressure()
 
     def _relieve_memory_pressure(self) -> Effects:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runrig_agent.core.messages import ReadSpool
 from runrig_agent.core.pacing import Pacing
@@ -11,13 +11,14 @@ from runrig_agent.ipc.entry import Entry, spool_name, with_cut
 from runrig_shared import limits
 from runrig_shared.events.agent import MAX_CHUNKS, Chunk, OutputDropped, OutputSent
 from runrig_shared.events.gateway import OutputStored, Receipt
+from runrig_shared.job.grant import Grant
 from runrig_shared.job.states import STREAMS, Stream
 from runrig_shared.service.core import Effects, Now, Steps, earliest, read
 
 
 class Source(NamedTuple):
     allocation: int
-    task: int
+    task: int  # As orders number it.
     attempt: int
     stream: Stream
 
@@ -25,6 +26,7 @@ class Source(NamedTuple):
 @dataclass
 class _Upload:
     job: int
+    task: int
     size: int = 0
     stored: int = 0
     sent: int = 0
@@ -32,6 +34,9 @@ class _Upload:
     began: bool = False
     final: bool = False  # Its attempt has ended.
     refused: str = ""  # It says why the gateway did not store the latest chunk.
+
+    def where(self, source: Source) -> dict[str, Any]:
+        return source._asdict() | {"job": self.job, "task": self.task}
 
     def rewind(self) -> None:
         self.sent, self.again_at = self.stored, None
@@ -43,22 +48,22 @@ class Shipping:
         self._uploads: dict[Source, _Upload] = {}
         self._unfinished: dict[Source, _Upload] = {}
 
-    def offer(self, source: Source, job: int, size: int) -> None:
-        upload = self._uploads.setdefault(source, _Upload(job))
+    def offer(self, source: Source, grant: Grant, size: int) -> None:
+        upload = self._uploads.setdefault(source, _Upload(*grant.task_of(source.task)))
         upload.size = max(upload.size, size)
         if upload.size > upload.stored:
             self._unfinished[source] = upload
 
-    def offer_final(self, allocation: int, job: int, entry: Entry) -> None:
+    def offer_final(self, allocation: int, grant: Grant, entry: Entry) -> None:
         for source, size in _sources(allocation, entry):
             if size > limits.INLINE_OUTPUT:
-                self.offer(source, job, size)
+                self.offer(source, grant, size)
                 upload = self._uploads[source]
                 upload.final = True
                 if upload.refused:  # Try one last time, at once.
                     upload.rewind()
             else:
-                self._uploads.setdefault(source, _Upload(job))
+                self._uploads.setdefault(source, _Upload(*grant.task_of(source.task)))
                 self._unfinished.pop(source, None)
 
     def shipped(self, allocation: int, entry: Entry) -> Entry | None:
@@ -77,7 +82,7 @@ class Shipping:
             # An earlier agent may have sent the output of a returned attempt's setup.
             was_sent = upload and (upload.began or entry.outcome == "returned")
             if upload and was_sent and size <= limits.INLINE_OUTPUT:
-                yield OutputDropped(node=self._node, job=upload.job, **source._asdict())
+                yield OutputDropped(node=self._node, **upload.where(source))
 
     def forget(self, allocation: int) -> None:
         for source in [source for source in self._uploads if source.allocation == allocation]:
@@ -90,9 +95,11 @@ class Shipping:
 
     def take_receipts(self, stored: OutputStored, now: Now) -> None:
         for receipt in stored.receipts:
-            source = Source(receipt.allocation, receipt.task, receipt.attempt, receipt.stream)
-            if upload := self._unfinished.get(source):
-                self._take_receipt(source, upload, receipt, now)
+            for number in {receipt.task, receipt.job}:  # A line numbers its tasks by their jobs.
+                source = Source(receipt.allocation, number, receipt.attempt, receipt.stream)
+                upload = self._unfinished.get(source)
+                if upload and (upload.job, upload.task) == (receipt.job, receipt.task):
+                    self._take_receipt(source, upload, receipt, now)
 
     def _take_receipt(self, source: Source, upload: _Upload, receipt: Receipt, now: Now) -> None:
         if receipt.refused:
@@ -108,7 +115,8 @@ class Shipping:
             if not is_on_course:  # It has all that was sent or, having been restored, less.
                 upload.rewind()
             del self._unfinished[source]
-            self.offer(source, upload.job, 0)  # It goes to the back of the line.
+            if upload.size > upload.stored:  # It goes behind the others.
+                self._unfinished[source] = upload
 
     def ship(self, now: Now) -> Effects:
         """Give each stream a chunk in turn, so that a huge one holds up no other."""
@@ -160,7 +168,7 @@ class Shipping:
         upload.sent, upload.began = offset + len(data), True
         upload.again_at = upload.again_at or now.mono + self._pacing.chunk_again
         whole = upload.final and len(data) == upload.size and not offset
-        where = {"job": upload.job, **source._asdict()}
+        where = upload.where(source)
         return Chunk(**where, offset=offset, data=data, final=upload.final, whole=whole)
 
 

@@ -75,7 +75,9 @@ class Announcer:
         state = self._state
         if key == routing_keys.DEMAND:
             demands = tuple(each.demand for each in self._demands.values())
-            return events.DemandChanged(snapshot=True, jobs=demands, unlisted=self._fronts.unlisted())
+            return events.DemandChanged(
+                snapshot=True, jobs=demands, unlisted=self._fronts.unlisted()
+            )
         if key == routing_keys.USAGE:
             return state.meter.snapshot()
         if key == routing_keys.CONTRACTS:

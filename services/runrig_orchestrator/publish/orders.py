@@ -99,7 +99,9 @@ def _grant(state: ClusterState, job: Job, allocation: Allocation) -> Steps[Grant
 
 def _own_options(job: Job, allocation: Allocation) -> OwnOptions:
     own = job.spec.execution
-    is_known = allocation.reuse and (own.env is allocation.reuse.env or own.env == allocation.reuse.env)
+    is_known = allocation.reuse and (
+        own.env is allocation.reuse.env or own.env == allocation.reuse.env
+    )
     return OwnOptions(own.command, None if is_known else own.env, own.stdin, own.stdout, own.stderr)
 
 

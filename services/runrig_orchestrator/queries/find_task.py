@@ -24,7 +24,9 @@ def find(state: ClusterState, request: FindTask) -> Effects:
         raise Refused("conflict", f"job {ident} is running tasks {some}: {which}")
     job, (attempt, held) = state.jobs[ident], running[task]
     number = ident if held[0].serves_line else task
-    ranks = tuple(RankLocation(a.tenancy.rank or 0, a.node, a.node_name, a.id, number) for a in held)
+    ranks = tuple(
+        RankLocation(a.tenancy.rank or 0, a.node, a.node_name, a.id, number) for a in held
+    )
     yield TaskFound(ask=request.ask, user=job.user, task=task, attempt=attempt, ranks=ranks)
 
 

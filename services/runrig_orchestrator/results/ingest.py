@@ -117,9 +117,7 @@ def _take_each(state: ClusterState, allocation: Allocation, report: Results) -> 
     _take_back(state, allocation, returned)
 
 
-def _take_notice(
-    state: ClusterState, allocation: Allocation, report: Results, row: int
-) -> None:
+def _take_notice(state: ClusterState, allocation: Allocation, report: Results, row: int) -> None:
     if allocation.untrusted:
         _refuse(state, allocation.node)
     elif report.outcomes[row] == "setting-up":

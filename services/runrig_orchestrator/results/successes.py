@@ -19,7 +19,12 @@ def are_plain(state: ClusterState, job: Job, allocation: Allocation, report: Res
         return False
     if not job.mode.takes_columns or job.failing_on or state.part(NodeHealth).streaks:
         return False
-    if queue.requeued or allocation.serves_line or allocation.room.parts or allocation.tenancy.choice:
+    if (
+        queue.requeued
+        or allocation.serves_line
+        or allocation.room.parts
+        or allocation.tenancy.choice
+    ):
         return False
     return len(queue.attempts.keys() & report.positions) == count
 

@@ -88,7 +88,11 @@ class Allocations(dict[int, Allocation]):
 
     def hand_over(self, allocation: Allocation, position: int, ran_for: float = 0.0) -> None:
         """Let the allocation serve the job that is queued there. Its account is the same."""
-        job, before, tenancy = self.unqueue(allocation, position), allocation.job, allocation.tenancy
+        job, before, tenancy = (
+            self.unqueue(allocation, position),
+            allocation.job,
+            allocation.tenancy,
+        )
         self._jobs[before].busy.discard(allocation.id)
         self._count_in(allocation, None)
         self._end_tenancy(allocation, None)

@@ -272,6 +272,7 @@ class ExplainWait(_ToFeeder):
     """Asks why a job that could start has no more room. Answered by `wait-explained`."""
 
     job: Count
+    like: Count | None = None  # stands for it, if it is too far back in its line to be listed
 
 
 class ApplyConfig(_ToFeeder):
@@ -381,6 +382,7 @@ class Receipt(Model):
     """If `refused` says why, the last chunk could not be stored. It may be sent again later."""
 
     allocation: Count
+    job: Count
     task: Count
     attempt: Count
     stream: Stream

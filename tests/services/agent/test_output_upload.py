@@ -11,6 +11,9 @@ from runrig_agent.ipc.entry import Entry, spool_name
 from runrig_cluster.simulation.environment.disk import LogSizes
 from runrig_gateway.core import GatewayCore, Log
 from runrig_shared.events.base import Event
+from runrig_shared.job.grant import Grant, Identity
+from runrig_shared.job.spec import JobSpec
+from runrig_shared.scheduling.resources import Resources
 from runrig_shared.service.core import Now, Query
 
 K, M = 1 << 10, 1 << 20
@@ -27,6 +30,9 @@ def events(effects, answer):
         found += [effect] if isinstance(effect, Event) else []
 
 
+GRANT = Grant(7, Identity("ann", "ann"), Resources(), JobSpec())
+
+
 class Link:
     def __init__(self, sizes, pacing=BRISK):
         self.shipping, self.gateway, self.logs = Shipping("n1", pacing), GatewayCore(), LogSizes()
@@ -38,7 +44,7 @@ class Link:
 
     def end_all(self):
         for entry in self.entries:
-            self.shipping.offer_final(1, 7, entry)
+            self.shipping.offer_final(1, GRANT, entry)
 
     def read(self, query: ReadSpool):
         return bytes(max(0, min(query.size, self.sizes[query.name] - query.offset)))
@@ -68,10 +74,10 @@ def test_many_tasks_share_a_message_and_a_receipt():
 
 def test_a_huge_stream_fills_the_window_and_still_lets_a_small_one_by():
     link = Link([100 * M, 10 * K])
-    link.shipping.offer_final(1, 7, link.entries[0])
+    link.shipping.offer_final(1, GRANT, link.entries[0])
     sent = link.ship()
     assert sum(len(each.data) for each in sent) == BRISK.bytes_in_flight
-    link.shipping.offer_final(1, 7, link.entries[1])
+    link.shipping.offer_final(1, GRANT, link.entries[1])
     assert (link.ship(), link.shipping.wake_at()) == ([], BRISK.chunk_again)
     link.shipping.take_receipts(*link.store(sent[:1]), Now(0, 0))
     assert link.ship()[0].task == 1

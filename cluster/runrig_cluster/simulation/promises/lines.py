@@ -30,7 +30,10 @@ class LinePromises:
             self.admitted(job)
         for allocation in writes.allocations.values():
             if allocation and allocation.serves_line:
-                known, self._fed[allocation.id] = self._fed.get(allocation.id, 1), allocation.queue.fed
+                known, self._fed[allocation.id] = (
+                    self._fed.get(allocation.id, 1),
+                    allocation.queue.fed,
+                )
                 for position in filter(known.__le__, allocation.attempts):
                     age = state.now.mono - allocation.opened_at
                     self._check_turn(state, state.jobs[allocation.job_at(position)], age)

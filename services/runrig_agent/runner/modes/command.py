@@ -308,7 +308,9 @@ class Allocation:
     def _start(self, queued: Queued, folder: str | None) -> None:
         limits, grant = self._limits, self._grant
         if grant.line:  # A new launcher has nothing of the last job's.
-            self._launcher = self._launcher_for(grant.for_job(queued.task, OwnOptions(*queued.item)))
+            self._launcher = self._launcher_for(
+                grant.for_job(queued.task, OwnOptions(*queued.item))
+            )
         if self.setting_up:
             limits = limits._replace(time=grant.spec.files.setup_time, warn=None)
             # A worker's setup belongs to no attempt, and a volunteer sends nothing live.
