@@ -7,7 +7,7 @@ say over order and shares: with any rival, an allocation goes back as soon as a 
 from itertools import takewhile
 
 from runrig_orchestrator.allocations import dispatch
-from runrig_orchestrator.state import Allocation, ClusterState, Job, Result
+from runrig_orchestrator.state import Allocation, ClusterState, Job
 from runrig_orchestrator.state.allocation import Reuse
 from runrig_shared.job.value_types import byte_length
 
@@ -22,17 +22,6 @@ def begin(job: Job, allocation: Allocation) -> None:
         allocation.serves_line = True
         allocation.reuse = Reuse(job.line, job.spec.execution.env)
         job.line.allocations += 1
-
-
-def learn(allocation: Allocation, result: Result) -> None:
-    """A failure ends the reuse, as a broken node fails fast and would take the whole line."""
-    if not (reuse := allocation.reuse):
-        return
-    if result.outcome == "ok" and result.duration is not None:
-        usual = reuse.pace if reuse.succeeded else result.duration
-        reuse.pace, reuse.succeeded = 0.8 * usual + 0.2 * result.duration, reuse.succeeded + 1
-    else:
-        allocation.end_reuse()
 
 
 def feed(state: ClusterState, allocation: Allocation) -> None:
@@ -72,7 +61,7 @@ def _next_jobs(state: ClusterState, job: Job, allocation: Allocation, reuse: Reu
     count = min(depth - held, -(-len(line.waiting) // line.allocations))
     first_outside = state.lines.first_outside(line)
     in_turn = takewhile(lambda n: (*line.priorities, n) < first_outside, line.waiting[:count])
-    taken, most_bytes = [], dispatch.ORDER_BYTES // depth  # A snapshot holds them all at once.
+    taken, most_bytes = list[Job](), dispatch.ORDER_BYTES // depth  # A snapshot holds them all at once.
     env, env_bytes = None, 0
     for each in map(state.jobs.__getitem__, in_turn):
         execution = each.spec.execution

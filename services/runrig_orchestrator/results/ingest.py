@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import get_args
 
-from runrig_orchestrator.allocations import reuse
 from runrig_orchestrator.jobs import lifecycle
 from runrig_orchestrator.results import successes
 from runrig_orchestrator.state import Allocation, ClusterState, EndedAttempt, Job, Result
@@ -113,7 +112,7 @@ def _take_each(state: ClusterState, allocation: Allocation, report: Results) -> 
             result = Result(*_whose(allocation, attempt), True, outcome, *rest)
             result = result._replace(cause=cause) if cause else result
             job.mode.conclude(allocation, attempt, result)
-            reuse.learn(allocation, result)
+            allocation.learn(result)
     _take_back(state, allocation, returned)
 
 

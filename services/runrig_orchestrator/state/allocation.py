@@ -5,6 +5,7 @@ from typing import Any
 
 from runrig_orchestrator.state.attempts import SentAttempts
 from runrig_orchestrator.state.lines import Line
+from runrig_orchestrator.state.result import Result
 from runrig_orchestrator.state.transitions import AllocationState, AttemptState
 from runrig_shared import routing_keys
 from runrig_shared.events.apps import VersionChoice
@@ -72,6 +73,14 @@ class Allocation:
     def __post_init__(self) -> None:
         self.attempts = self.queue.attempts
         self.untrusted = routing_keys.is_untrusted(self.node)
+
+    def learn(self, result: Result) -> None:
+        """A failure ends its reuse, as a broken node fails fast and would take the whole line."""
+        if (reuse := self.reuse) and result.outcome == "ok" and result.duration is not None:
+            usual = reuse.pace if reuse.succeeded else result.duration
+            reuse.pace, reuse.succeeded = 0.8 * usual + 0.2 * result.duration, reuse.succeeded + 1
+        else:
+            self.end_reuse()
 
     def end_reuse(self) -> None:
         if self.reuse:
