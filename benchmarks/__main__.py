@@ -16,6 +16,7 @@ BENCHMARKS = (
     "small_files",
     "ship",
     "stages",
+    "separate_jobs",
     "functions",
     "values",
     "graphs",

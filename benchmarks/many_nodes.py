@@ -6,6 +6,7 @@ from statistics import median
 from benchmarks import fleet, report
 from benchmarks.peers import peer
 from benchmarks.rig import cpu_seconds, rig
+from benchmarks.separate_jobs import wait_for_all
 from benchmarks.short_tasks import in_turn
 
 NODES, TASKS, JOBS, ROUNDS = 1000, 500_000, 5000, 5
@@ -35,12 +36,6 @@ def separate_jobs(runrig, finished, count=JOBS):
     assert jobs[0].refresh().state == "succeeded"
     settle(runrig)
     return count / took
-
-
-def wait_for_all(runrig, jobs):
-    jobs[-1].wait()
-    while runrig.cluster.get("/jobs", state=["waiting", "running"], limit=1)["jobs"]:
-        time.sleep(0.02)
 
 
 def settle(runrig):

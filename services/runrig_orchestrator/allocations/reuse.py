@@ -61,7 +61,10 @@ def _next_jobs(state: ClusterState, job: Job, allocation: Allocation, reuse: Reu
     count = min(depth - held, -(-len(line.waiting) // line.allocations))
     first_outside = state.lines.first_outside(line)
     in_turn = takewhile(lambda n: (*line.priorities, n) < first_outside, line.waiting[:count])
-    taken, most_bytes = list[Job](), dispatch.ORDER_BYTES // depth  # A snapshot holds them all at once.
+    taken, most_bytes = (
+        list[Job](),
+        dispatch.ORDER_BYTES // depth,
+    )  # A snapshot holds them all at once.
     env, env_bytes = None, 0
     for each in map(state.jobs.__getitem__, in_turn):
         execution = each.spec.execution

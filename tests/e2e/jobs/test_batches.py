@@ -5,6 +5,7 @@ import pytest
 import runrig
 from runrig_shared import limits
 from runrig_shared.home import read_login
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -25,6 +26,32 @@ def test_each_job_has_its_own_options_over_the_common_ones(client, monkeypatch):
         b"common\n",
         b"yes common\n" * 2,
     ]
+
+
+def test_jobs_that_follow_one_another_in_a_slot_get_nothing_of_each_other(client, cluster):
+    script = 'echo $RUNRIG_JOB_ID $RUNRIG_TASK_INDEX $0 ${OWN-none}; head -c "$1" /dev/zero'
+    own = [{}, {"env": {"OWN": "set"}}, {}, {"stdout": "job-{job}.out"}, {}] * 12
+    sizes = [20_000 if n % 7 == 0 else 0 for n in range(len(own))]
+    jobs = client.submit_many(
+        {"command": ["sh", "-c", script, n, sizes[n]], **each} for n, each in enumerate(own)
+    )
+    for n, (job, each) in enumerate(zip(jobs, own, strict=True)):
+        assert job.wait().state == "succeeded"
+        printed = job.logs()
+        if "stdout" in each:
+            assert not printed
+            printed = (cluster.cwd / f"job-{job.id}.out").read_bytes()
+        word = "set" if "env" in each else "none"
+        assert printed == f"{job.id} 1 {n} {word}\n".encode() + bytes(sizes[n])
+
+
+def test_a_command_joins_a_job_that_has_followed_others(client, cluster):
+    waits = ["sh", "-c", "echo began; exec sleep 60"]
+    *_, job = client.submit_many([["true"]] * 30 + [waits])
+    until(job.logs)
+    done = cluster.run("exec", job.id, "--", "printenv", "RUNRIG_JOB_ID")
+    assert done.stdout == b"%d\n" % job.id
+    job.cancel()
 
 
 def test_more_than_a_batch_are_taken_in_order(client):

@@ -104,7 +104,7 @@ def test_all_is_stored_before_its_result_though_messages_are_lost_repeated_and_l
         return [each for each in came for _ in range(chance.choice((0, 1, 1, 1, 1, 2)))]
 
     for task, size in enumerate(sizes[:4]):
-        link.shipping.offer(Source(1, task, 1, "stdout"), 7, size // 2)
+        link.shipping.offer(Source(1, task, 1, "stdout"), GRANT, size // 2)
     out += link.ship()
     link.end_all()
     while None in link.shipped():
