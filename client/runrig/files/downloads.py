@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from runrig.files.early_copies import EarlyCopies
@@ -117,11 +118,12 @@ class Fetcher:
             os.replace(staging / digest, staging / (digest + PART))
         begun = (each for each in staging.iterdir() if each.name.removesuffix(PART) in sizes)
         self.expect(sum(sizes.values()) - sum(each.stat().st_size for each in begun))
-        self.transfer.download(sizes, staging.joinpath)
+        place = partial(os.path.join, str(staging))  # A `Path` for each would slow small files.
+        self.transfer.download(sizes, place)
 
-        def source(entry: Entry) -> tuple[Path, trees.Method]:
+        def source(entry: Entry) -> tuple[str, trees.Method]:
             uses[entry.digest] -= 1
-            return staging / entry.digest, "copy" if uses[entry.digest] else "move"
+            return place(entry.digest), "copy" if uses[entry.digest] else "move"
 
         def replaced(path: bytes) -> None:
             self.tell(f"{manifest.display_path(path)} was a link or a file, and is now a folder.")
@@ -132,8 +134,8 @@ class Fetcher:
         try:
             for under, entries in batch.items():
                 early.make_way(under, entries)
-                own = self.folder / os.fsdecode(under)
-                if (running and own.is_dir()) or (self.shipped and not under):
+                own = os.path.join(root.path, under)
+                if (running and os.path.isdir(own)) or (self.shipped and not under):
                     entries = list(edits.around(trees.Root(own), entries, self._suffix))
                     early.make_way(under, entries)
                 if self.shipped and in_place and not under:

@@ -12,6 +12,8 @@ from runrig_agent.runner.sandbox.confinement import Confinement
 from runrig_agent.system.address import Route
 from runrig_shared.job.grant import Grant
 
+BRIEF = 0.25  # An attempt that is over within this many seconds has left little in its slot.
+
 
 class RankRelay(NamedTuple):
     """How a rank asks its agent to start processes on the other ranks."""
@@ -40,6 +42,8 @@ class Open(NamedTuple):
 
 
 class SlotReady(NamedTuple):
+    """It answers a request in the journal. After brief attempts it may also come unasked."""
+
     position: int
     slot: str
     setup: str  # The folder of the job's setup.

@@ -1,8 +1,9 @@
-"""One attempt with files, from the runner's asking for its slot until its result can be sent."""
+"""One attempt with files, from the filling of its slot until its result can be sent."""
 
 import asyncio
 import io
 import logging
+import math
 import time
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any
 from runrig_agent.core.idle_exit import PROPAGATION_DELAY
 from runrig_agent.ipc import journal
 from runrig_agent.ipc.entry import Entry, spool_name, too_much_output
-from runrig_agent.runner.messages import Abandon
+from runrig_agent.runner.messages import BRIEF, Abandon
 from runrig_agent.staging import stage_out
 from runrig_agent.staging.checkpoints import CheckpointSaver
 from runrig_agent.staging.context import Context
@@ -29,7 +30,6 @@ from runrig_shared.net.transfer import read_and_check
 
 LEAST_GRACE = 30.0  # An evicted task that had finished gets this long to send its outputs.
 LAST_LOOKS = 2.0  # A stopping agent waits this long for a checkpoint that is being written.
-BRIEF = 0.25  # An attempt that is over this soon, staging included, has left little in its slot.
 MOST_IN_RECORDS = 8 << 20  # The bytes of one allocation's small outputs that may wait to be sent.
 NOT_SENT = {
     "outcome": "cancelled",
@@ -50,11 +50,26 @@ class Attempt:
         self._stopped = self._evicted = self._abandoned = False
         self.outputs_unwanted = asyncio.Event()
         self.is_brief = False  # It is known once its processes are gone.
-        self._brief_until = 0.0
+        self._staging_took = math.inf
+        self._asked = asyncio.Event()
+
+    @property
+    def was_light(self) -> bool:
+        """Whether it was so brief, with so little in and out, that others like it may overlap."""
+        record = self.record
+        left_little = bool(record.outputs) or not record.changes.get("outputs")
+        return self.is_brief and self._preparation.has_little and left_little
 
     def begin(self) -> None:
-        self._brief_until = time.monotonic() + BRIEF
         self._running = asyncio.create_task(self._run())
+
+    def ask(self) -> None:
+        """The runner waits for this early attempt's slot, which it may have been told of before."""
+        self._asked.set()
+        if self.record.given:
+            self._preparation.tell_runner()
+        elif not self._running:  # An earlier agent had begun it.
+            self.begin()
 
     def adopt(self) -> None:
         record, context = self.record, self._context
@@ -87,7 +102,7 @@ class Attempt:
         """
         record, context = self.record, self._context
         await end(self._running)
-        self.is_brief = time.monotonic() < self._brief_until and not self._saver
+        self.is_brief = self._staging_took + entry.duration < BRIEF and not self._saver
         if entry.outcome == "start-failed":
             self._preparation.set_up.note_failure(entry)
         if not record.settled and entry.outcome != "returned":
@@ -156,8 +171,7 @@ class Attempt:
             return await self._hand_back()
         exit_code = CANNOT_RUN
         try:
-            await context.prerequisites.provide(self.record.attempt)
-            failure = await self._preparation.run()
+            failure = await self._fill_slot()
         except SetupFailed as earlier:
             failure, exit_code = str(earlier), earlier.exit_code
         except NoSpace:
@@ -174,6 +188,18 @@ class Attempt:
             await saver.take_as_saved()
         self._preparation.tell_runner()
         return await self._keep_saving(saver) if saver else None
+
+    async def _fill_slot(self) -> str | None:
+        if self.record.early:
+            if await self._preparation.run_early():
+                self._staging_took = 0.0
+                return None
+            await self._asked.wait()
+        began = time.monotonic()
+        await self._context.prerequisites.provide(self.record.attempt)
+        if not (failure := await self._preparation.run()):
+            self._staging_took = time.monotonic() - began
+        return failure
 
     async def _hand_back(self) -> None:
         """Close the allocation, so that its tasks count as never started."""

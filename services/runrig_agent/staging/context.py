@@ -48,6 +48,7 @@ class Context:
         self.prerequisites = Prerequisites(grant, self.account, folder, stores, send)
         self.offline = offline
         self.refusal = ""  # Why no attempt may start, if none may.
+        self.filling = asyncio.Lock()  # One attempt at a time gets its files.
         self.in_records = 0  # The bytes of outputs that wait in attempts' records.
         self._launcher = launcher
         self._whose = (grant.identity.user, self.account)

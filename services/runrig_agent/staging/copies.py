@@ -73,7 +73,7 @@ class Copies:
             if _key(entry) not in self._spare:
                 self._make_spare(slot, entry, halt)
 
-        def source(entry: Entry) -> tuple[Path, trees.Method]:
+        def source(entry: Entry) -> tuple[str | Path, trees.Method]:
             halt.check()
             if spare := self._spare.pop(_key(entry), None):
                 return spare, "move"

@@ -2,6 +2,7 @@
 
 It fills the slots that the runner asks for, and holds each result back until its files are at the
 gateway. Slots follow one another, so an allocation has the large files of one attempt at a time.
+While attempts are brief and their files small, it fills the next slots before they are asked for.
 """
 
 import asyncio
@@ -9,8 +10,9 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 
-from runrig_agent.attempt_queue import AttemptQueue
+from runrig_agent.attempt_queue import AttemptQueue, Queued
 from runrig_agent.core.messages import Journalled
 from runrig_agent.ipc import journal
 from runrig_agent.ipc.entry import NOTICES, Entry
@@ -23,6 +25,10 @@ from runrig_shared.events.orchestrator import Order
 from runrig_shared.job.grant import Grant
 
 POLL_EVERY = 0.05
+EARLY_SECONDS, MOST_EARLY = (
+    0.3,
+    100,
+)  # Slots are filled for so much work ahead, and no more of them.
 
 log = logging.getLogger("runrig.agent")
 
@@ -36,6 +42,13 @@ def is_needed(grant: Grant) -> bool:
     return bool(goes_in or from_jobs or comes_out or grant.max_output is not None)
 
 
+def _may_fill_early(context: Context) -> bool:
+    """A setup needs the runner, and these others must have the slot of one attempt at a time."""
+    files = context.grant.spec.files
+    is_plain = not (files.setup or files.ship or files.checkpoint or files.keep_slot)
+    return is_plain and not (files.environment or context.offline or context.stores.inspection)
+
+
 class StagingManager:
     def __init__(self, context: Context, post: Callable[[Journalled], None]) -> None:
         self.context, self._post = context, post
@@ -44,7 +57,9 @@ class StagingManager:
         self._settled: deque[Entry] = deque()  # They stay until they are confirmed.
         self._unsettled: deque[Entry] = deque()
         self._sender = Sender(context, self._release)
-        self._queue = AttemptQueue()  # These have not asked for their slots yet.
+        self._queue = AttemptQueue()  # The runner has not reached these yet.
+        self._reached = -1  # It is the last position that the runner has asked for or started.
+        self._early = 0  # So many of the queue are to have their slots ready.
         self._end: str | None = None
         self._ended = False
         self._asked: int | None = None
@@ -65,6 +80,11 @@ class StagingManager:
 
     def take(self, entries: list[Entry], ending: str | None) -> None:
         """Call this after each read of the journal."""
+        reader = self.context.reader
+        ran = [each.position for each in entries if each.outcome != "returned"]
+        ran += filter(None, (reader.running, reader.waiting and reader.waiting.position))
+        self._reached = max([self._reached, *ran])
+        self._drop_reached()
         self._unsettled += entries
         self._end = ending
         self.context.noted.set()
@@ -79,6 +99,8 @@ class StagingManager:
         context.inputs.sources.obey(order)
         if not context.grant.spec.tasks.worker:
             self._queue.obey(order)
+            self._drop_reached()
+            self._wake.set()
             if not context.offline and (self._asked is not None or len(order.positions) > 1):
                 context.inputs.read_ahead(q for q in self._queue.waiting if q.position >= known)
         attempts = self._sender.attempts() | self._attempts if order.stop else {}
@@ -141,23 +163,40 @@ class StagingManager:
                 attempt = None if entry.outcome in NOTICES else self._attempts.get(entry.position)
                 entry = await self._settle(entry)
                 self._unsettled.popleft()
+                if attempt and entry.outcome != "returned":
+                    fit = int(EARLY_SECONDS / max(entry.duration, EARLY_SECONDS / MOST_EARLY))
+                    self._early = fit if attempt.was_light and _may_fill_early(self.context) else 0
                 self._sender.put(entry, attempt, is_busy=len(self._queue.waiting) > 1)
             if self._end:
                 break
             self._fill_slot_if_asked()
+            self._fill_slots_early()
             self._wake.clear()
             await self._wake.wait()
         await self._finish()
 
     def _fill_slot_if_asked(self) -> None:
-        context = self.context
-        waiting = context.reader.waiting
-        if waiting and waiting.position != self._asked and waiting.position not in self._attempts:
-            self._asked, begun = waiting.position, record.Record(*waiting, context.stores.boot)
-            self._attempts[begun.position] = Attempt(context, begun)
-            self._attempts[begun.position].begin()
-            while self._queue.waiting and self._queue.waiting[0].position <= begun.position:
-                self._queue.pop()
+        if (waiting := self.context.reader.waiting) and waiting.position != self._asked:
+            self._asked = waiting.position
+            if not (attempt := self._attempts.get(waiting.position)):
+                self._begin(waiting)
+            elif attempt.record.early:
+                attempt.ask()
+
+    def _fill_slots_early(self) -> None:
+        for queued in islice(self._queue.waiting, self._early):
+            if queued.position not in self._attempts:
+                self._begin(queued, early=True)
+
+    def _begin(self, queued: Queued, early: bool = False) -> None:
+        begun = record.Record(*queued, self.context.stores.boot, early=early)
+        self._attempts[queued.position] = Attempt(self.context, begun)
+        self._attempts[queued.position].begin()
+
+    def _drop_reached(self) -> None:
+        """A snapshot repeats attempts that have run, until their results are confirmed."""
+        while self._queue.waiting and self._queue.waiting[0].position <= self._reached:
+            self._queue.pop()
 
     async def _finish(self) -> None:
         context = self.context

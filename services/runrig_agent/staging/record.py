@@ -10,7 +10,7 @@ import msgpack
 
 from runrig_agent.ipc import journal
 from runrig_agent.ipc.entry import Entry, as_detail
-from runrig_shared.files.private_files import sync_folder
+from runrig_shared.files.private_files import sync_folder, write_small
 from runrig_shared.job.template import Item
 
 FORMAT = 1
@@ -32,6 +32,7 @@ class Record:
     environment_key: str = ""
     variables: dict[str, str] = field(default_factory=dict)  # They select the environment.
     filled: int = 0  # When its slot was, in nanoseconds by the clock of the file system.
+    early: bool = False  # It was begun before the runner asked for its slot.
     given: bool = False  # The runner was told to start the command.
     settled: bool = False  # Its slot is no longer needed.
     unsent: bool = False  # Its outputs are still here or in the outbox.
@@ -51,13 +52,9 @@ class Record:
     def save(self, folder: Path, durably: bool = False) -> None:
         """Append the record, so that a torn write leaves the one before."""
         data = journal.packer().pack({"format": FORMAT, **vars(self)})
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        with open(os.open(folder / f"{_PREFIX}{self.position}", flags, 0o600), "wb") as file:
-            file.write(data)
-            if durably:
-                file.flush()
-                os.fsync(file.fileno())
-                sync_folder(folder)
+        write_small(f"{folder}/{_PREFIX}{self.position}", data, os.O_APPEND, durably)
+        if durably:
+            sync_folder(folder)
 
 
 def erase(folder: Path, position: int) -> None:

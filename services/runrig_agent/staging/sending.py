@@ -5,6 +5,7 @@ The next attempt does not wait for this. Brief attempts share a request, a sync 
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,8 +73,10 @@ class Sender:
     async def _send_all(self) -> None:
         context = self._context
         while self._waiting:
+            oldest = self._waiting[0].entry
+            waited = max(0, time.time() - oldest.started - oldest.duration)  # The runner waits too.
             with suppress(TimeoutError):
-                async with asyncio.timeout(LINGER):
+                async with asyncio.timeout(LINGER - waited):
                     await self._due.wait()
             # The gateway limits an untrusted node's uploads task by task.
             batch = [self._waiting[0]] if context.offline else list(self._waiting)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 
 from runrig_agent.runner.messages import SlotReady
 from runrig_agent.runner.process.launch import StartFailed
@@ -11,6 +12,7 @@ from runrig_agent.staging.context import Context
 from runrig_agent.staging.inputs import Unavailable
 from runrig_agent.staging.record import Record
 from runrig_agent.staging.set_up import SetUp
+from runrig_agent.staging.stage_out import is_little
 from runrig_agent.staging.storage.disk import FULL, NoSpace
 from runrig_agent.staging.storage.setups import CANNOT_RUN
 from runrig_shared.errors import Refused
@@ -25,6 +27,14 @@ class Preparation:
     def __init__(self, context: Context, record: Record) -> None:
         self._context, self._record = context, record
         self.set_up = SetUp(context, record)
+        self.has_little = False  # Its inputs are few and small.
+
+    async def run_early(self) -> bool:
+        """Fill the slot if that takes little. Any trouble is left for the attempt's own turn."""
+        with suppress(NoSpace):
+            async with self._context.filling:
+                await self._try(only_little=True)
+        return self._record.given
 
     async def run(self) -> str | None:
         """Fill the slot, or return why that failed. Raises `NoSpace` or `SetupFailed`."""
@@ -57,16 +67,20 @@ class Preparation:
 
         timer = asyncio.get_running_loop().call_later(TELL_STAGING_AFTER, tell)
         try:
-            return await self._try()
+            async with self._context.filling:
+                return await self._try()
         finally:
             timer.cancel()
             self.set_up.tell("")
 
-    async def _try(self) -> str | None:
+    async def _try(self, only_little: bool = False) -> str | None:
         context, record = self._context, self._record
         try:
             record.checkpoint = checkpoints.path_of(context.grant, record)
             entries = await context.inputs.of_attempt(record.position, record.task, record.item)
+            self.has_little = is_little(entries)
+            if only_little and not self.has_little:
+                return None
             await self.set_up.run()
             if not (record.checkpoint and await self._restore(entries)):
                 await context.fill_slot(record, entries)

@@ -29,7 +29,7 @@ from runrig_shared.errors import BadInput, Refused
 from runrig_shared.events.values import LargeFiles
 from runrig_shared.files import disk_space, manifest
 from runrig_shared.files.manifest import Entry
-from runrig_shared.files.private_files import private
+from runrig_shared.files.private_files import private, write_small
 from runrig_shared.files.trees.reading import hash_file
 
 LARGE = 1 << 20  # worth choosing a node for
@@ -139,8 +139,7 @@ class FileStore:
         path, draft = self.path(digest), f"{self.partial}/{digest}.{threading.get_ident()}"
         if not is_there:
             try:
-                with open(draft, "wb", opener=private) as file:
-                    file.write(data)
+                write_small(draft, data)
                 with self._lock:
                     self._move_in(draft, path)
             except BaseException:

@@ -23,6 +23,8 @@ NETWORKED = {
     "fuse.glusterfs",
 }
 
+_PLAINLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+
 
 def write_private(path: Path, content: str | bytes) -> None:
     """Replace `path` durably, readable by its owner alone."""
@@ -35,6 +37,19 @@ def write_private(path: Path, content: str | bytes) -> None:
         os.fsync(file.fileno())
     draft.replace(path)
     sync_folder(path.parent)
+
+
+def write_small(path: str, data: bytes, flags: int = os.O_TRUNC, durably: bool = False) -> None:
+    """Write a private file in three system calls. `open` makes twice as many."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | _PLAINLY | flags, 0o600)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+        if durably:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def sync_folder(folder: Path) -> None:

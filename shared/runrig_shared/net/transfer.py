@@ -15,6 +15,7 @@ import msgpack
 from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.files import manifest
+from runrig_shared.files.private_files import write_small
 from runrig_shared.files.trees import Source
 from runrig_shared.net.http import Connection, Raw, Unreachable
 
@@ -86,17 +87,15 @@ class Transfer:
             if sizes[digest] > SMALL:
                 self._upload(by_digest[digest], offset)
 
-    def download(self, sizes: dict[str, int], place: Callable[[str], Path]) -> None:
+    def download(self, sizes: dict[str, int], place: Callable[[str], str | Path]) -> None:
         """Put each file, given by digest and size, at `place(digest)`, once whole and checked.
 
         Until then it has PART after its name, so only one download may use a place at a time.
         """
         for digests in _bundles(sizes):
             for digest, data in self.read_small(digests):
-                with _open_part(place(digest)) as file:
-                    file.truncate(0)
-                    file.write(data)
-                os.replace(file.name, place(digest))
+                write_small(part := f"{(path := place(digest))}{PART}", data)
+                os.replace(part, path)
                 if data:
                     self._progress(len(data))
         for digest, size in sizes.items():
@@ -177,7 +176,7 @@ class Transfer:
             yield block
             self._progress(len(block))
 
-    def _download(self, digest: str, size: int, path: Path) -> None:
+    def _download(self, digest: str, size: int, path: str | Path) -> None:
         with _open_part(path) as file:
             for again in (False, True):
                 file.seek(0)
@@ -251,7 +250,7 @@ def read_and_check(source: Source) -> bytes:
     return data
 
 
-def _open_part(path: Path) -> io.BufferedRandom:
+def _open_part(path: str | Path) -> io.BufferedRandom:
     def private(name: str, flags: int) -> int:
         return os.open(name, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)
 

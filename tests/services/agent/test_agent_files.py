@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from runrig_agent.staging import attempt, copies, record, rerun, sending
+from runrig_agent.staging import attempt, copies, manager, record, rerun, sending
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.errors import BadInput
 from runrig_shared.events.agent import NodeHeartbeat
@@ -221,6 +221,34 @@ async def test_tasks_go_on_while_small_outputs_wait_and_each_result_is_its_own(
         ("ok", {"out": b"last\n"}),
     ]
     assert results[2].details == "its outputs cannot be stored: not this one"
+
+
+async def test_slots_that_were_filled_early_outlast_a_restart_and_go_with_a_recall(
+    rig, tmp_path, monkeypatch
+):
+    def filled():
+        return {each.position for each in record.load(folder) if each.early and each.given}
+
+    monkeypatch.setattr(attempt, "BRIEF", 600)
+    monkeypatch.setattr(manager, "EARLY_SECONDS", 600)
+    contents = [b"0", b"1", b"2", b"3", A, b"5"]
+    inputs = await rig.inputs({}, own={task: {"in": data} for task, data in enumerate(contents)})
+    script = f'echo $RUNRIG_TASK_INDEX >> "$HERE/ran"; [ "$0" = 0 ] || {{ {WAIT}; }}'
+    items, options = tuple("012345"), {"inputs": inputs, "outputs": ("in",)}
+    allocation = rig.run(script, "{item}", items=items, **options)
+    folder = rig.work / "allocations" / str(allocation)
+    await eventually(lambda: filled() >= {2, 3, 5} and len(lines_of(tmp_path / "ran")) == 2)
+    assert 4 not in filled()
+    await rig.start()
+    rig.give(Order(allocation=allocation, recall=(3,)))
+    await eventually(lambda: not list(rig.work.glob(f"slots/{allocation}.3.*")))
+    (tmp_path / "go").touch()
+    results = {each.positions: each for each in await rig.results(allocation)}
+    assert results.pop(3).outcomes == "returned"
+    for task, result in results.items():
+        assert await rig.stored(result.outputs) == {"in": contents[task]}
+    assert lines_of(tmp_path / "ran") == list("01245")
+    assert not os.listdir(rig.work / "slots")
 
 
 async def test_a_lost_input_of_a_queued_task_fails_no_other(rig):

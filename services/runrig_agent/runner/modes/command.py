@@ -1,7 +1,7 @@
 """One allocation, in its runner: a queue of attempts, run one after another and journalled.
 
 Where attempts have files, the agent fills each one's slot, and empties it. The runner asks for it
-through the journal, and the attempt stays in the queue until it comes.
+through the journal, unless it has come already, and the attempt stays in the queue until it comes.
 """
 
 import math
@@ -68,6 +68,8 @@ class Allocation:
         self._slot: str | None = None
         self._suspended = opening.suspended
         self._early_slot: messages.SlotReady | None = None  # Its task may not start yet.
+        self._next_slots: dict[int, messages.SlotReady] = {}  # They came unasked, by position.
+        self._was_brief = False  # The last attempt's slot need not be emptied before the next.
         self._execs: list[ExecCommand] = []  # They wait for their task to start.
         self._agent_due_at: float | None = None  # It is set while there is no agent.
         self.no_folder = not self._launcher.find_folder(opening.shared_paths)
@@ -229,7 +231,10 @@ class Allocation:
     def _use_slot(self, ready: messages.SlotReady) -> None:
         waiting = self.queue.waiting
         if self.task or not waiting or waiting[0].position != ready.position:
-            return  # The message crossed with the attempt's return.
+            # If it is not in the queue, the message crossed with the attempt's start or return.
+            if any(each.position == ready.position for each in waiting):
+                self._next_slots[ready.position] = ready
+            return
         if self._suspended or not (ready.set_up or ready.failure or self._may_start()):
             self._early_slot = ready
             return
@@ -280,6 +285,8 @@ class Allocation:
         if not attempts:
             return
         entries = [each.entry("returned") for each in attempts]
+        for each in attempts:
+            self._next_slots.pop(each.position, None)
         if (output := self._setup_output) and not self.task and attempts[0].position == self._asked:
             self._setup_output, entries[0] = None, _returned(attempts[0], output)
             output.close()
@@ -290,9 +297,14 @@ class Allocation:
         if not self._opening.staged:
             while waiting and not self.task and self._may_start():
                 self._start(self.queue.pop(), self._grant.spec.execution.folder)
-        elif waiting and not self.task and self._asked != waiting[0].position:
-            self._asked, self.has_new_results = waiting[0].position, True
-            self.journal.waits(waiting[0])
+            return
+        while waiting and not self.task and self._asked != waiting[0].position:
+            self._asked = waiting[0].position
+            if (ready := self._next_slots.pop(self._asked, None)) and self._was_brief:
+                self._use_slot(ready)
+            else:
+                self.has_new_results = True
+                self.journal.waits(waiting[0])
 
     def _new_task(self, queued: Queued, limits: Limits) -> Task:
         stderr, self._setup_output = self._setup_output, None
@@ -360,6 +372,7 @@ class Allocation:
         if self.task.torn:
             self._note(journal.TORN, self.task.queued)
         entry = self.task.entry(failure)
+        self._was_brief = entry.duration < messages.BRIEF
         if self.setting_up:
             self._finish_setup(self.task, entry)
         else:

@@ -135,10 +135,10 @@ class Cache:
             self._count(source.digest, None)
             self._delete([source.digest])
 
-    def path(self, digest: str, size: int) -> Path:
+    def path(self, digest: str, size: int) -> str:
         """Any thread may call this. After `Unsealed`, call `recheck` and fetch the file again."""
         with suppress(FileNotFoundError):
-            status = (path := self._folder / digest).stat()
+            status = os.stat(path := self._at(digest))
             if (status.st_size, status.st_mtime) == (size, self._seal):
                 return path
         raise Unsealed(digest)
@@ -180,6 +180,10 @@ class Cache:
         await end(*set(self._busy.values()))
         await self.tend()
 
+    def _at(self, digest: str) -> str:
+        """Not a `Path`, which would take longer to make than a small file does to find."""
+        return f"{self._folder}/{digest}"
+
     def _claim(self, digests: Iterable[str], task: asyncio.Task[None]) -> None:
         claimed = dict.fromkeys(digests, task)
 
@@ -201,9 +205,9 @@ class Cache:
             wanted = {d: size for d, size in sizes.items() if not found.get(d, (0, False))[1]}
             for digest in wanted:
                 with suppress(FileNotFoundError):  # It is hashed, and kept if it is right.
-                    os.rename(self._folder / digest, self._folder / f"{digest}{PART}")
+                    os.rename(self._at(digest), self._at(digest) + PART)
             try:
-                transfer.download(wanted, self._folder.joinpath)
+                transfer.download(wanted, self._at)
             finally:
                 found.update(self._seal_all(wanted))
 
@@ -234,11 +238,11 @@ class Cache:
         found = {}
         for digest in sizes:
             try:
-                os.utime(self._folder / digest, (time.time(), self._seal))
-                found[digest] = ((self._folder / digest).stat().st_size, True)
+                os.utime(self._at(digest), (time.time(), self._seal))
+                found[digest] = (os.stat(self._at(digest)).st_size, True)
             except FileNotFoundError:
                 with suppress(FileNotFoundError):
-                    found[digest] = ((self._folder / f"{digest}{PART}").stat().st_size, False)
+                    found[digest] = (os.stat(self._at(digest) + PART).st_size, False)
         return found
 
     def _count(self, digest: str, size: int | None) -> None:
@@ -255,7 +259,7 @@ class Cache:
     def _record_use(self, used: Iterable[str]) -> None:
         for digest in used:
             with suppress(OSError):
-                os.chmod(self._folder / digest, 0o600)  # It moves the ctime, not the mtime.
+                os.chmod(self._at(digest), 0o600)  # It moves the ctime, not the mtime.
 
     def _delete(self, digests: list[str]) -> None:
         for digest in digests:

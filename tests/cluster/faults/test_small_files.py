@@ -1,0 +1,49 @@
+"""Brief tasks with small files, while their agent and their gateway are killed under them."""
+
+import os
+import signal
+
+import pytest
+
+from runrig_cluster.process import processes
+from tests.support.waiting import lines_of, until
+
+TASKS, STEP = 360, 60
+# Before each kill some task waits, so that the sweep cannot run out. Others go on until the kill.
+SCRIPT = f"""
+echo {{index}} >> "$0/ran"
+while [ ! -e "$0/killed-$(({{index}} / {STEP} - 1))" ] && [ {{index}} -ge {2 * STEP} ]; do
+    sleep 0.02
+done
+cat in/{{index}} in/{{index}} > out
+"""
+
+
+@pytest.mark.long
+def test_each_task_runs_once_and_its_own_output_reaches_the_next_stage(own_cluster, tmp_path):
+    cluster = own_cluster
+    (tmp_path / "in").mkdir()
+    for task in range(TASKS):
+        (tmp_path / f"in/{task}").write_text(f"{task},")
+    cluster.run("up", "--broker", "local", "--no-agent")
+    cluster.join("a", "--cpus", 2)
+    files = ("--array", f"0-{TASKS - 1}", "--input", "in/{index}", "--output", "out")
+    first = cluster.submit(*files, "--", "sh", "-c", SCRIPT, tmp_path)
+    joined = ("--after-each", first, "--input-from", first, "--output", "twice")
+    second = cluster.submit(*joined, "--", "sh", "-c", "cat out out > twice")
+
+    for step, victim in enumerate(("agent", "agent", "gateway", "agent"), 1):
+        until(lambda step=step: len(lines_of(tmp_path / "ran")) > step * STEP, 120)
+        if victim == "agent":
+            cluster.agents["a"].kill()
+            cluster.agents["a"].wait()
+            cluster.start_agent("a")
+        else:
+            os.kill(processes.running(cluster.home)[victim]["pid"], signal.SIGKILL)
+        (tmp_path / f"killed-{step}").touch()
+
+    assert cluster.wait(second, 120) == "succeeded"
+    assert sorted(map(int, lines_of(tmp_path / "ran"))) == list(range(TASKS))
+    cluster.run("fetch", second, "--to", "got")
+    got = [(tmp_path / f"got/{task}/twice").read_text() for task in range(TASKS)]
+    assert got == [f"{task}," * 4 for task in range(TASKS)]
