@@ -1,4 +1,4 @@
-"""What one task cannot do without: its request, messages, commits and process, with no scheduler.
+"""What a task or a call cannot do without: its request, messages, commits and process.
 
 It is all in one process, which flatters it.
 """
@@ -15,8 +15,10 @@ from runrig_cluster.settings import Settings
 from runrig_shared.bus.amqp import AmqpBus
 from runrig_shared.messaging.codec import Message
 
-# From the gateway by way of the orchestrator, the feeder, a scheduler and the agent, and back.
-STEPS = "request hop commit hop hop hop commit hop process hop commit hop".split()  # noqa: SIM905
+# From the gateway by way of the orchestrator and the agent, and back.
+CALL = "request hop commit hop hop commit hop"
+LIKE_TASK = "request hop commit hop process hop commit hop"
+UNLIKE_TASK = "request hop commit hop hop hop commit hop process hop commit hop"  # By a scheduler.
 
 
 class Floor:
@@ -24,9 +26,10 @@ class Floor:
         self._runrig, self._runner, self._database = runrig, runner, database
         self._heard, self._link = asyncio.Queue(), None
 
-    def time(self, _):
+    def time(self, _, steps=LIKE_TASK):
+        """As for a peer, None stands for work that starts no process."""
         began = time.perf_counter()
-        self._runner.run(self._walk())
+        self._runner.run(self._walk(steps or CALL))
         return time.perf_counter() - began
 
     async def connect(self, settings):
@@ -37,8 +40,8 @@ class Floor:
         await self._heard.get()
         return self._link
 
-    async def _walk(self):
-        for step in STEPS:
+    async def _walk(self, steps):
+        for step in steps.split():
             if step == "request":
                 self._runrig.client.me()
             elif step == "commit":

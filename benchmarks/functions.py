@@ -8,6 +8,7 @@ import psutil
 
 import runrig
 from benchmarks import report
+from benchmarks.floor import floor
 from benchmarks.peers import peer
 from benchmarks.rig import rig
 
@@ -48,7 +49,7 @@ class Pool:
 
 def main():
     with contextlib.ExitStack() as stack:
-        client = stack.enter_context(rig("--broker", "local")).client
+        client = (cluster := stack.enter_context(rig("--broker", "local"))).client
         systems = {"runrig": Pool(stack.enter_context(runrig.Executor(2, client=client)))}
         if dask := stack.enter_context(peer("dask_functions")):
             systems["dask"] = dask
@@ -59,6 +60,7 @@ def main():
             for name, system in systems.items():
                 rates[name].append(ITEMS[name] / system.time(ITEMS[name], None))
                 time.sleep(1)  # Dask is still releasing its futures
+        systems["floor"], times["floor"] = stack.enter_context(floor(cluster, broker=True)), []
         for _ in range(SINGLES):
             for name, system in systems.items():
                 time.sleep(PAUSE)
@@ -82,4 +84,5 @@ def main():
     report.table(f"The client's memory, at {rate:,.0f} items a second", ("items", "MB"), rows)
     if "dask" in systems:
         report.target("rate / Dask's", ratio(rates, "dask"), at_least=30)
+        report.target("one call's speed / Dask's", 1 / ratio(times, "dask"), at_least=1)
     report.target("memory at the end / after a tenth", sizes[-1] / sizes[0], at_most=1.1)
