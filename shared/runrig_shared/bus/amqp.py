@@ -16,7 +16,7 @@ from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue
 from runrig_shared import routing_keys
 from runrig_shared.bus import MAX_DEAD_LETTERS, Deliver, Notify, port_owner
 from runrig_shared.bus.amqp_connection import CONNECT_TIMEOUT, Connection
-from runrig_shared.bus.amqp_socket import BrokerSocket
+from runrig_shared.bus.amqp_socket import NO_PROPERTIES, BrokerSocket
 from runrig_shared.bus.broker_link import BrokerBus, BrokerLink, RenewLogin
 from runrig_shared.messaging.codec import Message
 
@@ -27,8 +27,13 @@ MAX_KEY_BYTES = 255
 # Only after this much does publishing wait for the socket. aio-pika's own queue takes ten messages.
 UNDRAINED_MESSAGES, UNDRAINED_BYTES = 8, 64 << 10
 
-# With an id given, aio-pika does not make one up for each message.
-_PROPERTIES = aiormq.spec.Basic.Properties(delivery_mode=1, message_id="0")
+
+class _NoProperties(aiormq.spec.Basic.Properties):
+    def marshal(self) -> bytes:
+        return NO_PROPERTIES
+
+
+_PROPERTIES = _NoProperties(message_id="none")  # Otherwise aio-pika makes up an id each time.
 
 
 @dataclass

@@ -18,7 +18,7 @@ _METHOD, _CONTENT_HEADER, _BODY, _HEARTBEAT = 1, 2, 3, 8
 _BEFORE_PROPERTIES = 12  # Bytes of a content header: its class, weight and the size of the body.
 _BODY_SIZE = slice(4, _BEFORE_PROPERTIES)
 _DELIVER = aiormq.spec.Basic.Deliver.index.to_bytes(4)
-_NO_PROPERTIES = b"\0\0"
+NO_PROPERTIES = b"\0\0"
 _FRAME_END = b"\xce"
 
 log = logging.getLogger("runrig.bus")
@@ -66,7 +66,7 @@ class BrokerSocket(aiormq.TransportFactory, asyncio.StreamReader):
             if (end := payload + size + len(_FRAME_END)) > len(data):
                 break
             if kind == _CONTENT_HEADER:
-                bare = data[payload : payload + _BEFORE_PROPERTIES] + _NO_PROPERTIES
+                bare = data[payload : payload + _BEFORE_PROPERTIES] + NO_PROPERTIES
                 frames += _FRAME_HEAD.pack(kind, channel, len(bare)), bare, _FRAME_END
                 self._expect(int.from_bytes(bare[_BODY_SIZE]))
             elif kind == _METHOD and data.startswith(_DELIVER, payload):

@@ -9,6 +9,7 @@ import re
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import PurePosixPath
 
 from runrig_shared.job.origin import Mount, Origin
@@ -25,9 +26,9 @@ NETWORK = frozenset(
 
 def origin_of(path: str) -> Origin:
     inode = os.stat(path).st_ino  # This comes first, so that an automounter mounts it.
-    host = f"{socket.gethostname()} {_read('/etc/machine-id')}"
+    host = f"{socket.gethostname()} {_read_once('/etc/machine-id')}"
     mount = mount_of(os.path.realpath(path), _read("/proc/self/mountinfo"))
-    return Origin(path, inode, host, _read("/proc/sys/kernel/random/boot_id"), mount)
+    return Origin(path, inode, host, _read_once("/proc/sys/kernel/random/boot_id"), mount)
 
 
 def mount_of(real_path: str, mountinfo: str) -> Mount:
@@ -72,5 +73,10 @@ def _read(path: str) -> str:
     return ""
 
 
+_read_once = cache(_read)
+
+
 def _unescaped(field: str) -> str:
+    if "\\" not in field:
+        return field
     return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), field)

@@ -71,6 +71,7 @@ class Output:
     messages: list[Message] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)  # These answer the service's own requests.
+    log_lines: list[LogLine] = field(default_factory=list)
 
 
 @dataclass
@@ -221,9 +222,7 @@ class Engine:
         for event, cause in [*snapshots, *batch.events]:
             out.messages.append(self.to_message(event, now, cause, self._next_stream_number(event)))
         out.actions += batch.actions
-        for line in batch.log_lines:
-            level = logging.WARNING if line.warning else logging.INFO
-            self._log.log(level, "%s", line.message, extra={"fields": line.fields})
+        out.log_lines += batch.log_lines
 
     def _build(self, now: Now) -> Core:
         store = self.service.store

@@ -18,7 +18,7 @@ from runrig_shared.errors import Refused
 from runrig_shared.events import runtime as replies
 from runrig_shared.events.base import Reply, Request
 from runrig_shared.messaging.codec import Message
-from runrig_shared.service.core import Action, Connected, Local, Now, Stopping
+from runrig_shared.service.core import Action, Connected, Local, LogLine, Now, Stopping
 from runrig_shared.service.engine import Engine, Service
 from runrig_shared.service.metrics import Histogram, Samples
 
@@ -27,6 +27,7 @@ R = TypeVar("R", bound=Reply)
 ASK_TIMEOUT = 10.0
 FIRST_REPEAT = 0.25  # Seconds. A service that is just starting has no queue yet.
 READ_RATE = 100e3  # The bytes a second that a busy service is assumed to read.
+LOG_AFTER = 0.002
 
 log = logging.getLogger("runrig.runtime")
 
@@ -45,6 +46,7 @@ class Runtime:
         self.active = asyncio.Event()  # Set once it holds its store's lock.
         self.ready = asyncio.Event()  # Set once it has also connected to the bus.
         self._perform = perform
+        self._log, self._log_lines = logging.getLogger(f"runrig.{service.name}"), list[LogLine]()
         self._link = bus.link(service.sender, self.post, self._on_connected)
         self._inbox: list[Message | Local] = []
         self._stopping = asyncio.Event()
@@ -152,8 +154,7 @@ class Runtime:
         self._run_batch()
         self._link.open()
         self.active.set()
-        service_log = logging.getLogger(f"runrig.{self.engine.service.name}")
-        service_log.info("started")
+        self._log.info("started")
         self._loop = asyncio.get_running_loop()
         try:
             self._set_timer(self._loop, time.monotonic() if self._inbox else self.engine.wake_at())
@@ -162,11 +163,12 @@ class Runtime:
             self._loop = None
             if self._timer:
                 self._timer.cancel()
+            self._write_log()
         if self._fault:
             raise self._fault
         self.post(Stopping())
         self._run_batch()
-        service_log.info("stopped")
+        self._log.info("stopped")
 
     def _run_batch_from_loop(self) -> None:
         """A plain callback, since a task and a fresh timer would cost more than most batches do."""
@@ -203,12 +205,29 @@ class Runtime:
         for message in output.messages:
             self._link.publish(message)
         self._link.acknowledge()
+        if output.log_lines:
+            self._log_later(output.log_lines)
         for reply in output.replies:
             if (answer := self._awaited_replies.get(reply.ask)) and not answer.done():
                 answer.set_result(reply)
         for action in output.actions:
             assert self._perform, "this service's core asks for actions"
             self._perform(action)
+
+    def _log_later(self, lines: list[LogLine]) -> None:
+        """The batch's messages go out first, as somebody may be waiting for them."""
+        is_scheduled = bool(self._log_lines)
+        self._log_lines += lines
+        if self._loop is None:
+            self._write_log()
+        elif not is_scheduled:
+            self._loop.call_later(LOG_AFTER, self._write_log)
+
+    def _write_log(self) -> None:
+        lines, self._log_lines = self._log_lines, []
+        for line in lines:
+            level = logging.WARNING if line.warning else logging.INFO
+            self._log.log(level, "%s", line.message, extra={"fields": line.fields})
 
     def _on_connected(self) -> None:
         self.post(Connected())
