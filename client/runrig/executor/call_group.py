@@ -25,7 +25,6 @@ class CallGroup:
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         future = self._submit(function, *args)
-        future.start_is_watched = False
         with self._lock:
             self._unfinished.add(future)
         future.add_done_callback(self._forget)

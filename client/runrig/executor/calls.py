@@ -68,8 +68,6 @@ class Call:
 class CallFuture(Parent[T]):
     """The value of one that was passed on is fetched and unpickled only if it is asked for."""
 
-    start_is_watched = True  # Whoever has it may want to know at once that it runs.
-
     def __init__(self, pool: "Pool", packed: Packed | Exception, name: str = "") -> None:
         """It is given the error, if its call could not be pickled."""
         super().__init__()

@@ -3,13 +3,19 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from functools import partial
+from itertools import chain
+from typing import Any, TypeVar
 
 from runrig.api.connection import Api
+from runrig_shared.answers.conversion import from_json
 from runrig_shared.files.trees import Source
 from runrig_shared.home import Login
+from runrig_shared.net.http import Unreachable
 from runrig_shared.net.transfer import BLOCK, Transfer
+
+T = TypeVar("T")
 
 PATIENCE = 3600.0
 
@@ -41,6 +47,17 @@ class Link(Api):
     def output(self, job: int, task: int, stream: str, **query: object) -> bytes:
         blocks = partial(self.connection.stream, f"/jobs/{job}/logs", BLOCK)
         return self._patiently(lambda: b"".join(blocks(task=task, stream=stream, **query)))
+
+    def follow(self, kind: type[T], path: str, /, **query: object) -> Generator[T]:
+        """Give a stream's answers. It ends early if the connection is lost after the first."""
+
+        def begin() -> tuple[Any, Generator[Any]]:
+            answers = self.connection.answers(path, follow=True, **query)
+            return next(answers), answers
+
+        first, others = self._patiently(begin)
+        with contextlib.closing(others), contextlib.suppress(Unreachable):
+            yield from (from_json(kind, each) for each in chain([first], others))
 
     def _check(self, moved: int) -> None:
         if self._stop.is_set():

@@ -18,23 +18,22 @@ from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED
 
 EXPLAIN_AFTER = 5.0
-# The gateway does not end a poll when a task starts, so polls are short at first.
-SHORTEST_POLL, LONGEST_POLL = 0.05, 20.0
-UNWATCHED_POLL = 1.0  # Short polls cost the cluster a fifth of a core.
+FOLLOW_FOR = 20.0  # A stream stays open this long, so that the next call need not open one.
 
 
 class Receiver:
     def __init__(self, pool: Pool) -> None:
         self._pool, self._link = pool, Link(pool.login, stop=pool.stopped)
+        self._stream = Link(pool.login, stop=pool.stopped)
         self._after = self._dropped = 0
         self._output = LiveOutput(self._link)
         self._quiet_since = time.monotonic()
         self._explained = False
 
     def run(self) -> None:
-        with self._link:
+        with self._link, self._stream:
             while job := self._wait():
-                self._read(job)
+                self._follow(job)
 
     def _wait(self) -> Job | None:
         pool = self._pool
@@ -46,28 +45,30 @@ class Receiver:
                 self._quiet_since = time.monotonic()
         return None
 
-    def _read(self, job: Job) -> None:
-        pool, quiet = self._pool, time.monotonic() - self._quiet_since
-        with pool.lock:
-            newest = next(reversed(pool.ledger.sent.values()), None)
-        is_watched = getattr(newest and newest.owner, "start_is_watched", True)
-        timeout = min(
-            max(SHORTEST_POLL if is_watched else UNWATCHED_POLL, quiet / 8),
-            limits.DURABLE_POLL if pool.run else LONGEST_POLL,
-        )
-        page = self._link.get(
+    def _follow(self, job: Job) -> None:
+        pool = self._pool
+        pages = self._stream.follow(
             ResultsPage,
             f"/jobs/{job.id}/results",
             after=self._after,
             dropped=self._dropped,
             printed_after=self._output.cursor,
-            timeout=timeout,
+            timeout=limits.DURABLE_POLL if pool.run else FOLLOW_FOR,
         )
+        with contextlib.closing(pages):
+            for page in pages:
+                self._read(job, page)
+                if pool.stopped.is_set():
+                    return
+
+    def _read(self, job: Job, page: ResultsPage) -> None:
+        pool = self._pool
         self._after, summary = page.next, page.job
         if page.dropped is not None:  # These come first, as their children's results may follow.
             self._drop(job, IndexSet.from_runs(page.dropped), summary)
-        if page.indices:
+        if page.indices or not pool.ledger.sent:
             self._quiet_since = time.monotonic()
+        if page.indices:
             outcomes = page.indices, page.outcomes, page.exit_codes, page.details
             rows = zip(*outcomes, page.stdouts, page.stderrs, strict=True)
             self._receive(job, [Answer(job.id, *row) for row in rows], page.attempts)
@@ -80,6 +81,7 @@ class Receiver:
                 pool.ledger.mark_started(page.started_below, page.running)
                 pool.ledger.running = summary.tasks.running
                 may_wait_for_others = pool.ledger.children_sent == len(pool.ledger.sent)
+            quiet = time.monotonic() - self._quiet_since
             if quiet > EXPLAIN_AFTER and not (summary.tasks.running or may_wait_for_others):
                 self._explain(job)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded, JobSummary
+from runrig_shared.events.results import ResultsPushed
 from runrig_shared.job.states import ENDED
 
 ASK_AGAIN = 1.0  # The event that would end a wait can be lost.
@@ -21,6 +22,7 @@ class Watch:
     def __init__(self, timeout: float, closing: asyncio.Event) -> None:
         self.event, self._closing = asyncio.Event(), closing
         self.hears_output = True
+        self.pushed: ResultsPushed | None = None  # Set if nothing else has happened since.
         self._deadline = time.monotonic() + timeout
 
     @property
@@ -49,7 +51,9 @@ class JobWatches:
         self._wake(job, for_output=True)
 
     def record(self, event: JobsEnded | JobsAdvanced) -> None:
-        if isinstance(event, JobsAdvanced):
+        if isinstance(event, ResultsPushed):
+            self._wake(event.listed.job.id, pushed=event)
+        elif isinstance(event, JobsAdvanced):
             for ident in event.jobs:
                 self._wake(ident)
         else:
@@ -84,7 +88,11 @@ class JobWatches:
             if not self._watches[job]:
                 del self._watches[job]
 
-    def _wake(self, job: int, for_output: bool = False) -> None:
+    def _wake(
+        self, job: int, for_output: bool = False, pushed: ResultsPushed | None = None
+    ) -> None:
         for watch in self._watches.get(job, ()):
+            if not for_output:
+                watch.pushed = pushed
             if watch.hears_output or not for_output:
                 watch.event.set()

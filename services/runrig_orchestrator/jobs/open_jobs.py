@@ -31,6 +31,8 @@ def add(state: ClusterState, request: AddItems) -> Effects:
         raise Refused("conflict", f"{name} takes its items from its driver alone")
     if spec.is_broadcast and request.pages:
         raise Refused("conflict", f"{name} has one task for each node, and takes no items")
+    if state.batch.writes.items:  # A repeat in the same batch must find the key.
+        yield from state.save()
     first = yield from read(ItemsByKey(upload_of(summary.id), request.items_key))
     if first or not (request.pages or summary.open):  # The request is a repeat.
         yield ItemsTaken(ask=request.ask, job=summary, first=first or summary.tasks.total + 1)
@@ -49,7 +51,6 @@ def add(state: ClusterState, request: AddItems) -> Effects:
     append(job, pages, request.items_key, request.parcels, parents, request.call_keys)
     if request.close:
         close(state, job)
-    yield from state.save()  # A repeat in the same batch must find the key.
     yield ItemsTaken(ask=request.ask, job=job.summary(), first=first)
 
 
@@ -68,6 +69,8 @@ def append(
         sizes = (sum(map(len, row)) for row in items) if rows else map(len, items)
         job.edit().widest = max(job.progress.widest, *sizes)
     if numbered:
+        if not job.ready:  # These will be sent next, and then need not be read back.
+            job.item_page = numbered[0].first, numbered[0].items
         added = Appended(job.id, upload_of(job.id), numbered, key, blobs, parents, call_keys)
         job.add_items(added, total=first - 1)
 

@@ -7,6 +7,7 @@ from runrig_orchestrator.modes.gang import contracts
 from runrig_orchestrator.publish import orders
 from runrig_orchestrator.publish.demand import PublishedDemand
 from runrig_orchestrator.publish.fronts import Fronts
+from runrig_orchestrator.publish.new_results import NewResults
 from runrig_orchestrator.state import Allocation, ClusterState, Node
 from runrig_orchestrator.state.batch import PendingEvents
 from runrig_orchestrator.state.job import BRIEF, Job
@@ -23,6 +24,7 @@ HOLD_BACK = 0.1  # Seconds for which demand and load may wait, while no job wait
 class Announcer:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
+        self._new_results = NewResults(state)
         self._fronts = Fronts(state)
         self._jobs: dict[int, Job] = {}  # The changes to these and to `_nodes` are unpublished.
         self._nodes: dict[str, None] = {}
@@ -33,7 +35,7 @@ class Announcer:
         self._fronts.changed_counts()
 
     def wake_at(self) -> float | None:
-        return earliest(self.due_at, self._fronts.due_at)
+        return earliest(self.due_at, self._fronts.due_at, self._new_results.due_at)
 
     def announce(self) -> Effects:
         """Publish the most urgent first, so that a reader that waits hears soonest."""
@@ -48,8 +50,7 @@ class Announcer:
             state.workload.attempts[outcome] += count
         for seconds in pending.waits:
             state.workload.waits.observe(seconds)
-        if pending.advanced:
-            yield events.JobsAdvanced(jobs=tuple(pending.advanced))
+        yield from self._new_results.announce(pending)
         for node, drafts in pending.orders.items():
             yield (yield from orders.for_node(state, node, drafts))
         if pending.runs:  # These two come before the demand, which removes jobs that have ended.

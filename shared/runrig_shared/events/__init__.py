@@ -7,6 +7,7 @@ from runrig_shared.events import (  # noqa: F401
     gateway,
     monitor,
     orchestrator,
+    results,
     runtime,
     scheduler,
     views,

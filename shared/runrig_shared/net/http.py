@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
@@ -16,6 +16,7 @@ from runrig_shared.net import certificates, gateway_proof, tokens
 
 MSGPACK = "application/msgpack"  # For tasks' output, which would need base64 in JSON.
 MAX_PROOF_BYTES = 4096
+ANSWER_BLOCK = 256 << 10
 TIMEOUT = 75.0  # This is longer than the gateway waits for anything.
 
 
@@ -74,7 +75,7 @@ class Connection:
         # If the response's finalizer closed it, that could swallow a Ctrl-C.
         with self._raising_unreachable(ValueError), response:
             data = response.read()
-            if response.headers.get_content_type() != MSGPACK:
+            if response.headers["Content-Type"] != MSGPACK:
                 return json.loads(data)
             import msgpack
 
@@ -82,10 +83,25 @@ class Connection:
 
     def stream(self, path: str, most: int, **query: object) -> Iterator[bytes]:
         """The body of a GET, in blocks. One that is cut short raises, after all that did come."""
+        with self._reading(path, query) as response:
+            while block := response.read(most):
+                yield block
+
+    def answers(self, path: str, **query: object) -> Generator[Any]:
+        """The answers to a GET that gives one after another, each as soon as it has come."""
+        import msgpack
+
+        unpacker = msgpack.Unpacker()
+        with self._reading(path, query) as response:
+            while block := response.read1(ANSWER_BLOCK):
+                unpacker.feed(block)
+                yield from unpacker
+
+    @contextlib.contextmanager
+    def _reading(self, path: str, query: dict[str, object]) -> Iterator[http.client.HTTPResponse]:
         with self.open("GET", path, **query) as response, self._raising_unreachable():
             try:
-                while block := response.read(most):
-                    yield block
+                yield response
                 if response.length:
                     raise self._unreachable("the connection was closed part-way")
             finally:

@@ -72,14 +72,14 @@ def test_random_graphs_give_what_a_serial_evaluation_does(executor):
 def test_a_value_that_is_passed_on_comes_to_the_client_only_if_it_is_asked_for(
     executor, tmp_path, monkeypatch
 ):
-    sizes, get, output = [], link.Link.get, link.Link.output
+    sizes, follow, output = [], link.Link.follow, link.Link.output
 
-    def counting_get(*args, **query):
-        page = get(*args, **query)
-        sizes.extend(len(each or b"") for each in getattr(page, "stdouts", ()))
-        return page
+    def counting(*args, **query):
+        for page in follow(*args, **query):
+            sizes.extend(len(each or b"") for each in page.stdouts)
+            yield page
 
-    monkeypatch.setattr(link.Link, "get", counting_get)
+    monkeypatch.setattr(link.Link, "follow", counting)
     monkeypatch.setattr(link.Link, "output", lambda *a: sizes.append(len(d := output(*a))) or d)
     with executor(1) as pool:
         blocked(pool, tmp_path / "go")

@@ -1,5 +1,6 @@
 """The API's description, its examples, and its guards."""
 
+import base64
 import dataclasses
 import json
 
@@ -11,6 +12,7 @@ from runrig_gateway.http.rate_limit import STRANGERS
 from runrig_shared.answers.job_details import JobDetails
 from runrig_shared.answers.job_options import SHOWN
 from runrig_shared.errors import BadInput
+from runrig_shared.home import read_login
 from tests.support.described import routes
 from tests.support.net import web
 
@@ -49,6 +51,28 @@ def test_answers_that_other_tests_get_only_by_the_command_line_are_as_described(
         call("GET", f"/{path}")
     for path in ("config", "events", "events/dead"):
         call("GET", f"/{path}")
+
+
+def test_results_are_followed_in_one_answer_until_the_job_ends(cluster, new_user):
+    opened = cluster.call("POST", "/jobs", {"command": ["echo", "{item}"], "open": True})["id"]
+    path, found = f"/v1/jobs/{opened}/results?follow=true&timeout=60", []
+
+    def follow(link, token):
+        link.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+        return link.getresponse()
+
+    with web.connect(cluster) as link:
+        assert (
+            json.load(follow(link, new_user()[1]["RUNRIG_TOKEN"]))["error"]["code"] == "forbidden"
+        )
+        pages = map(json.loads, follow(link, read_login(cluster.home.owner_login).token))
+        for item in "ab":
+            cluster.call("POST", f"/jobs/{opened}/items", {"items": [item]})
+            found += next(page for page in pages if page["indices"])["stdouts"]
+        cluster.call("POST", f"/jobs/{opened}/items", {"close": True})
+        *_, last = pages
+    assert list(map(base64.b64decode, found)) == [b"a\n", b"b\n"]
+    assert (last["job"]["state"], last["next"]) == ("succeeded", 2)
 
 
 def test_lists_are_paged_without_gaps(cluster, new_user):

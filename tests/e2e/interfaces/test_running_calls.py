@@ -90,20 +90,20 @@ def test_calls_share_one_request_and_not_their_lines(executor, shown, monkeypatc
         until(lambda: shown()[0].count("began") == 2)
         Path("go").touch()
     assert sorted(shown()[0].splitlines()) == ["0 began", "0 ended", "1 began", "1 ended"]
-    assert asked <= {"jobs", "items", "results"}
+    assert asked <= {"jobs", "items"}
 
 
 def test_a_chunk_that_the_client_missed_is_fetched(executor, shown, monkeypatch):
-    get = link.Link.get
+    follow = link.Link.follow
 
     def forgetful(*args, **query):
-        page = get(*args, **query)
-        if (printed := getattr(page, "printed", None)) and not printed[0].offset:
-            del printed[0]
-            Path("go").touch()
-        return page
+        for page in follow(*args, **query):
+            if page.printed and not page.printed[0].offset:
+                del page.printed[0]
+                Path("go").touch()
+            yield page
 
-    monkeypatch.setattr(link.Link, "get", forgetful)
+    monkeypatch.setattr(link.Link, "follow", forgetful)
     with executor(1) as pool:
         future = run(pool, "print('one'); wait(); print('two'); time.sleep(60)")
         until(lambda: shown()[0] == "one\ntwo\n")

@@ -6,9 +6,13 @@ import pytest
 from runrig_cluster.settings import LOOPBACK, Settings, is_free
 from runrig_gateway.context import Options
 from runrig_gateway.service import GatewayService
+from runrig_shared.answers.jobs import Counts
 from runrig_shared.events.agent import OutputSent
-from runrig_shared.events.gateway import OutputStored, SubmitJob
+from runrig_shared.events.gateway import ListResults, OutputStored, SubmitJob
+from runrig_shared.events.orchestrator import JobSummary
+from runrig_shared.events.results import ResultsPushed
 from runrig_shared.events.runtime import Refused
+from runrig_shared.events.views import ResultsListed
 from runrig_shared.files import disk_space
 from runrig_shared.home import Login
 from runrig_shared.net import tokens
@@ -39,6 +43,39 @@ async def call(harness, tmp_path):
 
     await eventually(lambda: not is_free(LOOPBACK, options.port))
     return lambda *request: asyncio.create_task(asyncio.to_thread(blocking, *request))
+
+
+def listed(after, tasks, ask="nobody.0"):
+    job = JobSummary(
+        **dict.fromkeys(("name", "reason"), ""),
+        **dict.fromkeys(("started", "ended")),
+        id=1,
+        user="alice",
+        state="running",
+        sweep=True,
+        open=True,
+        held_for_failures=False,
+        submitted=0,
+        tasks=Counts(total=9, waiting=9, running=0, succeeded=0, failed=0, cancelled=0),
+    )
+    last = after + len(tasks)
+    return ResultsListed(ask=ask, job=job, next=last, untouched_from=1, dropped=None, tasks=tasks)
+
+
+@pytest.mark.parametrize(
+    ("after", "dropped", "is_used"), [(3, 0, True), (4, 0, False), (3, 1, False)]
+)
+async def test_pushed_results_are_used_only_if_nothing_was_missed_before_them(
+    harness, call, after, dropped, is_used
+):
+    answer = call("GET", "/jobs/1/results?after=3&timeout=60")
+    first = await harness.expect(ListResults)
+    harness.send(listed(3, (), first.ask))
+    harness.send(ResultsPushed(jobs=(1,), dropped=dropped, listed=listed(after, (7,))))
+    if not is_used:
+        again = await harness.expect(ListResults, lambda asked: asked.ask != first.ask)
+        harness.send(listed(again.after, (6, 7), again.ask))
+    assert (await answer)["indices"] == ([7] if is_used else [6, 7])
 
 
 async def test_a_submission_is_repeated_under_one_key_and_never_falsely_acknowledged(harness, call):

@@ -1,34 +1,29 @@
 """Routes for open jobs: they add items, withdraw items, and read results as they come."""
 
 import asyncio
+import contextlib
 import secrets
 from typing import Annotated
 
 from fastapi import Header, Response
 from pydantic import Field
 
+from runrig_gateway.api import open_results
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import submission, views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId, Timeout
 from runrig_gateway.api.schemas.submission import Key
-from runrig_gateway.context import Call
-from runrig_gateway.core import Log
 from runrig_gateway.http.errors import disk_errors
-from runrig_gateway.http.json_response import json_or_msgpack
+from runrig_gateway.http.json_response import json_or_msgpack, stream_of
 from runrig_shared import limits
-from runrig_shared.answers.conversion import from_attributes
-from runrig_shared.answers.output import ItemsAdded, Printed, ResultsPage, Withdrawn
+from runrig_shared.answers.output import ItemsAdded, ResultsPage, Withdrawn
 from runrig_shared.events.base import Count, Digest
-from runrig_shared.events.gateway import AddItems, ListResults, WithdrawItems
+from runrig_shared.events.gateway import AddItems, WithdrawItems
 from runrig_shared.events.orchestrator import ItemsTaken, ItemsWithdrawn
 from runrig_shared.events.values import Edge, Item
-from runrig_shared.events.views import ResultsListed
 from runrig_shared.job.index_ranges import IndexSet
-from runrig_shared.job.states import ENDED, STREAMS
 
 LEAST_PAUSE = 0.02  # Each try at a full backlog sends all the items again.
-GATHER = 0.1  # Stderr waits this long for more, or each chunk would cost a request.
-LARGE_BYTES = 8 << 20  # of output from the gateway's own files, in one page
 
 
 router = new_router()
@@ -90,45 +85,21 @@ async def results(
     after: Count = 0,
     dropped: Count = 0,
     printed_after: Count | None = None,
+    follow: bool = False,
     timeout: Timeout = 0,
     accept: Annotated[str, Header()] = "",
 ) -> Response:
-    """Read an open job's results as they come, and with `printed_after`, its stderr too."""
-    printed, next_printed = list[Printed](), printed_after
-    request = ListResults(caller=call.user.caller, job=job, after=after, dropped=dropped)
-    with call.gateway.job_watches.watching(job, timeout) as watch:
-        while True:
-            listed = await call.gateway.runtime.ask(request, ResultsListed)
-            changed = listed.tasks or listed.dropped is not None or listed.job.state in ENDED
-            if printed_after is not None:
-                printed, next_printed = call.gateway.recent_stderr.read(job, printed_after)
-            if changed or watch.is_over or not watch.hears_output:
+    """Read an open job's results as they come, and with `printed_after`, its stderr too.
+
+    With `follow`, the answer is one page after another, until the job ends or the time is up.
+    """
+    pages = open_results.pages(call, job, after, dropped, printed_after, timeout)
+    page = await anext(pages)  # An error can have its status only until the answer has begun.
+    if follow:
+        return stream_of(page, pages, accept)
+    async with contextlib.aclosing(pages):
+        while not (page.indices or page.printed or page.dropped is not None):
+            if not (later := await anext(pages, None)):
                 break
-            watch.hears_output = not printed
-            await (watch.sleep(GATHER) if printed else watch.sleep())
-    renamed: dict[str, object] = {"started_below": listed.untouched_from, "indices": listed.tasks}
-    renamed |= {"printed": printed, "next_printed": next_printed}
-    page = from_attributes(
-        ResultsPage, listed, job=views.summary(listed.job), **renamed, **_output(call, listed)
-    )
+            page = later
     return json_or_msgpack(page, accept)
-
-
-def _output(call: Call, listed: ResultsListed) -> dict[str, list[bytes | None]]:
-    """Fill in the large output from the log files, as far as the page's budget allows."""
-    columns, budget, passed_on = {}, LARGE_BYTES, set(listed.passed_on)
-    ran_as = {task: origin for task, *origin in listed.ran_as}
-    for stream in STREAMS:
-        column = columns[f"{stream}s"] = list(getattr(listed, f"{stream}s"))
-        for row, size in enumerate(getattr(listed, f"{stream}_sizes")):
-            if size and size > max(budget, limits.INLINE_OUTPUT):
-                column[row] = None
-            elif stream == "stdout" and listed.tasks[row] in passed_on:
-                column[row] = None  # Its reader may never want it.
-            elif size and size > limits.INLINE_OUTPUT:
-                job, task = ran_as.get(listed.tasks[row]) or (listed.job.id, listed.tasks[row])
-                log = Log(job, task, listed.attempts[row], listed.node_ids[row], stream)
-                data = call.gateway.logs.read(log, 0, size)
-                column[row] = data if len(data) == size else None  # `logs` then says that it is cut
-                budget -= size
-    return columns
