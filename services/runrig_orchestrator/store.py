@@ -18,7 +18,15 @@ from runrig_orchestrator.queries import (
 )
 from runrig_orchestrator.state import Job, Tries, changes
 from runrig_orchestrator.state.batch import Appended, PendingWrites
-from runrig_orchestrator.storage import call_keys, lookups, repair, retention, rows, tables
+from runrig_orchestrator.storage import (
+    call_keys,
+    lookups,
+    repair,
+    retention,
+    rows,
+    scattered_jobs,
+    tables,
+)
 from runrig_orchestrator.storage.tables import allocations, definitions, item_pages, jobs, manifests
 from runrig_shared.config.shares import Counters
 from runrig_shared.events import gateway
@@ -158,6 +166,7 @@ class OrchestratorStore(SqlStore):
                 self._put(tables.cache_keys, [(key, job, task) for key, task in tasks.items()])
             case changes.Expired():
                 retention.delete_expired(self.sql, change)
+                scattered_jobs.of(self.sql).forget_unused()
 
     def _add_jobs(self, added: Sequence[changes.JobAdded]) -> None:
         if added:
@@ -213,6 +222,8 @@ class OrchestratorStore(SqlStore):
         self._put(tables.assignments, change.assigned)
         self.run(_SET_PROGRESS, [(*rows.progress_row(j), j.id) for j in change.jobs.values()])
         self.run(_SET_DROPPED, [(pack(j.dropped.to_runs()), j.id) for j in change.dropped.values()])
+        if change.dropped or change.redefined:
+            scattered_jobs.of(self.sql).forget((*change.dropped, *change.redefined))
         for job in change.redefined.values():
             self.run(_SET_DEFINITION, [(pack(job.definition.model_dump()), job.id)])
         self._sync(tables.requeued, change.requeued, tuple)

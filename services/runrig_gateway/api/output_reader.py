@@ -16,6 +16,7 @@ from runrig_shared.job.states import ENDED, Stream
 from runrig_shared.units import format_size
 
 PAGE_BYTES = 2 << 20
+FEW_TASKS, MOST_TASKS = 16, 1000  # in one listing
 
 
 class Cursor(NamedTuple):
@@ -60,9 +61,19 @@ class Reader:
     async def read(self) -> JobSummary:
         """Replace `pieces` with the next page."""
         self.pieces, self._budget = [], PAGE_BYTES
+        # A page that ended inside a task was full, so a few tasks may well fill this one.
+        limit = FEW_TASKS if self.cursor.attempt else MOST_TASKS
+        while True:
+            job, has_room = await self._read_tasks(limit)
+            if not has_room or limit == MOST_TASKS:
+                return job
+            limit = min(MOST_TASKS, 4 * limit)
+
+    async def _read_tasks(self, limit: int) -> tuple[JobSummary, bool]:
+        """Add to the page, and say whether later tasks could add more."""
         first = self.cursor.task if self.task is None else self.task
         # While one task holds up the rest, there is no need to fetch them again and again.
-        listed = await self._list(first, 1 if self.blocked or self.task is not None else 1000)
+        listed = await self._list(first, 1 if self.blocked or self.task is not None else limit)
         self.blocked, self._unmarks = False, listed.function and not self.marked
         if self.task is not None and [view.task for view in listed.tasks] != [self.task]:
             raise Refused("not-found", f"job {self.job} has no task {self.task}")
@@ -76,7 +87,7 @@ class Reader:
             if view.task != self.cursor.task:
                 self.cursor = Cursor(view.task)
             if not await self._read_task(view):
-                return listed.job
+                return listed.job, False
         waits = self.follow and listed.job.state not in ENDED
         if listed.next is None and self.task is None and waits and listed.job.open:
             self.cursor, self.blocked = Cursor(listed.job.tasks.total + 1), True
@@ -85,7 +96,7 @@ class Reader:
         else:
             self.done = listed.next >= listed.untouched_from and not waits
             self.cursor = Cursor(listed.next)
-        return listed.job
+        return listed.job, not (self.done or self.blocked)
 
     async def _list(self, first: int, limit: int, attempt: int | None = None) -> TasksListed:
         request = ListTasks(

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -109,7 +110,8 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
     if request.output:
         lifecycle.check_rights(request.caller, job.summary.id, job.summary.user)
     spec = job.definition.spec
-    indices = IndexSet.from_runs(spec.tasks.indices).head(request.limit + 1, request.first)
+    page_of = partial(IndexSet.page, start=request.first, count=request.limit + 1)
+    indices = page_of(spec.tasks.indices).head(request.limit + 1, request.first)
     family = lookups.lineage(sql, job)
     untouched_from = max(each.progress.cursor for each in family)
     if job.progress.last_child:
@@ -120,7 +122,8 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
         wanted = wanted[: bisect_left(wanted, untouched_from) + 1]
     views: dict[int, TaskView] = {}
     for each in family:
-        own = each.definition.to_run()
+        todo = each.definition.todo
+        own = page_of(each.definition.spec.tasks.indices if todo is None else todo)
         if tasks := [task for task in wanted if task in own and task not in views]:
             views.update((view.task, view) for view in _views(sql, each, tasks, request))
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from runrig_orchestrator.state import Result
 from runrig_orchestrator.state.changes import Made, Past
 from runrig_orchestrator.state.gang import Gang
-from runrig_orchestrator.storage import rows, tables
+from runrig_orchestrator.storage import rows, scattered_jobs, tables
 from runrig_orchestrator.storage.tables import (
     attempts,
     definitions,
@@ -76,8 +76,16 @@ def summaries(sql: sa.Connection, ids: Sequence[int]) -> dict[int, JobSummary]:
 
 
 def past(sql: sa.Connection, job: int) -> Past | None:
-    row = sql.execute(_WHOLE_JOB, {"id": job}).first()
-    return rows.past_from(row) if row else None
+    remembered = scattered_jobs.of(sql)
+    if known := remembered.get(job):
+        row = sql.execute(_BY_IDS, {"ids": [job]}).first()
+        if row and row.total == known.summary.tasks.total:  # New items change a definition.
+            progress = rows.unpack_progress(row.progress)
+            return known._replace(summary=rows.summary_from(row), progress=progress)
+    if (row := sql.execute(_WHOLE_JOB, {"id": job}).first()) is None:
+        return None
+    remembered.offer(found := rows.past_from(row))
+    return found
 
 
 def existing(sql: sa.Connection, job: int) -> Past:

@@ -44,6 +44,12 @@ class IndexSet:
         return cls(range(first, last + 1, step) for first, last, step in runs)
 
     @classmethod
+    def page(cls, runs: Runs, start: int, count: int) -> "IndexSet":
+        """Read no more runs than are needed to hold the first `count` indices from `start` on."""
+        first = bisect_left(runs, start, key=lambda run: run[1])
+        return cls.from_runs(runs[first : first + count + 1])
+
+    @classmethod
     def parse(cls, text: str) -> "IndexSet":
         """Read `7`, `1-1000`, `0-100:5`, or several of them joined by commas."""
         runs = sorted((_parse_run(part.strip()) for part in text.split(",")), key=lambda r: r[0])
@@ -55,6 +61,10 @@ class IndexSet:
 
     def to_runs(self) -> Runs:
         return tuple((run[0], run[-1], run.step) for run in self._runs)
+
+    @property
+    def run_count(self) -> int:
+        return len(self._runs)
 
     def __len__(self) -> int:
         return self._count

@@ -22,6 +22,8 @@ def test_it_behaves_as_a_sorted_set(parts, start, count):
     assert (list(indices), len(indices)) == (sorted(plain), len(plain))
     assert (start in indices) == (start in plain)
     assert indices.head(count, start) == [n for n in sorted(plain) if n >= start][:count]
+    page = IndexSet.page(indices.to_runs(), start, count)
+    assert page.head(count, start) == indices.head(count, start)
     assert (
         list(IndexSet.parse(str(indices)))
         == list(IndexSet.from_runs(indices.to_runs()))
