@@ -1,4 +1,4 @@
-"""What Runrig costs when there is nothing to do: starting, idling, and a look at the jobs."""
+"""What Runrig costs with little to do: starting, idling, a running slot, a look at the jobs."""
 
 import subprocess
 import sys
@@ -7,13 +7,18 @@ import time
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from benchmarks import report
 from benchmarks.peers import TRUE
 from benchmarks.rig import cpu_seconds, megabytes, rig
 from benchmarks.short_tasks import in_turn, show
+from runrig_cluster.process import processes
 from tests.support.cluster import Cluster
+from tests.support.waiting import until
 
 STARTS, LOOKS, IDLE = 5, 40, 30.0
+SLOTS, WARM_UP = 64, 50  # Each slot has first run about this many tasks.
 BARE = (sys.executable, "-c", "import http.client, json")
 
 
@@ -44,7 +49,40 @@ def idling(runrig):
     }
 
 
+def slot_megabytes(slots=SLOTS):
+    """How much a node grows for each running task, beyond the task itself.
+
+    Shared pages count once, by the proportional set size. Spare runners are there in both counts.
+    """
+    with rig("--broker", "local", "--cpus", slots) as runrig:
+        agent = psutil.Process(processes.running(runrig.cluster.home)["agent"]["pid"])
+
+        def family(is_task):
+            everyone = (agent, *agent.children(recursive=True))
+            return [each for each in everyone if (each.name() == "sleep") == is_task]
+
+        def size():
+            time.sleep(2)
+            return sum(each.memory_full_info().pss for each in family(is_task=False)) / 1e6
+
+        runrig.time(1)
+        before = size()
+        sizes = {}
+        for name, brief in (("new", 0), ("used", WARM_UP * slots)):
+            if brief:
+                runrig.time(brief, ("/bin/sh", "-c", "sleep 0.1; head -c 20000 /dev/zero"))
+            job = runrig.client.submit(("sleep", "600"), array=f"1-{slots}")
+            until(lambda: len(family(is_task=True)) == slots)
+            sizes[name] = (size() - before) / slots
+            job.cancel()
+            job.wait()
+        return sizes
+
+
 def main():
+    for name, size in slot_megabytes().items():
+        report.target(f"MB for each of {SLOTS} running slots, {name}", size, at_most=3)
+
     starts = in_turn(STARTS, {"embedded": starting, "RabbitMQ": lambda: starting("--broker=local")})
     rows = [(name, report.spread(times, 2)) for name, times in starts.items()]
     report.table(f"`runrig up`, {STARTS} rounds", ("cluster", "seconds"), rows)

@@ -116,14 +116,30 @@ def terminate(pids: list[int], timeout: float, descendants: bool = False) -> Non
 
 
 def runners(home: Home, busy: bool = False) -> list[int]:
-    """The runners of the cluster's own agent, which outlive it while they have tasks."""
+    """The runners of the cluster's own agent, which outlive it, and their guardians."""
     names = {path.name for path in (home.agent / "runners").glob("*")}
     found = [
         process
         for process in (psutil.process_iter(["cmdline"]) if names else ())
-        if "runrig_agent.runner" in (words := process.info["cmdline"] or ()) and names & set(words)
+        if "runrig_agent.runner" in (process.info["cmdline"] or ()) and _runner_of(process) in names
     ]
-    return [process.pid for process in found if not busy or _has_children(process)]
+    if busy:
+        return [process.pid for process in found if _has_children(process)]
+    return list({pid for process in found for pid in (process.pid, *_guardian_of(process))})
+
+
+def _runner_of(process: psutil.Process) -> str | None:
+    try:
+        return process.environ().get("RUNRIG_RUNNER")
+    except psutil.Error:
+        return None
+
+
+def _guardian_of(runner: psutil.Process) -> list[int]:
+    with suppress(psutil.Error):
+        if (parent := runner.parent()) and parent.cmdline() == runner.cmdline():
+            return [parent.pid]
+    return []
 
 
 def _has_children(process: psutil.Process) -> bool:

@@ -1,4 +1,4 @@
-"""A runner's loop. Arguments: its name, and its cgroup's kind and path. It listens on fd 3."""
+"""A runner's loop, in a child of the guardian. Arguments: the kind and parent of cgroups."""
 
 # ruff: noqa: E402
 import gc
@@ -21,6 +21,7 @@ from runrig_agent.runner.modes.driver import DriverAllocation
 from runrig_agent.runner.modes.rank import RankAllocation
 from runrig_agent.runner.modes.worker import WorkerAllocation
 from runrig_agent.runner.process.exec_command import DESCRIPTORS, TASK_ENDED, ExecCommand
+from runrig_agent.runner.process.launch import MARK
 from runrig_agent.runner.process.pipes import Pipes
 from runrig_agent.runner.sandbox import confinement
 from runrig_agent.system import process_tree
@@ -194,17 +195,17 @@ def _mode_for(grant: Grant) -> type[Allocation]:
 
 
 def main() -> None:
-    gc.freeze()
-    gc.enable()
-    name, *place = sys.argv[1:]
-    listener = socket.socket(fileno=3)
-    listener.set_inheritable(False)
-    os.closerange(4, os.sysconf("SC_OPEN_MAX"))
+    os.closerange(guardian.REQUESTS + 1, os.sysconf("SC_OPEN_MAX"))
     os.chdir("/")
-    guardian.fork_runner(listener.fileno())
+    parent = guardian.Guardian(MARK)
+    gc.freeze()  # A collection would write to every object, and so copy the pages that are shared.
+    gc.enable()
+    name, descriptor = parent.serve()
+    listener = socket.socket(fileno=descriptor)
+    listener.set_inheritable(False)
     process_tree.adopt_orphans()
     try:
-        group = Group(*place) if place else None
+        group = Group(sys.argv[1], f"{sys.argv[2]}/{name}") if sys.argv[1:] else None
     except OSError as error:
         print(f"runner {name}: using the watchdog, as its cgroup failed: {error}", file=sys.stderr)
         group = None

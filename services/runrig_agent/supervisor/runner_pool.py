@@ -1,12 +1,12 @@
 """Runner processes: starting them, keeping spares warm, finding them again, clearing up after."""
 
 import asyncio
+import errno
 import logging
 import os
 import secrets
 import signal
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +16,7 @@ from msgpack import Unpacker
 from runrig_agent.ipc import journal
 from runrig_agent.runner import guardian, messages
 from runrig_agent.runner.process.launch import MARK
+from runrig_agent.supervisor.guardian_link import GuardianLink
 from runrig_agent.system import cgroups, process_tree
 from runrig_agent.system.threads import Background
 from runrig_shared.events.orchestrator import Order
@@ -23,8 +24,6 @@ from runrig_shared.events.orchestrator import Order
 SPARES = 2
 KEEP_IDLE = 60.0  # Runners beyond the spares are kept this long.
 RESPAWN_DELAY = 1.0  # Runners that cannot start must not spin.
-
-_PASSED_ON = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")  # Only the runner gets these.
 
 log = logging.getLogger("runrig.agent")
 
@@ -34,7 +33,7 @@ class Runner:
 
     def __init__(self, name: str, link: socket.socket) -> None:
         self.name, self.link = name, link
-        self.pid: int | None = None  # It is the guardian's, or None for an adopted runner.
+        self.adopted = True
         self.on_message: Callable[[messages.Progress | None], None] = lambda progress: None
         self.on_death: Callable[[], None] = lambda: None
         self.expiry: asyncio.TimerHandle | None = None
@@ -90,6 +89,7 @@ class Pool:
         self._handle = os.open(folder, os.O_RDONLY)
         self._runners: dict[str, Runner] = {}
         self._idle: list[Runner] = []
+        self._guardian = GuardianLink(folder.parent / "runners.log", parent)
         self._clearing = Background()
         self._closed = False
 
@@ -105,7 +105,7 @@ class Pool:
         runner.on_message, runner.on_death = lambda progress: None, lambda: None
         if not reusable or not runner.alive or self._closed:
             return
-        if runner.pid is None:  # An adopted runner may be of an older release.
+        if runner.adopted:  # It may be of an older release.
             self._drop(runner)
         else:
             self._idle.append(runner)
@@ -129,7 +129,7 @@ class Pool:
         try:
             runner = self._connect(name)
         except OSError:
-            self._clearing.start(self._clear(name, None, on_death))
+            self._clearing.start(self._clear(name, on_death))
             return None
         runner.on_death = on_death
         return runner
@@ -137,7 +137,7 @@ class Pool:
     def clear_all_but(self, wanted: set[str]) -> None:
         for leftover in self._folder.iterdir():
             if leftover.name not in wanted:
-                self._clearing.start(self._clear(leftover.name, None, lambda: None))
+                self._clearing.start(self._clear(leftover.name, lambda: None))
 
     async def clear_leftovers(self) -> None:
         """End all that an earlier agent left running."""
@@ -148,15 +148,13 @@ class Pool:
         """Idle runners go with the agent. Busy ones stay, to be adopted, unless they go too."""
         self._closed = True
         for runner in list(self._runners.values()):
-            if busy_too and runner.pid:  # While it is their reaper, none can be missed.
+            if busy_too:
                 runner.on_death = lambda: None
-                process_tree.send([runner.pid], signal.SIGSTOP)
-                process_tree.send_to_all(runner.pid, signal.SIGSTOP)
-                process_tree.send_to_all(runner.pid, signal.SIGKILL)
             if busy_too or runner in self._idle:
                 self._drop(runner)
             runner.hang_up()
         await self._clearing.wait(timeout=3)
+        await self._guardian.close(wait=all(each.adopted for each in self._runners.values()))
         if self._parent:
             cgroups.remove(self._parent.path)
         os.close(self._handle)
@@ -165,30 +163,14 @@ class Pool:
         return f"/proc/self/fd/{self._handle}/{name}"  # A socket's path must fit in 108 bytes.
 
     def _spawn(self) -> Runner:
-        name, python = secrets.token_hex(8), [sys.executable, "-P", "-X", "utf8"]
-        place = (self._parent.kind, f"{self._parent.path}/{name}") if self._parent else ()
-        log_path, appending = self._folder.parent / "runners.log", os.O_WRONLY | os.O_APPEND
+        name = secrets.token_hex(8)
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self._address(name))
             listener.listen()
             runner = self._connect(name)  # Connect first, so it cannot wait for a dead agent.
+            runner.adopted = False
             try:
-                runner.pid = os.posix_spawn(
-                    sys.executable,
-                    [*python, "-m", guardian.MODULE, name, *place],
-                    {MARK: name}
-                    | {key: os.environ[key] for key in _PASSED_ON if key in os.environ},
-                    file_actions=[  # A runner must hold none of the agent's files open.
-                        (os.POSIX_SPAWN_DUP2, listener.fileno(), 3),
-                        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                        (os.POSIX_SPAWN_OPEN, 1, log_path, appending | os.O_CREAT, 0o600),
-                        (os.POSIX_SPAWN_DUP2, 1, 2),
-                    ],
-                    # Some builds of Python, such as conda's, lack `setsid=True`. So the runner
-                    # starts its own session, and the agent's Ctrl-C is blocked until it has.
-                    setsigmask=signal.valid_signals(),
-                    setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
-                )
+                self._guardian.fork(name, listener)
             except OSError:
                 self._drop(runner)
                 raise
@@ -232,35 +214,37 @@ class Pool:
         del self._runners[runner.name]
         if runner in self._idle:
             self._idle.remove(runner)
-        self._clearing.start(self._clear(runner.name, runner.pid, lambda: runner.on_death()))
+        self._clearing.start(self._clear(runner.name, lambda: runner.on_death()))
 
-    async def _clear(self, name: str, pid: int | None, then: Callable[[], None]) -> None:
-        """Kill whatever a runner left behind. Only then is its room free.
-
-        Its guardian is left to exit by itself, which it does once every descendant is dead.
-        """
+    async def _clear(self, name: str, then: Callable[[], None]) -> None:
+        """Kill a runner, and whatever it left behind. Only then is its room free."""
         group, pause = f"{self._parent.path}/{name}" if self._parent else None, 0.005
-        while leftovers := _leftovers(name, pid, group):
-            guardians = [each for each in leftovers if guardian.is_guardian(each, name)]
-            process_tree.send([each for each in leftovers if each not in guardians], signal.SIGKILL)
-            process_tree.send(guardians, signal.SIGCONT)
+        while (leftovers := _leftovers(name, group)) or self._is_guarded(name):
+            # The runner goes first, or it could record the death of a task as a result.
+            process_tree.send(sorted(leftovers, key=_is_runner, reverse=True), signal.SIGKILL)
+            if pause > 0.1:  # A task may have stopped the guardian.
+                process_tree.send(_marked(guardian.NO_NAME), signal.SIGCONT)
             await asyncio.sleep(pause := min(2 * pause, 1))
-        if pid:
-            await asyncio.to_thread(os.waitpid, pid, 0)
         if group:
             cgroups.remove(group)
         (self._folder / name).unlink(missing_ok=True)
         then()
 
+    def _is_guarded(self, name: str) -> bool:
+        """A guardian keeps a dead runner's socket open until all that runner's tasks are gone."""
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+            return probe.connect_ex(self._address(name)) in (0, errno.EAGAIN)
 
-def _leftovers(name: str, pid: int | None, group: str | None) -> list[int]:
-    found = set(cgroups.members(group) if group else ())
+
+def _leftovers(name: str, group: str | None) -> set[int]:
+    return {*(cgroups.members(group) if group else ()), *_marked(name)}
+
+
+def _marked(name: str) -> list[int]:
     mark = f"{MARK}={name}".encode()
-    session = b"%d" % pid if pid else None  # The pid is not reaped, so it is not reused.
-    for each in process_tree.everyone():
-        fields = process_tree.status_fields(each)
-        if not fields or fields[0] == b"Z":
-            continue
-        if fields[3] == session or mark in process_tree.read(each, "environ").split(b"\0"):
-            found.add(each)
-    return sorted(found)
+    everyone = process_tree.everyone()
+    return [pid for pid in everyone if mark in process_tree.read(pid, "environ").split(b"\0")]
+
+
+def _is_runner(pid: int) -> bool:
+    return guardian.MODULE.encode() in process_tree.read(pid, "cmdline").split(b"\0")

@@ -43,17 +43,27 @@ def everyone() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
+def children(pid: int) -> list[int]:
+    family = _family(pid)
+    return _children(pid) if family is None else family.get(pid, [])
+
+
 def descendants(root: int) -> list[int]:
-    family: dict[int, list[int]] | None = None
-    if not os.path.exists(f"/proc/{root}/task/{root}/children"):  # Some kernels lack it.
-        family = {}
-        for pid in everyone():
-            if fields := status_fields(pid):
-                family.setdefault(int(fields[1]), []).append(pid)
-    found = [root]
+    family, found = _family(root), [root]
     for pid in found:
         found += _children(pid) if family is None else family.get(pid, ())
     return found[1:]
+
+
+def _family(root: int) -> dict[int, list[int]] | None:
+    """List every process's children, but only if the kernel does not list them itself."""
+    if os.path.exists(f"/proc/{root}/task/{root}/children"):
+        return None
+    family: dict[int, list[int]] = {}
+    for pid in everyone():
+        if fields := status_fields(pid):
+            family.setdefault(int(fields[1]), []).append(pid)
+    return family
 
 
 def _children(pid: int) -> list[int]:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import pwd
 import shutil
-import signal
 import subprocess
 import tempfile
 from http.client import HTTPConnection
@@ -131,8 +130,8 @@ def test_no_container_outlives_a_cancel_or_its_runner(node):
 
     job = node.submit(*node.image("--no-requeue", "--", *MARKED))
     name = until(sleepers)[0].environ()["RUNRIG_RUNNER"]
-    both = [p for p in node.processes() if {"runrig_agent.runner", name} <= set(p.cmdline())]
-    os.kill(next(p.pid for p in both if p.parent() in both), signal.SIGKILL)
+    runners = [p for p in node.processes() if "runrig_agent.runner" in p.cmdline()]
+    next(p for p in runners if p.environ()["RUNRIG_RUNNER"] == name).kill()
     assert node.wait(job) == "failed"
     until(node.is_clear)
 

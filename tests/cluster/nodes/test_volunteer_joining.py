@@ -47,10 +47,8 @@ def test_a_volunteer_joins_pauses_stops_goes_on_and_is_removed(on_broker, tmp_pa
 
     def task():
         with contextlib.suppress(psutil.NoSuchProcess):
-            guardians = psutil.Process(agent.pid).children()
-            runners = (each for guardian in guardians for each in guardian.children())
-            mains = (each for runner in runners for each in runner.children())
-            return next((each for each in mains if each.name() == "sh"), None)
+            family = psutil.Process(agent.pid).children(recursive=True)
+            return next((each for each in family if each.name() == "sh"), None)
 
     running = until(task)
     cluster.run("agent", "--work-dir", "desk", "--pause")

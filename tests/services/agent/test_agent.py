@@ -216,6 +216,49 @@ async def test_a_task_that_stops_its_runner_still_meets_its_limit_and_a_cancel(n
 
 
 @once
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+async def test_runners_go_on_and_new_ones_come_whatever_befalls_the_guardian(
+    node, tmp_path, number
+):
+    small = {"room": room(0.1, 0.05)}
+    node.give(node.order(f"echo $PPID >> runners; {GATE}", "go", **small))
+    (runner,) = await eventually(lambda: lines_of(tmp_path / "runners"))
+    guardian = psutil.Process(int(runner)).parent()
+    assert "runrig_agent.runner" in guardian.cmdline()
+    guardian.send_signal(number)
+    await eventually(lambda: not is_running(guardian.pid) or guardian.status() == "stopped")
+    for allocation in range(2, 6):  # These are more than there are spares.
+        node.give(
+            node.order(f"echo $PPID >> runners; {GATE}", "go", allocation=allocation, **small)
+        )
+    await eventually(lambda: len(set(lines_of(tmp_path / "runners"))) == 5)
+    (tmp_path / "go").touch()
+    report = await node.report(lambda results: results.allocation == 1 and results.outcomes)
+    assert report.outcomes == ("ok",)
+
+
+@once
+@pytest.mark.parametrize("agent_restarts", [False, True])
+async def test_a_dead_runners_unmarked_task_goes_before_its_room_is_free_and_no_other_does(
+    node, tmp_path, agent_restarts
+):
+    script, small = "echo $$ $PPID > $0; exec setsid env -i sleep 600", room(0.1, 0.05)
+    orders = [node.order(f"({script}) & wait", n, allocation=int(n), room=small) for n in "12"]
+    node.give(*orders)
+    lines = [(await eventually(lambda n=n: lines_of(tmp_path / n)))[0] for n in "12"]
+    shells = [psutil.Process(int(line.split()[0])) for line in lines]
+    await eventually(lambda: all(c.name() == "sleep" for s in shells for c in s.children()))
+    (doomed,), (other,) = (shell.children() for shell in shells)
+    if agent_restarts:
+        await node.start(*orders)
+    runner = shells[0].parent()
+    runner.parent().suspend()
+    runner.kill()
+    assert (await node.report(lambda results: results.end)).allocation == 1
+    assert (is_running(doomed.pid), is_running(other.pid)) == (False, True)
+
+
+@once
 async def test_a_task_that_keeps_stopping_its_runner_is_lost(node, tmp_path):
     node.give(node.order("echo $$ > pid; while :; do kill -STOP $PPID; done"))
     assert (await node.report()).end == "lost"
