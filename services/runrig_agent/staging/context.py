@@ -70,7 +70,11 @@ class Context:
             everything = _with_folders(entries)
             there = await self.stores.spares.fill(self._whose, slot, everything)
             await self.inputs.place([each for each in entries if each.path not in there], slot)
-            record.filled, stamps = await in_thread(lambda _: stamp_all(slot, everything, there))
+            stamps = there
+            if len(there) < len(everything) or self.grant.spec.files.ship:
+                record.filled, stamps = await in_thread(
+                    lambda _: stamp_all(slot, everything, there)
+                )
             self._stamps[slot] = stamps
         else:
             await self.inputs.place(entries, slot)

@@ -82,7 +82,6 @@ class SpareSlots:
 
     async def tidy(self) -> None:
         """Delete what has expired, what was used up, and what tasks or an earlier agent left."""
-        await self.folders.expire()
         for name, spare in list(self._spares.items()):
             is_due = spare.prune_at is not None and spare.prune_at <= time.monotonic()
             if is_due and name in self._spares and self.folders.has(name):
@@ -90,6 +89,7 @@ class SpareSlots:
         for name in self.folders.names():
             if name not in self._spares and not self.folders.in_use[name]:
                 await self.folders.remove(name)
+        await self.folders.expire()  # Those that were used up must not count against the others.
         self._spares = {name: each for name, each in self._spares.items() if self.folders.has(name)}
 
     async def close(self) -> None:
