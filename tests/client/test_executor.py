@@ -67,7 +67,7 @@ class Notebook:
     def __call__(self, function, *args, **kwargs):
         assert self.worker or self.start(), self.worker.stderr.read()
         function = eval(function, self.names) if isinstance(function, str) else function
-        return self.run(self.packer.function(function).pack(args, kwargs))
+        return self.run(self.packer.pack(function, args, kwargs))
 
     def run(self, packed):
         assert len(packed.item) <= limits.MAX_ITEM_BYTES

@@ -167,7 +167,7 @@ class Executor(concurrent.futures.Executor):
         name = getattr(fn, "__name__", type(fn).__name__)
         try:
             dask_graphs.check_call(fn, args)
-            packed = pool.packer.function(fn).pack(args, kwargs)
+            packed = pool.packer.pack(fn, args, kwargs)
         except Exception as error:
             return CallFuture(pool, pool.note_unsent(error), name)
         future: CallFuture[T] = CallFuture(pool, packed, name)

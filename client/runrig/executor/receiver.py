@@ -143,7 +143,7 @@ class Receiver:
             pool.changed.wait_for(lambda: not pool.posting)
             finished = pool.ledger.finish(list(pool.ledger.sent.values()), None)
             pool.ledger.restart()
-            pool.packer.blobs.clear()  # The gateway keeps them only as long as the job.
+            pool.packer.forget_blobs()  # The gateway keeps them only as long as the job.
             pool.job, self._after, self._dropped = None, 0, 0
             pool.to_send.notify()
         pool.settle(finished)

@@ -63,24 +63,31 @@ class Packer:
         self.modules.refresh()  # Read the files before they can be edited.
         self._constant: dict[int, tuple[list[object], object, Function]] = {}  # By their ids.
 
-    def function(self, function: Callable[..., Any]) -> "Function":
-        """Get a function ready for one call. It is pickled again unless it cannot have changed."""
-        with self.lock, _explaining("the function"):
-            self.modules.refresh()
-            parts = None if self.keys else constant_functions.parts_of(function, self.modules)
-            if parts is None:
-                self._constant.pop(id(function), None)
+    def pack(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Packed:
+        """Pack a single call. Its function is pickled again unless it cannot have changed."""
+        with self.lock:
+            pickled = self._pickled(function, is_shared=_are_plain(args, kwargs))
+        return pickled.pack(args, kwargs)
+
+    def forget_blobs(self) -> None:
+        self._constant.clear()
+        self.blobs.clear()
+
+    def _pickled(self, function: Callable[..., Any], is_shared: bool) -> "Function":
+        self.modules.refresh()
+        parts = None if self.keys else constant_functions.parts_of(function, self.modules)
+        earlier, imports, pickled = self._constant.pop(id(function), ((), None, None))
         if parts is None:
             return Function(self, function)
-        with self.lock:
-            earlier, imports, pickled = self._constant.get(id(function), ((), None, None))
-            is_same = len(parts) == len(earlier) and all(map(operator.is_, parts, earlier))
-            if not (pickled and is_same and imports == self._imports()):
-                pickled = Function(self, function)
-                if len(self._constant) >= REMEMBERED_FUNCTIONS:
-                    self._constant.clear()
-                self._constant[id(function)] = parts, self._imports(), pickled
-            return pickled.copy()
+        is_same = len(parts) == len(earlier) and all(map(operator.is_, parts, earlier))
+        if not (pickled and is_same and imports == self._imports()):
+            pickled, imports = Function(self, function), self._imports()
+        if len(self._constant) >= REMEMBERED_FUNCTIONS:
+            self._constant.clear()
+        self._constant[id(function)] = parts, imports, pickled
+        return pickled if is_shared else pickled.copy()
 
     def _imports(self) -> object:
         return self.modules.bundle()[0], len(sys.modules), list(sys.path)
@@ -115,8 +122,6 @@ class Function:
         """A call's arguments add to the snapshot, and a later call must not find those there."""
         other = object.__new__(Function)
         vars(other).update(vars(self), _snapshot=self._snapshot.copy())
-        # The gateway keeps a blob only as long as its job, so each is looked up afresh.
-        other._context_blobs = tuple(map(self._blobs.wrap, self._context_payloads))
         return other
 
     def pack(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Packed:
@@ -127,7 +132,7 @@ class Function:
             return packed._replace(key=self._keys(args, kwargs or {}, packed.parents))
 
     def _pack(self, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Packed:
-        if not kwargs and PLAIN.issuperset(map(type, args)):
+        if _are_plain(args, kwargs):
             data = pickle.dumps(args, PROTOCOL)
             if len(data) <= INLINE_ARGUMENTS:
                 word = self._blob_word or self._context_word()
@@ -191,12 +196,10 @@ class Function:
         if self._packer.keys:
             self._packer.keys.take_in(self._snapshot)
         blobs: list[Blob] = []
-        self._context_payloads: list[Payload] = []
 
         def piece(payload: Payload, inline_bytes: int = INLINE_DEFINITION) -> Piece:
             if len(payload.data) <= inline_bytes:
                 return bytes(payload.data)
-            self._context_payloads.append(payload)
             blobs.append(self._blobs.wrap(payload))
             return blobs[-1].digest
 
@@ -229,6 +232,10 @@ class Function:
         blob = self._blobs.wrap(context)
         self._context_blobs, self._blob_word = (*self._context_blobs, blob), BLOB + blob.digest
         return self._blob_word
+
+
+def _are_plain(args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> bool:
+    return not kwargs and PLAIN.issuperset(map(type, args))
 
 
 def _inline_or_blob(pieces: list[bytes]) -> list[bytes | Payload]:
