@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from runrig_orchestrator.modes.gang import contracts
 from runrig_orchestrator.publish import orders
+from runrig_orchestrator.publish.confirmations import Confirmations
 from runrig_orchestrator.publish.demand import PublishedDemand
 from runrig_orchestrator.publish.fronts import Fronts
 from runrig_orchestrator.publish.new_results import NewResults
@@ -25,6 +26,7 @@ class Announcer:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._new_results = NewResults(state)
+        self._confirmations = Confirmations(state)
         self._fronts = Fronts(state)
         self._jobs: dict[int, Job] = {}  # The changes to these and to `_nodes` are unpublished.
         self._nodes: dict[str, None] = {}
@@ -35,7 +37,9 @@ class Announcer:
         self._fronts.changed_counts()
 
     def wake_at(self) -> float | None:
-        return earliest(self.due_at, self._fronts.due_at, self._new_results.due_at)
+        return earliest(
+            self.due_at, self._fronts.due_at, self._new_results.due_at, self._confirmations.due_at
+        )
 
     def announce(self) -> Effects:
         """Publish the most urgent first, so that a reader that waits hears soonest."""
@@ -51,6 +55,7 @@ class Announcer:
         for seconds in pending.waits:
             state.workload.waits.observe(seconds)
         yield from self._new_results.announce(pending)
+        self._confirmations.add_those_due(pending)
         for node, drafts in pending.orders.items():
             yield (yield from orders.for_node(state, node, drafts))
         if pending.runs:  # These two come before the demand, which removes jobs that have ended.

@@ -241,7 +241,11 @@ class Allocations(dict[int, Allocation]):
     def confirm(self, allocation: Allocation, reported: int) -> None:
         """Tell the node that so many of its reports are stored."""
         allocation.queue.reported = max(allocation.queue.reported, reported)
-        self.resend(allocation)
+        if allocation.untrusted:  # It sends no more until it has heard.
+            self.resend(allocation)
+        else:
+            self._batch.writes.allocations[allocation.id] = allocation
+            self._batch.events.confirmed[allocation.id] = None
         self._jobs[allocation.job].edit()
         self.to_feed[allocation.id] = None
 

@@ -102,6 +102,7 @@ class PendingEvents:
     watched: dict[Gang, None] = field(default_factory=dict)  # These have started or ended.
     offences: dict[tuple[str, Offence], int] = field(default_factory=lambda: defaultdict(int))
     verdicts: dict[str, list[Verdict]] = field(default_factory=lambda: defaultdict(list))
+    confirmed: dict[int, None] = field(default_factory=dict)  # Allocations whose order can wait.
     orders: dict[str, dict[int, OrderDraft]] = field(default_factory=lambda: defaultdict(dict))
 
 

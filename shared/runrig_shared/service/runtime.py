@@ -183,7 +183,7 @@ class Runtime:
             self.stop()
 
     def _set_timer(self, loop: asyncio.AbstractEventLoop, at: float) -> None:
-        """An earlier timer is left as it is, since an empty batch is harmless."""
+        """An earlier timer is left as it is. It sets another, if it finds that nothing is due."""
         if at < self._timer_at:
             if self._timer:
                 self._timer.cancel()
@@ -193,8 +193,12 @@ class Runtime:
 
     def _on_timer(self) -> None:
         self._timer, self._timer_at = None, math.inf
-        if not self._batch_is_scheduled:
+        if self._batch_is_scheduled or self._loop is None:
+            return
+        if self._inbox or (at := self.engine.wake_at()) <= time.monotonic():
             self._run_batch_from_loop()
+        else:
+            self._set_timer(self._loop, at)
 
     def _run_batch(self) -> None:
         batch, self._inbox = self._inbox, []
