@@ -25,13 +25,16 @@ from runrig_shared.events.values import Item
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import Outcome
 from runrig_shared.messaging.codec import unpack
+from runrig_shared.service.database import select
 
 IDS_AT_ONCE = 1000
 
 _BY_IDS = sa.select(jobs).where(jobs.c.id.in_(sa.bindparam("ids", expanding=True)))
 _WHOLE_JOB = rows.WHOLE_JOBS.where(jobs.c.id == sa.bindparam("id"))
-_ITEMS_BY_KEY = sa.select(item_pages.c.first).where(
-    item_pages.c.upload == sa.bindparam("upload"), item_pages.c.key == sa.bindparam("key")
+_ITEMS_BY_KEY = 'SELECT "first" FROM item_pages WHERE upload = ? AND "key" = ?'
+_ITEM_PAGE = (
+    'SELECT "first", page FROM item_pages WHERE upload = ? AND "first" <= ? '
+    'ORDER BY "first" DESC LIMIT 1'
 )
 _SUCCEEDED = attempts.c.final & (attempts.c.outcome == "ok")
 _RETRY_OF = sa.select(definitions.c.retry_of).where(definitions.c.job == sa.bindparam("job"))
@@ -100,9 +103,7 @@ def lineage(sql: sa.Connection, job: Past) -> list[Past]:
 
 
 def item_page(sql: sa.Connection, upload: str, index: int) -> tuple[int, tuple[Item, ...]]:
-    pages = item_pages.c
-    found = sa.select(pages.first, pages.page).where(pages.upload == upload, pages.first <= index)
-    first, page = sql.execute(found.order_by(pages.first.desc()).limit(1)).one()
+    ((first, page),) = select(sql, _ITEM_PAGE, upload, index)
     return first, unpack(page)
 
 
@@ -137,8 +138,8 @@ def count_items(sql: sa.Connection, upload: str) -> tuple[int, int, set[int]]:
 
 
 def items_by_key(sql: sa.Connection, upload: str, key: str) -> int | None:
-    first: int | None = sql.scalar(_ITEMS_BY_KEY, {"upload": upload, "key": key})
-    return first
+    found: list[tuple[int]] = select(sql, _ITEMS_BY_KEY, upload, key)
+    return found[0][0] if found else None
 
 
 def failures(sql: sa.Connection, job: int) -> dict[Outcome, IndexSet]:

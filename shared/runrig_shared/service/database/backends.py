@@ -15,7 +15,6 @@ from runrig_shared.files.private_files import check_local
 class Backend:
     engine: sa.Engine
     name: str  # For messages, so it holds no password.
-    marker = "?"  # The placeholder for a value in its driver's SQL.
 
     def acquire(self) -> bool:
         return True
@@ -112,8 +111,6 @@ class Postgres(Backend):
 
     The lock is held by the connection that writes, so whoever loses it can write no more.
     """
-
-    marker = "%s"
 
     def __init__(self, url: str, service: str) -> None:
         parsed = sa.make_url(url.replace("{service}", service)).set(drivername="postgresql+psycopg")

@@ -159,22 +159,10 @@ class SqlStore(Store):
         The statement must read the same to SQLite and to PostgreSQL, with a ? for each value.
         """
         if rows:
-            self._with_cursor(statement, lambda cursor, text: cursor.executemany(text, rows))
+            _with_cursor(self.sql, statement, lambda cursor, text: cursor.executemany(text, rows))
 
     def select(self, statement: str, *values: object) -> list[Any]:
-        """Run a query that is written as for `run`, and return its rows as plain tuples."""
-        found: list[Any] = self._with_cursor(statement, lambda c, text: [*c.execute(text, values)])
-        return found
-
-    def _with_cursor(self, statement: str, action: Callable[[Any, str], Any]) -> Any:
-        sql = self.sql
-        if not sql.in_transaction():
-            sql.begin()
-        errors = sql.dialect.loaded_dbapi.Error
-        try:
-            return action(sql.connection.cursor(), statement.replace("?", self.backend.marker))
-        except errors as error:
-            raise sa.exc.DBAPIError.instance(statement, None, error, errors) from error
+        return select(self.sql, statement, *values)
 
     def _bring_up_to_date(self, connection: sa.Connection) -> None:
         if (found := format_of(connection)) is None:
@@ -194,6 +182,25 @@ class SqlStore(Store):
 
 
 _FACT = sa.text("SELECT value FROM facts WHERE name = :name")
+
+
+def select(sql: sa.Connection, statement: str, *values: object) -> list[Any]:
+    """Run a query that is written as for `SqlStore.run`, and return its rows as plain tuples."""
+    found: list[Any] = _with_cursor(sql, statement, lambda c, text: [*c.execute(text, values)])
+    return found
+
+
+def _with_cursor(sql: sa.Connection, statement: str, action: Callable[[Any, str], Any]) -> Any:
+    if not sql.in_transaction():
+        sql.begin()
+    dialect = sql.dialect
+    text = statement if dialect.paramstyle == "qmark" else statement.replace("?", "%s")
+    try:
+        return action(sql.connection.cursor(), text)
+    except dialect.loaded_dbapi.Error as error:
+        raise sa.exc.DBAPIError.instance(
+            statement, None, error, dialect.loaded_dbapi.Error
+        ) from error
 
 
 def format_of(connection: sa.Connection) -> str | None:
