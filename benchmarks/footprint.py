@@ -63,7 +63,7 @@ def slot_megabytes(slots=SLOTS):
 
         def size():
             time.sleep(2)
-            return sum(each.memory_full_info().pss for each in family(is_task=False)) / 1e6
+            return sum(each.memory_full_info().pss for each in family(is_task=False)) / (1 << 20)
 
         runrig.time(1)
         before = size()
@@ -81,7 +81,7 @@ def slot_megabytes(slots=SLOTS):
 
 def main():
     for name, size in slot_megabytes().items():
-        report.target(f"MB for each of {SLOTS} running slots, {name}", size, at_most=3)
+        report.target(f"M for each of {SLOTS} running slots, {name}", size, at_most=3)
 
     starts = in_turn(STARTS, {"embedded": starting, "RabbitMQ": lambda: starting("--broker=local")})
     rows = [(name, report.spread(times, 2)) for name, times in starts.items()]

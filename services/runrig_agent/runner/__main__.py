@@ -1,9 +1,9 @@
 """A runner's loop, in a child of the guardian. Arguments: the kind and parent of cgroups."""
 
 # ruff: noqa: E402
-import gc
+from runrig_agent.runner import page_sharing
 
-gc.disable()  # Imports leave little garbage, and collecting it takes a twelfth of the start.
+page_sharing.import_libraries()
 
 import os
 import select
@@ -57,8 +57,12 @@ class Runner:
         self._accept()
 
     def run(self) -> None:
+        was_active = False
         while self._allocation or (self._agent and not self._leaving):
             ready = self._poller.poll(self._timeout())
+            if was_active and not ready:
+                page_sharing.release_free_pages()
+            was_active = bool(ready)
             now = time.monotonic()
             exits = False
             for descriptor, _ in ready:
@@ -198,8 +202,7 @@ def main() -> None:
     os.closerange(guardian.REQUESTS + 1, os.sysconf("SC_OPEN_MAX"))
     os.chdir("/")
     parent = guardian.Guardian(MARK)
-    gc.freeze()  # A collection would write to every object, and so copy the pages that are shared.
-    gc.enable()
+    page_sharing.prepare_to_fork()
     name, descriptor = parent.serve()
     listener = socket.socket(fileno=descriptor)
     listener.set_inheritable(False)

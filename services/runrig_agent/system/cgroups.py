@@ -31,8 +31,11 @@ def read(folder: str, name: str) -> str:
 
 
 def _write(folder: str, name: str, value: object) -> None:
-    with open(os.path.join(folder, name), "w") as file:
-        file.write(str(value))
+    file = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    try:
+        os.write(file, str(value).encode())
+    finally:
+        os.close(file)
 
 
 def _count(file: int, name: bytes) -> int:

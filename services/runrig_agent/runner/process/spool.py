@@ -14,6 +14,7 @@ from runrig_shared.job.causes import Cause
 from runrig_shared.units import format_size
 
 LIVE_AFTER = 0.2  # A task that ends sooner than this after writing a little makes no file.
+GATHER = 128 << 10  # Most programs write 4K or 8K at a time, and the disk gets more at once.
 TAIL = 64 << 10  # A stream that is cut keeps this much of its end.
 
 
@@ -31,11 +32,12 @@ class Output:
         self._path = path
         self._file: int | None = None
         self._head = self._tail = b""
+        self._gathered = bytearray()  # It follows the head, and what is on disk.
         self._dropped = 0
 
     @property
     def size(self) -> int:
-        return max(self.on_disk, len(self._head))
+        return max(self.on_disk, len(self._head)) + len(self._gathered)
 
     @property
     def spooled(self) -> bool:
@@ -55,25 +57,34 @@ class Output:
     def add(self, data: bytes, now: float) -> None:
         if room := limits.INLINE_OUTPUT - len(self._head):
             self._head, data = self._head + data[:room], data[room:]
+        self._gathered += data
+        if len(self._gathered) >= GATHER or self.cut_by:
+            self._spill()
+        if self.flush_at is None:
+            self.flush_at = now + LIVE_AFTER
+
+    def _spill(self) -> None:
+        data = bytes(self._gathered)
+        self._gathered.clear()
         if data and not self.cut_by:
             data = self._store(data)
         if data:
             tail = self._tail + data
             self._dropped += max(0, len(tail) - TAIL)
             self._tail, self.failed = tail[-TAIL:], self._dropped > 0
-        if self.flush_at is None:
-            self.flush_at = now + LIVE_AFTER
 
     def tend(self, now: float) -> bool:
         """Flush if that is due. Return True if there is more on disk for live readers."""
         if not self.flush_at or now < self.flush_at:
             return False
         self.flush_at = None
+        self._spill()
         self._write()
         return True
 
     def finish(self) -> None:
         """The tail may go into the disk's reserve, as it is small and often holds the error."""
+        self._spill()
         tail, self._tail = self._tail, b""
         if self._dropped and tail:
             mark = f"\n[runrig: {format_size(self._dropped)} left out here, as {self.reason}]\n"
@@ -119,7 +130,7 @@ class Output:
                 file.seek(len(self._head))
                 while data := file.read(READ):
                     add(data, 0)
-        add(self._tail, 0)
+        add(self._tail + self._gathered, 0)
 
     def last(self, size: int) -> bytes:
         """Return its end. Call `finish` first."""

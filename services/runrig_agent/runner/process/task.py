@@ -31,7 +31,8 @@ class Task(Processes):
         self.spools = (stdout, stderr or Spool(spool_path(folder, queued, "stderr"), secrets))
 
     def wake_at(self) -> float:
-        return min(filter(None, (super().wake_at(), *(spool.flush_at for spool in self.spools))))
+        due, (out, err) = super().wake_at(), self.spools
+        return min(due, out.flush_at or due, err.flush_at or due)
 
     def tend(self, now: float) -> bool:
         news = super().tend(now)
@@ -50,8 +51,9 @@ class Task(Processes):
             ending = Ending("start-failed", failure.exit_code, ending.signal, str(failure))
         entry = self._entry(self.queued, ending, self._duration, self._cpu_time)
         entry = entry._replace(io_bytes=self._blocks * BLOCK) if self._blocks else entry
-        for stream, spool in zip(("stdout", "stderr"), self.spools, strict=True):
-            spool.take(b"", 0)
+        for stream, spool in (("stdout", self.spools[0]), ("stderr", self.spools[1])):
+            if spool.masker:
+                spool.take(b"", 0)
             if spool.size:
                 entry = describe(entry, stream, spool)
         return entry
