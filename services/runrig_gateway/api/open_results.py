@@ -41,10 +41,12 @@ async def pages(
             after = listed.next
             if listed.dropped is not None:
                 dropped = len(IndexSet.from_runs(listed.dropped))
-            if (listed.tasks and not pushed) or listed.job.state in ENDED:
-                continue  # The page may have been too small for all that there are.
-            watch.hears_output = not printed and printed_after is not None
-            await (watch.sleep(GATHER) if printed else watch.sleep())
+            # A page that was asked for may have been too small for all the results.
+            if (pushed or not listed.tasks) and listed.job.state not in ENDED:
+                watch.hears_output = not printed and printed_after is not None
+                await (watch.sleep(GATHER) if printed else watch.sleep())
+            if gateway.accounts.user(call.user.name) != call.user:
+                return  # Its token may no longer be valid.
 
 
 def _pushed(watch: Watch, after: int, dropped: int) -> ResultsListed | None:

@@ -75,6 +75,19 @@ def test_results_are_followed_in_one_answer_until_the_job_ends(cluster, new_user
     assert (last["job"]["state"], last["next"]) == ("succeeded", 2)
 
 
+def test_results_are_followed_only_while_the_token_is_valid(cluster, new_user):
+    name, env = new_user()
+    token, body = env["RUNRIG_TOKEN"], {"command": ["true"], "open": True}
+    opened = cluster.call("POST", "/jobs", body, token=token)["id"]
+    with web.connect(cluster) as link:
+        path = f"/v1/jobs/{opened}/results?follow=true&timeout=60"
+        link.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+        pages = map(json.loads, link.getresponse())
+        cluster.call("POST", f"/users/{name}/rotate-token")
+        cluster.call("POST", "/jobs/cancel", {"jobs": [opened]})
+        assert "cancelled" not in {page["job"]["state"] for page in pages}
+
+
 def test_lists_are_paged_without_gaps(cluster, new_user):
     for _ in range(3):
         new_user()
