@@ -1,7 +1,9 @@
 """What one recalculation costs the feeder, on a big cluster and on a tenth of it."""
 
+import itertools
 import random
 import time
+from collections import Counter
 from statistics import median
 
 from benchmarks import report
@@ -28,11 +30,12 @@ class Feeder:
 
     def __init__(self, users, preempt):
         pick, nodes = random.Random(users), 5 * users
-        tree = {f"g{group}": pick.randint(1, 9) for group in range(users // 20)}
+        tree = {f"g{group}": pick.randint(1, 9) for group in range(users // 20 or 1)}
         tree |= {f"g{user // 20}/u{user}": pick.randint(1, 9) for user in range(users)}
+        tree["g0/default"] = 1
         config = f"classes.normal.preempt = {str(preempt).lower()}\n[shares.tree]\n"
         config += "".join(f'"{path}" = {shares}\n' for path, shares in tree.items())
-        self.now = 0.0
+        self.now, self.pick, self.users, self.used = 0.0, pick, users, Counter()
         self.core = FeederCore(Stored(config), Now(0.0, 0.0))
         self.demands, left = [], NODE.times(nodes)
         for user in range(users):
@@ -50,43 +53,93 @@ class Feeder:
                     time_limit=3600,
                 )
                 self.demands.append(demand)
-        used = [(f"u{user}", "", Counters(size=pick.expovariate(1e-6))) for user in range(users)]
-        self.step(DemandChanged(jobs=tuple(self.demands)), UsageTotalled(totals=tuple(used)))
+        self.used.update({f"u{user}": pick.expovariate(1e-6) for user in range(users)})
+        self.step(DemandChanged(jobs=tuple(self.demands)), self.usage())
+        self.jobs = itertools.count(len(self.demands) + 1)
         rooms = []
         for needs in {demand.needs for demand in self.demands}:
             possible = nodes * NODE.count(needs.room_on(NODE))
             rooms.append(
                 FitReport(needs=needs, free=0, possible=possible, pools={"default": possible})
             )
-        self.step(
-            RoomReported(scheduler="s", pools={"default": NODE.times(nodes)}, rooms=tuple(rooms))
-        )
+        self.pools, self.rooms = {"default": NODE.times(nodes)}, rooms
+        self.step(RoomReported(scheduler="s", pools=self.pools, rooms=tuple(rooms)))
 
-    def step(self, *events):
-        self.now += 60
+    def step(self, *events, seconds=60):
+        self.now += seconds
         now = Now(self.now, self.now)
         for event in (BEAT, *events):
             list(self.core.handle(event, now))
         return list(self.core.settle(now))
 
-    def recalculate(self):
-        """Milliseconds from one changed demand to the targets and the window."""
-        began = time.perf_counter()
-        self.step(DemandChanged(jobs=(self.demands[0],)))
-        return 1000 * (time.perf_counter() - began)
+    def usage(self):
+        for demand in self.demands:
+            self.used[demand.needs.user] += 60 * demand.held * demand.needs.millicpus / 1000
+        totals = [(user, "", Counters(size=size)) for user, size in self.used.items()]
+        return UsageTotalled(totals=tuple(totals))
+
+    def task_ends(self):
+        old = self.pick.choice([each for each in self.demands if each.held > 1])
+        size, held = old.needs.room_on(NODE), old.held - 1
+        staying = (Held("default", held, size.times(held)),)
+        new = old.model_copy(update={"held": held, "wanted": old.wanted - 1, "staying": staying})
+        self.demands[old.job - 1] = new
+        return DemandChanged(jobs=(new,))
+
+    def job_arrives(self):
+        like = self.pick.choice([each for each in self.demands if each.wanted == 1])
+        return DemandChanged(jobs=(like.model_copy(update={"job": next(self.jobs)}),))
+
+    def user_arrives(self):
+        """A user whose whole demand is met, so that everybody else's share shrinks."""
+        user, size = f"new{next(self.jobs)}", SIZES[0]
+        needs = Needs(user=user, millicpus=size.millicpus, memory=size.memory)
+        return DemandChanged(jobs=(Demand(job=next(self.jobs), needs=needs, wanted=1),))
+
+    def room_frees(self):
+        """One CPU, for every user who has tasks of that size."""
+        small = [fit for fit in self.rooms if fit.needs.memory == SIZES[0].memory]
+        rooms = [fit.model_copy(update={"free": 1, "unmarked": {"default": 1}}) for fit in small]
+        return RoomReported(scheduler="s", pools=self.pools, rooms=tuple(rooms))
+
+    def recalculate(self, change):
+        """Milliseconds from one change to the targets and the window."""
+        self.step(RoomReported(scheduler="s", pools=self.pools, rooms=tuple(self.rooms)))
+        event, seconds = change(self), 60
+        if change is not Feeder.usage:  # It comes within the turn that has just begun.
+            self.step(DemandChanged(), seconds=0.9)
+            seconds = 0.099
+        sharing, began = self.core._sharing, time.thread_time()
+        order = sharing.permits.order
+        self.step(event, seconds=seconds)
+        took = time.thread_time() - began
+        assert sharing.permits.order is not order
+        return 1000 * took
+
+
+CHANGES = {
+    "a task ends": Feeder.task_ends,
+    "a job arrives": Feeder.job_arrives,
+    "room comes free": Feeder.room_frees,
+    "a user arrives": Feeder.user_arrives,
+    "a new turn, with all users' usage": Feeder.usage,
+}
 
 
 def main():
     tune_garbage_collector()  # as in a service
     rows, figures = [], {}
     for preempt in (False, True):
-        small, big = Feeder(100, preempt), Feeder(1000, preempt)
-        pairs = [(small.recalculate(), big.recalculate()) for _ in range(ROUNDS)]
-        figures[preempt] = tenth, whole = list(zip(*pairs, strict=True))
-        rows.append(("yes" if preempt else "no", report.spread(tenth), report.spread(whole)))
-    header = ("eviction", "a tenth", "10,000 jobs, 1,000 users, 5,000 nodes")
+        feeders = [Feeder(users, preempt) for users in (2, 100, 1000)]
+        for name, change in CHANGES.items():
+            rounds = [[each.recalculate(change) for each in feeders] for _ in range(ROUNDS)]
+            *smaller, whole = zip(*rounds, strict=True)
+            figures[preempt, name] = median(whole)
+            cells = [report.spread(each, 1) for each in (*smaller, whole)]
+            rows.append(("yes" if preempt else "no", name, *cells))
+    header = ("eviction", "change", "20 jobs", "1,000", "10,000 jobs, 1,000 users, 5,000 nodes")
     report.table(f"One recalculation in the feeder, ms: median (range) of {ROUNDS}", header, rows)
-    for preempt, (tenth, whole) in figures.items():
-        words = "with eviction" if preempt else "with no eviction"
-        report.target(f"all / a tenth, {words}", median(whole) / median(tenth), at_most=15)
-        report.target(f"ms, {words}", median(whole), at_most=200)
+    for preempt, most in ((False, 50), (True, 70)):
+        for name in list(CHANGES)[:3]:
+            words = "with eviction" if preempt else "with no eviction"
+            report.target(f"ms, when {name}, {words}", figures[preempt, name], at_most=most)

@@ -37,9 +37,7 @@ from runrig_shared.service.metrics import Samples
 
 TURN = 1.0  # seconds for which the order among equals stands
 SCHEDULER_TIMEOUT = 2.5
-# With many jobs, changes are coalesced for longer: about as long as a recalculation takes.
-PAUSE_PER_JOB = 1e-6
-PAUSE_PER_CLAIM = 2e-5
+PAUSE_PER_JOB = 1e-6  # With many jobs, changes are coalesced for longer.
 IDLE_PAUSE = 0.05  # While no job wants more, a recalculation would only hold up the work.
 
 _BINDINGS = frozenset({routing_keys.DEMAND, routing_keys.ROOM, routing_keys.USAGE})
@@ -80,7 +78,7 @@ class FeederCore(Core):
         self._demands = Demands()
         predictor = Predictor(stored.histories.items())
         self._ledger = Ledger(stored.accounts, predictor, self._config.shares, now)
-        self._sharing = Sharing(self._config, predictor, now)
+        self._sharing = Sharing(self._config, predictor)
         self._window = window.Window()
         self._schedulers: dict[str, Scheduler] = {}
         self._targets = feeder.TargetsChanged()
@@ -134,8 +132,8 @@ class FeederCore(Core):
                 del self._schedulers[scheduler.name]
                 self._stale = True
         if self._demands.unsatisfied and now.mono >= self._turn_at:
-            self._sharing.deficits.next_turn(now.mono)
-            self._turn_at, self._stale = now.mono + max(TURN, 10 * self._pause()), True
+            self._sharing.next_turn(now.mono)
+            self._turn_at, self._stale = now.mono + max(TURN, self._sharing.long_pause), True
         if self._stale and now.mono >= self.recalculates_at:
             self._stale = False
             reports = Reports(list(self._schedulers.values()))
@@ -164,8 +162,7 @@ class FeederCore(Core):
         return max(self._pause_ends_at, self._idle_pause_ends_at)
 
     def _pause(self) -> float:
-        jobs, claims = self._demands.by_job, self._sharing.claims.all
-        return PAUSE_PER_JOB * len(jobs) + PAUSE_PER_CLAIM * len(claims)
+        return PAUSE_PER_JOB * len(self._demands.by_job) + self._sharing.pause
 
     def _answer(self, request: Request, now: Now) -> Effects:
         match request:

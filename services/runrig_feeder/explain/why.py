@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from runrig_feeder.explain import node_refusals
-from runrig_feeder.fairshare.claims import Claim
+from runrig_feeder.fairshare.claim import Claim
 from runrig_feeder.inputs.demand import Demands, group_key
 from runrig_feeder.inputs.schedulers import Reports
 from runrig_feeder.recalculation import Sharing

@@ -5,8 +5,9 @@
 3. `hierarchy` arranges the claims of each priority in a tree: classes, share tree, jobs.
 4. `entitlements` divides the room down that tree as a fluid, by `water_fill` (max-min fairness).
 5. `rounding` turns each job's entitlement into whole tasks. The odd ones go first to whoever is
-   least in debt: `deficits` keeps count of who has lately held more than their part.
+   least in debt (`odd_tasks`): `deficits` keeps count of who has lately held more than their part.
 6. `pool_spill` says in which pools each job's tasks should lie.
 
-The result of one such division is each claim's `granted`. `recalculation` runs the steps.
+The result of one such division is each claim's `granted`. `recalculation` runs the steps. Each
+keeps its result, and redoes only what has changed.
 """

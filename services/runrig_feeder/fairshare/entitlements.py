@@ -7,8 +7,8 @@ free room. The other two together bound eviction.
 import math
 from collections.abc import Callable
 
-from runrig_feeder.fairshare.claims import Budget
-from runrig_feeder.fairshare.hierarchy import Claimant, Level
+from runrig_feeder.fairshare.budget import Budget
+from runrig_feeder.fairshare.hierarchy import Claimant, Level, Parent
 from runrig_feeder.fairshare.water_fill import Amounts, fill_by_tier, water_fill
 
 Rule = Callable[[float, list[Claimant]], Amounts]
@@ -44,28 +44,24 @@ def _fill(amount: float, siblings: list[Claimant], weights: Amounts) -> Amounts:
     return fill_by_tier(amount, [each.tier for each in siblings], weights, lows, highs)
 
 
-def divide_down(parent: Claimant, amount: float, rule: Rule) -> None:
-    """Set the entitlement of a claimant, and of all that are below it."""
-    parent.entitlement, children = amount, parent.children
-    if amount >= parent.maximum >= sum([child.maximum for child in children]):
-        parts: Amounts = [child.maximum for child in children]
-    elif len(children) == 1:
-        parts = [min(amount, children[0].maximum)]
-    else:
-        parts = rule(amount, children)
-    for child, part in zip(children, parts, strict=True):
-        if child.children:
-            divide_down(child, part, rule)
-        else:
-            child.entitlement = part
+RULES = (by_usage, by_shares, by_holdings)  # in the order of a claim's `counts`
 
 
-def among_classes(level: Level, keep_pinned: bool = True) -> dict[Claimant, float]:
+def among_children(parent: Parent, amount: float, rule: Rule) -> Amounts:
+    children = parent.children
+    if len(children) == 1:
+        return [min(amount, children[0].maximum)]
+    if amount >= parent.maximum >= sum(maxima := [child.maximum for child in children]):
+        return maxima
+    return rule(amount, children)
+
+
+def among_classes(level: Level, keep_pinned: bool = True) -> Amounts:
     """Divide each pool among the classes inside it, from the innermost pool out.
 
     A class never gets more in an outer pool than it had after the inner ones.
     """
-    parts = {top: top.maximum for top in level.classes}
+    parts = {top: top.maximum for top in level.root.children}
 
     def divide(amount: float, classes: list[Claimant]) -> None:
         lows = [top.minimum if keep_pinned else 0.0 for top in classes]
@@ -74,15 +70,16 @@ def among_classes(level: Level, keep_pinned: bool = True) -> dict[Claimant, floa
 
     inside: dict[Budget, list[Claimant]] = {}
     depths: dict[Budget, int] = {}
-    for top, claim in level.classes.items():
-        for depth, pool in enumerate(reversed(claim.shape.pool_budgets)):
+    for top in parts:
+        assert isinstance(top, Parent)
+        for depth, pool in enumerate(reversed(top.first_shape().pool_budgets)):
             inside.setdefault(pool, []).append(top)
             depths[pool] = depth
     # Room is converted to shares at the worst rate of any task, so that no mix can overrun it.
-    shapes = {claim.shape for claim in level.claims if claim.maximum > claim.pinned}
-    cpu_rate = max([shape.size.millicpus / shape.unit for shape in shapes], default=1.0)
-    memory_rate = max([shape.size.memory / shape.unit for shape in shapes], default=1.0)
-    gpu_tasks = {(shape.size.milligpus, shape.unit) for shape in shapes if shape.size.milligpus}
+    tasks = [(size, unit) for size, unit, is_movable in level.kinds if is_movable]
+    cpu_rate = max([size.millicpus / unit for size, unit in tasks], default=1.0)
+    memory_rate = max([size.memory / unit for size, unit in tasks], default=1.0)
+    gpu_tasks = [(size.milligpus, unit) for size, unit in tasks if size.milligpus]
     for pool in sorted(inside, key=lambda pool: -depths[pool]):
         by_cpus = pool.millicpus / cpu_rate if cpu_rate else math.inf  # Drivers take no CPU.
         amount = max(0.0, min(by_cpus, pool.memory / memory_rate))
@@ -92,4 +89,4 @@ def among_classes(level: Level, keep_pinned: bool = True) -> dict[Claimant, floa
         divide(amount + sum(top.minimum for top in inside[pool]), inside[pool])
     if sum(parts.values()) > level.root.maximum:  # They all draw on one cap.
         divide(level.root.maximum, list(parts))
-    return parts
+    return list(parts.values())

@@ -3,126 +3,225 @@
 Amounts here are dominant shares of a top-level pool.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
 
-from runrig_feeder.fairshare.claims import Budget, Claim, Claims
-from runrig_feeder.fairshare.share_tree import ActiveBranch, ShareTargets
+from runrig_feeder.fairshare.budget import Budget
+from runrig_feeder.fairshare.claim import NOT_WAITING, Claim, Rank, Shape
+from runrig_feeder.fairshare.claims import tally
+from runrig_feeder.fairshare.share_tree import ShareTargets
 from runrig_shared.config.share_tree import Path
+from runrig_shared.scheduling.resources import Resources
 
 MIN_WEIGHT = 1e-9
 NO_SHARES = 1 << 62  # the tier of those who get only what others leave
+
+_SERIAL = attrgetter("serial")
+_NO_CAPS: dict[Budget, float] = {}
+
+Kind = tuple[Resources, float, bool]  # A task's size and unit, and whether any such can be moved.
 
 
 @dataclass(slots=True, eq=False)
 class Claimant:
     """A class, a branch or a job."""
 
-    key: Hashable
+    key: Hashable  # It is unique among its siblings.
     tier: int = 0  # A lower tier is served in full first.
     shares: float = 1.0
     weight: float = 1.0  # its shares, corrected for past usage
     claim: Claim | None = None  # set for a job
-    is_branch: bool = False
-    children: list["Claimant"] = field(default_factory=list)
+    path: Path = ()  # set for a branch
     minimum: float = 0.0  # what it holds and cannot give up
     maximum: float = 0.0  # what it could use
     held: float = 0.0
     unit: float = 0.0  # its smallest task
     wants_more: bool = False
     won_turn: bool = False
-    rank: int = 0  # of its foremost waiting job
+    rank: Rank = NOT_WAITING  # of its foremost waiting job
     oldest: int = 0  # the id of its oldest job
+    serial: int = 0  # of its oldest group
     debt: float = 0.0
-    entitlement: float = 0.0  # in the latest division, before rounding
-    granted: float = 0.0  # and after it
-    heap: list[Any] | None = None  # its children, in the order in which they get odd tasks
+
+
+@dataclass(slots=True, eq=False)
+class Parent(Claimant):
+    """A level's root, a class or a branch."""
+
+    above: "Parent | None" = None
+    children: list[Claimant] = field(default_factory=list)
+    branches: dict[Hashable, "Parent"] = field(default_factory=dict)
+    shapes: dict[Shape, None] = field(default_factory=dict)
+    caps: dict[Budget, float] = field(default_factory=dict)  # what each leaves all those below
+    sizes: set[Resources] | None = None
+    total_debt: float = 0.0  # with that of the branches above
+    changed_at: int = 0  # the last update in which a claim below it changed
+    touched_at: int = 0  # the same, or a rank, a weight, a debt or a turn
+
+    def first_shape(self) -> Shape:
+        first = self.children[0]
+        if isinstance(first, Parent):
+            return first.first_shape()
+        assert first.claim
+        return first.claim.shape
+
+    def task_sizes(self) -> set[Resources]:
+        if self.sizes is None:
+            self.sizes = {shape.size for shape in self.shapes}
+            self.sizes.update(*(branch.task_sizes() for branch in self.branches.values()))
+        return self.sizes
 
 
 @dataclass(slots=True, eq=False)
 class Level:
     """The work of one priority in one top-level pool."""
 
-    root: Claimant
-    claims: list[Claim] = field(default_factory=list)
-    classes: dict[Claimant, Claim] = field(default_factory=dict)  # each with one of its claims
-    fair: dict[Claimant, float] = field(default_factory=dict)  # by class, were no work pinned
+    root: Parent
+    kinds: dict[Kind, int] = field(default_factory=dict)  # each with its number of shapes
 
 
-def build(claims: Claims, targets: ShareTargets) -> list[Level]:
-    """Return the levels, best priority first."""
-    levels: dict[tuple[int, str], Level] = {}
-    made: dict[Hashable, Claimant] = {}
-    for claim in claims.all:
-        shape, job_class, priority = claim.shape, claim.shape.job_class, claim.demand.priority
-        if (level := levels.get(where := (job_class.priority, shape.pool.lineage[-1]))) is None:
-            level = levels[where] = Level(Claimant(where))
-        if (top := made.get(key := (job_class.name, shape.pool.name))) is None:
-            top = made[key] = Claimant(key, shares=job_class.weight, weight=job_class.weight)
-            level.root.children.append(top)
-            level.classes[top] = claim
-        level.claims.append(claim)
+class Tree:
+    """An update redoes only the branches in which something has changed."""
+
+    def __init__(self) -> None:
+        self.levels: dict[tuple[int, str], Level] = {}  # best priority first
+        self.version = 0
+        self.to_touch: list[Parent] = []  # at the next update
+        self._places: dict[Shape, tuple[Parent, Level, Kind]] = {}
+
+    def update(
+        self, changed: Iterable[Shape], reranked: Iterable[Shape], targets: ShareTargets
+    ) -> None:
+        """Weights are read from `targets` only above these shapes."""
+        version = self.version = self.version + 1
+        for shape in changed:
+            each = self._place(shape, targets)
+            while each and each.changed_at != version:
+                each.changed_at, each.touched_at, each = version, version, each.above
+        touched, self.to_touch = self.to_touch, []
+        for each in touched + [self._places[shape][0] for shape in reranked]:
+            while each and each.touched_at != version:
+                each.touched_at, each = version, each.above
+        for level in self.levels.values():
+            if level.root.touched_at == version:
+                self._refresh(level.root, targets)
+                for place, top in enumerate(level.root.children):
+                    top.rank, top.oldest = (place, 0), place
+        self.levels = {key: level for key, level in sorted(self.levels.items()) if level.kinds}
+
+    def _place(self, shape: Shape, targets: ShareTargets) -> Parent | None:
+        """Enter a shape, or take it out if it is gone. Return its parent, if it ever had one."""
+        if old := self._places.pop(shape, None):
+            parent, level, kind = old
+            tally(level.kinds, kind, -1)
+            del parent.shapes[shape]
+        elif shape.claims:
+            parent, level = self._parent_of(shape, targets)
+        else:
+            return None
+        if shape.claims:
+            kind = shape.size, shape.unit, any(c.maximum > c.pinned for c in shape.claims)
+            tally(level.kinds, kind, 1)
+            parent.shapes[shape], self._places[shape] = None, (parent, level, kind)
+        return parent
+
+    def _parent_of(self, shape: Shape, targets: ShareTargets) -> tuple[Parent, Level]:
+        job_class = shape.job_class
+        where, key = (job_class.priority, shape.pool.lineage[-1]), (job_class.name, shape.pool.name)
+        if (level := self.levels.get(where)) is None:
+            level = self.levels[where] = Level(Parent(where))
+        if (parent := level.root.branches.get(key)) is None:
+            parent = Parent(key, 0, job_class.weight, job_class.weight, above=level.root)
+            level.root.branches[key] = parent
         if job_class.policy == "fair-share":
-            leaf = shape.leaf or (f"{claim.demand.needs.user} (no place)",)
-            _branch(top, leaf, targets, made).children.append(_job(claim, tier=-priority))
-        else:  # Each job is a tier of its own: by priority, then by age.
-            top.children.append(_job(claim, tier=claim.job - (priority << 40)))
-    for level in levels.values():
-        level.root.children.sort(key=lambda top: (-top.shares, top.key))
-        _add_up(level.root)
-        for place, top in enumerate(level.root.children):
-            top.rank = top.oldest = place
-    return [levels[where] for where in sorted(levels)]
+            leaf = shape.leaf or (f"{shape.group.key.needs.user} (no place)",)
+            for depth, name in enumerate(leaf, 1):
+                if name not in parent.branches:
+                    branch = targets.by_path.get(path := leaf[:depth])
+                    shares = branch.shares if branch else 0
+                    tier = 0 if shares else NO_SHARES
+                    parent.branches[name] = Parent(name, tier, shares or 1, path=path, above=parent)
+                parent = parent.branches[name]
+        return parent, level
+
+    def _refresh(self, parent: Parent, targets: ShareTargets) -> None:
+        version = self.version
+        if parent.branches:
+            for branch in [b for b in parent.branches.values() if b.touched_at == version]:
+                self._refresh(branch, targets)
+                if not branch.children:
+                    del parent.branches[branch.key]
+        if parent.changed_at == version:
+            _list_children(parent)
+            if not parent.children:
+                return
+            _add_up(parent)
+        if parent.path:
+            active = targets.by_path.get(parent.path)
+            parent.weight = max(active.fraction, MIN_WEIGHT) if active else MIN_WEIGHT
+        rank, won_turn = None, False
+        for child in parent.children:
+            if claim := child.claim:
+                child.rank, child.won_turn = claim.rank, claim.won_turn
+            if child.wants_more and (rank is None or child.rank < rank):
+                rank = child.rank
+            if child.won_turn:
+                won_turn = True
+        parent.wants_more, parent.rank = rank is not None, rank or NOT_WAITING
+        parent.won_turn = won_turn
 
 
-# As a closure it would refer to itself, and keep each tree alive until the collector came.
-def _branch(
-    top: Claimant, path: Path, targets: ShareTargets, made: dict[Hashable, Claimant]
-) -> Claimant:
-    if not path:
-        return top
-    if (found := made.get(key := (top.key, path))) is None:
-        branch = targets.by_path.get(path) or ActiveBranch(path, shares=0, fraction=0.0)
-        tier, weight = 0 if branch.shares else NO_SHARES, max(branch.fraction, MIN_WEIGHT)
-        found = made[key] = Claimant(key, tier, branch.shares or 1.0, weight, is_branch=True)
-        _branch(top, path[:-1], targets, made).children.append(found)
-    return found
+def _list_children(parent: Parent) -> None:
+    children: list[Claimant] = list(parent.branches.values())
+    if parent.shapes:
+        had = {child.claim: child for child in parent.children}
+        children += [had.get(c) or _job(c) for shape in parent.shapes for c in shape.claims]
+    if len(children) > 1:
+        children.sort(key=_SERIAL if parent.above else lambda top: (-top.shares, top.key))
+    parent.children, parent.sizes = children, None
 
 
-def _job(claim: Claim, tier: int) -> Claimant:
-    unit = claim.shape.unit
+def _job(claim: Claim) -> Claimant:
+    shape, unit, tier = claim.shape, claim.shape.unit, -claim.demand.priority
+    if shape.job_class.policy != "fair-share":  # Each is a tier of its own: by priority, then age.
+        tier = claim.job + (tier << 40)
     job = Claimant(claim.job, tier, claim=claim, unit=unit, wants_more=claim.unmet > 0)
     job.minimum, job.maximum = claim.pinned * unit, claim.maximum * unit
-    job.held = claim.held * unit
-    job.rank, job.oldest, job.won_turn = claim.rank, claim.job, claim.won_turn
+    job.held, job.oldest, job.serial = claim.held * unit, claim.job, shape.group.serial
     return job
 
 
-def _add_up(parent: Claimant) -> dict[Budget, float]:
-    """Sum up from the jobs. Return the caps that all of them share, with what each leaves them."""
-    common: dict[Budget, float] | None = None
-    if claim := parent.claim:
-        common = {}
-        for cap in claim.shape.cap_budgets:
-            cap.reset()
-            common[cap] = max(0, cap.count(claim.shape.size)) * parent.unit
-    else:
-        children = parent.children
-        for child in children:
-            caps = _add_up(child) if not child.claim or child.claim.shape.cap_budgets else {}
-            if common is None:
-                common = caps
-            elif common:
-                common = {cap: max(left, caps[cap]) for cap, left in common.items() if cap in caps}
-            parent.minimum += child.minimum
-            parent.maximum += child.maximum
-            parent.held += child.held
-            parent.won_turn |= child.won_turn
-        ranks = [child.rank for child in children if child.wants_more]
-        parent.wants_more, parent.rank = bool(ranks), min(ranks, default=-1)
-        parent.unit = min([child.unit for child in children])
-        parent.oldest = min([child.oldest for child in children])
-    if common:
-        parent.maximum = min(parent.maximum, parent.minimum + min(common.values()))
-    return common or {}
+def _add_up(parent: Parent) -> None:
+    """Sum up the children, within the caps that all of them share."""
+    children, common = parent.children, None
+    minimum = maximum = held = 0.0
+    unit, oldest = children[0].unit, children[0].oldest
+    for child in children:
+        if claim := child.claim:
+            caps = _cap_job(child, claim) if claim.shape.cap_budgets else _NO_CAPS
+        else:
+            assert isinstance(child, Parent)
+            caps = child.caps
+        if common is None:
+            common = caps
+        elif common:
+            common = {cap: max(left, caps[cap]) for cap, left in common.items() if cap in caps}
+        minimum += child.minimum
+        maximum += child.maximum
+        held += child.held
+        unit = child.unit if child.unit < unit else unit
+        oldest = child.oldest if child.oldest < oldest else oldest
+    parent.minimum, parent.held, parent.caps = minimum, held, common or _NO_CAPS
+    parent.maximum = min(maximum, minimum + min(common.values())) if common else maximum
+    parent.unit, parent.oldest, parent.serial = unit, oldest, children[0].serial
+
+
+def _cap_job(job: Claimant, claim: Claim) -> dict[Budget, float]:
+    """Cut a job's maximum to its caps, and return what each leaves it."""
+    caps = {}
+    for cap in claim.shape.cap_budgets:
+        cap.restore(cap.start)
+        caps[cap] = max(0, cap.count(claim.shape.size)) * job.unit
+    job.maximum = min(claim.maximum * job.unit, job.minimum + min(caps.values()))
+    return caps

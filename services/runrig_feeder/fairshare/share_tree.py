@@ -42,7 +42,20 @@ class ShareTargets:
                 self.unlisted.setdefault(leaf[:-1], []).append(leaf)
         for leaf in leaves:
             self._activate(leaf)
-        self._set_targets(self.by_path[()])
+        self._set_targets(top := self.by_path[()])
+        while len(top.children) == 1:
+            top = top.children[0]
+        # Each of the highest branches that have a rival shares out its tickets on its own.
+        self._tops = {branch.path: branch for branch in top.children or [top]}
+        self._depth = len(next(iter(self._tops)))
+        self._leaves_under: dict[Path, list[Path]] = {}
+        for leaf in leaves:
+            self._leaves_under.setdefault(leaf[: self._depth], []).append(leaf)
+
+    def sharing_tickets_with(self, leaves: Iterable[Path]) -> list[Path]:
+        """The active leaves whose tickets depend on the jobs at these."""
+        tops = {leaf[: self._depth]: None for leaf in leaves}
+        return [leaf for top in tops for leaf in self._leaves_under[top]]
 
     def usage_at(self, path: Path) -> float:
         if path not in self._usage_sums:
@@ -57,10 +70,8 @@ class ShareTargets:
 
     def tickets(self, entries: Mapping[Path, Sequence[Entry]]) -> dict[int, float]:
         """The waiting jobs' tickets, as parts of 1. They give an order, and do not add up."""
-        top = self.by_path[()]
-        while len(top.children) == 1:
-            top = top.children[0]
-        queues = [self._queue(branch, entries) for branch in top.children or [top]]
+        tops = {leaf[: self._depth]: None for leaf in entries}
+        queues = [self._queue(self._tops[top], entries) for top in tops if top in self._tops]
         return {job: -key for queue in queues for waiting, key, job, _ in queue if waiting}
 
     def _queue(self, branch: ActiveBranch, entries: Mapping[Path, Sequence[Entry]]) -> list[Entry]:

@@ -1,6 +1,7 @@
 """Every job's demand, kept in groups of jobs that are scheduled alike."""
 
 import heapq
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -24,8 +25,8 @@ def group_key(job: Demand) -> GroupKey:
 
 
 class JobGroup:
-    def __init__(self, key: GroupKey) -> None:
-        self.key = key
+    def __init__(self, key: GroupKey, serial: int) -> None:
+        self.key, self.serial = key, serial
         self.holding: dict[int, Demand] = {}  # jobs that have allocations
         self.waiting: dict[int, Demand] = {}  # jobs that have none
 
@@ -44,6 +45,8 @@ class Demands:
         self.unsatisfied: set[int] = set()  # jobs that could use more than they hold
         self.unlisted: dict[tuple[str, str], int] = {}  # more that wait, by user and project
         self._group_of: dict[int, JobGroup] = {}
+        self._changed: dict[JobGroup, None] = {}
+        self._serials = itertools.count()
         self._group_counts: Counter[Needs] = Counter()
         self._idle_needs: dict[Needs, None] = {}
         self._watched: Mapping[Needs, object] | None = None
@@ -62,10 +65,15 @@ class Demands:
             if not count:
                 del self.unlisted[user, project]
 
+    def take_changed(self) -> dict[JobGroup, None]:
+        """The groups that have changed since the last call, those that are now empty included."""
+        changed, self._changed = self._changed, {}
+        return changed
+
     def put(self, demand: Demand) -> None:
         job, key = demand.job, group_key(demand)
         if (group := self.groups.get(key)) is None:
-            group = self.groups[key] = JobGroup(key)
+            group = self.groups[key] = JobGroup(key, next(self._serials))
             if key.needs in self._idle_needs:
                 del self._idle_needs[key.needs]
             elif key.needs not in self._group_counts:
@@ -74,12 +82,14 @@ class Demands:
         if job in self.by_job:
             self.remove(job, keep=group)
         self.by_job[job], self._group_of[job] = demand, group
+        self._changed[group] = None
         (group.holding if demand.held else group.waiting)[job] = demand
         if demand.wanted > demand.held:
             self.unsatisfied.add(job)
 
     def remove(self, job: int, keep: JobGroup | None = None) -> None:
         group = self._group_of.pop(job)
+        self._changed[group] = None
         del (group.holding if self.by_job.pop(job).held else group.waiting)[job]
         self.unsatisfied.discard(job)
         if group is keep or group.holding or group.waiting:

@@ -18,6 +18,7 @@ class Scheduler:
     pools: dict[str, Resources] = field(default_factory=dict)
     largest: tuple[tuple[str, Resources], ...] = ()
     fits: dict[Needs, FitReport] = field(default_factory=dict)
+    new_fits: list[FitReport] = field(default_factory=list)  # since the last recalculation
     forecasts: dict[int, tuple[Forecast, float]] = field(default_factory=dict)  # and when made
     window: dict[int, WindowEntry] = field(default_factory=dict)
     watched: Mapping[Needs, object] = field(default_factory=dict)
@@ -29,7 +30,9 @@ class Scheduler:
         self.pools, self.largest = report.pools, report.largest
         if report.snapshot:
             self.fits = {}
-        self.fits.update((fit.needs, fit) for fit in report.rooms if fit.needs in self.watched)
+        fits = [fit for fit in report.rooms if fit.needs in self.watched]
+        self.fits.update((fit.needs, fit) for fit in fits)
+        self.new_fits += fits
         self.forecasts.update((f.job, (f, now)) for f in report.forecasts if f.job in self.window)
         return changed
 
@@ -85,6 +88,19 @@ class Reports:
         for pool, room in (each for scheduler in schedulers for each in scheduler.pools.items()):
             self.pools[pool] = room.plus(self.pools.get(pool, NO_RESOURCES))
         self._capacities: dict[tuple[str, ...], Resources] = {}
+        self._fits = [scheduler.fits for scheduler in schedulers]  # A snapshot replaces them.
+
+    def continues(self, earlier: "Reports") -> bool:
+        """Whether `take_changed` tells all that differs from some earlier reports."""
+        same_fits = list(map(id, self._fits)) == list(map(id, earlier._fits))
+        return same_fits and self.pools == earlier.pools
+
+    def take_changed(self) -> list[Needs]:
+        """The needs that have been reported on since the last call."""
+        changed = [fit.needs for scheduler in self.schedulers for fit in scheduler.new_fits]
+        for scheduler in self.schedulers:
+            scheduler.new_fits = []
+        return changed
 
     def capacity(self, pools: tuple[str, ...]) -> Resources:
         if pools not in self._capacities:

@@ -6,7 +6,7 @@ jobs could evict each other for ever.
 
 from dataclasses import dataclass
 
-from runrig_feeder.fairshare.claims import Claim
+from runrig_feeder.fairshare.claim import Claim
 
 ROUNDS = 2  # A job may win its whole share by eviction this many times.
 RENEWED_AFTER = 600.0  # It may again after this, if the cluster has changed meanwhile.
@@ -29,6 +29,13 @@ class EvictionBudget:
     def forget(self, job: int) -> None:
         self._periods.pop(job, None)
 
+    def renew(self, now: float) -> None:
+        self._periods = {
+            job: period
+            for job, period in self._periods.items()
+            if period.version == self.cluster_version or now < period.began + RENEWED_AFTER
+        }
+
     def charge_for_cap(self, claim: Claim) -> None:
         """Work is shed for a job that only a cap holds back. Each time counts, placed or not."""
         period = self._periods[claim.job]
@@ -39,9 +46,8 @@ class EvictionBudget:
 
     def tasks_left(self, claim: Claim, share: int, now: float) -> int:
         """For how many more tasks work may be evicted, for a job that lacks some of its `share`."""
-        placed, version = claim.demand.placed, self.cluster_version
-        period = self._periods.get(claim.job)
-        if not period or (period.version != version and now >= period.began + RENEWED_AFTER):
-            period = self._periods[claim.job] = _Period(now, version, placed)
+        placed = claim.demand.placed
+        if (period := self._periods.get(claim.job)) is None:
+            period = self._periods[claim.job] = _Period(now, self.cluster_version, placed)
         period.allowed = max(period.allowed, ROUNDS * share)
         return max(0, period.allowed - (placed - period.placed))

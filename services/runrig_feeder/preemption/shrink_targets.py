@@ -1,21 +1,30 @@
 """Decides which jobs must give up room. None does unless another job lacks it."""
 
-from collections.abc import Iterator
-
-from runrig_feeder.fairshare.claims import Claim, Claims
+from runrig_feeder.fairshare.claim import Claim
+from runrig_feeder.fairshare.claims import Claims
 from runrig_feeder.queue.permits import Permits
 from runrig_shared.events.feeder import Target, TargetsChanged
 from runrig_shared.scheduling.caps import Scope
 
 
+def set_limits(claim: Claim, targets: dict[str, int], floors: dict[str, int] | None) -> None:
+    """Note each pool in which the job holds more than its target, or than its floor."""
+    job, claim.targets, claim.floors = claim.job, (), ()
+    for pool, tasks, _ in () if claim.pinned else claim.demand.staying:
+        if pool and tasks > (target := targets.get(pool, 0)):
+            claim.targets += (Target(job, pool, target),)
+        if pool and floors is not None and tasks > (floor := floors.get(pool, 0)):
+            claim.floors += ((Target(job, pool, floor), Target(job, pool, tasks - floor)),)
+
+
 def shrink_targets(claims: Claims, permits: Permits) -> tuple[TargetsChanged, tuple[Target, ...]]:
     """Return the orchestrator's targets and, for the schedulers, what each job can spare."""
-    contested_pools: set[str] = set()
+    if not (permits.order or claims.capped):
+        return TargetsChanged(), ()
+    contested_pools = _contested_pools(claims)
     tight_caps: set[Scope] = set()  # They keep a job from its share, or have been lowered.
     urgent_caps: set[Scope] = set()  # They alone keep a job from room that it is owed.
-    for claim in claims.all:
-        if claim.due > claim.shape.unmarked:
-            contested_pools.update(claim.shape.pools)
+    for claim in claims.capped:
         for cap in claim.shape.allowances:
             tasks, room = claims.cap_usage.held.get(cap.scope, (0, cap.room))
             headroom = claims.cap_usage.headroom(cap, claim.shape.size)
@@ -27,27 +36,29 @@ def shrink_targets(claims: Claims, permits: Permits) -> tuple[TargetsChanged, tu
     given = tuple(permits.given.values())
     evicting = any(permit.evicts for permit in given)
     targets, floors, shed, surplus = [], [], [], []
-    for claim in claims.holding:
-        if claim.pinned:
-            continue
-        caps = {each.scope for each in claim.shape.allowances}
-        for target, _ in _excess(claim, claim.targets):
-            if target.pool in contested_pools or caps & tight_caps:
+    for claim in claims.holding if contested_pools or tight_caps or urgent_caps or evicting else ():
+        caps = {each.scope for each in claim.shape.allowances} if claim.shape.allowances else None
+        for target in claim.targets:
+            if target.pool in contested_pools or (caps and caps & tight_caps):
                 targets.append(target)
-        for floor, spare in _excess(claim, claim.floors) if claim.shape.job_class.preempt else ():
-            if caps & urgent_caps:
+        for floor, spare in claim.floors:
+            if caps and caps & urgent_caps:
                 shed.append(floor)
             elif evicting:
                 floors.append(floor)
-                surplus.append(floor._replace(tasks=spare))
+                surplus.append(spare)
     event = TargetsChanged(
         targets=tuple(targets), floors=tuple(floors), shed=tuple(shed), permits=given
     )
     return event, tuple(surplus)
 
 
-def _excess(claim: Claim, limits: dict[str, int] | None) -> Iterator[tuple[Target, int]]:
-    """Each pool in which the job holds more than its limit, and by how many tasks."""
-    for pool, tasks, _ in claim.demand.staying:
-        if limits is not None and pool and tasks > (limit := limits.get(pool, 0)):
-            yield Target(claim.job, pool, limit), tasks - limit
+def _contested_pools(claims: Claims) -> set[str]:
+    """Those in which a job lacks room that it is due."""
+    found, every = set[str](), {pool for pools, _ in claims.earmark_groups for pool in pools}
+    for claim in claims.waiting:
+        if claim.due > claim.shape.unmarked:
+            found.update(claim.shape.pools)
+            if found == every:
+                break
+    return found

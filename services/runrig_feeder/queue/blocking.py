@@ -1,15 +1,18 @@
 """Goes down the order, and finds the jobs that will have no room once earlier ones have theirs."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
-from runrig_feeder.fairshare.claims import Claim, Claims, EarmarkGroup
+from runrig_feeder.fairshare.claim import Claim, EarmarkGroup
+from runrig_feeder.fairshare.claims import Claims
 from runrig_shared.scheduling.resources import Resources, total
 
+# The tasks that a job lacks room for, and the room that is left after what earlier jobs are due.
+Shortage = tuple[int, Resources]
 
-class Shortage(NamedTuple):
-    tasks: int
-    is_certain: bool  # It shows in the sums of room, and not only in a report that may be late.
+
+def is_certain(claim: Claim, shortage: Shortage) -> bool:
+    """Whether it shows in the sums of room, and not only in a report that may be late."""
+    return shortage[1].count(claim.shape.size) < claim.due
 
 
 class Blocking:
@@ -24,8 +27,16 @@ class Blocking:
         self.first_blocked: dict[EarmarkGroup, Claim] = {}
         # By pools: the room that is left after all earlier jobs, and after what they are due.
         left: dict[tuple[str, ...], tuple[Resources, Resources]] = {}
+        for pools, _ in claims.earmark_groups if order else ():
+            held = total(claims.held[pool] for pool in pools if pool in claims.held)
+            left[pools] = (claims.reports.capacity(pools).minus(held),) * 2
+        all_behind = False
         for claim in order:
-            pools, shape = claim.shape.pools, claim.shape
+            shape = claim.shape
+            if all_behind and not shape.free:  # In a full cluster, this is nearly every job.
+                if claim.due:
+                    self.blocked[claim] = claim.due, left[shape.pools][1]
+                continue
             behind = shape.earmark_group in self.first_blocked
             leads = (shape.free > 0 or not behind) and claim.headroom > 0 and may_lead(claim)
             if leads and behind:  # Whether it may backfill is for a scheduler to say.
@@ -33,15 +44,14 @@ class Blocking:
                 leads = False
             if not (claim.due or leads):
                 continue
-            if pools not in left:
-                held = total(claims.held[pool] for pool in pools if pool in claims.held)
-                left[pools] = (claims.reports.capacity(pools).minus(held),) * 2
+            pools = shape.pools
             (room, after_due), tasks, size = left[pools], claim.due or 1, shape.size
-            fit = min(tasks, shape.free, room.count(size))
+            fit = min(tasks, shape.free, room.count(size)) if shape.free else 0
             if fit < tasks:
-                self.blocked[claim] = Shortage(tasks - fit, after_due.count(size) < claim.due)
+                self.blocked[claim] = tasks - fit, after_due
                 if leads:
                     self.first_blocked[shape.earmark_group] = claim
+                    all_behind = len(self.first_blocked) == len(claims.earmark_groups)
             elif leads:
                 self.leaders.add(claim.job)
                 self.unhindered.add(claim.job)

@@ -6,10 +6,11 @@ not fit. Besides those, any job that is owed room may have work evicted.
 
 from itertools import islice
 
-from runrig_feeder.fairshare.claims import Claim, Claims, EarmarkGroup
+from runrig_feeder.fairshare.claim import Claim, EarmarkGroup
+from runrig_feeder.fairshare.claims import Claims
 from runrig_feeder.fairshare.share_tree import ShareTargets
 from runrig_feeder.queue import ordering
-from runrig_feeder.queue.blocking import Blocking, Shortage
+from runrig_feeder.queue.blocking import Blocking, Shortage, is_certain
 from runrig_shared.events.feeder import Permit
 from runrig_shared.scheduling.resources import least
 from runrig_shared.service.core import Now
@@ -30,9 +31,17 @@ class Permits:
         self._due_holders: dict[EarmarkGroup, int] = {}
         self._blocked_since: dict[tuple[int, int, bool], float] = {}
 
+    @property
+    def are_evicting(self) -> bool:
+        return bool(self._cleared_for) or any(each.evicts for each in self.given.values())
+
     def renew(self, claims: Claims, targets: ShareTargets | None, now: Now) -> None:
         """With no `targets`, the order is that of arrival."""
-        before, self.given = self.given, {}
+        before, were_evicting, self.given = self.given, self.are_evicting, {}
+        if not claims.waiting:
+            self.order, self.overdue, self.leaders, self._cleared_for = [], set(), set(), set()
+            self._due_holders, self._blocked_since = {}, {}
+            return
         holders = {job: old.placed for job, old in before.items() if old.waits and targets}
         eligible = ordering.Eligibility(claims, targets, now.wall) if targets else None
         self.overdue = eligible.overdue if eligible else set()
@@ -42,16 +51,17 @@ class Permits:
         waits = map(_wait_key, islice(blocking.blocked, MAX_JOBS))
         self._blocked_since = {key: self._blocked_since.get(key, now.mono) for key in waits}
 
-        had_permits = [(c, before[c.job]) for c in order if c.job in before] if before else []
+        had_permits = [(c, before[c.job]) for c in ordering.among(order, before, claims)]
         self._keep_earmarks(had_permits, blocking)
         self._permit_earmarks(claims, blocking, now.mono, by_arrival=eligible is None)
         front = {*self.overdue, *self._due_holders.values()}
-        if claims.evictable:
-            front.update(claim.job for claim in order if claim.owed)
-            self._permit_evictions(claims)
+        if claims.evictable or were_evicting:
+            owed = [claim for claim in order if claim.owed]
+            front.update([claim.job for claim in owed])
+            self._permit_evictions(owed, claims)
         self._keep_cleared_room(had_permits, claims)
         if front:
-            order.sort(key=lambda claim: (claim.shape.job_class.priority, claim.job not in front))
+            self.order = ordering.put_first(ordering.among(order, front, claims), order, claims)
 
     def _keep_earmarks(self, had_permits: list[tuple[Claim, Permit]], blocking: Blocking) -> None:
         """A job keeps its permit until it has taken the room that it was gathering."""
@@ -68,25 +78,31 @@ class Permits:
     def _permit_earmarks(
         self, claims: Claims, blocking: Blocking, now: float, by_arrival: bool
     ) -> None:
-        smallest = least({claim.shape.size for claim in claims.waiting})
-        for claim, shortage in blocking.blocked.items():
-            group, size = claim.shape.earmark_group, claim.shape.size
-            is_first = blocking.first_blocked.get(group) is claim
-            vacant = group not in self._due_holders
+        if not blocking.blocked:
+            return
+        smallest, firsts = least(claims.waiting_sizes), set(blocking.first_blocked.values())
+        for place, (claim, shortage) in enumerate(blocking.blocked.items()):
+            if not firsts and len(self._due_holders) == len(claims.earmark_groups):
+                return
+            if is_first := claim in firsts:
+                firsts.remove(claim)
+            elif place >= MAX_JOBS and not is_certain(claim, shortage):
+                continue  # Its wait is not timed.
+            size, vacant = claim.shape.size, claim.shape.earmark_group not in self._due_holders
             if claim.job in self.given or not (is_first or vacant):
                 continue
             is_big = size.millicpus > MILLI or not smallest.holds(size)
             has_waited = now - self._blocked_since.get(_wait_key(claim), now) >= EARMARK_AFTER
             if by_arrival or claim.job in self.overdue:
                 if is_first:
-                    self._give(claim, shortage.tasks)
-            elif claim.due and vacant and (has_waited or (is_big and shortage.is_certain)):
+                    self._give(claim, shortage[0])
+            elif claim.due and vacant and (has_waited or (is_big and is_certain(claim, shortage))):
                 self._give_due(claim, shortage)
             elif is_first and (is_big or has_waited):
-                self._give(claim, shortage.tasks)
+                self._give(claim, shortage[0])
 
-    def _permit_evictions(self, claims: Claims) -> None:
-        for claim in self.order:
+    def _permit_evictions(self, owed: list[Claim], claims: Claims) -> None:
+        for claim in owed:
             tasks, old = claim.owed - claim.shape.unmarked, self.given.get(claim.job)
             if tasks <= 0 or (not old and len(self.given) >= MAX_JOBS):
                 continue
@@ -108,7 +124,7 @@ class Permits:
 
     def _give_due(self, claim: Claim, shortage: Shortage | None) -> None:
         self._due_holders[claim.shape.earmark_group] = claim.job
-        self._give(claim, max(shortage.tasks if shortage else 1, claim.due - claim.shape.unmarked))
+        self._give(claim, max(shortage[0] if shortage else 1, claim.due - claim.shape.unmarked))
 
     def _give(self, claim: Claim, tasks: int, waits: bool = True, evicts: int = 0) -> None:
         ranks = claim.demand.needs.nodes  # Room is gathered for one task's ranks at a time.

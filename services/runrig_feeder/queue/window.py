@@ -1,11 +1,13 @@
 """Builds the window: a bounded, ordered list of what should start next."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from runrig_feeder.fairshare.claims import LOOK_AHEAD, Claim, Claims, Shape
+from runrig_feeder.fairshare.claim import Claim, Shape
+from runrig_feeder.fairshare.claims import LOOK_AHEAD, Claims
+from runrig_feeder.queue.ordering import among
 from runrig_feeder.queue.permits import Permits
 from runrig_shared.events.feeder import WindowEntry
 from runrig_shared.events.orchestrator import Demand
@@ -24,10 +26,13 @@ class Window:
         self._gang_starts: dict[tuple[int, int], float] = {}  # by job, and its `placed`
 
     def build(self, claims: Claims, permits: Permits) -> list[WindowEntry]:
+        if not permits.order:
+            self.is_refilling, self._listed, self._entries = False, set(), {}
+            self._gang_starts = {}
+            return list(self._needing_no_room(claims))
         queue, given = claims.config.queue, permits.given
-        rivals = {(c.shape.leaf, c.shape.job_class.name, c.shape.size) for c in permits.order}
-        contested = len(rivals) > 1
-        chosen = _choose(permits, contested, queue.window)
+        contested = _has_rivals(permits.order)
+        chosen = among(permits.order, _choose(permits, contested, queue.window), claims)
         entering = [c for c in chosen if c.job not in self._listed and c.job not in given]
         if deferred := set(entering[queue.refill :]):
             chosen = [claim for claim in chosen if claim not in deferred]
@@ -115,24 +120,40 @@ def _buffer_fields(demand: Demand, due: int) -> dict[str, Any]:
     return fields if demand.needs.reach else {}
 
 
-def _choose(permits: Permits, contested: bool, size: int) -> list[Claim]:
-    """Give out the window's places, first to jobs that are due room. The order is kept.
+def _has_rivals(order: list[Claim]) -> bool:
+    kinds = ((c.shape.leaf, c.shape.job_class.name, c.shape.size) for c in order)
+    first = next(kinds, None)
+    return any(kind != first for kind in kinds)
+
+
+def _choose(permits: Permits, contested: bool, size: int) -> set[int]:
+    """Give out the window's places, first to jobs that are due room.
 
     A job that neither fits nor is due is listed only if it has no rival. Who should have the next
     room that comes free depends on whose it was, and a lone scheduler would not wait to be told.
     """
-    listed, chosen = Counter[Shape](), set(permits.given)
+    listed: defaultdict[Shape, int]
+    listed, chosen = defaultdict(int), set(permits.given)
     places = {"fitting": size, "blocked": math.ceil(size / FITTING_PER_BLOCKED)}
-    for claim in sorted(permits.order, key=lambda c: not (c.due or c.job in permits.leaders)):
+
+    def consider(claim: Claim) -> None:
         shape = claim.shape
-        if not shape.free and not (places["blocked"] and (claim.due or not contested)):
-            continue
         kind = "fitting" if listed[shape] < shape.free else "blocked"
         if claim.headroom and places[kind] and listed[shape] < shape.free + LOOK_AHEAD:
             places[kind] -= 1
             listed[shape] += 1
             chosen.add(claim.job)
-    return [claim for claim in permits.order if claim.job in chosen]
+
+    later = []
+    for claim in permits.order:
+        if claim.shape.free or (places["blocked"] and (claim.due or not contested)):
+            if claim.due or claim.job in permits.leaders:
+                consider(claim)
+            else:
+                later.append(claim)
+    for claim in later:
+        consider(claim)
+    return chosen
 
 
 def _within_caps(claim: Claim, tasks: int, caps: CapUsage, waits: bool) -> int:

@@ -31,6 +31,7 @@ def decay(seconds: float, half_life: float) -> float:
 class Usage:
     def __init__(self, settings: Shares, records: Mapping[Account, Decayed] | None = None) -> None:
         self.settings = settings
+        self.version = 0  # It rises with each charge.
         self.records: dict[Account, Decayed] = dict(records or {})
         all_weights = sum(settings.weights) or 1.0
         self._terms = [
@@ -43,6 +44,7 @@ class Usage:
             self._index(account)
 
     def charge(self, account: Account, used: Counters, now: float) -> None:
+        self.version += 1
         if account not in self.records:
             self._index(account)
         self.records[account] = Decayed(self.counters(account, now).plus(used), now)

@@ -19,6 +19,7 @@ class Predictor:
     def __init__(self, histories: Iterable[tuple[str, History]] = ()) -> None:
         self.histories = dict(histories)
         self.pending_writes: dict[str, History] = {}
+        self._changed: set[str] = set()
         self._usual = {user: _harmonic_mean(each[None]) for user, each in self.histories.items()}
 
     def learn(self, ran: RunTime) -> None:
@@ -26,8 +27,14 @@ class Predictor:
         for kind in ((ran.name, ran.time_limit), None):
             history[kind] = (*history.pop(kind, ()), ran.seconds)[-REMEMBERED:]
         self._usual[ran.user] = _harmonic_mean(history[None])
+        self._changed.add(ran.user)
         if len(history) > MAX_KINDS:
             del history[next(iter(history))]
+
+    def take_changed(self) -> set[str]:
+        """The users of whom something has been learnt since the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
 
     def seconds(self, demand: Demand) -> float | None:
         """Go by the job's own tasks, else by like jobs, else by any of its user's jobs."""

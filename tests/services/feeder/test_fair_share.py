@@ -24,7 +24,7 @@ USERS = ("ann", "bob", "cy")
 
 def divide(jobs, cpus, config="", used=()):
     config, demands = parse_config(config), Demands()
-    usage, sharing = Usage(config.shares), Sharing(config, Predictor(), NOW)
+    usage, sharing = Usage(config.shares), Sharing(config, Predictor())
     for user, seconds in dict(used).items():
         usage.charge(Account(user), Counters(size=seconds), 0.0)
     for each in jobs:
@@ -98,7 +98,8 @@ def test_whoever_has_no_shares_gets_only_what_is_left():
 def test_eviction_closes_only_the_gap_that_both_targets_show(used, due, owed):
     jobs = [demand(1, 99, held=40), demand(2, 99, user="bob")]
     claims = divide(jobs, 40, "classes.normal.preempt = true", used)
-    assert (claims[2].due, claims[2].owed, claims[1].floors) == (due, owed, {"default": 40 - owed})
+    assert (claims[2].due, claims[2].owed) == (due, owed)
+    assert claims[1].floors == (((1, "default", 40 - owed), (1, "default", owed)),)
 
 
 def test_a_prediction_goes_by_own_tasks_then_like_jobs_then_any_and_keeps_to_the_limit():
