@@ -25,6 +25,7 @@ BENCHMARKS = (
     "contracts",
     "many_nodes",
     "scaling",
+    "listings",
     "dashboard",
     "footprint",
     "soak",

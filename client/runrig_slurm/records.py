@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import cast
 from urllib.parse import unquote
 
 import runrig
@@ -35,7 +36,9 @@ CODES = {
 }
 LIVE = frozenset({"PENDING", "RUNNING"})
 
-_STATES = {"waiting": "PENDING", "held": "PENDING", "running": "RUNNING"}
+_WITHOUT_STATUS = LIVE | {"CANCELLED", "TIMEOUT"}
+_PENDING = ("waiting", "held")
+_STATES = {**dict.fromkeys(_PENDING, "PENDING"), "running": "RUNNING"}
 _STATES |= {"succeeded": "COMPLETED", "cancelled": "CANCELLED"}
 _FAILURES = {"timeout": "TIMEOUT", "out-of-memory": "OUT_OF_MEMORY", "lost": "NODE_FAIL"}
 _ENDED_BY = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory"}
@@ -51,43 +54,71 @@ _WAITS_FOR = {
 }
 
 
+class _Shared:
+    """What a job's records have in common, which is read or fetched once for all of them."""
+
+    def __init__(self, job: runrig.Job) -> None:
+        self._job = job
+
+    def __getattr__(self, name: str) -> object:
+        value = vars(self)[name] = getattr(self._job, name)
+        return value
+
+    @cached_property
+    def waits_for(self) -> str:
+        codes = [reason.code for reason in self._job.why().reasons]
+        return "None" if codes[:1] in ([], ["starting"]) else _WAITS_FOR.get(codes[0], "Resources")
+
+    @cached_property
+    def only_task(self) -> Task | None:
+        return next(self._job.tasks(), None) if self._job.started else None
+
+    @cached_property
+    def all_cpus(self) -> int:
+        return math.ceil(self._job.cpus) * (self._job.nodes or 1) or 1
+
+
 class Record:
     """One row of `squeue` or `sacct`. What costs a request is fetched only if a field needs it."""
 
-    def __init__(
-        self, job: runrig.Job, state: str, spans: list[range], task: Task | None = None
-    ) -> None:
-        self.job, self.spans, self._state = job, spans, state
-        self.is_one = len(spans) == 1 and len(spans[0]) == 1
-        if task or job.sweep:
-            self.task = task
+    __slots__ = ("_shared", "_state", "_task", "is_one", "job", "spans")
 
-    @cached_property
+    def __init__(
+        self, shared: _Shared, state: str, spans: list[range], task: Task | None = None
+    ) -> None:
+        self._shared, self._state, self.spans, self._task = shared, state, spans, task
+        self.job = cast("runrig.Job", shared)
+        self.is_one = len(spans) == 1 and len(spans[0]) == 1
+
+    @property
     def task(self) -> Task | None:
-        return next(self.job.tasks(), None) if self.job.started else None
+        return self._task or (None if self.job.sweep else self._shared.only_task)
 
     @property
     def ran(self) -> Task | None:
         """The task, if it has run and is not waiting to run again."""
-        return self.task if self.state != "PENDING" and self.task and self.task.node else None
+        return task if self._state not in _PENDING and (task := self.task) and task.node else None
 
     @property
     def state(self) -> str:
-        if self._state != "failed" or not self.task:
+        if self._state != "failed" or not (task := self.task):
             return _STATES.get(self._state, "FAILED")
-        evicted = self.task.cause == "evicted"
-        return "PREEMPTED" if evicted else _FAILURES.get(self.task.outcome or "", "FAILED")
+        return (
+            "PREEMPTED" if task.cause == "evicted" else _FAILURES.get(task.outcome or "", "FAILED")
+        )
 
     @property
     def indices(self) -> str:
-        most = self.job.max_running if self.state == "PENDING" and not self.is_one else None
+        if self.is_one:
+            return str(self.spans[0][0])
+        most = self.job.max_running if self.state == "PENDING" else None
         return units.show_ranges(self.spans) + (f"%{most}" if most else "")
 
     @property
     def id(self) -> str:
         if not self.job.sweep:
             return str(self.job.id)
-        return f"{self.job.id}_" + (self.indices if self.is_one else f"[{self.indices}]")
+        return f"{self.job.id}_{self.spans[0][0] if self.is_one else f'[{self.indices}]'}"
 
     @property
     def own_id(self) -> int:
@@ -98,7 +129,7 @@ class Record:
     def nodes(self) -> str:
         if not (task := self.ran):
             return ""
-        return units.show_hosts([rank["node"] for rank in task.ranks] or [task.node or ""])
+        return units.show_hosts(r["node"] for r in task.ranks) if task.ranks else task.node or ""
 
     @property
     def node_count(self) -> int:
@@ -106,7 +137,7 @@ class Record:
 
     @property
     def cpus(self) -> int:
-        return math.ceil(self.job.cpus) * self.node_count or 1
+        return self._shared.all_cpus
 
     @property
     def memory(self) -> str:
@@ -114,23 +145,25 @@ class Record:
 
     @property
     def started(self) -> float | None:
-        return self.ran.started if self.ran else None
+        return task.started if (task := self.ran) else None
 
     @property
     def ended(self) -> float | None:
         if self.state in LIVE:
             return None
-        return self.started + self.elapsed if self.started and self.job.sweep else self.job.ended
+        return (
+            began + self.elapsed if (began := self.started) and self.job.sweep else self.job.ended
+        )
 
     @property
     def elapsed(self) -> float:
         if self.state == "RUNNING" and self.started:
             return time.time() - self.started
-        return (self.ran.duration if self.ran else 0) or 0
+        return (task.duration if (task := self.ran) else 0) or 0
 
     @property
     def exit_code(self) -> str:
-        task = self.ran if self.state not in ("CANCELLED", "TIMEOUT", *LIVE) else None
+        task = self.ran if self.state not in _WITHOUT_STATUS else None
         return f"{task.exit_code or 0}:{units.signal_number(task.signal)}" if task else "0:0"
 
     @property
@@ -139,8 +172,7 @@ class Record:
             return _ENDED_BY.get(self.state, "None")
         if self.job.state == "held":
             return "JobHeldAdmin" if self.job.held_for_failures else "JobHeldUser"
-        codes = [reason.code for reason in self.job.why().reasons]
-        return "None" if codes[:1] in ([], ["starting"]) else _WAITS_FOR.get(codes[0], "Resources")
+        return self._shared.waits_for
 
     @property
     def comment(self) -> str:
@@ -156,7 +188,7 @@ class Record:
     def each_task(self) -> list["Record"]:
         if self.is_one or not self.job.sweep:
             return [self]
-        return [Record(self.job, self._state, [range(n, n + 1)]) for s in self.spans for n in s]
+        return [Record(self._shared, self._state, [range(n, n + 1)]) for s in self.spans for n in s]
 
     def _word(self, prefix: str) -> str:
         """Read a value that `sbatch` or `srun` left among the job's arguments."""
@@ -167,19 +199,21 @@ class Record:
 
 def _records(job: runrig.Job, named: Iterable[ids.Named] = ()) -> Iterator[Record]:
     """List a job's records, or only those of the tasks that are `named`."""
+    shared = _Shared(job)
     if not job.sweep:
-        yield Record(job, job.state, [range(1, 2)])
+        yield Record(shared, job.state, [range(1, 2)])
         return
-    parts, unstarted = list(named) or [ids.Named(job.id)], dict[str, list[range]]()
+    parts, unstarted = list(named), dict[str, list[range]]()
+    is_part = bool(parts) and all(part.tasks for part in parts)
     for task, rest in _tasks(job.refresh()):
         own = rest or [range(task.index, task.index + 1)]
-        if all(part.tasks for part in parts):
+        if is_part:
             own = [both for span in own for part in parts for both in _within(span, part)]
-        if own and task.attempts and not rest and task.state not in ("waiting", "held"):
-            yield Record(job, task.state, own, task)
+        if own and task.attempts and not rest and task.state not in _PENDING:
+            yield Record(shared, task.state, own, task)
         elif own:
             unstarted.setdefault(task.state, []).extend(own)
-    yield from (Record(job, state, spans) for state, spans in unstarted.items())
+    yield from (Record(shared, state, spans) for state, spans in unstarted.items())
 
 
 def _tasks(job: runrig.Job) -> Iterator[tuple[Task, list[range]]]:
@@ -232,7 +266,7 @@ def find(
         own = (job.user, job.name, job.class_, job.project)
         if all(not wanted or value in wanted for value, wanted in zip(own, filters, strict=True)):
             records = _records(job, (each for each in named if each.job == job.id))
-            yield from (record for record in records if not states or record.state in states)
+            yield from (each for each in records if each.state in states) if states else records
 
 
 def _parsed(word: str) -> ids.Named:

@@ -2,9 +2,11 @@
 
 import itertools
 import re
+import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from runrig_slurm import messages
 from runrig_slurm.options import Given
@@ -23,12 +25,21 @@ class Column(NamedTuple, Generic[T]):
     width: int  # 0 means as wide as the text.
     after: str = ""
 
-    def text(self, thing: T) -> str:
-        return messages.plain(str(self.field.read(thing)))
-
     def cell(self, text: str) -> str:
         size = abs(self.width)
         return (text.ljust if self.width < 0 else text.rjust)(size)[: size or None] + self.after
+
+
+def _rows(
+    things: Iterable[T], columns: list[Column[T]], cell: Callable[[Column[T], str], str]
+) -> Iterator[list[str]]:
+    """Most values come again and again, so each column remembers how it wrote the latest."""
+
+    def writer(column: Column[T]) -> Callable[[Any], str]:
+        return lru_cache(256, typed=True)(lambda value: cell(column, messages.plain(str(value))))
+
+    cells = [(writer(column), column.field.read) for column in columns]
+    return ([write(read(thing)) for write, read in cells] for thing in things)
 
 
 class Formatted(Generic[T]):
@@ -48,8 +59,8 @@ class Formatted(Generic[T]):
             if "long" in given:
                 print(time.ctime())
             print(self._before + "".join(each.cell(each.field.title) for each in self.columns))
-        for thing in things:
-            print(self._before + "".join(each.cell(each.text(thing)) for each in self.columns))
+        rows = _rows(things, self.columns, Column.cell)
+        sys.stdout.writelines(f"{self._before}{''.join(row)}\n" for row in rows)
 
 
 def as_letters(text: str, letters: Mapping[str, str]) -> str:
@@ -69,22 +80,18 @@ def show_by_names(text: str, fields: list[Field[T]], things: Iterable[T], given:
     columns = [_column(word, fields) for word in re.split(r"[,\s]+", text) if word]
     bar, bare = given.get("delimiter", "|"), "parsable2" in given
 
-    def line(cells: Iterable[str]) -> str:
-        if bare or "parsable" in given:
-            return bar.join(cell.replace(bar, "?") for cell in cells) + ("" if bare else bar)
-        return "".join(
-            c.cell(_cut(text, abs(c.width))) for c, text in zip(columns, cells, strict=True)
-        )
+    is_parsable = bare or "parsable" in given
+    between, end = bar * is_parsable, bar * (is_parsable and not bare)
 
-    rows = (line(c.text(thing) for c in columns) for thing in things)
-    first = next(rows, None)  # It comes before the header, so that an error prints nothing.
-    if "noheader" not in given:
-        print(line(each.field.title for each in columns))
-        if not bare and "parsable" not in given:
-            print(line("-" * abs(each.width) for each in columns))
-    if first is not None:
-        for row in itertools.chain([first], rows):
-            print(row)
+    def cell(column: Column[T], text: str) -> str:
+        return text.replace(bar, "?") if is_parsable else column.cell(_cut(text, abs(column.width)))
+
+    rows = _rows(things, columns, cell)
+    first = list(itertools.islice(rows, 1))  # It is read first, so that an error prints nothing.
+    header = [[cell(each, each.field.title) for each in columns]]
+    header += [] if is_parsable else [[cell(each, "-" * abs(each.width)) for each in columns]]
+    lines = itertools.chain([] if "noheader" in given else header, first, rows)
+    sys.stdout.writelines(f"{between.join(row)}{end}\n" for row in lines)
 
 
 def _column(word: str, fields: list[Field[T]]) -> Column[T]:

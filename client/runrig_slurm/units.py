@@ -40,7 +40,7 @@ def count(text: str) -> int:
 
 
 def signal_number(name: str | None) -> int:
-    return int(signal.Signals.__members__.get(name or "", 0))
+    return int(signal.Signals.__members__.get(name, 0)) if name else 0
 
 
 def moment(text: str) -> float:

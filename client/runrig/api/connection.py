@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict, TypeVar
 
 from runrig.api.transport import Transport
-from runrig_shared.answers.conversion import from_json
-from runrig_shared.answers.job_details import JobDetails, Task, TasksPage, Why
+from runrig_shared.answers.conversion import from_columns, from_json
+from runrig_shared.answers.job_details import JobDetails, Task, TaskColumns, TasksPage, Why
 from runrig_shared.answers.jobs import Accepted, Jobs, JobsPage, JobSummary
 from runrig_shared.answers.users import User
 from runrig_shared.errors import BadInput
@@ -110,14 +110,23 @@ class Api(Transport):
                 return
 
     def tasks(self, job: int) -> Iterator[Task]:
-        first: int | None = 0
-        while first is not None:
-            page = self.page_of_tasks(job, first)
-            yield from page.tasks
-            first = page.next
+        page = self.page_of_tasks(job, 0)
+        yield from page.tasks  # Many callers want no more.
+        try:
+            while page.next is not None:
+                page = self.page_of_tasks(job, page.next, ahead=True)
+                yield from page.tasks
+        finally:
+            self.connection.abandon_ahead()
 
-    def page_of_tasks(self, job: int, first: int, limit: int | None = None) -> TasksPage:
-        return self.get(TasksPage, f"/jobs/{job}/tasks", first=first, limit=limit)
+    def page_of_tasks(
+        self, job: int, first: int, limit: int | None = None, ahead: bool = False
+    ) -> TasksPage:
+        """With `ahead`, the next page is asked for at once."""
+        page = self.get(TaskColumns, path := f"/jobs/{job}/task-columns", first=first, limit=limit)
+        if ahead and page.next is not None:
+            self.connection.send_ahead(path, first=page.next, limit=limit)
+        return TasksPage(from_columns(Task, page.columns), page.next)
 
     def change(self, action: str, jobs: Sequence[int], **more: object) -> list[JobSummary]:
         """Cancel, hold, release or update jobs."""

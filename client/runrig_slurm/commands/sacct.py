@@ -26,10 +26,14 @@ USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 
 
 def _cpu_time(record: Record) -> str:
-    seconds = (record.ran.cpu_time if record.ran else 0) or 0
+    seconds = (task.cpu_time if (task := record.ran) else 0) or 0
     if seconds >= 3600 or not seconds:
         return units.show_time(seconds, True)
     return f"{int(seconds // 60):02}:{seconds % 60:06.3f}"
+
+
+def _peak_memory(record: Record) -> str:
+    return f"{task.peak_memory >> 10}K" if (task := record.ran) and task.peak_memory else ""
 
 
 def _resources(record: Record) -> str:
@@ -59,9 +63,7 @@ FIELDS: list[Field[Record]] = [
     Field("ReqCPUS", lambda r: r.cpus, 8),
     Field("ReqMem", lambda r: units.show_size((r.job.memory or 0) * r.node_count), 10),
     *(Field(name, _resources, 10) for name in ("AllocTRES", "ReqTRES")),
-    Field(
-        "MaxRSS", lambda r: f"{r.ran.peak_memory >> 10}K" if r.ran and r.ran.peak_memory else "", 10
-    ),
+    Field("MaxRSS", _peak_memory, 10),
     Field("Submit", lambda r: units.show_moment(r.job.submitted, "Unknown"), 19),
     Field("Start", lambda r: units.show_moment(r.started, "Unknown"), 19),
     Field("End", lambda r: units.show_moment(r.ended, "Unknown"), 19),
@@ -89,7 +91,10 @@ def main(words: list[str]) -> int:
         is_for_all = given.keys() & {"allusers", "jobs"} or client.me().admin
         start = units.moment("today") if since is None else since
         found = records.find(client, given, None if is_for_all else client.me().name, start, [])
-        earlier = (record for record in found if record.job.submitted <= until)
-        within = (record for record in earlier if (record.job.ended or math.inf) >= (since or 0))
+        within = (
+            record
+            for record in found
+            if record.job.submitted <= until and (record.job.ended or math.inf) >= (since or 0)
+        )
         tables.show_by_names(given.get("format", usual), FIELDS, within, given)
     return 0

@@ -5,13 +5,14 @@ nothing until it is added. An answer keeps its keys, and a private value is empt
 """
 
 import copy
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from runrig_gateway.api.schemas import views
 from runrig_gateway.auth.accounts import User
 from runrig_shared.answers import job_options
 from runrig_shared.answers.contracts import Performance
-from runrig_shared.answers.job_details import JobDetails, Task
+from runrig_shared.answers.job_details import JobDetails
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.events import orchestrator as replies
 from runrig_shared.events.views import FailureGroup, JobShown, Statistics
@@ -58,9 +59,10 @@ def _job(reader: User, job: replies.JobSummary, whole: T) -> T:
     return _only(JOB_FIELDS, whole, reason=job.public_reason)
 
 
-def task(whole: Task) -> Task:
-    detail = public_detail(whole.outcome, whole.exit_code, whole.signal, whole.cause)
-    return _only(TASK_FIELDS, whole, item=None, detail=detail)
+def task_columns(whole: dict[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+    shown = {n: cells if n in TASK_FIELDS else [*map(_empty, cells)] for n, cells in whole.items()}
+    ends = (whole[name] for name in ("outcome", "exit_code", "signal", "cause"))
+    return shown | {"item": [None] * len(whole["item"]), "detail": [*map(public_detail, *ends)]}
 
 
 def statistics(whole: Statistics) -> Statistics:

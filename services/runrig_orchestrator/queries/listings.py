@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter, itemgetter
 
 import sqlalchemy as sa
 
@@ -31,15 +32,22 @@ from runrig_shared.messaging.codec import unpack
 PAGE_BYTES = 2 << 20
 SEARCHED_AT_ONCE = 20_000  # A search of more jobs would keep results waiting.
 
-# The fields that a view takes from a result as they are.
-_OF_TASK = {name for name in TaskView._fields if name in Result._fields and name != "gpus"}
 _OF_RANK = set(RankView._fields)
+# A task's view takes its other fields from the result as they are.
+_WORKED_OUT = ("state", "attempts", "job", "gpus", "outputs", "stdout", "stderr")
+_UNSET = {"item": None, "shown": None, "ranks": ()}
+_AS_VIEW = itemgetter(*map((*_WORKED_OUT, *_UNSET, *Result._fields).index, TaskView._fields))
+_UNSET_VALUES = tuple(_UNSET.values())
+_ENDED_AS: dict[str, State] = {"ok": "succeeded", "cancelled": "cancelled"}
 
 _ATTEMPTS = (
     sa.select(attempts)
     .where(attempts.c.job == sa.bindparam("job"))
     .where(attempts.c.task.between(sa.bindparam("first"), sa.bindparam("last")))
     .order_by(attempts.c.task, attempts.c.attempt)
+)
+_WITHOUT_OUTPUT = _ATTEMPTS.with_only_columns(
+    *(sa.null().label(c.name) if c.name in ("stdout", "stderr") else c for c in attempts.c)
 )
 
 
@@ -124,23 +132,26 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
     for each in family:
         todo = each.definition.todo
         own = page_of(each.definition.spec.tasks.indices if todo is None else todo)
-        if tasks := [task for task in wanted if task in own and task not in views]:
-            views.update((view.task, view) for view in _views(sql, each, tasks, request))
+        if tasks := _among(own, [task for task in wanted if task not in views]):
+            views.update(zip(tasks, _views(sql, each, tasks, request), strict=True))
 
     page, size = [], 0
     first, items = 0, tuple[Item, ...]()
+    source = None if only_output or spec.tasks.function else spec.tasks.items
     for task in wanted:
         view = views[task]
-        if spec.tasks.items and not (only_output or spec.tasks.function):
+        if source:
             if not first <= task < first + len(items):
-                first, items = lookups.item_page(sql, spec.tasks.items, task)
+                first, items = lookups.item_page(sql, source, task)
             view = view._replace(item=items[task - first])
+            size += len(str(view.item))
         page.append(view)
-        size += len(view.stdout) + len(view.stderr) + len(str(view.item or ""))
-        size += sum(100 + len(rank.stdout) + len(rank.stderr) for rank in view.ranks)
+        size += len(view.stdout) + len(view.stderr)
+        for rank in view.ranks:
+            size += 100 + len(rank.stdout) + len(rank.stderr)
         if size > PAGE_BYTES:
             break
-    return TasksListed(
+    return TasksListed.model_construct(  # Its reader checks it.
         ask=request.ask,
         job=job.summary,
         columns=spec.tasks.columns,
@@ -148,6 +159,15 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
         next=indices[len(page)] if len(page) < len(indices) else None,
         untouched_from=untouched_from,
         function=spec.tasks.function,
+    )
+
+
+def _among(indices: IndexSet, tasks: list[int]) -> list[int]:
+    """Keep the tasks that are in a set, which nearly always has all of them or none."""
+    if not (indices and tasks):
+        return []
+    return (
+        tasks if indices.head(len(tasks), tasks[0]) == tasks else [t for t in tasks if t in indices]
     )
 
 
@@ -159,10 +179,11 @@ def _views(
     spec, asked = job.definition.spec, request.attempt
     replicated = spec.has_replicas
     replica_sets = replica_views.replica_sets_in(sql, span) if replicated else {}
-    found = [*map(Result._make, sql.execute(_ATTEMPTS, span))]
-    counts = Counter(result.task for result in found if replicated)
+    query = _ATTEMPTS if request.output else _WITHOUT_OUTPUT
+    found = [*map(Result._make, sql.execute(query, span).all())]
+    counts = Counter(result.task for result in found) if replicated else Counter()
     found += replica_views.unwritten(replica_sets.values()) if asked else ()
-    found.sort(key=lambda result: result.final)
+    found.sort(key=attrgetter("final"))
     results = {result.task: result for result in found if asked in (None, result.attempt)}
     if replicated:
         views = replica_views.running(ident, replica_sets.values(), asked)
@@ -173,18 +194,20 @@ def _views(
     hidden = set() if may_read else {"outputs"}
     if not request.output:
         hidden |= {"stdout", "stderr"}
-    of_task, of_rank = _OF_TASK - hidden, _OF_RANK - hidden
+    of_rank, dropped = _OF_RANK - hidden, set(_among(job.dropped, tasks))
     waiting: State = "held" if job.summary.state == "held" else "waiting"
+    has_ranks, output = spec.ranks.nodes, request.output
     for task in tasks:
-        view = running.get(task) or TaskView(task, waiting)
         result = results.get(task) if task not in running else None
         if result and (result.final or asked or not replicated):
-            view = _with_result(view, result, of_task)
-        if task in job.dropped:
+            view = _of_result(result, waiting, may_read, output)
+        else:
+            view = running.get(task) or TaskView(task, waiting)
+        if task in dropped:
             view = view._replace(state="cancelled", outcome=job.progress.dropped_as)
         if replicated and not asked:
             view = replica_views.believed(view, replica_sets.get(task), counts[task])
-        if spec.ranks.nodes and view.attempts:
+        if has_ranks and view.attempts:
             view = _with_ranks(view, _rank_views(sql, ident, task, view.attempts, of_rank))
         yield view
 
@@ -226,14 +249,17 @@ def _running(sql: sa.Connection, span: dict[str, int]) -> Iterator[TaskView]:
             )
 
 
-def _with_result(view: TaskView, result: Result, shown: set[str]) -> TaskView:
-    state = view.state
-    if result.final:
-        state = "succeeded" if result.outcome == "ok" else "failed"
-        state = "cancelled" if result.outcome == "cancelled" else state
-    copied = {name: getattr(result, name) for name in shown}
-    copied["job"] = result.cached_from or result.job
-    return TaskView(state=state, attempts=result.attempt, gpus=tuple(result.gpus.split()), **copied)
+def _of_result(result: Result, waiting: State, may_read: bool, output: bool) -> TaskView:
+    worked_out = (
+        _ENDED_AS.get(result.outcome, "failed") if result.final else waiting,
+        result.attempt,
+        result.cached_from or result.job,
+        tuple(result.gpus.split()) if result.gpus else (),
+        result.outputs if may_read else "",
+        result.stdout if output else b"",
+        result.stderr if output else b"",
+    )
+    return TaskView._make(_AS_VIEW(worked_out + _UNSET_VALUES + result))
 
 
 def _rank_views(

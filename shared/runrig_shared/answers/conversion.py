@@ -1,6 +1,6 @@
 """Makes answers, and converts them to and from the dicts that JSON and msgpack carry."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar, cast, get_args
 
@@ -22,6 +22,15 @@ def from_json(kind: type[T], fields: Mapping[str, Any]) -> T:
         elif isinstance(value, list | tuple):
             values[name] = [from_json(inner, each) for each in value]
     return answer
+
+
+def from_columns(kind: type[T], columns: Mapping[str, Sequence[Any]]) -> list[T]:
+    """Make answers that hold no others, from the values of each field in all of them."""
+    answers, names, make, fill = [], list(columns), object.__new__, object.__setattr__
+    for row in zip(*columns.values(), strict=True):
+        answers.append(answer := make(kind))
+        fill(answer, "__dict__", dict(zip(names, row, strict=False)))
+    return answers
 
 
 def from_attributes(kind: type[T], source: object, **given: Any) -> T:

@@ -1,5 +1,6 @@
 """Answers about one job: its options, its tasks, its reasons and its timeline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -143,6 +144,14 @@ class TasksPage:
     """To get the next page, give `next` as `first`. It is null on the last page."""
 
     tasks: list[Task]
+    next: int | None
+
+
+@dataclass(frozen=True)
+class TaskColumns:
+    """A page of tasks, with a list for each field of a task. It is much quicker to read."""
+
+    columns: dict[str, Sequence[Any]]
     next: int | None
 
 

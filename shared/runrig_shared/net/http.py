@@ -66,6 +66,7 @@ class Connection:
         self._secure, self._fingerprint = parts.scheme == "https", token.partition(".")[2]
         self._http = http.client.HTTPConnection(host, port, timeout=timeout)
         self._http.auto_open = 0  # Otherwise it would reconnect by itself, and ask for no proof.
+        self._ahead: tuple[str, str] | None = None  # A request whose answer is yet to be read.
         self._address, self._timeout = (host, port), timeout
         if not self._secure and not certificates.is_loopback(host):
             raise BadInput(f"{self.url} would carry the token in the clear: use https://")
@@ -79,7 +80,7 @@ class Connection:
                 return json.loads(data)
             import msgpack
 
-            return msgpack.unpackb(data)
+            return msgpack.unpackb(data, unicode_errors="surrogateescape")
 
     def stream(self, path: str, most: int, **query: object) -> Iterator[bytes]:
         """The body of a GET, in blocks. One that is cut short raises, after all that did come."""
@@ -124,13 +125,15 @@ class Connection:
     def _open(
         self, method: str, path: str, body: object, query: dict[str, object]
     ) -> http.client.HTTPResponse:
-        given = {name: value for name, value in query.items() if value is not None}
-        target = self._prefix + path + (f"?{urlencode(given, doseq=True)}" if given else "")
+        target = self._target(path, query)
+        if not (is_sent := (method, target) == self._ahead):
+            self.abandon_ahead()
+        self._ahead = None
         self._ensure_connected()
         if isinstance(body, Raw):
             self._send_raw(method, target, body)
         try:
-            if not isinstance(body, Raw):
+            if not (is_sent or isinstance(body, Raw)):
                 data = None if body is None else json.dumps(body).encode()
                 self._http.request(method, target, data, self._headers)
             response = self._http.getresponse()
@@ -151,7 +154,24 @@ class Connection:
         cause = problem.get("cause")
         raise BadInput(message, cause) if code == "invalid" else Refused(code, message, cause)
 
+    def _target(self, path: str, query: dict[str, object]) -> str:
+        given = {name: value for name, value in query.items() if value is not None}
+        return self._prefix + path + (f"?{urlencode(given, doseq=True)}" if given else "")
+
+    def send_ahead(self, path: str, **query: object) -> None:
+        """Send a GET that is to be the next request, so that the gateway works meanwhile."""
+        try:
+            self._http.request("GET", target := self._target(path, query), None, self._headers)
+            self._ahead = ("GET", target)
+        except (OSError, http.client.HTTPException):
+            self.close()  # The request itself will report it.
+
+    def abandon_ahead(self) -> None:
+        if self._ahead:
+            self.close()
+
     def close(self) -> None:
+        self._ahead = None
         self._http.close()
 
     def detach(self) -> socket.socket:

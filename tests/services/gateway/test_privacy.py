@@ -55,8 +55,9 @@ def test_a_tasks_detail_is_made_from_its_fields_and_never_from_its_text(detail):
         ({"outcome": "lost", "cause": Cause.EVICTED}, "it was evicted"),
         ({"outcome": "start-failed", "exit_code": 127}, ""),
     ):
-        task = views.task(TaskView(1, "failed", item=detail, detail=detail, **fields), ())
-        assert (privacy.task(task).detail, privacy.task(task).item) == (shown, None)
+        task = TaskView(1, "failed", item=detail, detail=detail, slot="secret", **fields)
+        public = privacy.task_columns(views.task_columns([task], ()))
+        assert (public["detail"], public["item"], public["slot"]) == ([shown], [None], [None])
 
 
 def test_others_see_only_the_words_that_were_made_public():

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import Query
+from fastapi import Header, Query, Response
 from pydantic import Field, StrictFloat, StrictInt
 
 from runrig_gateway.api import privacy
@@ -11,8 +11,10 @@ from runrig_gateway.api.schemas import views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId, Number, Text, Timeout
 from runrig_gateway.api.schemas.submission import Name
 from runrig_gateway.context import Call
+from runrig_gateway.http.json_response import json_or_msgpack
 from runrig_shared import units
-from runrig_shared.answers.job_details import JobDetails, TasksPage, TasksReached
+from runrig_shared.answers.conversion import from_columns
+from runrig_shared.answers.job_details import JobDetails, Task, TaskColumns, TasksPage, TasksReached
 from runrig_shared.answers.jobs import Jobs, JobsPage, JobSummary
 from runrig_shared.errors import Refused
 from runrig_shared.events import gateway as asks
@@ -103,12 +105,29 @@ async def list_tasks(
     job: JobId, call: Authenticated, first: Number = 0, limit: Limit = PAGE
 ) -> TasksPage:
     """List a job's tasks."""
+    page = await _task_columns(job, call, first, limit)
+    return TasksPage(from_columns(Task, page.columns), page.next)
+
+
+@router.get("/jobs/{job}/task-columns", response_model=TaskColumns)
+async def list_task_columns(
+    job: JobId,
+    call: Authenticated,
+    first: Number = 0,
+    limit: Limit = PAGE,
+    accept: Annotated[str, Header()] = "",
+) -> Response:
+    """List a job's tasks, with a list for each field."""
+    return json_or_msgpack(await _task_columns(job, call, first, limit), accept)
+
+
+async def _task_columns(job: int, call: Call, first: int, limit: int) -> TaskColumns:
     request = asks.ListTasks(caller=call.user.caller, job=job, first=first, limit=limit)
     listed = await call.gateway.runtime.ask(request, TasksListed)
-    tasks = [views.task(view, listed.columns) for view in listed.tasks]
+    columns = views.task_columns(listed.tasks, listed.columns)
     if not privacy.may_read(call.user, listed.job.user):
-        tasks = list(map(privacy.task, tasks))
-    return TasksPage(tasks, listed.next)
+        columns = privacy.task_columns(columns)
+    return TaskColumns(columns, listed.next)
 
 
 @router.post("/jobs/{job}/signal")

@@ -18,7 +18,7 @@ from runrig_shared.answers.nodes import (
 from runrig_shared.events import orchestrator as replies
 from runrig_shared.events.untrusted import FleetSpeeds
 from runrig_shared.events.values import NodeInfo
-from runrig_shared.events.views import JobShown, TaskView
+from runrig_shared.events.views import JobShown, RankView, TaskView
 from runrig_shared.units import from_millicpus
 
 
@@ -45,22 +45,20 @@ def _described_job() -> type[BaseModel]:
 DESCRIBED_JOB = _described_job()
 
 
-def task(view: TaskView, columns: Sequence[str]) -> Task:
-    item = view.item
-    return from_attributes(
-        Task,
-        view,
-        index=view.task,
-        item=dict(zip(columns, item, strict=True)) if isinstance(item, tuple) else item,
-        gpus=list(view.gpus),
-        version=view.version or None,
-        slot=view.slot or None,
-        validity=view.validity or None,
-        ranks=[
-            {name: getattr(rank, name) for name in ("node", "outcome", "exit_code", "signal")}
-            for rank in view.ranks
-        ],
-    )
+def task_columns(tasks: Sequence[TaskView], names: Sequence[str]) -> dict[str, Sequence[Any]]:
+    """Each field of a `Task`, for all of these. `names` are those of an item's parts."""
+    cells = list(zip(*tasks, strict=True)) or [()] * len(TaskView._fields)
+    of: dict[str, Sequence[Any]] = dict(zip(TaskView._fields, cells, strict=True))
+    of["index"], of["cached"] = of["task"], [each is not None for each in of["cached_task"]]
+    of["item"] = [dict(zip(names, i, strict=True)) if type(i) is tuple else i for i in of["item"]]
+    of["ranks"] = [[*map(_rank, ranks)] if ranks else () for ranks in of["ranks"]]
+    for name in ("version", "slot", "validity"):
+        of[name] = [each or None for each in of[name]]
+    return {name: of[name] for name in Task.__annotations__}
+
+
+def _rank(rank: RankView) -> dict[str, object]:
+    return {name: getattr(rank, name) for name in ("node", "outcome", "exit_code", "signal")}
 
 
 def node(info: NodeInfo, standing: Standing | None) -> Node:
