@@ -225,7 +225,7 @@ class OrchestratorStore(SqlStore):
         if change.dropped or change.redefined:
             scattered_jobs.of(self.sql).forget((*change.dropped, *change.redefined))
         for job in change.redefined.values():
-            self.run(_SET_DEFINITION, [(pack(job.definition.model_dump()), job.id)])
+            self.run(_SET_DEFINITION, [(rows.pack_definition(job.definition), job.id)])
         self._sync(tables.requeued, change.requeued, tuple)
         self._sync(allocations, change.allocations, rows.allocation_row)
         self._sync(tables.earmarks, change.earmarks, lambda earmark: [pack(earmark)])

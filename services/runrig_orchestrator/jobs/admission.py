@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from runrig_orchestrator.jobs import (
     class_rules,
@@ -29,7 +30,7 @@ from runrig_shared.events.gateway import NewJob, SubmitBatch, SubmitJob
 from runrig_shared.events.orchestrator import BatchAccepted, JobsAccepted
 from runrig_shared.job import conflicts
 from runrig_shared.job.grant import Identity
-from runrig_shared.job.index_ranges import IndexSet
+from runrig_shared.job.index_ranges import NO_TASKS, IndexSet
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.scheduling import explain
 from runrig_shared.service.core import Effects, LogLine, Steps, read
@@ -70,7 +71,7 @@ def submit_batch(state: ClusterState, request: SubmitBatch) -> Effects:
             else:
                 definition = yield from _checked(state, identity, spec, specs)
                 if stage:
-                    definition = definition.model_copy(update={"stage": stage})
+                    definition = replace(definition, stage=stage)
                 checked[new.job_key] = -number, new.hold, definition
                 specs[-number] = definition.spec
         except Refused as error:
@@ -79,7 +80,7 @@ def submit_batch(state: ClusterState, request: SubmitBatch) -> Effects:
     unlike = {}  # Notices look at every node, so they are made once for like jobs.
     for key, (stand_in, hold, definition) in checked.items():
         if definition.spec.parents:
-            definition = definition.model_copy(update={"spec": definition.spec.with_parents(ids)})
+            definition = replace(definition, spec=definition.spec.with_parents(ids))
         job = yield from admit(state, definition, key, hold=hold)
         ids[stand_in] = job.id
         summaries[key] = job.summary()
@@ -122,11 +123,11 @@ def admit(
         upload = open_jobs.upload_of(ident)
         if tasks.items:  # It is a retry, which goes on from these.
             yield ItemsCopied(tasks.items, upload)
-        definition = definition.model_copy(update={"spec": definition.spec.replace(items=upload)})
+        definition = replace(definition, spec=definition.spec.replace(items=upload))
     progress = progress or Progress(submitted=wall)
     progress.sweep, progress.open, progress.active = tasks.sweep, tasks.open, wall
     progress.driver_job = ident + 1 if tasks.driver else None
-    job = Job(state.batch, ident, definition, progress, IndexSet(), {})
+    job = Job(state.batch, ident, state.jobs.compacted(definition), progress, NO_TASKS, {})
     state.add_job(job)
     yield JobAdded(job, key)
     yield LogLine("job accepted", {"job": job.id, "user": job.user, "tasks": job.total})

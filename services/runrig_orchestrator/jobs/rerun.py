@@ -107,7 +107,7 @@ def _on_behalf(past: Past, caller: Caller) -> Past:
     """A task runs as root only if root itself asked for it."""
     identity = past.definition.identity
     identity = replace(identity, as_root=identity.as_root and caller.user == identity.user)
-    return past._replace(definition=past.definition.model_copy(update={"identity": identity}))
+    return past._replace(definition=replace(past.definition, identity=identity))
 
 
 def _check(past: Past) -> None:

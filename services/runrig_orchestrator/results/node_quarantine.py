@@ -64,7 +64,8 @@ def drop_doubts(state: ClusterState) -> None:
 
 def _succeeded(state: ClusterState, job: Job, succeeded_on: str, task: int) -> None:
     clear(state, succeeded_on)
-    job.failing_on.discard(succeeded_on)
+    if succeeded_on in job.failing_on:
+        job.failing_on -= {succeeded_on}
     job.set_doubts(())
     for node, streak in sorted(state.part(NodeHealth).streaks.items()):
         if (job.id, task) in streak.tasks:
@@ -86,7 +87,7 @@ def _failed(state: ClusterState, job: Job, result: Result) -> None:
     health, node = state.part(NodeHealth), result.node_id
     if node not in health.streaks:  # A node that was doing well fails too, so it may be the job.
         job.set_doubts(())
-        for other in job.failing_on & health.streaks.keys():
+        for other in health.streaks.keys() & job.failing_on:
             health.streaks[other].strikes.clear()
     streak = health.streaks.setdefault(node, Streak())
     streak.failures += 1
@@ -96,7 +97,8 @@ def _failed(state: ClusterState, job: Job, result: Result) -> None:
     # Every user sees a node's reason, and a task's detail may quote its command or output.
     exited = f"it exited with status {result.exit_code}"
     streak.latest = exited if result.outcome == "exit" else result.outcome
-    job.failing_on.add(node)
+    if node not in job.failing_on:
+        job.failing_on |= {node}
 
     if streak.failures >= DOUBT_AFTER and _does_better_elsewhere(job):
         job.set_doubts(job.doubts | {node})

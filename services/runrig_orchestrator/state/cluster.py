@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runrig_orchestrator.state.accounting import Meter
@@ -13,6 +13,7 @@ from runrig_orchestrator.state.changes import Stored
 from runrig_orchestrator.state.job import Job
 from runrig_orchestrator.state.lines import Lines
 from runrig_orchestrator.state.nodes import Node, Nodes
+from runrig_orchestrator.state.progress import Definition
 from runrig_orchestrator.state.workload import Workload
 from runrig_shared.config import parse_config
 from runrig_shared.events.feeder import Permit
@@ -34,14 +35,24 @@ class Jobs(dict[int, Job]):
         self.open: set[int] = set()  # Some of these may have closed since.
         self.drivers: dict[int, Job] = {}  # Live drivers, by the job that each serves.
         self.ticking: dict[int, Job] = {}  # Their modes have asked for `Mode.tick`.
+        self._latest: dict[str, int] = {}  # By user.
+
+    def compacted(self, definition: Definition) -> Definition:
+        """Have a new job share what it can, such as its environment, with its user's latest."""
+        if (latest := self.get(self._latest.get(definition.identity.user, 0))) is None:
+            return definition
+        had = latest.definition
+        identity = had.identity if had.identity == definition.identity else definition.identity
+        return replace(definition, identity=identity, spec=definition.spec.sharing(had.spec))
 
     def is_live(self, job: int) -> bool:
         return job in self and self[job].progress.ended is None
 
     def add(self, job: Job) -> None:
         self[job.id], self.next_id = job, max(self.next_id, job.id + 1)
-        whole = job.spec.must_succeed.union(job.spec.policy.after_any)
-        job.waits_for = set(filter(self.is_live, whole))
+        self._latest[job.user] = job.id
+        if whole := job.spec.must_succeed.union(job.spec.policy.after_any):
+            job.waits_for = frozenset(filter(self.is_live, whole))
         for parent in job.waits_for:
             self.dependents[parent].add(job.id)
         for parent, _ in job.spec.files.input_from:
@@ -89,6 +100,7 @@ class ClusterState:
     def _restore(self, stored: Stored) -> None:
         for summary, definition, progress, dropped in stored.jobs:
             requeued = stored.requeued.get(summary.id, {})
+            definition = self.jobs.compacted(definition)
             job = Job(self.batch, summary.id, definition, progress, dropped, requeued)
             if progress.ended is not None:  # Its cursor may not have passed its tasks with parents.
                 job.fresh.remove(job.fresh.all)

@@ -87,5 +87,8 @@ class Figures:
         return self.seconds.to_plain(), self.memory.to_plain(), tuple(self.causes.items())
 
 
+NO_FIGURES = Figures()
+
+
 def _edge(place: int) -> float:
     return float(2 ** (place / BINS_PER_DOUBLING))

@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from runrig_shared.job.index_ranges import IndexSet
+from runrig_shared.job.index_ranges import NO_TASKS, IndexSet
 
 MAX_PLACED = 10_000  # For more ready tasks than this, it is not remembered where their inputs are.
-
-_NONE = IndexSet()
 
 
 class FreshTasks:
@@ -16,7 +14,7 @@ class FreshTasks:
     __slots__ = ("_by_node", "_node_of", "_ready", "_start", "blocked", "ready")
 
     def __init__(self, tasks: IndexSet, blocked: bool) -> None:
-        self.blocked, self._ready = (tasks, _NONE) if blocked else (_NONE, tasks)
+        self.blocked, self._ready = (tasks, NO_TASKS) if blocked else (NO_TASKS, tasks)
         self._start = 0  # What is below this has been taken. It saves rewriting the set each time.
         self.ready = len(self._ready)
         self._node_of: dict[int, str] = {}  # Where a ready task's inputs are.

@@ -7,7 +7,8 @@ records the change in the batch.
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from runrig_orchestrator.state import notes
 from runrig_orchestrator.state.allocation import Allocation
@@ -16,6 +17,7 @@ from runrig_orchestrator.state.batch import Appended, Batch, EndedParent
 from runrig_orchestrator.state.counterparts import Counterparts
 from runrig_orchestrator.state.fresh import FreshTasks
 from runrig_orchestrator.state.lines import Line
+from runrig_orchestrator.state.needs import needs_of
 from runrig_orchestrator.state.notes import Wording
 from runrig_orchestrator.state.progress import NEVER_FINISHED, Definition, Progress
 from runrig_orchestrator.state.requeued import Requeued
@@ -29,8 +31,7 @@ from runrig_shared.events.views import TimelineType
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.job.states import Outcome, State
-from runrig_shared.limits import MAX_MEMORY
-from runrig_shared.units import GIGABYTE, printable
+from runrig_shared.units import printable
 
 if TYPE_CHECKING:
     from runrig_orchestrator.modes.base import Mode
@@ -39,7 +40,18 @@ MAX_NEAR = 8
 BRIEF = 2.0  # Next to a task of more seconds than this, the pause between tasks does not matter.
 
 
+# Very many jobs may wait, so they share whatever is empty until they need their own.
+_EMPTY: frozenset[Any] = frozenset()
+_NONE_REQUEUED = Requeued({}, None)
+
+
 class Job:
+    __slots__ = """_batch id definition progress spec user mode listed job_class _needs driver
+        waits_for since revision total dropped fresh requeued failed_before task_seconds
+        last_failure item_page counterparts followers awaiting children outputs_wanted gathered
+        cache_key gathered_on allocations nodes busy staying line queued_at failing_on doubts
+        disk_full excluded""".split()  # noqa: SIM905
+
     mode: "Mode"
     listed: bool
 
@@ -55,14 +67,14 @@ class Job:
         self._batch, self.id, self.definition, self.progress = batch, ident, definition, progress
         self.spec, self.user = definition.spec, definition.identity.user
         self.driver: Job | None = None  # The job that prints its items, while that is live.
-        self.waits_for: set[int] = set()
+        self.waits_for: frozenset[int] = _EMPTY
         self.since = progress.submitted  # When it last came to hold nothing.
         self.revision = 0  # Of whatever the feeder must hear of, besides its counts.
         # Its tasks.
         self.total = len(IndexSet.from_runs(self.spec.tasks.indices))
         self.dropped = dropped  # These were cancelled with no final attempt.
         self.fresh = FreshTasks(progress.unsent(definition).without(dropped), definition.blocks)
-        self.requeued = Requeued(requeued, self.memory)
+        self.requeued = Requeued(requeued, self.memory) if requeued else _NONE_REQUEUED
         carried = definition.carried_tasks().items()
         self.failed_before = sum(len(tasks) for how, tasks in carried if how not in NEVER_FINISHED)
         self.task_seconds = progress.size.seconds or None  # A moving mean.
@@ -85,36 +97,15 @@ class Job:
         self.line: Line | None = None  # It is in one while it could use more room.
         self.queued_at: tuple[Allocation, int] | None = None  # A position behind another job's.
         # Nodes that it keeps away from.
-        self.failing_on: set[str] = set()  # Its latest result on each is a failure.
-        self.doubts: frozenset[str] = frozenset()  # These get no more until another node answers.
-        self.disk_full: set[str] = set()  # These have no room for its files, for now.
+        self.failing_on: frozenset[str] = _EMPTY  # Its latest result on each is a failure.
+        self.doubts: frozenset[str] = _EMPTY  # These get no more until another node answers.
+        self.disk_full: frozenset[str] = _EMPTY  # These have no room for its files, for now.
         self.excluded: dict[str, float] = {}  # By its mode, and until when.
 
     def classify(self, config: Config) -> None:
         """Work out its class and its needs, from its definition and the configuration."""
-        resources, policy = self.spec.resources, self.spec.policy
-        self.job_class = job_class = config.classes[policy.job_class]
-        pool, memory = config.pools[job_class.pool], self.memory
-        usable = pool.subtree if job_class.policy == "fair-share" else (pool.name,)
-        quantum = pool.quantum if pool.quantum > 1 else GIGABYTE
-        needs = Needs(
-            user=self.user,
-            millicpus=resources.millicpus,
-            memory=memory and min(MAX_MEMORY, -(-memory // pool.quantum) * pool.quantum),
-            folder=self.spec.execution.folder,
-            origin=self.spec.execution.origin,
-            pools=(reserved_pool(self.user),) if policy.only_reserved else usable,
-            whole=quantum if job_class.policy == "reserve" else None,
-            node=self.spec.role.node,
-            gpus=resources.gpus,
-            gpu_memory=resources.gpu_memory,
-            require=resources.require,
-            app=resources.app,
-            assign=policy.assign,
-            non_cpu_intensive=resources.non_cpu_intensive,
-            nodes=self.spec.ranks.nodes,
-            container=self.spec.execution.image is not None,
-        )
+        self.job_class = config.classes[self.spec.policy.job_class]
+        needs = needs_of(self.user, self.spec, self.memory, self.job_class, config)
         self._needs = self.mode.classify(needs)
         self.revision += 1
         self.demand_changed()
@@ -264,13 +255,13 @@ class Job:
             self._batch.events.waits.append(max(0.0, at - progress.submitted))
 
     def parent_ended(self, parent: int) -> None:
-        self.waits_for.discard(parent)
+        self.waits_for -= {parent}
         self.since = self._batch.now.wall
         self.demand_changed()
 
     def redefine(self, spec: JobSpec) -> None:
         self.edit().time_changed |= spec.resources.time != self.spec.resources.time
-        self.spec, self.definition = spec, self.definition.model_copy(update={"spec": spec})
+        self.spec, self.definition = spec, replace(self.definition, spec=spec)
         self._batch.writes.redefined[self.id] = self
 
     def add_items(self, added: Appended, total: int) -> None:
@@ -335,6 +326,8 @@ class Job:
 
     def requeue(self, task: int, tries: Tries, failed_on: str | None = None) -> None:
         """With `failed_on`, the task is not due until its backoff is ended."""
+        if self.requeued is _NONE_REQUEUED:
+            self.requeued = Requeued({}, self.memory)
         self.requeued.add(task, tries, failed_on)
         self._batch.writes.requeued[self.id, task] = tries
         self.edit()
@@ -388,7 +381,7 @@ class Job:
         if result.cached_from:
             progress.cached += 1
             return
-        progress.figures.add(result)
+        progress.own_figures().add(result)
         if not result.attempt:  # It never ran.
             return
         self._batch.events.outcomes[result.outcome] += 1
@@ -403,7 +396,7 @@ class Job:
         self._batch.writes.results += results
         self._batch.events.outcomes["ok"] += count
         progress.succeeded, progress.early_failures = progress.succeeded + count, None
-        progress.figures.add_successes(durations, memories)
+        progress.own_figures().add_successes(durations, memories)
         if self.spec.tasks.open:
             self._advance(count)
         if self.followers:
@@ -443,7 +436,7 @@ class Job:
         self.demand_changed()
 
     def set_disk_full(self, node: str, full: bool) -> None:
-        (self.disk_full.add if full else self.disk_full.discard)(node)
+        self.disk_full = self.disk_full | {node} if full else self.disk_full - {node}
         self.demand_changed()
 
     def exclude(self, nodes: Iterable[str], seconds: float) -> None:

@@ -1,12 +1,10 @@
 """The two stored parts of a job: its definition, and its progress."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pydantic import Field
-
-from runrig_orchestrator.state.figures import Figures
+from runrig_orchestrator.state.figures import NO_FIGURES, Figures
 from runrig_orchestrator.state.notes import Wording
 from runrig_orchestrator.state.transitions import JobPhase
 from runrig_shared.answers.jobs import Counts
@@ -31,14 +29,15 @@ class Stage(Model):
     stages: int
 
 
-class Definition(Model):
+@dataclass(frozen=True, slots=True)
+class Definition:
     """The part of a job that only `runrig update` changes."""
 
     identity: Identity
     spec: EncodedSpec
     todo: Runs | None = None  # In a retry, the tasks to run. The others stand as they were.
     earlier: tuple[int, ...] = ()  # The jobs that it retries, latest first.
-    carried: dict[Outcome, Runs] = Field(default_factory=dict)  # Failures that it leaves alone.
+    carried: dict[Outcome, Runs] = field(default_factory=dict)  # Failures that it leaves alone.
     stage: Stage | None = None
 
     @property
@@ -66,7 +65,7 @@ class Definition(Model):
         if todo is not None:
             todo = self.to_run().joined(IndexSet([range(had + 1, total + 1)])).to_runs()
         spec = self.spec.replace(indices=((1, total, 1),))
-        return self.model_copy(update={"spec": spec, "todo": todo})
+        return replace(self, spec=spec, todo=todo)
 
 
 class TaskSize(NamedTuple):
@@ -85,7 +84,10 @@ class TaskSize(NamedTuple):
         return TaskSize(seconds, flops, min(self.least_flops, least))
 
 
-@dataclass
+_NO_SIZE = TaskSize()
+
+
+@dataclass(slots=True)
 class Progress:
     """The part of a job that changes as it runs. `storage.rows` lists what is stored of it."""
 
@@ -110,7 +112,7 @@ class Progress:
     memory: int | None = None  # What --memory-growth has raised its tasks' memory to.
     notes: int = 0
     signals: tuple[tuple[str, int], ...] = ()  # The latest requests, and the tasks each reached.
-    figures: Figures = field(default_factory=Figures)
+    figures: Figures = NO_FIGURES
     # For open jobs.
     open: bool = False  # It may yet get more items.
     active: float = 0.0  # When it last got an item or a result.
@@ -125,7 +127,7 @@ class Progress:
     init_seconds: float | None = None  # A moving mean, or None until a worker has been ready.
     init_failures: int = 0  # In a row.
     # For replicas.
-    size: TaskSize = field(default_factory=TaskSize)
+    size: TaskSize = _NO_SIZE
     validator_job: int | None = None
     crashes: int = 0  # Of its validator, in a row.
 
@@ -140,10 +142,17 @@ class Progress:
         skipped = _SKIPPED if self.dropped_as == "dependency-failed" else Wording("", "")
         return self.stop or self.hold or self.flaw or skipped
 
+    def own_figures(self) -> Figures:
+        """Return its figures for changing. Jobs that have no results share theirs."""
+        if self.figures is NO_FIGURES:
+            self.figures = Figures()
+        return self.figures
+
     def unsent(self, definition: Definition) -> IndexSet:
         """List the tasks that have never been sent. Some of them may have been cancelled."""
         if self.fresh is None:
-            return definition.to_run().since(self.cursor)
+            tasks = definition.to_run()
+            return tasks.since(self.cursor) if self.cursor else tasks
         return IndexSet.from_runs(self.fresh)
 
     @property

@@ -9,12 +9,13 @@ from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
 from runrig_orchestrator.state import Job, Result, Wording
 from runrig_orchestrator.state.allocation import Allocation, Loan, Tenancy
 from runrig_orchestrator.state.attempts import FIRST, Attempt, SentAttempts, Tries
 from runrig_orchestrator.state.changes import Past
-from runrig_orchestrator.state.figures import Figures
+from runrig_orchestrator.state.figures import NO_FIGURES, Figures
 from runrig_orchestrator.state.gang import Gang
 from runrig_orchestrator.state.progress import Definition, Progress, TaskSize
 from runrig_orchestrator.state.replica_set import Replica, ReplicaSet
@@ -38,6 +39,9 @@ RUNNING = allocations.select().where(
 _SET_FIELDS = [field.name for field in dataclasses.fields(ReplicaSet)]
 _SET_VALUES, _REPLICAS = attrgetter(*_SET_FIELDS), _SET_FIELDS.index("replicas")
 _REPLICA_VALUES = attrgetter(*(field.name for field in dataclasses.fields(Replica)))
+_PROGRESS_FIELDS = [field.name for field in dataclasses.fields(Progress)]
+_PROGRESS_VALUES = attrgetter(*_PROGRESS_FIELDS)
+_DEFINITION = TypeAdapter(Definition)
 _NONE_DROPPED = pack(())
 
 
@@ -48,8 +52,12 @@ def job_row(job: Job, key: str) -> tuple[object, ...]:
 
 def definition_row(job: Job) -> tuple[object, ...]:
     spec, retry_of = job.spec, next(iter(job.definition.earlier), None)
-    definition = pack(job.definition.model_dump())
+    definition = pack_definition(job.definition)
     return job.id, spec.tasks.items, retry_of, spec.role.rechecks, _NONE_DROPPED, definition
+
+
+def pack_definition(definition: Definition) -> bytes:
+    return pack(_DEFINITION.dump_python(definition))
 
 
 def progress_row(job: Job) -> tuple[object, ...]:
@@ -58,12 +66,16 @@ def progress_row(job: Job) -> tuple[object, ...]:
 
 
 def pack_progress(progress: Progress) -> bytes:
-    return pack(vars(progress) | {"figures": progress.figures.to_plain()})
+    fields = dict(zip(_PROGRESS_FIELDS, _PROGRESS_VALUES(progress), strict=True))
+    fields["figures"] = progress.figures.to_plain()
+    return pack(fields)
 
 
 def unpack_progress(blob: bytes) -> Progress:
     fields = unpack(blob)
-    fields["figures"], fields["size"] = Figures(*fields["figures"]), TaskSize(*fields["size"])
+    figures = fields["figures"]
+    fields["figures"] = NO_FIGURES if figures == NO_FIGURES.to_plain() else Figures(*figures)
+    fields["size"] = TaskSize(*fields["size"])
     for key in ("hold", "stop", "flaw"):
         fields[key] = fields[key] and Wording(*fields[key])
     return Progress(**fields)
@@ -79,7 +91,7 @@ def summary_from(row: sa.Row[Any]) -> JobSummary:
 def past_from(row: sa.Row[Any]) -> Past:
     return Past(
         summary_from(row),
-        Definition.model_validate(unpack(row.definition)).grown(row.total),
+        _DEFINITION.validate_python(unpack(row.definition)).grown(row.total),
         unpack_progress(row.progress),
         IndexSet.from_runs(unpack(row.dropped)),
     )

@@ -5,6 +5,7 @@ clients, and the orchestrator checks it on admission. Options are named by their
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from runrig_shared.errors import BadInput
@@ -159,6 +160,11 @@ def labels_of(fields: Mapping[str, Any]) -> set[str]:
 
 
 def check(labels: set[str]) -> None:
+    _check(frozenset(labels))
+
+
+@lru_cache(256)  # Like jobs come in thousands.
+def _check(labels: frozenset[str]) -> None:
     for options, needs, others, why in RULES:
         if labels.isdisjoint(options):
             continue

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, pairwise
 
 from runrig_shared import limits
@@ -41,6 +42,8 @@ class IndexSet:
 
     @classmethod
     def from_runs(cls, runs: Runs) -> "IndexSet":
+        if len(runs) <= 1:  # Most jobs have one task, and these then share one set.
+            return _of_one_run(*runs[0]) if runs else NO_TASKS
         return cls(range(first, last + 1, step) for first, last, step in runs)
 
     @classmethod
@@ -116,6 +119,8 @@ class IndexSet:
 
     def without(self, spans: "IndexSet") -> "IndexSet":
         """Drop the indices that lie between the ends of any run of `spans`."""
+        if not spans:
+            return self
         starts = [0, *(run[-1] + 1 for run in spans._runs)]
         stops = [*(run[0] for run in spans._runs), _END]
         return self._of_parts(map(self._cut, starts, stops))
@@ -151,6 +156,14 @@ def _extend(joined: list[range], runs: Iterable[range]) -> None:
             joined[-1] = range(joined[-1][0], run[-1] + 1, run.step)
         else:
             joined.append(run)
+
+
+NO_TASKS = IndexSet()
+
+
+@lru_cache(64)
+def _of_one_run(first: int, last: int, step: int) -> IndexSet:
+    return IndexSet([range(first, last + 1, step)])
 
 
 def _clip(run: range, start: int, stop: int) -> range:

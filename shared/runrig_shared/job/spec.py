@@ -3,10 +3,12 @@
 # ruff: noqa: RUF009
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from runrig_shared.job import options
 from runrig_shared.job.option import Trait, options_of
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +37,20 @@ class JobSpec:
             else:
                 changes.setdefault(SPEC_OPTIONS[name].part, {})[name] = value
         for part, values in changes.items():
-            parts[part] = type(parts[part])(**vars(parts[part]) | values)
+            had = vars(parts[part])
+            if any(had[name] is not value for name, value in values.items()):
+                parts[part] = _made(type(parts[part]), had | values)
+        return _made(JobSpec, parts)
+
+    def sharing(self, other: "JobSpec") -> "JobSpec":
+        """Copy the spec with the other's objects for all that is equal, which saves memory."""
+        parts = {}
+        for name, theirs in vars(other).items():
+            own = getattr(self, name)
+            if own is not theirs and own != theirs:
+                pairs = zip(vars(own).values(), vars(theirs).values(), strict=True)
+                theirs = type(own)(*[b if a is b or a == b else a for a, b in pairs])
+            parts[name] = theirs
         return JobSpec(**parts)
 
     def to_fields(self) -> dict[str, Any]:
@@ -63,7 +78,7 @@ class JobSpec:
     @property
     def parents(self) -> tuple[int, ...]:
         """All the jobs that it depends on, in any way."""
-        policy, sources = self.policy, (job for job, _ in self.files.input_from)
+        policy, sources = self.policy, [job for job, _ in self.files.input_from]
         return tuple(sorted({*policy.after, *policy.after_any, *policy.after_each, *sources}))
 
     @property
@@ -79,6 +94,8 @@ class JobSpec:
 
     def with_parents(self, new: Mapping[int, int]) -> "JobSpec":
         """Copy the spec with other ids for some of the jobs that it depends on."""
+        if not self.parents:
+            return self
         lists = ("after", "after_any", "after_each")
         ids = {name: tuple(new.get(job, job) for job in self.get(name)) for name in lists}
         sources = tuple((new.get(job, job), folder) for job, folder in self.files.input_from)
@@ -92,6 +109,13 @@ class JobSpec:
     @property
     def has_replicas(self) -> bool:
         return self.policy.untrusted or self.is_broadcast
+
+
+def _made(kind: type[T], values: dict[str, Any]) -> T:
+    """Make one as `copy` does, since a frozen dataclass's `__init__` takes five times as long."""
+    made = object.__new__(kind)
+    vars(made).update(values)
+    return made
 
 
 def changed_fields(part: object) -> dict[str, Any]:
