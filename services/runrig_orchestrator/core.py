@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from runrig_orchestrator.allocations import dispatch, earmarks, placement, repeat_placement
+from runrig_orchestrator.allocations import dispatch, earmarks, placement, repeat_placement, reuse
 from runrig_orchestrator.dataflow import call_keys, task_graph, unblocking
 from runrig_orchestrator.jobs import (
     admission,
@@ -182,6 +182,7 @@ class OrchestratorCore(Core):
         repeat_placement.place_lone_job(state)
         for job in state.batch.events.jobs.values():
             state.lines.follow(job)
+        reuse.wake_lingering(state)
         to_feed, state.allocations.to_feed = state.allocations.to_feed, {}
         for allocation in filter(None, map(state.allocations.get, to_feed)):
             state.jobs[allocation.job].mode.feed(allocation)
@@ -202,6 +203,7 @@ class OrchestratorCore(Core):
             backoffs.due[0][0] if backoffs.due else None,
             self._tick_at if ticking else None,
             state.now.mono if state.batch.has_tasks_to_unblock else None,
+            min(state.allocations.lingering.values(), default=None),
             state.paused_until,
             state.meter.wake_at(),
             self._announcer.wake_at(),

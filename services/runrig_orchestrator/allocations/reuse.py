@@ -13,6 +13,8 @@ from runrig_shared.job.value_types import byte_length
 
 LONGEST = 10.0  # Then a scheduler chooses again, and the caps are checked again.
 LEAST_PACE = 1e-3  # A node needs about this long to go from one job to the next.
+LINGER = 0.25  # While nobody waits, an empty allocation stays this long for its line's next job.
+SHARED_FROM = 0.05  # Less work than this is not worth sharing among allocations.
 GROWTH = 8  # So many jobs may be queued for each that has proved brief.
 
 
@@ -34,8 +36,25 @@ def feed(state: ClusterState, allocation: Allocation) -> None:
         for each in jobs:
             state.lines.leave(each)
         state.allocations.queue_jobs(allocation, jobs)
-    if not allocation.closed and not (allocation.reuse and allocation.attempts):
+    if allocation.closed or (allocation.reuse and allocation.attempts):
+        return
+    until = allocation.queue.moved_at + LINGER
+    if (
+        allocation.reuse
+        and allocation.reuse.succeeded > 1
+        and not state.lines
+        and state.now.mono < until
+    ):
+        state.allocations.linger(allocation, until)
+    else:
         state.allocations.close(allocation)
+
+
+def wake_lingering(state: ClusterState) -> None:
+    """Any job that waits is either given these allocations, or has them closed."""
+    for ident, until in state.allocations.lingering.items():
+        if state.lines or until <= state.now.mono:
+            state.allocations.to_feed[ident] = None
 
 
 def _must_yield(state: ClusterState, job: Job, allocation: Allocation) -> bool:
@@ -54,11 +73,13 @@ def _time_left(state: ClusterState, allocation: Allocation, reuse: Reuse) -> flo
 def _next_jobs(state: ClusterState, job: Job, allocation: Allocation, reuse: Reuse) -> list[Job]:
     line, held = reuse.line, len(allocation.attempts)
     ahead = min(job.mode.ahead_seconds, _time_left(state, allocation, reuse))
-    depth = min(1 + int(ahead / max(reuse.pace, LEAST_PACE)), GROWTH * reuse.succeeded)
+    pace = max(reuse.pace, LEAST_PACE)
+    depth = min(1 + int(ahead / pace), GROWTH * reuse.succeeded)
     if not line.waiting or not depth or held > depth * 3 // 4:
         return []
     # Near the end, leave the other allocations their part.
-    count = min(depth - held, -(-len(line.waiting) // line.allocations))
+    part = max(-(-len(line.waiting) // line.allocations), int(SHARED_FROM / pace))
+    count = min(depth - held, part)
     first_outside = state.lines.first_outside(line)
     in_turn = takewhile(lambda n: (*line.priorities, n) < first_outside, line.waiting[:count])
     taken, most_bytes = (

@@ -41,6 +41,7 @@ class Allocations(dict[int, Allocation]):
         self.caps = CapUsage()
         self.to_feed: dict[int, None] = {}  # These are looked at after the batch.
         self.queueing: set[int] = set()  # These may have attempts behind the running one.
+        self.lingering: dict[int, float] = {}  # These are empty, and stay open until then.
         self.last_placement: LastPlacement | None = None
 
     def open(self, allocation: Allocation) -> None:
@@ -93,7 +94,7 @@ class Allocations(dict[int, Allocation]):
             allocation.job,
             allocation.tenancy,
         )
-        self._jobs[before].busy.discard(allocation.id)
+        self._jobs[before].busy.pop(allocation.id, None)
         self._count_in(allocation, None)
         self._end_tenancy(allocation, None)
         tenancy.job, tenancy.seconds = job.id, None
@@ -110,9 +111,16 @@ class Allocations(dict[int, Allocation]):
             attempts.append(
                 Attempt(job.take_fresh(1)[0], FIRST) if job.untried else job.take_requeued()
             )
+        if jobs and self.lingering.pop(allocation.id, None):
+            self._start_meter(allocation)
         self.send(allocation, attempts)
         if (first := next(iter(queue.attempts), None)) in queue.jobs:
             self.hand_over(allocation, first)
+
+    def linger(self, allocation: Allocation, until: float) -> None:
+        """Keep an empty allocation open, at no charge."""
+        self.lingering[allocation.id] = until
+        self._meter.stop(allocation.id, self._batch.now.mono)
 
     def unqueue(self, allocation: Allocation, position: int) -> Job:
         job = self._jobs[allocation.queue.jobs.pop(position)]
@@ -122,7 +130,7 @@ class Allocations(dict[int, Allocation]):
     def _begin_tenancy(self, allocation: Allocation) -> None:
         job = self._jobs[allocation.job]
         job.allocations[allocation.id] = allocation
-        job.nodes[allocation.node] += 1
+        job.nodes[allocation.node] = job.nodes.get(allocation.node, 0) + 1
         job.mode.attach(allocation)
         self.count_against_caps(job, [allocation], 1)
         self._recount(allocation)
@@ -257,12 +265,16 @@ class Allocations(dict[int, Allocation]):
     def _step(self, allocation: Allocation, step: AllocationStep) -> None:
         allocation.state = after(ALLOCATION, allocation.state, step)
         allocation.end_reuse()
+        self.lingering.pop(allocation.id, None)
         self._recount(allocation)
         self.resend(allocation)
 
     def _recount(self, allocation: Allocation) -> None:
         job, pool = self._jobs[allocation.job], None
-        (job.busy.add if allocation.attempts else job.busy.discard)(allocation.id)
+        if allocation.attempts:
+            job.busy[allocation.id] = None
+        else:
+            job.busy.pop(allocation.id, None)
         if len(allocation.attempts) > 1 and not allocation.untrusted:
             self.queueing.add(allocation.id)
         if allocation.is_staying:

@@ -5,7 +5,6 @@ replica set, cancelled without a result, or final in the store. Each method that
 records the change in the batch.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -91,8 +90,8 @@ class Job:
         self.gathered_on: tuple[str, ...] = ()  # The node that made most of those.
         # Its room, which `Allocations` keeps up to date.
         self.allocations: dict[int, Allocation] = {}
-        self.nodes = Counter[str]()  # How many allocations it has on each.
-        self.busy: set[int] = set()  # The allocations that have an attempt.
+        self.nodes: dict[str, int] = {}  # How many allocations it has on each.
+        self.busy: dict[int, None] = {}  # The allocations that have an attempt.
         self.staying: dict[str, Held] = {}  # What is not being evicted, by pool.
         self.line: Line | None = None  # It is in one while it could use more room.
         self.queued_at: tuple[Allocation, int] | None = None  # A position behind another job's.

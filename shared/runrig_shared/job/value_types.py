@@ -219,7 +219,7 @@ def _environment(env: dict[str, str]) -> dict[str, str]:
 
 
 def _rlimits(soft: dict[str, int]) -> dict[str, int]:
-    return {name: whole(rlimits.UNLIMITED, (1 << 63) - 1)(n) for name, n in soft.items()}
+    return {name: _RLIMIT(n) for name, n in soft.items()}
 
 
 def _origin(origin: Origin) -> Origin:
@@ -279,6 +279,7 @@ SETTINGS = ValueType("K[=V]", list[str], _settings)
 REQUIREMENTS = ValueType("K=V", dict[str, str], _requirements, dict)
 ENVIRONMENT = ValueType("", dict[str, str], _environment)
 SECRETS = ValueType("", dict[str, str], secret_variables.checked)
+_RLIMIT = whole(rlimits.UNLIMITED, (1 << 63) - 1)
 RLIMITS = ValueType("", dict[rlimits.Name, int], _rlimits)
 ORIGIN = ValueType("", Origin, _origin)
 FOLDER = ValueType("DIR", str, _matching("/.*", "an absolute path"))

@@ -48,7 +48,19 @@ def test_brief_jobs_run_in_order_in_one_allocation(story):
     jobs = submit(it, [BRIEF] * 100)
     it.run(1.1)
     assert (started(it), allocations(it), sorted(it.promises.ended)) == (jobs, 1, jobs)
+    it.run(reuse.LINGER)
     assert it.promises.unfinished() is None
+
+
+@pytest.mark.parametrize(("user", "used"), [("ann", 1), ("bob", 2)])
+def test_an_empty_allocation_waits_for_its_own_line_only(story, user, used):
+    it = story(as_it_says, nodes=1)
+    submit(it, [BRIEF] * 5)
+    it.run(0.1)
+    assert len(it.promises.ended) == 5
+    submit(it, [BRIEF], user)
+    it.run(0.05)
+    assert (len(it.promises.ended), allocations(it)) == (6, used)
 
 
 @pytest.mark.long

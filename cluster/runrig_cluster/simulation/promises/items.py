@@ -81,6 +81,7 @@ class ItemPromises:
                 for a in state.allocations_of(job)
                 if not (a.attempts or a.closed or a.untrusted or job.spec.ranks.nodes)
             }
+            idle -= state.allocations.lingering.keys()
             worker = job.mode if isinstance(job.mode, WorkerMode) else None
             counted = worker.at_rest <= worker.idle.keys() == idle if worker else not idle
             require(counted, f"job {job.id} lost count of its idle workers")
