@@ -1,6 +1,7 @@
 """The promises under faults. `make soak` runs many more seeds."""
 
 import logging
+import math
 import os
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from runrig_orchestrator.results import ingest
 from runrig_orchestrator.state import Job
 from runrig_orchestrator.state.changes import JobByKey
 from runrig_orchestrator.state.counterparts import Counterparts
+from runrig_orchestrator.state.lines import Lines
 from runrig_orchestrator.state.nodes import Node
 from runrig_orchestrator.state.replica_set import ReplicaSet
 from runrig_shared.config.drivers import Drivers
@@ -162,6 +164,14 @@ def a_calls_key_ignores_its_parents(patch):
     patch.setattr(cache, "digest", lambda parts: digest(parts[:2]))
 
 
+def a_line_ignores_its_users_other_jobs(patch):
+    patch.setattr(Lines, "first_outside", lambda lines, line: (math.inf,))
+
+
+def a_line_ignores_other_users(patch):
+    patch.setattr(Lines, "has_rival", lambda lines, line: False)
+
+
 @pytest.mark.parametrize(
     ("plant", "seed", "complaint"),
     [
@@ -184,6 +194,8 @@ def a_calls_key_ignores_its_parents(patch):
         (a_call_waits_for_one_parent_only, 7, "before its parent had succeeded"),
         (a_failure_hides_its_first_cause, 27, "lacks its first cause"),
         (a_calls_key_ignores_its_parents, 17, "another call's result"),
+        (a_line_ignores_its_users_other_jobs, 0, "ahead of its user's job"),
+        (a_line_ignores_other_users, 0, "took room that job"),
     ],
 )
 @pytest.mark.long

@@ -66,7 +66,8 @@ def check_stored(state, store):
         assert sorted(blobs) == sorted(b for (b,) in store.select(f"SELECT {table} FROM {table}s"))
 
 
-@pytest.mark.parametrize("seed", [3, 5, 16, 36, 4])  # Ranks, replicas, workers, drivers, stages.
+# They have ranks, replicas, workers, drivers, stages and lines.
+@pytest.mark.parametrize("seed", [3, 5, 16, 36, 4, 10])
 def test_no_change_is_left_unstored_under_faults(seed, monkeypatch, caplog):
     caplog.set_level(logging.CRITICAL, "runrig")
     checked, stepped = [], Promises._stepped
@@ -110,6 +111,23 @@ def test_a_gang_whose_allocations_were_all_lost_runs_again(tmp_path):
     with Stepper(tmp_path / "db") as it:
         it.step()
         assert (it.state.jobs[1].state, it.state.jobs[1].ready) == ("waiting", 1)
+
+
+def test_the_jobs_behind_one_that_a_repair_has_lost_run_again(tmp_path):
+    with Stepper(tmp_path / "db") as it:
+        it.step(node("n"), *(submit() for _ in range(4)))
+        it.step(PlacementsProposed(scheduler="s", proposals=(Proposal(id=1, job=1, node="n"),)))
+        it.step(results("n", 1, {0: "ok"}))
+        assert list(it.state.allocations[1].queue.jobs.values()) == [3, 4]
+        it.store.run("DELETE FROM definitions WHERE job = ?", [(3,)])
+        assert list(it.store.after_repair()) == [
+            "The state of 1 task of job 4 is lost, so they will run again.",
+            "These jobs are lost: 3.",
+        ]
+        it.store.commit()
+    with Stepper(tmp_path / "db") as it:
+        it.step()
+        assert {job.id: job.ready for job in it.state.jobs.values()} == {2: 0, 4: 1}
 
 
 OLD_ALLOCATION = {
