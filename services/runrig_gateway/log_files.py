@@ -244,6 +244,7 @@ def _continuation(group: list[Addition], size: int) -> list[bytes]:
 
 
 def _write_all(descriptor: int, parts: list[bytes], offset: int) -> None:
-    with open(descriptor, "wb", buffering=1 << 14, closefd=False) as file:
-        file.seek(offset)
-        file.writelines(parts)
+    rest = memoryview(b"".join(parts))
+    while rest:
+        written = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[written:], offset + written

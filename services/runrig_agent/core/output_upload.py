@@ -15,6 +15,10 @@ from runrig_shared.job.grant import Grant
 from runrig_shared.job.states import STREAMS, Stream
 from runrig_shared.service.core import Effects, Now, Steps, earliest, read
 
+# Each receipt lets results go, which cost a commit. So whole streams share larger messages.
+MESSAGE_BYTES = 3 << 20
+LONGEST_WAIT = 16.0  # The wait for a receipt doubles up to this, as the link may only be slow.
+
 
 class Source(NamedTuple):
     allocation: int
@@ -47,6 +51,7 @@ class Shipping:
         self._node, self._pacing = node, pacing
         self._uploads: dict[Source, _Upload] = {}
         self._unfinished: dict[Source, _Upload] = {}
+        self._wait = pacing.chunk_again
 
     def offer(self, source: Source, grant: Grant, size: int) -> None:
         upload = self._uploads.setdefault(source, _Upload(*grant.task_of(source.task)))
@@ -111,7 +116,7 @@ class Shipping:
         elif receipt.size != upload.stored:
             is_on_course = upload.stored < receipt.size < upload.sent
             upload.stored, upload.refused = receipt.size, ""
-            upload.again_at = now.mono + self._pacing.chunk_again
+            upload.again_at = now.mono + self._wait
             if not is_on_course:  # It has all that was sent or, having been restored, less.
                 upload.rewind()
             del self._unfinished[source]
@@ -120,17 +125,22 @@ class Shipping:
 
     def ship(self, now: Now) -> Effects:
         """Give each stream a chunk in turn, so that a huge one holds up no other."""
-        turn = self._front()
-        for _, upload in turn:
-            if upload.again_at is not None and upload.again_at <= now.mono:
-                upload.rewind()
+        if not (turn := self._front()):
+            self._wait = self._pacing.chunk_again
+        late = [each for _, each in turn if each.again_at is not None and each.again_at <= now.mono]
+        if any(not upload.refused for upload in late):
+            self._wait = max(self._wait, min(2 * self._wait, LONGEST_WAIT))
+        for upload in late:
+            upload.rewind()
         room, chunks, size = self._room(turn), list[Chunk](), 0
         while room > 0 and (turn := [each for each in turn if self._may_send(each[1])]):
             for source, upload in turn:
-                if room > 0 and (chunk := (yield from self._next_chunk(source, upload, now))):
-                    chunks.append(chunk)
-                    room, size = room - len(chunk.data), size + len(chunk.data)
-                if size >= self._pacing.chunk or len(chunks) == MAX_CHUNKS:
+                if room <= 0 or not (chunk := (yield from self._next_chunk(source, upload, now))):
+                    continue
+                chunks.append(chunk)
+                room, size = room - len(chunk.data), size + len(chunk.data)
+                most = MESSAGE_BYTES if chunk.whole else self._pacing.chunk
+                if size >= most or len(chunks) == MAX_CHUNKS:
                     yield OutputSent.of(self._node, chunks)
                     chunks, size = [], 0
             turn = [each for each in turn if each[0] in self._unfinished]
@@ -166,7 +176,7 @@ class Shipping:
                 del self._unfinished[source]
             return None
         upload.sent, upload.began = offset + len(data), True
-        upload.again_at = upload.again_at or now.mono + self._pacing.chunk_again
+        upload.again_at = upload.again_at or now.mono + self._wait
         whole = upload.final and len(data) == upload.size and not offset
         where = upload.where(source)
         return Chunk(**where, offset=offset, data=data, final=upload.final, whole=whole)

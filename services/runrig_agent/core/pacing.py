@@ -19,7 +19,7 @@ class Pacing(NamedTuple):
     live: bool  # Output is sent while its task runs.
 
 
-BRISK = Pacing(1.0, 4.0, 0.5, 0.0, None, CHUNK_BYTES, MAX_CHUNKS, 4 << 20, 4 << 20, 2.0, True)
+BRISK = Pacing(1.0, 4.0, 0.5, 0.0, None, CHUNK_BYTES, MAX_CHUNKS, 8 << 20, 4 << 20, 2.0, True)
 # An untrusted node's link may be slow, there may be thousands, and services drop a flood. What is
 # lost with a connection is sent again on the next, so these waits rarely run out. The
 # gateway may vet its chunks out of order, so a stream has only one under way.

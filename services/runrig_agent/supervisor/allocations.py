@@ -163,7 +163,7 @@ class Allocations(Store):
         if not isinstance(query, messages.ReadSpool):
             return capacity.memory_is_short()
         try:
-            with open(self._folder / str(query.allocation) / query.name, "rb") as spool:
+            with open(f"{self._folder}/{query.allocation}/{query.name}", "rb", 0) as spool:
                 return os.pread(spool.fileno(), query.size, query.offset)
         except OSError:
             return b""
@@ -240,7 +240,8 @@ class Allocations(Store):
             each.staging.trim(confirmed)
         each.reader.trim(confirmed)
         for name in spools:
-            (each.folder / name).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(f"{each.folder}/{name}")
 
     def _start(self, ident: int, grant: Grant) -> None:
         folder, runner, relay = self._folder / str(ident), None, None

@@ -9,7 +9,7 @@ import re
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from runrig_shared.job.origin import Mount, Origin
@@ -62,8 +62,15 @@ def is_here(origin: Origin, shared_paths: Iterable[str]) -> bool:
     if any(PurePosixPath(origin.path).is_relative_to(each) for each in shared_paths):
         return True
     with suppress(OSError):
-        return is_same(origin, origin_of(origin.path))
+        found = os.stat(origin.path)
+        return _is_same_as(origin, found.st_dev, found.st_ino)
     return False
+
+
+@lru_cache(maxsize=16)
+def _is_same_as(origin: Origin, device: int, inode: int) -> bool:
+    """While its path leads to this device and inode, the mounts need not be read again."""
+    return is_same(origin, origin_of(origin.path))
 
 
 def _read(path: str) -> str:

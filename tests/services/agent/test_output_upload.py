@@ -73,7 +73,7 @@ def test_many_tasks_share_a_message_and_a_receipt():
 
 
 def test_a_huge_stream_fills_the_window_and_still_lets_a_small_one_by():
-    link = Link([100 * M, 10 * K])
+    link = Link([100 * M, 10 * K], BRISK._replace(stream_ahead=BRISK.bytes_in_flight))
     link.shipping.offer_final(1, GRANT, link.entries[0])
     sent = link.ship()
     assert sum(len(each.data) for each in sent) == BRISK.bytes_in_flight
@@ -81,6 +81,15 @@ def test_a_huge_stream_fills_the_window_and_still_lets_a_small_one_by():
     assert (link.ship(), link.shipping.wake_at()) == ([], BRISK.chunk_again)
     link.shipping.take_receipts(*link.store(sent[:1]), Now(0, 0))
     assert link.ship()[0].task == 1
+
+
+def test_a_link_that_stays_silent_is_sent_less_and_less():
+    link, times = Link([10 * K]), [0.0]
+    link.end_all()
+    for _ in range(5):
+        assert len(link.ship(times[-1])) == 1
+        times.append(link.shipping.wake_at())
+    assert times == [0, 2, 6, 14, 30, 46]
 
 
 def test_a_spool_that_was_cut_is_sent_as_far_as_it_goes():

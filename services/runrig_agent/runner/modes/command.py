@@ -56,7 +56,7 @@ class Allocation:
             devices=opening.devices,
             confinement=opening.confinement,
         )
-        self._launcher = self._launcher_for(grant)
+        self._launcher = self._first_launcher = self._launcher_for(grant)
         self._asked: int | None = None  # The position whose slot the agent was last asked for.
         self._setup = ""
         self._build: Sequence[str] = ()  # If that setup builds an environment, its command.
@@ -130,6 +130,8 @@ class Allocation:
             command.refuse("it was not submitted with --pty: `runrig exec` can open a terminal")
 
     def start_execs(self) -> None:
+        if not self._execs:
+            return
         execs, self._execs = self._execs, []
         for command in (command for command in execs if not command.over):
             if (host := self._host(command.task)) and not host.is_ending:
@@ -320,9 +322,9 @@ class Allocation:
     def _start(self, queued: Queued, folder: str | None) -> None:
         limits, grant = self._limits, self._grant
         if grant.line:  # A new launcher has nothing of the last job's.
-            self._launcher = self._launcher_for(
-                grant.for_job(queued.task, OwnOptions(*queued.item))
-            )
+            own = OwnOptions(*queued.item)
+            make = self._first_launcher.for_job if own.env is None else self._launcher_for
+            self._launcher = make(grant.for_job(queued.task, own))
         if self.setting_up:
             limits = limits._replace(time=grant.spec.files.setup_time, warn=None)
             # A worker's setup belongs to no attempt, and a volunteer sends nothing live.

@@ -1,5 +1,6 @@
 """Starting a task's process: its account, its environment, and why it would not start."""
 
+import copy
 import errno
 import fcntl
 import os
@@ -121,6 +122,12 @@ class Launcher:
         self._environments_path = ""
         self._temporary = {name: env[name] for name in _TEMPORARY if env.get(name)}
         self._env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+
+    def for_job(self, grant: Grant) -> "Launcher":
+        """Copy an unused launcher for a job of its line that has the same environment."""
+        other = copy.copy(self)
+        other._grant, other._env = grant, self._env | {b"RUNRIG_JOB_ID": b"%d" % grant.job}
+        return other
 
     def find_folder(self, shared_paths: Sequence[str]) -> bool:
         """Return False if the job needs a folder that this node lacks."""
@@ -361,7 +368,7 @@ def _find(name: str, path: str) -> str:
     if "/" in name:
         return name
     for folder in path.split(":"):
-        program = os.path.join(folder or ".", name)
+        program = f"{(folder or '.').rstrip('/')}/{name}"
         if os.access(program, os.X_OK) and os.path.isfile(program):
             return program
     hint = f", which is {path}: see --env PATH and --setup" if path == PLAIN_PATH else ""
