@@ -30,6 +30,7 @@ from runrig_shared.units import format_size
 WARN_FOR = 600.0  # seconds after a refusal, unless output is stored again sooner
 TASKS_IN_PACK = 256  # It is part of the layout, so it cannot change.
 PACKS_REMEMBERED = 128
+PARTS_AT_ONCE = 512  # One call can write 1,024.
 
 _MARK = b"log1"
 _NAME = struct.Struct(">4sQQ6s64s")  # The mark, task, attempt, stream and node.
@@ -244,7 +245,8 @@ def _continuation(group: list[Addition], size: int) -> list[bytes]:
 
 
 def _write_all(descriptor: int, parts: list[bytes], offset: int) -> None:
-    rest = memoryview(b"".join(parts))
-    while rest:
-        written = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[written:], offset + written
+    for start in range(0, len(parts), PARTS_AT_ONCE):
+        some = parts[start : start + PARTS_AT_ONCE]
+        if (written := os.pwritev(descriptor, some, offset)) < sum(map(len, some)):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        offset += written

@@ -24,6 +24,7 @@ def contents(logs, name):
 @pytest.mark.parametrize("seed", range(5))
 def test_streams_read_back_however_they_came_and_whenever_it_restarted(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(log_files, "PACKS_REMEMBERED", 2)
+    monkeypatch.setattr(log_files, "PARTS_AT_ONCE", 3)
     monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)
     chance, logs = random.Random(seed), LogFiles(tmp_path)
     names = [

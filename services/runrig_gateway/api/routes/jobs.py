@@ -88,6 +88,7 @@ async def wait_for_job(job: JobId, call: Authenticated, timeout: Timeout = 30) -
     """Wait until a job ends or the time is up, and show how it then stands."""
     gateway = call.gateway
     with gateway.job_watches.watching(job, timeout) as watch:
+        watch.hears_output = False
         if timeout and gateway.job_watches.just_accepted(job):  # Asking would delay it.
             await watch.sleep()
         while not (summary := gateway.job_watches.just_ended(job)):
