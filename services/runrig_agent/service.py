@@ -162,7 +162,7 @@ class Agent:
         if moment := self._exit_options.inspect:
             inspection = Inspection(moment, partial(status.set_trouble, "agent"), self._show_slot)
         backoff = DiskBackoff(lambda jobs: status.update(disk_full=jobs))
-        self._stores = Stores(work, login, cache_size, disk, backoff, inspection, containers)
+        self._stores = Stores(node, work, login, cache_size, disk, backoff, inspection, containers)
         self._pool = Pool(work / "runners", parent)
         self._iterations = IterationSenders(node, self._publish)
         parts = AgentParts(

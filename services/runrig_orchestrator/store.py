@@ -15,6 +15,7 @@ from runrig_orchestrator.queries import (
     secret_ids,
     statistics,
     timeline,
+    values,
 )
 from runrig_orchestrator.state import Job, Tries, changes
 from runrig_orchestrator.state.batch import Appended, PendingWrites
@@ -68,6 +69,7 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
 }
 _LISTINGS: dict[type, Callable[[sa.Connection, Any], object]] = {
     gateway.CheckSecrets: secret_ids.check,
+    gateway.FindValues: values.find,
     gateway.ListJobs: listings.list_jobs,
     gateway.ListManifests: listings.list_manifests,
     gateway.ListResults: open_results.answer,

@@ -31,7 +31,7 @@ def there(value, series=None):
     context = contextvars.copy_context()
     context.run(arrays.current_series.set, series)
     packed = context.run(Function(PACKER, dict).pack, (), {"value": value})
-    blobs = {blob.digest: blob.unsent[0].data for blob in packed.blobs}
+    blobs = {blob.name: blob.unsent.data for blob in packed.blobs}
     caller = Caller(blobs.__getitem__, 0)
     caller.importer.generation = 1 << 30  # It must not take over the imports of this process.
     return caller.call(packed.item)["value"], blobs
@@ -72,7 +72,7 @@ def test_arrays_go_there_and_back_as_separate_and_aligned_copies(dtype, size, la
     array = layout(numpy.arange(3 * count).astype(dtype).reshape(3, count)).copy("A")
     array.flags.writeable = writeable
     packed = Function(PACKER, list).pack(([b"odd", array, bytes(size), array.copy()],))
-    blobs = {blob.digest: blob.unsent[0].data for blob in packed.blobs}
+    blobs = {blob.name: blob.unsent.data for blob in packed.blobs}
     caller = Caller(lambda name: bytes(blobs[name]), 1 << 30)
     caller.importer.generation = 1 << 30
     answer = b"".join(caller.answer(packed.item)[1])

@@ -71,7 +71,7 @@ class Notebook:
 
     def run(self, packed):
         assert len(packed.item) <= limits.MAX_ITEM_BYTES
-        self.blobs |= {blob.digest: blob.unsent[0].data for blob in packed.blobs}
+        self.blobs |= {blob.name: blob.unsent.data for blob in packed.blobs}
         self._send(b'{"index":7,"item":"%s"}\n' % packed.item.encode())
         while "bytes" not in (said := json.loads(self.worker.stdout.readline())):
             if "parcel" in said:
@@ -439,7 +439,7 @@ VALUES = st.one_of(st.integers(), st.text(), st.lists(st.floats(0, 1)), SIZES.ma
 def test_any_arguments_fit_in_an_item_and_come_out_equal(echo, kwargs):
     packed = echo.pack((), kwargs)
     assert len(packed.item) <= limits.MAX_ITEM_BYTES
-    blobs = {blob.digest: blob.unsent[0].data for blob in packed.blobs}
+    blobs = {blob.name: blob.unsent.data for blob in packed.blobs}
     caller = Caller(blobs.__getitem__, limits.MAX_OUTPUT)
     caller.importer.generation = 1 << 30
     assert caller.call(packed.item) == kwargs

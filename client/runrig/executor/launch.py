@@ -84,7 +84,7 @@ class Launch:
         def item(function: Callable[..., object], *args: Any) -> str:
             """A worker has no way to ask for blobs before it is ready, so they are files."""
             packed = Function(packer, function, blobs=Blobs()).pack(args)
-            files.update({f"blobs/{each.digest}": each.unsent[0] for each in packed.blobs})
+            files.update({f"blobs/{b.name}": b.unsent for b in packed.blobs if b.unsent})
             self._snapshots.append(packed.snapshot)  # Results may refer to its classes.
             return packed.item
 

@@ -14,7 +14,7 @@ from runrig_shared.job.index_ranges import IndexSet
 # No more are in the job at once.
 MAX_SENT, MAX_SENT_BYTES = limits.BACKLOG // 2, 128 << 20
 MAX_CHILDREN_SENT = limits.MAX_AWAITING // 2  # Calls with parents have a limit of their own.
-BATCH, BATCH_BYTES, BATCH_UPLOAD = 5000, 4 << 20, 32 << 20
+BATCH, BATCH_BYTES, BATCH_UPLOAD = 5000, 4 << 20, limits.RUN_BYTES
 
 
 class Batch(NamedTuple):

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from runrig.api.connection import Api
+from runrig.executor.worker.memory import HUGE, allocate
 from runrig_shared.answers.conversion import from_json
 from runrig_shared.files.trees import Source
 from runrig_shared.home import Login
@@ -42,7 +43,21 @@ class Link(Api):
         self.may_repeat, self._stop = True, stop or threading.Event()
 
     def upload(self, sources: Iterable[Source]) -> None:
-        Transfer(self.connection, patience=self.patience, progress=self._check).upload(sources)
+        self._transfer().upload(sources)
+
+    def values(self, job: int, tasks: Iterable[int]) -> Generator[memoryview, None, None]:
+        """Yield the tasks' stdouts. The link can do nothing else until this ends or is closed."""
+        filled = []
+
+        def buffers(address: object, size: int) -> Generator[memoryview, None, None]:
+            filled.append(memory := allocate(size))
+            yield from (memory[start : start + HUGE] for start in range(0, size, HUGE))
+
+        with contextlib.closing(
+            self._transfer().read_values(((job, t) for t in tasks), buffers)
+        ) as read:
+            for _ in read:
+                yield filled.pop()
 
     def output(self, job: int, task: int, stream: str, **query: object) -> bytes:
         blocks = partial(self.connection.stream, f"/jobs/{job}/logs", BLOCK)
@@ -58,6 +73,9 @@ class Link(Api):
         first, others = self._patiently(begin)
         with contextlib.closing(others), contextlib.suppress(Unreachable):
             yield from (from_json(kind, each) for each in chain([first], others))
+
+    def _transfer(self) -> Transfer:
+        return Transfer(self.connection, patience=self.patience, progress=self._check)
 
     def _check(self, moved: int) -> None:
         if self._stop.is_set():

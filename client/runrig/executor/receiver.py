@@ -3,10 +3,12 @@
 import contextlib
 import time
 from concurrent.futures import CancelledError
+from functools import partial
 
 from runrig.errors import Refused
 from runrig.executor import task_results
 from runrig.executor.calls import Call, Outcome, first_cause
+from runrig.executor.large_answers import LargeAnswers
 from runrig.executor.link import Link, notice
 from runrig.executor.output.live import LiveOutput
 from runrig.executor.pool import SHORT_PATIENCE, Job, Pool
@@ -16,6 +18,7 @@ from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.answers.output import ResultsPage
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED
+from runrig_shared.net import values
 
 EXPLAIN_AFTER = 5.0
 FOLLOW_FOR = 20.0  # A stream stays open this long, so that the next call need not open one.
@@ -27,11 +30,13 @@ class Receiver:
         self._stream = Link(pool.login, stop=pool.stopped)
         self._after = self._dropped = 0
         self._output = LiveOutput(self._link)
+        self._large_link = Link(pool.login, stop=pool.stopped)
+        self._large = LargeAnswers(self._large_link)
         self._quiet_since = time.monotonic()
         self._explained = False
 
     def run(self) -> None:
-        with self._link, self._stream:
+        with self._link, self._stream, self._large_link:
             while job := self._wait():
                 self._follow(job)
 
@@ -53,6 +58,7 @@ class Receiver:
             after=self._after,
             dropped=self._dropped,
             printed_after=self._output.cursor,
+            largest=values.LARGE,
             timeout=limits.DURABLE_POLL if pool.run else FOLLOW_FOR,
         )
         with contextlib.closing(pages):
@@ -89,7 +95,7 @@ class Receiver:
         """Fetch a large answer only once those before it are settled, to hold few at once."""
         ledger = self._pool.ledger
         ready: list[tuple[Call, Outcome]] = []
-        for answer, attempt in zip(answers, attempts, strict=True):
+        for place, (answer, attempt) in enumerate(zip(answers, attempts, strict=True)):
             if (call := ledger.sent.get(answer.task)) is None:
                 continue
             if answer.outcome == "dependency-failed":
@@ -101,14 +107,24 @@ class Receiver:
             if answer.stdout is None:
                 self._deliver(ready)
                 ready = []
-                if answer.outcome != "ok" or call.owner.wants(None):
-                    answer = task_results.with_output(self._link, answer)
+                if self._is_wanted(answer):
+                    later = partial(self._wanted, answers, place + 1)
+                    answer = answer._replace(stdout=self._large.get(job.id, answer.task, later))
             elif answer.outcome == "ok" and not call.owner.wants(len(answer.stdout)):
                 answer = answer._replace(stdout=None)
             if answer.outcome == "start-failed":
                 job.start_failure = answer
             ready.append((call, answer))
+        self._large.drop()
         self._deliver(ready)
+
+    def _is_wanted(self, answer: Answer) -> bool:
+        call = self._pool.ledger.sent.get(answer.task)
+        return call is not None and (answer.outcome != "ok" or call.owner.wants(None))
+
+    def _wanted(self, answers: list[Answer], first: int) -> list[int]:
+        large = (each for each in answers[first:] if each.stdout is None)
+        return [each.task for each in large if self._is_wanted(each)]
 
     def _deliver(self, ready: list[tuple[Call, Outcome]]) -> None:
         pool, finished = self._pool, []

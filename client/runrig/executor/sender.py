@@ -6,7 +6,7 @@ import time
 from runrig.errors import Refused
 from runrig.executor.ledger import Batch
 from runrig.executor.link import Link, notice
-from runrig.executor.pickling.blobs import Blob
+from runrig.executor.pickling.blobs import Blob, listing
 from runrig.executor.pool import Job, Pool
 from runrig.executor.task_results import WorkerFailed
 from runrig.submit.options import body_of
@@ -42,7 +42,7 @@ class Sender:
             return
         with pool.lock:
             count, blobs = pool.ledger.peek(job.id)
-        self._upload([blob for blob in blobs if blob.unsent])
+        parcels = self._upload(blobs) if blobs else []
         with pool.lock:
             if pool.job is not job or time.monotonic() < pool.hold_until:
                 return
@@ -52,7 +52,7 @@ class Sender:
             pool.to_receive.notify()
         try:
             if first:
-                self._add(job, batch, first, blobs)
+                self._add(job, batch, first, blobs, parcels)
         finally:
             self._posted()
             pool.settle(batch.failed)
@@ -78,21 +78,25 @@ class Sender:
         for text in opened.notices:
             notice(text)
 
-    def _upload(self, blobs: list[Blob]) -> None:
-        if blobs:
-            self._link.upload([payload.source() for blob in blobs for payload in blob.unsent])
-            with self._pool.lock:
-                for blob in blobs:
-                    blob.unsent = ()
-                    self._pool.ledger.release(blob)
-                self._pool.changed.notify_all()
+    def _upload(self, blobs: set[Blob]) -> list[str]:
+        """Return the digests of the manifests that name them."""
+        payloads = [*filter(None, (blob.unsent for blob in blobs)), listing(blobs)]
+        self._link.upload([payload.source() for payload in payloads])
+        with self._pool.lock:
+            for blob in blobs:
+                blob.unsent = None
+                self._pool.ledger.release(blob)
+            self._pool.changed.notify_all()
+        return [payloads[-1].digest]
 
-    def _add(self, job: Job, batch: Batch, first: int, blobs: set[Blob]) -> None:
+    def _add(
+        self, job: Job, batch: Batch, first: int, blobs: set[Blob], parcels: list[str]
+    ) -> None:
         body = {
             "items": [call.packed.item for call in batch.calls],
             "parents": batch.edges,
             "key": f"executor-{first}",
-            "parcels": [blob.digest for blob in blobs],
+            "parcels": parcels,
         }
         if self._pool.keys:
             body["call_keys"] = [call.packed.key.hex() for call in batch.calls]

@@ -45,7 +45,8 @@ def with_output(link: Link, answer: Answer) -> Answer:
     """Return the answer with its stdout, if that was left at the gateway."""
     if answer.stdout is not None:
         return answer
-    return answer._replace(stdout=link.output(answer.job, answer.task, "stdout"))
+    (stdout,) = link.values(answer.job, [answer.task])
+    return answer._replace(stdout=stdout)
 
 
 def value_of(answer: Answer) -> Any:

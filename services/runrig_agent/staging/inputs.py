@@ -34,7 +34,7 @@ class Unavailable(Exception):
 
 
 @contextmanager
-def _named(what: str) -> Iterator[None]:
+def named(what: str) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
@@ -53,7 +53,6 @@ class Inputs:
         self._manifests: tuple[Manifest, Manifest] | None = None
         self.sources = sources.SourceEntries(grant, manifests)
         self._held: set[str] = set()
-        self._held_blob: list[str] = []
         self._ahead: deque[Queued] = deque()
         self._reading_ahead: asyncio.Task[None] | None = None
 
@@ -66,17 +65,17 @@ class Inputs:
         """List what every task is given."""
         inputs, app = await self._read_manifests()
         given = list({each.path: each for each in (*inputs.entries, *app.entries)}.values())
-        with _named(_EARLIER):
+        with named(_EARLIER):
             return sources.over(given, await self.sources.shared())
 
     async def of_attempt(self, position: int, task: int, item: Item) -> list[Entry]:
         given = await self.of_task(task, item)
-        with _named(_EARLIER):
+        with named(_EARLIER):
             return sources.over(given, await self.sources.of_attempt(position))
 
     async def own(self, task: int, item: Item) -> tuple[Entry, ...]:
         inputs, _ = await self._read_manifests()
-        with _named("the list of its inputs"):
+        with named("the list of its inputs"):
             own = await self._manifest_cache.own(inputs, task)
             if not self._grant.item_inputs:
                 return own
@@ -139,7 +138,7 @@ class Inputs:
         return self._manifests
 
     async def _read_manifest(self, digest: str | None, what: str) -> Manifest:
-        with _named(f"the list of {what}"):
+        with named(f"the list of {what}"):
             return await self._manifest_cache.whole(digest) if digest else Manifest(())
 
     async def _fetch(self, entries: list[Entry], folder: str) -> None:
@@ -159,11 +158,11 @@ class Inputs:
             await self._cache.fetch(lacking)
         except Refused as refusal:
             lacking = self._cache.lacking(lacking)
-            with _named("its inputs"):
+            with named("its inputs"):
                 user = self._grant.identity.user
                 gone = await self._gateway.use(lambda transfer: transfer.missing(lacking), user)
             culprit = next((each for each in entries if each.digest in (gone or lacking)), None)
-            with _named(f"the input {display_path(culprit.path)}" if culprit else "its inputs"):
+            with named(f"the input {display_path(culprit.path)}" if culprit else "its inputs"):
                 raise refusal from None
 
     async def place(self, entries: list[Entry], slot: str) -> None:
@@ -182,36 +181,6 @@ class Inputs:
                     words = f"the input {display_path(path)} keeps changing in the node's cache"
                     raise Unavailable(words) from None
                 await self._cache.recheck(sizes_of(entries))
-
-    async def blob(self, name: str) -> tuple[str, int]:
-        """Fetch a function's blob, and hold it until `release_blob`. Return its path and size."""
-        job, _, task = name.partition(".")
-        what = f"the value of task {task} of job {job}" if task else f"the blob {name[:12]}"
-        with _named(what):
-            digest, size = await (self._value(int(job), int(task)) if task else self._file(name))
-            self._held_blob = [digest]
-            self._cache.hold(self._held_blob)
-            for _ in range(3):
-                await self._cache.fetch({digest: size})
-                try:
-                    return str(self._cache.path(digest, size)), size
-                except Unsealed:
-                    await self._cache.recheck({digest: size})
-        raise Unavailable(f"{what} keeps changing in the node's cache")
-
-    async def _value(self, job: int, task: int) -> tuple[str, int]:
-        user = self._grant.identity.user
-        return await self._gateway.use(lambda transfer: transfer.result_as_file(job, task), user)
-
-    async def _file(self, digest: str) -> tuple[str, int]:
-        entries, pages = await self._manifest_cache.whole(digest)
-        if pages or [(each.path, each.kind) for each in entries] != [(b"parcel", "file")]:
-            raise Unavailable(f"{digest[:12]} is no blob: that has one file, named `parcel`")
-        return entries[0].digest, entries[0].size
-
-    def release_blob(self) -> None:
-        self._cache.release(self._held_blob)
-        self._held_blob = []
 
     def release(self) -> None:
         self._cache.release(self._held)

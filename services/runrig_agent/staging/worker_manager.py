@@ -1,4 +1,4 @@
-"""Stages a worker's allocation. Its slot is the worker's, so no result waits for files."""
+"""Stages a worker's allocation. Its slot is the worker's, so no result waits for that."""
 
 import asyncio
 import logging
@@ -9,11 +9,14 @@ from runrig_agent.core.messages import Journalled
 from runrig_agent.ipc.entry import Entry
 from runrig_agent.runner.messages import BlobReady
 from runrig_agent.staging import record
+from runrig_agent.staging.calls.blobs import Blobs
+from runrig_agent.staging.calls.results import Results
 from runrig_agent.staging.context import Context
 from runrig_agent.staging.inputs import Unavailable
 from runrig_agent.staging.manager import StagingManager
 from runrig_agent.staging.storage.disk import NoSpace
 from runrig_agent.system.threads import end
+from runrig_shared.events.orchestrator import Order
 
 log = logging.getLogger("runrig.agent")
 
@@ -23,6 +26,8 @@ class WorkerManager(StagingManager):
         super().__init__(context, post)
         self._blob: str | None = None
         self._fetching: asyncio.Task[None] | None = None
+        self._blobs = Blobs(context.grant.identity.user, context.stores)
+        self._results = Results(context, self._release)
 
     def adopt(self, entries: list[Entry], ending: str | None) -> None:
         self._adopt_records()
@@ -30,13 +35,21 @@ class WorkerManager(StagingManager):
         super().take([], ending)
 
     def take(self, entries: list[Entry], ending: str | None) -> None:
-        if entries:
+        if entries and self.context.grant.spec.tasks.function:
+            self._results.put(entries)
+        elif entries:
             self._release(entries)
         super().take([], ending)
 
+    def obey(self, order: Order) -> None:
+        super().obey(order)
+        if self.context.grant.spec.tasks.function and not self._end:
+            self._blobs.expect(order.items)
+            self._results.expect(order.positions)
+
     def trim(self, confirmed: int) -> None:
         for _ in range(min(len(self._settled), confirmed - self._first)):
-            self._settled.popleft()
+            self._results.confirm(self._settled.popleft())
             self._first += 1
 
     def want(self, blob: str | None) -> None:
@@ -48,19 +61,20 @@ class WorkerManager(StagingManager):
             return
         if fetching:
             fetching.cancel()
-        self.context.inputs.release_blob()
+        self._blobs.release()
         self._blob = blob
         if blob:
             self._fetching = asyncio.create_task(self._fetch_blob(blob))
 
     async def close(self) -> None:
         await super().close()
+        await self._results.close()
         await self._drop_blob()
 
     async def _fetch_blob(self, digest: str) -> None:
         path, size, error = "", 0, ""
         try:
-            path, size = await self.context.inputs.blob(digest)
+            path, size = await self._blobs.get(digest)
         except Unavailable as problem:
             error = str(problem)
         except NoSpace as lack:
@@ -72,7 +86,8 @@ class WorkerManager(StagingManager):
 
     async def _drop_blob(self) -> None:
         await end(self._fetching)
-        self.context.inputs.release_blob()
+        await self._blobs.close()
+        self._blobs.release()
 
     async def _serve(self) -> None:
         while not self._end:
@@ -85,6 +100,7 @@ class WorkerManager(StagingManager):
         await self._drop_blob()
         for position in list(self._attempts):
             await self._empty(position)
+        await self._results.finish()
         await self._finish()
 
     async def _empty(self, position: int) -> None:

@@ -43,6 +43,11 @@ class Access:
     ) -> int | None:
         return await self.gateway.uploads.receive(digest, size, offset, body, uploader)
 
+    async def receive_files(
+        self, files: Sequence[tuple[str, int]], body: AsyncIterator[bytes], uploader: User
+    ) -> None:
+        await self.gateway.uploads.receive_files(files, body, uploader)
+
 
 class UntrustedAccess(Access):
     """An untrusted node's rights. The job's user gets its uploads once its result is checked."""
@@ -110,6 +115,18 @@ class UntrustedAccess(Access):
             raise
         finally:
             held.give_back(Amount(unsent, 0))
+
+    async def receive_files(
+        self, files: Sequence[tuple[str, int]], body: AsyncIterator[bytes], uploader: User
+    ) -> None:
+        sizes = [size for _, size in files]
+        held = await self._spend(amount := Amount(sum(sizes), len(sizes)), max(sizes))
+        try:
+            with self._counting_offences():
+                await super().receive_files(files, body, uploader)
+        except (OSError, Refused):  # none of them is kept
+            held.give_back(amount)
+            raise
 
     async def _spend(self, amount: Amount, largest: int) -> Held:
         async for held in self.gateway.holdings.cached_then_fresh(self._node):

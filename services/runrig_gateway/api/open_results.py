@@ -19,7 +19,13 @@ LARGE_BYTES = 8 << 20  # of output from the gateway's own files, in one page
 
 
 async def pages(
-    call: Call, job: int, after: int, dropped: int, printed_after: int | None, timeout: float
+    call: Call,
+    job: int,
+    after: int,
+    dropped: int,
+    printed_after: int | None,
+    largest: int,
+    timeout: float,
 ) -> AsyncGenerator[ResultsPage]:
     """Give a page at once, and then one for each change, and at least one each second.
 
@@ -35,7 +41,7 @@ async def pages(
             printed = list[Printed]()
             if printed_after is not None:
                 printed, printed_after = gateway.recent_stderr.read(job, printed_after)
-            yield _page(call, listed, printed, printed_after)
+            yield _page(call, listed, printed, printed_after, largest)
             if watch.is_over or (listed.job.state in ENDED and not listed.tasks):
                 return
             after = listed.next
@@ -64,7 +70,11 @@ def _pushed(watch: Watch, after: int, dropped: int) -> ResultsListed | None:
 
 
 def _page(
-    call: Call, listed: ResultsListed, printed: list[Printed], next_printed: int | None
+    call: Call,
+    listed: ResultsListed,
+    printed: list[Printed],
+    next_printed: int | None,
+    largest: int,
 ) -> ResultsPage:
     return from_attributes(
         ResultsPage,
@@ -74,18 +84,19 @@ def _page(
         indices=listed.tasks,
         printed=printed,
         next_printed=next_printed,
-        **_output(call, listed),
+        **_output(call, listed, largest),
     )
 
 
-def _output(call: Call, listed: ResultsListed) -> dict[str, list[bytes | None]]:
+def _output(call: Call, listed: ResultsListed, largest: int) -> dict[str, list[bytes | None]]:
     """Fill in the large output from the log files, as far as the page's budget allows."""
     columns, budget, passed_on = {}, LARGE_BYTES, set(listed.passed_on)
     ran_as = {task: origin for task, *origin in listed.ran_as}
     for stream in STREAMS:
         column = columns[f"{stream}s"] = list(getattr(listed, f"{stream}s"))
         for row, size in enumerate(getattr(listed, f"{stream}_sizes")):
-            if size and size > max(budget, limits.INLINE_OUTPUT):
+            most = min(budget, largest) if stream == "stdout" else budget
+            if size and size > max(most, limits.INLINE_OUTPUT):
                 column[row] = None
             elif stream == "stdout" and listed.tasks[row] in passed_on:
                 column[row] = None  # Its reader may never want it.

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 FEW = 8  # more files than this are flushed together
@@ -16,7 +16,12 @@ def flush(paths: Collection[str | Path]) -> None:
     """Make files and folders of one file system durable."""
     if len(paths) > FEW:
         flush_all(next(iter(paths)))
-        return
+    else:
+        flush_each(paths)
+
+
+def flush_each(paths: Iterable[str | Path]) -> None:
+    """For large files. To flush the file system would also write out those of a node beside it."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -1,9 +1,10 @@
-"""Streams a stored file as a response, reading it in a thread."""
+"""Streams stored files as a response, reading them in a thread."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Generator, Sequence
 
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -12,35 +13,62 @@ from runrig_gateway.auth.accounts import User
 from runrig_gateway.files.store import FileStore
 
 BLOCK = 1 << 20
+AT_A_TIME = 2 << 20
 
 
-class Download(StreamingResponse):
-    def __init__(
-        self, store: FileStore, digest: str, user: User | None, offset: int, check: bool
-    ) -> None:
-        """Blocks. With `check`, a file that is read from its start is deleted if it is damaged."""
-        self._store, self._digest = store, digest
-        self._file = store.open(digest, user)
-        self._left = max(0, self._file.seek(0, os.SEEK_END) - self._file.seek(offset))
-        self._hasher = hashlib.sha256() if check and not offset else None
-        headers = {"Content-Length": str(self._left), "X-Content-Type-Options": "nosniff"}
-        super().__init__(self._blocks(), media_type="application/octet-stream", headers=headers)
+class Blocks(StreamingResponse):
+    """The generator may block, and is closed however the response ends."""
+
+    def __init__(self, size: int, blocks: Generator[bytes, None, None]) -> None:
+        self._blocks, self._left = blocks, size
+        headers = {"Content-Length": str(size), "X-Content-Type-Options": "nosniff"}
+        super().__init__(self._all(), media_type="application/octet-stream", headers=headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._file:
+        try:
             await super().__call__(scope, receive, send)
+        finally:
+            with contextlib.suppress(ValueError):  # A thread is in it, and then it is collected.
+                self._blocks.close()
 
-    async def _blocks(self) -> AsyncIterator[bytes]:
-        while block := await asyncio.to_thread(self._read):
-            yield block
+    async def _all(self) -> AsyncIterator[bytes]:
+        while self._left and (some := await asyncio.to_thread(self._some)):
+            for block in some:
+                yield block
 
-    def _read(self) -> bytes:
-        block = self._file.read(min(BLOCK, self._left))
-        self._left -= len(block)
-        if self._hasher:
-            self._hasher.update(block)
-            if not self._left:  # before the last block, so that the reader's next request sees it
-                if self._hasher.hexdigest() != self._digest:
-                    self._store.drop_damaged(self._digest)
-                self._hasher = None
-        return block
+    def _some(self) -> list[bytes]:
+        some, enough = [], max(0, self._left - AT_A_TIME)
+        while self._left > enough and (block := next(self._blocks, b"")):
+            some.append(block)
+            self._left -= len(block)
+        return some
+
+
+def of_files(
+    store: FileStore,
+    digests: Sequence[str],
+    user: User | None,
+    offset: int = 0,
+    check: bool = False,
+) -> Blocks:
+    """Blocks. With `check`, a file that is read from its start is deleted if it is damaged."""
+    sizes = []
+    for digest in digests:
+        with store.open(digest, user) as file:
+            sizes.append(max(0, os.fstat(file.fileno()).st_size - offset))
+
+    def blocks() -> Generator[bytes, None, None]:
+        for digest, left in zip(digests, sizes, strict=True):
+            hasher = hashlib.sha256() if check and not offset else None
+            with store.open(digest, user) as file:
+                file.seek(offset)
+                while block := file.read(min(BLOCK, left)):
+                    left -= len(block)
+                    if hasher:
+                        hasher.update(block)
+                        # Before the last block, so that the reader's next request sees it.
+                        if not left and hasher.hexdigest() != digest:
+                            store.drop_damaged(digest)
+                    yield block
+
+    return Blocks(sum(sizes), blocks())

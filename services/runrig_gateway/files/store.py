@@ -156,7 +156,7 @@ class FileStore:
 
     def adopt(self, drafts: dict[str, Path], user: User) -> None:
         """Move checked files in, durably: the content first, so that no name ever lacks it."""
-        disk.flush(drafts.values())
+        disk.flush_each(drafts.values())
         changed, moved = {str(self.content)}, []
         try:
             for digest, draft in drafts.items():
@@ -168,7 +168,7 @@ class FileStore:
                     self._move_in(draft, path)
                     _create(_mark(path, user))
                 changed.add(folder)
-            disk.flush(changed)
+            disk.flush_each(changed)
         finally:
             with self._lock:
                 self._unflushed -= Counter(moved)

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import hashlib
+import secrets
 import weakref
-from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections import OrderedDict, deque
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from runrig_gateway.auth.accounts import User
@@ -22,8 +23,9 @@ REMEMBERED = 1000  # uploads whose hash so far is kept; any other is read again 
 class _Partial:
     """The part of one file that has arrived."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, hashed: bool = True) -> None:
         self.path, self.size, self.hasher = path, 0, hashlib.sha256()
+        self._hashed = hashed
 
     def catch_up(self) -> None:
         """Hash the file again if it has changed, as after a restart, a sweep or a failed write."""
@@ -40,9 +42,37 @@ class _Partial:
             file.writelines(chunks)
             file.flush()
             disk.start_flushing(file.fileno(), self.size, size)
-        for chunk in chunks:
+        for chunk in chunks if self._hashed else ():
             self.hasher.update(chunk)
         self.size += size
+
+
+class _Run:
+    """Files that come whole, one after another, in one body."""
+
+    def __init__(self, folder: Path, sizes: Sequence[int], hashed: bool) -> None:
+        name = secrets.token_hex(16)
+        self.files = [_Partial(folder / f"{name}.{n}", hashed) for n in range(len(sizes))]
+        self.unfinished = deque(zip(self.files, sizes, strict=True))
+
+    def append(self, chunks: list[bytes]) -> None:
+        rest = deque(chunks)
+        while self.unfinished:
+            (file, size), own = self.unfinished[0], []
+            room = size - file.size
+            while rest and room:
+                if len(chunk := rest.popleft()) > room:
+                    rest.appendleft(chunk[room:])
+                own.append(chunk[:room])
+                room -= len(own[-1])
+            file.append(own)
+            if room:
+                return
+            self.unfinished.popleft()
+
+    def discard(self) -> None:
+        for file in self.files:
+            file.path.unlink(missing_ok=True)
 
 
 class Uploads:
@@ -73,7 +103,7 @@ class Uploads:
                 await asyncio.to_thread(partial.catch_up)
                 if offset <= partial.size <= size:
                     await asyncio.to_thread(store.make_room, size - partial.size)
-                    await _append(partial, body, partial.size - offset, size - offset)
+                    await _append(partial.append, body, partial.size - offset, size - offset)
             finally:
                 self._partials[path] = partial
                 while len(self._partials) > REMEMBERED:
@@ -87,11 +117,52 @@ class Uploads:
             await asyncio.to_thread(store.adopt, {digest: path}, user)
             return None
 
+    async def receive_files(
+        self, files: Sequence[tuple[str, int]], body: AsyncIterator[bytes], user: User
+    ) -> None:
+        """Take whole files, given by digest and size, which then share their syncs."""
+
+        def adopt(drafts: list[_Partial]) -> None:
+            paths = {}
+            for (digest, _), draft in zip(files, drafts, strict=True):
+                if draft.hasher.hexdigest() != digest:
+                    raise mismatch(digest)
+                paths[digest] = draft.path
+            self._store.adopt(paths, user)
+
+        await self._receive_run([size for _, size in files], body, True, adopt)
+
+    async def receive_drafts(
+        self, sizes: Sequence[int], body: AsyncIterator[bytes], take: Callable[[list[Path]], None]
+    ) -> None:
+        """Take whole files that have no digests. `take` is called in a thread, to move them."""
+        await self._receive_run(sizes, body, False, lambda drafts: take([d.path for d in drafts]))
+
+    async def _receive_run(
+        self,
+        sizes: Sequence[int],
+        body: AsyncIterator[bytes],
+        hashed: bool,
+        take: Callable[[list[_Partial]], None],
+    ) -> None:
+        run = _Run(self._store.partial, sizes, hashed)
+        self._store.make_room(sum(sizes))
+        try:
+            await _append(run.append, body, 0, sum(sizes))
+            if run.unfinished:
+                raise BadInput("the body is shorter than the sizes that were given")
+            await asyncio.to_thread(take, run.files)
+        except BaseException:
+            await asyncio.to_thread(run.discard)
+            raise
+
     def _path(self, digest: str, user: User) -> Path:
         return self._store.partial / f"{digest}.{tag(user)}"
 
 
-async def _append(partial: _Partial, body: AsyncIterator[bytes], skip: int, most: int) -> None:
+async def _append(
+    append: Callable[[list[bytes]], None], body: AsyncIterator[bytes], skip: int, most: int
+) -> None:
     """One block is written while the next comes in. What came before a break is kept."""
     chunks: list[bytes] = []
     held, writing = 0, asyncio.ensure_future(asyncio.sleep(0))
@@ -103,13 +174,13 @@ async def _append(partial: _Partial, body: AsyncIterator[bytes], skip: int, most
             held, skip = held + len(chunks[-1]), max(0, skip - len(chunk))
             if held >= BLOCK:
                 await writing
-                writing = asyncio.ensure_future(asyncio.to_thread(partial.append, chunks))
+                writing = asyncio.ensure_future(asyncio.to_thread(append, chunks))
                 chunks, held = [], 0
             elif not held:
                 chunks.clear()
     finally:
         await writing
-        await asyncio.to_thread(partial.append, chunks)
+        await asyncio.to_thread(append, chunks)
 
 
 def _size(path: Path) -> int:

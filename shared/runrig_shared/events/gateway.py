@@ -202,6 +202,13 @@ class ListTasks(_ToOrchestrator):
     items: bool = False  # with `output`, keep the items and the tasks that have never started
 
 
+class FindValues(_ToOrchestrator):
+    """Asks where the stdout of some finished tasks is stored. Answered by `values-found`."""
+
+    caller: Caller
+    tasks: tuple[tuple[Count, Count], ...] = Field(max_length=limits.MAX_VALUES)  # job, and task
+
+
 class ShowStatistics(_ToOrchestrator):
     """Asks for a job's run times, memory and failures. Answered by `statistics-shown`."""
 

@@ -155,6 +155,22 @@ class ManifestsListed(Reply):
     manifests: tuple[Digest, ...]  # none, once there are no more
 
 
+class StoredValue(NamedTuple):
+    job: int  # with `task`, the one that ran: a cached result is another's
+    task: int
+    attempt: int
+    node_id: str
+    started: float
+    size: int
+    inline: bytes  # all of it, if it is small
+
+
+class ValuesFound(Reply):
+    """Gives a value for each task that was asked about, or null if it has none."""
+
+    values: tuple[StoredValue | None, ...]
+
+
 class ResultsListed(Reply):
     """Final results in the order that they came, as columns."""
 

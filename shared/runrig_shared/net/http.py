@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
@@ -99,12 +99,34 @@ class Connection:
                 yield from unpacker
 
     @contextlib.contextmanager
+    def filling(
+        self, method: str, path: str, body: object = None, **query: object
+    ) -> Iterator[Callable[[memoryview], None]]:
+        """Give a function that fills a buffer from the answer's body, with no copy on the way."""
+
+        def fill(buffer: memoryview) -> None:
+            with self._raising_unreachable():
+                if response.readinto(buffer) < len(buffer):
+                    raise self._unreachable("the connection was closed part-way")
+
+        with self._closing(self.open(method, path, body, **query)) as response:
+            yield fill
+
+    @contextlib.contextmanager
     def _reading(self, path: str, query: dict[str, object]) -> Iterator[http.client.HTTPResponse]:
-        with self.open("GET", path, **query) as response, self._raising_unreachable():
+        with (
+            self._closing(self.open("GET", path, **query)) as response,
+            self._raising_unreachable(),
+        ):
+            yield response
+            if response.length:
+                raise self._unreachable("the connection was closed part-way")
+
+    @contextlib.contextmanager
+    def _closing(self, response: http.client.HTTPResponse) -> Iterator[http.client.HTTPResponse]:
+        with response:
             try:
                 yield response
-                if response.length:
-                    raise self._unreachable("the connection was closed part-way")
             finally:
                 if not response.isclosed():  # The rest would be mistaken for the next answer.
                     self.close()

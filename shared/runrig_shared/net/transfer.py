@@ -4,7 +4,9 @@ import hashlib
 import io
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,6 +19,7 @@ from runrig_shared.errors import Refused
 from runrig_shared.files import manifest
 from runrig_shared.files.private_files import write_small
 from runrig_shared.files.trees import Source
+from runrig_shared.net import values
 from runrig_shared.net.http import Connection, Raw, Unreachable
 
 T = TypeVar("T")
@@ -78,14 +81,19 @@ class Transfer:
         by_digest = {source.digest: source for source in sources}
         lacking = self.missing(by_digest) if missing is None else missing
         sizes = {digest: by_digest[digest].size for digest in lacking}
+        for digests in _runs({digest: sizes[digest] for digest in lacking if not lacking[digest]}):
+            if not self._upload_run([by_digest[digest] for digest in digests]):
+                break
+            for digest in digests:
+                del sizes[digest]
         for digests in _bundles(sizes):
             files = [(digest, read_and_check(by_digest[digest])) for digest in digests]
             body = msgpack.packb(files)
             self._call("POST", "/files", Raw(len(body), [body]), user=self._user)
             self._progress(sum(len(data) for _, data in files))
-        for digest, offset in lacking.items():
-            if sizes[digest] > SMALL:
-                self._upload(by_digest[digest], offset)
+        for digest, size in sizes.items():
+            if size > SMALL:
+                self._upload(by_digest[digest], lacking[digest])
 
     def download(self, sizes: dict[str, int], place: Callable[[str], str | Path]) -> None:
         """Put each file, given by digest and size, at `place(digest)`, once whole and checked.
@@ -98,9 +106,14 @@ class Transfer:
                 os.replace(part, path)
                 if data:
                     self._progress(len(data))
-        for digest, size in sizes.items():
-            if size > SMALL:
-                self._download(digest, size, place(digest))
+        large = {digest: size for digest, size in sizes.items() if size > SMALL}
+        new = {d: size for d, size in large.items() if not os.path.lexists(f"{place(d)}{PART}")}
+        for digests in _runs(new):
+            self._receive_run({digest: sizes[digest] for digest in digests}, place)
+            for digest in digests:
+                self._download(digest, large.pop(digest), place(digest))
+        for digest, size in large.items():
+            self._download(digest, size, place(digest))
 
     def read(self, digest: str) -> bytes:
         """Read one small file, such as a manifest or a page of one."""
@@ -130,13 +143,80 @@ class Transfer:
         found = self._call("GET", f"/checkpoints/{job}/{task}")["checkpoint"]
         return Checkpoint(found["manifest"], found["attempt"]) if found else None
 
-    def result_as_file(self, job: int, task: int) -> tuple[str, int]:
-        """Return the digest and size of a file that holds the stdout of a user's task."""
-        found = self._call("POST", f"/files/results/{job}/{task}", user=self._user)
-        return found["digest"], found["size"]
+    def find_values(self, addresses: Sequence[values.Address]) -> list[tuple[str, int] | None]:
+        """Return the name and size of each call's value, if it has one."""
+        found = self._call("POST", "/files/values/find", {"tasks": addresses}, user=self._user)
+        return [each and (each["name"], each["size"]) for each in found["values"]]
+
+    def read_values(
+        self,
+        addresses: Iterable[values.Address],
+        buffers: Callable[[values.Address, int], Generator[memoryview, None, None]],
+    ) -> Generator[values.Address, None, None]:
+        """Yield each address once its value has filled what `buffers` yields, given its size."""
+        rest, head = deque(addresses), memoryview(bytearray(values.SIZE.size))
+        empty, buffer, offset = None, None, 0
+        with ExitStack() as stack:
+            while asked := list(islice(rest, limits.MAX_VALUES)):
+                path, query = "/files/values/read", {"offset": offset, "user": self._user}
+                try:
+                    with self._connection.filling("POST", path, {"tasks": asked}, **query) as fill:
+                        for address in asked:
+                            fill(head)
+                            size = values.SIZE.unpack(head)[0]
+                            empty = empty or stack.enter_context(closing(buffers(address, size)))
+                            while buffer := buffer or next(empty, None):
+                                fill(buffer)
+                                self._progress(len(buffer))
+                                offset += len(buffer)
+                                buffer = self._stuck_since = None
+                            stack.close()
+                            empty, offset = None, 0
+                            yield rest.popleft()
+                except Unreachable as error:
+                    self._pause_or_give_up(error)
+
+    def put_values(self, node: str, job: int, stdouts: dict[tuple[int, int], Source]) -> None:
+        """Store the stdout of a node's attempts durably, by task and attempt. It tries once."""
+        tasks, attempts = zip(*stdouts, strict=True)
+        sources = list(stdouts.values())
+        query = {"tasks": tasks, "attempts": attempts, "sizes": [each.size for each in sources]}
+        self._put_run(f"/files/values/{job}", sources, node=node, **query)
 
     def get_secrets(self, ident: str) -> dict[str, str]:
         return dict(self._call("GET", f"/secrets/{ident}")["secrets"])
+
+    def _upload_run(self, sources: list[Source]) -> bool:
+        """Return whether they were stored. If not, each is to be sent in a way that can resume."""
+        digests, sizes = [each.digest for each in sources], [each.size for each in sources]
+        try:
+            self._put_run("/files/run", sources, digests=digests, sizes=sizes, user=self._user)
+        except (Unreachable, Refused):
+            return False
+        self._progress(sum(sizes))
+        return True
+
+    def _put_run(self, path: str, sources: Sequence[Source], **query: object) -> None:
+        def blocks() -> Iterator[bytes]:
+            for source in sources:
+                with source.open() as file:
+                    for block in _blocks(source, file, 0, source.size):
+                        yield block
+                        self._progress(0)
+
+        size = sum(source.size for source in sources)
+        self._connection.call("PUT", path, Raw(size, blocks()), **query)
+
+    def _receive_run(self, sizes: dict[str, int], place: Callable[[str], str | Path]) -> None:
+        """Only write the files' parts. `_download` checks them, and gets whatever is missing."""
+        block = memoryview(bytearray(BLOCK))
+        filling = self._connection.filling("GET", "/files/run", digests=list(sizes))
+        with suppress(Unreachable, Refused), filling as fill:
+            for digest, size in sizes.items():
+                with _open_part(place(digest)) as file:
+                    for start in range(0, size, BLOCK):
+                        fill(piece := block[: size - start])
+                        self._progress(file.write(piece))
 
     def _upload(self, source: Source, offset: int) -> None:
         path, damaged = f"/files/{source.digest}", False
@@ -144,7 +224,7 @@ class Transfer:
             while True:
                 start = offset = min(offset, source.size)
                 length = min(PIECE, source.size - offset)
-                body = Raw(length, self._blocks(source, file, offset, length))
+                body = Raw(length, self._counted(_blocks(source, file, offset, length)))
                 where = {"size": source.size, "offset": offset, "user": self._user}
                 try:
                     answer = self._connection.call("PUT", path, body, **where)
@@ -167,12 +247,8 @@ class Transfer:
                 if answer["stored"]:
                     return
 
-    def _blocks(self, source: Source, file: BinaryIO, offset: int, length: int) -> Iterator[bytes]:
-        file.seek(offset)
-        while length:
-            if not (block := file.read(min(BLOCK, length))):
-                raise Changed(source)
-            length -= len(block)
+    def _counted(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        for block in blocks:
             yield block
             self._progress(len(block))
 
@@ -226,6 +302,28 @@ class Transfer:
             raise error
         self._progress(0)
         time.sleep(min(1.0, 0.05 + waited / 4))
+
+
+def _blocks(source: Source, file: BinaryIO, offset: int, length: int) -> Iterator[bytes]:
+    file.seek(offset)
+    while length:
+        if not (block := file.read(min(BLOCK, length))):
+            raise Changed(source)
+        length -= len(block)
+        yield block
+
+
+def _runs(sizes: dict[str, int]) -> Iterator[list[str]]:
+    """Group the files of middling size, so that they share a request and its syncs."""
+    runs, room = list[list[str]](), 0
+    for digest, size in sizes.items():
+        if SMALL < size <= limits.RUN_BYTES:
+            if size > room or len(runs[-1]) == limits.RUN_FILES:
+                runs.append([])
+                room = limits.RUN_BYTES
+            runs[-1].append(digest)
+            room -= size
+    return (run for run in runs if len(run) > 1)
 
 
 def _bundles(sizes: dict[str, int]) -> Iterator[list[str]]:

@@ -72,7 +72,7 @@ def test_random_graphs_give_what_a_serial_evaluation_does(executor):
 def test_a_value_that_is_passed_on_comes_to_the_client_only_if_it_is_asked_for(
     executor, tmp_path, monkeypatch
 ):
-    sizes, follow, output = [], link.Link.follow, link.Link.output
+    sizes, follow, values = [], link.Link.follow, link.Link.values
 
     def counting(*args, **query):
         for page in follow(*args, **query):
@@ -80,7 +80,9 @@ def test_a_value_that_is_passed_on_comes_to_the_client_only_if_it_is_asked_for(
             yield page
 
     monkeypatch.setattr(link.Link, "follow", counting)
-    monkeypatch.setattr(link.Link, "output", lambda *a: sizes.append(len(d := output(*a))) or d)
+    monkeypatch.setattr(
+        link.Link, "values", lambda *a: (sizes.append(len(d)) or d for d in values(*a))
+    )
     with executor(1) as pool:
         blocked(pool, tmp_path / "go")
         large = pool.submit(os.urandom, 1 << 20)
@@ -92,6 +94,21 @@ def test_a_value_that_is_passed_on_comes_to_the_client_only_if_it_is_asked_for(
     assert sum(sizes) < 1000
     assert len(large.result()) == 1 << 20
     assert large.result() is large.result()
+
+
+def test_large_values_stay_on_the_node_that_made_them_and_others_are_fetched(executor, cluster):
+    with executor(1) as pool:
+        parts = [pool.submit(os.urandom, size) for size in (20_000, 300_000, 5 << 20)]
+        whole = b"".join(each.result() for each in parts)
+        cached = list(cluster.home.agent.glob(f"cache/{pool.job}.*"))
+        before = {path: path.stat().st_ino for path in cached}
+        assert len(before) == len(parts)
+        assert pool.submit(b"".join, parts).result() == whole
+        assert {path: path.stat().st_ino for path in cached} == before
+        assert len(list(cluster.home.agent.glob(f"cache/{pool.job}.*"))) == len(parts) + 1
+        for path in cached:  # A write breaks the seal.
+            path.write_bytes(bytes(path.stat().st_size))
+        assert pool.submit(b"".join, parts).result() == whole
 
 
 @pytest.mark.long
@@ -161,6 +178,9 @@ def test_what_cannot_travel_is_named(executor, cluster, new_user, monkeypatch):
                     api.connection.call("POST", f"/jobs/{other.job}/items", body)
         with pytest.raises(Refused, match="belongs to"):
             cluster.call("POST", f"/files/results/{pool.job}/1", user=new_user()[0])
+        for route in ("/files/values/find", "/files/values/read"):
+            with pytest.raises(Refused, match="belongs to"):
+                cluster.call("POST", route, {"tasks": [[pool.job, 1]]}, user=new_user()[0])
 
 
 SCRIPT = """

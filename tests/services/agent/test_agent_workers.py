@@ -13,10 +13,13 @@ import pytest
 
 from runrig_agent.ipc.entry import NOTICES
 from runrig_agent.system import cgroups, process_tree
+from runrig_gateway.core import Log
+from runrig_gateway.log_files import LogFiles
 from runrig_shared import limits
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.events.agent import NodeHeartbeat, OutputSent, Results
 from runrig_shared.events.orchestrator import Eviction, Order
+from runrig_shared.net import values
 from tests.support.events import make_grant, room
 from tests.support.staging import ADMIN, NOBODY, OF_SETUPS, staging_rig
 from tests.support.waiting import eventually, is_running, lines_of, until
@@ -365,6 +368,47 @@ async def test_blobs_come_through_the_cache_and_outlast_a_gateway_and_an_agent(r
     assert "the gateway no longer has the blob" in lacking
     assert len(pids(rig)) == 1
     await eventually(lambda: sums[1] not in os.listdir(rig.work / "cache"))
+
+
+async def test_blobs_are_fetched_before_they_are_asked_for(rig):
+    contents = [random.Random(seed).randbytes(300_000 + seed) for seed in range(3)]
+    inputs = await rig.inputs({"a": b""})
+    await rig.inputs(dict(zip("abc", contents, strict=True)))
+    sums = [sha256(data).hexdigest() for data in contents]
+    names = [f"{digest}-{len(data)}" for digest, data in zip(sums, contents, strict=True)]
+    one = worker(rig, function=True, inputs=inputs)
+    one.feed(*(f"wait('go'); result = blob('{name}') # @{name}" for name in names))
+    await eventually(lambda: set(sums) < set(os.listdir(rig.work / "cache")) and pids(rig))
+    rig.gateway_is_away = True
+    (rig.folder / "go").touch()
+    assert [json.loads(row.stdouts) for row in await one.answered(3)] == sums
+
+
+async def test_a_large_value_is_at_the_gateway_before_its_result_by_http_or_else_the_bus(rig):
+    size = values.LARGE + 1
+    large = f"say({{'index': index, 'bytes': {size}}}); say(bytes([index]) * {size})"
+    one = worker(rig, function=True, inputs=await rig.inputs({"a": b""}))
+
+    def stored(task):
+        return LogFiles(rig.folder / "logs").read(
+            Log(one.id, task, 1, rig.id, "stdout"), 0, 2 * size
+        )
+
+    def spools():
+        return sorted(path.name for path in rig.work.glob("allocations/*/*.stdout"))
+
+    rows = await one.feed(large, FINE, large).answered(3)
+    assert [row.stdout_sizes == size for row in rows] == [True, False, True]
+    assert (stored(1), stored(3)) == (b"\1" * size, b"\3" * size)
+    assert not rig.harness.all(OutputSent)
+    one.order(confirmed=len(one.rows()) - 1)
+    await eventually(lambda: spools() == ["3.1.stdout"])
+    rig.gateway_is_away = True
+    await one.feed(large).answered(4)
+    assert stored(4) == b"\4" * size
+    rig.orders[one.id] = one.grant.model_copy(update={"confirmed": len(one.rows()) - 2})
+    await rig.start()
+    assert [(row.outcomes, row.stdout_sizes) for row in await one.answered(2)] == [("ok", size)] * 2
 
 
 async def test_installing_counts_toward_the_setups_time_and_not_the_items(rig):

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import functools
+import io
 import os
 import random
 import shutil
 import time
 from asyncio import to_thread
+from functools import partial
 from pathlib import Path
 
 import msgpack
@@ -27,11 +29,12 @@ from runrig_shared.errors import Refused
 from runrig_shared.events import runtime as replies
 from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.feeder import AppRecord, AppsListed
-from runrig_shared.events.gateway import ListApps, ListJobs, ListManifests, SubmitJob
+from runrig_shared.events.gateway import FindValues, ListApps, ListJobs, ListManifests, SubmitJob
 from runrig_shared.events.orchestrator import JobSummary
-from runrig_shared.events.views import JobsListed, ManifestsListed
+from runrig_shared.events.views import JobsListed, ManifestsListed, ValuesFound
 from runrig_shared.files import disk_space, manifest, trees
 from runrig_shared.files.manifest import Entry, Page
+from runrig_shared.files.trees import Source
 from runrig_shared.home import Login
 from runrig_shared.net import tokens, transfer
 from runrig_shared.net.http import Connection, Raw, Unauthorised, Unreachable
@@ -297,6 +300,78 @@ async def test_two_senders_of_one_file_both_succeed(rig, monkeypatch):
     monkeypatch.setattr(transfer, "PIECE", MB)
     await asyncio.gather(*(to_thread(rig.upload, BIG) for _ in range(2)))
     assert rig.path(DIGEST).read_bytes() == BIG
+
+
+MIDDLING = [BIG[start : start + MB + start % 7] for start in range(0, 4 * MB, MB)]
+
+
+@pytest.mark.parametrize("fault", [None, "cut", "spoil"])
+@in_a_thread
+def test_files_of_middling_size_share_a_request_whatever_happens_to_it(
+    rig, here, fault, monkeypatch
+):
+    requests, send = [], Connection.open
+    monkeypatch.setattr(Connection, "open", lambda *a, **k: requests.append(a[2]) or send(*a, **k))
+    for way in (UP, DOWN) if fault else ():
+        getattr(rig.wire, fault)(way, 5 * MB // 2)
+    sizes = dict(zip(rig.upload(*MIDDLING), map(len, MIDDLING), strict=True))
+    rig.transfer().download(sizes, here.joinpath)
+    assert (requests == ["/files/missing", "/files/run", "/files/run"]) == (not fault)
+    assert contents(here).keys() == {digest.encode() for digest in sizes}
+    assert [(here / digest).read_bytes() for digest in sizes] == MIDDLING
+    assert len(rig.transfer("bob").missing(sizes)) == len(sizes)
+    with pytest.raises(Refused, match="of bob's"):
+        rig.connection("bob").call("GET", "/files/run", digests=list(sizes))
+    until(lambda: not list(rig.files.partial.iterdir()))
+
+
+@in_a_thread
+def test_a_run_of_files_is_refused_whole_unless_it_is_as_described(rig):
+    digests = [manifest.digest_of(each) for each in (b"ab", b"", b"c")]
+    for body, sizes, words in (
+        (b"ab", [2, 0, 1], "shorter than"),
+        (b"abcd", [2, 0, 1], "past the size"),
+        (b"abd", [2, 0, 1], "another SHA-256"),
+        (b"abc", [2, 1], "one size for each"),
+    ):
+        query = {"digests": digests, "sizes": sizes}
+        with pytest.raises(Refused, match=words):
+            rig.connection().call("PUT", "/files/run", Raw(len(body), [body]), **query)
+    assert not rig.has(b"ab")
+    rig.connection().call("PUT", "/files/run", Raw(3, [b"abc"]), digests=digests, sizes=[2, 0, 1])
+    assert all(map(rig.has, (b"ab", b"", b"c")))
+
+
+async def test_a_node_stores_its_own_values_and_a_cut_download_goes_on(rig, harness):
+    node, values = tokens.node_id(NODE), {1: BIG, 2: b"small", 3: BIG[:MB]}
+    sources = {(n, 1): Source("", len(values[n]), partial(io.BytesIO, values[n])) for n in (1, 3)}
+    for who, whose in (("ann", node), ("node", "another")):
+        with pytest.raises((Refused, Unreachable)):  # It may hang up on the body.
+            await to_thread(rig.transfer(who).put_values, whose, 7, sources)
+    assert not rig.gateway.logs.jobs()
+    await to_thread(rig.transfer("node").put_values, node, 7, sources)
+
+    def found(request):
+        rows = [(7, n, 1, node, 0.0, len(values[n]), values[n][:8]) for _, n in request.tasks]
+        return ValuesFound(ask=request.ask, values=rows)
+
+    def read():
+        got = {}
+
+        def buffers(address, size):
+            whole = got[address[1]] = memoryview(bytearray(size))
+            yield from (whole[start : start + MB] for start in range(0, size, MB))
+
+        list(rig.transfer(patience=60).read_values([(7, n) for n in values], buffers))
+        return got
+
+    rig.wire.cut(DOWN, 9 * MB // 2)
+    reading = asyncio.ensure_future(to_thread(read))
+    for count in (1, 2):
+        await eventually(lambda count=count: len(harness.all(FindValues)) == count)
+        harness.send(found(harness.all(FindValues)[-1]))
+    assert await reading == values
+    assert rig.wire.passed[DOWN] < 8 * MB
 
 
 @in_a_thread

@@ -77,7 +77,7 @@ class Arrays:
             self.blobs[blob.digest] = blob
             # NumPy's own pickle keeps this flag only for a contiguous array.
             read_only = read_only or (obj.flags.forc and not obj.flags.writeable)
-            buffer: object = Deferred(look_up, KEPT if read_only else COPIED, blob.digest)
+            buffer: object = Deferred(look_up, KEPT if read_only else COPIED, blob.name)
         elif read_only:
             buffer = obj.tobytes("A")
         else:

@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import threading
+from collections.abc import Iterable
 from functools import cached_property, partial
 
 from runrig.executor.worker.memory import Bytes, as_file
@@ -34,16 +35,21 @@ class Payload:
 
 
 class Blob:
-    """A payload, and the manifest by whose digest an item refers to it."""
+    """A payload that an item refers to."""
 
     def __init__(self, payload: Payload) -> None:
-        self.size = len(payload.data)
-        entry = manifest.Entry(b"parcel", "file", 0o644, self.size, payload.digest)
-        listing = Payload(manifest.encode([entry]))
-        self.digest = listing.digest
-        self.unsent: tuple[Payload, ...] = (payload, listing)  # Empty once they are uploaded.
+        self.digest, self.size = payload.digest, len(payload.data)
+        self.name = f"{self.digest}-{self.size}"
+        self.unsent: Payload | None = payload  # It is None once it is uploaded.
         self.counted = False  # Whether it counts toward the bytes that wait in the client.
         self.job = 0  # The latest job that was told of it.
+
+
+def listing(blobs: Iterable[Blob]) -> Payload:
+    """Make a manifest of them, by which the gateway keeps them for as long as a job."""
+    sizes = {blob.digest: blob.size for blob in blobs}
+    entries = [manifest.Entry(d.encode(), "file", 0o644, size, d) for d, size in sizes.items()]
+    return Payload(manifest.encode(entries))
 
 
 class Blobs:
@@ -68,9 +74,9 @@ class Blobs:
 
     def discard(self, blob: Blob) -> None:
         """Free the memory of a blob that no call may ever send."""
-        if payloads := blob.unsent:
+        if blob.unsent:
             with self._lock:
-                self._latest.pop(payloads[0].digest, None)
+                self._latest.pop(blob.digest, None)
 
     def clear(self) -> None:
         with self._lock:

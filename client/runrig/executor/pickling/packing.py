@@ -17,7 +17,16 @@ from runrig.executor.pickling.futures import ArgumentPickler, Parent
 from runrig.executor.pickling.local_modules import LocalModules
 from runrig.executor.pickling.snapshot import Pickled, Pickler, Snapshot
 from runrig.executor.worker.memory import Bytes, Collector
-from runrig.executor.worker.wire import BLOB, PLAIN, PROTOCOL, Context, Definition, Key, Piece
+from runrig.executor.worker.wire import (
+    AHEAD,
+    BLOB,
+    PLAIN,
+    PROTOCOL,
+    Context,
+    Definition,
+    Key,
+    Piece,
+)
 from runrig_shared import limits
 from runrig_shared.home import Login
 
@@ -26,7 +35,7 @@ INLINE_ARGUMENTS = 32 << 10
 INLINE_CONTEXT = 12 << 10
 INLINE_DEFINITION = 2 << 10
 REPEATED = 32 << 10  # Once this much of a context has been sent inline, it becomes a blob.
-MAX_PIECES = 32
+MAX_PIECES, MAX_AHEAD = 32, 16
 REMEMBERED_FUNCTIONS = 64
 
 _NOTE = "Runrig could not pickle {} of this call."
@@ -143,10 +152,9 @@ class Function:
                 self._inherit(parents)
                 pieces = _inline_or_blob(pickles)
             blobs = [self._blobs.wrap(each) for each in pieces if isinstance(each, Payload)]
-            digests = (BLOB + blob.digest for blob in blobs)
-            words = [
-                next(digests) if isinstance(each, Payload) else _base64(each) for each in pieces
-            ]
+            names = (BLOB + blob.name for blob in blobs)
+            words = [next(names) if isinstance(each, Payload) else _base64(each) for each in pieces]
+            words += [AHEAD + blob.name for blob in arrays.blobs.values()][:MAX_AHEAD]
             item = " ".join([self._blob_word or self._context_word(), *words])
             blobs += arrays.blobs.values()
             packed = Packed(item, (*self._context_blobs, *blobs), self._snapshot, tuple(parents))
@@ -201,7 +209,7 @@ class Function:
             if len(payload.data) <= inline_bytes:
                 return bytes(payload.data)
             blobs.append(self._blobs.wrap(payload))
-            return blobs[-1].digest
+            return blobs[-1].name
 
         # A request can name only so many blobs, so those go to the largest definitions.
         found = self._snapshot.definitions
@@ -230,7 +238,7 @@ class Function:
         if total <= REPEATED and len(context.data) <= INLINE_CONTEXT:
             return _base64(context.data)
         blob = self._blobs.wrap(context)
-        self._context_blobs, self._blob_word = (*self._context_blobs, blob), BLOB + blob.digest
+        self._context_blobs, self._blob_word = (*self._context_blobs, blob), BLOB + blob.name
         return self._blob_word
 
 

@@ -20,7 +20,7 @@ from .definitions import Definitions, ResultPickler
 from .importer import Importer
 from .memory import Bytes, Collector, as_file
 from .pickling import Unpickler
-from .wire import BLOB, PARENT, PLAIN, PROTOCOL, STORED_VALUE, VALUE, Context, Piece
+from .wire import AHEAD, BLOB, PARENT, PLAIN, PROTOCOL, STORED_VALUE, VALUE, Context, Piece
 
 CACHE_BYTES = 16 << 20  # The cache counts toward the job's memory, and the node has a larger one.
 
@@ -73,7 +73,9 @@ class Caller:
             self._switch_context(word)
         function = self._function or self._load_function()
         parents = [each for each in words if each[0] in (VALUE, STORED_VALUE)]
-        pieces = [self._decode(each) for each in words[: len(words) - len(parents)]]
+        pieces = [
+            self._decode(each) for each in words if each[0] not in (AHEAD, VALUE, STORED_VALUE)
+        ]
         unpickler = Unpickler(as_file(*pieces), partial(self._look_up, parents))
         args, kwargs = unpickler.load(), {}
         if type(args) is list:  # It has a count and the keywords. A pickle of each value follows.

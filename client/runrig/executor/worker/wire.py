@@ -1,8 +1,9 @@
 """The formats that a client and its workers send each other.
 
 An item is a list of words separated by spaces: a context, and then the pickled arguments. Each
-word is base64, or `@` and a blob's digest. The orchestrator adds a word for each of the call's
-parents: `=` and its answer in base64, or `#` and the name of a blob that holds it.
+word is base64, or `@` and a blob's name, which is its digest, `-` and its size. Then `&` names
+blobs that the pickles refer to, for the node to fetch ahead. The orchestrator adds a word for each
+of the call's parents: `=` and its answer in base64, or `#` and the name of a blob that holds it.
 
 An answer is as `answers.py` says. What the call prints goes to its task's stderr.
 
@@ -15,14 +16,14 @@ from typing import NamedTuple
 
 FORMAT = 2
 HEAD = struct.Struct("<BI")  # The format, and the size of the pickle.
-BLOB, VALUE, STORED_VALUE = "@", "=", "#"
+BLOB, AHEAD, VALUE, STORED_VALUE = "@", "&", "=", "#"
 LOG_RECORD = b"[runrig log record] "  # On stderr, the rest of such a line is JSON.
 WARNING = b"[runrig warning] "  # So is the rest of this one.
 RECORD = re.compile(rb'(%s|%s)(\[".*\}\])\n' % (re.escape(LOG_RECORD), re.escape(WARNING)))
 PROTOCOL = 5
 PLAIN = frozenset({int, float, bool, str, bytes, type(None)})  # These need no cloudpickle.
 
-Piece = bytes | str  # The bytes themselves, or the digest of a blob that holds them.
+Piece = bytes | str  # The bytes themselves, or the name of a blob that holds them.
 
 # A definition's key is a namespace and a global's name, or else CLASS or LINES and a name.
 Key = tuple[str, str]

@@ -14,7 +14,8 @@ QUOTED = 200
 USE_STDERR = "stdout is for answers only, so print anything else to stderr"
 
 _USUAL = re.compile(rb'\{"index": ?(\d{1,18}), ?"(?:result": ?|bytes": ?(\d{1,9})\}\Z)')
-_BLOB = re.compile(r"[0-9a-f]{64}|[0-9]{1,18}\.[0-9]{1,18}")  # A digest, or a call's job and task.
+# A digest, perhaps with a size, or else a call's job and task.
+BLOB = re.compile(r"[0-9a-f]{64}(?:-[0-9]{1,10})?|[0-9]{1,18}\.[0-9]{1,18}")
 
 
 class Fault(Exception):
@@ -114,7 +115,7 @@ def _to_answer(line: bytes, text: str, parsed: object, index: int, function: boo
             most = format_size(limits.MAX_OUTPUT)
             raise Fault(f"answered with {format_size(size)}, past the limit of {most}")
         return Answer(error=error, size=size)
-    if function and isinstance(blob, str) and _BLOB.fullmatch(blob):
+    if function and isinstance(blob, str) and BLOB.fullmatch(blob):
         return Answer(blob=blob)
     if function and isinstance(installing := parsed.get("installing"), bool):
         return Answer(installing=installing)

@@ -3,6 +3,8 @@
 A file's ctime is that of its last use. Its mtime is a seal, put on when its hash was checked: a
 write breaks the seal, and so does a reboot, before which the content may not have reached the
 disk. Such a file is hashed again before it is used.
+
+A call's value is here under a name that is no digest. If its seal is broken, it is fetched again.
 """
 
 import asyncio
@@ -13,7 +15,7 @@ import shutil
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +28,10 @@ from runrig_shared.net.transfer import PART, SMALL, Transfer
 
 LARGE = 1 << 20
 MOST_NAMED = 256
+KEPT_VALUES = 1 << 30
 SHARE = 5  # By default the cache may take a fifth of its disk.
+
+Download = Callable[[Transfer, dict[str, int], Callable[[str], str]], None]
 
 
 class Unsealed(Exception):
@@ -50,6 +55,8 @@ class Cache:
         self._in_use: Counter[str] = Counter()
         self._busy: dict[str, asyncio.Task[None]] = {}  # They are being fetched or deleted.
         self._used: dict[str, None] = {}  # Their use is not yet recorded on disk.
+        self._unused: dict[str, int] = {}  # Values that were made here, and that none has wanted.
+        self._unused_bytes, self._most_unused = 0, min(KEPT_VALUES, self.bound // 4)
 
     async def load(self) -> None:
         def look() -> list[tuple[float, str, os.stat_result]]:
@@ -73,7 +80,9 @@ class Cache:
         return tuple(sorted(digest[:16] for digest in found))
 
     def hold(self, digests: Iterable[str]) -> None:
-        self._in_use.update(digests)
+        for digest in digests:
+            self._in_use[digest] += 1
+            self._unused_bytes -= self._unused.pop(digest, 0)
 
     def release(self, digests: Iterable[str]) -> None:
         for digest in digests:
@@ -95,11 +104,13 @@ class Cache:
     def shares_disk_with(self, folder: str) -> bool:
         return os.stat(folder).st_dev == self._folder.parent.stat().st_dev
 
-    async def fetch(self, sizes: dict[str, int]) -> None:
+    async def fetch(
+        self, sizes: dict[str, int], how: Download = Transfer.download, user: str | None = None
+    ) -> None:
         """Download files that the caller holds, or wait for whoever is downloading them."""
         while sizes := self.lacking(sizes):
             if own := {digest: size for digest, size in sizes.items() if digest not in self._busy}:
-                download = asyncio.create_task(self._download(own, self.to_come(own)))
+                download = asyncio.create_task(self._download(own, self.to_come(own), how, user))
                 self._claim(own, download)
                 try:
                     await asyncio.shield(download)
@@ -120,6 +131,18 @@ class Cache:
                 copying = asyncio.create_task(self._copy_in(source))
                 self._claim([source.digest], copying)
                 await asyncio.shield(copying)
+
+    def keep_value(self, name: str, file: Path, size: int) -> None:
+        """Link a call's value in, for a later call here. Most are never wanted, so few are kept."""
+        if size > self._most_unused or name in self._sizes or name in self._busy:
+            return
+        with suppress(OSError):
+            os.link(file, self._folder / name)
+            self._count(name, size)
+            self._unused[name] = on_disk(size)
+            self._unused_bytes += on_disk(size)
+            os.utime(file, (time.time(), self._seal))
+            self._sealed.add(name)
 
     async def _copy_in(self, source: Source) -> None:
         def copy(_: object) -> None:
@@ -155,13 +178,15 @@ class Cache:
     async def tend(self) -> None:
         if self.total > self.bound:
             await self.evict(self.total - self.bound)
+        if (excess := self._unused_bytes - self._most_unused) > 0:
+            await self.evict(excess, self._unused)
         if used := self._used:
             self._used = {}
             await in_thread(lambda _: self._record_use(used))
 
-    async def evict(self, wanted: int) -> bool:
+    async def evict(self, wanted: int, among: dict[str, int] | None = None) -> bool:
         going = []
-        for digest, size in self._sizes.items():
+        for digest, size in (among or self._sizes).items():
             if wanted <= 0:
                 break
             if digest not in self._in_use and digest not in self._busy:
@@ -196,7 +221,9 @@ class Cache:
         self._busy |= claimed
         task.add_done_callback(done)
 
-    async def _download(self, sizes: dict[str, int], rest: int) -> None:
+    async def _download(
+        self, sizes: dict[str, int], rest: int, how: Download, user: str | None
+    ) -> None:
         await self.evict(self.total + rest - self.bound)
         found: dict[str, tuple[int, bool]] = {}
 
@@ -207,7 +234,7 @@ class Cache:
                 with suppress(FileNotFoundError):  # It is hashed, and kept if it is right.
                     os.rename(self._at(digest), self._at(digest) + PART)
             try:
-                transfer.download(wanted, self._at)
+                how(transfer, wanted, self._at)
             finally:
                 found.update(self._seal_all(wanted))
 
@@ -216,7 +243,7 @@ class Cache:
                 found |= await in_thread(lambda halt: self._seal_again(whole, halt))
             if len(found) < len(sizes):
                 async with self._disk.room(str(self._folder.parent), rest):
-                    await self._gateway.use(download, linger=False)
+                    await self._gateway.use(download, user, linger=False)
         finally:
             for digest, (size, is_whole) in found.items():
                 self._count(digest, size)
@@ -249,11 +276,12 @@ class Cache:
         if digest in self._sizes:
             self.total -= on_disk(self._sizes.pop(digest))
         self._large.pop(digest, None)
+        self._unused_bytes -= self._unused.pop(digest, 0)
         self._sealed.discard(digest)
         if size is not None:
             self._sizes[digest] = size
             self.total += on_disk(size)
-            if size >= LARGE:
+            if size >= LARGE and "." not in digest:
                 self._large[digest] = size
 
     def _record_use(self, used: Iterable[str]) -> None:

@@ -27,6 +27,7 @@ log = logging.getLogger("runrig.agent")
 class Stores:
     def __init__(
         self,
+        node: str,
         work: Path,
         login: Callable[[], Login | None],
         cache_size: int | None,
@@ -35,6 +36,7 @@ class Stores:
         inspection: Inspection | None,
         containers: Runtime | None = None,
     ) -> None:
+        self.node = node
         self.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._work, self.slots = work, work / "slots"
         self.slots.mkdir(exist_ok=True)

@@ -18,6 +18,7 @@ from runrig_gateway.api.routes import (
     submit,
     table,
     users,
+    values,
 )
 
 # Routes are tried in this order, so those that are called most come first.
@@ -33,6 +34,7 @@ ROUTERS = [
         table,
         job_reports,
         execs,
+        values,
         files,
         apps,
         nodes,

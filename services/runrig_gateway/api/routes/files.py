@@ -14,8 +14,8 @@ from runrig_gateway.api import result_files
 from runrig_gateway.api.file_access import Access, UntrustedAccess
 from runrig_gateway.api.routing import BYTES, gives, new_router, takes
 from runrig_gateway.api.schemas.parameters import Body, JobId
+from runrig_gateway.files import downloads
 from runrig_gateway.files.checkpoints import Checkpoint
-from runrig_gateway.files.downloads import Download
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared import limits
 from runrig_shared.answers.cluster import Empty
@@ -28,6 +28,7 @@ SILENCE = 30.0  # after which an upload makes way for its sender's next connecti
 Named = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
 SecretsId = Annotated[str, Path(alias="id", pattern=r"^[0-9a-f]{32}$")]
 Bytes = Annotated[int, Query(ge=0, le=limits.MAX_FILE_BYTES)]
+RunDigests = Annotated[list[Digest], Query(min_length=1, max_length=limits.RUN_FILES)]
 Task = Annotated[int, Path(ge=0, le=limits.MAX_INDEX)]
 
 _BUNDLE: TypeAdapter[list[tuple[str, bytes]]] = TypeAdapter(
@@ -106,7 +107,7 @@ async def missing(body: Digests, access: Allowed, user: str | None = None) -> Mi
 async def upload_bundle(request: Request, access: Allowed, user: str | None = None) -> Empty:
     """Upload small files together."""
     uploader = await access.uploader(user)
-    data = b"".join([chunk async for chunk in _body(request)])
+    data = b"".join([chunk async for chunk in streamed_body(request)])
     try:
         files = _BUNDLE.validate_python(msgpack.unpackb(data, max_array_len=limits.BUNDLE_FILES))
     except ValueError:
@@ -115,6 +116,33 @@ async def upload_bundle(request: Request, access: Allowed, user: str | None = No
     with disk_errors():
         await access.add(files, uploader)
     return Empty()
+
+
+@router.put("/files/run", **takes(BYTES))
+async def upload_run(
+    request: Request,
+    access: Allowed,
+    digests: RunDigests,
+    sizes: Annotated[list[Annotated[int, Field(ge=0, le=limits.RUN_BYTES)]], Query()],
+    user: str | None = None,
+) -> Empty:
+    """Upload whole files, one after another."""
+    uploader = await access.uploader(user)
+    if len(sizes) != len(digests):
+        raise BadInput("give one size for each digest")
+    with disk_errors():
+        files = list(zip(digests, sizes, strict=True))
+        await access.receive_files(files, streamed_body(request), uploader)
+    return Empty()
+
+
+@router.get("/files/run", **gives(BYTES))
+async def download_run(digests: RunDigests, access: Allowed) -> Response:
+    """Download whole files, one after another."""
+    with disk_errors():
+        await access.must_read(digests)
+        store, user = access.gateway.files, access.user
+        return await asyncio.to_thread(downloads.of_files, store, digests, user)
 
 
 @router.put("/files/{digest}", **takes(BYTES))
@@ -131,7 +159,7 @@ async def upload(
     if offset > size:
         raise BadInput("the offset is past the file's size")
     with disk_errors():
-        received = await access.receive(digest, size, offset, _body(request), uploader)
+        received = await access.receive(digest, size, offset, streamed_body(request), uploader)
     return Uploaded(stored=received is None, received=size if received is None else received)
 
 
@@ -169,9 +197,8 @@ async def download(
     """Download a file."""
     with disk_errors():
         await access.must_read([digest])
-        return await asyncio.to_thread(
-            Download, access.gateway.files, digest, access.user, offset, check
-        )
+        store, user = access.gateway.files, access.user
+        return await asyncio.to_thread(downloads.of_files, store, [digest], user, offset, check)
 
 
 @router.put("/checkpoints/{job}/{task}")
@@ -201,7 +228,7 @@ async def get_secrets(ident: SecretsId, access: Allowed) -> SecretValues:
         return SecretValues(await asyncio.to_thread(access.gateway.secrets.get, ident))
 
 
-async def _body(request: Request) -> AsyncIterator[bytes]:
+async def streamed_body(request: Request) -> AsyncIterator[bytes]:
     chunks = request.stream()
     while True:
         try:

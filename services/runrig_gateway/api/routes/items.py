@@ -85,6 +85,7 @@ async def results(
     after: Count = 0,
     dropped: Count = 0,
     printed_after: Count | None = None,
+    largest: Count = open_results.LARGE_BYTES,
     follow: bool = False,
     timeout: Timeout = 0,
     accept: Annotated[str, Header()] = "",
@@ -93,7 +94,7 @@ async def results(
 
     With `follow`, the answer is one page after another, until the job ends or the time is up.
     """
-    pages = open_results.pages(call, job, after, dropped, printed_after, timeout)
+    pages = open_results.pages(call, job, after, dropped, printed_after, largest, timeout)
     page = await anext(pages)  # An error can have its status only until the answer has begun.
     if follow:
         return stream_of(page, pages, accept)

@@ -1,0 +1,1 @@
+"""The large arguments and values of an `Executor`'s calls."""
