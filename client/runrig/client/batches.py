@@ -3,11 +3,11 @@
 import functools
 import json
 import secrets
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 
 from runrig.api.connection import Api, JobBody
-from runrig.api.transport import Tell
 from runrig.client import submit_arguments
 from runrig.client.session import meters, tell
 from runrig.submit import preflight, submission
@@ -22,25 +22,58 @@ PATIENCE = 15.0
 Named = Mapping[str, object]
 
 
+class _Sender:
+    """Posts one batch at a time, in a thread, while the next is being checked."""
+
+    def __init__(self, api: Api) -> None:
+        self.taken: list[Submitted] = []
+        self.tell = functools.cache(tell)
+        self._api = api
+        self._thread: threading.Thread | None = None
+        self._failure: Exception | None = None
+
+    def wait(self) -> Api:
+        """Give the connection, once the cluster has all the batches that were sent."""
+        if self._thread:
+            self._thread.join()
+        if self._failure:
+            raise self._failure
+        return self._api
+
+    def send(self, batch: list[JobBody]) -> None:
+        body = {"env": take_common_env(batch), "jobs": batch}
+        thread = threading.Thread(target=self._post, args=(self.wait(), body), daemon=True)
+        thread.start()
+        self._thread = thread
+
+    def _post(self, api: Api, body: object) -> None:
+        try:
+            answer = api.post(AcceptedBatch, "/batches", body)
+        except Exception as error:
+            self._failure = error
+            return
+        api.patience = PATIENCE  # Every job has a key, so a batch may be repeated.
+        self.taken += answer.jobs
+        for text in answer.notices:
+            self.tell(text)
+
+
 def submit(api: Api, common: Named, jobs: Iterable[Named]) -> list[Submitted]:
     """Each job is the arguments of `Client.submit`, laid over `common`."""
-    taken: list[Submitted] = []
-    once = functools.cache(tell)
+    sender = _Sender(api)
     try:
-        for batch in _batches(_bodies(api, common, jobs, once)):
-            env = take_common_env(batch)
-            answer = api.post(AcceptedBatch, "/batches", {"env": env, "jobs": batch})
-            api.patience = PATIENCE  # Every job has a key, so a batch may be repeated.
-            taken += answer.jobs
-            for text in answer.notices:
-                once(text)
+        try:
+            for batch in _batches(_bodies(sender, common, jobs)):
+                sender.send(batch)
+        finally:
+            sender.wait()
     except (Error, TypeError, KeyboardInterrupt) as error:
-        error.add_note(f"The first {len(taken):,} jobs had been submitted.")
+        error.add_note(f"The first {len(sender.taken):,} jobs had been submitted.")
         raise
-    return taken
+    return sender.taken
 
 
-def _bodies(api: Api, common: Named, jobs: Iterable[Named], tell: Tell) -> Iterator[JobBody]:
+def _bodies(sender: _Sender, common: Named, jobs: Iterable[Named]) -> Iterator[JobBody]:
     here, prefix = preflight.Surroundings(), secrets.token_hex(8)
     if common.get("key") is not None:
         raise BadInput("a key names one job, so it cannot be common to many")
@@ -50,9 +83,11 @@ def _bodies(api: Api, common: Named, jobs: Iterable[Named], tell: Tell) -> Itera
                 raise BadInput("an open job is submitted by itself")
             options, items = submit_arguments.parse(named, lazily=False)
             with submission.prepared(
-                options, tell, lambda: nullcontext(api), items, here=here
+                options, sender.tell, lambda: nullcontext(sender.wait()), items, here=here
             ) as prepared:
-                body = prepared.upload(api, meters)
+                body = (
+                    prepared.body if prepared.is_whole else prepared.upload(sender.wait(), meters)
+                )
         except BadInput as error:
             raise BadInput(f"job {number}: {error}") from None
         yield {"key": f"{prefix}-{number}", **body}

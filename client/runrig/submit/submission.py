@@ -48,6 +48,12 @@ class Submission:
         return self.items if self.spec.tasks.open else None
 
     @property
+    def is_whole(self) -> bool:
+        """Whether its body is complete as it is, with nothing to upload or to look up."""
+        has_parents = any(getattr(self.local, option) for option in stage_rules.DEPENDENCIES)
+        return not (has_parents or self.inputs or self.items)
+
+    @property
     def fills_in(self) -> bool:
         """Whether its tasks are known now, and each has a command of its own."""
         tasks = self.spec.tasks

@@ -111,7 +111,8 @@ class Allocations(dict[int, Allocation]):
             attempts.append(
                 Attempt(job.take_fresh(1)[0], FIRST) if job.untried else job.take_requeued()
             )
-        if jobs and self.lingering.pop(allocation.id, None):
+        if jobs and allocation.id in self.lingering:
+            del self.lingering[allocation.id]
             self._start_meter(allocation)
         self.send(allocation, attempts)
         if (first := next(iter(queue.attempts), None)) in queue.jobs:

@@ -3,6 +3,7 @@
 import pytest
 
 import runrig
+from runrig.client import batches
 from runrig_shared import limits
 from runrig_shared.home import read_login
 from tests.support.waiting import until
@@ -69,6 +70,24 @@ def test_a_batch_is_taken_whole_or_not_at_all(client):
     with pytest.raises(runrig.Refused, match=r"job 2 of the batch: .*nowhere"):
         client.submit_many([["true"], {"command": ["true"], "class_": "nowhere"}])
     assert client.job("last").id == last
+
+
+def test_a_job_finds_a_parent_in_the_batch_before_and_a_refusal_counts_that_batch(
+    client, monkeypatch
+):
+    monkeypatch.setattr(batches, "JOBS", 2)
+    jobs = [
+        ["true"],
+        ["true"],
+        {"command": ["true"], "after": "last"},
+    ]
+    _, parent, child = client.submit_many(jobs)
+    assert list(child.wait().refresh().after) == [parent.id]
+    for bad in ({"command": []}, {"command": ["true"], "class_": "nowhere"}):
+        with pytest.raises(runrig.Error) as raised:
+            client.submit_many([["true"], ["true"], bad, ["true"], ["true"]])
+        assert raised.value.__notes__ == ["The first 2 jobs had been submitted."]
+    assert client.job("last").id == child.id + 4
 
 
 def test_a_key_makes_a_job_once_however_often_it_comes(cluster, request):
