@@ -9,7 +9,7 @@ from benchmarks.peers import peer
 from benchmarks.rig import rig
 from benchmarks.value_shapes import by_futures, there_and_back
 
-ROUNDS = 5
+ROUNDS = 3
 # Each has its peer, the count of calls, the bytes in each array, and its target.
 WORK = {
     "100 arrays of 1M": ("ray", 100, 1 << 20, 1),
@@ -22,7 +22,7 @@ def main():
     rows, ratios = [], {}
     with rig("--broker", "local") as cluster, runrig.Executor(2, client=cluster.client) as pool:
         run = by_futures(pool.submit)
-        there_and_back(run, 200, 1 << 20)  # Both workers start, and import NumPy.
+        there_and_back(run, 60, 1 << 20)  # Both workers start, and import NumPy.
         for name in ("ray", "dask_values"):
             with peer(name) as other:
                 for work, (against, count, size, _) in WORK.items() if other else ():
