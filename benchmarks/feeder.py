@@ -1,4 +1,4 @@
-"""What one recalculation costs the feeder, on a big cluster and on a tenth of it."""
+"""What one recalculation costs the feeder, after each kind of change, at three sizes."""
 
 import itertools
 import random
@@ -103,12 +103,10 @@ class Feeder:
         return RoomReported(scheduler="s", pools=self.pools, rooms=tuple(rooms))
 
     def recalculate(self, change):
-        """Milliseconds from one change to the targets and the window."""
+        """CPU milliseconds from one change to the targets and the window."""
         self.step(RoomReported(scheduler="s", pools=self.pools, rooms=tuple(self.rooms)))
-        event, seconds = change(self), 60
-        if change is not Feeder.usage:  # It comes within the turn that has just begun.
-            self.step(DemandChanged(), seconds=0.9)
-            seconds = 0.099
+        # The others come within the turn that has just begun.
+        event, seconds = change(self), 60 if change is Feeder.usage else 0.9
         sharing, began = self.core._sharing, time.thread_time()
         order = sharing.permits.order
         self.step(event, seconds=seconds)

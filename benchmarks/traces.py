@@ -28,7 +28,7 @@ def main():
             policy,
             f"{each['mean_bounded_slowdown']:.2f}",
             f"{each['mean_wait'] / 60:.1f}",
-            f"{each['max_wait'] / 3600:.0f}",
+            f"{each['max_wait'] / 3600:.1f}",
         )
         for (path, policy), each in found.items()
     ]
@@ -38,5 +38,5 @@ def main():
         default, easy = found[path, "default"], found[path, "easy"]
         off = abs(easy["mean_bounded_slowdown"] / PUBLISHED_EASY - 1)
         report.target("KTH: EASY's distance from the published figure, %", 100 * off, at_most=2)
-        report.target("KTH: the default's slowdown", default["mean_bounded_slowdown"], at_most=50)
+        report.target("KTH: the default's slowdown", default["mean_bounded_slowdown"], at_most=45)
         report.target("KTH: the default's longest wait, h", default["max_wait"] / 3600, at_most=120)

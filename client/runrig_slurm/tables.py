@@ -4,7 +4,7 @@ import itertools
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,6 +12,8 @@ from runrig_slurm import messages
 from runrig_slurm.options import Given
 
 T = TypeVar("T")
+
+BATCH = 250
 
 
 class Field(NamedTuple, Generic[T]):
@@ -30,16 +32,19 @@ class Column(NamedTuple, Generic[T]):
         return (text.ljust if self.width < 0 else text.rjust)(size)[: size or None] + self.after
 
 
-def _rows(
+def _batches(
     things: Iterable[T], columns: list[Column[T]], cell: Callable[[Column[T], str], str]
-) -> Iterator[list[str]]:
-    """Most values come again and again, so each column remembers how it wrote the latest."""
+) -> Iterator[list[Sequence[str]]]:
+    """Make rows of cells, a column and a batch at a time, so that each batch is one write."""
 
     def writer(column: Column[T]) -> Callable[[Any], str]:
+        # Most values come again and again.
         return lru_cache(256, typed=True)(lambda value: cell(column, messages.plain(str(value))))
 
-    cells = [(writer(column), column.field.read) for column in columns]
-    return ([write(read(thing)) for write, read in cells] for thing in things)
+    cells, rest = [(writer(column), column.field.read) for column in columns], iter(things)
+    while batch := list(itertools.islice(rest, BATCH)):
+        texts = [map(write, map(read, batch)) for write, read in cells]
+        yield list(zip(*texts, strict=True)) if texts else [()] * len(batch)
 
 
 class Formatted(Generic[T]):
@@ -59,8 +64,8 @@ class Formatted(Generic[T]):
             if "long" in given:
                 print(time.ctime())
             print(self._before + "".join(each.cell(each.field.title) for each in self.columns))
-        rows = _rows(things, self.columns, Column.cell)
-        sys.stdout.writelines(f"{self._before}{''.join(row)}\n" for row in rows)
+        for rows in _batches(things, self.columns, Column.cell):
+            sys.stdout.write("".join([f"{self._before}{''.join(row)}\n" for row in rows]))
 
 
 def as_letters(text: str, letters: Mapping[str, str]) -> str:
@@ -86,12 +91,12 @@ def show_by_names(text: str, fields: list[Field[T]], things: Iterable[T], given:
     def cell(column: Column[T], text: str) -> str:
         return text.replace(bar, "?") if is_parsable else column.cell(_cut(text, abs(column.width)))
 
-    rows = _rows(things, columns, cell)
-    first = list(itertools.islice(rows, 1))  # It is read first, so that an error prints nothing.
-    header = [[cell(each, each.field.title) for each in columns]]
+    batches = _batches(things, columns, cell)
+    first = next(batches, [])  # It is read before the header, so that an error prints nothing.
+    header: list[Sequence[str]] = [[cell(each, each.field.title) for each in columns]]
     header += [] if is_parsable else [[cell(each, "-" * abs(each.width)) for each in columns]]
-    lines = itertools.chain([] if "noheader" in given else header, first, rows)
-    sys.stdout.writelines(f"{between.join(row)}{end}\n" for row in lines)
+    for rows in itertools.chain([[] if "noheader" in given else header, first], batches):
+        sys.stdout.write("".join([f"{between.join(row)}{end}\n" for row in rows]))
 
 
 def _column(word: str, fields: list[Field[T]]) -> Column[T]:

@@ -1,5 +1,6 @@
 """Reads and writes times, sizes and lists as Slurm does. Bad text raises ValueError."""
 
+import functools
 import itertools
 import re
 import signal
@@ -57,7 +58,12 @@ def moment(text: str) -> float:
 
 
 def show_moment(seconds: float | None, otherwise: str) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(seconds)) if seconds else otherwise
+    return _show_second(int(seconds)) if seconds else otherwise
+
+
+@functools.lru_cache(64)  # Many of a sweep's tasks start in the same second.
+def _show_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(seconds))
 
 
 def show_time(seconds: float, padded: bool = False) -> str:

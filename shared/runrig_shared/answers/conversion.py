@@ -26,10 +26,20 @@ def from_json(kind: type[T], fields: Mapping[str, Any]) -> T:
 
 def from_columns(kind: type[T], columns: Mapping[str, Sequence[Any]]) -> list[T]:
     """Make answers that hold no others, from the values of each field in all of them."""
-    answers, names, make, fill = [], list(columns), object.__new__, object.__setattr__
-    for row in zip(*columns.values(), strict=True):
-        answers.append(answer := make(kind))
-        fill(answer, "__dict__", dict(zip(names, row, strict=False)))
+    common, varied = dict.fromkeys(columns), {}
+    for name, cells in columns.items():
+        # Most fields are the same in all, and to copy a dict is quicker than to fill one.
+        if cells and not isinstance(cells[0], list | dict) and cells.count(cells[0]) == len(cells):
+            common[name] = cells[0]
+        else:
+            varied[name] = cells
+    answers = [object.__new__(kind) for _ in next(iter(columns.values()), ())]
+    each = [common.copy() for _ in answers]
+    for name, cells in varied.items():
+        for fields, cell in zip(each, cells, strict=True):
+            fields[name] = cell
+    for answer, fields in zip(answers, each, strict=True):
+        object.__setattr__(answer, "__dict__", fields)
     return answers
 
 

@@ -62,10 +62,16 @@ def as_json(value: object) -> None:
 def as_json_list(values: Iterable[object]) -> None:
     """Write each as it comes, since a sweep's tasks may not fit in memory."""
     before, encode = "[", json.JSONEncoder(default=to_json).encode
-    for value in values:
-        sys.stdout.write(f"{before}\n  {encode(value)}")
+    for batch in _batches(map(encode, values)):
+        sys.stdout.write(f"{before}\n  " + ",\n  ".join(batch))
         before = ","
     sys.stdout.write("[]\n" if before == "[" else "\n]\n")
+
+
+def _batches(texts: Iterator[str]) -> Iterator[list[str]]:
+    """With PYTHONUNBUFFERED, a write for each line would take longer than all the rest."""
+    while batch := list(islice(texts, 250)):
+        yield batch
 
 
 def as_csv(columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:
@@ -87,7 +93,8 @@ def _as_cell(value: object) -> object:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    sys.stdout.writelines(f"{line}\n" for line in table_lines(header, rows))
+    for batch in _batches(table_lines(header, rows)):
+        sys.stdout.write("\n".join(batch) + "\n")
 
 
 def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
@@ -99,7 +106,7 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iter
     state = header.index(coloured[0]) if coloured else None
     for part in ([list(header)], first, texts):
         for row in part:
-            cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+            cells = list(map(str.ljust, row, widths))
             if state is not None and row[state] in _COLOURS:
                 cells[state] = f"\x1b[{_COLOURS[row[state]]}m{cells[state]}\x1b[0m"
             yield "  ".join(cells).rstrip()
