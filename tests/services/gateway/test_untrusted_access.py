@@ -116,6 +116,24 @@ def test_it_uploads_only_for_attempts_with_outputs_and_within_their_limit(rig):
 
 
 @in_a_thread
+def test_files_that_share_a_request_count_toward_the_limit_and_need_the_right(rig):
+    node, transfer = rig.volunteer()
+    rig.hold(node, (1, 1))
+    upload(transfer, *(noise(300 * K, seed) for seed in range(3)))
+    with pytest.raises(Refused, match="limited to 1M"):
+        upload(transfer, *(noise(300 * K, seed) for seed in range(3, 5)))
+    connection = transfer._connection
+    with pytest.raises(Refused, match="has no file"):
+        connection.call("GET", "/files/run", digests=[rig.tree({"private": b"x"})])
+    for ask in (
+        lambda: transfer.find_values([(7, 1)]),
+        lambda: connection.call("PUT", "/files/values/7", node=node, tasks=1, attempts=1, sizes=0),
+    ):
+        with pytest.raises(Refused, match="an untrusted node may not"):
+            ask()
+
+
+@in_a_thread
 def test_output_is_kept_only_for_what_it_holds_and_within_the_limit(rig):
     node, _ = rig.volunteer()
     rig.max_output = 100 * K
