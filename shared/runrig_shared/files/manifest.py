@@ -46,7 +46,7 @@ class Manifest(NamedTuple):
     pages: tuple[Page, ...] = ()
 
 
-def digest_of(data: bytes) -> str:
+def digest_of(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
 
 

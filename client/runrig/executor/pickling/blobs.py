@@ -1,6 +1,5 @@
 """Blobs, in which whatever is large, or shared by many calls, is sent to a node only once."""
 
-import hashlib
 import pickle
 import threading
 from collections.abc import Iterable
@@ -28,7 +27,7 @@ class Payload:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.data).hexdigest()
+        return manifest.digest_of(self.data)
 
     def source(self) -> Source:
         return Source(self.digest, len(self.data), partial(as_file, self.data), "a pickle")
