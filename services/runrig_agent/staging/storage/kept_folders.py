@@ -65,7 +65,7 @@ class KeptFolders:
         with suppress(OSError):  # Its name is free at once, and a later agent can finish.
             os.rename(self._index / name, leaving)
             os.utime(leaving, (0, 0), follow_symlinks=False)
-        if folder and os.path.lexists(folder):
+        if folder and os.access(folder, os.F_OK, follow_symlinks=False):
             await in_thread(lambda _: slots.remove(folder), linger=True)
         for link in (leaving,) if leaving.is_symlink() else (self._index / name,):
             link.unlink(missing_ok=True)
