@@ -40,9 +40,13 @@ _AFTER = (
     f"WHERE job = ? AND number > ? ORDER BY number LIMIT {AT_A_TIME}"
 )
 _RUNNING = "SELECT task FROM allocations WHERE job = ? AND task IS NOT NULL"
-_PASSED_ON = sa.select(task_parents.c.parent_task.distinct()).where(
-    task_parents.c.parent_job == sa.bindparam("job"),
-    task_parents.c.parent_task.in_(sa.bindparam("tasks", expanding=True)),
+_PASSED_ON = (
+    sa.select(task_parents.c.parent_task)
+    .distinct()
+    .where(
+        task_parents.c.parent_job == sa.bindparam("job"),
+        task_parents.c.parent_task.in_(sa.bindparam("tasks", expanding=True)),
+    )
 )
 
 
