@@ -43,8 +43,9 @@ async def test_an_agent_that_is_not_root_serves_only_its_owner(harness):
     assert (await harness.ask(ListNodes())).nodes[0].only_for == "alice"
 
 
-async def test_an_agent_of_another_release_gets_no_work_until_it_is_upgraded(harness):
-    harness.send(NodeHeartbeat(node="n1", machine=beat().machine))
+@pytest.mark.parametrize("said", [{}, {"protocol": 2}], ids=["first release", "before lines"])
+async def test_an_agent_of_another_release_gets_no_work_until_it_is_upgraded(harness, said):
+    harness.send(NodeHeartbeat(node="n1", machine=beat().machine, **said))
     (node,) = (await harness.ask(ListNodes())).nodes
     assert (node.state, node.connected) == ("draining", True)
     assert "upgrade and restart it" in node.reason
