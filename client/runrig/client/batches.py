@@ -29,33 +29,34 @@ class _Sender:
         self.taken: list[Submitted] = []
         self.tell = functools.cache(tell)
         self._api = api
-        self._thread: threading.Thread | None = None
+        self._posted: threading.Event | None = None
         self._failure: Exception | None = None
 
     def wait(self) -> Api:
         """Give the connection, once the cluster has all the batches that were sent."""
-        if self._thread:
-            self._thread.join()
+        if self._posted:  # In Python 3.11, an interrupted `join` takes its thread for ended.
+            self._posted.wait()
         if self._failure:
             raise self._failure
         return self._api
 
     def send(self, batch: list[JobBody]) -> None:
         body = {"env": take_common_env(batch), "jobs": batch}
-        thread = threading.Thread(target=self._post, args=(self.wait(), body), daemon=True)
-        thread.start()
-        self._thread = thread
+        api, posted = self.wait(), threading.Event()
+        threading.Thread(target=self._post, args=(api, body, posted), daemon=True).start()
+        self._posted = posted
 
-    def _post(self, api: Api, body: object) -> None:
+    def _post(self, api: Api, body: object, posted: threading.Event) -> None:
         try:
             answer = api.post(AcceptedBatch, "/batches", body)
+            api.patience = PATIENCE  # Every job has a key, so a batch may be repeated.
+            self.taken += answer.jobs
+            for text in answer.notices:
+                self.tell(text)
         except Exception as error:
             self._failure = error
-            return
-        api.patience = PATIENCE  # Every job has a key, so a batch may be repeated.
-        self.taken += answer.jobs
-        for text in answer.notices:
-            self.tell(text)
+        finally:
+            posted.set()
 
 
 def submit(api: Api, common: Named, jobs: Iterable[Named]) -> list[Submitted]:

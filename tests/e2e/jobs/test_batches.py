@@ -1,8 +1,14 @@
 """Many separate jobs in one request."""
 
+import signal
+import sys
+import threading
+import traceback
+
 import pytest
 
 import runrig
+from runrig.api.connection import Api
 from runrig.client import batches
 from runrig_shared import limits
 from runrig_shared.home import read_login
@@ -88,6 +94,34 @@ def test_a_job_finds_a_parent_in_the_batch_before_and_a_refusal_counts_that_batc
             client.submit_many([["true"], ["true"], bad, ["true"], ["true"]])
         assert raised.value.__notes__ == ["The first 2 jobs had been submitted."]
     assert client.job("last").id == child.id + 4
+
+
+def test_an_interrupt_counts_the_batch_that_is_under_way(client, monkeypatch):
+    post, main, handled = Api.post, threading.get_ident(), threading.Event()
+
+    def interrupt(*_):
+        handled.set()
+        raise KeyboardInterrupt
+
+    def is_waiting():
+        frames = traceback.walk_stack(sys._current_frames()[main])
+        return any(frame.f_code.co_qualname == "_Sender.wait" for frame, _ in frames)
+
+    def post_after_an_interrupt(*arguments):
+        until(is_waiting)
+        signal.pthread_kill(main, signal.SIGUSR1)
+        handled.wait(5)
+        return post(*arguments)
+
+    monkeypatch.setattr(batches, "JOBS", 2)
+    monkeypatch.setattr(Api, "post", post_after_an_interrupt)
+    before = signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt) as raised:
+            client.submit_many([["true"]] * 4)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert raised.value.__notes__ == ["The first 2 jobs had been submitted."]
 
 
 def test_a_key_makes_a_job_once_however_often_it_comes(cluster, request):
