@@ -30,8 +30,9 @@ OF_SETUPS = ("setting-up", "set-up")  # notices, which `Rig.results` leaves out
 
 
 class Rig:
-    def __init__(self, harness, folder, url, wire, files, untrusted=False):
-        self.harness, self.folder, self.wire, self.files = harness, folder, wire, files
+    def __init__(self, harness, folder, url, wire, gateway, untrusted=False):
+        self.harness, self.folder, self.wire = harness, folder, wire
+        self.files, self.accounts = gateway.files, gateway.accounts
         self.id = tokens.node_id(tokens.new_secret(), untrusted)
         self.work, self._url = folder / "work", url
         self.gateway_is_away = False
@@ -200,7 +201,7 @@ async def staging_rig(harness, folder, monkeypatch, untrusted=False, **offer):
     await eventually(lambda: service._server.started)
     url = f"http://{LOOPBACK}:{service._server.servers[0].sockets[0].getsockname()[1]}"
     with Wire(url) as wire:
-        rig = Rig(harness, folder, url, wire, service._gateway.files, untrusted)
+        rig = Rig(harness, folder, url, wire, service._gateway, untrusted)
         rig.offer = offer
         await rig.start()
         yield rig

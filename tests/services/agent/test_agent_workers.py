@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from hashlib import sha256
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from runrig_shared import limits
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.events.agent import NodeHeartbeat, OutputSent, Results
 from runrig_shared.events.orchestrator import Eviction, Order
+from runrig_shared.files import manifest
 from runrig_shared.net import values
 from tests.support.events import make_grant, room
 from tests.support.staging import ADMIN, NOBODY, OF_SETUPS, staging_rig
@@ -368,6 +370,26 @@ async def test_blobs_come_through_the_cache_and_outlast_a_gateway_and_an_agent(r
     assert "the gateway no longer has the blob" in lacking
     assert len(pids(rig)) == 1
     await eventually(lambda: sums[1] not in os.listdir(rig.work / "cache"))
+
+
+async def test_a_digest_gets_a_worker_only_its_own_users_file(rig):
+    def call(user, *names):
+        one = worker(rig, function=True, inputs=inputs, identity=replace(ADMIN, user=user))
+        return one.feed(*(f"result = blob('{name}') # @{name}" for name in names))
+
+    rig.accounts.add_user("bob", False, None, None)
+    bob = rig.accounts.user("bob")
+    inputs, listed = await rig.inputs({"a": b""}), await rig.inputs({"parcel": b"private"})
+    private, own = sha256(b"private").hexdigest(), sha256(b"own").hexdigest()
+    forged = manifest.encode([manifest.Entry(b"parcel", "file", 0o644, 7, private)])
+    rig.files.add([(own, b"own"), (manifest.digest_of(forged), forged)], bob)
+    (row,) = await call("admin", f"{private}-7").answered(1)  # So it is in the node's cache.
+    assert json.loads(row.stdouts) == private
+    names = (f"{private}-7", listed, manifest.digest_of(forged), "0" * 64 + "-7")
+    rows = await call("bob", f"{own}-3", *names).answered(5)
+    mine, *refusals = [json.loads(row.stdouts) for row in rows]
+    assert mine == own
+    assert refusals == [f"the gateway no longer has the blob {name[:12]}" for name in names]
 
 
 async def test_blobs_are_fetched_before_they_are_asked_for(rig):

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Container, Generator, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -135,19 +135,30 @@ class Blobs:
     async def _find(self, blobs: list[str]) -> None:
         async with self._finding:
             calls: dict[str, Address] = {}
+            files: dict[str, _File] = {}
             for blob in [each for each in blobs if self._files.get(each) is None]:
                 digest, _, size = blob.partition("-")
                 job, _, task = blob.partition(".")
                 if task:
                     calls[blob] = int(job), int(task)
-                else:
-                    file = _File(digest, int(size)) if size else await self._in_manifest(blob)
-                    self._remember(blob, file)
+                elif size:
+                    files[blob] = _File(digest, int(size))
+                elif not await self._not_users([digest]):
+                    files[blob] = await self._in_manifest(digest)
+            foreign = await self._not_users([each.name for each in files.values()])
+            for blob, file in files.items():
+                self._remember(blob, None if file.name in foreign else file)
             if addresses := list(calls.values()):
                 use = self._stores.gateway.use
                 found = await use(lambda transfer: transfer.find_values(addresses), self._user)
                 for (blob, address), value in zip(calls.items(), found, strict=True):
                     self._remember(blob, _File(*value, address) if value else None)
+
+    async def _not_users(self, digests: list[str]) -> Container[str]:
+        """A worker may name any digest, and both the node and its cache have other users' files."""
+        if not digests:
+            return ()
+        return await self._stores.gateway.use(lambda each: each.missing(digests), self._user)
 
     async def _in_manifest(self, digest: str) -> _File:
         """A stored job's items may name a blob by a manifest of that one file."""
