@@ -68,7 +68,7 @@ class Attempt:
         self._asked.set()
         if self.record.given:
             self._preparation.tell_runner()
-        elif not self._running:  # An earlier agent had begun it.
+        elif not self._running or self._running.done():  # It was an earlier agent's, or it failed.
             self.begin()
 
     def adopt(self) -> None:

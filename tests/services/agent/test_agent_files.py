@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from runrig_agent.runner import messages
 from runrig_agent.staging import attempt, copies, manager, record, rerun, sending
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.errors import BadInput
@@ -249,6 +250,24 @@ async def test_slots_that_were_filled_early_outlast_a_restart_and_go_with_a_reca
         assert await rig.stored(result.outputs) == {"in": contents[task]}
     assert lines_of(tmp_path / "ran") == list("01245")
     assert not os.listdir(rig.work / "slots")
+
+
+async def test_a_slot_that_could_not_be_filled_early_is_tried_again_in_its_turn(rig, monkeypatch):
+    async def broken(self):
+        if self._record.item == "last" and not tried:
+            tried.append(self)
+            raise RuntimeError
+        return False
+
+    tried = []
+    monkeypatch.setattr(attempt, "BRIEF", 600)
+    monkeypatch.setattr(manager, "EARLY_SECONDS", 600)
+    monkeypatch.setattr(attempt.Preparation, "run_early", broken)
+    script = f'[ "$0" != slow ] || sleep {messages.BRIEF}'
+    inputs = await rig.inputs({"in": b""})
+    allocation = rig.run(script, "{item}", items=("brief", "slow", "last"), inputs=inputs)
+    assert [each.outcomes for each in await rig.results(allocation)] == ["ok"] * 3
+    assert tried
 
 
 async def test_a_lost_input_of_a_queued_task_fails_no_other(rig):
