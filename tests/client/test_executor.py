@@ -163,6 +163,20 @@ class Box:
     assert book("f")[-1] == 9
 
 
+def test_a_global_that_changes_during_pickling_leaves_no_stale_function(book, monkeypatch):
+    def meanwhile(*args):
+        book.cell("MODE = 2")  # As another thread might.
+        return Function(*args)
+
+    book.cell("MODE = 1\ndef f(): return MODE")
+    book("int")
+    with monkeypatch.context() as patch:
+        patch.setattr("runrig.executor.pickling.packing.Function", meanwhile)
+        assert book("f") == 2
+    book.cell("MODE = 1")
+    assert book("f") == 1
+
+
 def test_globals_are_shared_and_change_only_when_the_client_changes_them(book):
     book.cell("""
 import functools, threading

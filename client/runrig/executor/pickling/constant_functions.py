@@ -32,7 +32,9 @@ def parts_of(function: object, modules: LocalModules) -> list[object] | None:
             pending += (getattr(each, "__origin__", None), each.__args__)
         elif _goes_by_name(each, modules):
             parts.append(None)
-        elif kind is not FunctionType or not _add_function(each, parts, pending):
+        elif kind is FunctionType and _add_function(each, parts, pending):
+            parts.append(has_no_source(str(each.__globals__.get("__name__")), modules))
+        else:
             return None
         if len(pending) > MAX_PARTS:
             return None

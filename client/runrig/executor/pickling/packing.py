@@ -7,7 +7,7 @@ import pickle
 import sys
 import threading
 from binascii import b2a_base64
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from runrig.executor.pickling import constant_functions
@@ -90,9 +90,10 @@ class Packer:
         earlier, imports, pickled = self._constant.pop(id(function), ((), None, None))
         if parts is None:
             return Function(self, function)
-        is_same = len(parts) == len(earlier) and all(map(operator.is_, parts, earlier))
-        if not (pickled and is_same and imports == self._imports()):
+        if not (pickled and _are_same(parts, earlier) and imports == self._imports()):
             pickled, imports = Function(self, function), self._imports()
+            if not _are_same(parts, constant_functions.parts_of(function, self.modules) or ()):
+                return pickled  # Another thread has changed it meanwhile.
         if len(self._constant) >= REMEMBERED_FUNCTIONS:
             self._constant.clear()
         self._constant[id(function)] = parts, imports, pickled
@@ -240,6 +241,10 @@ class Function:
         blob = self._blobs.wrap(context)
         self._context_blobs, self._blob_word = (*self._context_blobs, blob), BLOB + blob.name
         return self._blob_word
+
+
+def _are_same(parts: Sequence[object], others: Sequence[object]) -> bool:
+    return len(parts) == len(others) and all(map(operator.is_, parts, others))
 
 
 def _are_plain(args: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> bool:
