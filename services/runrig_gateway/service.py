@@ -88,7 +88,6 @@ class GatewayService:
             gateway.secrets.keep_sweeping(self.runtime),
             gateway.abuse_limits.keep_shutting_out(),
             gateway.low_disk.keep_paused(self.runtime),
-            self._comparisons.run(),
         )
         background = [active, *map(asyncio.create_task, chores)]
         try:
@@ -97,7 +96,10 @@ class GatewayService:
                 runtime_task.add_done_callback(lambda _: self.stop())
                 await self._load_stored()
                 await garbage_collection.recover(gateway.files)
-                background.append(asyncio.create_task(self._keep_history()))
+                # A comparison must not blame a node for a file that is about to be made again.
+                background += map(
+                    asyncio.create_task, (self._comparisons.run(), self._keep_history())
+                )
                 with _listen(self._options.host, self._options.port) as listener:
                     await self._server.serve([listener])
                 if not runtime_task.done():
