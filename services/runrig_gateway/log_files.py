@@ -11,20 +11,21 @@ import errno
 import io
 import logging
 import os
+import re
 import shutil
 import stat
 import struct
 import threading
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from runrig_gateway.core import ROOM_FOR_THE_MARK, Addition, Appended, Log
 from runrig_shared import limits
 from runrig_shared.files import disk_space
-from runrig_shared.files.private_files import sync_folder
+from runrig_shared.files.private_files import private, sync_folder
 from runrig_shared.units import format_size
 
 WARN_FOR = 600.0  # seconds after a refusal, unless output is stored again sooner
@@ -32,6 +33,7 @@ TASKS_IN_PACK = 256  # It is part of the layout, so it cannot change.
 PACKS_REMEMBERED = 128
 PARTS_AT_ONCE = 512  # One call can write 1,024.
 
+_OWN_FILE = re.compile(r"(\d+)\.(\d+)\.")  # The task and the attempt.
 _MARK = b"log1"
 _NAME = struct.Struct(">4sQQ6s64s")  # The mark, task, attempt, stream and node.
 _HEADER = struct.Struct(f">{_NAME.size}sI")  # That name, and the stream's size.
@@ -196,6 +198,15 @@ class LogFiles:
             for path in [each for each in self._packs if each.startswith(f"{self._folder}/{job}/")]:
                 del self._packs[path]
 
+    def keep_only(self, job: int, is_kept: Callable[[int, int], bool]) -> None:
+        """Delete a job's other logs, by task and attempt. No gateway may be running."""
+        for path in list((self._folder / str(job)).iterdir()):
+            if path.suffix == ".pack":
+                _filter_pack(path, is_kept)
+            elif (named := _OWN_FILE.match(path.name)) and not is_kept(*map(int, named.groups())):
+                path.unlink()
+        self._packs.clear()
+
     def _own_file(self, name: Log) -> str:
         return f"{self._folder}/{name.job}/{name.task}.{name.attempt}.{name.node}.{name.stream}"
 
@@ -213,6 +224,18 @@ class LogFiles:
                 self._packs.popitem(last=False)
         self._packs.move_to_end(path)
         return self._packs[path]
+
+
+def _filter_pack(path: Path, is_kept: Callable[[int, int], bool]) -> None:
+    places = _Pack(str(path)).places
+    kept = [name for name in places if is_kept(*_NAME.unpack(name)[1:3])]
+    if len(kept) == len(places):
+        return
+    with open(path, "rb") as old, open(path.with_suffix(".new"), "wb", opener=private) as new:
+        for name in kept:
+            offset, size = places[name]
+            new.write(_HEADER.pack(name, size) + os.pread(old.fileno(), size, offset))
+    os.replace(new.name, path)
 
 
 def _create(path: str) -> list[Path]:

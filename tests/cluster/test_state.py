@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from runrig_gateway.core import Addition, Log
+from runrig_gateway.log_files import LogFiles
 from runrig_shared.net.http import Unreachable
 from tests.conftest import WITH_BROKER
 from tests.support.cluster import GATE, Cluster
@@ -26,6 +28,11 @@ def test_a_backup_of_a_running_cluster_restores_to_postgres_and_back(
     cluster.call("PUT", "/config", {"text": 'cluster.keep_finished = "9d"'})
     live = cluster.submit("--", "sh", "-c", f"echo >> starts; {GATE}", "go")
     until(lambda: lines_of(tmp_path / "starts"))
+    # All but the running attempt's is as if it came after the backup had read the database.
+    attempts = ((live, 1, 1), (live, 1, 2), (live, 2, 1), (live + 1, 1, 1))
+    names = [Log(*each, "n", stream) for each in attempts for stream in ("stdout", "stderr")]
+    added = [Addition(name, 0, b"x", whole=name.stream == "stdout") for name in names]
+    LogFiles(cluster.home.output).append(added)
     cluster.run("backup", "first.zip")
     assert (tmp_path / "first.zip").stat().st_mode & 0o077 == 0
     (tmp_path / "go").touch()
@@ -39,6 +46,8 @@ def test_a_backup_of_a_running_cluster_restores_to_postgres_and_back(
     url = postgres.new_database()
     assert "runrig backup" in cluster.refused("up", "--database", url)
     cluster.run("restore", "first.zip", "--force", "--database", url)
+    assert [LogFiles(cluster.home.output).read(name, 0, 9) for name in names[:2]] == [b"x"] * 2
+    assert not any(map(LogFiles(cluster.home.output).size, names[2:]))
     cluster.run("up")
     assert cluster.wait(live) == "succeeded"
     cluster.run("backup", "second.zip")

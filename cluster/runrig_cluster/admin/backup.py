@@ -16,6 +16,7 @@ import msgpack
 import pydantic
 import sqlalchemy as sa
 
+from runrig_cluster.admin import later_output
 from runrig_cluster.admin.stores import STORES
 from runrig_cluster.settings import Settings
 from runrig_gateway.files.secret_store import SecretStore
@@ -89,6 +90,7 @@ def restore(home: Home, source: Path, database: str | None, force: bool) -> Path
         for member in archive.infolist():
             if member.filename.startswith("files/"):
                 _extract(archive, member, home)
+        later_output.delete(stores["orchestrator"], home.output)
         settings = Settings.require(home)
         settings.database = where.database
         settings.save(home)
