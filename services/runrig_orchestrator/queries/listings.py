@@ -24,7 +24,7 @@ from runrig_shared.events.views import (
     TasksListed,
     TaskView,
 )
-from runrig_shared.job.causes import public_detail
+from runrig_shared.job.causes import Cause, public_detail
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import State
 from runrig_shared.messaging.codec import unpack
@@ -34,7 +34,7 @@ SEARCHED_AT_ONCE = 20_000  # A search of more jobs would keep results waiting.
 
 _OF_RANK = set(RankView._fields)
 # A task's view takes its other fields from the result as they are.
-_WORKED_OUT = ("state", "attempts", "job", "gpus", "outputs", "stdout", "stderr")
+_WORKED_OUT = ("state", "attempts", "job", "gpus", "outputs", "stdout", "stderr", "cause")
 _UNSET = {"item": None, "shown": None, "ranks": ()}
 _AS_VIEW = itemgetter(*map((*_WORKED_OUT, *_UNSET, *Result._fields).index, TaskView._fields))
 _UNSET_VALUES = tuple(_UNSET.values())
@@ -258,6 +258,7 @@ def _of_result(result: Result, waiting: State, may_read: bool, output: bool) -> 
         result.outputs if may_read else "",
         result.stdout if output else b"",
         result.stderr if output else b"",
+        Cause(result.cause) if result.cause else None,
     )
     return TaskView._make(_AS_VIEW(worked_out + _UNSET_VALUES + result))
 

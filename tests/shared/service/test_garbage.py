@@ -4,18 +4,18 @@ import gc
 
 import pytest
 
-from benchmarks.feeder import Feeder
+from benchmarks.feeder import CHANGES, Feeder
 
 
 @pytest.mark.parametrize("preempt", [False, True])
 def test_a_recalculation_leaves_nothing_for_the_collector(preempt):
     feeder = Feeder(users=20, preempt=preempt)
-    feeder.recalculate()
+    feeder.recalculate(Feeder.task_ends)
     gc.collect()
     gc.disable()
     try:
-        for _ in range(3):
-            feeder.recalculate()
+        for change in CHANGES.values():
+            feeder.recalculate(change)
         assert gc.collect() == 0
     finally:
         gc.enable()
