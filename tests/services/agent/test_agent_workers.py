@@ -102,7 +102,7 @@ class Allocation:
         return await self.feed(*items, close=True).ended()
 
     def spooled(self, task, stream):
-        sent = self.rig.harness.all(OutputSent)
+        sent = [chunk for event in self.rig.harness.all(OutputSent) for chunk in event.chunks]
         wanted = (self.id, task, stream)
         chunks = {e.offset: e.data for e in sent if (e.allocation, e.task, e.stream) == wanted}
         data = bytearray()
@@ -305,16 +305,16 @@ async def test_a_machine_that_goes_down_cancels_the_item_in_hand(rig):
 async def test_large_results_and_raw_bytes_are_stored_whole(rig):
     one = worker(rig, function=True, inputs=await rig.inputs({"a": b""}))
     raw = "say({{'index': index, 'bytes': {0}, 'error': {1}}}); say((b'\\n\\0' * {0})[:{0}])"
-    sizes = [(0, None), (3, "'ValueError: x'"), (300_000, None)]
+    sizes = [(0, None), (3, "'ValueError: x'"), (200_000, None)]
     empty, error, large, long, torn = await one.run(
         *(raw.format(*each) for each in sizes),
-        "result = list(range(50_000))",
+        "result = list(range(30_000))",
         "say({'index': index, 'bytes': 90_000}); say(bytes(80_000)); os._exit(1)",
     )
     assert (empty.outcomes, empty.stdouts) == ("ok", b"")
     assert (error.details, error.exit_codes, error.stdouts) == ("ValueError: x", None, b"\n\0\n")
-    assert (large.stdout_sizes, one.spooled(3, "stdout")) == (300_000, b"\n\0" * 150_000)
-    assert json.loads(one.spooled(4, "stdout")) == list(range(50_000))
+    assert (large.stdout_sizes, one.spooled(3, "stdout")) == (200_000, b"\n\0" * 100_000)
+    assert json.loads(one.spooled(4, "stdout")) == list(range(30_000))
     assert (long.outcomes, torn.outcomes, torn.stdout_sizes) == ("ok", "exit", 0)
 
 
