@@ -41,7 +41,8 @@ class Node(Cluster):
     def is_clear(self):
         """Whether nothing of any container is left."""
         listed = self.runtime != "apptainer" and self.runtime_says("ps", "--all", "--quiet")
-        return not (listed or sleepers() or list(self.home.agent.glob("slots/*")))
+        slots = set(self.home.agent.glob("slots/*")) - set(self.home.agent.glob("slots/*-spare-*"))
+        return not (listed or sleepers() or slots)
 
 
 def sleepers():
