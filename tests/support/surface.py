@@ -31,7 +31,8 @@ class Route(NamedTuple):
         `values` has the values to try, by name. Other names get some that suit their schemas.
         """
         schemas = {each["name"]: each["schema"] for each in self.parameters} | self.body
-        choices = {name: values.get(name) or _suiting(each) for name, each in schemas.items()}
+        jobs = values.get("job", [1])
+        choices = {name: values.get(name) or _suiting(each, jobs) for name, each in schemas.items()}
         required = [each["name"] for each in self.parameters if each["required"]] + [*self.body]
         options = [{}]
         for name in sorted(schemas.keys() - {*required, "timeout"}):
@@ -113,11 +114,13 @@ def _routes(document):
             yield Route(method.upper(), path, parameters, body)
 
 
-def _suiting(schema):
+def _suiting(schema, jobs):
     found = []
     for each in alternatives(schema):
-        if each.get("type") == "array":
-            found += [[value] for value in _suiting(each["items"])]
+        if "prefixItems" in each:  # The only pairs are of a job and a task.
+            found += [[job, 1] for job in jobs]
+        elif each.get("type") == "array":
+            found += [[value] for value in _suiting(each["items"], jobs)]
         else:
             found += each.get("enum") or _BY_TYPE.get(each.get("type"), [])
     return found or [{}]
