@@ -52,7 +52,8 @@ class Route(NamedTuple):
 
 
 def api_routes(cluster):
-    return [*_routes(cluster.get("/openapi.json")), *_routes(_described([metrics.router]))]
+    unlisted = [Route("GET", route.path, [], {}) for route in metrics.router.routes]
+    return [*_routes(cluster.get("/openapi.json")), *unlisted]
 
 
 def pages():
