@@ -8,7 +8,7 @@ from pathlib import Path
 PAGE = Path(__file__).parent.parent / "docs/explanation/performance.md"
 CHART = PAGE.with_suffix(".svg")
 WIDTH, LABELS, ROW, TOP = 760, 330, 26, 34
-TICKS = (0.25, 0.5, 1, 2, 5, 10, 20, 50, 100, 200)
+TICKS = (0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200)
 MET, MISSED, INK = "#2b7bba", "#d9822b", "#24292f"
 
 

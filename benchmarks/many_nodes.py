@@ -75,6 +75,6 @@ def main():
         )
     title = f"{NODES:,} simulated nodes: tasks a second, and CPU microseconds for each"
     report.table(title, ("work", "a second", *names), rows)
-    for work, least, times in (("a sweep", 20_000, 55), ("one-task jobs", 1000, 3)):
+    for work, least, times in (("a sweep", 20_000, 55), ("one-task jobs", 2060, 3.6)):
         report.target(f"{work}, a second", rate := median(rates[work]), at_least=least)
         report.target(f"{work} / Dask's", dask and rate / median(rates["dask"]), at_least=times)
