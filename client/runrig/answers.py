@@ -20,7 +20,7 @@ from runrig_shared.answers.cluster import (
     UserLoad,
 )
 from runrig_shared.answers.contracts import Attempt, Iteration, Move, Performance, Violation
-from runrig_shared.answers.job_details import Reason, Task, Why
+from runrig_shared.answers.job_details import JobDescription, JobDetails, Reason, Task, Why
 from runrig_shared.answers.jobs import Counts
 from runrig_shared.answers.nodes import Amounts, Credit, Fleet, Gpu, Invitation, Node, Standing
 from runrig_shared.answers.users import User
@@ -41,6 +41,8 @@ __all__ = [
     "Gpu",
     "Invitation",
     "Iteration",
+    "JobDescription",
+    "JobDetails",
     "Load",
     "Move",
     "Node",

@@ -3,13 +3,11 @@
 import math
 import re
 import time
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import cast
+from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
 import runrig
-from runrig.answers import Task
+from runrig.answers import JobDescription, JobDetails, Task
 from runrig_slurm import ids, messages, submission, units
 from runrig_slurm.options import Given, listed
 
@@ -43,6 +41,7 @@ _STATES |= {"succeeded": "COMPLETED", "cancelled": "CANCELLED"}
 _FAILURES = {"timeout": "TIMEOUT", "out-of-memory": "OUT_OF_MEMORY", "lost": "NODE_FAIL"}
 _ENDED_BY = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory"}
 _WAITS_FOR = {
+    "starting": "None",
     "dependency": "Dependency",
     "max-running": "JobArrayTaskLimit",
     "behind": "Priority",
@@ -54,45 +53,22 @@ _WAITS_FOR = {
 }
 
 
-class _Shared:
-    """What a job's records have in common, which is read or fetched once for all of them."""
-
-    def __init__(self, job: runrig.Job) -> None:
-        self._job = job
-
-    def __getattr__(self, name: str) -> object:
-        value = vars(self)[name] = getattr(self._job, name)
-        return value
-
-    @cached_property
-    def waits_for(self) -> str:
-        codes = [reason.code for reason in self._job.why().reasons]
-        return "None" if codes[:1] in ([], ["starting"]) else _WAITS_FOR.get(codes[0], "Resources")
-
-    @cached_property
-    def only_task(self) -> Task | None:
-        return next(self._job.tasks(), None) if self._job.started else None
-
-    @cached_property
-    def all_cpus(self) -> int:
-        return math.ceil(self._job.cpus) * (self._job.nodes or 1) or 1
-
-
 class Record:
-    """One row of `squeue` or `sacct`. What costs a request is fetched only if a field needs it."""
+    """One row of `squeue` or `sacct`."""
 
-    __slots__ = ("_shared", "_state", "_task", "is_one", "job", "spans")
+    __slots__ = ("_state", "_waits_for", "is_one", "job", "spans", "task")
 
     def __init__(
-        self, shared: _Shared, state: str, spans: list[range], task: Task | None = None
+        self,
+        job: JobDetails,
+        waits_for: str | None,
+        state: str,
+        spans: list[range],
+        task: Task | None = None,
     ) -> None:
-        self._shared, self._state, self.spans, self._task = shared, state, spans, task
-        self.job = cast("runrig.Job", shared)
+        self.job, self._waits_for, self._state = job, waits_for, state
+        self.spans, self.task = spans, task
         self.is_one = len(spans) == 1 and len(spans[0]) == 1
-
-    @property
-    def task(self) -> Task | None:
-        return self._task or (None if self.job.sweep else self._shared.only_task)
 
     @property
     def ran(self) -> Task | None:
@@ -137,7 +113,7 @@ class Record:
 
     @property
     def cpus(self) -> int:
-        return self._shared.all_cpus
+        return math.ceil(self.job.cpus) * self.node_count or 1
 
     @property
     def memory(self) -> str:
@@ -172,7 +148,7 @@ class Record:
             return _ENDED_BY.get(self.state, "None")
         if self.job.state == "held":
             return "JobHeldAdmin" if self.job.held_for_failures else "JobHeldUser"
-        return self._shared.waits_for
+        return _WAITS_FOR.get(self._waits_for or "starting", "Resources")
 
     @property
     def comment(self) -> str:
@@ -188,7 +164,8 @@ class Record:
     def each_task(self) -> list["Record"]:
         if self.is_one or not self.job.sweep:
             return [self]
-        return [Record(self._shared, self._state, [range(n, n + 1)]) for s in self.spans for n in s]
+        common = (self.job, self._waits_for, self._state)
+        return [Record(*common, [range(n, n + 1)]) for span in self.spans for n in span]
 
     def _word(self, prefix: str) -> str:
         """Read a value that `sbatch` or `srun` left among the job's arguments."""
@@ -197,23 +174,25 @@ class Record:
         return next(words, "").removeprefix(prefix)
 
 
-def _records(job: runrig.Job, named: Iterable[ids.Named] = ()) -> Iterator[Record]:
-    """List a job's records, or only those of the tasks that are `named`."""
-    shared = _Shared(job)
+def _records(
+    client: runrig.Client, described: JobDescription, parts: Sequence[ids.Named]
+) -> Iterator[Record]:
+    """List a job's records, or only those of the tasks that `parts` name."""
+    job, waits_for = described.job, described.waits_for
     if not job.sweep:
-        yield Record(shared, job.state, [range(1, 2)])
+        yield Record(job, waits_for, job.state, [range(1, 2)], described.task)
         return
-    parts, unstarted = list(named), dict[str, list[range]]()
+    unstarted = dict[str, list[range]]()
     is_part = bool(parts) and all(part.tasks for part in parts)
-    for task, rest in _tasks(job.refresh()):
+    for task, rest in _tasks(client.job(job.id)):
         own = rest or [range(task.index, task.index + 1)]
         if is_part:
             own = [both for span in own for part in parts for both in _within(span, part)]
         if own and task.attempts and not rest and task.state not in _PENDING:
-            yield Record(shared, task.state, own, task)
+            yield Record(job, waits_for, task.state, own, task)
         elif own:
             unstarted.setdefault(task.state, []).extend(own)
-    yield from (Record(shared, state, spans) for state, spans in unstarted.items())
+    yield from (Record(job, waits_for, state, spans) for state, spans in unstarted.items())
 
 
 def _tasks(job: runrig.Job) -> Iterator[tuple[Task, list[range]]]:
@@ -250,23 +229,30 @@ def find(
     With no `since`, only jobs that have not ended are listed. Unknown ids are put in `missing`.
     """
     users, names = listed(given, "user") or [*filter(None, [user])], listed(given, "name")
-    named = [*map(_parsed, ids.split(given.get("jobs", "")))]
-    if named:
-        jobs = list(_fetched(client, sorted({each.job for each in named}), missing))
-    else:
-        jobs = client.jobs(
-            ("waiting", "held", "running") if since is None else (),
-            all_users=True,
-            search=names[0] if len(names) == 1 else None,
-            since=None if since is None else max(0, time.time() - since),
-        )
+    named: dict[int, list[ids.Named]] = {}
+    for part in map(_parsed, ids.split(given.get("jobs", ""))):
+        named.setdefault(part.job, []).append(part)
+    states, unseen = _states(listed(given, "state")), set(named)
     filters = (users, names, listed(given, "partition"), listed(given, "account"))
-    states = _states(listed(given, "state"))
-    for job in jobs:
+    for described in client.describe(named or _listed(client, users, names, since)):
+        unseen.discard((job := described.job).id)
         own = (job.user, job.name, job.class_, job.project)
         if all(not wanted or value in wanted for value, wanted in zip(own, filters, strict=True)):
-            records = _records(job, (each for each in named if each.job == job.id))
+            records = _records(client, described, named.get(job.id, ()))
             yield from (each for each in records if each.state in states) if states else records
+    missing += sorted(unseen)
+
+
+def _listed(
+    client: runrig.Client, users: list[str], names: list[str], since: float | None
+) -> list[runrig.Job]:
+    jobs = client.jobs(
+        ("waiting", "held", "running") if since is None else (),
+        all_users=True,
+        search=names[0] if len(names) == 1 else None,
+        since=None if since is None else max(0, time.time() - since),
+    )
+    return [job for job in jobs if not users or job.user in users]
 
 
 def _parsed(word: str) -> ids.Named:
@@ -274,16 +260,6 @@ def _parsed(word: str) -> ids.Named:
         return ids.parse(re.sub(r"\.\w+$", "", word))  # a step is known by its job
     except ValueError:
         raise messages.error(f"Invalid job id: {word}") from None
-
-
-def _fetched(client: runrig.Client, wanted: list[int], missing: list[int]) -> Iterator[runrig.Job]:
-    for ident in wanted:
-        try:
-            yield client.job(ident)
-        except runrig.Refused as refusal:
-            if refusal.code != "not-found":
-                raise
-            missing.append(ident)
 
 
 def _states(words: list[str]) -> set[str]:

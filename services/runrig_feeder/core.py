@@ -172,6 +172,10 @@ class FeederCore(Core):
                     request.job, request.like, self._demands, reports, self._sharing, now
                 )
                 yield feeder.WaitExplained(ask=request.ask, reasons=tuple(found))
+            case gateway.NameWaits():
+                reports = Reports(self._schedulers.values())
+                codes = why.codes(request.jobs, self._demands, reports, self._sharing)
+                yield feeder.WaitsNamed(ask=request.ask, codes=tuple(codes))
             case gateway.ApplyConfig():
                 if request.text != self._text:
                     yield from self._apply(request.text, now)

@@ -156,6 +156,8 @@ class OrchestratorCore(Core):
         match request:
             case gateway.ExplainJob():
                 yield from why.explain(state, request)
+            case gateway.DescribeJobs():
+                yield from why.describe(state, request)
             case gateway.FindTask():
                 yield from find_task.find(state, request)
             case gateway.ShowHoldings():

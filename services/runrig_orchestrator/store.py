@@ -69,6 +69,7 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
 }
 _LISTINGS: dict[type, Callable[[sa.Connection, Any], object]] = {
     gateway.CheckSecrets: secret_ids.check,
+    gateway.DescribeJobs: listings.describe_jobs,
     gateway.FindValues: values.find,
     gateway.ListJobs: listings.list_jobs,
     gateway.ListManifests: listings.list_manifests,

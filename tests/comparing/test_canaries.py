@@ -134,6 +134,7 @@ def values_for(cluster, scene, jobs, digests=()):
         "job": jobs,
         "pipeline": jobs,
         "jobs": [[job] for job in jobs],
+        "ids": [str(job) for job in jobs],
         "search": [str(job) for job in jobs],
         "user": [scene.user],
         "name": [*cluster.nodes(), scene.user],

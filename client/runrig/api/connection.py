@@ -3,16 +3,26 @@
 import os
 import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict, TypeVar
 
 from runrig.api.transport import Transport
 from runrig_shared.answers.conversion import from_columns, from_json
-from runrig_shared.answers.job_details import JobDetails, Task, TaskColumns, TasksPage, Why
+from runrig_shared.answers.job_details import (
+    JobDescription,
+    JobDescriptions,
+    JobDetails,
+    Task,
+    TaskColumns,
+    TasksPage,
+    Why,
+)
 from runrig_shared.answers.jobs import Accepted, Jobs, JobsPage, JobSummary
 from runrig_shared.answers.users import User
 from runrig_shared.errors import BadInput
+from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED
+from runrig_shared.limits import MAX_DESCRIBED, MAX_INDEX
 from runrig_shared.net.http import Unreachable
 from runrig_shared.units import plural
 
@@ -20,6 +30,7 @@ if TYPE_CHECKING:
     from runrig_shared.answers.pipelines import AcceptedPipeline
 
 T = TypeVar("T")
+P = TypeVar("P", JobsPage, JobDescriptions)
 A = TypeVar("A", bound="Accepted | AcceptedPipeline")
 
 JOBS_AT_ONCE = 1000
@@ -98,6 +109,28 @@ class Api(Transport):
         """Say how a job stands, once it has ended or `wait` seconds have passed."""
         return self.get(JobSummary, f"/jobs/{job}/wait", timeout=wait)
 
+    def summaries(self, jobs: Iterable[int]) -> Iterator[JobSummary]:
+        """Say how jobs stand, in the order of their ids. An unknown one is left out."""
+        for page in self._in_pages(JobsPage, "/jobs", jobs, JOBS_AT_ONCE):
+            yield from reversed(page.jobs)
+
+    def descriptions(self, jobs: Iterable[int]) -> Iterator[JobDescription]:
+        """Describe jobs, in the order of their ids. An unknown one is left out."""
+        for page in self._in_pages(JobDescriptions, "/job-descriptions", jobs, MAX_DESCRIBED):
+            yield from page.jobs
+
+    def _in_pages(self, kind: type[P], path: str, jobs: Iterable[int], size: int) -> Iterator[P]:
+        """The cluster makes the next page while this one is being used."""
+        rest = sorted({job for job in jobs if job <= MAX_INDEX})
+        try:
+            while rest:
+                page = self.get(kind, path, ids=str(IndexSet.of(rest[:size])))
+                if rest := rest[size if page.next is None else rest.index(page.next) :]:
+                    self.connection.send_ahead(path, ids=str(IndexSet.of(rest[:size])))
+                yield page
+        finally:
+            self.connection.abandon_ahead()
+
     def why(self, job: int) -> Why:
         return self.get(Why, f"/jobs/{job}/why")
 
@@ -141,13 +174,17 @@ class Api(Transport):
     def cancel(self, jobs: Sequence[int], tasks: str | None) -> list[JobSummary]:
         """Cancel some tasks, or whole jobs. For whole jobs, wait until their processes are gone."""
         found = self.change("cancel", jobs, tasks=tasks)
-        deadline = time.monotonic() + STOPPING
-        for place, job in enumerate(found):
-            if tasks is None and job.state not in ENDED:
-                found[place] = job = self.summary(job.id, wait=max(0, deadline - time.monotonic()))
-                if job.state not in ENDED:
-                    self.tell(f"Job {job.id} will end when its nodes have stopped its tasks.")
-        return found
+        if tasks is not None:
+            return found
+        deadline, latest = time.monotonic() + STOPPING, {job.id: job for job in found}
+        while live := [job.id for job in latest.values() if job.state not in ENDED]:
+            if (left := deadline - time.monotonic()) <= 0:
+                for ident in live:
+                    self.tell(f"Job {ident} will end when its nodes have stopped its tasks.")
+                break
+            latest[live[0]] = self.summary(live[0], wait=left)
+            latest |= {job.id: job for job in self.summaries(live[1:])}
+        return [latest[job.id] for job in found]
 
     def tell_doubts(self, job: JobDetails) -> None:
         """Warn of results from untrusted nodes that are in doubt."""

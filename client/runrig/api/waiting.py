@@ -1,7 +1,8 @@
-"""Waits for a job and follows its output, through an outage if need be."""
+"""Waits for jobs and follows their output, through an outage if need be."""
 
+import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from runrig.api.connection import Api
 from runrig_shared.answers.job_details import JobDetails, Why
@@ -12,6 +13,8 @@ from runrig_shared.job.states import ENDED
 from runrig_shared.net.http import Unreachable
 
 PATIENCE = 600.0  # how long to retry with a cluster that was there a moment ago
+LOOKING = 0.1  # the part of its time that a wait for many jobs spends asking about them all
+LONGEST_REST = 10.0
 
 
 def is_over(job: JobSummary) -> bool:
@@ -22,13 +25,50 @@ def is_over(job: JobSummary) -> bool:
 def poll(api: Api, job: JobSummary, deadline: float, pause: float) -> Iterator[JobSummary]:
     """Give the job after each pause, until it is over or the deadline has passed."""
     while not is_over(job) and (left := deadline - time.monotonic()) > 0:
-        api.patience = min(left, PATIENCE)
-        try:
+        with _until(api, deadline):
             job = api.summary(job.id, wait=min(left, pause))
-        except Unreachable:
-            if time.monotonic() < deadline:
-                raise
         yield job
+
+
+def standing(api: Api, jobs: Sequence[int]) -> dict[int, JobSummary]:
+    """Say how each of these jobs stands. All must exist."""
+    found = {job.id: job for job in api.summaries(jobs)}
+    return {job: found.get(job) or api.summary(job) for job in jobs}
+
+
+def poll_all(
+    api: Api, jobs: dict[int, JobSummary], deadline: float, pause: float
+) -> Iterator[JobSummary]:
+    """Keep `jobs` up to date until all are over. Before each pause, give the first that is not."""
+    look_at = 0.0
+    while (left := unfinished(jobs.values())) and time.monotonic() < deadline:
+        yield left[0]
+        *others, last = left  # Jobs tend to end in order.
+        jobs[last.id] = last = next(poll(api, last, deadline, pause), last)
+        early = min(look_at, deadline) - time.monotonic()
+        if others and (early <= 0 or is_over(last)):
+            time.sleep(min(max(early, 0), pause))
+            began = time.monotonic()
+            with _until(api, deadline):
+                jobs |= standing(api, [job.id for job in others])
+            look_at = began + min((time.monotonic() - began) / LOOKING, LONGEST_REST)
+
+
+@contextlib.contextmanager
+def _until(api: Api, deadline: float) -> Iterator[None]:
+    """Ride out an outage, which is no error if the deadline comes first."""
+    api.patience = min(deadline - time.monotonic(), PATIENCE)
+    try:
+        yield
+    except Unreachable:
+        if time.monotonic() < deadline:
+            raise
+
+
+def unfinished(jobs: Collection[JobSummary]) -> list[JobSummary]:
+    """A stage that is held for its failures holds up the rest of its pipeline, so that is over."""
+    stuck = {job.pipeline for job in jobs if job.pipeline and job.state == "held" and is_over(job)}
+    return [job for job in jobs if not is_over(job) and job.pipeline not in stuck]
 
 
 def output_pages(api: Api, job: int, **query: object) -> Iterator[OutputPage]:

@@ -1,13 +1,15 @@
 """`Client`: what the command line does with a cluster, from Python."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+import time as clock
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from runrig import answers, arguments
-from runrig.api import pipelines
+from runrig.api import pipelines, waiting
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
 from runrig.api.transport import find_login
@@ -17,8 +19,10 @@ from runrig.client.job import Job
 from runrig.client.pipeline import Pipeline
 from runrig.client.session import Session, meters, tell
 from runrig.cluster import Cluster
+from runrig.errors import Failed
 from runrig.submit import submission
 from runrig.submit.options import request_fields
+from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.errors import BadInput
 from runrig_shared.home import Home
 from runrig_shared.job import value_types
@@ -36,6 +40,11 @@ def _with_arguments_of(
     method: Callable[Concatenate["Client", P], Job],
 ) -> Callable[[Callable[..., T]], Callable[Concatenate["Client", P], T]]:
     return lambda other: other
+
+
+def _ids(jobs: Iterable[Job | int]) -> list[int]:
+    named = (job.id if isinstance(job, Job) else job for job in jobs)
+    return [checked("jobs", value_types.whole(0), job) or 0 for job in named]
 
 
 class Client(Cluster):
@@ -266,6 +275,45 @@ class Client(Cluster):
         with self._api() as api:
             found = Selector(api, user, all_users).latest(states, limit, search, seconds)
         return [Job(self._session, job) for job in reversed(found)]
+
+    def describe(self, jobs: Iterable[Job | int]) -> Iterator[answers.JobDescription]:
+        """Give many jobs' options, and how they stand, far faster than by asking each `Job`.
+
+        They come in the order of their ids. One that does not exist is left out.
+        """
+        with self._api() as api:
+            yield from api.descriptions(_ids(jobs))
+
+    def wait(
+        self, jobs: Iterable[Job | int], timeout: Time | None = None, *, check: bool = False
+    ) -> list[Job]:
+        """Do as `Job.wait` does for many jobs, in few requests. Gives them, up to date."""
+        seconds = checked("timeout", value_types.seconds, timeout)
+        deadline, given = math.inf if seconds is None else clock.monotonic() + seconds, list(jobs)
+        with self._api() as api:
+            found = waiting.standing(api, _ids(given))
+            for _ in waiting.poll_all(api, found, deadline, pause=1):
+                pass
+            updated = self._updated(given, found)
+            for job in waiting.unfinished(found.values())[:1]:
+                raise TimeoutError(f"the time is up, and job {job.id} is still {job.state}")
+            for job in found.values() if check else ():
+                if job.state != "succeeded":
+                    raise Failed(waiting.in_words(api.why(job.id)))
+        return updated
+
+    def cancel(self, jobs: Iterable[Job | int], *, wait: bool = True) -> list[Job]:
+        """Do as `Job.cancel` does for many jobs, in few requests. Gives them, up to date."""
+        ids = _ids(given := list(jobs))
+        with self._api() as api:
+            found = api.cancel(ids, None) if wait else api.change("cancel", ids)
+        return self._updated(given, {job.id: job for job in found})
+
+    def _updated(self, jobs: Sequence[Job | int], found: Mapping[int, JobSummary]) -> list[Job]:
+        return [
+            job._heard(found[ident]) if isinstance(job, Job) else Job(self._session, found[ident])
+            for job, ident in zip(jobs, _ids(jobs), strict=True)
+        ]
 
     def reserve(
         self,

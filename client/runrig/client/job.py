@@ -345,6 +345,10 @@ class Job(_Fields):
             new = api.submit(f"/jobs/{self.id}/retry", body)
         return Job(self._session, new)
 
+    def _heard(self, summary: JobSummary) -> Self:
+        self._summary = summary
+        return self
+
     def _add(self, items: Items, backlog: int | None) -> answers.Added:
         with self._session.api() as api:
             # The relay's thread may outlive a Ctrl-C, so it cannot use a connection that is lent.

@@ -1,5 +1,7 @@
 """scancel, which cancels or signals jobs."""
 
+import contextlib
+
 import runrig
 from runrig_slurm import ids, messages, records, units
 from runrig_slurm.options import Given, Parser
@@ -23,7 +25,17 @@ def main(words: list[str]) -> int:
     with runrig.Client() as client:
         if given.keys() & _FILTERS:
             named = _selected(client, given | {"jobs": ",".join(rest)})
+        if _signal(given) is None:
+            with contextlib.suppress(runrig.Refused):  # Then each job is tried by itself.
+                client.cancel([each.job for each in named if not each.tasks], wait=False)
+                named = [each for each in named if each.tasks]
         return max((_act(client, each, given) for each in named), default=0)
+
+
+def _signal(given: Given) -> str | None:
+    """Name the signal to send, or give None to cancel."""
+    name = given.get("signal", "KILL").upper().removeprefix("SIG")
+    return None if name in ("KILL", str(units.signal_number("SIGKILL"))) else name
 
 
 def _parsed(word: str) -> ids.Named:
@@ -46,13 +58,12 @@ def _selected(client: runrig.Client, given: Given) -> list[ids.Named]:
 
 def _act(client: runrig.Client, named: ids.Named, given: Given) -> int:
     """As in Slurm, a job that is unknown, or has ended, is no error."""
-    name = given.get("signal", "KILL").upper().removeprefix("SIG")
     try:
         job = client.job(named.job)
         tasks = named.indices if job.sweep else None
         if job.ended:
             return 0
-        if name in ("KILL", str(units.signal_number("SIGKILL"))):
+        if (name := _signal(given)) is None:
             job.cancel(tasks, wait=False)
         else:
             job.signal(

@@ -2,11 +2,11 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from runrig_feeder.explain import node_refusals
 from runrig_feeder.fairshare.claim import Claim
-from runrig_feeder.inputs.demand import Demands, group_key
+from runrig_feeder.inputs.demand import Demands, GroupKey, group_key
 from runrig_feeder.inputs.schedulers import Reports
 from runrig_feeder.recalculation import Sharing
 from runrig_shared.config.pools import reserved_pool
@@ -25,12 +25,46 @@ STARTING = Reason.public("starting", "It is being placed.")
 def why_waiting(
     job: int, like: int | None, demands: Demands, reports: Reports, sharing: Sharing, now: Now
 ) -> Iterator[Reason]:
-    demand = demands.by_job.get(job)
-    if demand is None and like in demands.by_job:
-        demand = demands.by_job[like].model_copy(update={"job": job})
-    fit = reports.fit(demand.needs) if demand else None
+    demand = _demand_of(job, like, demands)
     claim = _claim_for(demand, sharing) if demand else None
-    caps = list(_caps(claim, sharing)) if claim else []
+    if obstacles := list(_obstacles(demand, claim, demands, reports, sharing)):
+        yield from obstacles
+    elif demand and claim and (fit := reports.fit(demand.needs)):
+        yield from _no_room(demand, claim, demands, reports, sharing)
+        if (seconds := reports.expected_wait(job, now.mono)) is not None:
+            when = f"in about {format_time(round(seconds))}" if seconds >= 1 else "at any moment"
+            text = f"It should have room {when}, going by time limits and past run times."
+            yield Reason.public("expected-start", text)
+        yield from node_refusals.lasting(fit)
+        yield from node_refusals.of_app_versions(fit)
+
+
+def codes(
+    jobs: Iterable[tuple[int, int | None]], demands: Demands, reports: Reports, sharing: Sharing
+) -> Iterator[str]:
+    """Name what each job waits for. That is the same for all the jobs of a group."""
+    claims = {group_key(claim.demand): claim for claim in sharing.permits.order}
+    found: dict[GroupKey | None, str] = {}
+    for job, like in jobs:
+        demand = _demand_of(job, like, demands)
+        if (key := group_key(demand) if demand else None) not in found:
+            claim = claims.get(key) if key else None
+            first = next(_obstacles(demand, claim, demands, reports, sharing), None)
+            found[key] = first.code if first else "busy"
+        yield found[key]
+
+
+def _demand_of(job: int, like: int | None, demands: Demands) -> Demand | None:
+    if job not in demands.by_job and like in demands.by_job:
+        return demands.by_job[like].model_copy(update={"job": job})
+    return demands.by_job.get(job)
+
+
+def _obstacles(
+    demand: Demand | None, claim: Claim | None, demands: Demands, reports: Reports, sharing: Sharing
+) -> Iterator[Reason]:
+    """Give the reasons of a job that waits for anything but room that others are using."""
+    fit = reports.fit(demand.needs) if demand else None
     if not reports.schedulers:
         yield Reason.public("no-scheduler", "No scheduler is running: `runrig up` starts one.")
     elif demand and fit and not fit.possible:
@@ -39,16 +73,12 @@ def why_waiting(
     elif demand and demand.needs.non_cpu_intensive:
         text = f"The app {demand.needs.app} is not CPU-intensive, so a node runs one of its tasks"
         yield Reason.public("one-a-node", f"{text} at a time.")
-    elif not (demand and fit and claim) or (fit.unmarked and not caps):
-        yield STARTING
-    else:
-        yield from caps or _no_room(demand, claim, demands, reports, sharing)
-        if not caps and (seconds := reports.expected_wait(job, now.mono)) is not None:
-            when = f"in about {format_time(round(seconds))}" if seconds >= 1 else "at any moment"
-            text = f"It should have room {when}, going by time limits and past run times."
-            yield Reason.public("expected-start", text)
+    elif fit and claim and (caps := list(_caps(claim, sharing))):
+        yield from caps
         yield from node_refusals.lasting(fit)
         yield from node_refusals.of_app_versions(fit)
+    elif not (fit and claim) or fit.unmarked:
+        yield STARTING
 
 
 def _reservations(fit: FitReport, demands: Demands) -> Iterator[Reason]:

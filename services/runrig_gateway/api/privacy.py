@@ -12,10 +12,11 @@ from runrig_gateway.api.schemas import views
 from runrig_gateway.auth.accounts import User
 from runrig_shared.answers import job_options
 from runrig_shared.answers.contracts import Performance
-from runrig_shared.answers.job_details import JobDetails
+from runrig_shared.answers.conversion import from_json
+from runrig_shared.answers.job_details import JobDetails, Task
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.events import orchestrator as replies
-from runrig_shared.events.views import FailureGroup, JobShown, Statistics
+from runrig_shared.events.views import FailureGroup, JobView, Statistics, TaskView
 from runrig_shared.job.causes import public_detail
 
 T = TypeVar("T")
@@ -49,7 +50,7 @@ def summary(reader: User, job: replies.JobSummary) -> JobSummary:
     return _job(reader, job, views.summary(job))
 
 
-def job_details(reader: User, shown: JobShown) -> JobDetails:
+def job_details(reader: User, shown: JobView) -> JobDetails:
     return _job(reader, shown.job, views.job_details(shown))
 
 
@@ -57,6 +58,12 @@ def _job(reader: User, job: replies.JobSummary, whole: T) -> T:
     if may_read(reader, job.user):
         return whole
     return _only(JOB_FIELDS, whole, reason=job.public_reason)
+
+
+def task(reader: User, owner: str, view: TaskView) -> Task:
+    whole = views.task_columns([view], ())
+    columns = whole if may_read(reader, owner) else task_columns(whole)
+    return from_json(Task, {name: cell for name, (cell,) in columns.items()})
 
 
 def task_columns(whole: dict[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:

@@ -13,12 +13,15 @@ from runrig_orchestrator.queries import replica_views
 from runrig_orchestrator.state.changes import Past
 from runrig_orchestrator.state.result import Result
 from runrig_orchestrator.storage import lookups, rows, tables
-from runrig_orchestrator.storage.tables import attempts, definitions, jobs, manifests
-from runrig_shared.events.gateway import ListJobs, ListManifests, ListTasks, ShowJob
-from runrig_shared.events.values import Item
+from runrig_orchestrator.storage.tables import definitions, jobs, manifests
+from runrig_shared.events.gateway import DescribeJobs, ListJobs, ListManifests, ListTasks, ShowJob
+from runrig_shared.events.values import Caller, Item
 from runrig_shared.events.views import (
+    Described,
+    JobsDescribed,
     JobShown,
     JobsListed,
+    JobView,
     ManifestsListed,
     RankView,
     TasksListed,
@@ -28,6 +31,7 @@ from runrig_shared.job.causes import Cause, public_detail
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import State
 from runrig_shared.messaging.codec import unpack
+from runrig_shared.service.database import select
 
 PAGE_BYTES = 2 << 20
 SEARCHED_AT_ONCE = 20_000  # A search of more jobs would keep results waiting.
@@ -40,15 +44,11 @@ _AS_VIEW = itemgetter(*map((*_WORKED_OUT, *_UNSET, *Result._fields).index, TaskV
 _UNSET_VALUES = tuple(_UNSET.values())
 _ENDED_AS: dict[str, State] = {"ok": "succeeded", "cancelled": "cancelled"}
 
-_ATTEMPTS = (
-    sa.select(attempts)
-    .where(attempts.c.job == sa.bindparam("job"))
-    .where(attempts.c.task.between(sa.bindparam("first"), sa.bindparam("last")))
-    .order_by(attempts.c.task, attempts.c.attempt)
-)
-_WITHOUT_OUTPUT = _ATTEMPTS.with_only_columns(
-    *(sa.null().label(c.name) if c.name in ("stdout", "stderr") else c for c in attempts.c)
-)
+_NAMED = jobs.c.id.in_(sa.bindparam("ids", expanding=True))
+_WHOLE_JOBS = rows.WHOLE_JOBS.where(_NAMED).order_by(jobs.c.id)
+_ATTEMPTS = "SELECT {} FROM attempts WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, attempt"
+_WITH_OUTPUT = _ATTEMPTS.format(", ".join(f'"{name}"' for name in Result._fields))
+_WITHOUT_OUTPUT = _WITH_OUTPUT.replace('"stdout"', "NULL").replace('"stderr"', "NULL")
 
 
 def list_manifests(sql: sa.Connection, request: ListManifests) -> ManifestsListed:
@@ -58,9 +58,28 @@ def list_manifests(sql: sa.Connection, request: ListManifests) -> ManifestsListe
 
 
 def show_job(sql: sa.Connection, request: ShowJob) -> JobShown:
-    job = lookups.existing(sql, request.job)
-    spec = job.definition.spec
-    if not request.caller.admin and request.caller.user != job.summary.user:
+    view = _job_view(sql, lookups.existing(sql, request.job), request.caller, env=True)
+    return JobShown(ask=request.ask, **dict(view))
+
+
+def describe_jobs(sql: sa.Connection, request: DescribeJobs) -> JobsDescribed:
+    found, first = list[Described](), ListTasks(caller=request.caller, job=0, limit=1)
+    room, left_out = PAGE_BYTES, None
+    with sql.execute(_WHOLE_JOBS, {"ids": request.jobs}) as stored:
+        for row in stored:
+            if room <= 0:
+                left_out = row.id
+                break
+            job, room = rows.past_from(row), room - len(row.definition) - len(row.dropped)
+            has_one = not job.summary.sweep and job.summary.started is not None
+            task = next(iter(_page_of_tasks(sql, job, first).tasks), None) if has_one else None
+            found.append(Described(_job_view(sql, job, request.caller, env=False), task))
+    return JobsDescribed.model_construct(ask=request.ask, jobs=tuple(found), next=left_out)
+
+
+def _job_view(sql: sa.Connection, job: Past, caller: Caller, env: bool) -> JobView:
+    spec = job.definition.spec if env else job.definition.spec.replace(env={})
+    if not caller.admin and caller.user != job.summary.user:
         spec = spec.replace(env={}, inputs=None, large_inputs=())
     retry_of = next(iter(job.definition.earlier), None)
     flags, rechecks, family = Counter[str](), list[int](), lookups.lineage(sql, job)
@@ -68,8 +87,7 @@ def show_job(sql: sa.Connection, request: ShowJob) -> JobShown:
         flags.update(lookups.flagged(sql, family).values())
         doubting = definitions.c.rechecks.in_([each.summary.id for each in family])
         rechecks += sql.scalars(sa.select(definitions.c.job).where(doubting).order_by("job"))
-    return JobShown(
-        ask=request.ask,
+    return JobView(
         job=job.summary,
         spec=spec,
         retry_of=retry_of,
@@ -117,6 +135,10 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
     job = lookups.existing(sql, request.job)
     if request.output:
         lifecycle.check_rights(request.caller, job.summary.id, job.summary.user)
+    return _page_of_tasks(sql, job, request)
+
+
+def _page_of_tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksListed:
     spec = job.definition.spec
     page_of = partial(IndexSet.page, start=request.first, count=request.limit + 1)
     indices = page_of(spec.tasks.indices).head(request.limit + 1, request.first)
@@ -179,16 +201,18 @@ def _views(
     spec, asked = job.definition.spec, request.attempt
     replicated = spec.has_replicas
     replica_sets = replica_views.replica_sets_in(sql, span) if replicated else {}
-    query = _ATTEMPTS if request.output else _WITHOUT_OUTPUT
-    found = [*map(Result._make, sql.execute(query, span).all())]
+    query = _WITH_OUTPUT if request.output else _WITHOUT_OUTPUT
+    found = [*map(Result._make, select(sql, query, *span.values()))]
     counts = Counter(result.task for result in found) if replicated else Counter()
     found += replica_views.unwritten(replica_sets.values()) if asked else ()
     found.sort(key=attrgetter("final"))
     results = {result.task: result for result in found if asked in (None, result.attempt)}
     if replicated:
         views = replica_views.running(ident, replica_sets.values(), asked)
+    elif spec.ranks.nodes:
+        views = _gangs(sql, ident)
     else:
-        views = _gangs(sql, ident) if spec.ranks.nodes else _running(sql, span)
+        views = _running(sql, span) if job.summary.ended is None else iter(())
     running = {view.task: view for view in views if asked in (None, view.attempts)}
     may_read = request.caller.admin or request.caller.user == job.summary.user
     hidden = set() if may_read else {"outputs"}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 from runrig_orchestrator.jobs import driver_slices, lifecycle
 from runrig_orchestrator.modes.gang.mode import GangMode
@@ -12,12 +13,12 @@ from runrig_orchestrator.queries.why_modes import NAMES_SHOWN, node_names, reaso
 from runrig_orchestrator.results.retry_backoff import Backoffs
 from runrig_orchestrator.state import ClusterState, Job, Wording
 from runrig_orchestrator.state.allocation import Allocation
-from runrig_orchestrator.state.changes import FailureCauses, Past
+from runrig_orchestrator.state.changes import FailureCauses, Listing, Past
 from runrig_shared import routing_keys
 from runrig_shared.config.classes import DRIVERS
-from runrig_shared.events.gateway import ExplainJob
+from runrig_shared.events.gateway import DescribeJobs, ExplainJob
 from runrig_shared.events.values import Reason
-from runrig_shared.events.views import JobExplained
+from runrig_shared.events.views import JobExplained, JobsDescribed
 from runrig_shared.job.causes import INSTALLING, Cause, public_detail
 from runrig_shared.scheduling.resources import Resources
 from runrig_shared.service.core import Effects, Steps, read
@@ -28,14 +29,11 @@ CAUSES_SHOWN = 5
 
 def explain(state: ClusterState, request: ExplainJob) -> Effects:
     past = yield from lifecycle.stored_job(state, request.job)
-    wants_room, driver_job, like, installing = False, None, None, None
+    wanting, like, installing = None, None, None
     if state.jobs.is_live(request.job):
         job = state.jobs[request.job]
-        reasons = [*_held_back(state, job), *_setbacks(state, job), *_running(job)]
-        like, installing = job.line.waiting[0] if job.line else None, _installing(job)
-        wants_room = job.wanted > job.held and not state.paused_until
-        if job.driver and job.driver.ready and _has_slice(state) and not state.paused_until:
-            wants_room, driver_job = True, None if wants_room else job.driver.id
+        reasons, installing = [*_of_live_job(state, job)], _installing(job)
+        wanting, like = _wants_room(state, job) or (None, None)
     else:
         reasons = [*_ended(past)]
     if past.summary.tasks.failed:
@@ -44,11 +42,38 @@ def explain(state: ClusterState, request: ExplainJob) -> Effects:
         ask=request.ask,
         job=past.summary,
         reasons=tuple(reasons),
-        wants_room=wants_room,
-        driver_job=driver_job,
+        wants_room=wanting is not None,
+        driver_job=None if wanting == request.job else wanting,
         like=like,
         installing=installing,
     )
+
+
+def describe(state: ClusterState, request: DescribeJobs) -> Effects:
+    """Add to the stored jobs what each of them waits for."""
+    yield from state.save()
+    stored, jobs = (yield from read(Listing(request))), []
+    assert isinstance(stored, JobsDescribed)
+    for each in stored.jobs:
+        if (job := state.jobs.get(each.shown.job.id)) and each.shown.job.tasks.waiting:
+            code = next((first.code for first in _of_live_job(state, job)), None)
+            each = each._replace(code=code, wants_room=_wants_room(state, job))
+        jobs.append(each)
+    yield JobsDescribed.model_construct(ask=request.ask, jobs=tuple(jobs), next=stored.next)
+
+
+def _wants_room(state: ClusterState, job: Job) -> tuple[int, int | None] | None:
+    """Name the job, or its driver, that the feeder can explain, and the first in its line."""
+    like = job.line.waiting[0] if job.line else None
+    if state.paused_until:
+        return None
+    if job.wanted > job.held:
+        return job.id, like
+    return (job.driver.id, like) if job.driver and job.driver.ready and _has_slice(state) else None
+
+
+def _of_live_job(state: ClusterState, job: Job) -> Iterator[Reason]:
+    return chain(_held_back(state, job), _setbacks(state, job), _running(job))
 
 
 def _held_back(state: ClusterState, job: Job) -> Iterator[Reason]:

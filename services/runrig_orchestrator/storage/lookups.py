@@ -84,7 +84,7 @@ def past(sql: sa.Connection, job: int) -> Past | None:
         row = sql.execute(_BY_IDS, {"ids": [job]}).first()
         if row and row.total == known.summary.tasks.total:  # New items change a definition.
             progress = rows.unpack_progress(row.progress)
-            return known._replace(summary=rows.summary_from(row), progress=progress)
+            return known._replace(summary=rows.summary_from(row, progress), progress=progress)
     if (row := sql.execute(_WHOLE_JOB, {"id": job}).first()) is None:
         return None
     remembered.offer(found := rows.past_from(row))

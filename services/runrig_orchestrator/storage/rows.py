@@ -81,18 +81,18 @@ def unpack_progress(blob: bytes) -> Progress:
     return Progress(**fields)
 
 
-def summary_from(row: sa.Row[Any]) -> JobSummary:
-    progress = unpack_progress(row.progress)
-    return progress.summary(
+def summary_from(row: sa.Row[Any], progress: Progress | None = None) -> JobSummary:
+    return (progress or unpack_progress(row.progress)).summary(
         row.id, row.name, row.user, row.state, row.total, row.running, row.pipeline
     )
 
 
 def past_from(row: sa.Row[Any]) -> Past:
+    progress = unpack_progress(row.progress)
     return Past(
-        summary_from(row),
+        summary_from(row, progress),
         _DEFINITION.validate_python(unpack(row.definition)).grown(row.total),
-        unpack_progress(row.progress),
+        progress,
         IndexSet.from_runs(unpack(row.dropped)),
     )
 

@@ -140,6 +140,23 @@ class Task:
 
 
 @dataclass(frozen=True)
+class JobDescription:
+    """A job as a listing needs it. Its `env` is left empty."""
+
+    job: JobDetails
+    task: Task | None  # if it is not a sweep, and has started
+    waits_for: str | None  # the code of the deciding reason, while it has tasks that wait
+
+
+@dataclass(frozen=True)
+class JobDescriptions:
+    """If `next` is not null, the jobs from that id on did not fit, and must be asked for again."""
+
+    jobs: list[JobDescription]
+    next: int | None
+
+
+@dataclass(frozen=True)
 class TasksPage:
     """To get the next page, give `next` as `first`. It is null on the last page."""
 

@@ -136,3 +136,9 @@ class WaitExplained(Reply):
     """Says why a job that could start has no more room."""
 
     reasons: tuple[Reason, ...]
+
+
+class WaitsNamed(Reply):
+    """Gives the code of each job's deciding reason, where `busy` is any wait for room in use."""
+
+    codes: tuple[str, ...]

@@ -184,6 +184,13 @@ class ShowJob(_ToOrchestrator):
     job: Count
 
 
+class DescribeJobs(_ToOrchestrator):
+    """Asks for many jobs, each with its options and its state. Answered by `jobs-described`."""
+
+    caller: Caller
+    jobs: tuple[Count, ...] = Field(max_length=limits.MAX_DESCRIBED)
+
+
 class ShowPipeline(_ToOrchestrator):
     """Asks for a pipeline's stages. Answered by `pipeline-shown`."""
 
@@ -280,6 +287,12 @@ class ExplainWait(_ToFeeder):
 
     job: Count
     like: Count | None = None  # stands for it, if it is too far back in its line to be listed
+
+
+class NameWaits(_ToFeeder):
+    """Asks what each of many jobs waits for, in one word. Answered by `waits-named`."""
+
+    jobs: tuple[tuple[Count, Count | None], ...]  # each `job` and `like`
 
 
 class ApplyConfig(_ToFeeder):

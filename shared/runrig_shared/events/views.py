@@ -55,11 +55,7 @@ class PipelineShown(Reply):
     stages: tuple[StageView, ...]
 
 
-class JobShown(Reply):
-    """Gives a job and its options."""
-
-    VERSION = 2
-
+class JobView(Model):
     job: JobSummary
     spec: EncodedSpec  # with no environment, unless the caller may read it
     retry_of: int | None = None
@@ -68,6 +64,12 @@ class JobShown(Reply):
     rechecked_by: tuple[int, ...] = ()  # jobs
     suspect: int = 0  # tasks whose results those have yet to confirm
     refuted: int = 0  # and those that they found wrong
+
+
+class JobShown(Reply, JobView):
+    """Gives a job and its options."""
+
+    VERSION = 2
 
 
 class RankView(NamedTuple):
@@ -147,6 +149,20 @@ class JobExplained(Reply):
     driver_job: int | None = None  # set where that is what wants the room
     like: int | None = None  # a job of its line, for the feeder may not have heard of this one
     installing: int | None = None  # a task whose stderr has the output of a build under way
+
+
+class Described(NamedTuple):
+    shown: JobView  # with no environment
+    task: TaskView | None  # its only one, unless it is a sweep
+    code: str | None = None  # of the orchestrator's first reason, while it has tasks that wait
+    wants_room: tuple[int, int | None] | None = None  # the `job` and `like` to ask the feeder about
+
+
+class JobsDescribed(Reply):
+    """Gives those of the jobs that exist."""
+
+    jobs: tuple[Described, ...]
+    next: int | None = None  # the first id that there was no room for
 
 
 class ManifestsListed(Reply):

@@ -1,22 +1,25 @@
-"""Routes that explain one job: why it waits, its statistics, its timeline and its contract."""
+"""Routes that explain jobs: why one waits, its statistics, its timeline and its contract."""
 
 import asyncio
+import contextlib
 
 from runrig_gateway.api import privacy
 from runrig_gateway.api.output_reader import Reader
 from runrig_gateway.api.routing import new_router
-from runrig_gateway.api.schemas.parameters import Authenticated, JobId, TaskIndex
+from runrig_gateway.api.schemas.parameters import Authenticated, JobId, TaskIndex, job_ids
 from runrig_gateway.context import Call
+from runrig_shared import limits
 from runrig_shared.answers import job_details as answers
 from runrig_shared.answers.contracts import Performance
 from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.errors import Refused
 from runrig_shared.events import gateway as asks
-from runrig_shared.events.feeder import WaitExplained
+from runrig_shared.events.feeder import WaitExplained, WaitsNamed
 from runrig_shared.events.monitor import ContractShown
 from runrig_shared.events.values import Reason
 from runrig_shared.events.views import (
     JobExplained,
+    JobsDescribed,
     JobShown,
     Statistics,
     StatisticsShown,
@@ -66,6 +69,28 @@ async def why(job: JobId, call: Authenticated) -> answers.Why:
     summary += " Its driver has no room yet." if explained.driver_job else ""
     summary += f" {shown[0].text}" if shown else ""
     return answers.Why(summary, shown)
+
+
+@router.get("/job-descriptions")
+async def describe(call: Authenticated, ids: str) -> answers.JobDescriptions:
+    """Show many jobs, each with its options, its task and what it waits for."""
+    ask, jobs = call.gateway.runtime.ask, job_ids(ids, limits.MAX_DESCRIBED)
+    found = await ask(asks.DescribeJobs(caller=call.user.caller, jobs=jobs), JobsDescribed)
+    wanting = tuple(each.wants_room for each in found.jobs if each.wants_room)
+    codes = dict.fromkeys(wanting, "no-feeder")
+    if wanting:
+        with contextlib.suppress(Refused):
+            named = await ask(asks.NameWaits(jobs=wanting), WaitsNamed, within=3)
+            codes.update(zip(wanting, named.codes, strict=True))
+    described = [
+        answers.JobDescription(
+            privacy.job_details(call.user, shown),
+            privacy.task(call.user, shown.job.user, task) if task else None,
+            codes[wants_room] if wants_room else code,
+        )
+        for shown, task, code, wants_room in found.jobs
+    ]
+    return answers.JobDescriptions(described, found.next)
 
 
 async def _installers_output(call: Call, job: int, task: int) -> list[answers.Reason]:

@@ -8,7 +8,15 @@ from pydantic import Field, StrictFloat, StrictInt
 from runrig_gateway.api import privacy
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import views
-from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId, Number, Text, Timeout
+from runrig_gateway.api.schemas.parameters import (
+    Authenticated,
+    Body,
+    JobId,
+    Number,
+    Text,
+    Timeout,
+    job_ids,
+)
 from runrig_gateway.api.schemas.submission import Name
 from runrig_gateway.context import Call
 from runrig_gateway.http.json_response import json_or_msgpack
@@ -64,8 +72,14 @@ async def list_jobs(
     before: Number | None = None,
     limit: Limit = PAGE,
     since: Annotated[float | None, Query(gt=-(1 << 62), lt=1 << 62)] = None,
+    ids: str | None = None,
 ) -> JobsPage:
     """List jobs, newest first."""
+    if ids is not None:
+        if user or state or search or before is not None or since is not None:
+            raise Refused("invalid", "ids names the jobs, so it goes with no filter")
+        listed = await call.gateway.runtime.ask(asks.ListJobs(ids=job_ids(ids, limit)), JobsListed)
+        return JobsPage(summaries(call, listed), None)
     if user is not None:
         call.gateway.accounts.user(user)  # a misspelt name must not pass for one with no jobs
     states = tuple(state or ())

@@ -18,7 +18,7 @@ from runrig_shared.answers.nodes import (
 from runrig_shared.events import orchestrator as replies
 from runrig_shared.events.untrusted import FleetSpeeds
 from runrig_shared.events.values import NodeInfo
-from runrig_shared.events.views import JobShown, RankView, TaskView
+from runrig_shared.events.views import JobView, RankView, TaskView
 from runrig_shared.units import from_millicpus
 
 
@@ -26,7 +26,7 @@ def summary(job: replies.JobSummary) -> JobSummary:
     return from_attributes(JobSummary, job)
 
 
-def job_details(shown: JobShown) -> JobDetails:
+def job_details(shown: JobView) -> JobDetails:
     related = shown.model_dump(exclude={"ask", "job", "spec"})
     return from_json(JobDetails, vars(summary(shown.job)) | shown_options(shown.spec) | related)
 

@@ -4,8 +4,6 @@ import contextlib
 import math
 import sys
 import time
-from collections.abc import Iterable
-from itertools import chain
 
 import click
 
@@ -18,8 +16,11 @@ from runrig.cli.output import job_stream, printing
 from runrig.cli.output.printing import notice
 from runrig.cli.output.progress import ProgressBar
 from runrig_shared.answers.jobs import JobSummary
-from runrig_shared.job.states import LIVE
+from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.net.http import Unreachable
+from runrig_shared.units import plural
+
+EXPLAINED = 20  # Of the jobs that did not succeed. The others are only named.
 
 
 @click.command()
@@ -37,29 +38,15 @@ def wait(selector: Selector, jobs: list[str], timeout: float | None, json_output
       runrig wait 12 15-20 p21 --timeout 1h
     """
     api, deadline = selector.api, math.inf if timeout is None else time.monotonic() + timeout
-    found = {job: api.summary(job) for job in selector.several(jobs)}
+    found, told = waiting.standing(api, selector.several(jobs)), set[tuple[int, str]]()
     with ProgressBar() as bar:
-        for ident in found:
-            if found[ident].pipeline and found[ident].pipeline in _stuck(found.values()):
-                continue
-            told, pause = set[str](), 0.25 if bar.shown else 1
-            polls = waiting.poll(api, found[ident], deadline, pause)
-            for job in chain([found[ident]], polls):
-                found[ident] = job
-                if (need := _need(job)) and need not in told:
-                    told.add(need)
-                    bar.clear()
-                    _say_what_it_needs(api, job, need)
-                if bar.shown and len(found) > 1 and not is_over(job):
-                    with contextlib.suppress(Unreachable):
-                        found |= {j.id: j for j in api.jobs(state=LIVE) if j.id in found}
-                bar.update(found.values())
+        for job in waiting.poll_all(api, found, deadline, 0.25 if bar.shown else 1):
+            if (need := _need(job)) and (job.id, need) not in told:
+                told.add((job.id, need))
+                bar.clear()
+                _say_what_it_needs(api, job, need)
+            bar.update(found.values())
     _conclude(api, list(found.values()), json_output)
-
-
-def _stuck(jobs: Iterable[JobSummary]) -> set[int]:
-    """The pipelines with a stage that is held for its failures, which holds up later stages."""
-    return {job.pipeline for job in jobs if job.pipeline and job.state == "held" and is_over(job)}
 
 
 def _need(job: JobSummary) -> str | None:
@@ -84,11 +71,15 @@ def _conclude(api: Api, jobs: list[JobSummary], json_output: bool) -> None:
     if json_output:
         printing.as_json_list(jobs)
         sys.stdout.flush()
-    stuck = _stuck(jobs)
-    if unfinished := [job for job in jobs if not is_over(job) and job.pipeline not in stuck]:
+    if unfinished := waiting.unfinished(jobs):
         notice(f"The time is up, and job {unfinished[0].id} is still {unfinished[0].state}.")
         sys.exit(124)
-    sys.exit(max((job_stream.report(api, job) for job in jobs), default=0))
+    failed = [job for job in jobs if job.state != "succeeded"]
+    for job in failed[:EXPLAINED]:
+        job_stream.report(api, job)
+    if others := IndexSet.of(job.id for job in failed[EXPLAINED:]):
+        notice(f"{plural(len(others), 'more job')} did not succeed: {others}.")
+    sys.exit(bool(failed))
 
 
 @click.command()
