@@ -168,7 +168,7 @@ def jobs_in_turn(user, n):
     yield
     with contextlib.chdir(user.folder):
         each_one = ({"command": ["cat", f"in/{k}"], "input": f"in/{k}"} for k in range(n))
-        assert all(job.wait().state == "succeeded" for job in user.client.submit_many(each_one))
+        user.client.wait(user.client.submit_many(each_one), check=True)
     yield "submit_many, with inputs"
     user.sh(f"for n in $(seq {n // 10}); do sbatch -o /dev/null --wrap true; done", n // 10)
     yield "sbatch, a tenth as many"

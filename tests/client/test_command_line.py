@@ -200,6 +200,7 @@ def test_a_job_without_files_loads_nothing_for_them():
     assert "runrig.submit.submission" in loaded
     assert not {"msgpack", "runrig.files.inputs", "runrig_shared.files.trees"} & loaded
     assert not {"runrig.items.item_adder", "runrig.client", "runrig.executor", "logging"} & loaded
+    assert not {"runrig_shared.answers.cluster", "runrig_shared.answers.nodes"} & loaded
 
 
 def test_the_client_loads_nothing_heavy():

@@ -22,8 +22,7 @@ def add(api: Api, name: str, builds: list[Build], meters: Meters) -> list[AppVer
     if not api.me().admin:  # Find this out before reading gigabytes.
         raise Refused("forbidden", "only an administrator may add an app")
     size = sum(each.entry.size for tree in trees for each in tree)
-    with uploads.uploading(api, size, meters) as contents:
-        digests = [contents.manifest(tree) for tree in trees]
+    digests = uploads.Uploads(meters).add(api, size, lambda into: [*map(into.manifest, trees)])
     known = [each for each in api.get(AppVersions, "/apps").versions if each.app == name]
     versions = [
         {

@@ -6,6 +6,7 @@ import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 from runrig.api.connection import Api, JobBody
 from runrig.client import submit_arguments
@@ -14,6 +15,9 @@ from runrig.submit import preflight, submission
 from runrig_shared.answers.jobs import AcceptedBatch, Submitted
 from runrig_shared.errors import BadInput, Error
 from runrig_shared.job.process import secret_variables
+
+if TYPE_CHECKING:
+    from runrig.files.uploads import Uploads
 
 JOBS = 250  # The cluster starts on these while the next are checked.
 BYTES = 4 << 20
@@ -31,6 +35,17 @@ class _Sender:
         self._api = api
         self._posted: threading.Event | None = None
         self._failure: Exception | None = None
+        self._uploads: Uploads | None = None
+
+    def body_of(self, job: submission.Submission) -> JobBody:
+        """Send what must go ahead of a job. Its small files go with those of its whole batch."""
+        if job.is_whole:
+            return job.body
+        if job.inputs and not self._uploads:
+            from runrig.files.uploads import Uploads  # Jobs without inputs do not load it.
+
+            self._uploads = Uploads(meters, hold=BYTES)
+        return job.upload(self.wait(), meters, uploads=self._uploads)
 
     def wait(self) -> Api:
         """Give the connection, once the cluster has all the batches that were sent."""
@@ -43,6 +58,8 @@ class _Sender:
     def send(self, batch: list[JobBody]) -> None:
         body = {"env": take_common_env(batch), "jobs": batch}
         api, posted = self.wait(), threading.Event()
+        if self._uploads:
+            self._uploads.flush(api)
         threading.Thread(target=self._post, args=(api, body, posted), daemon=True).start()
         self._posted = posted
 
@@ -86,9 +103,7 @@ def _bodies(sender: _Sender, common: Named, jobs: Iterable[Named]) -> Iterator[J
             with submission.prepared(
                 options, sender.tell, lambda: nullcontext(sender.wait()), items, here=here
             ) as prepared:
-                body = (
-                    prepared.body if prepared.is_whole else prepared.upload(sender.wait(), meters)
-                )
+                body = sender.body_of(prepared)
         except BadInput as error:
             raise BadInput(f"job {number}: {error}") from None
         yield {"key": f"{prefix}-{number}", **body}

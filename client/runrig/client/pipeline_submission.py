@@ -10,6 +10,7 @@ from runrig.api.transport import Tell
 from runrig.client import batches, pipeline_file
 from runrig.client.pipeline_file import PipelineFile, Source, blaming
 from runrig.files.meter import Meters
+from runrig.files.uploads import Uploads
 from runrig.submit import preflight, submission
 from runrig.submit.followed import Connect
 from runrig.submit.submission import Submission
@@ -26,10 +27,10 @@ class PipelineSubmission:
 
     def upload(self, api: Api, meters: Meters) -> dict[str, object]:
         """Send the files and items that must go ahead, and return the body that names them."""
-        bodies = {}
+        bodies, uploads = {}, Uploads(meters)
         for name, stage in self.stages.items():
             with blaming(self.file.stages[name].table):
-                bodies[name] = body = stage.upload(api, meters, self.stages)
+                bodies[name] = body = stage.upload(api, meters, self.stages, uploads)
             body.pop("key", None)
             body.pop("user", None)
         env = batches.take_common_env(list(bodies.values()))

@@ -11,7 +11,6 @@ from runrig.items import odd_rows
 from runrig.items.csv_table import BUILT_IN_NAMES, Table
 from runrig.textfile import Pipe, TextFile
 from runrig_shared import limits
-from runrig_shared.answers.cluster import Empty
 from runrig_shared.errors import BadInput
 from runrig_shared.job import grid, template
 from runrig_shared.units import format_size
@@ -41,7 +40,7 @@ class Items:
         for batch in self._batches():
             if len(batch) == self.count:
                 return {"items": batch, "columns": self.columns}
-            api.call(Empty, "PUT", f"/uploads/{upload}", {"first": first, "items": batch})
+            api.send("PUT", f"/uploads/{upload}", {"first": first, "items": batch})
             first += len(batch)
         return {"upload": upload, "count": self.count, "columns": self.columns}
 

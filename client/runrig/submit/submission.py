@@ -27,6 +27,7 @@ from runrig_shared.job.spec import JobSpec
 if TYPE_CHECKING:
     from runrig.files.inputs import Inputs
     from runrig.files.meter import Meters
+    from runrig.files.uploads import Uploads
 
 
 @dataclass
@@ -71,18 +72,25 @@ class Submission:
             return iter([command])
         return (template.fill(command, index, item, columns) for index, item in self.tasks())
 
-    def upload(self, api: Api, meters: "Meters", stages: Collection[str] = ()) -> JobBody:
+    def upload(
+        self,
+        api: Api,
+        meters: "Meters",
+        stages: Collection[str] = (),
+        uploads: "Uploads | None" = None,
+    ) -> JobBody:
         """Send the files and items that must go ahead, and return the body that names them.
 
-        In a pipeline, the names of its `stages` are left for the cluster to look up.
+        In a pipeline, the names of its `stages` are left for the cluster to look up. Jobs that
+        are submitted together share `uploads`.
         """
         body = self.body | self._parents(Selector(api, self.body.get("user")), stages)
         if self.inputs:
-            from runrig.files.uploads import uploading
+            from runrig.files.uploads import Uploads
 
-            api.me()  # Find out that there is no cluster before reading gigabytes.
-            with uploading(api, self.inputs.size, meters) as contents:
-                body["inputs"] = self.inputs.hash(contents)
+            if not (uploads := uploads or Uploads(meters)).has_begun:
+                api.me()  # Find out that there is no cluster before reading gigabytes.
+            body["inputs"] = uploads.add(api, self.inputs.size, self.inputs.hash)
         if self.later:
             return body | {"columns": self.later.columns}
         return body | self.items.send(api) if self.items and not self.follows else body

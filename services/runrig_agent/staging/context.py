@@ -26,6 +26,8 @@ from runrig_shared.files.manifest import Entry, folders_of
 from runrig_shared.job.grant import Grant
 from runrig_shared.job.options import CHANGED
 
+SLOW_TO_DELETE = 0.25
+
 
 class Context:
     def __init__(
@@ -107,19 +109,28 @@ class Context:
                 await self.remove_old_slots()
 
     async def remove_old_slots(self) -> None:
+        """A slot with very many files can take minutes, for which no result should wait."""
+
         def remove(_: object) -> None:
             for path in old:
                 slots.remove(path)
 
-        if old := self._old_slots:
-            self._old_slots = []
-            await in_thread(remove)
+        if not (old := self._old_slots):
+            return
+        self._old_slots = []
+        if not self.offline:  # A volunteer's quota counts them until they are gone.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SLOW_TO_DELETE):
+                    await in_thread(remove, linger=True)
+                    return
+            old = [p for p in old if not self.stores.spares.discard(Slot(p, self.account.uid))]
+        await in_thread(remove)
 
     async def _needs_stamps(self, entries: list[Entry]) -> bool:
         """They show what a project's task has changed, and which inputs can be handed on."""
         has_many = len(entries) >= LEAST_ENTRIES
         return self.grant.spec.files.ship or (
-            has_many and len(await self.inputs.shared()) >= LEAST_ENTRIES
+            has_many and (self.grant.line or len(await self.inputs.shared()) >= LEAST_ENTRIES)
         )
 
     def keep_slot(self, record: Record) -> str:

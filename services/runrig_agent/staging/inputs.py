@@ -70,7 +70,7 @@ class Inputs:
 
     async def of_attempt(self, position: int, task: int, item: Item) -> list[Entry]:
         given = await self.of_task(task, item)
-        with named(_EARLIER):
+        with named("the list of its inputs" if self._grant.line else _EARLIER):
             return sources.over(given, await self.sources.of_attempt(position))
 
     async def own(self, task: int, item: Item) -> tuple[Entry, ...]:
@@ -133,8 +133,8 @@ class Inputs:
     async def _read_manifests(self) -> tuple[Manifest, Manifest]:
         if self._manifests is None:
             app = await self._read_manifest(self._grant.app_files, "the app's files")
-            inputs = await self._read_manifest(self._grant.spec.files.inputs, "its inputs")
-            self._manifests = (inputs, app)
+            common = None if self._grant.line else self._grant.spec.files.inputs
+            self._manifests = (await self._read_manifest(common, "its inputs"), app)
         return self._manifests
 
     async def _read_manifest(self, digest: str | None, what: str) -> Manifest:

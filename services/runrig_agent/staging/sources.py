@@ -1,4 +1,4 @@
-"""The outputs of other jobs' tasks that `--input-from` makes inputs."""
+"""The inputs that orders name: other jobs' outputs, and those of each job of a line."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ class SourceEntries:
     """
 
     def __init__(self, grant: Grant, manifests: ManifestCache) -> None:
-        self._spec, self._manifests = grant.spec, manifests
+        self._spec, self._is_line, self._manifests = grant.spec, grant.line, manifests
         self._shared: list[Entry] | None = None
         self._own: dict[int, Sources] = {}  # The key is the position.
         self._told = asyncio.Event()
@@ -29,8 +29,9 @@ class SourceEntries:
         self._reading = asyncio.Lock()
 
     def obey(self, order: Order) -> None:
-        if order.sources:
-            self._own.update(zip(order.positions, order.sources, strict=True))
+        of_jobs = [(("", each.inputs),) if each.inputs else () for each in order.jobs]
+        if sources := order.sources or of_jobs:
+            self._own.update(zip(order.positions, sources, strict=True))
             self._told.set()
 
     def forget(self, position: int) -> None:
@@ -42,6 +43,7 @@ class SourceEntries:
         async with self._reading:
             wanted = [digest for at in positions for _, digest in self._own.get(at, ())]
             found = await self._manifests.many(dict.fromkeys(wanted), most=AHEAD_BYTES)
+            found = {digest: each for digest, each in found.items() if not each.pages}
             for at in positions:
                 if (own := self._own.get(at)) and all(digest in found for _, digest in own):
                     self._listed[at] = _entries(own, found)
@@ -55,7 +57,7 @@ class SourceEntries:
         return self._shared
 
     async def of_attempt(self, position: int) -> list[Entry]:
-        if not self._spec.inputs_by_task:
+        if not (self._spec.inputs_by_task or self._is_line):
             return await self.shared()
         while position not in self._own:
             self._told.clear()
@@ -65,7 +67,11 @@ class SourceEntries:
         return _merged([*await self.shared(), *(own or await self._read(self._own[position]))])
 
     async def _read(self, sources: Sources) -> list[Entry]:
-        return _entries(sources, await self._manifests.many({digest for _, digest in sources}))
+        found = await self._manifests.many({digest for _, digest in sources})
+        for digest, each in found.items():
+            if each.pages:  # Only a job's own inputs can have them, and its task is the first.
+                found[digest] = Manifest((*each.entries, *await self._manifests.own(each, 1)))
+        return _entries(sources, found)
 
 
 def _entries(sources: Sources, found: dict[str, Manifest]) -> list[Entry]:

@@ -38,7 +38,8 @@ class Preparation:
 
     async def run(self) -> str | None:
         """Fill the slot, or return why that failed. Raises `NoSpace` or `SetupFailed`."""
-        context, stores, job = self._context, self._context.stores, self._context.grant.job
+        context, stores = self._context, self._context.stores
+        job, _ = context.grant.task_of(self._record.task)
         while True:
             try:
                 failure = await self._try_and_tell()

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runrig_agent.staging.changes import Changes
 from runrig_agent.system.threads import Halt
@@ -18,7 +18,7 @@ from runrig_shared.files.manifest import Entry, display_path
 from runrig_shared.files.trees import Contents, Found, Root, Source, walk_inside
 from runrig_shared.files.trees.root import Folder
 from runrig_shared.job import template
-from runrig_shared.job.grant import Grant
+from runrig_shared.job.grant import Grant, OwnOptions
 from runrig_shared.net.transfer import SMALL, Transfer
 
 FEW = 16
@@ -36,8 +36,10 @@ class Collected(NamedTuple):
     problem: str
 
 
-def patterns(grant: Grant, task: int, item: template.Item) -> list[Pattern]:
+def patterns(grant: Grant, task: int, item: Any) -> list[Pattern]:
     outputs, tasks = grant.spec.files.outputs, grant.spec.tasks
+    if grant.line:
+        outputs = OwnOptions(*item).outputs
     if not tasks.sweep:
         return [Pattern(each, each) for each in outputs]
     plain = glob.escape(item) if isinstance(item, str) else item and tuple(map(glob.escape, item))

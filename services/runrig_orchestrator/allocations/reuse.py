@@ -91,7 +91,8 @@ def _next_jobs(state: ClusterState, job: Job, allocation: Allocation, reuse: Reu
         execution = each.spec.execution
         if execution.env is not env:
             env, env_bytes = execution.env, byte_length([*execution.env, *execution.env.values()])
-        if (held or taken) and env_bytes + byte_length(execution.command) > most_bytes:
+        own_bytes = byte_length(execution.command + each.spec.files.outputs)
+        if (held or taken) and env_bytes + own_bytes > most_bytes:
             break
         taken.append(each)
     return taken

@@ -98,11 +98,12 @@ def _grant(state: ClusterState, job: Job, allocation: Allocation) -> Steps[Grant
 
 
 def _own_options(job: Job, allocation: Allocation) -> OwnOptions:
-    own = job.spec.execution
+    own, files = job.spec.execution, job.spec.files
     is_known = allocation.reuse and (
         own.env is allocation.reuse.env or own.env == allocation.reuse.env
     )
-    return OwnOptions(own.command, None if is_known else own.env, own.stdin, own.stdout, own.stderr)
+    env, streams = None if is_known else own.env, (own.stdin, own.stdout, own.stderr)
+    return OwnOptions(own.command, env, *streams, files.inputs, files.outputs)
 
 
 def _anonymous(job: Job) -> Identity:

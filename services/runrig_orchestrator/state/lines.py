@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from runrig_shared.job.grant import OwnOptions
-from runrig_shared.job.spec import JobSpec
+from runrig_shared.job.spec import JobSpec, changed_fields
 
 if TYPE_CHECKING:
     from runrig_orchestrator.state.job import Job
@@ -20,6 +20,7 @@ Rank = tuple[int, int, float]  # Two priorities and an id. Of a user's jobs, the
 
 _PLAIN = JobSpec()
 _COMMON = [name for name in vars(_PLAIN.execution) if name not in (*OwnOptions._fields, "rlimits")]
+_PLAIN_FILES = {"inputs", "large_inputs", "outputs"}
 
 
 class Line:
@@ -113,9 +114,10 @@ class Lines:
 def _key(job: "Job") -> Hashable:
     """Give what the jobs of its line have in common, or None if it must wait alone."""
     spec, needs, progress = job.spec, job.needs, job.progress
-    execution, policy = spec.execution, spec.policy
-    others = (spec.files, spec.tasks, spec.ranks, spec.role)
-    if others != (_PLAIN.files, _PLAIN.tasks, _PLAIN.ranks, _PLAIN.role):
+    execution, policy, files = spec.execution, spec.policy, spec.files
+    if (spec.tasks, spec.ranks, spec.role) != (_PLAIN.tasks, _PLAIN.ranks, _PLAIN.role):
+        return None
+    if files is not _PLAIN.files and changed_fields(files).keys() - _PLAIN_FILES:
         return None
     if progress.placed or progress.time_changed or not spec.retry.requeue or policy.after_each:
         return None
@@ -129,4 +131,5 @@ def _key(job: "Job") -> Hashable:
         *(job.definition.identity, needs, spec.resources, tuple(execution.rlimits.items())),
         *(job.job_class.name, job.job_class.priority, policy.project, policy.priority),
         *(getattr(execution, name) for name in _COMMON),
+        *(bool(files.inputs), bool(files.outputs), files.large_inputs),
     )

@@ -25,7 +25,7 @@ Notice = Literal["ready", "initialising", "items", "prepared", "setting-up", "se
 
 CHUNK_BYTES = 512 << 10
 MAX_CHUNKS = 256  # in one message
-PROTOCOL = 3  # Raise it when an older agent would fail to read its orders, or misread them.
+PROTOCOL = 4  # Raise it when an older agent would fail to read its orders, or misread them.
 
 
 class _FromNode(Event, abstract=True):

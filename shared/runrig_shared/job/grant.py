@@ -31,6 +31,8 @@ class OwnOptions(NamedTuple):
     stdin: str | None
     stdout: str | None
     stderr: str | None
+    inputs: str | None = None
+    outputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

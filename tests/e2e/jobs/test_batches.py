@@ -3,14 +3,18 @@
 import signal
 import sys
 import threading
+import time
 import traceback
 
 import pytest
 
 import runrig
+from runrig.api import connection
 from runrig.api.connection import Api
 from runrig.client import batches
+from runrig.files import uploads
 from runrig_shared import limits
+from runrig_shared.files.trees import reading
 from runrig_shared.home import read_login
 from tests.support.waiting import until
 
@@ -50,6 +54,67 @@ def test_jobs_that_follow_one_another_in_a_slot_get_nothing_of_each_other(client
             printed = (cluster.cwd / f"job-{job.id}.out").read_bytes()
         word = "set" if "env" in each else "none"
         assert printed == f"{job.id} 1 {n} {word}\n".encode() + bytes(sizes[n])
+
+
+def test_jobs_with_files_follow_one_another_and_each_has_only_its_own(client, cluster):
+    def jobs():
+        for n in range(40):
+            (cluster.cwd / "rewritten").write_text(str(n))
+            (cluster.cwd / f"in{n}").write_text("own")
+            script = f"ls; cat rewritten > out{n}; touch out{n - 1}"
+            files = {"input": ["rewritten", f"in{n}"], "output": f"out{n}"}
+            yield {"command": ["sh", "-c", f'{script}; basename "$PWD" >&2'], **files}
+
+    ended = client.wait(client.submit_many(jobs()), check=True)
+    for n, job in enumerate(ended):
+        assert job.logs().split() == [b"in%d" % n, b"rewritten"]
+        job.fetch(folder := cluster.cwd / f"fetched{n}")
+        assert {path.name: path.read_text() for path in folder.iterdir()} == {f"out{n}": str(n)}
+    allocations = {job.logs(stderr=True).partition(b".")[0] for job in ended}
+    assert len(allocations) < len(ended)  # A slot's name begins with its allocation's.
+
+
+def test_a_large_input_is_read_once_until_it_changes(client, cluster, monkeypatch):
+    read, hash_file = [], reading.hash_file
+    monkeypatch.setattr(reading, "hash_file", lambda *given: read.append(1) or hash_file(*given))
+    monkeypatch.setattr(uploads, "AT_REST", 0.05)
+
+    def jobs():
+        for letter in (b"a", b"b"):
+            (large := cluster.cwd / "large").write_bytes(letter * (5 << 20))
+            until(lambda: time.time() > large.stat().st_ctime + 0.1)
+            yield from [["head", "-c1", "large"]] * 3
+
+    ended = client.wait(client.submit_many(jobs(), input="large"))
+    assert (b"".join(job.logs() for job in ended), len(read)) == (b"aaabbb", 2)
+
+
+def test_many_jobs_are_described_waited_for_and_cancelled_together(client, monkeypatch):
+    monkeypatch.setattr(connection, "MAX_DESCRIBED", 2)
+    monkeypatch.setattr(connection, "JOBS_AT_ONCE", 2)
+    ran = client.submit_many([["true"], ["false"], {"command": ["true"], "array": "1-2"}])
+    assert [job.state for job in client.wait(ran)] == ["succeeded", "failed", "succeeded"]
+    with pytest.raises(runrig.Failed, match=f"Job {ran[1].id} failed"):
+        client.wait(ran, check=True)
+    large = ["true", *["x" * 100_000] * 8]  # Only three of these fit in one answer.
+    held = client.submit_many([large] * 4, hold=True)
+    stuck = client.submit_many([["true"]] * 12, cpus=999)
+    after = client.submit(["true"], after=stuck[0])
+    until(lambda: stuck[-1].why().reasons[0].code == "too-big")
+    waiting, unknown = [*held, *stuck, after], after.id + 99
+    for at_once in (2, limits.MAX_DESCRIBED):
+        monkeypatch.setattr(connection, "MAX_DESCRIBED", at_once)
+        found = list(client.describe([unknown, *reversed(waiting), *ran]))
+        assert [each.job.id for each in found] == [job.id for job in (*ran, *waiting)]
+    assert [each.task and each.task.exit_code for each in found[:4]] == [0, 1, None, None]
+    codes = [None] * 3 + ["held"] * 4 + ["too-big"] * 12 + ["dependency"]
+    assert [each.waits_for for each in found] == codes
+    assert (found[3].job.command, found[3].job.env, found[7].job.cpus) == (large, {}, 999)
+    with pytest.raises(TimeoutError, match=f"job {held[0].id} is still held"):
+        client.wait([*ran, *waiting], timeout=0.1)
+    with pytest.raises(runrig.Refused, match=f"there is no job {unknown}"):
+        client.wait([ran[0], unknown])
+    assert {job.state for job in client.cancel(job.id for job in waiting)} == {"cancelled"}
 
 
 def test_a_command_joins_a_job_that_has_followed_others(client, cluster):

@@ -4,11 +4,13 @@ import os
 import random
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from runrig_agent.runner import messages
-from runrig_agent.staging import attempt, copies, manager, record, rerun, sending
+from runrig_agent.runner.process import slots
+from runrig_agent.staging import attempt, context, copies, manager, record, rerun, sending
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.errors import BadInput
 from runrig_shared.events.agent import NodeHeartbeat
@@ -115,6 +117,16 @@ async def test_a_large_copy_is_handed_on_unless_its_task_changed_it(rig, tmp_pat
     assert said == [manifest.digest_of(A)] * 8
     assert len(made) == (6 if copies.shows_writes(tmp_path) else 8)
     assert not os.listdir(rig.work / "slots")
+
+
+async def test_a_result_does_not_wait_for_a_slot_that_is_slow_to_delete(rig, monkeypatch):
+    may_go, remove = threading.Event(), slots.remove
+    monkeypatch.setattr(slots, "remove", lambda path: may_go.wait(30) and remove(path))
+    monkeypatch.setattr(context, "SLOW_TO_DELETE", 0.01)
+    result = await rig.result(rig.run("echo made > out", outputs=("out",)))
+    assert (result.outcomes, len(os.listdir(rig.work / "slots"))) == ("ok", 1)
+    may_go.set()
+    await eventually(lambda: not os.listdir(rig.work / "slots"))
 
 
 async def test_staging_waits_for_the_gateway_and_obeys_orders_meanwhile(rig, tmp_path):

@@ -48,8 +48,15 @@ class SpareSlots:
 
     def keep(self, whose: object, slot: Root, stamps: Stamps) -> None:
         """Take a slot from its task's account, and move it aside. Its processes must be gone."""
-        if len(stamps) < LEAST_ENTRIES:
-            return
+        if len(stamps) >= LEAST_ENTRIES and (aside := self._move_aside(slot)):
+            name, folder, top = aside
+            self._spares[name] = _Spare(whose, folder, top, stamps, time.monotonic() + AT_ONCE)
+
+    def discard(self, slot: Root) -> bool:
+        """Leave a slot for `tidy` to delete, unless that is far behind already."""
+        return len(self.folders.names()) < MOST and self._move_aside(slot) is not None
+
+    def _move_aside(self, slot: Root) -> tuple[str, str, Stamp] | None:
         name = os.urandom(8).hex()
         folder = os.path.join(os.path.dirname(os.fsdecode(slot.path)), f"runrig-spare-{name}")
         with suppress(OSError), closing(slot.top()) as top:
@@ -57,8 +64,8 @@ class SpareSlots:
             os.chmod(top.itself, 0o700)
             self.folders.add(name, folder)
             os.rename(slot.path, folder)
-            prune_at = time.monotonic() + AT_ONCE
-            self._spares[name] = _Spare(whose, folder, stamp(os.stat(top.itself)), stamps, prune_at)
+            return name, folder, stamp(os.stat(top.itself))
+        return None
 
     async def fill(self, whose: object, slot: str, entries: Sequence[Entry]) -> Stamps:
         """Replace an empty slot by the most alike spare, with only what it has of these entries."""
