@@ -6,7 +6,7 @@ import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from runrig.api.connection import Api, JobBody
 from runrig.client import submit_arguments
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 JOBS = 250  # The cluster starts on these while the next are checked.
 BYTES = 4 << 20
 PATIENCE = 15.0
+
+_NEVER_COMMON = ("env", "key", "items", "upload", "count")
 
 Named = Mapping[str, object]
 
@@ -56,7 +58,7 @@ class _Sender:
         return self._api
 
     def send(self, batch: list[JobBody]) -> None:
-        body = {"env": take_common_env(batch), "jobs": batch}
+        body = {"env": take_common_env(batch), "common": _take_common(batch), "jobs": batch}
         api, posted = self.wait(), threading.Event()
         if self._uploads:
             self._uploads.flush(api)
@@ -127,6 +129,20 @@ def _batches(bodies: Iterable[JobBody]) -> Iterator[list[JobBody]]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _take_common(batch: list[JobBody]) -> dict[str, object]:
+    """Remove the options that all of a batch's jobs have alike, so that they are parsed once."""
+    bodies = cast(list[dict[str, object]], batch)
+    common = {
+        name: value
+        for name, value in bodies[0].items()
+        if name not in _NEVER_COMMON and all(name in b and b[name] == value for b in bodies)
+    }
+    for body in bodies:
+        for name in common:
+            del body[name]
+    return common
 
 
 def take_common_env(batch: list[JobBody]) -> dict[str, str]:

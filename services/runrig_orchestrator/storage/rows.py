@@ -1,11 +1,13 @@
 """Turns the state into rows, and back.
 
-The names of the fields of `Progress` and `Gang`, and the order of those of `ReplicaSet` and
-`Replica`, are a stored format, as are the keys written here. A change to them needs a migration.
+The names of the fields of `Progress` and `Gang`, the defaults of the first, and the order of the
+fields of `ReplicaSet` and `Replica` are a stored format, as are the keys written here. A change to
+them needs a migration.
 """
 
 import dataclasses
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,7 +17,7 @@ from runrig_orchestrator.state import Job, Result, Wording
 from runrig_orchestrator.state.allocation import Allocation, Loan, Tenancy
 from runrig_orchestrator.state.attempts import FIRST, Attempt, SentAttempts, Tries
 from runrig_orchestrator.state.changes import Past
-from runrig_orchestrator.state.figures import NO_FIGURES, Figures
+from runrig_orchestrator.state.figures import Figures
 from runrig_orchestrator.state.gang import Gang
 from runrig_orchestrator.state.progress import Definition, Progress, TaskSize
 from runrig_orchestrator.state.replica_set import Replica, ReplicaSet
@@ -41,6 +43,10 @@ _SET_VALUES, _REPLICAS = attrgetter(*_SET_FIELDS), _SET_FIELDS.index("replicas")
 _REPLICA_VALUES = attrgetter(*(field.name for field in dataclasses.fields(Replica)))
 _PROGRESS_FIELDS = [field.name for field in dataclasses.fields(Progress)]
 _PROGRESS_VALUES = attrgetter(*_PROGRESS_FIELDS)
+_PROGRESS_DEFAULTS = [field.default for field in dataclasses.fields(Progress)]
+_PROGRESS_PARTS = {"figures": Figures, "size": TaskSize} | dict.fromkeys(
+    ("hold", "stop", "flaw"), Wording
+)
 _DEFINITION = TypeAdapter(Definition)
 _NONE_DROPPED = pack(())
 
@@ -66,18 +72,19 @@ def progress_row(job: Job) -> tuple[object, ...]:
 
 
 def pack_progress(progress: Progress) -> bytes:
-    fields = dict(zip(_PROGRESS_FIELDS, _PROGRESS_VALUES(progress), strict=True))
-    fields["figures"] = progress.figures.to_plain()
+    """Leave out what has its default, which in most jobs is nearly everything."""
+    values = _PROGRESS_VALUES(progress)
+    changed = map(ne, values, _PROGRESS_DEFAULTS)
+    fields = dict(compress(zip(_PROGRESS_FIELDS, values, strict=True), changed))
+    if "figures" in fields:
+        fields["figures"] = progress.figures.to_plain()
     return pack(fields)
 
 
 def unpack_progress(blob: bytes) -> Progress:
     fields = unpack(blob)
-    figures = fields["figures"]
-    fields["figures"] = NO_FIGURES if figures == NO_FIGURES.to_plain() else Figures(*figures)
-    fields["size"] = TaskSize(*fields["size"])
-    for key in ("hold", "stop", "flaw"):
-        fields[key] = fields[key] and Wording(*fields[key])
+    for name in fields.keys() & _PROGRESS_PARTS:
+        fields[name] = fields[name] and _PROGRESS_PARTS[name](*fields[name])
     return Progress(**fields)
 
 

@@ -20,6 +20,7 @@ class LinePromises:
     def __init__(self) -> None:
         self._fed: dict[int, int] = {}  # By allocation.
         self._least_limit: dict[int, float] = defaultdict(lambda: math.inf)  # By job, ever.
+        self._ran_in_line: set[int] = set()
 
     def admitted(self, job: Job) -> None:
         limit = job.spec.resources.time or math.inf
@@ -60,10 +61,11 @@ class LinePromises:
 
     def started(self, run: Run, spec: JobSpec) -> None:
         if run.grant.line:
+            self._ran_in_line.add(run.job)
             is_own = run.grant.spec.execution == spec.for_node(trusted=True).execution
             require(is_own, f"job {run.job} ran with another job's command or variables")
 
     def accepted(self, result: Result) -> None:
-        if result.outcome == "timeout" and result.duration is not None:
-            is_own = result.duration >= self._least_limit[result.job] - 1e-6
+        if result.outcome == "timeout" and result.job in self._ran_in_line:
+            is_own = (result.duration or 0) >= self._least_limit[result.job] - 1e-6
             require(is_own, f"job {result.job} was stopped by another job's time limit")

@@ -43,7 +43,7 @@ async def submit_pipeline(body: NewPipeline, call: Authenticated) -> AcceptedPip
         stage = body.stages[name].with_ids(ids)
         own = {"name": getattr(stage, "name", None) or name, "user": given.get("user")}
         bodies[f"stage {name}"] = stage.model_copy(update=own)
-    request = await submit.checked_batch(call, body.env, bodies)
+    request = await submit.checked_batch(call, body.env, {}, bodies)
 
     key, stages = submit.key_or_new(given.get("key")), list[asks.NewJob]()
     for name, job in zip(order, request.jobs, strict=True):

@@ -14,7 +14,13 @@ from runrig_gateway.api.routes import apps
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import submission, views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId
-from runrig_gateway.api.schemas.submission import Reservation, Retry, Submission, UploadId
+from runrig_gateway.api.schemas.submission import (
+    CommonOptions,
+    Reservation,
+    Retry,
+    Submission,
+    UploadId,
+)
 from runrig_gateway.context import Call
 from runrig_gateway.files import cache_digests, projects
 from runrig_gateway.http.errors import disk_errors
@@ -52,13 +58,14 @@ class Items(Body):
 
 class Batch(Body):
     env: dict[str, str] = Field(default_factory=dict, description="Beneath each job's own.")
+    common: CommonOptions = Field(default=CommonOptions(), description="For jobs that lack them.")
     jobs: list[Submission] = Field(min_length=1, max_length=limits.MAX_BATCH)
 
 
 @router.post("/jobs", **_ACCEPTING)
 async def submit(body: Submission, call: Authenticated) -> Accepted:
     """Submit a job."""
-    identity, job = await _checked(call, body)
+    identity, job = await _checked(call, body, {})
     request = asks.SubmitJob(identity=identity, job_key=job.job_key, spec=job.spec, hold=job.hold)
     reply = await call.gateway.runtime.ask(request, JobsAccepted)
     call.gateway.job_watches.record_accepted(reply.jobs[0])
@@ -69,7 +76,7 @@ async def submit(body: Submission, call: Authenticated) -> Accepted:
 async def submit_batch(body: Batch, call: Authenticated) -> AcceptedBatch:
     """Submit many jobs, all or none."""
     numbered = {f"job {number} of the batch": each for number, each in enumerate(body.jobs, 1)}
-    request = await checked_batch(call, body.env, numbered)
+    request = await checked_batch(call, body.env, body.common.given(), numbered)
     reply = await call.gateway.runtime.ask(request, BatchAccepted, within=LONGEST_WAIT)
     taken = zip(reply.jobs, reply.created, strict=True)
     shown = [from_attributes(Submitted, job, created=created) for job, created in taken]
@@ -115,14 +122,14 @@ async def retry(job: JobId, body: Retry, call: Authenticated) -> Accepted:
 
 
 async def checked_batch(
-    call: Call, env: dict[str, str], bodies: Mapping[str, Submission]
+    call: Call, env: dict[str, str], common: Mapping[str, Any], bodies: Mapping[str, Submission]
 ) -> asks.SubmitBatch:
     """Check submissions, each under the name that an error calls it by."""
     env = value_types.ENVIRONMENT(env)
     jobs, identities, env_bytes = [], set(), value_types.byte_length([*env, *env.values()])
     for name, each in bodies.items():
         try:
-            identity, job = await _checked(call, each)
+            identity, job = await _checked(call, each, common)
             check_size(job.spec, more_bytes=env_bytes)
         except Refused as error:
             raise Refused(error.code, f"{name}: {error}") from None
@@ -146,10 +153,12 @@ def _identity(call: Call, asked: JobRequest) -> Identity:
     return Identity(user=user.name, account=user.account, as_root=as_root, uid=user.uid)
 
 
-async def _checked(call: Call, body: Submission) -> tuple[Identity, asks.NewJob]:
+async def _checked(
+    call: Call, body: Submission, common: Mapping[str, Any]
+) -> tuple[Identity, asks.NewJob]:
     """Check a submission against what the cluster has, and store its items."""
     upload = _upload_name(call, body.upload or secrets.token_hex(16))
-    asked = body.request(upload)
+    asked = body.request(upload, common)
     identity, spec = _identity(call, asked), asked.spec
     for app in filter(None, (spec.resources.app, spec.replication.validator)):
         if not any(each.state == "current" for each in await apps.records_of(call, app)):

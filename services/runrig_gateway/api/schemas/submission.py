@@ -1,6 +1,6 @@
 """The bodies that ask for a job. The table of options gives them their fields."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
@@ -56,15 +56,23 @@ def _field(option: Option) -> object:
     return Annotated[kind | None, about]
 
 
+@with_options(*(name for name in REQUEST_OPTIONS if name not in ("env", "key")))
+class CommonOptions(OptionsBody):
+    pass
+
+
 @with_options(*REQUEST_OPTIONS)
 class Submission(OptionsBody):
     items: list[Item] | None = Field(default=None, min_length=1)
     upload: UploadId | None = Field(default=None, description="Items that were sent ahead.")
     count: int | None = Field(default=None, ge=1, le=limits.MAX_TASKS, description="Of `upload`.")
 
-    def request(self, upload: str) -> JobRequest:
-        """`upload` names the items, whether they are in this body or were sent ahead of it."""
-        given = self.given()
+    def request(self, upload: str, common: Mapping[str, Any]) -> JobRequest:
+        """`upload` names the items, whether they are in this body or were sent ahead of it.
+
+        `common` has parsed options, for those that this body does not name.
+        """
+        given = {k: v for k, v in common.items() if k not in self.model_fields_set} | self.given()
         if self.items and self.upload:
             raise BadInput("give only one of items and upload")
         if (self.upload is None) != (self.count is None):
