@@ -26,6 +26,7 @@ BENCHMARKS = (
     "many_nodes",
     "scaling",
     "listings",
+    "features",
     "dashboard",
     "footprint",
     "soak",

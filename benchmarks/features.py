@@ -23,6 +23,19 @@ for line in sys.stdin:
     index = json.loads(line)["index"]
     print(json.dumps({"index": index, "result": {"loss": index % 97}}), flush=True)
 """
+OPTIONS = (
+    "",
+    "--memory 100M --time 1h",
+    "--no-requeue",
+    "--max-running 2",
+    "--secret TOKEN",
+    "--stdout out/{index}",
+    "--sandbox",
+    "--setup true",
+    "--checkpoint state",
+    "--ship",
+    "--cache",
+)
 SCENARIOS = {}
 
 
@@ -44,7 +57,7 @@ class User:
 
     def sh(self, line, lines=None, status=0):
         done = subprocess.run(line, shell=True, env=self.env, cwd=self.folder, capture_output=True)
-        assert done.returncode == status, (line, done.stderr[-2000:])
+        assert status in (None, done.returncode), (line, done.stderr[-2000:])
         count = done.stdout.count(b"\n")
         assert lines is None or lines <= count < lines + 50, (line, count)
         return done.stdout.decode(errors="replace").strip()
@@ -108,6 +121,19 @@ def workers(user, n):
     yield "run --driver"
 
 
+@scenario(2000)
+def options(user, n):
+    user.write({"script.sh": "#!/bin/sh\necho 1\n"})
+    yield
+    for option in OPTIONS:
+        user.sh(f"TOKEN=hidden runrig run --array 1-{n} {option} -- echo 1")
+        yield f"run {option}"
+    user.sh(f"sbatch --wait --array 1-{n} script.sh && cat slurm-*.out", n)
+    yield "sbatch --array"
+    user.sh(f"sbatch --wait --wrap 'for n in $(seq {n // 100}); do srun true; done'")
+    yield "srun, a hundredth as many"
+
+
 @scenario(3000)
 def failures(user, n):
     script = "[ $(({index} % 3)) != 0 ] || [ -e mended ]"
@@ -139,6 +165,12 @@ def separate_jobs(user, n):
     yield "why"
     user.sh("squeue -h", n)
     yield "squeue"
+    user.sh("runrig status && runrig doctor && runrig nodes", status=None)
+    yield "status, doctor, nodes"
+    user.sh("runrig backup saved")
+    yield "backup"
+    user.sh(f"runrig restart && runrig why {jobs[-1].id}")
+    yield "restart"
     ids = " ".join(str(job.id) for job in jobs)
     for verb in ("hold", "release", "cancel"):
         user.sh(f"runrig {verb} {ids}")
@@ -158,8 +190,8 @@ def separate_jobs(user, n):
 @scenario(300)
 def jobs_in_turn(user, n):
     jobs = [user.client.submit(["true"]) for _ in range(n)]
-    assert all(job.wait().state == "succeeded" for job in jobs)
-    yield "submit() and wait()"
+    user.client.wait(jobs, check=True)
+    yield "submit(), and client.wait()"
     for _ in range(n):
         jobs.append(user.client.submit(["true"], after=jobs[-1]))
     jobs[-1].wait(check=True)
@@ -206,6 +238,9 @@ def large_data(user, n):
     yield "run, printing it"
     assert user.sh("runrig logs last | wc -c") == str(n)
     yield "logs"
+    printed = user.sh(f"TOKEN=hidden runrig run --secret TOKEN -- head -c {n} large | wc -c")
+    assert printed == str(n)
+    yield "run --secret, printing it"
     job = user.client.submit(["sleep", "999"], chdir=user.folder)
     while not job.refresh().counts.running:
         time.sleep(0.05)
@@ -275,8 +310,7 @@ def seconds_of(user, steps, size):
     taken, began = {}, time.perf_counter()
     for step in steps(user, size):
         taken[step], began = time.perf_counter() - began, time.perf_counter()
-    for job in user.client.jobs(["held", "waiting", "running"]):
-        job.cancel()
+    user.client.cancel(user.client.jobs(["held", "waiting", "running"]))
     taken.pop(None, None)
     return taken
 

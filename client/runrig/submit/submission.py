@@ -88,7 +88,8 @@ class Submission:
         if self.inputs:
             from runrig.files.uploads import Uploads
 
-            if not (uploads := uploads or Uploads(meters)).has_begun:
+            uploads = uploads or Uploads(meters)
+            if not uploads.has_begun:
                 api.me()  # Find out that there is no cluster before reading gigabytes.
             body["inputs"] = uploads.add(api, self.inputs.size, self.inputs.hash)
         if self.later:

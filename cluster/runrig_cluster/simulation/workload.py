@@ -169,6 +169,7 @@ class Workload:
                 stdout=pick([None, None, f"out-{number}"]),
                 after_any=(-1,) if number and random.random() < 0.05 else (),
                 time=limit,
+                **({"inputs": f"{number:064}", "outputs": (f"{number}.txt",)} if limit else {}),
                 **common,
             )
             for number in range(pick([5, 20, 40]))

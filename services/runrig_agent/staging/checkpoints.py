@@ -12,9 +12,9 @@ from runrig_agent.runner.containers import container
 from runrig_agent.runner.messages import WriteToStderr
 from runrig_agent.runner.process import slots
 from runrig_agent.staging.context import Context
-from runrig_agent.staging.copies import copy
-from runrig_agent.staging.file_leases import has_writer
 from runrig_agent.staging.record import Record
+from runrig_agent.staging.slot.copies import copy
+from runrig_agent.staging.slot.file_leases import has_writer
 from runrig_agent.staging.storage.disk import on_disk
 from runrig_agent.staging.storage.gateway import GaveUp
 from runrig_agent.staging.storage.stamps import Stamp, stamp

@@ -10,13 +10,14 @@ from runrig_agent.ipc import journal
 from runrig_agent.runner.messages import Message
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import Launcher
-from runrig_agent.staging import rerun, stage_out
-from runrig_agent.staging.changes import Changes, stamp_all
-from runrig_agent.staging.copies import Copies
-from runrig_agent.staging.guarded_slot import Slot
+from runrig_agent.staging import stage_out
 from runrig_agent.staging.inputs import Inputs
 from runrig_agent.staging.prerequisites import Prerequisites
 from runrig_agent.staging.record import Record
+from runrig_agent.staging.slot import rerun
+from runrig_agent.staging.slot.changes import Changes, stamp_all
+from runrig_agent.staging.slot.copies import Copies
+from runrig_agent.staging.slot.guarded_slot import Slot
 from runrig_agent.staging.storage.manifests import ManifestCache
 from runrig_agent.staging.storage.spare_slots import LEAST_ENTRIES
 from runrig_agent.staging.storage.stamps import Stamps

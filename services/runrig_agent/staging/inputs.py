@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from runrig_agent.attempt_queue import Queued
 from runrig_agent.staging import sources
-from runrig_agent.staging.copies import Copies
+from runrig_agent.staging.slot.copies import Copies
 from runrig_agent.staging.stage_out import is_little
 from runrig_agent.staging.storage.cache import Unsealed
 from runrig_agent.staging.storage.disk import NoSpace, on_disk

@@ -4,7 +4,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from runrig_agent.staging.copies import copy
+from runrig_agent.staging.slot.copies import copy
 from runrig_agent.system.threads import Halt
 from runrig_shared.files.private_files import sync_folder
 from runrig_shared.files.trees import Source

@@ -9,9 +9,9 @@ from runrig_agent.ipc import entry, journal
 from runrig_agent.runner.messages import SettingUp, SlotReady
 from runrig_agent.staging.context import Context
 from runrig_agent.staging.environments import builds
-from runrig_agent.staging.guarded_slot import Slot
-from runrig_agent.staging.read_tracker import ReadTracker
 from runrig_agent.staging.record import Record
+from runrig_agent.staging.slot.guarded_slot import Slot
+from runrig_agent.staging.slot.read_tracker import ReadTracker
 from runrig_agent.staging.storage.setups import CANNOT_RUN, Kept, SetupFailed, State
 from runrig_agent.system.threads import in_thread
 from runrig_shared.files.environment import WORKER

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Any, NamedTuple
 
-from runrig_agent.staging.changes import Changes
+from runrig_agent.staging.slot.changes import Changes
 from runrig_agent.system.threads import Halt
 from runrig_shared import limits
 from runrig_shared.errors import BadInput

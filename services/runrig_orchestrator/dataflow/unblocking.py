@@ -4,7 +4,7 @@ from runrig_orchestrator.dataflow import cache, inputs
 from runrig_orchestrator.jobs import lifecycle, parents
 from runrig_orchestrator.state import ClusterState, Job, Wording
 from runrig_orchestrator.state.changes import JobById, Successes
-from runrig_orchestrator.state.counterparts import Counterparts
+from runrig_orchestrator.state.tasks.counterparts import Counterparts
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.service.core import Effects, Steps, read
 from runrig_shared.units import plural

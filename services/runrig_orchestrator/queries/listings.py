@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from runrig_orchestrator.jobs import lifecycle
 from runrig_orchestrator.queries import replica_views
 from runrig_orchestrator.state.changes import Past
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.storage import lookups, rows, tables
 from runrig_orchestrator.storage.tables import definitions, jobs, manifests
 from runrig_shared.events.gateway import DescribeJobs, ListJobs, ListManifests, ListTasks, ShowJob

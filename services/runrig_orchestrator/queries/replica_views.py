@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import sqlalchemy as sa
 
-from runrig_orchestrator.state.replica_set import ORIGINAL, ReplicaSet
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.replica_set import ORIGINAL, ReplicaSet
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.storage import rows, tables
 from runrig_shared.events.views import TaskView
 

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from runrig_orchestrator.state.changes import Past
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.storage import lookups, rows
 from runrig_orchestrator.storage.tables import allocations, attempts
 from runrig_shared import limits

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from runrig_orchestrator.queries import statistics
 from runrig_orchestrator.state.changes import Past
 from runrig_orchestrator.state.notes import MAX_NOTES, MAX_SETBACKS, Note, Wording, ending, subject
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.storage import lookups
 from runrig_orchestrator.storage.tables import attempts, notes
 from runrig_shared.answers.conversion import from_attributes

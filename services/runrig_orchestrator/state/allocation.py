@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runrig_orchestrator.state.attempts import SentAttempts
 from runrig_orchestrator.state.lines import Line
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.attempts import SentAttempts
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.state.transitions import AllocationState, AttemptState
 from runrig_shared import routing_keys
 from runrig_shared.events.apps import VersionChoice

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from runrig_orchestrator.state.accounting import Meter
 from runrig_orchestrator.state.allocation import Allocation
-from runrig_orchestrator.state.attempts import FIRST, Attempt, EndedAttempt
 from runrig_orchestrator.state.batch import Batch, OrderDraft
 from runrig_orchestrator.state.job import Job
 from runrig_orchestrator.state.nodes import Nodes
+from runrig_orchestrator.state.tasks.attempts import FIRST, Attempt, EndedAttempt
 from runrig_orchestrator.state.transitions import ALLOCATION, AllocationStep, AttemptStep, after
 from runrig_shared.events.orchestrator import Held, Signal
 from runrig_shared.events.scheduler import Proposal

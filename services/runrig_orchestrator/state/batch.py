@@ -9,11 +9,11 @@ from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from runrig_orchestrator.state.allocation import Allocation
-from runrig_orchestrator.state.attempts import Tries
-from runrig_orchestrator.state.gang import Gang
 from runrig_orchestrator.state.notes import Note
-from runrig_orchestrator.state.replica_set import ReplicaSet
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.attempts import Tries
+from runrig_orchestrator.state.tasks.gang import Gang
+from runrig_orchestrator.state.tasks.replica_set import ReplicaSet
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.events.gateway import ItemPage
 from runrig_shared.events.orchestrator import Earmark, GangAnswered, JobSummary, Judgement, Verdict
 from runrig_shared.events.untrusted import Offence, Validity

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from runrig_orchestrator.state.allocation import Allocation
-from runrig_orchestrator.state.attempts import Tries
-from runrig_orchestrator.state.gang import Gang
 from runrig_orchestrator.state.job import Job
 from runrig_orchestrator.state.progress import Definition, Progress
-from runrig_orchestrator.state.replica_set import ReplicaSet
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.attempts import Tries
+from runrig_orchestrator.state.tasks.gang import Gang
+from runrig_orchestrator.state.tasks.replica_set import ReplicaSet
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.config.shares import Counters
 from runrig_shared.events.base import Reply, Request
 from runrig_shared.events.gateway import ItemPage

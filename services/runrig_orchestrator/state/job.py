@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from runrig_orchestrator.state import notes
 from runrig_orchestrator.state.allocation import Allocation
-from runrig_orchestrator.state.attempts import Attempt, Tries
 from runrig_orchestrator.state.batch import Appended, Batch, EndedParent
-from runrig_orchestrator.state.counterparts import Counterparts
-from runrig_orchestrator.state.fresh import FreshTasks
 from runrig_orchestrator.state.lines import Line
 from runrig_orchestrator.state.needs import needs_of
 from runrig_orchestrator.state.notes import Wording
 from runrig_orchestrator.state.progress import NEVER_FINISHED, Definition, Progress
-from runrig_orchestrator.state.requeued import Requeued
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.attempts import Attempt, Tries
+from runrig_orchestrator.state.tasks.counterparts import Counterparts
+from runrig_orchestrator.state.tasks.fresh import FreshTasks
+from runrig_orchestrator.state.tasks.requeued import Requeued
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.state.transitions import JOB, JobStep, after
 from runrig_shared.config import Config
 from runrig_shared.config.pools import reserved_pool

@@ -5,7 +5,7 @@ A job that simply runs has none, so they cost it nothing.
 
 from typing import NamedTuple
 
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.events.views import TimelineType
 from runrig_shared.job.causes import public_detail
 from runrig_shared.units import format_time

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from runrig_orchestrator.state.figures import NO_FIGURES, Figures
 from runrig_orchestrator.state.notes import Wording
+from runrig_orchestrator.state.tasks.figures import NO_FIGURES, Figures
 from runrig_orchestrator.state.transitions import JobPhase
 from runrig_shared.answers.jobs import Counts
 from runrig_shared.events.base import Model

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from runrig_orchestrator.state import Result
 from runrig_orchestrator.state.changes import Made, Past
-from runrig_orchestrator.state.gang import Gang
+from runrig_orchestrator.state.tasks.gang import Gang
 from runrig_orchestrator.storage import rows, scattered_jobs, tables
 from runrig_orchestrator.storage.tables import (
     attempts,

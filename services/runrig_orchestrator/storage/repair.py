@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from runrig_orchestrator.state import Result, Tries
 from runrig_orchestrator.state.changes import Past
-from runrig_orchestrator.state.figures import Figures
+from runrig_orchestrator.state.tasks.figures import Figures
 from runrig_orchestrator.storage import lookups, rows, tables
 from runrig_orchestrator.storage.tables import allocations, attempts, jobs, manifests, requeued
 from runrig_shared.job.index_ranges import IndexSet

@@ -15,12 +15,12 @@ from pydantic import TypeAdapter
 
 from runrig_orchestrator.state import Job, Result, Wording
 from runrig_orchestrator.state.allocation import Allocation, Loan, Tenancy
-from runrig_orchestrator.state.attempts import FIRST, Attempt, SentAttempts, Tries
 from runrig_orchestrator.state.changes import Past
-from runrig_orchestrator.state.figures import Figures
-from runrig_orchestrator.state.gang import Gang
 from runrig_orchestrator.state.progress import Definition, Progress, TaskSize
-from runrig_orchestrator.state.replica_set import Replica, ReplicaSet
+from runrig_orchestrator.state.tasks.attempts import FIRST, Attempt, SentAttempts, Tries
+from runrig_orchestrator.state.tasks.figures import Figures
+from runrig_orchestrator.state.tasks.gang import Gang
+from runrig_orchestrator.state.tasks.replica_set import Replica, ReplicaSet
 from runrig_orchestrator.state.transitions import AllocationState, AttemptState, ReplicaState
 from runrig_orchestrator.storage.tables import allocations, definitions, jobs
 from runrig_shared.events.apps import VersionChoice

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+import runrig
 from runrig_cluster.process import processes
 from tests.support.waiting import lines_of, until
 
@@ -19,8 +20,20 @@ cat in/{{index}} in/{{index}} > out
 """
 
 
+def kill_in_turn(cluster, folder):
+    for step, victim in enumerate(("agent", "agent", "gateway", "agent"), 1):
+        until(lambda step=step: len(lines_of(folder / "ran")) > step * STEP, 120)
+        if victim == "agent":
+            cluster.agents["a"].kill()
+            cluster.agents["a"].wait()
+            cluster.start_agent("a")
+        else:
+            os.kill(processes.running(cluster.home)[victim]["pid"], signal.SIGKILL)
+        (folder / f"killed-{step}").touch()
+
+
 @pytest.mark.long
-def test_each_task_runs_once_and_its_own_output_reaches_the_next_stage(own_cluster, tmp_path):
+def test_each_task_runs_once_and_has_its_own_output(own_cluster, tmp_path, monkeypatch):
     cluster = own_cluster
     (tmp_path / "in").mkdir()
     for task in range(TASKS):
@@ -31,19 +44,25 @@ def test_each_task_runs_once_and_its_own_output_reaches_the_next_stage(own_clust
     first = cluster.submit(*files, "--", "sh", "-c", SCRIPT, tmp_path)
     joined = ("--after-each", first, "--input-from", first, "--output", "twice")
     second = cluster.submit(*joined, "--", "sh", "-c", "cat out out > twice")
-
-    for step, victim in enumerate(("agent", "agent", "gateway", "agent"), 1):
-        until(lambda step=step: len(lines_of(tmp_path / "ran")) > step * STEP, 120)
-        if victim == "agent":
-            cluster.agents["a"].kill()
-            cluster.agents["a"].wait()
-            cluster.start_agent("a")
-        else:
-            os.kill(processes.running(cluster.home)[victim]["pid"], signal.SIGKILL)
-        (tmp_path / f"killed-{step}").touch()
+    kill_in_turn(cluster, tmp_path)
 
     assert cluster.wait(second, 120) == "succeeded"
     assert sorted(map(int, lines_of(tmp_path / "ran"))) == list(range(TASKS))
     cluster.run("fetch", second, "--to", "got")
     got = [(tmp_path / f"got/{task}/twice").read_text() for task in range(TASKS)]
     assert got == [f"{task}," * 4 for task in range(TASKS)]
+
+    # The same again, as separate jobs that follow one another.
+    monkeypatch.chdir(tmp_path)
+    (apart := tmp_path / "apart").mkdir()
+    with runrig.Client(home=cluster.home.path) as client:
+        commands = [["sh", "-c", SCRIPT.replace("{index}", str(n)), apart] for n in range(TASKS)]
+        own = ({"command": commands[n], "input": f"in/{n}"} for n in range(TASKS))
+        jobs = client.submit_many(own, output="out")
+        kill_in_turn(cluster, apart)
+        client.wait(jobs, 120, check=True)
+        assert sorted(map(int, lines_of(apart / "ran"))) == list(range(TASKS))
+        for task in range(0, TASKS, 7):
+            jobs[task].fetch(apart)
+            assert (apart / "out").read_text() == f"{task}," * 2
+            (apart / "out").unlink()

@@ -23,10 +23,10 @@ from runrig_orchestrator.modes.gang import mode as gang_mode
 from runrig_orchestrator.results import ingest
 from runrig_orchestrator.state import Job
 from runrig_orchestrator.state.changes import JobByKey
-from runrig_orchestrator.state.counterparts import Counterparts
 from runrig_orchestrator.state.lines import Lines
 from runrig_orchestrator.state.nodes import Node
-from runrig_orchestrator.state.replica_set import ReplicaSet
+from runrig_orchestrator.state.tasks.counterparts import Counterparts
+from runrig_orchestrator.state.tasks.replica_set import ReplicaSet
 from runrig_shared.config.drivers import Drivers
 from runrig_shared.events.untrusted import ReplicaConstraint
 from runrig_shared.job.index_ranges import IndexSet

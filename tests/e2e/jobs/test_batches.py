@@ -195,3 +195,18 @@ def test_a_key_makes_a_job_once_however_often_it_comes(cluster, request):
     again = cluster.call("POST", "/batches", {"jobs": [other, one]})["jobs"]
     assert [job["created"] for job in first + again] == [True, False, True, False]
     assert first[0]["id"] == first[1]["id"] == again[1]["id"] != again[0]["id"]
+
+
+def test_a_jobs_own_field_replaces_the_common_one_and_null_removes_it(cluster):
+    common = {"command": ["true"], "retries": 2, "hold": True}
+    body = {"common": common, "jobs": [{}, {"retries": 1}, {"retries": None}]}
+    made = [job["id"] for job in cluster.call("POST", "/batches", body)["jobs"]]
+    assert [cluster.job(job)["retries"] for job in made] == [2, 1, 0]
+    cluster.call("POST", "/jobs/cancel", {"jobs": made})
+
+
+def test_wait_explains_the_first_failures_and_names_the_rest(client, cluster):
+    first, *_, last = jobs = client.cancel(client.submit_many([["true"]] * 23, hold=True))
+    lines = cluster.run("wait", f"{first.id}-{last.id}", status=1).err.splitlines()
+    assert lines[-1] == f"3 more jobs did not succeed: {jobs[20].id}-{last.id}."
+    assert len(lines) == 21

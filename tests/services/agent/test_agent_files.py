@@ -10,7 +10,8 @@ import pytest
 
 from runrig_agent.runner import messages
 from runrig_agent.runner.process import slots
-from runrig_agent.staging import attempt, context, copies, manager, record, rerun, sending
+from runrig_agent.staging import attempt, context, manager, record, sending
+from runrig_agent.staging.slot import copies, rerun
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.errors import BadInput
 from runrig_shared.events.agent import NodeHeartbeat

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from runrig_agent.core import idle_exit, messages
 from runrig_agent.core.agent import AgentCore
-from runrig_agent.staging import rerun, stage_out
+from runrig_agent.staging import stage_out
+from runrig_agent.staging.slot import rerun
 from runrig_agent.staging.storage import disk_backoff
 from runrig_shared.events.agent import Machine, NodeHeartbeat
 from runrig_shared.events.census import NodeWelcomed

@@ -7,7 +7,8 @@ import zipfile
 
 import pytest
 
-from runrig_agent.staging import changes, copies, stage_in, stage_out
+from runrig_agent.staging import stage_in, stage_out
+from runrig_agent.staging.slot import changes, copies
 from runrig_agent.staging.storage import stores
 from runrig_agent.staging.storage.setups import Setups
 from runrig_agent.system.threads import Halt

@@ -16,8 +16,8 @@ from runrig_cluster.provision import tls
 from runrig_gateway.dashboard import charts, formatting
 from runrig_gateway.http.rate_limit import RateLimit, RateLimited, RateLimiter
 from runrig_gateway.monitoring.load_history import POINTS, SPANS, History
-from runrig_orchestrator.state.figures import EXAMPLES, Figures
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.figures import EXAMPLES, Figures
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.home import Home
 from runrig_shared.messaging.codec import pack, unpack
 from runrig_shared.service.metrics import METRICS, Histogram

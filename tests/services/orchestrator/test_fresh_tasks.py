@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from runrig_orchestrator.state.fresh import FreshTasks
+from runrig_orchestrator.state.tasks.fresh import FreshTasks
 from runrig_shared.job.index_ranges import IndexSet
 
 

@@ -14,10 +14,10 @@ from runrig_orchestrator.core import OrchestratorCore
 from runrig_orchestrator.modes.driver import DriverMode
 from runrig_orchestrator.modes.gang.mode import GangMode
 from runrig_orchestrator.modes.replicated.replica_sets import Agenda
-from runrig_orchestrator.state.gang import Gang
 from runrig_orchestrator.state.job import Job
 from runrig_orchestrator.state.progress import Progress
-from runrig_orchestrator.state.replica_set import Replica, ReplicaSet
+from runrig_orchestrator.state.tasks.gang import Gang
+from runrig_orchestrator.state.tasks.replica_set import Replica, ReplicaSet
 from runrig_orchestrator.storage import rows
 from runrig_shared.events.scheduler import GangProposed, PlacementsProposed, Proposal
 from runrig_shared.messaging.codec import pack
@@ -44,6 +44,15 @@ STORED_FIELDS = {
 @pytest.mark.parametrize("kind", STORED_FIELDS)
 def test_a_stored_field_is_not_renamed_or_moved_without_a_migration(kind):
     assert [field.name for field in dataclasses.fields(kind)] == STORED_FIELDS[kind].split()
+
+
+def test_a_default_of_progress_is_not_changed_without_a_migration():
+    others = {name: value for name, value in dataclasses.asdict(Progress(0.0)).items() if value}
+    assert others.keys() == {"dropped_as", "figures", "size"}
+    assert (others["dropped_as"], others["size"]) == ("cancelled", (0, 0, 0))
+    nothing = {field.name for field in dataclasses.fields(Progress) if field.default is None}
+    names = "started ended fresh hold stop flaw end_state memory driver_job init_seconds"
+    assert nothing == {*names.split(), "validator_job"}
 
 
 def check_stored(state, store):

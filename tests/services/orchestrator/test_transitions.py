@@ -3,8 +3,8 @@
 import pytest
 
 from runrig_orchestrator.state import transitions
-from runrig_orchestrator.state.attempts import FIRST, Attempt
 from runrig_orchestrator.state.notes import Wording
+from runrig_orchestrator.state.tasks.attempts import FIRST, Attempt
 from runrig_orchestrator.state.transitions import AllocationState, AttemptState, IllegalTransition
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
 from tests.support.events import node, results, submit

@@ -62,8 +62,11 @@ class LinePromises:
     def started(self, run: Run, spec: JobSpec) -> None:
         if run.grant.line:
             self._ran_in_line.add(run.job)
-            is_own = run.grant.spec.execution == spec.for_node(trusted=True).execution
+            given, own = run.grant.spec, spec.for_node(trusted=True)
+            is_own = given.execution == own.execution
             require(is_own, f"job {run.job} ran with another job's command or variables")
+            is_own = all(given.get(name) == own.get(name) for name in ("inputs", "outputs"))
+            require(is_own, f"job {run.job} ran with another job's files")
 
     def accepted(self, result: Result) -> None:
         if result.outcome == "timeout" and result.job in self._ran_in_line:

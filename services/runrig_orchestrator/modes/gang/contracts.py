@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from runrig_orchestrator.jobs import lifecycle
 from runrig_orchestrator.modes.gang.mode import GangMode
 from runrig_orchestrator.state import ClusterState, Wording
-from runrig_orchestrator.state.gang import Gang
+from runrig_orchestrator.state.tasks.gang import Gang
 from runrig_shared.events.monitor import ContractBroken, SitesWanted
 from runrig_shared.events.orchestrator import ContractsChanged, SitesFound, Watched
 from runrig_shared.events.ranks import Contract, Site

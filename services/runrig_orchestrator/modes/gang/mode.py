@@ -10,7 +10,7 @@ from runrig_orchestrator.results import ingest, outcomes
 from runrig_orchestrator.state import FIRST, Attempt, ClusterState, EndedAttempt, Job, Node, Result
 from runrig_orchestrator.state.allocation import Allocation, Tenancy
 from runrig_orchestrator.state.changes import Stored
-from runrig_orchestrator.state.gang import Gang
+from runrig_orchestrator.state.tasks.gang import Gang
 from runrig_orchestrator.state.transitions import AttemptState
 from runrig_shared.events.agent import Results
 from runrig_shared.events.orchestrator import Eviction, Holding, Refusal

@@ -3,7 +3,7 @@
 from runrig_orchestrator.allocations import dispatch
 from runrig_orchestrator.modes.replicated.replica_sets import Agenda, Buffer, ReplicaSets
 from runrig_orchestrator.state import Allocation, Attempt, ClusterState, Node, Tries
-from runrig_orchestrator.state.replica_set import Replica, ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import Replica, ReplicaSet
 from runrig_shared.events.gateway import ShowHoldings
 from runrig_shared.events.orchestrator import Effort, Refusal
 from runrig_shared.events.scheduler import Assignment, Proposal

@@ -4,7 +4,7 @@ from runrig_orchestrator.jobs import lifecycle
 from runrig_orchestrator.modes.replicated import quorum, validators, verdicts
 from runrig_orchestrator.modes.replicated.replica_sets import Agenda, ReplicaSets
 from runrig_orchestrator.state.changes import ItemsAt
-from runrig_orchestrator.state.replica_set import Pair, Replica, ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import Pair, Replica, ReplicaSet
 from runrig_shared.events.gateway import ResultsCompared
 from runrig_shared.events.orchestrator import Answer, ComparisonWanted
 from runrig_shared.service.core import Effects, Steps, read

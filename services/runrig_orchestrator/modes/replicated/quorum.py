@@ -3,7 +3,7 @@
 from runrig_orchestrator.modes.replicated import verdicts
 from runrig_orchestrator.modes.replicated.replica_sets import ReplicaSets
 from runrig_orchestrator.state import Result
-from runrig_orchestrator.state.replica_set import ORIGINAL, Pair, Replica, ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import ORIGINAL, Pair, Replica, ReplicaSet
 from runrig_orchestrator.state.transitions import ReplicaState
 from runrig_shared.job import compare_outputs
 from runrig_shared.job.options import Replication

@@ -7,7 +7,7 @@ from runrig_orchestrator.modes.replicated import quorum
 from runrig_orchestrator.modes.replicated.replica_sets import Agenda
 from runrig_orchestrator.state import ClusterState, Definition, Progress, Result
 from runrig_orchestrator.state.changes import JobById, Unreplicated
-from runrig_orchestrator.state.replica_set import ORIGINAL, Replica
+from runrig_orchestrator.state.tasks.replica_set import ORIGINAL, Replica
 from runrig_shared.events.orchestrator import Effort
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.scheduling import eligibility

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runrig_orchestrator.modes.replicated.outbox import Outbox
 from runrig_orchestrator.state import Allocation, ClusterState, Job, Result
-from runrig_orchestrator.state.replica_set import ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import ReplicaSet
 from runrig_shared.events.untrusted import ReplicaConstraint
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.scheduling import eligibility

@@ -3,7 +3,7 @@
 from runrig_orchestrator.modes.replicated import quorum, verdicts
 from runrig_orchestrator.modes.replicated.replica_sets import ReplicaSets
 from runrig_orchestrator.state import Allocation, Attempt, EndedAttempt, Result
-from runrig_orchestrator.state.replica_set import Replica, ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import Replica, ReplicaSet
 from runrig_shared.limits import INLINE_OUTPUT
 from runrig_shared.units import MILLI, printable
 

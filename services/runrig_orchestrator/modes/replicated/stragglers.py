@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from runrig_orchestrator.modes.replicated.replica_sets import ReplicaSets
-from runrig_orchestrator.state.replica_set import ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import ReplicaSet
 from runrig_shared.scheduling import eligibility
 
 LEAST_PATIENCE = 5.0

@@ -12,7 +12,7 @@ from runrig_orchestrator.modes.replicated import quorum, verdicts
 from runrig_orchestrator.modes.replicated.replica_sets import Agenda, ReplicaSets
 from runrig_orchestrator.results import outcomes
 from runrig_orchestrator.state import Allocation, Definition, EndedAttempt, Job, Result, Wording
-from runrig_orchestrator.state.replica_set import Pair, ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import Pair, ReplicaSet
 from runrig_shared import limits
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.service.core import Effects, Steps

@@ -4,7 +4,7 @@ from typing import Literal
 
 from runrig_orchestrator.modes.replicated.replica_sets import ReplicaSets
 from runrig_orchestrator.state import Tries
-from runrig_orchestrator.state.replica_set import ORIGINAL, Replica, ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import ORIGINAL, Replica, ReplicaSet
 from runrig_shared import routing_keys
 from runrig_shared.events.orchestrator import Effort, Finding, Judgement
 from runrig_shared.events.untrusted import Validity

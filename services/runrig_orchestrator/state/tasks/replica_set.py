@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, count
 from typing import Literal
 
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.state.transitions import REPLICA, ReplicaState, ReplicaStep, after
 from runrig_shared.events.orchestrator import Effort
 from runrig_shared.events.untrusted import ReplicaConstraint

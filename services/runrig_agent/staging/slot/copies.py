@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from runrig_agent.runner.process import slots
 from runrig_agent.runner.process.launch import Account
-from runrig_agent.staging.guarded_slot import Slot
+from runrig_agent.staging.slot.guarded_slot import Slot
 from runrig_agent.staging.storage.cache import LARGE, Cache
 from runrig_agent.staging.storage.disk import on_disk
 from runrig_agent.staging.storage.stamps import Stamp, stamp

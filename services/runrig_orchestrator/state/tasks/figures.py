@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.events.views import Bin, Spread
 
 BINS_PER_DOUBLING = 2

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 
-from runrig_agent.staging.copies import next_tick, shows_writes
+from runrig_agent.staging.slot.copies import next_tick, shows_writes
 from runrig_agent.staging.storage.stamps import Stamps, stamp
 from runrig_shared.files import manifest, trees
 from runrig_shared.files.manifest import MODE_BITS, Entry

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from runrig_orchestrator.state.attempts import Tries
-from runrig_orchestrator.state.result import Result
+from runrig_orchestrator.state.tasks.attempts import Tries
+from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.events.ranks import Peer, Site
 
 # When one rank fails its peers often do too, so the likeliest first cause is the one to report.

@@ -2,7 +2,7 @@
 
 import heapq
 
-from runrig_orchestrator.state.attempts import Tries
+from runrig_orchestrator.state.tasks.attempts import Tries
 from runrig_shared.job.index_ranges import IndexSet
 
 

@@ -1,0 +1,1 @@
+"""Where a job's tasks stand, from fresh to their results."""
