@@ -29,12 +29,12 @@ OPTIONS = (
     "--no-requeue",
     "--max-running 2",
     "--secret TOKEN",
-    "--stdout out/{index}",
     "--sandbox",
     "--setup true",
     "--checkpoint state",
     "--ship",
     "--cache",
+    "--stdout out/{index}",
 )
 SCENARIOS = {}
 

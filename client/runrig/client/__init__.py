@@ -43,8 +43,8 @@ def _with_arguments_of(
 
 
 def _ids(jobs: Iterable[Job | int]) -> list[int]:
-    named = (job.id if isinstance(job, Job) else job for job in jobs)
-    return [checked("jobs", value_types.whole(0), job) or 0 for job in named]
+    parse = value_types.whole(0, 10**18, hint=", so it is not a job's id").parse
+    return [job.id if isinstance(job, Job) else parse(job) for job in jobs]
 
 
 class Client(Cluster):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from runrig_shared.job.grant import OwnOptions
+from runrig_shared.job.options import CHANGED
 from runrig_shared.job.spec import JobSpec, changed_fields
 
 if TYPE_CHECKING:
@@ -118,6 +119,8 @@ def _key(job: "Job") -> Hashable:
     if (spec.tasks, spec.ranks, spec.role) != (_PLAIN.tasks, _PLAIN.ranks, _PLAIN.role):
         return None
     if files is not _PLAIN.files and changed_fields(files).keys() - _PLAIN_FILES:
+        return None
+    if files.outputs == (CHANGED,):
         return None
     if progress.placed or progress.time_changed or not spec.retry.requeue or policy.after_each:
         return None
