@@ -42,6 +42,8 @@ METHODS = {
     "top": Client.load,
     "requeue": Job.requeue_tasks,
     "close": Job.close,
+    "wait": Job.wait,
+    "cancel": Job.cancel,
     "contract": Job.performance,
     "results": Job.table,
     "logs": Job.stream_logs,

@@ -13,8 +13,9 @@ from subprocess import DEVNULL, PIPE
 import pytest
 from jupyter_client.manager import AsyncKernelManager
 
-EMBEDDED = pytest.param("embedded", marks=pytest.mark.xdist_group("embedded"))
-pytestmark = pytest.mark.parametrize("shared_cluster", [EMBEDDED], indirect=True, scope="package")
+from tests.support.transports import ON_EMBEDDED
+
+pytestmark = ON_EMBEDDED
 
 PROGRAMS = Path(__file__).with_name("programs")
 IMPORT = "from concurrent.futures import ProcessPoolExecutor\n"

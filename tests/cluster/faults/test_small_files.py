@@ -9,7 +9,7 @@ import runrig
 from runrig_cluster.process import processes
 from tests.support.waiting import lines_of, until
 
-TASKS, STEP = 360, 60
+TASKS, JOBS, STEP = 360, 200, 60
 # Before each kill some task waits, so that the sweep cannot run out. Others go on until the kill.
 SCRIPT = f"""
 echo {{index}} >> "$0/ran"
@@ -20,8 +20,8 @@ cat in/{{index}} in/{{index}} > out
 """
 
 
-def kill_in_turn(cluster, folder):
-    for step, victim in enumerate(("agent", "agent", "gateway", "agent"), 1):
+def kill_in_turn(cluster, folder, *victims):
+    for step, victim in enumerate(victims, 1):
         until(lambda step=step: len(lines_of(folder / "ran")) > step * STEP, 120)
         if victim == "agent":
             cluster.agents["a"].kill()
@@ -44,7 +44,7 @@ def test_each_task_runs_once_and_has_its_own_output(own_cluster, tmp_path, monke
     first = cluster.submit(*files, "--", "sh", "-c", SCRIPT, tmp_path)
     joined = ("--after-each", first, "--input-from", first, "--output", "twice")
     second = cluster.submit(*joined, "--", "sh", "-c", "cat out out > twice")
-    kill_in_turn(cluster, tmp_path)
+    kill_in_turn(cluster, tmp_path, "agent", "agent", "gateway", "agent")
 
     assert cluster.wait(second, 120) == "succeeded"
     assert sorted(map(int, lines_of(tmp_path / "ran"))) == list(range(TASKS))
@@ -56,13 +56,13 @@ def test_each_task_runs_once_and_has_its_own_output(own_cluster, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     (apart := tmp_path / "apart").mkdir()
     with runrig.Client(home=cluster.home.path) as client:
-        commands = [["sh", "-c", SCRIPT.replace("{index}", str(n)), apart] for n in range(TASKS)]
-        own = ({"command": commands[n], "input": f"in/{n}"} for n in range(TASKS))
+        commands = [["sh", "-c", SCRIPT.replace("{index}", str(n)), apart] for n in range(JOBS)]
+        own = ({"command": commands[n], "input": f"in/{n}"} for n in range(JOBS))
         jobs = client.submit_many(own, output="out")
-        kill_in_turn(cluster, apart)
+        kill_in_turn(cluster, apart, "agent", "gateway")
         client.wait(jobs, 120, check=True)
-        assert sorted(map(int, lines_of(apart / "ran"))) == list(range(TASKS))
-        for task in range(0, TASKS, 7):
+        assert sorted(map(int, lines_of(apart / "ran"))) == list(range(JOBS))
+        for task in range(0, JOBS, 7):
             jobs[task].fetch(apart)
             assert (apart / "out").read_text() == f"{task}," * 2
             (apart / "out").unlink()

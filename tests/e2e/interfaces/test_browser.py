@@ -9,7 +9,10 @@ from tests.support.cluster import GATE
 from tests.support.net import web
 from tests.support.net.impostor import listening
 from tests.support.programs import browser
+from tests.support.transports import ON_RABBITMQ
 from tests.support.waiting import until
+
+pytestmark = ON_RABBITMQ
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -13,13 +13,8 @@ import pytest
 import runrig
 from runrig_shared.net.http import Connection
 from tests.support.cluster import GATE
+from tests.support.transports import ON_EMBEDDED
 from tests.support.waiting import until
-
-ONE_TRANSPORT = pytest.mark.parametrize(
-    "shared_cluster",
-    [pytest.param("embedded", marks=pytest.mark.xdist_group("embedded"))],
-    indirect=True,
-)
 
 # Answers with its item, and with an error for the item `bad`.
 ECHO = """echo '{"ready": true}'; while read -r line; do
@@ -58,7 +53,7 @@ def fields(answer):
     return dataclasses.asdict(answer)
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 def test_one_task_takes_a_request_to_submit_and_one_to_wait(client, requests):
     Path("here").touch()
     handler = signal.getsignal(signal.SIGINT)
@@ -71,7 +66,7 @@ def test_one_task_takes_a_request_to_submit_and_one_to_wait(client, requests):
     ]
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 def test_a_job_has_the_fields_of_show_and_can_be_changed(client, cluster, caplog):
     first = client.submit(["true"], hold=True)
     job = client.submit(
@@ -110,7 +105,7 @@ def test_a_job_has_the_fields_of_show_and_can_be_changed(client, cluster, caplog
         client.submit(["true"], memory=4)
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 def test_output_is_streamed_and_a_failure_is_retried(client, tmp_path):
     job = client.submit(["sh", "-c", f"echo begun; {GATE}; cat mended >&2", "go"])
     pieces = job.stream_logs(follow=True)
@@ -123,7 +118,7 @@ def test_output_is_streamed_and_a_failure_is_retried(client, tmp_path):
     assert (again.retry_of, again.logs(stderr=True)) == (job.id, b"now\n")
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 def test_threads_share_a_client(client):
     def echo(number):
         return int(client.submit(["echo", number]).wait().logs())
@@ -132,7 +127,7 @@ def test_threads_share_a_client(client):
         assert list(threads.map(echo, range(12))) == list(range(12))
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 def test_results_line_up_with_items_as_they_come(client):
     job = client.submit(["sh", "-c", ECHO], worker=True, open=True, items=["a", "bad"])
     results = job.results(default=None)
@@ -152,7 +147,7 @@ def test_results_line_up_with_items_as_they_come(client):
         next(client.submit(["true"], hold=True).results())
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 def test_an_iterator_is_held_back_by_the_backlog(client, caplog):
     caplog.set_level("INFO", "runrig")
     job, drawn = client.submit(["true"], open=True, backlog=3, hold=True), itertools.count(1)
@@ -169,7 +164,7 @@ def test_an_iterator_is_held_back_by_the_backlog(client, caplog):
     assert error.__notes__ == [f"Job {job.id} took {total} items, as 1-{total}."]
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 def test_an_item_does_not_wait_for_the_next_and_a_lost_answer_doubles_none(client, requests):
     job, caller = client.submit(["true"], open=True, hold=True), threading.current_thread()
 

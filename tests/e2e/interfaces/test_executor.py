@@ -17,10 +17,10 @@ import runrig
 from runrig.executor import launch, lazy_map, link, receiver
 from tests.support.cluster import GATE
 from tests.support.paths import DATA
+from tests.support.transports import ON_EMBEDDED
 from tests.support.waiting import until
 
-EMBEDDED = pytest.param("embedded", marks=pytest.mark.xdist_group("embedded"))
-pytestmark = pytest.mark.parametrize("shared_cluster", [EMBEDDED], indirect=True, scope="package")
+pytestmark = ON_EMBEDDED
 
 TYPICAL = DATA / "pools" / "typical.py"
 

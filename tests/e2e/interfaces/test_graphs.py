@@ -14,10 +14,11 @@ import runrig
 from runrig.executor import link
 from runrig_shared import limits
 from runrig_shared.errors import Refused
-from tests.e2e.interfaces.test_executor import EMBEDDED, blocked, python
+from tests.e2e.interfaces.test_executor import blocked, python
+from tests.support.transports import ON_EMBEDDED
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.parametrize("shared_cluster", [EMBEDDED], indirect=True, scope="package")
+pytestmark = ON_EMBEDDED
 
 
 def make_node():

@@ -22,10 +22,10 @@ from runrig.executor import link
 from runrig.executor.joblib_backend import pools
 from runrig_shared.files import manifest
 from tests.support.cluster import GATE
+from tests.support.transports import ON_EMBEDDED
 from tests.support.waiting import until
 
-EMBEDDED = pytest.param("embedded", marks=pytest.mark.xdist_group("embedded"))
-pytestmark = pytest.mark.parametrize("shared_cluster", [EMBEDDED], indirect=True, scope="package")
+pytestmark = ON_EMBEDDED
 
 MEGA = 1 << 20
 

@@ -15,10 +15,10 @@ import runrig
 from runrig.client import display
 from runrig.executor import pool as pools
 from tests.support import kernel as kernels
+from tests.support.transports import ON_EMBEDDED
 from tests.support.waiting import TIMEOUT, until
 
-EMBEDDED = pytest.param("embedded", marks=pytest.mark.xdist_group("embedded"))
-pytestmark = pytest.mark.parametrize("shared_cluster", [EMBEDDED], indirect=True, scope="package")
+pytestmark = ON_EMBEDDED
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -14,10 +14,10 @@ import psutil
 import pytest
 
 from runrig.executor import link
+from tests.support.transports import ON_EMBEDDED
 from tests.support.waiting import until
 
-EMBEDDED = pytest.param("embedded", marks=pytest.mark.xdist_group("embedded"))
-pytestmark = pytest.mark.parametrize("shared_cluster", [EMBEDDED], indirect=True, scope="package")
+pytestmark = ON_EMBEDDED
 
 
 def run(pool, source, **names):

@@ -16,6 +16,7 @@ from runrig.files import uploads
 from runrig_shared import limits
 from runrig_shared.files.trees import reading
 from runrig_shared.home import read_login
+from tests.support.transports import ON_EMBEDDED, ON_RABBITMQ
 from tests.support.waiting import until
 
 
@@ -74,6 +75,7 @@ def test_jobs_with_files_follow_one_another_and_each_has_only_its_own(client, cl
     assert len(allocations) < len(ended)  # A slot's name begins with its allocation's.
 
 
+@ON_EMBEDDED
 def test_a_large_input_is_read_once_until_it_changes(client, cluster, monkeypatch):
     read, hash_file = [], reading.hash_file
     monkeypatch.setattr(reading, "hash_file", lambda *given: read.append(1) or hash_file(*given))
@@ -89,6 +91,7 @@ def test_a_large_input_is_read_once_until_it_changes(client, cluster, monkeypatc
     assert (b"".join(job.logs() for job in ended), len(read)) == (b"aaabbb", 2)
 
 
+@ON_RABBITMQ
 def test_many_jobs_are_described_waited_for_and_cancelled_together(client, monkeypatch):
     monkeypatch.setattr(connection, "MAX_DESCRIBED", 2)
     monkeypatch.setattr(connection, "JOBS_AT_ONCE", 2)
@@ -197,6 +200,7 @@ def test_a_key_makes_a_job_once_however_often_it_comes(cluster, request):
     assert first[0]["id"] == first[1]["id"] == again[1]["id"] != again[0]["id"]
 
 
+@ON_EMBEDDED
 def test_a_jobs_own_field_replaces_the_common_one_and_null_removes_it(cluster):
     common = {"command": ["true"], "retries": 2, "hold": True}
     body = {"common": common, "jobs": [{}, {"retries": 1}, {"retries": None}]}
@@ -205,6 +209,7 @@ def test_a_jobs_own_field_replaces_the_common_one_and_null_removes_it(cluster):
     cluster.call("POST", "/jobs/cancel", {"jobs": made})
 
 
+@ON_EMBEDDED
 def test_wait_explains_the_first_failures_and_names_the_rest(client, cluster):
     first, *_, last = jobs = client.cancel(client.submit_many([["true"]] * 23, hold=True))
     lines = cluster.run("wait", f"{first.id}-{last.id}", status=1).err.splitlines()

@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from tests.support.cluster import GATE
+from tests.support.transports import ON_EMBEDDED
 from tests.support.waiting import lines_of, until
 
 
@@ -102,6 +103,7 @@ def test_hold_and_release(cluster):
     assert cluster.wait(job) == "succeeded"
 
 
+@ON_EMBEDDED
 def test_retries_back_off_and_are_counted(cluster, tmp_path):
     script = 'date +%s.%N >> starts; echo "attempt $RUNRIG_ATTEMPT"; [ $RUNRIG_ATTEMPT = 3 ]'
     job = cluster.submit("--retries", 5, "--", "sh", "-c", script)
@@ -132,6 +134,7 @@ def test_keys_are_each_users_own(cluster, new_user):
     assert cluster.submit(*words, env=new_user()[1]) != cluster.submit(*words, env=new_user()[1])
 
 
+@ON_EMBEDDED
 def test_many_jobs_are_cancelled_in_one_call(cluster):
     body = {"command": ["true"], "hold": True}
     jobs = [cluster.call("POST", "/jobs", body)["id"] for _ in range(200)]

@@ -6,9 +6,10 @@ import pty
 import signal
 import subprocess
 
-from tests.e2e.interfaces.test_client import ECHO, ONE_TRANSPORT
+from tests.e2e.interfaces.test_client import ECHO
+from tests.support.transports import ON_EMBEDDED
 
-pytestmark = ONE_TRANSPORT
+pytestmark = ON_EMBEDDED
 
 
 def open_job(cluster, **fields):

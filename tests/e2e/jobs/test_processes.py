@@ -2,6 +2,7 @@
 
 import sys
 
+from tests.support.transports import ON_EMBEDDED, ON_RABBITMQ
 from tests.support.waiting import is_running, lines_of, until
 
 # A child, a grandchild in a session of its own, an orphan, and one that ignores SIGTERM.
@@ -35,11 +36,13 @@ def test_cancel_stops_the_whole_tree_and_only_then_frees_its_room(cluster, tmp_p
     assert cluster.wait(follower) == "succeeded"
 
 
+@ON_EMBEDDED
 def test_what_a_finished_task_leaves_behind_is_stopped(cluster, tmp_path):
     cluster.run("run", "--", "sh", "-c", FAMILY)
     assert not any(map(is_running, family(tmp_path)))
 
 
+@ON_RABBITMQ
 def test_a_time_limit_stops_the_tree_and_names_the_limit(cluster, tmp_path):
     done = cluster.run("run", "--time", "2s", "--", "sh", "-c", FAMILY + "wait", status=1)
     assert "time limit of 2s" in done.err
@@ -81,6 +84,7 @@ def test_the_task_after_one_killed_for_memory_is_unharmed(cluster):
     ]
 
 
+@ON_RABBITMQ
 def test_with_no_limit_a_task_may_pass_its_share_until_the_node_runs_short(cluster):
     cluster.run("run", "--cpus", 0.1, "--", sys.executable, "-c", HOG.format(300, 1))
     node = max(node["memory"] for node in cluster.nodes().values()) >> 20

@@ -8,12 +8,13 @@ import math
 import pytest
 
 import runrig
-from tests.e2e.interfaces.test_client import ONE_TRANSPORT, client  # noqa: F401
+from tests.e2e.interfaces.test_client import client  # noqa: F401
 from tests.support import surface
 from tests.support.cluster import GATE
 from tests.support.net import web
+from tests.support.transports import ON_EMBEDDED
 
-pytestmark = ONE_TRANSPORT
+pytestmark = ON_EMBEDDED
 
 
 def test_every_interface_gives_the_same_rows(cluster, client):  # noqa: F811

@@ -13,9 +13,10 @@ import runrig
 from runrig.api import forwarding
 from runrig_shared.home import read_login
 from runrig_shared.net import tcp_table
-from tests.e2e.interfaces.test_client import ONE_TRANSPORT, client  # noqa: F401
+from tests.e2e.interfaces.test_client import client  # noqa: F401
 from tests.e2e.jobs.test_exec import dialled
 from tests.support.cluster import GATE, free_port
+from tests.support.transports import ON_EMBEDDED
 from tests.support.waiting import TIMEOUT, until
 
 NOBODY = 65534
@@ -76,7 +77,7 @@ def test_a_tasks_http_server_is_reached_by_its_owner_and_nobody_else(cluster, cl
     assert forward.wait(TIMEOUT) == 0
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 @pytest.mark.long
 def test_many_connections_are_carried_whole_and_one_that_is_cut_is_reset(client, monkeypatch):  # noqa: F811
     monkeypatch.setattr(forwarding, "AT_ONCE", 8)
@@ -89,7 +90,7 @@ def test_many_connections_are_carried_whole_and_one_that_is_cut_is_reset(client,
     assert not any(tcp_table.listeners(opened.port))
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 @pytest.mark.root
 def test_another_account_on_this_machine_is_not_let_through(client, caplog):  # noqa: F811
     job, port = serving(client, "-c", ECHO)
@@ -111,7 +112,7 @@ def test_a_system_with_no_table_of_sockets_knows_its_own_connections(monkeypatch
             assert not forwarding.is_this_accounts(accepted)
 
 
-@ONE_TRANSPORT
+@ON_EMBEDDED
 def test_only_the_tasks_own_ports_are_reached(cluster, client, new_user, caplog):  # noqa: F811
     job, port = serving(client, "-c", ECHO)
     with socket.create_server(("127.0.0.1", 0)) as others:

@@ -1,4 +1,5 @@
 from tests.support.cluster import GATE
+from tests.support.transports import ON_EMBEDDED, ON_RABBITMQ
 from tests.support.waiting import until
 
 ENDLESS = ("--sandbox", "--array", "1-1000000", "--", "sleep", "0.1")
@@ -8,6 +9,7 @@ def running(cluster, *jobs):
     return [cluster.job(job)["tasks"]["running"] for job in jobs]
 
 
+@ON_RABBITMQ
 def test_room_is_shared_among_users_and_then_among_their_jobs(cluster, new_user):
     (_, alice), (_, bob) = new_user(), new_user()
     first = cluster.submit(*ENDLESS, env=alice)
@@ -34,12 +36,14 @@ def test_why_names_the_jobs_that_hold_the_room(cluster, new_user):
     assert "private" not in said
 
 
+@ON_RABBITMQ
 def test_more_users_than_cpus_take_turns(cluster, new_user):
     jobs = [cluster.submit("--cpus", 2, *ENDLESS, env=new_user()[1]) for _ in range(3)]
     before = {job: cluster.job(job)["tasks"]["succeeded"] for job in jobs}
     until(lambda: all(cluster.job(job)["tasks"]["succeeded"] > before[job] + 15 for job in jobs))
 
 
+@ON_EMBEDDED
 def test_a_sweep_cannot_starve_a_task_that_needs_a_whole_node(cluster, new_user):
     whole = max(node["cpus"] for node in cluster.nodes().values())
     sweeps = [cluster.submit(*ENDLESS, env=new_user()[1]), cluster.submit(*ENDLESS)]

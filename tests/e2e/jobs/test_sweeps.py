@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import GATE
+from tests.support.transports import ON_EMBEDDED, ON_RABBITMQ
 from tests.support.waiting import lines_of, until
 
 UNLUCKY = """
@@ -59,6 +60,7 @@ def test_items_are_never_interpreted(cluster, tmp_path):
         (["-0", "--input", "{item}"], b"\0", [b"\xff\n", b"b"]),
     ],
 )
+@ON_RABBITMQ
 def test_any_file_name_can_be_an_item(cluster, tmp_path, options, end, names):
     for name in names:
         (tmp_path / os.fsdecode(name)).write_bytes(name)
@@ -83,6 +85,7 @@ def test_rows_fill_their_columns(cluster, tmp_path):
     )
 
 
+@ON_RABBITMQ
 def test_a_file_too_big_for_one_request_keeps_every_item(cluster, tmp_path):
     items = [f"{n:04}" + "é" * 700 for n in range(2500)]
     (tmp_path / "items").write_text("\n".join(items))
@@ -91,6 +94,7 @@ def test_a_file_too_big_for_one_request_keeps_every_item(cluster, tmp_path):
     )
 
 
+@ON_RABBITMQ
 def test_the_standard_library_hashes_as_sha256sum_says(cluster, tmp_path):
     library = Path(sysconfig.get_path("stdlib"))
     files = sorted(
@@ -121,6 +125,7 @@ def test_max_failures_stops_the_rest(cluster):
     assert cluster.reasons(job) == ["max-failures", "exit"]
 
 
+@ON_EMBEDDED
 def test_a_sweep_whose_first_hundred_tasks_fail_is_held(cluster, tmp_path):
     done = cluster.run("run", "--array", "1-1000", "--", "test", "-e", "mended", status=1)
     assert "first 100 tasks all failed" in done.err
@@ -135,6 +140,7 @@ def test_a_sweep_whose_first_hundred_tasks_fail_is_held(cluster, tmp_path):
     assert cluster.job(shown["id"])["tasks"]["succeeded"] == 1000 - shown["tasks"]["failed"]
 
 
+@ON_EMBEDDED
 def test_a_sweep_of_one_behaves_as_any_sweep(cluster):
     script = "echo $RUNRIG_ATTEMPT; sleep 0.4; exit 7"
     assert (
@@ -180,6 +186,7 @@ def test_short_tasks_do_not_wait_behind_one_that_hangs(cluster, tmp_path):
     assert {task["attempts"] for task in cluster.tasks(job)} == {1}
 
 
+@ON_RABBITMQ
 def test_ten_million_tasks_are_accepted_and_cancelled(cluster):
     job = cluster.submit("--array", "1-10000000", "--", "true")
     until(lambda: cluster.job(job)["tasks"]["succeeded"] > 100)
@@ -219,6 +226,7 @@ def test_ctrl_c_that_lands_in_a_finalizer_still_cancels(cluster, tmp_path):
     assert cluster.job(int(done.stderr.split()[-1]))["state"] == "cancelled"
 
 
+@ON_EMBEDDED
 def test_ctrl_c_on_wait_and_logs_only_detaches(cluster, tmp_path):
     job = cluster.submit("--", "sh", "-c", f"echo here; {GATE}", tmp_path / "go")
     following = cluster.start("logs", job, "--follow")
@@ -232,6 +240,7 @@ def test_ctrl_c_on_wait_and_logs_only_detaches(cluster, tmp_path):
     assert (cluster.job(job)["state"], cluster.job(held)["state"]) == ("running", "held")
 
 
+@ON_EMBEDDED
 def test_retry_by_outcome_with_new_needs_and_again(cluster, tmp_path):
     (tmp_path / "items").write_text("fine\nslow\nbad\n")
     script = "test -e mended || case {item} in slow) sleep 60;; bad) exit 1;; esac; echo {item}"
@@ -244,6 +253,7 @@ def test_retry_by_outcome_with_new_needs_and_again(cluster, tmp_path):
     assert "nothing to retry" in cluster.refused("retry", "last")
 
 
+@ON_EMBEDDED
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(cluster, tmp_path):
     script = f"if [ {{index}} -gt 30 ]; then {GATE}; fi; sleep 0.2"
     screen, terminal = pty.openpty()

@@ -4,15 +4,13 @@ import json
 import math
 import sys
 
-import pytest
-
 from tests.support.paths import ROOT
+from tests.support.transports import ON_EMBEDDED
 
 EXAMPLES = ROOT / "examples" / "workers"
 
 # For what does not depend on the transport.
-EMBEDDED = pytest.param("embedded", marks=pytest.mark.xdist_group("embedded"))
-pytestmark = pytest.mark.parametrize("shared_cluster", [EMBEDDED], indirect=True, scope="package")
+pytestmark = ON_EMBEDDED
 
 
 def results(done):
