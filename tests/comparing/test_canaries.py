@@ -27,6 +27,8 @@ from runrig_shared.home import read_login
 from tests.support import surface
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.xdist_group("canaries")  # They need not wait for the other programs.
+
 KINDS = (
     *("argument", "item", "column", "cell", "variable", "stdout", "stderr", "large", "exception"),
     *("answer", "startup", "driver", "setup", "input", "output", "content", "folder", "redirected"),

@@ -10,6 +10,11 @@ from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
 
+def pytest_collection_modifyitems(items):
+    """Snakemake mostly sleeps between its looks, so the other worker does the rest meanwhile."""
+    items.sort(key=lambda item: "test_snakemake_reports" not in item.name)
+
+
 @pytest.fixture(scope="package")
 def shared_cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("slurm")) as cluster:

@@ -57,14 +57,15 @@ class Output:
     def add(self, data: bytes, now: float) -> None:
         if room := limits.INLINE_OUTPUT - len(self._head):
             self._head, data = self._head + data[:room], data[room:]
-        self._gathered += data
-        if len(self._gathered) >= GATHER or self.cut_by:
-            self._spill()
+        if len(self._gathered) + len(data) >= GATHER or self.cut_by:
+            self._spill(data)
+        else:
+            self._gathered += data
         if self.flush_at is None:
             self.flush_at = now + LIVE_AFTER
 
-    def _spill(self) -> None:
-        data = bytes(self._gathered)
+    def _spill(self, more: bytes = b"") -> None:
+        data = b"".join((self._gathered, more)) if self._gathered else more
         self._gathered.clear()
         if data and not self.cut_by:
             data = self._store(data)
