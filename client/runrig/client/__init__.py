@@ -291,6 +291,7 @@ class Client(Cluster):
         seconds = checked("timeout", value_types.seconds, timeout)
         deadline, given = math.inf if seconds is None else clock.monotonic() + seconds, list(jobs)
         with self._api() as api:
+            api.patience = min(deadline - clock.monotonic(), waiting.PATIENCE)
             found = waiting.standing(api, _ids(given))
             for _ in waiting.poll_all(api, found, deadline, pause=1):
                 pass
