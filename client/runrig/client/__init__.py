@@ -194,7 +194,7 @@ class Client(Cluster):
         """
         each_one = (job if isinstance(job, Mapping) else {"command": job} for job in jobs)
         with self._api() as api:
-            taken = batches.submit(api, common, each_one)
+            taken = batches.submit(api, common, each_one, not isinstance(jobs, list | tuple))
         return [Job(self._session, job) for job in taken]
 
     @_with_arguments_of(submit)

@@ -31,10 +31,10 @@ Named = Mapping[str, object]
 class _Sender:
     """Posts one batch at a time, in a thread, while the next is being checked."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, is_lazy: bool) -> None:
         self.taken: list[Submitted] = []
         self.tell = functools.cache(tell)
-        self._api = api
+        self._api, self._is_lazy = api, is_lazy
         self._posted: threading.Event | None = None
         self._failure: Exception | None = None
         self._uploads: Uploads | None = None
@@ -46,7 +46,7 @@ class _Sender:
         if job.inputs and not self._uploads:
             from runrig.files.uploads import Uploads  # Jobs without inputs do not load it.
 
-            self._uploads = Uploads(meters, hold=BYTES)
+            self._uploads = Uploads(meters, hold=BYTES, rereads=self._is_lazy)
         return job.upload(self.wait(), meters, uploads=self._uploads)
 
     def wait(self) -> Api:
@@ -78,9 +78,9 @@ class _Sender:
             posted.set()
 
 
-def submit(api: Api, common: Named, jobs: Iterable[Named]) -> list[Submitted]:
+def submit(api: Api, common: Named, jobs: Iterable[Named], is_lazy: bool) -> list[Submitted]:
     """Each job is the arguments of `Client.submit`, laid over `common`."""
-    sender = _Sender(api)
+    sender = _Sender(api, is_lazy)
     try:
         try:
             for batch in _batches(_bodies(sender, common, jobs)):

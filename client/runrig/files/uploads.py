@@ -44,8 +44,13 @@ class _Contents(Contents):
 class Uploads:
     """The files of one submission, or of several that are made together."""
 
-    def __init__(self, meters: Meters, hold: int = 0) -> None:
-        """Up to `hold` bytes may wait for `flush`. They are copied, so their files may change."""
+    def __init__(self, meters: Meters, hold: int = 0, rereads: bool = False) -> None:
+        """Up to `hold` bytes may wait for `flush`. They are copied, so their files may change.
+
+        It `rereads` if the user's code runs between jobs, as a write through a memory mapping can
+        leave a file's times as they were.
+        """
+        self._rereads = rereads
         self._meters, self._hold, self._known = meters, hold, dict[Stamp, Entry]()
         self._held, self._held_bytes = Contents(), 0
         self._sent: set[str] = set()
@@ -58,7 +63,7 @@ class Uploads:
         """Upload what `read` puts in the contents, which is `size` bytes. Give what it returns."""
         with self._meters("Reading") as bar:
             bar.expect(size)
-            made = read(contents := _Contents(bar.advance, self._known))
+            made = read(contents := _Contents(bar.advance, {} if self._rereads else self._known))
         new = [each for each in contents.sources.values() if each.digest not in self._sent]
         self._sent.update(each.digest for each in new)
         if (more := sum(each.size for each in new)) + self._held_bytes >= self._hold:

@@ -1,9 +1,9 @@
 """Many separate jobs in one request."""
 
+import mmap
 import signal
 import sys
 import threading
-import time
 import traceback
 
 import pytest
@@ -76,19 +76,23 @@ def test_jobs_with_files_follow_one_another_and_each_has_only_its_own(client, cl
 
 
 @ON_EMBEDDED
-def test_a_large_input_is_read_once_until_it_changes(client, cluster, monkeypatch):
+def test_a_large_input_is_read_once_unless_a_generator_may_change_it(client, cluster, monkeypatch):
     read, hash_file = [], reading.hash_file
     monkeypatch.setattr(reading, "hash_file", lambda *given: read.append(1) or hash_file(*given))
-    monkeypatch.setattr(uploads, "AT_REST", 0.05)
+    monkeypatch.setattr(uploads, "AT_REST", -1)
+    (large := cluster.cwd / "large").write_bytes(b"a" * (5 << 20))
+    first_byte = ["head", "-c1", "large"]
 
-    def jobs():
-        for letter in (b"a", b"b"):
-            (large := cluster.cwd / "large").write_bytes(letter * (5 << 20))
-            until(lambda: time.time() > large.stat().st_ctime + 0.1)
-            yield from [["head", "-c1", "large"]] * 3
+    def printed(jobs):
+        return b"".join(job.logs() for job in client.wait(client.submit_many(jobs, input="large")))
 
-    ended = client.wait(client.submit_many(jobs(), input="large"))
-    assert (b"".join(job.logs() for job in ended), len(read)) == (b"aaabbb", 2)
+    def through_a_mapping():
+        with open(large, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+            for mapped[0] in b"xyz":
+                yield first_byte
+
+    assert (printed([first_byte] * 3), len(read)) == (b"aaa", 1)
+    assert printed(through_a_mapping()) == b"xyz"
 
 
 @ON_RABBITMQ
