@@ -48,7 +48,7 @@ def read(answer: Raw, admit_cpus: bool) -> tuple[list[Device], list[str]]:
     for device in seen:
         if not any(_same(device, other) for other in kept):
             kept.append(_with_own_uuid(device, kept))
-    return kept, notes
+    return kept, list(dict.fromkeys(notes))  # Two platforms may list one CPU.
 
 
 def visible(
