@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any, Literal, TypeVar, get_args
 
 from runrig_shared import limits
@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 Size = str | int  # "4G", or bytes
 Time = str | float | timedelta  # "5m", or seconds
+Moment = str | float | date | timedelta  # "18:30" or "+2h", or seconds since the epoch
 PathName = str | os.PathLike[str]
 Word = PathName | int | float
 Indices = str | int | Iterable[int]  # "1-100", range(1, 101), [1, 5]

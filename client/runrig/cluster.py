@@ -97,6 +97,10 @@ class Cluster:
         """Remove a node for good. Its tasks are stopped and requeued."""
         return self._post(Node, f"/nodes/{_in_path(name)}/remove")
 
+    def label_node(self, name: str, labels: Mapping[str, str | None]) -> Node:
+        """Set some of a node's labels, over its agent's own. None takes one away."""
+        return self._post(Node, f"/nodes/{_in_path(name)}/label", labels=dict(labels))
+
     def approve_node(self, name: str) -> Node:
         """Admit an untrusted node that is waiting for approval."""
         return self._post(Node, f"/nodes/{_in_path(name)}/approve")

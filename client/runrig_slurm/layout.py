@@ -1,6 +1,7 @@
 """Works out how many tasks a job or a step has on each node, and what each takes."""
 
 import itertools
+import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +11,8 @@ from runrig_slurm.options import Given
 T = TypeVar("T")
 
 OPTIONS = """nodes,N= ntasks,n= ntasks-per-node= tasks-per-node= ntasks-per-gpu= cpus-per-task,c=
-cpus-per-gpu= gpus,G= gpus-per-node= gpus-per-task= gres= mem= mem-per-cpu= mem-per-gpu="""
+cpus-per-gpu= gpus,G= gpus-per-node= gpus-per-task= gres= mem= mem-per-cpu= mem-per-gpu=
+mincpus="""
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
@@ -20,10 +22,15 @@ class Layout(NamedTuple):
     gpus: int  # On each node.
     memory: int | None  # On each node.
     model: str  # The GPUs' model.
+    others: dict[str, int]  # The other generic resources, on each node.
+    least_cpus: int = 0
 
     @property
     def cpus(self) -> int:
-        return max(self.tasks) * self.cpus_per_task
+        return max(max(self.tasks) * self.cpus_per_task, self.least_cpus)
+
+
+ONE_TASK = Layout([1], 1, 0, None, "", {})
 
 
 def value(given: Given, name: str, read: Callable[[str], T]) -> T | None:
@@ -39,7 +46,8 @@ def of(given: Given) -> Layout:
     tasks, per_gpu = (value(given, name, units.count) for name in ("ntasks", "ntasks-per-gpu"))
     spelling = "tasks-per-node" if "tasks-per-node" in given else "ntasks-per-node"
     per_node = value(given, spelling, units.count)
-    nodes = nodes or (-(-tasks // per_node) if tasks and per_node else 1)
+    named = len(listed_nodes(given))
+    nodes = nodes or named or (-(-tasks // per_node) if tasks and per_node else 1)
     gpus, model = _gpus(given, nodes)
     tasks = tasks or nodes * (per_node or (per_gpu or 0) * gpus or 1)
     if tasks < nodes:
@@ -59,7 +67,38 @@ def of(given: Given) -> Layout:
         gpus = gpus or -(-spread[0] // per_gpu)
     for_gpus = gpus * (value(given, "cpus-per-gpu", units.count) or 0)
     cpus = value(given, "cpus-per-task", units.count) or -(-for_gpus // spread[0]) or 1
-    return Layout(spread, cpus, gpus, _memory(given, cpus * spread[0], gpus), model)
+    others = {name: count for name, _, count in value(given, "gres", _generic) or () if count}
+    others.pop("gpu", None)
+    memory, least = _memory(given, cpus * spread[0], gpus), value(given, "mincpus", units.count)
+    return Layout(spread, cpus, gpus, memory, model, others, least or 0)
+
+
+def hosts(given: Given, name: str) -> list[str]:
+    """A value with a / in it is a file of names, as that of --nodefile always is."""
+    if "/" in (text := given.get(name, "")) or (text and name == "nodefile"):
+        try:
+            with open(text) as file:
+                text = re.sub("#.*", "", file.read())
+        except (OSError, UnicodeError):
+            raise messages.error(f"Unable to open file {text}") from None
+    return list(dict.fromkeys(value({name: text}, name, units.hosts) or ()))
+
+
+def listed_nodes(given: Given) -> list[str]:
+    return hosts(given, "nodefile" if "nodefile" in given else "nodelist")
+
+
+def takes_whole_nodes(given: Given) -> bool:
+    """No other task could run beside one that has all of a node's memory."""
+    return "exclusive" in given or any(re.fullmatch(r"0+\D*", given.get(n, "")) for n in MEMORY)
+
+
+def is_cyclic(given: Given) -> bool:
+    """The later parts of --distribution are about sockets and cores, to which nothing is bound."""
+    over_nodes = re.split("[:,]", given.get("distribution", "block"))[0].lower()
+    if over_nodes not in ("block", "cyclic", "*", "pack", "nopack"):
+        raise messages.unsupported(f"--distribution={over_nodes}", "it has block and cyclic")
+    return over_nodes == "cyclic"
 
 
 def compressed(counts: list[int]) -> str:
@@ -71,7 +110,12 @@ def compressed(counts: list[int]) -> str:
 def _gpus(given: Given, nodes: int) -> tuple[int, str]:
     if whole := value(given, "gpus", _typed):
         return -(-whole[0] // nodes), whole[1]
-    return value(given, "gpus-per-node", _typed) or value(given, "gres", _generic) or (0, "")
+    generic = [
+        (n, model) for name, model, n in value(given, "gres", _generic) or () if name == "gpu"
+    ]
+    if len(generic) > 1:
+        raise messages.unsupported(f"--gres={given['gres']}, with GPUs of several types,")
+    return value(given, "gpus-per-node", _typed) or next(iter(generic), (0, ""))
 
 
 def _typed(text: str) -> tuple[int, str]:
@@ -81,13 +125,17 @@ def _typed(text: str) -> tuple[int, str]:
     return 0 if number == "0" else units.count(number), model
 
 
-def _generic(text: str) -> tuple[int, str]:
-    kind, _, rest = text.partition(":")
-    if kind.lower() == "none":
-        return 0, ""
-    if kind != "gpu" or "," in text:
-        raise messages.error(f"--gres={text} is not supported by Runrig: it has only gpu[:TYPE]:N")
-    return _typed(rest) if rest.rpartition(":")[2].isdecimal() else (1, rest)
+def _generic(text: str) -> list[tuple[str, str, int]]:
+    """Read NAME[:TYPE][:COUNT],... Only a GPU has a type, so another's is part of its name."""
+    found = []
+    for word in text.split(",") if text.lower() != "none" else ():
+        pattern = r"(?:gres:)?([^:]+)(?::([^:]+?))??(?::(\d{1,9})([kmgt]?))?"
+        if not (parts := re.fullmatch(pattern, word, re.ASCII | re.IGNORECASE)):
+            raise ValueError(word)
+        name = parts[1] if parts[1] == "gpu" or not parts[2] else f"{parts[1]}.{parts[2]}"
+        power = " kmgt".index((parts[4] or " ").lower())
+        found.append((name, parts[2] or "", int(parts[3] or 1) << 10 * power))
+    return found
 
 
 def _memory(given: Given, cpus: int, gpus: int) -> int | None:
@@ -96,6 +144,5 @@ def _memory(given: Given, cpus: int, gpus: int) -> int | None:
         raise messages.Failure(f"{messages.program}: fatal: {words}")
     if not named:
         return None
-    if not (amount := value(given, named[0], units.size)):
-        raise messages.error(f"--{named[0]}=0, for all of a node's, is not supported by Runrig")
+    amount = value(given, named[0], units.size) or 0
     return amount * {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpus}[named[0]] or None

@@ -1,5 +1,8 @@
 """Parses options as getopt_long does, and drops none without a notice."""
 
+import contextlib
+import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -37,8 +40,10 @@ class Parser:
         lists: Iterable[str] = (),
         aliases: Mapping[str, str] | None = None,
         status: int = 1,
+        variables: str = "",
     ) -> None:
         self._usage, self._known, self._lists, self.status = usage, known, set(lists), status
+        self._variables = variables
         self._harmless = {each.name for each in _options(harmless)}
         self._aliases, refused = aliases or {}, refused or {}
         self._refused = {o.name: advice for advice, text in refused.items() for o in _options(text)}
@@ -46,41 +51,62 @@ class Parser:
         self._by_name = {each.name: each for each in _options(every)}
         self._by_letter = {each.letter: each for each in self._by_name.values() if each.letter}
 
-    def parse(self, words: list[str], anywhere: bool = False) -> tuple[Given, list[str]]:
-        """Return the options and the other words. Unless `anywhere`, options must come first."""
+    def parse(
+        self, words: list[str], anywhere: bool = False, causes: messages.Causes | None = None
+    ) -> tuple[Given, list[str]]:
+        """Return the options and the other words. Unless `anywhere`, options must come first.
+
+        With `causes`, a word that cannot be read goes there, and the rest are still read.
+        """
         given: Given = {}
         left, others = iter(words), []
         for word in left:
             if word == "--":
                 break
-            if word.startswith("--"):
-                self._store(given, *self._long(word, left))
-            elif word.startswith("-") and word != "-":
-                for option, value in self._short(word, left):
-                    self._store(given, option, value)
+            if word.startswith("-") and word != "-":
+                with causes or contextlib.nullcontext():
+                    found = [self._long(word, left)] if word[1] == "-" else self._short(word, left)
+                    for option, value in found:
+                        self._store(given, option, value)
             else:
                 others.append(word)
                 if not anywhere:
                     break
         return given, [*others, *left]
 
-    def sift(self, given: Given) -> Given:
-        """Refuse unsupported options, and leave out harmless ones with a notice."""
+    def from_environment(self, variables: str) -> Given:
+        """Read those in a list such as `SBATCH_{GRES TIMELIMIT=time}`. A later one overrides."""
+        given: Given = {}
+        for variable, option in named_variables(variables).items():
+            if (text := os.environ.get(variable)) is None:
+                continue
+            takes = self._by_name[option].takes
+            if takes == "=" or (takes and text not in ("0", "1")):
+                given[option] = text
+            elif text.lower() in ("", "yes") or (text.isdecimal() and int(text)):
+                given[option] = ""
+        return given
+
+    def check(self, given: Given, causes: messages.Causes) -> None:
         for name in (name for name in given if name in self._refused):
-            advice = self._refused[name] and f": {self._refused[name]}"
-            raise messages.error(f"--{name} is not supported by Runrig{advice}", status=self.status)
+            causes.add(messages.unsupported(f"--{name}", self._refused[name], self.status))
+
+    def without_harmless(self, given: Given) -> Given:
         if ignored := [f"--{name}" for name in given if name in self._harmless]:
             messages.say(f"ignoring {', '.join(ignored)}, which Runrig does not have")
         return {name: value for name, value in given.items() if name not in self._harmless}
 
-    def takes(self, name: str) -> str | None:
-        return self._by_name[name].takes if name in self._by_name else None
-
     def read(self, words: list[str]) -> tuple[Given, list[str]]:
         """Parse and check a command line. An alias is replaced by the option's usual name."""
-        given, others = self.parse(words, anywhere=True)
-        check_cluster(given := self.sift(given))
-        return {self._aliases.get(name, name): text for name, text in given.items()}, others
+        (typed, others), causes = self.parse(words, anywhere=True), messages.Causes()
+        given = {self._aliases.get(name, name): text for name, text in typed.items()}
+        inherited = self.from_environment(self._variables)
+        if given.keys() & {"format", "Format", "long"}:  # Any of these replaces the others.
+            inherited = {k: text for k, text in inherited.items() if k.lower() != "format"}
+        self.check(given := inherited | given, causes)
+        causes.attempt(None, check_cluster, given)
+        causes.check()
+        return self.without_harmless(given), others
 
     def _store(self, given: Given, option: Option, value: str) -> None:
         if option.name == "version":
@@ -128,6 +154,15 @@ class Parser:
         name = messages.program
         text = f'{name}: {messages.plain(cause)}\nTry "{name} --help" for more information'
         return Failure(text, self.status)
+
+
+def named_variables(text: str) -> dict[str, str]:
+    """Give each variable's option, which by default is its own name without the prefix."""
+    found = {}
+    for prefix, words in re.findall(r"(\w+){([^}]*)}", text):
+        for name, _, option in (word.partition("=") for word in words.split()):
+            found[prefix + name] = option or name.lower().replace("_", "-")
+    return found
 
 
 def check_cluster(given: Given) -> None:

@@ -1,7 +1,7 @@
 """Presents the cluster's classes as Slurm's partitions."""
 
 import re
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import runrig
 
@@ -29,7 +29,10 @@ class Partition(NamedTuple):
 
 
 def list_all(client: runrig.Client) -> list[Partition]:
-    config = client.config().config
+    return of(client.config().config)
+
+
+def of(config: dict[str, Any]) -> list[Partition]:
     classes: dict[str, _Table] = config.get("classes", {})
     default = next((name for name, own in classes.items() if own.get("default")), "normal")
     found = []

@@ -1,9 +1,12 @@
 """Turns jobs into Slurm's records: one for each task, and one for the tasks that never ran."""
 
+import contextlib
 import math
+import os
+import pwd
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import unquote
 
 import runrig
@@ -47,7 +50,9 @@ _WAITS_FOR = {
     "behind": "Priority",
     "cap": "QOSGrpJobsLimit",
     "allotment": "AssocGrpCpuLimit",
-    "back-off": "BeginTime",
+    **dict.fromkeys(("back-off", "begin"), "BeginTime"),
+    "resource": "Licenses",
+    **dict.fromkeys(("booked", "no-reservation"), "Reservation"),
     **dict.fromkeys(("no-nodes", "draining", "lost", "quarantined"), "ReqNodeNotAvail"),
     **dict.fromkeys(("too-big", "too-few-nodes", "gpus", "gpu-kind", "label"), "BadConstraints"),
 }
@@ -155,6 +160,20 @@ class Record:
         return unquote(self._word(submission.COMMENT))
 
     @property
+    def script(self) -> str:
+        return unquote(self._word(submission.SCRIPT))
+
+    @property
+    def licences(self) -> str:
+        return ",".join(name if n == 1 else f"{name}:{n}" for name, n in self.job.uses.items())
+
+    def resources(self, show_size: Callable[[int], str] = units.show_size) -> str:
+        job, nodes = self.job, self.node_count
+        gpus = f",gres/gpu={job.gpus * nodes}" if job.gpus else ""
+        memory = f",mem={show_size(job.memory * nodes)}" if job.memory else ""
+        return f"cpu={self.cpus}{gpus}{memory},node={nodes}"
+
+    @property
     def task_count(self) -> str:
         return self._word(submission.TASKS) or str(self.node_count)
 
@@ -228,7 +247,7 @@ def find(
 
     With no `since`, only jobs that have not ended are listed. Unknown ids are put in `missing`.
     """
-    users, names = listed(given, "user") or [*filter(None, [user])], listed(given, "name")
+    users, names = _users(client, given) or [*filter(None, [user])], listed(given, "name")
     named: dict[int, list[ids.Named]] = {}
     for part in map(_parsed, ids.split(given.get("jobs", ""))):
         named.setdefault(part.job, []).append(part)
@@ -237,10 +256,22 @@ def find(
     for described in client.describe(named or _listed(client, users, names, since)):
         unseen.discard((job := described.job).id)
         own = (job.user, job.name, job.class_, job.project)
-        if all(not wanted or value in wanted for value, wanted in zip(own, filters, strict=True)):
+        is_listed = named or not job.reservation  # Slurm's reservations are not jobs.
+        if is_listed and all(
+            not wanted or value in wanted for value, wanted in zip(own, filters, strict=True)
+        ):
             records = _records(client, described, named.get(job.id, ()))
             yield from (each for each in records if each.state in states) if states else records
     missing += sorted(unseen)
+
+
+def _users(client: runrig.Client, given: Given) -> list[str]:
+    """Scripts give `-u $USER`, and a user's name in Runrig need not be their account's."""
+    users = listed(given, "user")
+    own = {os.environ.get("USER"), os.environ.get("LOGNAME"), str(os.getuid())}
+    with contextlib.suppress(KeyError):
+        own.add(pwd.getpwuid(os.getuid()).pw_name)
+    return [*users, client.me().name] if own.intersection(users) else users
 
 
 def _listed(

@@ -69,6 +69,8 @@ def packed(script: str, before: list[str], arguments: list[str]) -> dict[str, st
     parts = (script[start : start + PART] for start in range(0, len(script), PART))
     return {
         "RUNRIG_SLURM_START": (resources.files(__package__) / "start.sh").read_text(),
-        "RUNRIG_SLURM_COMMAND": shlex.join([*before, *interpreter, "/dev/fd/7", *arguments]),
+        "RUNRIG_SLURM_COMMAND": " ".join(
+            (shlex.join([*before, *interpreter]), '"$runrig_script"', shlex.join(arguments))
+        ),
         **{f"RUNRIG_SLURM_SCRIPT_{number}": part for number, part in enumerate(parts)},
     }

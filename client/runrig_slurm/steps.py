@@ -1,8 +1,6 @@
 """Runs a step: the tasks that srun starts on the CPUs that its job already holds."""
 
 import contextlib
-import fcntl
-import itertools
 import os
 import re
 import shlex
@@ -11,14 +9,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
-from typing import IO, NamedTuple
+from typing import IO
 
-from runrig_slurm import layout, messages, patterns, submission, units, variables
+from runrig_slurm import layout, messages, mpi, patterns, step_layout, submission, units, variables
 from runrig_slurm.options import Given
+from runrig_slurm.step_layout import STEP, StepLayout
 
-STEP = "RUNRIG_STEP"  # A signal finds a step's processes by this variable.
-LOOK_AGAIN = 0.1
+KILL_WAIT = 30  # SIGKILL follows SIGTERM after this long, at a step's time limit.
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 # Each node has its own values of these, so they are not sent to another.
@@ -27,90 +24,23 @@ _NODE_SPECIFIC = re.compile(
 )
 
 
-class JobResources(NamedTuple):
-    script: int  # The pid of the batch script.
-    cpus: int  # On each node.
-    cpus_per_task: int
-    tasks: list[int]
-
-
-class CpuLocks:
-    """A file that the job holds open. Its length counts the steps, and a locked byte is a CPU."""
-
-    def __init__(self, resources: JobResources) -> None:
-        path, self._resources, self._file = f"/proc/{resources.script}/fd/8", resources, None
-        with contextlib.suppress(OSError):  # A script may have reused the descriptor.
-            if "/runrig-slurm." in os.readlink(path) and STEP not in os.environ:
-                self._file = os.open(path, os.O_RDWR | os.O_APPEND)
-
-    def next_step(self) -> int:
-        if self._file is None:
-            return 0
-        os.write(self._file, b".")
-        return os.lseek(self._file, 0, os.SEEK_CUR) - 1
-
-    def acquire(self, cpus: list[int]) -> list[int]:
-        """Wait until so many are free on different nodes, lock them until exit, and list those."""
-        while self._file is not None:
-            nodes, left = list[int](), iter(range(len(self._resources.tasks)))
-            for wanted in cpus:
-                nodes += itertools.islice((node for node in left if self._lock(node, wanted)), 1)
-            if len(nodes) == len(cpus):
-                return nodes
-            fcntl.lockf(self._file, fcntl.LOCK_UN)
-            time.sleep(LOOK_AGAIN * (1 + os.urandom(1)[0] / 256))  # Jitter keeps two apart.
-        return list(range(len(cpus)))
-
-    def _lock(self, node: int, wanted: int) -> bool:
-        assert self._file is not None
-        first, size = node * self._resources.cpus, self._resources.cpus
-        for cpu in range(first, first + size):
-            with contextlib.suppress(BlockingIOError, PermissionError):
-                fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
-                if not (wanted := wanted - 1):
-                    return True
-        fcntl.lockf(self._file, fcntl.LOCK_UN, size, first)
-        return False
-
-
 def run(given: Given, command: list[str]) -> int:
     """Return the worst of the tasks' exit statuses."""
-    script, on_each_node, cpus_per_task, *tasks = map(int, os.environ[variables.JOB].split())
-    resources = JobResources(script, on_each_node, cpus_per_task, tasks)
-    counts, cpus = _layout(resources, given)
-    locks = CpuLocks(resources)
-    nodes = range(len(counts)) if "overlap" in given else locks.acquire([n * cpus for n in counts])
-    step = _Step(given, command, locks.next_step(), dict(zip(nodes, counts, strict=True)), cpus)
-    return step.run()
+    limit = layout.value(given, "time", units.time_limit)
+    return _Step(given, command, step_layout.acquire(given)).run(limit)
 
 
-def _layout(resources: JobResources, given: Given) -> tuple[list[int], int]:
-    cpus = layout.value(given, "cpus-per-task", units.count) or resources.cpus_per_task
-    own = {k: text for k, text in given.items() if k in ("nodes", "ntasks", "ntasks-per-node")}
-    if not own:
-        counts = resources.tasks
-    else:
-        tasks = layout.value(own, "ntasks", units.count)
-        if own.keys() == {"nodes"}:  # Use as many on each as the job has.
-            own["ntasks-per-node"] = str(min(resources.tasks))
-        if "nodes" not in own and not (tasks and "ntasks-per-node" in own):
-            own["nodes"] = str(min(len(resources.tasks), tasks or len(resources.tasks)))
-        counts = layout.of(own).tasks
-    if len(counts) > len(resources.tasks) or max(counts) * cpus > resources.cpus:
-        job = os.environ.get("SLURM_JOB_ID")
-        cause = "More processors requested than permitted"
-        raise messages.error(f"Unable to create step for job {job}: {cause}")
-    return counts, cpus
+def _sent(env: dict[str, str]) -> list[str]:
+    return [k for k in env if k.isidentifier() and (k == STEP or not _NODE_SPECIFIC.fullmatch(k))]
 
 
 def _remote_script(
     argv: list[str], env: dict[str, str], stdin: IO[bytes] | int | None
 ) -> IO[bytes]:
     """Variables go in a file, and not in a command line, which every user of a node can read."""
-    sent = [k for k in env if k.isidentifier() and (k == STEP or not _NODE_SPECIFIC.fullmatch(k))]
     lines = [shlex.join(["unset", *variables.MISLEADING])]
     # With `command`, a name that the shell keeps for itself, such as UID, does not end the script.
-    lines += (f"command export {name}={shlex.quote(env[name])} 2>/dev/null" for name in sent)
+    lines += (f"command export {name}={shlex.quote(env[name])} 2>/dev/null" for name in _sent(env))
     if stdin is not None and not isinstance(stdin, int):
         lines.append(f"exec <{shlex.quote(os.path.abspath(stdin.name))}")
     lines.append(f"exec {shlex.join(argv)}")
@@ -121,19 +51,23 @@ def _remote_script(
 
 
 class _Step:
-    def __init__(
-        self, given: Given, command: list[str], number: int, counts: dict[int, int], cpus: int
-    ) -> None:
-        self._given, self._command, self._number, self._counts = given, command, number, counts
-        self._hosts = os.environ.get("RUNRIG_HOSTS", os.environ["RUNRIG_NODE"]).split(",")
-        self._cpus, self._files = cpus, dict[str, IO[bytes]]()
+    def __init__(self, given: Given, command: list[str], shape: StepLayout) -> None:
+        self._given, self._command, self._hosts = given, command, step_layout.hosts()
+        self._number, self._nodes, self._cpus = shape
+        self._tasks_on: dict[int, list[int]] = {node: [] for node in self._nodes}
+        for task, node in enumerate(self._nodes):
+            self._tasks_on[node].append(task)
+        self._files = dict[str, IO[bytes]]()
         self._labellers: list[threading.Thread] = []
         self._writing = threading.Lock()
 
-    def run(self) -> int:
-        places = [(node, local) for node, count in self._counts.items() for local in range(count)]
-        tasks = [self._start(number, *place) for number, place in enumerate(places)]
-        self._pass_signals_on([t for t, (node, _) in zip(tasks, places, strict=True) if not node])
+    def run(self, limit: int | None) -> int:
+        kind, path = self._given.get("mpi"), self._inherited().get("PATH")
+        if len(self._nodes) > 1 and (launcher := mpi.launcher_for(self._command, kind, path)):
+            return self._run_by(launcher, limit)
+        tasks = list(map(self._start, range(len(self._nodes))))
+        self._pass_signals_on([tasks[number] for number in self._tasks_on.get(0, ())])
+        self._stop_after(limit, tasks)
         worst, left = 0, {task.pid: number for number, task in enumerate(tasks)}
         while left:
             pid, raw = os.wait()
@@ -141,7 +75,7 @@ class _Step:
             tasks[number].returncode = code = os.waitstatus_to_exitcode(raw)
             if code:
                 how = f"Exited with exit code {code}" if code > 0 else signal.strsignal(-code)
-                messages.say(f"error: {self._hosts[places[number][0]]}: task {number}: {how}")
+                messages.say(f"error: {self._hosts[self._nodes[number]]}: task {number}: {how}")
             if code and not worst and self._given.get("kill-on-bad-exit", "0") != "0":
                 for other in left.values():
                     os.kill(tasks[other].pid, signal.SIGKILL)
@@ -161,10 +95,58 @@ class _Step:
         for number in _FORWARDED:
             signal.signal(number, forward)
 
-    def _start(self, number: int, node: int, local: int) -> subprocess.Popen[bytes]:
-        env = self._environment(number, node, local)
+    def _stop_after(self, limit: int | None, tasks: list[subprocess.Popen[bytes]]) -> None:
+        stages = iter((signal.SIGTERM, signal.SIGKILL))
+
+        def stop(*_: object) -> None:
+            if (number := next(stages)) == signal.SIGTERM:
+                messages.say(
+                    f"error: *** STEP {self._values(0)['J']} CANCELLED DUE TO TIME LIMIT ***"
+                )
+                signal.alarm(KILL_WAIT)
+            for task in (task for task in tasks if task.returncode is None):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(task.pid, number)
+
+        signal.signal(signal.SIGALRM, stop)
+        signal.alarm(limit or 0)
+
+    def _run_by(self, launcher: mpi.Launcher, limit: int | None) -> int:
+        env = {k: text for k, text in self._inherited().items() if mpi.NO_LAUNCHER.get(k) != text}
+        scripts = {f"{mpi.TASK}{n}": self._script_of(n, env) for n in range(len(self._nodes))}
+        argv = launcher.command(self._nodes, layout.is_cyclic(self._given), [*_sent(env), *scripts])
+        stdin = None if self._given.get("input", "0") in ("0", "all") else subprocess.DEVNULL
+        process = subprocess.Popen(argv, env=env | scripts, stdin=stdin)
+        self._pass_signals_on([process])
+        self._stop_after(limit, [process])
+        return code if (code := process.wait()) >= 0 else 128 - code
+
+    def _script_of(self, task: int, env: dict[str, str]) -> str:
+        """Write what a task does once an MPI launcher has started it."""
+        given, values, last = self._given, self._values(task), len(self._nodes) - 1
+        lines = [
+            f"n=0; while [ $n -le {last} ]; do unset {mpi.TASK}$n; n=$((n + 1)); done",
+            shlex.join(["unset", *(name for name in variables.MISLEADING if name not in env)]),
+            shlex.join(["export", *map("=".join, self._own_variables(task, env).items())]),
+        ]
+        if (pattern := given.get("input", "0")) not in ("0", "all", "none"):
+            lines.append(f"exec <{shlex.quote(os.path.abspath(patterns.filled(pattern, values)))}")
+        for number, name in enumerate(
+            (given.get("output"), given.get("error", given.get("output"))), 1
+        ):
+            if name not in (None, "all"):
+                path = os.path.abspath(self._output(name, values, sys.stdout).name)
+                lines.append(f"exec {number}>>{shlex.quote(path)}")
+        argv = self._argv(task, env)
+        if "label" in given:
+            label = f"sed -u 's/^/{self._label_of(task)}/'"
+            argv = ["bash", "-c", f'exec "$@" > >({label}) 2> >({label} >&2)', "srun", *argv]
+        return "\n".join([*lines, f"exec {shlex.join(argv)}"])
+
+    def _argv(self, task: int, env: dict[str, str]) -> list[str]:
         # Only its node knows which GPUs it has.
         shell = 'export SLURM_TASK_PID=$$ SLURMD_NODENAME="$RUNRIG_NODE"; '
+        local = self._tasks_on[self._nodes[task]].index(task)
         if each := layout.value(
             self._given, "gpus-per-task", lambda text: int(text.rpartition(":")[2])
         ):
@@ -172,8 +154,17 @@ class _Step:
             shell += f'export CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES" | {own}); '
         folder = os.path.join(os.getcwd(), self._given.get("chdir", ""))
         shell += f'cd {shlex.quote(folder)} && exec "$@"'
-        argv = ["/bin/sh", "-c", shell, "srun", *variables.past_a_shell(env), *self._command]
-        values = self._values(number, node)
+        return ["/bin/sh", "-c", shell, "srun", *variables.past_a_shell(env), *self._command]
+
+    def _label_of(self, task: int) -> str:
+        return f"{task:{len(str(len(self._nodes) - 1))}}: "
+
+    def _start(self, number: int) -> subprocess.Popen[bytes]:
+        node, env = self._nodes[number], self._inherited()
+        if len(self._nodes) > 1 and self._given.get("mpi") != "none":
+            env = mpi.NO_LAUNCHER | env
+        env |= self._own_variables(number, env)
+        argv, values = self._argv(number, env), self._values(number)
         stdin = self._input(number, values)
         if node:
             stdin = _remote_script(argv, env, stdin)
@@ -189,18 +180,21 @@ class _Step:
             stderr=subprocess.PIPE if labelled else err,
         )
         for pipe, file in ((task.stdout, out), (task.stderr, err)) if labelled else ():
-            label = b"%*d: " % (len(str(sum(self._counts.values()) - 1)), number)
+            label = self._label_of(number).encode()
             self._labellers.append(threading.Thread(target=self._label, args=(label, pipe, file)))
             self._labellers[-1].start()
         return task
 
-    def _environment(self, number: int, node: int, local: int) -> dict[str, str]:
-        counts, tasks = list(self._counts.values()), sum(self._counts.values())
+    def _inherited(self) -> dict[str, str]:
         env = dict(os.environ)
-        if (export := self._given.get("export", "ALL")).upper() != "ALL":
-            own = {k: v for k, v in env.items() if k.startswith(("SLURM", "RUNRIG_", "CUDA_"))}
-            env = own | variables.inherited(export)
-        first = number - local
+        if (export := self._given.get("export", "ALL")).upper() == "ALL":
+            return env
+        own = {k: v for k, v in env.items() if re.match(r"SLURM|RUNRIG_|CUDA_|\w+_MCA_", k)}
+        return own | variables.inherited(export)
+
+    def _own_variables(self, number: int, env: dict[str, str]) -> dict[str, str]:
+        counts, tasks = list(map(len, self._tasks_on.values())), len(self._nodes)
+        node = self._nodes[number]
         found: dict[str, object] = {
             **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), tasks),
             **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), len(counts)),
@@ -208,20 +202,20 @@ class _Step:
             **dict.fromkeys(
                 ("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), layout.compressed(counts)
             ),
-            "SLURM_STEP_NODELIST": ",".join(self._hosts[each] for each in self._counts),
-            "SLURM_GTIDS": ",".join(map(str, range(first, first + self._counts[node]))),
-            "SLURM_NODEID": list(self._counts).index(node),
+            "SLURM_STEP_NODELIST": ",".join(self._hosts[each] for each in self._tasks_on),
+            "SLURM_GTIDS": ",".join(map(str, self._tasks_on[node])),
+            "SLURM_NODEID": list(self._tasks_on).index(node),
             "SLURM_PROCID": number,
-            "SLURM_LOCALID": local,
+            "SLURM_LOCALID": self._tasks_on[node].index(number),
         }
         if variables.threads_are_default(env):
             found |= dict.fromkeys(("OMP_NUM_THREADS", "RUNRIG_THREADS"), self._cpus)
         if "cpus-per-task" in self._given:
             found["SLURM_CPUS_PER_TASK"] = self._cpus
-        return env | {name: str(value) for name, value in found.items()}
+        return {name: str(value) for name, value in found.items()}
 
-    def _values(self, number: int, node: int) -> dict[str, str]:
-        env = os.environ
+    def _values(self, number: int) -> dict[str, str]:
+        env, node = os.environ, self._nodes[number]
         job = env.get("SLURM_JOB_ID", env["RUNRIG_JOB_ID"])
         return {
             "A": env["RUNRIG_JOB_ID"],
@@ -231,7 +225,7 @@ class _Step:
             "s": str(self._number),
             "t": str(number),
             "N": self._hosts[node],
-            "n": str(list(self._counts).index(node)),
+            "n": str(list(self._tasks_on).index(node)),
             "u": env.get("SLURM_JOB_USER", ""),
             "x": env.get("SLURM_JOB_NAME", ""),
         }

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import re
 import signal
 import time
@@ -12,6 +13,20 @@ MEGABYTE = 1 << 20
 MOST_HOSTS = 65_536
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_DAYS = {"today": 0, "yesterday": -1, "tomorrow": 1}
+_CLOCKS = {
+    "midnight": "0:0",
+    "elevenses": "11:0",
+    "noon": "12:0",
+    "fika": "15:0",
+    "teatime": "16:0",
+}
+_MOMENT = re.compile(
+    rf"""(?P<day> {"|".join(_DAYS)} | \d{{4}}-\d\d?-\d\d?
+    | \d\d?[/.]\d\d?(?:[/.]\d\d)? | (?:\d\d){{2,3}} )?
+    [-t\ ]? (?P<clock> {"|".join(_CLOCKS)} | \d\d?:\d\d(?::\d\d)? )? \ ? (?P<half> [ap]m )?""",
+    re.ASCII | re.VERBOSE,
+)
 
 
 def time_limit(text: str) -> int | None:
@@ -44,17 +59,41 @@ def signal_number(name: str | None) -> int:
     return int(signal.Signals.__members__.get(name, 0)) if name else 0
 
 
-def moment(text: str) -> float:
-    """Read a local date or time, and return Unix time."""
-    if found := re.fullmatch(r"now(?:([-+]\d{1,9})([a-z]*))?", text.lower()):
+def moment(text: str, ahead: bool = False) -> float:
+    """Read a local date or time, and return Unix time.
+
+    A time with no day is today's. With `ahead`, one that has passed is tomorrow's.
+    """
+    text, now = text.strip().lower(), datetime.now()
+    if found := re.fullmatch(r"now(?:([-+]\d{1,9})\s*([a-z]*))?", text):
         unit = found[2] or "s"
         if unit[0] not in _SECONDS:
             raise ValueError(text)
         return time.time() + int(found[1] or 0) * _SECONDS[unit[0]]
-    days = {"today": 0, "yesterday": -1, "tomorrow": 1}
-    if text.lower() in days:
-        text = str(date.today() + timedelta(days[text.lower()]))
-    return datetime.fromisoformat(f"{date.today()}T{text}" if ":" in text[:3] else text).timestamp()
+    if not text or not (found := _MOMENT.fullmatch(text)):
+        raise ValueError(text)
+    day, clock = _day(found["day"], now.date(), ahead), found["clock"] or "0:0"
+    hour, minute, second = map(int, [*_CLOCKS.get(clock, clock).split(":"), "0"][:3])
+    if found["half"]:
+        hour = hour % 12 + (12 if found["half"] == "pm" else 0)
+    when = datetime(day.year, day.month, day.day, hour, minute, second)
+    is_past = ahead and not found["day"] and when <= now
+    return (when + timedelta(days=is_past)).timestamp()
+
+
+def future_moment(text: str) -> float:
+    return moment(text, ahead=True)
+
+
+def _day(text: str | None, today: date, ahead: bool) -> date:
+    if text is None or text in _DAYS:
+        return today + timedelta(_DAYS.get(text or "", 0))
+    if "-" in text:
+        return date(*map(int, text.split("-")))
+    month, day, *year = map(int, re.findall(r"\d{1,2}", text))
+    found = date(2000 + year[0] if year else today.year, month, day)
+    is_wrong_way = found < today if ahead else found > today
+    return found.replace(found.year + (1 if ahead else -1)) if is_wrong_way and not year else found
 
 
 def show_moment(seconds: float | None, otherwise: str) -> str:
@@ -63,7 +102,17 @@ def show_moment(seconds: float | None, otherwise: str) -> str:
 
 @functools.lru_cache(64)  # Many of a sweep's tasks start in the same second.
 def _show_second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(seconds))
+    form = os.environ.get("SLURM_TIME_FORMAT", "standard")
+    if form == "relative":
+        form = _relative_form(date.fromtimestamp(seconds))
+    return time.strftime(form if "%" in form else "%Y-%m-%dT%H:%M:%S", time.localtime(seconds))
+
+
+def _relative_form(day: date) -> str:
+    days = (day - date.today()).days
+    if near := {-1: "Ystday %H:%M", 0: "%H:%M:%S", 1: "Tomorr %H:%M"}.get(days):
+        return near
+    return "%-d %b %Y" if abs(days) > 365 else "%a %H:%M" if 1 < days < 7 else "%-d %b %H:%M"
 
 
 def show_time(seconds: float, padded: bool = False) -> str:
@@ -80,6 +129,12 @@ def show_size(size: int) -> str:
     while amount and not amount % 1024 and len(units) > 1:
         amount, units = amount // 1024, units[1:]
     return f"{amount}{units[0]}"
+
+
+def show_in_unit(size: int, unit: str) -> str:
+    """Write a size as `sacct --units` does."""
+    amount = size / (1 << 10 * (1 + "KMGTP".index(unit)))
+    return f"{amount:.2f}".removesuffix(".00") + unit
 
 
 def ranges(text: str) -> list[range]:

@@ -1,10 +1,11 @@
 """A job's environment: what it inherits, and the SLURM_ variables that are known at submission."""
 
 import os
+import re
 import socket
 from collections.abc import Mapping
 
-from runrig_slurm import layout, messages, units
+from runrig_slurm import layout, messages, mpi, units
 from runrig_slurm.layout import Layout
 from runrig_slurm.options import Given
 
@@ -17,6 +18,11 @@ MISLEADING = (
 
 _PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 _TO_REACH_THE_CLUSTER = ("RUNRIG_HOME", "RUNRIG_URL", "RUNRIG_TOKEN", "XDG_STATE_HOME")
+# A user sets these, and they say nothing of a job.
+_PREFERENCES = (
+    *("SLURM_MPI_TYPE", "SLURM_LABELIO", "SLURM_KILL_BAD_EXIT", "SLURM_OVERLAP", "SLURM_EXACT"),
+    *("SLURM_TIME_FORMAT", "SLURM_EXIT_ERROR", "SLURM_UMASK", "SLURM_EXPORT_ENV"),
+)
 _AS_GIVEN = (
     *("cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "ntasks-per-gpu"),
     *("gpus", "gpus-per-node", "gpus-per-task"),
@@ -49,6 +55,10 @@ def for_job(given: Given, shape: Layout, name: str, partition: str, user: str) -
         "SLURM_JOB_PARTITION": partition,
         "SLURM_JOB_ACCOUNT": given.get("account"),
         "SLURM_JOB_DEPENDENCY": given.get("dependency"),
+        "SLURM_JOB_QOS": given.get("qos"),
+        "SLURM_JOB_RESERVATION": given.get("reservation"),
+        "SLURM_DISTRIBUTION": given.get("distribution"),
+        "RUNRIG_SLURM_WHOLE": 1 if layout.takes_whole_nodes(given) else None,
         "SLURM_OPEN_MODE": given.get("open-mode", "")[:1].lower() or None,
         "SLURM_SUBMIT_DIR": os.getcwd(),
         "SLURM_SUBMIT_HOST": socket.gethostname(),
@@ -60,6 +70,9 @@ def for_job(given: Given, shape: Layout, name: str, partition: str, user: str) -
     }
     if given.keys() & {"ntasks", "ntasks-per-node", "tasks-per-node", "ntasks-per-gpu"}:
         found |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), tasks)
+    if "get-user-env" in given:
+        has_path = {"ALL", "PATH"} & set(re.split("[,=]", given.get("export", "ALL").upper()))
+        found["RUNRIG_SLURM_LOGIN"] = "yes" if has_path else "path"
     for option, ending in zip(layout.MEMORY, ("NODE", "CPU", "GPU"), strict=True):
         if option in given:
             found[f"SLURM_MEM_PER_{ending}"] = units.size(given[option]) // units.MEGABYTE
@@ -106,6 +119,10 @@ def _describes_outer_job(name: str) -> bool:
     """Whether a variable describes the job that this one is submitted from."""
     of_a_launcher = "RUNRIG_RSH" in os.environ and name.startswith(("OMPI_MCA_", "PRTE_MCA_"))
     were_defaults = os.environ.get("RUNRIG_SLURM_DEFAULTS", "").split()
+    if name in _PREFERENCES:
+        return False
+    if mpi.NO_LAUNCHER.get(name) == os.environ[name]:
+        return True
     if name == "OMP_NUM_THREADS":
         return threads_are_default(os.environ)
     return (

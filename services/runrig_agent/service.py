@@ -62,6 +62,7 @@ class Offer:
     millicpus: int | None = None
     memory: int | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    resources: dict[str, int] = field(default_factory=dict)
     shared_account: bool = False
     cgroups: bool = True
     opencl_cpus: bool = False
@@ -147,6 +148,7 @@ class Agent:
             enforcement=parent.kind if parent else cgroups.WATCHDOG,
             takes_all_users=offer.shared_account or untrusted or os.geteuid() == 0,
             labels=offer.labels,
+            resources=offer.resources,
             container_runtime=containers.name if containers else "",
         )
         room = Resources(machine.millicpus, machine.memory)

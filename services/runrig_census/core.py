@@ -11,7 +11,7 @@ from runrig_census.registry import NodeRegistry
 from runrig_census.reputation.ledger import ReputationLedger
 from runrig_census.speeds.measurements import Measurer
 from runrig_census.speeds.paces import Paces, Timing
-from runrig_shared import routing_keys
+from runrig_shared import limits, routing_keys
 from runrig_shared.config import parse_config
 from runrig_shared.errors import Refused
 from runrig_shared.events import census
@@ -235,6 +235,11 @@ class CensusCore(Core):
             yield from self._registry.update(ident, drained="", quarantined="")
         elif request.action == "approve":
             yield from self._registry.update(ident, approved=True)
+        elif request.action == "label":
+            labels = self._nodes[ident].labels | request.labels
+            if len(labels) > limits.MAX_LABELS:
+                raise Refused("invalid", f"at most {limits.MAX_LABELS} labels can be set on a node")
+            yield from self._registry.update(ident, labels=labels)
         else:
             self._survey.stale = True
             self._liveness.forget(ident)

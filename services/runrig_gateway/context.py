@@ -25,7 +25,12 @@ from runrig_gateway.untrusted.abuse_limits import AbuseLimits
 from runrig_gateway.untrusted.holdings import Holdings
 from runrig_gateway.untrusted.readable_files import ReadableFiles
 from runrig_shared.bus import Bus
+from runrig_shared.config import Config, parse_config
 from runrig_shared.errors import Refused
+from runrig_shared.events.census import NodesListed
+from runrig_shared.events.feeder import ConfigShown
+from runrig_shared.events.gateway import ListNodes, ShowConfig
+from runrig_shared.events.values import NodeInfo
 from runrig_shared.net import certificates
 from runrig_shared.service.database import Location
 from runrig_shared.service.runtime import Runtime
@@ -100,6 +105,21 @@ class Call:
     secrets_ids: dict[frozenset[tuple[str, str]], str] = field(
         default_factory=dict
     )  # stored so far
+
+    _nodes: tuple[NodeInfo, ...] | None = None
+    _config: Config | None = None
+
+    async def nodes(self) -> tuple[NodeInfo, ...]:
+        """This and `config` ask only once, since a batch has a thousand jobs to check."""
+        if self._nodes is None:
+            self._nodes = (await self.gateway.runtime.ask(ListNodes(), NodesListed)).nodes
+        return self._nodes
+
+    async def config(self) -> Config:
+        if self._config is None:
+            shown = await self.gateway.runtime.ask(ShowConfig(), ConfigShown)
+            self._config = parse_config(shown.text)
+        return self._config
 
     def must_be_admin(self, to: str) -> None:
         if not self.user.admin:

@@ -8,7 +8,12 @@ from runrig_shared import limits, routing_keys
 from runrig_shared.events.agent import Chunk, OutputDropped, OutputSent
 from runrig_shared.events.base import Event
 from runrig_shared.events.gateway import OutputStored, Receipt
-from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, JobsEnded
+from runrig_shared.events.orchestrator import (
+    ComparisonWanted,
+    JobsAdvanced,
+    JobsEnded,
+    NotificationWanted,
+)
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen, SnapshotWanted
 from runrig_shared.job.states import Stream
 from runrig_shared.service.core import (
@@ -79,7 +84,9 @@ class Drop(Change):
 class Heard(Action):
     """Pass an event on to the parts of the gateway that need a clock, requests or threads."""
 
-    event: JobsEnded | JobsAdvanced | Heartbeat | OffencesSeen | ComparisonWanted
+    event: (
+        JobsEnded | JobsAdvanced | Heartbeat | OffencesSeen | ComparisonWanted | NotificationWanted
+    )
 
 
 @dataclass
@@ -123,7 +130,14 @@ class GatewayCore(Core):
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
         match event:
-            case JobsEnded() | JobsAdvanced() | Heartbeat() | OffencesSeen() | ComparisonWanted():
+            case (
+                JobsEnded()
+                | JobsAdvanced()
+                | Heartbeat()
+                | OffencesSeen()
+                | ComparisonWanted()
+                | NotificationWanted()
+            ):
                 yield Heard(event)
             case OutputSent() if routing_keys.is_untrusted(event.node):
                 yield from (Vet(event.node, chunk) for chunk in event.chunks)

@@ -15,12 +15,18 @@ from runrig_gateway.context import Gateway, Options
 from runrig_gateway.core import GatewayCore, Grew, Heard, TooMuch, Vet
 from runrig_gateway.files import garbage_collection
 from runrig_gateway.http.header_limit import HeaderLimitProtocol
+from runrig_gateway.notifier import Notifier
 from runrig_gateway.store import GatewayStoreWithLogs
 from runrig_gateway.untrusted.comparisons.queue import ComparisonQueue
 from runrig_gateway.untrusted.output_intake import OutputIntake
 from runrig_shared.bus import Bus
 from runrig_shared.errors import BadInput, StoreError
-from runrig_shared.events.orchestrator import ComparisonWanted, JobsAdvanced, JobsEnded
+from runrig_shared.events.orchestrator import (
+    ComparisonWanted,
+    JobsAdvanced,
+    JobsEnded,
+    NotificationWanted,
+)
 from runrig_shared.events.runtime import Heartbeat, OffencesSeen
 from runrig_shared.net import exec_protocol
 from runrig_shared.service.core import Action
@@ -58,6 +64,7 @@ class GatewayService:
         self._comparisons = ComparisonQueue(
             self.runtime, gateway.accounts, gateway.files, gateway.logs
         )
+        self._notifier = Notifier(self.runtime)
         config = uvicorn.Config(
             app.build(gateway),
             http=HeaderLimitProtocol,
@@ -107,6 +114,7 @@ class GatewayService:
         finally:
             for task in background:
                 task.cancel()
+            self._notifier.close()
             self.runtime.stop()
             await runtime_task
             self._output_intake.close()
@@ -149,6 +157,8 @@ class GatewayService:
                 self._gateway.abuse_limits.review(seen)
             case Heard(ComparisonWanted() as wanted):
                 self._comparisons.offer(wanted)
+            case Heard(NotificationWanted() as notification):
+                self._notifier.offer(notification)
             case Heard(Heartbeat() as beat):
                 self._gateway.heartbeats.record(beat)
                 if beat.service == "orchestrator":

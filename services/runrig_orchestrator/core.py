@@ -18,6 +18,7 @@ from runrig_orchestrator.modes.gang import contracts, forming
 from runrig_orchestrator.modes.registry import mode_for
 from runrig_orchestrator.modes.replicated import assignments, comparisons, upkeep
 from runrig_orchestrator.publish.announcer import Announcer
+from runrig_orchestrator.publish.notifications import Notifications
 from runrig_orchestrator.queries import find_task, load, why
 from runrig_orchestrator.results import (
     ingest,
@@ -27,6 +28,7 @@ from runrig_orchestrator.results import (
     retry_backoff,
 )
 from runrig_orchestrator.state import ClusterState, changes
+from runrig_orchestrator.waiting import bookings, conditions, counted_resources, recurrence
 from runrig_shared import routing_keys
 from runrig_shared.events import gateway
 from runrig_shared.events.agent import ResultsReported
@@ -61,6 +63,7 @@ class OrchestratorCore(Core):
         self.state = state = ClusterState(stored, now, mode_for)
         self._agenda = upkeep.restore(state, stored)
         self._announcer = Announcer(state)
+        self._notifications = Notifications(stored.notifications)
         self._keep_finished: float | None = None
         self._tick_at = self._tidy_at = now.mono
         for allocation in stored.allocations:
@@ -71,6 +74,8 @@ class OrchestratorCore(Core):
             job.mode.resume()
             memory_growth.raise_if_due(state, job)
             lifecycle.end_if_done(state, job)
+            if job.counted:
+                state.counted.follow(job)
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
@@ -120,6 +125,8 @@ class OrchestratorCore(Core):
             case ConfigChanged():
                 state.configure(event.text)
                 self._keep_finished, self._tidy_at = state.config.keep_finished, state.now.mono
+            case gateway.NotificationSent():
+                self._notifications.confirm(state, event)
             case Stopping():
                 yield from state.meter.read(state.now.mono, save=True)
 
@@ -181,6 +188,8 @@ class OrchestratorCore(Core):
         yield from upkeep.settle(state, self._agenda)
         for job in list(state.batch.events.jobs.values()):
             job.mode.before_feeding()
+        bookings.settle(state)
+        counted_resources.share_out(state)
         repeat_placement.place_lone_job(state)
         for job in state.batch.events.jobs.values():
             state.lines.follow(job)
@@ -191,17 +200,26 @@ class OrchestratorCore(Core):
         for job in list(state.batch.events.jobs.values()):
             job.mode.after_feeding()
             memory_growth.raise_if_due(state, job)
+        yield from conditions.settle(state)
+        yield from recurrence.settle(state)
+        counted_resources.share_out(state)  # Those two may have let jobs start.
+        self._notifications.collect(state)
         earmarks.trim(state)
         yield from state.save()
         yield from state.meter.settle(now.mono)
         yield from self._announcer.announce()
         yield from self._agenda.outbox.send(now.mono)
+        yield from self._notifications.send(now.mono)
 
     def wake_at(self) -> float | None:
         state, backoffs = self.state, self.state.part(retry_backoff.Backoffs)
         doubting = state.part(node_quarantine.NodeHealth).doubting
         ticking = state.allocations.queueing or backoffs.avoiding or doubting or state.jobs.ticking
+        (mono, wall), begin = state.now, state.jobs.next_begin
         return earliest(
+            begin and mono + begin - wall + 1e-3,  # The two clocks round differently.
+            state.review_bookings_at if state.jobs.bookings or state.lengths_matter else None,
+            self._notifications.wake_at(),
             backoffs.due[0][0] if backoffs.due else None,
             self._tick_at if ticking else None,
             state.now.mono if state.batch.has_tasks_to_unblock else None,
@@ -215,6 +233,7 @@ class OrchestratorCore(Core):
 
     def _keep_time(self, state: ClusterState, mono: float) -> Effects:
         retry_backoff.end_due(state)
+        state.jobs.begin_due(state.now.wall)
         if state.paused_until is not None and state.paused_until <= mono:
             state.paused_until = None
         upkeep.keep_time(state, self._agenda)
@@ -232,6 +251,7 @@ class OrchestratorCore(Core):
     def _tidy(self, state: ClusterState) -> Effects:
         for node in state.nodes.values():
             node.tidy()
+        state.counted.stale = True  # A job may have come to have a node, with no change to itself.
         open_jobs.close_forgotten(state)
         if self._keep_finished is not None:
             before = state.now.wall - self._keep_finished

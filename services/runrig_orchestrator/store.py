@@ -31,6 +31,7 @@ from runrig_orchestrator.storage import (
 from runrig_orchestrator.storage.tables import allocations, definitions, item_pages, jobs, manifests
 from runrig_shared.config.shares import Counters
 from runrig_shared.events import gateway
+from runrig_shared.events.orchestrator import NotificationWanted
 from runrig_shared.messaging.codec import pack, unpack
 from runrig_shared.service.core import Change, Query
 from runrig_shared.service.database import SqlStore
@@ -105,6 +106,8 @@ class OrchestratorStore(SqlStore):
                 void_below=self.fact("void_below", 0),
                 next_judgement=self.fact("next_judgement", 1),
             )
+            for *_, blob in self._all(tables.notifications):
+                stored.notifications.append(NotificationWanted.model_validate(unpack(blob)))
             for job, task, *tries in self._all(tables.requeued):
                 stored.requeued[job][task] = Tries(*tries)
             for job, task, final in lookups.children_of_live_jobs(self.sql):
@@ -181,7 +184,7 @@ class OrchestratorStore(SqlStore):
 
     def _link(self, job: Job) -> None:
         spec = job.spec
-        needed = spec.must_succeed.union(spec.policy.after_each)
+        needed = spec.must_succeed.union(spec.policy.after_each, (c.job for c in spec.conditions))
         self._put(tables.dependencies, [(parent, job.id) for parent in needed])
         if spec.execution.secrets_id:
             self._put(tables.secret_ids, [(job.id, spec.execution.secrets_id)])
@@ -235,6 +238,7 @@ class OrchestratorStore(SqlStore):
         self._sync(tables.gangs, change.gangs, lambda gang: [gang.job, rows.gang_blob(gang)])
         self._sync(tables.replica_sets, change.replica_sets, lambda s: [rows.replica_set_blob(s)])
         self._sync(tables.sent_today, change.sent, tuple)
+        self._sync(tables.notifications, change.notifications, lambda n: [pack(n.model_dump())])
         if change.judgements:
             self._put(tables.judgements, [(n, pack(each)) for n, each in change.judgements.items()])
             self.set_fact("next_judgement", max(change.judgements) + 1)

@@ -84,7 +84,7 @@ class _Counts:
         _add(self._possible, node.pool, sign * tasks)
         if tasks and self.needs.nodes:
             self._nodes[0] += sign
-        if self.needs.whole or not self._is_plain:
+        if self.needs.takes_node or not self._is_plain:
             # If it can also run without GPUs, they must not bound its count.
             size = room.amounts if all(each.gpus for each in choices) else Resources(*room[:2])
             self._whole = self._whole.plus(size, sign)

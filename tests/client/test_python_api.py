@@ -65,6 +65,7 @@ OTHERWISE = {
     "add": {"each_line", "null", "each_row", "no_check", "close"},
     "shares": {"what_if"},
     "nodes": {"untrusted", "fleet"},
+    "node label": {"remove"},
 }
 
 

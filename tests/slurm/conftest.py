@@ -9,6 +9,8 @@ from tests.slurm.invocations import FIRST_JOB
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
+CONFIG = "[resources]\ndb = 2\n"
+
 
 def pytest_collection_modifyitems(items):
     """Snakemake mostly sleeps between its looks, so the other worker does the rest meanwhile."""
@@ -18,7 +20,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="package")
 def shared_cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("slurm")) as cluster:
-        cluster.run("up", "--broker", "local", "--no-agent")
+        (cluster.folder / "runrig.toml").write_text(CONFIG)
+        cluster.run("up", "--broker", "local", "--no-agent", "--config", "runrig.toml")
         cluster.join("node1", "--cpus", 4, "--memory", "4G", "--label", "fast=true")
         cluster.run("slurm", "install", "bin")
         cluster.env["PATH"] = f"{cluster.folder / 'bin'}:{os.environ['PATH']}"

@@ -1,7 +1,8 @@
 """Common uses of Slurm's commands, as shell scripts, for both Slurm and Runrig to run.
 
-Each cluster has one node, `node1`, with 4 CPUs and 4G, in one partition, `normal`. Job ids start at
-1000, so that they are equally wide. `python -m tests.slurm.record` records Slurm's side.
+Each cluster has one node, `node1`, with 4 CPUs and 4G, in one partition, `normal`, and two
+licences named `db`. Job ids start at 1000, so that they are equally wide.
+`python -m tests.slurm.record` records Slurm's side.
 """
 
 import getpass
@@ -66,7 +67,57 @@ INVOCATIONS = {
         scontrol release $first; gone; cat out""",
     "after any end": """j=$(sbatch --parsable --wrap false)
         run -d afterany:$j -o out --wrap 'echo ran'; cat out""",
+    "after a failure": """held --wrap false; first=$j
+        j=$(sbatch --parsable -d afternotok:$first -o out --wrap 'echo ran')
+        until_ "squeue -h -j $j -o %r | grep -q Dep"; squeue -h -j $j -o '%T %r %E'
+        scontrol release $first; gone; cat out""",
+    "after a start": f"""held {STAYS}; first=$j
+        j=$(sbatch --parsable -d after:$first -o out --wrap 'echo ran')
+        until_ "squeue -h -j $j -o %r | grep -q Dep"; squeue -h -j $j -o '%T %r %E'
+        scontrol release $first; gone; cat out; squeue -h -j $first -o %T; scancel $first""",
+    "after one task": """first=$(sbatch --parsable -a 1-2 \\
+            --wrap '[ $SLURM_ARRAY_TASK_ID = 1 ] || exec sleep 600')
+        run -d afterok:${first}_1 -o out --wrap 'echo ran'; cat out; scancel $first""",
+    "after each task": """held -a 1-2 --wrap 'echo $SLURM_ARRAY_TASK_ID >made.$SLURM_ARRAY_TASK_ID'
+        first=$j; j=$(sbatch --parsable -a 1-2 -d aftercorr:$first -o out.%a \\
+            --wrap 'cat made.$SLURM_ARRAY_TASK_ID')
+        scontrol release $first; gone; cat out.*""",
+    "one at a time": f"""started -J only {STAYS}; first=$j
+        j=$(sbatch --parsable -J only -d singleton -o out --wrap 'echo ran')
+        until_ "squeue -h -j $j -o %r | grep -q Dep"; squeue -h -j $j -o '%T %r %E'
+        scancel $first; gone; cat out""",
+    "licences": f"""started -L db:2 {STAYS}; first=$j
+        j=$(sbatch --parsable -L db -o out --wrap 'echo ran')
+        until_ "squeue -h -j $j -o %r | grep -q Lic"; squeue -h -j $first,$j -o '%T %r %W' | sort
+        scancel $first; gone; cat out""",
+    "a later beginning": """j=$(sbatch --parsable --begin 2090-03-01T18:30 --wrap true)
+        until_ "squeue -h -j $j -o %r | grep -q Beg"; squeue -h -j $j -o '%T %r %S'
+        SLURM_TIME_FORMAT='%d.%m. %H' squeue -h -j $j -o %S
+        SLURM_TIME_FORMAT=relative squeue -h -j $j -o %S; scancel $j
+        run --begin now+1 -o out --wrap 'echo ran'; cat out""",
+    "a named node": "run -w node1 -o out --wrap 'echo $SLURMD_NODENAME'; cat out",
+    "a whole node": """run --exclusive -o out \\
+        --wrap 'echo $SLURM_CPUS_ON_NODE $SLURM_JOB_CPUS_PER_NODE; srun -n 4 echo x'; cat out""",
+    "options of many scripts": """run --qos=normal --mem=0 --distribution=block -o out \\
+        --wrap 'echo $SLURM_JOB_QOS; srun --mpi=pmi2 echo ran'; cat out""",
+    "a trial": "sbatch --test-only -n 2 --wrap true 2>&1 | cut -d ' ' -f 1,2,4-6,8-",
+    "a trial that cannot fit": "sbatch --test-only -c 64 --wrap true 2>&1 | tail -1",
+    "a script's own path": """script 'if [ $1 ]; then exec echo $1; fi; srun bash $0 a; "$0" b' \\
+        'scontrol show job $SLURM_JOB_ID | grep -c "Command=$PWD/job.sh"'
+        run -o out $PWD/job.sh; cat out""",
+    "variables that choose options": """script 'show SLURM_JOB_NAME; umask'
+        SBATCH_WAIT=1 SBATCH_OUTPUT=out SBATCH_NO_REQUEUE=0 SLURM_UMASK=0077 sbatch -Q job.sh
+        cat out; held -J listed --wrap true; SQUEUE_FORMAT='%j %T' SQUEUE_NAMES=listed squeue
+        SQUEUE_FORMAT=%j squeue -h -j $j -o %T; SINFO_FORMAT=%P sinfo; scancel $j""",
+    "an allocation": """salloc -n 2 sh -c 'srun printenv SLURM_PROCID | sort; exit 3' 2>err
+        echo $?; grep -e Granted -e Relinquishing err""",
     # What sbatch refuses
+    "an unknown licence": "sbatch -L matlab --wrap true",
+    "too many licences": "sbatch -L db:3 --wrap true",
+    "an unknown node": "sbatch -w node9 --wrap true",
+    "an unknown reservation": "sbatch --reservation course --wrap true",
+    "an unknown resource": "sbatch --gres fpga:1 --wrap true",
+    "an unknown kind of dependency": "sbatch -d before:1 --wrap true",
     "no first line": "echo true >job.sh; sbatch job.sh",
     "CRLF": "printf '#!/bin/sh\\r\\ntrue\\r\\n' >job.sh; sbatch job.sh",
     "an empty script": "touch job.sh; sbatch job.sh",
@@ -94,6 +145,8 @@ INVOCATIONS = {
         sacct -X --parsable2 --clusters all --noheader --format=JobIdRaw,State \\
             --starttime $(date -d yesterday +%FT%H:00) --endtime now --name uuid""",
     "the long format": "held -J n --wrap true; squeue -j $j -O JobID:8,Name:.6,State; scancel $j",
+    "what a job asks for": """held -c 2 --mem 1G -w node1 --wrap true
+        squeue -j $j -o '%c %Q %n'; squeue -j $j -O tres-alloc:19; scancel $j""",
     "an empty queue": "squeue -n nothing",
     "an unknown job": "squeue -j 99999",
     # sacct
@@ -105,6 +158,10 @@ INVOCATIONS = {
         sacct -XnP -j $j -o State,ExitCode""",
     "as submitit asks": """run -a 0-1 --wrap 'exit $SLURM_ARRAY_TASK_ID'; ended 2
         sacct -X -o JobID,State,NodeList --parsable2 -j $j""",
+    "sizes and days": """run -J sized --mem 2560 --wrap true; ended
+        for unit in K M G; do sacct -XnP -j $j --units $unit -o ReqMem,AllocNodes,MaxVMSize; done
+        for day in midnight $(date +%m/%d) $(date +%m/%d/%y-00:00); do
+            sacct -XnP -S $day --name sized -o JobName; done""",
     "an unknown field": "sacct -o Colour",
     "no record": "sacct -j 99999",
     # scancel and scontrol
@@ -149,6 +206,9 @@ INVOCATIONS = {
         'srun -n1 --exact touch a; wait; echo both'; run -n 2 -o out job.sh; cat out""",
     "a step appends as its job does": """echo before >step
         run --open-mode=append --wrap 'srun -o step echo after'; cat step""",
+    "variables that choose a step's options": """script 'SLURM_LABELIO=1 srun echo a | sort' \\
+        'SLURM_NTASKS=1 srun echo b' 'srun -w $SLURM_JOB_NODELIST -n 1 -t 5 echo c'
+        run -n 2 -o out job.sh; cat out""",
     "a step that is too big": "run -n 1 -o out --wrap 'srun -n 2 true'; cat out",
 }
 

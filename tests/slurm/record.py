@@ -29,6 +29,7 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePass={0}/munge.socket
 MpiDefault=none
+Licenses=db:2
 FirstJobId={1}
 ProctrackType=proctrack/linuxproc
 ReturnToService=2

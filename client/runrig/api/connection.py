@@ -54,7 +54,8 @@ class JobBody(TypedDict, total=False):
     columns: list[str]
     upload: str  # Items that were sent ahead.
     count: int | None  # Of those items, or of a reservation's nodes.
-    node: str | None  # For a reservation.
+    node: Sequence[str]  # This and the next are for a reservation.
+    maintenance: bool
     only: Sequence[str]  # This and the next are for a retry.
     dependents: bool
 

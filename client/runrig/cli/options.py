@@ -43,13 +43,21 @@ def absolute_paths(ctx: object, param: object, paths: tuple[str, ...]) -> list[s
     return [os.path.abspath(path) for path in paths if path] if paths else None
 
 
-def _labels(ctx: object, param: object, labels: tuple[str, ...]) -> dict[str, str] | None:
-    for label in labels:
-        if "=" not in label[1:] or len(label) > 200 or not label.isprintable() or len(labels) > 100:
+def labels(ctx: object, param: object, given: tuple[str, ...]) -> dict[str, str] | None:
+    for label in given:
+        if "=" not in label[1:] or len(label) > 200 or not label.isprintable() or len(given) > 100:
             raise BadInput(
                 f"--label {label!r}: give up to 100 of KEY=VALUE, of up to 200 characters"
             )
-    return dict(label.split("=", 1) for label in labels) or None
+    return dict(label.split("=", 1) for label in given) or None
+
+
+def _resources(ctx: object, param: object, given: tuple[str, ...]) -> dict[str, int] | None:
+    """An empty one clears those that an agent remembers."""
+    try:
+        return dict(value_types.COUNTS([*filter(None, given)])) if given else None
+    except BadInput as error:
+        raise BadInput(f"--resource: {error}") from None
 
 
 class Offer(TypedDict, total=False):
@@ -58,6 +66,7 @@ class Offer(TypedDict, total=False):
     millicpus: int
     memory: int
     labels: dict[str, str]
+    resources: dict[str, int]
     shared_account: bool
     shared_paths: list[str]
     cgroups: bool
@@ -77,9 +86,17 @@ offer = together(
         "--label",
         "labels",
         multiple=True,
-        callback=_labels,
+        callback=labels,
         metavar="K=V",
         help="Give the node a label, for --require.",
+    ),
+    click.option(
+        "--resource",
+        "resources",
+        multiple=True,
+        callback=_resources,
+        metavar="NAME=N",
+        help="The node has N of this counted resource, for --uses. '' undoes it.",
     ),
     click.option(
         "--shared-account/--no-shared-account",

@@ -13,7 +13,7 @@ from runrig.api import pipelines, waiting
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
 from runrig.api.transport import find_login
-from runrig.arguments import Indices, Item, PathName, Size, Time, Word, checked
+from runrig.arguments import Indices, Item, Moment, PathName, Size, Time, Word, checked
 from runrig.client import batches, submit_arguments
 from runrig.client.job import Job
 from runrig.client.pipeline import Pipeline
@@ -104,6 +104,10 @@ class Client(Cluster):
         gpus: int | None = None,
         gpu_memory: Size | None = None,
         require: Mapping[str, Word] | Iterable[str] = (),
+        uses: Mapping[str, int] | Iterable[str] = (),
+        on: str | Iterable[str] = (),
+        not_on: str | Iterable[str] = (),
+        exclusive: bool = False,
         app: str | None = None,
         flops: float | None = None,
         memory_growth: float | None = None,
@@ -112,7 +116,15 @@ class Client(Cluster):
         max_failures: int | None = None,
         after: Jobs = (),
         after_any: Jobs = (),
+        after_failure: Jobs = (),
+        after_start: Jobs = (),
         after_each: Jobs = (),
+        singleton: bool = False,
+        begin: Moment | None = None,
+        every: Time | None = None,
+        timezone: str | None = None,
+        notify: str | Iterable[str] = (),
+        notify_on: str | Iterable[str] = (),
         input_from: Jobs = (),
         cache: bool = False,
         name: str | None = None,
@@ -319,18 +331,22 @@ class Client(Cluster):
     def reserve(
         self,
         *,
-        node: str | None = None,
+        node: str | Iterable[str] = (),
         memory: Size | None = None,
         cpus: float | None = None,
         count: int = 1,
         time: Time | None = None,
+        begin: Moment | None = None,
+        maintenance: bool = False,
+        name: str | None = None,
         class_: str | None = None,
         project: str | None = None,
         user: str | None = None,
     ) -> Job:
         """Take whole nodes for your own jobs. A reservation is a job, and `cancel` ends it."""
         body = request_fields(memory=memory, cpus=cpus, time=time, class_=class_, project=project)
+        body |= request_fields(begin=begin, name=name)
         body["count"] = checked("count", arguments.nodes_reserved, count)
-        body |= {"node": node, "user": user}
+        body |= {"node": value_types.NAMES(node or ()), "maintenance": maintenance, "user": user}
         with self._api() as api:
             return Job(self._session, api.submit("/reservations", body))

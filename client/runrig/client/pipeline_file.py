@@ -21,7 +21,11 @@ from runrig_shared.job import value_types
 Source = PathName | Mapping[str, Any]
 
 _OF_THE_WHOLE = ("name", "key", "user")
-_SETTINGS = ("env", "require")  # A stage's are added to the defaults, and do not replace them.
+_SETTINGS = (
+    "env",
+    "require",
+    "uses",
+)  # A stage's are added to the defaults, and do not replace them.
 _KEYWORDS = {each.removesuffix("_"): each for each in (*OPTIONS, "command", "items", "columns")}
 
 

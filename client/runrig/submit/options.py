@@ -82,9 +82,17 @@ class LocalOptions:
     sandbox: bool = option(
         False, FLAG, Trait.NONE, "Run each task in a fresh slot folder.", group="files"
     )
-    after: tuple[str, ...] = option((), _JOBS, Trait.COMMON, "Start when JOB has succeeded.")
+    after: tuple[str, ...] = option(
+        (), _JOBS, Trait.COMMON, "Start when JOB, or JOB:TASK, has succeeded."
+    )
     after_any: tuple[str, ...] = option(
         (), _JOBS, Trait.NONE, "Start when JOB has ended, however it ended.", group="policy"
+    )
+    after_failure: tuple[str, ...] = option(
+        (), _JOBS, Trait.NONE, "Start when JOB has failed or been cancelled.", group="policy"
+    )
+    after_start: tuple[str, ...] = option(
+        (), _JOBS, Trait.NONE, "Start when JOB has started, or has ended.", group="policy"
     )
     after_each: tuple[str, ...] = option(
         (),

@@ -17,7 +17,7 @@ from runrig.textfile import open_text
 from runrig_shared import stages as stage_rules
 from runrig_shared.answers.jobs import Accepted
 from runrig_shared.errors import BadInput
-from runrig_shared.job import conflicts, template
+from runrig_shared.job import conflicts, recurrence, template
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.options import TaskOptions
 from runrig_shared.job.process import secret_variables
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from runrig.files.inputs import Inputs
     from runrig.files.meter import Meters
     from runrig.files.uploads import Uploads
+
+
+_DEPENDENCIES = (*stage_rules.DEPENDENCIES, "after_failure", "after_start")
+_OF_A_TASK = {"after": "success", "after_any": "end", "after_failure": "failure"}
 
 
 @dataclass
@@ -49,10 +53,13 @@ class Submission:
         return self.items if self.spec.tasks.open else None
 
     @property
+    def has_parents(self) -> bool:
+        return any(getattr(self.local, option) for option in _DEPENDENCIES)
+
+    @property
     def is_whole(self) -> bool:
         """Whether its body is complete as it is, with nothing to upload or to look up."""
-        has_parents = any(getattr(self.local, option) for option in stage_rules.DEPENDENCIES)
-        return not (has_parents or self.inputs or self.items)
+        return not (self.has_parents or self.inputs or self.items)
 
     @property
     def fills_in(self) -> bool:
@@ -98,8 +105,13 @@ class Submission:
 
     def _parents(self, selector: Selector, stages: Collection[str]) -> JobBody:
         parents: dict[str, list[int | str]] = {}
-        for option in stage_rules.DEPENDENCIES:
+        for option in _DEPENDENCIES:
             for word in getattr(self.local, option):
+                if ":" in word and option != "input_from":
+                    parents.setdefault("after_task", []).append(_on_task(selector, option, word))
+                    continue
+                if word in stages and option not in stage_rules.DEPENDENCIES:
+                    raise BadInput(f"{option} takes a job's id, and not the stage {word}")
                 name, found = stage_rules.named_in(option, word), parents.setdefault(option, [])
                 if name in stages:
                     found.append(word)
@@ -170,6 +182,13 @@ def prepared(
         yield job
 
 
+def _on_task(selector: Selector, option: str, word: str) -> str:
+    job, _, task = word.partition(":")
+    if option not in _OF_A_TASK:
+        raise BadInput(f"--{option.replace('_', '-')} is for a whole job, and {word} names a task")
+    return f"{selector.one(job)}:{task}:{_OF_A_TASK[option]}"
+
+
 def _take_tasks(job: Submission, parent: TaskOptions, items: sweep.Items | None) -> None:
     """Do as the cluster will, so that each task's command and inputs can be worked out here."""
     taken = {name: getattr(parent, name) for name in ("indices", "sweep", "columns")}
@@ -198,6 +217,10 @@ def _from_this_process(options: JobOptions, here: preflight.Surroundings) -> dic
         "umask": here.umask,
         "rlimits": here.rlimits,
     }
+    if recurrence.is_cron(str(given.get("every", ""))) and "timezone" not in given:
+        import tzlocal  # Only a recurring job pays for loading it.
+
+        fields["timezone"] = tzlocal.get_localzone_name()
     if inherit and "key" in given:
         fields["named_env"] = tuple(setting.partition("=")[0] for setting in local.env)
     return {name: value for name, value in fields.items() if value is not None}
@@ -275,7 +298,7 @@ def _check_in_folder(job: Submission, held: bool, tell: Tell, here: preflight.Su
     if os.path.isdir(folder):
         if execution.image and (command[0].startswith("/") or "/" not in command[0]):
             return  # The image has the program.
-        may_appear = bool(held or job.local.after or job.local.after_any or job.local.after_each)
+        may_appear = bool(held or job.has_parents or job.spec.policy.singleton)
         if not (tasks.sweep and "{" in command[0]):
             preflight.check_in_folder(command, folder, env, may_appear, here.check_program)
         if tasks.driver:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import partial
 
 import runrig
 from runrig_slurm import layout, messages, records, tables, units
@@ -13,11 +14,11 @@ PARSER = Parser(
     "[OPTIONS]",
     """jobs,j= user,u= uid= allusers,a name= partition,r= accounts,A= state,s= starttime,S=
     endtime,E= format,o= fields= brief,b noheader,n parsable,p parsable2,P delimiter= allocations,X
-    clusters,M= allclusters,L helpformat,e local""",
+    clusters,M= allclusters,L helpformat,e local units=""",
     "verbose,v noconvert duplicates,D",
     {
         "name the fields with --format": "long,l",
-        "": "nodelist,N= qos,q= truncate,T units= json yaml",
+        "": "nodelist,N= qos,q= truncate,T json yaml",
     },
     lists=("jobs", "format", "user", "name", "state"),
     aliases={"uid": "user", "accounts": "account", "fields": "format"},
@@ -32,15 +33,25 @@ def _cpu_time(record: Record) -> str:
     return f"{int(seconds // 60):02}:{seconds % 60:06.3f}"
 
 
-def _peak_memory(record: Record) -> str:
-    return f"{task.peak_memory >> 10}K" if (task := record.ran) and task.peak_memory else ""
+def _sizes(unit: str | None) -> list[Field[Record]]:
+    """Make the fields that --units applies to."""
+    size = partial(units.show_in_unit, unit=unit) if unit else units.show_size
 
+    def peak(record: Record, tasks: int = 1) -> str:
+        memory = (task.peak_memory or 0) // tasks if (task := record.ran) else 0
+        return "" if not memory else size(memory) if unit else f"{memory >> 10}K"
 
-def _resources(record: Record) -> str:
-    job, nodes = record.job, record.node_count
-    gpus = f",gres/gpu={job.gpus * nodes}" if job.gpus else ""
-    memory = f",mem={units.show_size(job.memory * nodes)}" if job.memory else ""
-    return f"cpu={record.cpus}{gpus}{memory},node={nodes}"
+    return [
+        Field("ReqMem", lambda r: size((r.job.memory or 0) * r.node_count), 10),
+        *(
+            Field[Record](name, lambda r: r.resources(size), 10)
+            for name in ("AllocTRES", "ReqTRES")
+        ),
+        Field("MaxRSS", peak, 10),
+        Field("AveRSS", lambda r: peak(r, int(r.task_count)), 10),
+        # Virtual memory is not measured. Slurm leaves these empty too, in a job's own row.
+        *(Field[Record](name, lambda r: "", 10) for name in ("MaxVMSize", "AveVMSize")),
+    ]
 
 
 FIELDS: list[Field[Record]] = [
@@ -61,9 +72,7 @@ FIELDS: list[Field[Record]] = [
     Field("NTasks", lambda r: r.task_count, 8),
     *(Field[Record](name, lambda r: r.cpus, 10) for name in ("AllocCPUS", "NCPUS")),
     Field("ReqCPUS", lambda r: r.cpus, 8),
-    Field("ReqMem", lambda r: units.show_size((r.job.memory or 0) * r.node_count), 10),
-    *(Field(name, _resources, 10) for name in ("AllocTRES", "ReqTRES")),
-    Field("MaxRSS", _peak_memory, 10),
+    *(Field[Record](name, lambda r: r.node_count, 10) for name in ("AllocNodes", "ReqNodes")),
     Field("Submit", lambda r: units.show_moment(r.job.submitted, "Unknown"), 19),
     Field("Start", lambda r: units.show_moment(r.started, "Unknown"), 19),
     Field("End", lambda r: units.show_moment(r.ended, "Unknown"), 19),
@@ -81,8 +90,11 @@ def main(words: list[str]) -> int:
     given, rest = PARSER.read(words)
     if rest:
         raise messages.error(f"Unknown arguments: {' '.join(rest)}")
+    if (unit := given.get("units", "").upper()) not in ("", *"KMGTP"):
+        raise messages.error(f"Invalid unit type '{unit}'. Possible options are 'KMGTP'")
+    fields = FIELDS + _sizes(unit)
     if "helpformat" in given:
-        print(*(field.title for field in FIELDS))
+        print(*(field.title for field in fields))
         return 0
     usual = "JobID,State,ExitCode" if "brief" in given else os.environ.get("SACCT_FORMAT", USUAL)
     since = layout.value(given, "starttime", units.moment)
@@ -96,5 +108,5 @@ def main(words: list[str]) -> int:
             for record in found
             if record.job.submitted <= until and (record.job.ended or math.inf) >= (since or 0)
         )
-        tables.show_by_names(given.get("format", usual), FIELDS, within, given)
+        tables.show_by_names(given.get("format", usual), fields, within, given)
     return 0

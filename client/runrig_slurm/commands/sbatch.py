@@ -1,22 +1,39 @@
 """sbatch: submits a script as a job."""
 
+import itertools
 import os
 import re
 from typing import TypedDict
 
 import runrig
-from runrig_slurm import layout, messages, patterns, script, submission, units, variables
-from runrig_slurm.options import Given, Parser
+from runrig_slurm import (
+    dependencies,
+    layout,
+    messages,
+    patterns,
+    script,
+    step_lines,
+    submission,
+    units,
+    variables,
+)
+from runrig_slurm.commands import srun
+from runrig_slurm.options import Given, Parser, named_variables
 
 PARSER = Parser(
     "[OPTIONS] [SCRIPT [ARG]...]",
     f"{submission.OPTIONS} array,a= wrap= parsable wait,W requeue no-requeue ignore-pbs",
     submission.HARMLESS,
-    submission.REFUSED | {"use a partition whose class reserves whole nodes": "exclusive?"},
+    submission.REFUSED,
     status=255,
 )
-# The variables, after SBATCH_, whose names are not those of their options.
-_RENAMED = {"TIMELIMIT": "time", "ARRAY_INX": "array", "MEM_PER_NODE": "mem", "DEBUG": "verbose"}
+VARIABLES = """SLURM_{CLUSTERS} SBATCH_{ACCOUNT ACCTG_FREQ ARRAY_INX=array BATCH BURST_BUFFER=bb
+CLUSTERS CONSTRAINT CONTAINER CORE_SPEC CPUS_PER_GPU DEBUG=verbose DELAY_BOOT DISTRIBUTION ERROR
+EXCLUSIVE EXPORT GET_USER_ENV GPU_BIND GPU_FREQ GPUS GPUS_PER_NODE GPUS_PER_TASK GRES GRES_FLAGS
+HINT IGNORE_PBS INPUT JOB_NAME MEM_BIND MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE=mem NETWORK NO_KILL
+NO_REQUEUE OPEN_MODE OUTPUT OVERCOMMIT PARTITION POWER PROFILE QOS REQ_SWITCH=switches REQUEUE
+RESERVATION SIGNAL SPREAD_JOB THREAD_SPEC THREADS_PER_CORE TIMELIMIT=time USE_MIN_NODES WAIT
+WAIT_ALL_NODES WAIT4SWITCH=switches WCKEY}"""
 _EXCLUSIVE = (layout.MEMORY, ("requeue", "no-requeue"))
 
 
@@ -29,47 +46,68 @@ class Files(TypedDict):
 
 def main(words: list[str]) -> int:
     typed, rest = PARSER.parse(words)
+    inherited, causes = _from_environment(), messages.Causes()
     if "wrap" not in typed:
         text = script.read(rest[0] if rest else None)
-        directives = list(script.directives(text, "ignore-pbs" in typed))
+        directives = list(script.directives(text, "ignore-pbs" in inherited | typed))
     elif rest:
         raise messages.error("Script arguments not permitted with --wrap option")
     else:
         text, directives = f"#!/bin/sh\n{typed['wrap']}\n", []
-    written, strays = PARSER.parse(directives, anywhere=True)
-    if strays or "wrap" in written:
-        stray = strays[0] if strays else "--wrap"
-        raise messages.error(f"Invalid directive found in batch script: {stray}", status=255)
-    given = PARSER.sift(_merged(written, _from_environment(), typed))
+    written, strays = PARSER.parse(directives, anywhere=True, causes=causes)
+    # After an unknown option, a stray word is likely to be its value.
+    for stray in ["--wrap"] * ("wrap" in written) + ([] if causes.failures else strays[:1]):
+        causes.add(messages.error(f"Invalid directive found in batch script: {stray}", status=255))
+    PARSER.check(given := _merged(written, inherited, typed), causes)
+    given = PARSER.without_harmless(given)
     name = given.get("job-name") or (
         "wrap" if "wrap" in given else os.path.basename(rest[0]) if rest else "sbatch"
     )
     with runrig.Client() as client:
-        arguments = submission.arguments(client, given, name, text, rest[1:])
-        array, most = _array(given, arguments["env"])
+        checked = submission.Submission(client, given, causes)
+        array, most = causes.attempt((None, None), _array, given)
+        causes.attempt(False, submission.appends, given)
+        _check_steps(text, causes)
+        causes.check()
+        if "test-only" in given:
+            checked.tell_forecast()
+            return 0
+        arguments = checked.arguments(
+            name, text, rest[1:], os.path.abspath(rest[0]) if rest else ""
+        )
+        arguments["env"] |= variables.for_array(units.ranges(array)) if array else {}
         files, once = _files(given, arguments["env"]), "no-requeue" in given
         try:
             job = client.submit(
                 **arguments, **files, array=array, max_running=most, no_requeue=once
             )
         except runrig.Refused as refusal:
-            cause = "Job dependency problem" if refusal.cause == "unknown-dependency" else refusal
-            raise messages.error(f"Batch job submission failed: {cause}") from None
+            if refusal.cause == "unknown-dependency":
+                raise dependencies.problem() from None
+            raise messages.error(f"Batch job submission failed: {refusal}") from None
         if "parsable" in given or "quiet" not in given:
             print(job.id if "parsable" in given else f"Submitted batch job {job.id}", flush=True)
         return _wait(job) if "wait" in given else 0
 
 
 def _from_environment() -> Given:
-    words = []
-    for variable, text in os.environ.items():
-        if (name := variable.removeprefix("SBATCH_")) != variable:
-            option = _RENAMED.get(name, name.lower().replace("_", "-"))
-            if PARSER.takes(option) is None:
-                messages.say(f"ignoring {variable}, which names no option")
-            else:
-                words.append(f"--{option}={text}" if PARSER.takes(option) == "=" else f"--{option}")
-    return PARSER.parse(words)[0]
+    known = named_variables(VARIABLES)
+    for name in (name for name in os.environ if name.startswith("SBATCH_") and name not in known):
+        messages.say(f"ignoring {name}, as Slurm does")
+    return PARSER.from_environment(VARIABLES)
+
+
+def _check_steps(text: str, causes: messages.Causes) -> None:
+    for number, words in step_lines.find(text):
+        if {"-V", "--version", "--help", "--usage"}.intersection(words):
+            continue
+        # An option's name, or a value that an option needs, may come from the shell.
+        known = itertools.takewhile(lambda word: not re.match(r"-[\w-]*[$`]", word), words)
+        own = messages.Causes()
+        srun.check(srun.PARSER.parse([*known, "$"], causes=own)[0], True, own)
+        for failure in own.failures:
+            cause = re.sub(r"^\w+: (error: )?", "", str(failure).partition("\n")[0])
+            causes.add(messages.error(f"line {number}: srun: {cause}", status=failure.status))
 
 
 def _merged(*sources: Given) -> Given:
@@ -81,7 +119,7 @@ def _merged(*sources: Given) -> Given:
     return given
 
 
-def _array(given: Given, env: dict[str, str]) -> tuple[str | None, int | None]:
+def _array(given: Given) -> tuple[str | None, int | None]:
     """Return the array's indices, and how many tasks may run at once."""
     if "array" not in given:
         return None, None
@@ -95,7 +133,6 @@ def _array(given: Given, env: dict[str, str]) -> tuple[str | None, int | None]:
         raise messages.error(
             "Batch job submission failed: Invalid job array specification"
         ) from None
-    env |= variables.for_array(spans)
     return indices, limit or None
 
 

@@ -13,6 +13,8 @@ PARSER = Parser(
     "verbose,v hurry,H",
     {"": "interactive,i nodelist,w= qos,q= reservation,R= wckey= sibling="},
     aliases={"jobname": "name"},
+    variables="""SLURM_{CLUSTERS} SCANCEL_{ACCOUNT BATCH FULL INTERACTIVE NAME PARTITION QOS STATE
+    USER WCKEY}""",
 )
 _FILTERS = {"user", "me", "name", "partition", "account", "state"}
 

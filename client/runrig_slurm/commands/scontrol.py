@@ -14,12 +14,14 @@ PARSER = Parser(
     """[OPTIONS] COMMAND
 
   show config|partition [NAME]|node [NAME]|job [JOB]|hostnames [LIST]|hostlist LIST
+  show reservation [NAME]
   hold|release|requeue JOB...
   update JobId=JOB TimeLimit=|Partition=|Nice=|ArrayTaskThrottle=
   update NodeName=NAME State=DRAIN|RESUME [Reason=]
   ping""",
     "oneliner,o all,a details,d quiet,Q clusters,M=",
     "verbose,v",
+    variables="SLURM_{CLUSTERS}",
 )
 _JOB_SETTINGS = ("timelimit", "partition", "nice", "arraytaskthrottle")
 _ALIASES = {"job": "jobid", "node": "nodename"}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 import runrig
-from runrig_slurm import messages, partitions, records, units
+from runrig_slurm import messages, partitions, placement, records, units
 from runrig_slurm.commands import sinfo, squeue
 from runrig_slurm.messages import Failure
 from runrig_slurm.options import VERSION
@@ -18,6 +18,7 @@ LARGEST_ARRAY = 4_000_001  # Slurm's own greatest, which tools may count on
 def show(client: runrig.Client, what: str, name: str) -> Iterator[list[str]]:
     kinds = {"config": _config, "jobids": _jobs, "jobs": _jobs, "nodenames": _nodes}
     kinds |= {"nodes": _nodes, "partitionnames": _partitions, "partitions": _partitions}
+    kinds |= {"reservations": _reservations}
     for kind, describe in kinds.items():
         if what and kind.startswith(what.lower()):
             return describe(client, name)
@@ -52,9 +53,13 @@ def _job(record: Record) -> list[str]:
         f"RunTime={units.show_time(record.elapsed, True)} TimeLimit={record.time_limit(True)}",
         " ".join(f"{what}Time={units.show_moment(at, 'Unknown')}" for what, at in moments),
         f"Partition={job.class_}",
+        f"ReqNodeList={units.show_hosts(job.on) or '(null)'} "
+        f"ExcNodeList={units.show_hosts(job.not_on) or '(null)'}",
         f"NodeList={record.nodes}",
         f"NumNodes={record.node_count} NumCPUs={record.cpus} NumTasks={record.task_count}",
         f"MinMemoryNode={record.memory}",
+        f"Licenses={record.licences or '(null)'}",
+        f"Command={record.script or '(null)'}",
         f"WorkDir={job.folder or '(null)'}",
         *([f"Comment={record.comment}"] if record.comment else []),
         f"StdErr={_path(record, job.stderr)}",
@@ -88,6 +93,25 @@ def _partitions(client: runrig.Client, name: str) -> Iterator[list[str]]:
             f"State=UP TotalCPUs={cpus} TotalNodes={len(own)}",
             f"TRES=cpu={cpus},mem={memory},node={len(own)}" + (f",gres/gpu={gpus}" if gpus else ""),
         ]
+
+
+def _reservations(client: runrig.Client, name: str) -> Iterator[list[str]]:
+    cluster = placement.Cluster(client)
+    found = [each for each in cluster.reservations() if name in ("", each.name, str(each.id))]
+    if name and not found:
+        raise Failure(f"Reservation {name} not found")
+    for each in found:
+        start, nodes = each.begin or each.started, cluster.nodes_of(each)
+        end = start + each.time if start and each.time else None
+        times = f"StartTime={units.show_moment(start, 'Unknown')}"
+        yield [
+            f"ReservationName={each.name} {times} EndTime={units.show_moment(end, 'Unknown')}",
+            f"Nodes={units.show_hosts(nodes) or ('ALL' if each.maintenance else '(null)')}",
+            f"Flags={'MAINT' if each.maintenance else ''} Users={each.user}",
+            f"State={'ACTIVE' if start and start <= time.time() else 'INACTIVE'}",
+        ]
+    if not found:
+        yield ["No reservations in the system"]
 
 
 def _nodes(client: runrig.Client, name: str) -> Iterator[list[str]]:

@@ -21,6 +21,7 @@ PARSER = Parser(
         "use --format": "Format,O= list-reasons,R",
         "": "iterate,i= dead,d responding,r sort,S= reservation,T",
     },
+    variables="SLURM_{CLUSTERS} SINFO_{ALL FORMAT PARTITION SORT}",
 )
 USUAL = "%9P %.5a %.10l %.6D %.6t %N"
 SUMMARY = "%9P %.5a %.10l %.16F %N"

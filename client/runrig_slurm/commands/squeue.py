@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import runrig
-from runrig_slurm import messages, records, tables, units
+from runrig_slurm import dependencies, messages, records, tables, units
 from runrig_slurm.options import Parser, listed
 from runrig_slurm.records import Record
 from runrig_slurm.tables import Field
@@ -17,9 +17,11 @@ PARSER = Parser(
     "verbose,v hide noconvert array-unique",
     {
         "use `runrig why`": "start",
-        "": "iterate,i= steps,s? nodelist,w= qos,q= reservation,R= json yaml",
+        "": "iterate,i= steps,s? nodelist,w= qos,q= reservation,R= licenses,L= json yaml",
     },
     aliases={"job": "jobs", "users": "user", "partitions": "partition", "states": "state"},
+    variables="""SLURM_{CLUSTERS} SQUEUE_{ACCOUNT ALL ARRAY NAMES=name FORMAT FORMAT2=Format
+    LICENSES PARTITION QOS SORT STATES=state USERS=user}""",
 )
 KEPT_FOR = 300  # seconds after its end, as by MinJobAge
 
@@ -32,9 +34,22 @@ def _gres(record: Record) -> str:
 
 
 def dependency(record: Record) -> str:
-    kinds = (("afterok", record.job.after), ("afterany", record.job.after_any))
-    words = [f"{kind}:{job}(unfulfilled)" for kind, jobs in kinds for job in jobs]
-    return ",".join(words) if record.reason == "Dependency" else "(null)"
+    job, kinds = record.job, {"success": "afterok", "end": "afterany", "failure": "afternotok"}
+    words = [f"{kind}:{n}" for kind, name in dependencies.KINDS.items() for n in getattr(job, name)]
+    for parent, task, until in (each.split(":") for each in job.after_task):
+        words.append(f"{kinds[until]}:{parent}_{task}")
+    waiting = (f"{word}(unfulfilled)" for word in (*words, *["singleton"] * job.singleton))
+    return ",".join(waiting) if record.reason == "Dependency" else "(null)"
+
+
+def _rank(record: Record) -> int:
+    """Slurm's priority is positive, and 0 means held. It orders only one user's jobs here."""
+    return 1_000_001 + record.job.priority
+
+
+def _start(record: Record) -> str:
+    begin = record.job.begin if record.state == "PENDING" else None
+    return units.show_moment(record.started or begin, "N/A")
 
 
 _FIELDS: dict[str, tuple[str, str, Callable[[Record], object]]] = {
@@ -60,17 +75,25 @@ _FIELDS: dict[str, tuple[str, str, Callable[[Record], object]]] = {
     "l": ("timelimit", "TIME_LIMIT", Record.time_limit),
     "L": ("timeleft", "TIME_LEFT", lambda r: r.time_limit(less=r.elapsed)),
     "V": ("submittime", "SUBMIT_TIME", lambda r: units.show_moment(r.job.submitted, "N/A")),
-    "S": ("starttime", "START_TIME", lambda r: units.show_moment(r.started, "N/A")),
+    "S": ("starttime", "START_TIME", _start),
     "e": ("endtime", "END_TIME", lambda r: units.show_moment(r.ended, "N/A")),
     "E": ("dependency", "DEPENDENCY", dependency),
     "k": ("comment", "COMMENT", lambda r: r.comment or "(null)"),
     "y": ("nice", "NICE", lambda r: -r.job.priority),
     "Z": ("workdir", "WORK_DIR", lambda r: r.job.folder or "(null)"),
+    "c": ("mincpus", "MIN_CPUS", lambda r: r.cpus // r.node_count),
+    "Q": ("prioritylong", "PRIORITY", lambda r: 0 if r.job.state == "held" else _rank(r)),
+    "W": ("licenses", "LICENSES", lambda r: r.licences or "(null)"),
+    "n": ("reqnodes", "REQ_NODES", lambda r: units.show_hosts(r.job.on)),
+    "x": ("excnodes", "EXC_NODES", lambda r: units.show_hosts(r.job.not_on)),
+    "o": ("command", "COMMAND", lambda r: r.script or "(null)"),
+    "\x01": ("tres-alloc", "TRES_ALLOC", Record.resources),  # Only --Format has it.
 }
 FIELDS = {letter: Field(title, read) for letter, (_, title, read) in _FIELDS.items()}
 _BY_NUMBER: dict[str, Callable[[Record], Any]] = {
     **dict.fromkeys("iA", lambda r: (r.job.id, r.spans[0][0])),
     "M": lambda r: r.elapsed,
+    "Q": lambda r: r.job.priority,
     "t": lambda r: list(records.CODES).index(r.state),
 }
 

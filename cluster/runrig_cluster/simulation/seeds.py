@@ -9,7 +9,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from runrig_cluster.simulation import workload
+from runrig_cluster.simulation import waiting_work, workload
 from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.environment.world import Network, World
 from runrig_cluster.simulation.faults import NODE_TIMEOUT, Faults
@@ -21,6 +21,7 @@ from runrig_shared.scheduling.resources import Resources
 STORM = 8.0  # For so many seconds, jobs come and faults strike.
 CALM = 600.0
 _WORK = {0: "lines", 7: "calls", 10: "lines", 17: "durable calls"}  # By the seed, modulo 20.
+_WORK |= dict.fromkeys((11, 12, 18), "waiting")
 
 
 def run_seed(seed: int) -> tuple[int, int, float]:
@@ -35,16 +36,19 @@ def run_seed(seed: int) -> tuple[int, int, float]:
     cluster = SimulatedCluster(world, config, 3 if ranks else schedulers, environment)
     try:
         promises.watch(cluster)
+        promises.counted = waiting_work.OF_THE_CLUSTER
+        work = "stages" if seed % 5 == 4 else _WORK.get(seed % 20)
+        counted = waiting_work.OF_A_NODE if work == "waiting" else ()
         if ranks:
             cluster.add_monitor()
         volunteers = workload.VOLUNTEERS if seed % 3 == 2 else ()
         for number in range(1 if volunteers else random.randint(*((3, 5) if ranks else (1, 3)))):
             cpus = random.choice([1, 2, 4]) if number else 2
             gpus = workload.GPUS[: random.choice([0, 1]) if number else None]
-            cluster.add_node(f"node{number}", Resources(cpus * 1000, cpus << 30), gpus)
+            room = Resources(cpus * 1000, cpus << 30).with_counted(counted)
+            cluster.add_node(f"node{number}", room, gpus)
         for number, owner in enumerate(volunteers, 1):
             cluster.add_node(f"node{number}", Resources(2000, 2 << 30), volunteer=owner)
-        work = "stages" if seed % 5 == 4 else _WORK.get(seed % 20)
         _storm_and_calm(cluster, promises, ranks, work)
     except PromiseBroken as broken:
         raise PromiseBroken(f"seed {seed}, at {world.now:.3f} s: {broken}") from None
@@ -77,6 +81,8 @@ def _storm_and_calm(
         actions += [(users.submit, 1), *[(users.submit_line, 2)] * 2]
     elif work == "calls":
         actions += [(users.submit, 2), *[(users.submit_calls, 2)] * 2]
+    elif work == "waiting":
+        actions += [*[(partial(users.submit, waits=True), 4)] * 3, (users.book, 3)]
     elif is_quiet:
         actions += [(users.submit, 1), (users.submit_alike, 30)]
     else:

@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 from typing import Literal
 
+from runrig_cluster.simulation import waiting_work
 from runrig_cluster.simulation.cluster import SimulatedCluster
 from runrig_cluster.simulation.faults import NODE_TIMEOUT
 from runrig_cluster.simulation.nodes.runner import INITIALISING, Behaviour
@@ -75,6 +76,7 @@ def random_config(random: Random) -> str:
         classes.whole = {{ policy = "reserve" }}
         shares.tree = {{ ann = {pick([0, 1, 5])}, {pick(["bob", "default"])} = 1 }}
         drivers = {{ memory = "{pick([300, 600])}M", slice = "{pick([100, 300])}M" }}
+        resources.db = {waiting_work.OF_THE_CLUSTER["db"]}
         queue.overdue_after = "{pick(["2s", "2d"])}"
         untrusted = {{ trust_after = 2, daily_quota = 0, assign = true, validator_memory = "100M" }}
     """
@@ -117,7 +119,7 @@ class Workload:
         if self._has_volunteers:
             cluster.ask(asks.AddApp(versions=(VALIDATOR,), user="admin"))
 
-    def submit(self) -> None:
+    def submit(self, waits: bool = False) -> None:
         pick, chance = self._random.choice, self._random.random
         seconds, requeue = pick([0.005, 0.05, 0.5, 2.0]), chance() > 0.25
         tasks = pick([1, 1, 3, 8] if seconds > 0.1 else [1, 10, 40])
@@ -149,7 +151,16 @@ class Workload:
             spec = spec.replace(**whole | {"reservation": chance() < 0.5})
         if not (spec.role.reservation or spec.is_broadcast):
             spec = self._with_items(spec)
+        if waits and not (spec.role.reservation or spec.has_replicas):
+            spec = waiting_work.with_waits(self._random, spec, self._acknowledged, self._wall)
         self._send(pick(["ann", "bob", "cy"]), spec)
+
+    def book(self) -> None:
+        self._send("ann", waiting_work.booking(self._random, self._wall))
+
+    @property
+    def _wall(self) -> float:
+        return self._cluster.orchestrator.now.wall
 
     def submit_alike(self) -> None:
         """Submit a small job like the last, which may then be placed with no scheduler."""
@@ -361,6 +372,8 @@ class Workload:
         """Close open jobs, and undo holds and drains, which a late repeat may have made again."""
         if live := tuple(job for job in self._promises.specs if job not in self._promises.ended):
             self._cluster.ask(asks.ControlJobs(caller=ADMIN, action="release", jobs=live))
+            if recurring := tuple(job for job in live if self._promises.specs[job].policy.every):
+                self._cluster.ask(asks.ControlJobs(caller=ADMIN, action="cancel", jobs=recurring))
             for job in set(self._open).intersection(live):
                 self._cluster.ask(asks.AddItems(caller=ADMIN, job=job, items_key="", close=True))
             for agent in self._cluster.machines:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from runrig_census.nodes import vetting
 from runrig_census.speeds.fleet import Caps
 from runrig_shared import routing_keys
@@ -29,6 +31,7 @@ class NodeRecord(Model):
     agent_stopped: bool = False
     left_idle: bool = False  # It holds nothing, so its silence is no fault.
     removed_at: float | None = None
+    labels: dict[str, str | None] = Field(default_factory=dict)  # These override its agent's.
 
     def offered_memory(self, config: Config) -> int:
         if self.machine is None:
@@ -71,11 +74,11 @@ class NodeRecord(Model):
             connected=not (self.lost or self.agent_stopped),
             capacity=device_choices.capacity(
                 machine.millicpus, self.offered_memory(config), machine.gpus
-            ),
+            ).with_counted(() if volunteer else machine.resources.items()),
             only_for=None if machine.takes_all_users else self.owner,
             enforcement=machine.enforcement,
             container_runtime=machine.container_runtime,
-            labels=machine.labels,
+            labels={k: v for k, v in (machine.labels | self.labels).items() if v is not None},
             host=machine.host,
             gpus=machine.gpus,
             cached=machine.cached,

@@ -8,7 +8,7 @@ from runrig_shared.events.values import Reason
 from runrig_shared.scheduling import explain
 
 # Any other refusal may hide a node that is big enough, so the task's size is not the whole cause.
-_BESIDE_SIZE = {"size", "exact-size", "name", "failed-there", "has-its-task"}
+_BESIDE_SIZE = {"size", "exact-size", "name", "not-on", "failed-there", "has-its-task"}
 _BESIDE_SIZE |= {"busy", "earmark", "draining", "quarantined", "lost"}
 
 

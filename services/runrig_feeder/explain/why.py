@@ -163,7 +163,7 @@ def _who_holds_the_room(demand: Demand, demands: Demands) -> str:
             holders.append((-amount, other.job, other.needs.user))
     if needs.nodes > 1:
         text = f"Fewer than {needs.nodes:,} nodes have room free for a rank of {needs}"
-    elif needs.whole:
+    elif needs.takes_node:
         text = "No node is wholly free"
     else:
         text = f"No node has room free for a task of {needs}"

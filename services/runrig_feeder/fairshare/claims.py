@@ -220,12 +220,12 @@ class Claims:
         config, reports, key, needs = self.config, self.reports, group.key, group.key.needs
         job_class, pool = config.classes[key.job_class], config.pools[needs.pools[0]]
         report, capacity = reports.fit(needs), reports.capacity(needs.pools)
-        spills, size_varies = len(needs.pools) > 1, needs.whole or not needs.is_plain
+        spills, size_varies = len(needs.pools) > 1, needs.takes_node or not needs.is_plain
         if size_varies and report and report.possible:
             size = report.whole.average(report.possible)
         else:
             size = needs.room_on(capacity, self.driver_memory(needs.pools))
-            size = size.times(needs.nodes) if needs.nodes > 1 and not needs.whole else size
+            size = size.times(needs.nodes) if needs.nodes > 1 and not needs.takes_node else size
         if not size.memory or (size_varies and not size.millicpus):  # No node is known yet.
             size = Resources(needs.millicpus, 1)
         by_sums = capacity.count(size)
@@ -253,7 +253,7 @@ class Claims:
             pool_budgets=pool_budgets,
             cap_budgets=tuple(caps),
             budgets=(*pool_budgets, *caps),
-            earmark_group=(needs.pools, size.milligpus > 0 and not needs.whole),
+            earmark_group=(needs.pools, size.milligpus > 0 and not needs.takes_node),
         )
         shape.set_report(report)
         return shape

@@ -48,7 +48,7 @@ class _Spill:
         if pool not in self._free:
             return
         tasks, needs, size = self.tasks.setdefault(claim, {}), claim.demand.needs, claim.shape.size
-        if needs.is_plain and not (needs.whole or needs.nodes):
+        if needs.is_plain and not (needs.takes_node or needs.nodes):
             capacity = self._claims.reports.pools[pool]
             size = needs.room_on(capacity, self._claims.driver_memory((pool,)))
         rest = claim.counts[self._rule] - sum(tasks.values())

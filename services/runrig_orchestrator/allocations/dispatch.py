@@ -62,6 +62,8 @@ def is_unwanted(state: ClusterState, job: Job, allocation: Allocation) -> bool:
     node, most = state.nodes[allocation.node], job.spec.tasks.max_running
     if not job.may_start or node.id in job.doubts:
         return True
+    if node.is_booked_within(job) or node.is_short_for(allocation):
+        return True
     if node.info and not (node.up and job.may_use(node.pool)):
         return True
     if most and len(job.busy) - (allocation.id in job.busy) >= most:  # It has been lowered.
@@ -87,6 +89,8 @@ def _must_yield(state: ClusterState, job: Job, allocation: Allocation) -> bool:
         return True
     if _has_tenure(state, job, allocation):
         return False
+    if job.counted and state.counted.is_wanted_by_another(job):
+        return True
     tenancy, age = allocation.tenancy, state.now.mono - allocation.opened_at
     if tenancy.choice and (tenancy.outdated or age > job.mode.choose_again_after):
         return True

@@ -32,7 +32,7 @@ def consider(state: ClusterState, event: PlacementsProposed) -> None:
 def _can_be_repeated(job: Job, proposal: Proposal) -> bool:
     """Devices, untrusted nodes and earmarked room call for a scheduler's judgement each time."""
     needs = job.needs
-    special = needs.reach or needs.whole or needs.non_cpu_intensive or proposal.uses
+    special = needs.reach or needs.takes_node or needs.non_cpu_intensive or proposal.uses
     return needs.is_plain and not special and proposal.earmark is None
 
 
@@ -90,7 +90,9 @@ def room_for(job: Job, node: Node, proposal: Proposal) -> Resources | None:
         return None
     if eligibility.refusal(info, needs) or not job.may_use(node.pool):
         return None
-    if needs.require and device_choices.refusal(node.offer, needs):
+    if node.is_booked_within(job):
+        return None
+    if (needs.require or needs.uses) and device_choices.refusal(node.offer, needs):
         return None
     if needs.is_plain:
         return node.offer.room_for(needs).times(proposal.earmark or 1)
@@ -102,7 +104,7 @@ def _devices_would_do(needs: Needs, info: NodeInfo, proposal: Proposal) -> bool:
     room, choice = proposal.room, proposal.choice
     if room is None or min(room.millicpus, room.memory) < 1:
         return False
-    if any(milli < 1 or memory < 0 for _, milli, memory in room.parts):
+    if any(milli < 1 or memory < 0 for _, milli, memory in room.gpu_parts):
         return False
     if room != Resources().plus(room.with_parts(room.parts)):
         return False  # It names a GPU twice, or adds up wrong.
@@ -135,7 +137,7 @@ def within_caps(state: ClusterState, job: Job, room: Resources) -> Resources | N
     pool = state.config.pools[job_class.pool]
     pools = pool.subtree if job_class.policy == "fair-share" else (pool.name,)
     for cap in allowances(state.config, job_class, job.user, lambda: nodes.capacity_of(pools)):
-        if not (job.needs.memory or job.needs.whole):
+        if not (job.needs.memory or job.needs.takes_node):
             room = room._replace(memory=min(room.memory, max(caps.left(cap).memory, MIN_MEMORY)))
         if not caps.headroom(cap, room):
             return None
@@ -172,4 +174,6 @@ def open_allocation(
     if allocation.reserves:
         state.nodes.clear_earmarks_on(node)
     job.count_placement(now.wall)
+    if job.counted:
+        state.counted.served[job.user] = now.mono
     return allocation

@@ -66,7 +66,7 @@ def _keys(job: Job, tasks: Sequence[int]) -> Steps[list[bytes]]:
 
 
 def _common_key(job: Job) -> Steps[bytes]:
-    spec, ran_in = job.spec, set(job.spec.policy.after_any)
+    spec, ran_in = job.spec, {*job.spec.policy.after_any, *(c.job for c in job.spec.conditions)}
     for parent in _giving_no_files(job, spec.policy.after):
         found = yield from read(Outputs(parent, None))
         ran_in.update(made.ran_as[0] for made in found.values())

@@ -32,7 +32,7 @@ def _advance(state: ClusterState, job: Job) -> Steps[bool]:
         if failed := job.fresh.blocked.within(job.counterparts[parent].catch_up()):
             _skip(job, failed, parent)
     free, more = IndexSet(), False
-    if not (job.waits_for or job.progress.hold):
+    if not job.is_held_back:
         free = job.fresh.blocked
         for each in job.counterparts.values():
             free = free.without(each.unfinished)

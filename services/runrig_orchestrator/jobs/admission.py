@@ -24,11 +24,12 @@ from runrig_orchestrator.state.changes import (
 )
 from runrig_orchestrator.state.nodes import refusal
 from runrig_orchestrator.state.progress import Stage
+from runrig_orchestrator.waiting import bookings, conditions
 from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import NewJob, SubmitBatch, SubmitJob
 from runrig_shared.events.orchestrator import BatchAccepted, JobsAccepted
-from runrig_shared.job import conflicts
+from runrig_shared.job import conflicts, recurrence
 from runrig_shared.job.grant import Identity
 from runrig_shared.job.index_ranges import NO_TASKS, IndexSet
 from runrig_shared.job.spec import JobSpec
@@ -60,6 +61,8 @@ def submit_batch(state: ClusterState, request: SubmitBatch) -> Effects:
         env = request.env | new.spec.execution.env if new.spec.execution.env else request.env
         spec = new.spec.replace(env=env).with_parents(ids)
         try:
+            if stage and spec.policy.every:
+                raise Refused("invalid", "a stage runs once, so it cannot have --every")
             if known := (yield from read(JobByKey(identity.user, new.job_key))):
                 _check_same_stage(known, stage, is_first=number == 1)
                 yield from _check_repeat(state, known, spec, specs)
@@ -136,6 +139,8 @@ def admit(
     job.mode.admitted()
     if tasks.driver:
         yield from admit(state, driver_slices.definition_for(job), f"\tdriver of {job.id}")
+    if job.spec.conditions:
+        yield from conditions.look_up(state, job)
     if ended := tuple(sorted(job.spec.must_succeed - job.waits_for)):
         yield from state.save()
         for parent in (yield from read(Summaries(ended))).values():
@@ -149,6 +154,8 @@ def admit(
 def notices(state: ClusterState, job: Job) -> tuple[str, ...]:
     if job.progress.stop:
         return (f"It will not run: {job.progress.stop.text}.",)
+    if job.spec.is_booking:
+        return ()
     found = [*class_rules.notices(state.config, job)]
     found += untrusted_rules.notices(state.config, job.spec)
     if job.spec.policy.only_reserved:
@@ -208,10 +215,22 @@ def _checked(
     yield from _check_items(spec)
     spec = yield from parents.resolve(state, identity.user, spec, batch)
     spec = untrusted_rules.agree(state.config, class_rules.agree(state.config, identity.user, spec))
+    spec = _with_begin(state, identity.user, spec)
     project = spec.policy.project
     if project and state.meter.projects_besides(identity.user, project) >= MAX_PROJECTS:
         raise Refused("conflict", f"a user's usage is kept under at most {MAX_PROJECTS:,} projects")
     return Definition(identity=identity, spec=spec)
+
+
+def _with_begin(state: ClusterState, user: str, spec: JobSpec) -> JobSpec:
+    """Maintenance and an interval begin now by default, and a cron expression when it says."""
+    policy, wall = spec.policy, state.now.wall
+    if policy.every and recurrence.is_cron(policy.every):
+        start = max(policy.begin or 0, wall) - 1e-3
+        spec = spec.replace(begin=recurrence.next_due(policy.every, policy.timezone, 0, start))
+    elif policy.every or spec.role.maintenance:
+        spec = spec.replace(begin=policy.begin or wall)
+    return bookings.book(state, user, spec) if spec.is_booking else spec
 
 
 def _check_spec(state: ClusterState, spec: JobSpec) -> None:

@@ -19,6 +19,8 @@ from runrig_shared.units import MILLI, format_time
 def agree(config: Config, user: str, spec: JobSpec) -> JobSpec:
     """Fill in a spec's class and time limit, or refuse what the class does not allow."""
     name = spec.policy.job_class
+    if spec.role.maintenance:  # It takes no room, so no class's rules apply.
+        return spec.replace(job_class=config.classes.default.name)
     if spec.role.reservation and not name:
         name = config.classes.for_reserving().name
     job_class = config.classes.for_user(name, user)
@@ -95,6 +97,8 @@ def _updated(config: Config, job: Job, changes: dict[str, Any]) -> JobSpec:
     spec = job.spec.replace(**changes)
     if not changes.keys() & {"time", "job_class"}:
         return spec
+    if spec.is_booking:
+        raise BadInput(f"job {job.id} is a reservation for a set time: cancel it, and make another")
     spec = (agree if "job_class" in changes else renew)(config, job.user, spec)
     new = config.classes[spec.policy.job_class]
     if spec.has_replicas and new.policy == "reserve":

@@ -6,7 +6,7 @@ from runrig_shared.job.spec import JobSpec
 from runrig_shared.units import format_size, plural
 
 _INHERITED = (
-    *("env", "folder", "umask", "job_class", "project", "only_reserved"),
+    *("env", "folder", "umask", "job_class", "project", "only_reserved", "on", "not_on"),
     *("inputs", "large_inputs", "setup", "setup_time", "ship", "install_from", "environment"),
     *("image", "secret_names", "secrets_id"),
 )

@@ -48,6 +48,8 @@ def list_jobs(state: ClusterState, ask: str, idents: tuple[int, ...]) -> Effects
 def control(state: ClusterState, request: ControlJobs) -> Effects:
     """Act on all the jobs named, or on none. One that has ended is left as it is."""
     jobs, user = (yield from live_jobs(state, request.caller, request.jobs)), request.caller.user
+    if request.tasks is None:
+        jobs += yield from _later_runs(state, request.jobs)
     tasks = None if request.tasks is None else _chosen(jobs, IndexSet.from_runs(request.tasks))
     for job in jobs:
         if job.progress.superseded and request.action == "cancel":  # Its running calls went on.
@@ -66,6 +68,18 @@ def control(state: ClusterState, request: ControlJobs) -> Effects:
     for job in jobs:
         end_if_done(state, job)
     yield from list_jobs(state, request.ask, request.jobs)
+
+
+def _later_runs(state: ClusterState, idents: tuple[int, ...]) -> Steps[list[Job]]:
+    """A past run of a recurring job stands for the run that is live now."""
+    found, owners = {}, {(job.user, job.spec.policy.name) for job in state.jobs.recurring.values()}
+    ended = tuple(ident for ident in idents if owners and not state.jobs.is_live(ident))
+    for summary in (yield from read(Summaries(ended))).values() if ended else ():
+        if (summary.user, summary.name) in owners:
+            first = (yield from stored_job(state, summary.id)).definition.spec.role.recurs
+            if (job := state.jobs.recurring.get(first or summary.id)) and job.id not in idents:
+                found[job.id] = job
+    return list(found.values())
 
 
 def _chosen(jobs: list[Job], tasks: IndexSet) -> IndexSet:
@@ -138,7 +152,9 @@ def end_if_done(state: ClusterState, job: Job) -> None:
             job = job.driver
         if job.unfinished or job.progress.open or job.progress.ended is not None:
             continue
-        job.end()
+        state.jobs.end(job)
+        if job.spec.is_booking:
+            state.review_bookings_at = state.now.mono
         state.nodes.clear_earmarks_of(job.id)
         ending += job.mode.ended()
         for ident in sorted(state.jobs.dependents.pop(job.id, ())):

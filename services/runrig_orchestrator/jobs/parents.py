@@ -8,10 +8,11 @@ from runrig_orchestrator.state.changes import Failures, JobById, Past, Summaries
 from runrig_shared import limits
 from runrig_shared.errors import BadInput, Refused
 from runrig_shared.job import request
+from runrig_shared.job.conditions import Condition
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.job.states import Outcome
-from runrig_shared.service.core import Steps, read
+from runrig_shared.service.core import Effects, Steps, read
 
 
 def resolve(
@@ -23,6 +24,8 @@ def resolve(
         for parent in stored:
             if parent not in known:
                 raise BadInput(f"there is no job {parent} to depend on", "unknown-dependency")
+    for each in spec.policy.after_task:
+        yield from _check_task(each, batch)
     sources = [parent for parent, _ in spec.files.input_from]
     if not (sources or spec.policy.after_each):
         return spec
@@ -46,6 +49,17 @@ def unsuccessful(past: Past) -> Steps[dict[Outcome, IndexSet]]:
         if tasks:
             found[outcome] = tasks.joined(found.get(outcome, IndexSet()))
     return found
+
+
+def _check_task(condition: Condition, batch: Mapping[int, JobSpec]) -> Effects:
+    if (spec := batch.get(condition.job)) is None:
+        past = yield from read(JobById(condition.job))
+        assert past
+        spec = past.definition.spec
+    assert condition.task is not None
+    if condition.task not in (indices := IndexSet.from_runs(spec.tasks.indices)):
+        has = f"it has {indices!s:.100}" if indices else "it has none yet"
+        raise BadInput(f"there is no {condition.subject} to depend on: {has}", "unknown-dependency")
 
 
 def _own(state: ClusterState, user: str, ident: int) -> Steps[JobSpec]:

@@ -119,6 +119,8 @@ def _check(past: Past) -> None:
     if owner := spec.role.drives or spec.role.validates:
         what = "driver" if spec.role.drives else "validator"
         raise Refused("conflict", f"job {job.id} is a {what}: use `runrig retry {owner}`")
+    if spec.is_booking:
+        raise Refused("conflict", f"job {job.id} was for a set time: use `runrig reserve`")
     if spec.is_broadcast:
         fix = "submit it again, with --assign node:NAME"
         raise Refused("conflict", f"job {job.id} had a task for each node: {fix}")
@@ -186,7 +188,7 @@ def _again(
         latest[parent] = yield from read(changes.LatestRetry(parent))
     definition = Definition(
         identity=past.definition.identity,
-        spec=spec.with_parents(latest).replace(rechecks=None),
+        spec=spec.with_parents(latest).once_and_now().replace(rechecks=None),
         todo=todo.to_runs(),
         earlier=(past.summary.id, *past.definition.earlier),
         stage=past.definition.stage,

@@ -6,7 +6,7 @@ from runrig_orchestrator.modes.durable import DurableMode
 from runrig_orchestrator.modes.gang.mode import GangMode
 from runrig_orchestrator.modes.replicated.mode import BroadcastMode, ReplicatedMode
 from runrig_orchestrator.modes.replicated.validators import ValidatorMode
-from runrig_orchestrator.modes.reservation import ReservationMode
+from runrig_orchestrator.modes.reservation import MaintenanceMode, ReservationMode
 from runrig_orchestrator.modes.worker import FunctionMode, WorkerMode
 from runrig_orchestrator.state import ClusterState, Job
 
@@ -23,6 +23,7 @@ def mode_for(state: ClusterState, job: Job) -> Mode:
         WorkerMode: spec.tasks.worker,
         DriverMode: spec.role.drives,
         ValidatorMode: spec.role.validates,
+        MaintenanceMode: spec.role.maintenance,
         ReservationMode: spec.role.reservation,
     }
     return next(filter(modes.get, modes), Mode)(state, job)

@@ -52,8 +52,9 @@ class Announcer:
             yield LogLine("job ended", {"job": job.id, "user": job.user, "state": job.state})
         for outcome, count in pending.outcomes.items():
             state.workload.attempts[outcome] += count
-        for seconds in pending.waits:
-            state.workload.waits.observe(seconds)
+        for each in pending.started:
+            due = max(each.progress.submitted, each.spec.policy.begin or 0)
+            state.workload.waits.observe(max(0.0, (each.progress.started or 0) - due))
         yield from self._new_results.announce(pending)
         self._confirmations.add_those_due(pending)
         for node, drafts in pending.orders.items():
@@ -173,6 +174,7 @@ class Announcer:
             earmarks=tuple(node.earmarks.values()),
             missing_folders=tuple(node.missing_folders),
             reserved_for=node.reserved_for,
+            free_for=node.free_for,
             sent=node.sent,
             owed=tuple(sorted(node.owed)),
         )
@@ -208,4 +210,5 @@ def _run_time(job: Job, seconds: float) -> events.RunTime:
 
 
 def _is_loaded(node: Node) -> bool:
-    return bool(node.allocations or node.earmarks or node.missing_folders or node.sent or node.owed)
+    has_work = node.allocations or node.earmarks or node.sent or node.owed
+    return bool(has_work or node.missing_folders or node.free_for is not None)

@@ -79,7 +79,10 @@ def _grant(state: ClusterState, job: Job, allocation: Allocation) -> Steps[Grant
         own = {"RUNRIG_APP_VERSION": str(version.number), "RUNRIG_PLAN_CLASS": version.plan_class}
         command = (f"./{version.main}", *spec.execution.command)
         spec = spec.replace(command=command, env=spec.execution.env | own)
-    gpu_memory = 0 if job.needs.whole else min((memory for *_, memory in room.parts), default=0)
+    room = room.with_parts(room.gpu_parts) if room.parts else room
+    gpu_memory = (
+        0 if job.needs.takes_node else min((memory for *_, memory in room.parts), default=0)
+    )
     whole = Grant(
         job=job.id,
         identity=_anonymous(job) if allocation.untrusted else job.definition.identity,

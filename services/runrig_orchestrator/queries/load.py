@@ -66,7 +66,9 @@ def _job_on_node(job: Job, held: list[Allocation]) -> JobOnNode:
         user=job.user,
         tasks=sum(bool(each.attempts) for each in held),
         reserves=held[0].reserves,
-        on_gpus=[GpuPart(uuid, from_millicpus(part), memory) for uuid, part, memory in room.parts],
+        on_gpus=[
+            GpuPart(uuid, from_millicpus(part), memory) for uuid, part, memory in room.gpu_parts
+        ],
     )
 
 

@@ -8,7 +8,7 @@ from runrig_orchestrator.jobs import driver_slices, lifecycle
 from runrig_orchestrator.modes.gang.mode import GangMode
 from runrig_orchestrator.modes.replicated.mode import ReplicatedMode
 from runrig_orchestrator.modes.worker import WorkerMode
-from runrig_orchestrator.queries import why_modes
+from runrig_orchestrator.queries import why_modes, why_waiting
 from runrig_orchestrator.queries.why_modes import NAMES_SHOWN, node_names, reason
 from runrig_orchestrator.results.retry_backoff import Backoffs
 from runrig_orchestrator.state import ClusterState, Job, Wording
@@ -87,6 +87,8 @@ def _held_back(state: ClusterState, job: Job) -> Iterator[Reason]:
         until = "succeed" if parent in job.spec.must_succeed else "end"
         text = f"It waits for job {parent} to {until}, which is {state.jobs[parent].state}."
         yield Reason.public("dependency", text)
+    yield from why_waiting.barriers(state, job)
+    yield from why_waiting.shortages(state, job)
     for parent, counterparts in job.counterparts.items():
         if count := len(job.fresh.blocked.within(counterparts.unfinished)):
             text = (

@@ -2,17 +2,20 @@
 
 from runrig_orchestrator.results import ingest, node_quarantine
 from runrig_orchestrator.state import Allocation, ClusterState
+from runrig_orchestrator.waiting import bookings
 from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.values import NodeInfo
 
 
 def take(state: ClusterState, event: NodesChanged) -> None:
     state.allocations.last_placement = None
+    state.counted.stale = True
     state.lines.changed |= state.lines.hiding
     for info in event.nodes:
         node = state.nodes.ensure(info.id)
         before = node.info or info
         state.nodes.set_info(node, info)
+        bookings.follow(state, node)
         if before.disk_full or info.disk_full:
             _follow_disk(state, before, info)
         if before.state == "quarantined" and info.state == "up":

@@ -133,7 +133,7 @@ class Allocation:
 
     @property
     def gpus(self) -> tuple[str, ...]:
-        return tuple(uuid for uuid, *_ in self.room.parts)
+        return tuple(uuid for uuid, *_ in self.room.gpu_parts)
 
     @property
     def version(self) -> str:

@@ -15,13 +15,23 @@ from runrig_orchestrator.state.tasks.gang import Gang
 from runrig_orchestrator.state.tasks.replica_set import ReplicaSet
 from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.events.gateway import ItemPage
-from runrig_shared.events.orchestrator import Earmark, GangAnswered, JobSummary, Judgement, Verdict
+from runrig_shared.events.orchestrator import (
+    Earmark,
+    GangAnswered,
+    JobSummary,
+    Judgement,
+    NotificationWanted,
+    Verdict,
+)
 from runrig_shared.events.untrusted import Offence, Validity
 from runrig_shared.job.states import Outcome
 from runrig_shared.service.core import Change, Now
 
 if TYPE_CHECKING:
     from runrig_orchestrator.state.job import Job
+
+
+NotificationKey = tuple[int, str, str]  # A job, an occasion and a destination.
 
 
 class Appended(NamedTuple):
@@ -67,6 +77,7 @@ class PendingWrites(Change):
     judged: int | None = None  # The census has the judgements up to this one.
     gangs: dict[int, Gang | None] = field(default_factory=dict)
     ranks: dict[tuple[int, int, int, int], Result] = field(default_factory=dict)
+    notifications: dict[NotificationKey, NotificationWanted | None] = field(default_factory=dict)
 
     def manifests(self) -> set[tuple[str, int]]:
         """List the files that the gateway must now keep, each with the job that needs it."""
@@ -94,7 +105,7 @@ class PendingEvents:
     ended: list[JobSummary] = field(default_factory=list)
     advanced: dict[int, None] = field(default_factory=dict)  # Open jobs with new results.
     outcomes: dict[Outcome, int] = field(default_factory=lambda: defaultdict(int))
-    waits: list[float] = field(default_factory=list)  # Of the jobs that have started.
+    started: list[Job] = field(default_factory=list)
     nodes: dict[str, None] = field(default_factory=dict)  # Their load has changed.
     runs: dict[Allocation, list[float]] = field(default_factory=dict)  # Run times of apps' tasks.
     faults: dict[str, str] = field(default_factory=dict)  # Reasons to quarantine, by node.

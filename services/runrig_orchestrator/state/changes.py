@@ -15,7 +15,7 @@ from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.config.shares import Counters
 from runrig_shared.events.base import Reply, Request
 from runrig_shared.events.gateway import ItemPage
-from runrig_shared.events.orchestrator import Earmark, JobSummary, Judgement
+from runrig_shared.events.orchestrator import Earmark, JobSummary, Judgement, NotificationWanted
 from runrig_shared.events.values import Item
 from runrig_shared.events.views import FailureGroup
 from runrig_shared.job.index_ranges import IndexSet
@@ -85,6 +85,7 @@ class Stored:
     sent: dict[str, tuple[int, float]] = field(default_factory=dict)
     judgements: dict[int, Judgement] = field(default_factory=dict)
     next_judgement: int = 1
+    notifications: list[NotificationWanted] = field(default_factory=list)
     # The rest are by job.
     requeued: dict[int, dict[int, Tries]] = field(default_factory=lambda: defaultdict(dict))
     # The tasks that have parents or keys, and whether each is final.

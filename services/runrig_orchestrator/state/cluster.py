@@ -1,8 +1,7 @@
 """All of the orchestrator's live state, as a few parts with one job each."""
 
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runrig_orchestrator.state.accounting import Meter
@@ -10,10 +9,11 @@ from runrig_orchestrator.state.allocation import Allocation
 from runrig_orchestrator.state.allocations import Allocations
 from runrig_orchestrator.state.batch import Batch, PendingEvents, PendingWrites
 from runrig_orchestrator.state.changes import Stored
+from runrig_orchestrator.state.counted import Counted
 from runrig_orchestrator.state.job import Job
+from runrig_orchestrator.state.jobs import Jobs
 from runrig_orchestrator.state.lines import Lines
 from runrig_orchestrator.state.nodes import Node, Nodes
-from runrig_orchestrator.state.progress import Definition
 from runrig_orchestrator.state.workload import Workload
 from runrig_shared.config import parse_config
 from runrig_shared.events.feeder import Permit
@@ -24,48 +24,6 @@ if TYPE_CHECKING:
     from runrig_orchestrator.modes.base import Mode
 
 T = TypeVar("T")
-
-
-class Jobs(dict[int, Job]):
-    """The live jobs. One that has ended stays until its last allocation is released."""
-
-    def __init__(self, next_id: int) -> None:
-        self.next_id = next_id
-        self.dependents: dict[int, set[int]] = defaultdict(set)
-        self.open: set[int] = set()  # Some of these may have closed since.
-        self.drivers: dict[int, Job] = {}  # Live drivers, by the job that each serves.
-        self.ticking: dict[int, Job] = {}  # Their modes have asked for `Mode.tick`.
-        self._latest: dict[str, int] = {}  # By user.
-
-    def compacted(self, definition: Definition) -> Definition:
-        """Have a new job share what it can, such as its environment, with its user's latest."""
-        if (latest := self.get(self._latest.get(definition.identity.user, 0))) is None:
-            return definition
-        had = latest.definition
-        identity = had.identity if had.identity == definition.identity else definition.identity
-        return replace(definition, identity=identity, spec=definition.spec.sharing(had.spec))
-
-    def is_live(self, job: int) -> bool:
-        return job in self and self[job].progress.ended is None
-
-    def add(self, job: Job) -> None:
-        self[job.id], self.next_id = job, max(self.next_id, job.id + 1)
-        self._latest[job.user] = job.id
-        if whole := job.spec.must_succeed.union(job.spec.policy.after_any):
-            job.waits_for = frozenset(filter(self.is_live, whole))
-        for parent in job.waits_for:
-            self.dependents[parent].add(job.id)
-        for parent, _ in job.spec.files.input_from:
-            if parent in self:
-                self[parent].outputs_wanted = True
-        if job.progress.open:
-            self.open.add(job.id)
-
-    def remove(self, job: Job) -> None:
-        del self[job.id]
-        del job.mode  # The two refer to each other, and the garbage collector seldom runs.
-        self.open.discard(job.id)
-        self.ticking.pop(job.id, None)
 
 
 @dataclass
@@ -90,6 +48,9 @@ class ClusterState:
             self.batch, self.jobs, self.nodes, self.meter, stored.next_allocation
         )
         self.lines = Lines()
+        self.counted = Counted()
+        self.lengths_matter = False  # Some node is booked, so needs say how long a task may run.
+        self.review_bookings_at, self.bookings_told_until = now
         self.targets = Targets()
         self.workload = Workload()
         self.paused_until: float | None = None
@@ -140,13 +101,19 @@ class ClusterState:
     def add_job(self, job: Job) -> None:
         job.mode = self._mode_for(self, job)
         job.listed = job.mode.listed
-        job.classify(self.config)
-        self.jobs.add(job)
+        job.classify(self.config, self.lengths_matter)
+        self.jobs.add(job, self.now.wall)
 
     def configure(self, text: str) -> None:
         if text != self.config_text:
             self.config_text, self.config = text, parse_config(text)
             self.batch.writes.config = text
+            for job in self.jobs.values():
+                self.reclassify(job)
+
+    def set_lengths_matter(self, matter: bool) -> None:
+        if matter != self.lengths_matter:
+            self.lengths_matter = matter
             for job in self.jobs.values():
                 self.reclassify(job)
 
@@ -157,11 +124,12 @@ class ClusterState:
         for allocation in held:
             allocation.end_reuse()
         self.allocations.count_against_caps(job, held, -1)
-        job.classify(self.config)
+        job.classify(self.config, self.lengths_matter)
         self.allocations.count_against_caps(job, held, 1)
         for node in job.nodes:
             self.nodes[node].load_changed()
         self.nodes.clear_earmarks_of(job.id)
+        job.quota = 0  # What there is may have changed, so it is shared out again.
 
     def save(self) -> Effects:
         """Write what has changed. Do so before a query whose answer depends on it."""

@@ -5,7 +5,7 @@ replica set, cancelled without a result, or final in the store. Each method that
 records the change in the batch.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from runrig_orchestrator.state.needs import needs_of
 from runrig_orchestrator.state.notes import Wording
 from runrig_orchestrator.state.progress import NEVER_FINISHED, Definition, Progress
 from runrig_orchestrator.state.tasks.attempts import Attempt, Tries
-from runrig_orchestrator.state.tasks.counterparts import Counterparts
+from runrig_orchestrator.state.tasks.counterparts import Counterparts, Follower
 from runrig_orchestrator.state.tasks.fresh import FreshTasks
 from runrig_orchestrator.state.tasks.requeued import Requeued
 from runrig_orchestrator.state.tasks.result import Result
@@ -30,6 +30,7 @@ from runrig_shared.events.views import TimelineType
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.spec import JobSpec
 from runrig_shared.job.states import Outcome, State
+from runrig_shared.limits import MAX_SECONDS, UNKNOWN_LENGTH
 from runrig_shared.units import printable
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 MAX_NEAR = 8
 BRIEF = 2.0  # Next to a task of more seconds than this, the pause between tasks does not matter.
+BEGIN, SINGLETON = "begin", "singleton"  # These are barriers, as each `Condition` is.
 
 
 # Very many jobs may wait, so they share whatever is empty until they need their own.
@@ -49,7 +51,7 @@ class Job:
         waits_for since revision total dropped fresh requeued failed_before task_seconds
         last_failure item_page counterparts followers awaiting children outputs_wanted gathered
         cache_key gathered_on allocations nodes busy staying line queued_at failing_on doubts
-        disk_full excluded""".split()  # noqa: SIM905
+        disk_full excluded barriers counted quota""".split()  # noqa: SIM905
 
     mode: "Mode"
     listed: bool
@@ -67,6 +69,8 @@ class Job:
         self.spec, self.user = definition.spec, definition.identity.user
         self.driver: Job | None = None  # The job that prints its items, while that is live.
         self.waits_for: frozenset[int] = _EMPTY
+        self.barriers: frozenset[Hashable] = _EMPTY  # Whatever else it waits for.
+        self.quota = 0  # How many allocations the cluster's counted resources allow it.
         self.since = progress.submitted  # When it last came to hold nothing.
         self.revision = 0  # Of whatever the feeder must hear of, besides its counts.
         # Its tasks.
@@ -81,7 +85,7 @@ class Job:
         self.item_page: tuple[int, tuple[Item, ...]] = (0, ())  # The last read, from its index.
         # What it takes from other jobs, and who waits for its own tasks.
         self.counterparts: dict[int, Counterparts] = {}  # By parent.
-        self.followers: list[Counterparts] = []
+        self.followers: list[Follower] = []
         self.awaiting: dict[int, int] = {}  # How many parents each of these tasks still waits for.
         self.children: dict[int, list[tuple[Job, int]]] = {}  # Who waits for each of its own.
         self.outputs_wanted = False  # A later job takes them as inputs.
@@ -101,10 +105,14 @@ class Job:
         self.disk_full: frozenset[str] = _EMPTY  # These have no room for its files, for now.
         self.excluded: dict[str, float] = {}  # By its mode, and until when.
 
-    def classify(self, config: Config) -> None:
+    def classify(self, config: Config, with_length: bool) -> None:
         """Work out its class and its needs, from its definition and the configuration."""
         self.job_class = config.classes[self.spec.policy.job_class]
         needs = needs_of(self.user, self.spec, self.memory, self.job_class, config)
+        if with_length:  # Otherwise jobs that differ only in their limits are placed alike.
+            needs = needs.model_copy(update={"seconds": self.longest})
+        uses = self.spec.resources.uses
+        self.counted = uses and tuple(each for each in uses if each[0] in config.resources)
         self._needs = self.mode.classify(needs)
         self.revision += 1
         self.demand_changed()
@@ -115,6 +123,16 @@ class Job:
         avoid = avoid.union(self.disk_full, self.excluded)
         needs = self.mode.narrow(self._needs)
         return needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else needs
+
+    @property
+    def longest(self) -> float:
+        """How long a task is taken to need its node, when a booking is in the way."""
+        role, limit = self.spec.role, self.spec.resources.time
+        if self.spec.is_booking or role.drives:  # The first cannot overlap, and the second is idle.
+            return 0.0
+        if limit:
+            return limit + self.mode.startup_limit
+        return MAX_SECONDS if role.reservation else UNKNOWN_LENGTH
 
     @property
     def likeness(self) -> object:
@@ -144,8 +162,11 @@ class Job:
 
     @property
     def may_start(self) -> bool:
-        progress = self.progress
-        return not (progress.hold or progress.stop or self.waits_for) and self.mode.may_start()
+        return not (self.is_held_back or self.progress.stop) and self.mode.may_start()
+
+    @property
+    def is_held_back(self) -> bool:
+        return bool(self.progress.hold or self.waits_for or self.barriers)
 
     @property
     def ready(self) -> int:
@@ -157,10 +178,15 @@ class Job:
         return self.mode.held()
 
     @property
+    def could_use(self) -> int:
+        """How many allocations it has work for, including those that it has."""
+        count = self.mode.wanted()
+        return min(count, self.spec.tasks.max_running or count)
+
+    @property
     def wanted(self) -> int:
-        """How many allocations it could use, including those that it has."""
-        could_use = self.mode.wanted()
-        return min(could_use, self.spec.tasks.max_running or could_use)
+        """How many of those it may ask for."""
+        return min(self.could_use, max(self.quota, self.held)) if self.counted else self.could_use
 
     @property
     def under_way(self) -> int:
@@ -251,10 +277,15 @@ class Job:
         progress.placed += 1
         if not progress.started:
             progress.started = at
-            self._batch.events.waits.append(max(0.0, at - progress.submitted))
+            self._batch.events.started.append(self)
 
     def parent_ended(self, parent: int) -> None:
         self.waits_for -= {parent}
+        self.since = self._batch.now.wall
+        self.demand_changed()
+
+    def clear(self, barrier: Hashable) -> None:
+        self.barriers -= {barrier}
         self.since = self._batch.now.wall
         self.demand_changed()
 

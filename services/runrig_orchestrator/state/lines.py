@@ -124,7 +124,13 @@ def _key(job: "Job") -> Hashable:
         return None
     if progress.placed or progress.time_changed or not spec.retry.requeue or policy.after_each:
         return None
-    if not needs.is_plain or needs.whole or spec.has_replicas or policy.only_reserved:
+    if (
+        not needs.is_plain
+        or needs.takes_node
+        or job.counted
+        or spec.has_replicas
+        or policy.only_reserved
+    ):
         return None
     if execution.image or execution.secret_names or execution.pty:
         return None

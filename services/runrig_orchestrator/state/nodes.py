@@ -1,5 +1,6 @@
 """The nodes, with the room that is used and earmarked on each."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from runrig_orchestrator.state.allocation import Allocation
@@ -24,9 +25,18 @@ class Node:
         self.slices = 0  # The memory that drivers hold.
         self.earmarks: dict[int, Earmark] = {}  # By job.
         self.reserved_for: str | None = None
+        self.booked_from = math.inf  # Tasks must end by then, by the wall clock.
+        self.free_for: float | None = None  # As the schedulers have been told.
         self.missing_folders: dict[str, float] = {}  # With when to look again.
         self.owed: set[int] = set()  # Jobs with a task that waits for this node alone.
         self.sent, self.day_ends = 0, 0.0  # Attempts sent to an untrusted node in its present day.
+
+    @property
+    def name(self) -> str:
+        """After a restart, its allocations know it before the census has spoken."""
+        if self.info:
+            return self.info.name
+        return next((each.node_name for each in self.allocations.values()), "")
 
     @property
     def up(self) -> bool:
@@ -52,6 +62,25 @@ class Node:
         if self.reserved_for:
             return reserved_pool(self.reserved_for)
         return self.info.pool if self.info and self.up else ""
+
+    def is_booked_within(self, job: Job) -> bool:
+        """Whether a task that started now could still be running when a booking begins."""
+        if self.free_for is None or not job.longest:
+            return False
+        return self._batch.now.wall + job.longest > self.booked_from
+
+    def set_booked(self, begin: float, told_until: float) -> None:
+        """What the schedulers are told must hold until they are told again."""
+        free_for = None if begin == math.inf else max(0.0, begin - told_until)
+        if free_for != self.free_for:
+            self.load_changed()
+        self.booked_from, self.free_for = begin, free_for
+
+    def is_short_for(self, allocation: Allocation) -> bool:
+        """Whether it has come to have less of a counted resource than its tasks hold."""
+        if self.info is None or not allocation.room.parts:
+            return False
+        return any(self.free.counted.get(name, 0) < 0 for name in allocation.occupies.counted)
 
     def has_lost_gpu_of(self, allocation: Allocation) -> bool:
         if self.info is None or not allocation.room.parts or allocation.reserves:
@@ -128,6 +157,7 @@ class Nodes(dict[str, Node]):
                 and needs.folder_key not in node.missing_folders
                 and info.capacity.holds(needs.room_on(info.capacity))
                 and not refusal(info, needs)
+                and not node.is_booked_within(job)
             ):
                 yield info
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from runrig_shared.service.database import define_schema
 
-FORMAT = "0007"
+FORMAT = "0008"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # In SQLite, it is the row's own id.
@@ -261,4 +261,14 @@ manifests = sa.Table(
     schema,
     sa.Column("digest", sa.Text, primary_key=True),
     sa.Column("job", sa.BigInteger, primary_key=True, index=True),
+)
+
+# What `--notify` has yet to tell. A row may outlast its job.
+notifications = sa.Table(
+    "notifications",
+    schema,
+    sa.Column("job", sa.BigInteger, primary_key=True),
+    sa.Column("occasion", sa.Text, primary_key=True),
+    sa.Column("destination", sa.Text, primary_key=True),
+    sa.Column("notification", sa.LargeBinary, nullable=False),
 )

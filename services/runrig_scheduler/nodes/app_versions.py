@@ -43,7 +43,8 @@ class NodeChoices:
         return self.ranking(needs).choices
 
     def ranking(self, needs: Needs) -> Ranking:
-        key = needs.millicpus, needs.memory, needs.gpus, needs.gpu_memory, needs.require, needs.app
+        size = needs.millicpus, needs.memory, needs.gpus, needs.gpu_memory, needs.uses
+        key = size, needs.require, needs.app
         if key not in self._cache:
             if len(self._cache) >= MAX_CACHED:
                 self._cache.clear()

@@ -1,5 +1,6 @@
 """A node as a scheduler sees it. A view never changes, so a plan can try things out on copies."""
 
+import math
 from collections.abc import Container
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ class NodeView(NamedTuple):
     earmarks: tuple[Earmark, ...]
     missing_folders: tuple[str, ...]
     reserved_for: str | None
+    free_for: float  # seconds, until a reservation begins
     choices: NodeChoices
     sent_today: int  # attempts, for an untrusted node's quota
     owed: tuple[int, ...]  # jobs with a task that waits for this node alone
@@ -36,6 +38,7 @@ class NodeView(NamedTuple):
             earmarks=load.earmarks,
             missing_folders=load.missing_folders,
             reserved_for=load.reserved_for,
+            free_for=math.inf if load.free_for is None else load.free_for,
             choices=choices or NodeChoices(info),
             sent_today=load.sent,
             owed=load.owed,
@@ -58,7 +61,9 @@ class NodeView(NamedTuple):
         """Whether the two agree in all that any filter reads."""
         same = (self.pool, self.missing_folders) == (other.pool, other.missing_folders)
         same &= self.owed == other.owed and (self.quota_left == 0) == (other.quota_left == 0)
-        same &= self.choices.catalogue is other.choices.catalogue
+        same &= (
+            self.choices.catalogue is other.choices.catalogue and self.free_for == other.free_for
+        )
         return same and self.info is other.info
 
     def earmark_of(self, job: int) -> Earmark:

@@ -8,12 +8,12 @@ from runrig_scheduler.nodes.view import NodeView
 from runrig_scheduler.planning import availability
 from runrig_shared.events.feeder import WindowEntry
 from runrig_shared.events.orchestrator import Earmark
+from runrig_shared.limits import UNKNOWN_LENGTH
 from runrig_shared.scheduling.device_choices import DeviceChoice
 from runrig_shared.scheduling.resources import Resources, total
 
 MIN_LOAN = 60.0  # Room that will be wanted sooner than this is not worth an eviction.
 OVERDUE_MARGIN = 4  # on a job's own run times, once the earmark's holder is overdue
-UNKNOWN_LENGTH = 12 * 3600.0  # With no figure at all, a node could stand idle for weeks.
 SLACK = 1e-3  # Times that were equal differ after a trip through the clocks.
 FOR_EVER = 1e9  # A lease must be finite.
 

@@ -109,13 +109,12 @@ class EarmarkSearch:
         for choice in node.choices(self._entry.needs):
             task = choice.room
             if choice.gpus:  # Take the GPUs that would each be free soonest.
-                singly = (
-                    self._option(node, task.with_parts([p]), before, owed) for p in choice.parts
-                )
+                rooms = (task.with_parts([part]) for part in choice.parts)
+                singly = (self._option(node, room, before, owed) for room in rooms)
                 soonest = sorted(filter(None, singly), key=lambda each: each[:2])[: choice.gpus]
                 if len(soonest) < choice.gpus:
                     continue
-                task = task.with_parts(each.room.parts[0] for each in soonest)
+                task = choice.with_gpus(each.room.parts[0] for each in soonest)
             options.append(self._option(node, task, before, owed))
         return min(filter(None, options), key=lambda each: each[:2], default=None)
 

@@ -3,13 +3,10 @@
 To add one, list it in `FILTERS`, and give its code words in `runrig_shared.scheduling.explain`.
 """
 
-import math
-
 from runrig_scheduler.nodes.view import NodeView
 from runrig_scheduler.rules import untrusted_filters
 from runrig_shared.events.values import Needs
-from runrig_shared.scheduling import device_choices
-from runrig_shared.units import MILLI
+from runrig_shared.scheduling import device_choices, eligibility
 
 
 def is_up(node: NodeView, needs: Needs) -> str | None:
@@ -24,12 +21,14 @@ def is_in_the_pools(node: NodeView, needs: Needs) -> str | None:
     return None if node.reserved_for == needs.user and not needs.whole else "reserved"
 
 
-def is_the_one_named(node: NodeView, needs: Needs) -> str | None:
-    return None if needs.node in (None, node.info.name) else "name"
+def is_free_for_long_enough(node: NodeView, needs: Needs) -> str | None:
+    return "booked" if needs.seconds > node.free_for else None
 
 
 def has_the_hardware(node: NodeView, needs: Needs) -> str | None:
-    if (needs.gpus or needs.require) and (code := device_choices.refusal(node.info, needs)):
+    if (needs.gpus or needs.require or needs.uses) and (
+        code := device_choices.refusal(node.info, needs)
+    ):
         return code
     return "app" if needs.app and not node.choices(needs) else None
 
@@ -40,16 +39,8 @@ def is_big_enough(node: NodeView, needs: Needs) -> str | None:
 
 
 def is_the_size_to_reserve(node: NodeView, needs: Needs) -> str | None:
-    """The CPUs or the memory must match, so that a big node is not spent on a small request."""
-    if not needs.whole:
-        return None
-    millicpus, memory, *_ = node.info.capacity
-    spare = [millicpus - needs.millicpus]
-    if needs.memory:
-        spare.append(memory // needs.whole - math.ceil(needs.memory / needs.whole))  # in quanta
-    elif needs.millicpus == MILLI:  # It asked for no size.
-        return None
-    return None if min(spare) == 0 else "exact-size"
+    fits = not needs.whole or eligibility.is_the_size_to_reserve(node.info, needs)
+    return None if fits else "exact-size"
 
 
 def serves_the_user(node: NodeView, needs: Needs) -> str | None:
@@ -67,7 +58,6 @@ def is_not_avoided(node: NodeView, needs: Needs) -> str | None:
 # The first refusal is the one that `runrig why` gives.
 FILTERS = (
     is_in_the_pools,
-    is_the_one_named,
     untrusted_filters.is_eligible,
     is_up,
     has_the_hardware,
@@ -76,6 +66,7 @@ FILTERS = (
     serves_the_user,
     has_the_folder,
     is_not_avoided,
+    is_free_for_long_enough,
     untrusted_filters.may_have_a_task,
 )
 

@@ -12,7 +12,7 @@ from runrig_shared.scheduling.device_choices import DeviceChoice
 
 def is_eligible(node: NodeView, needs: Needs) -> str | None:
     applies = node.info.volunteer or needs.reach or needs.assign or needs.container
-    return eligibility.refusal(node.info, needs) if applies else None
+    return eligibility.refusal(node.info, needs) if applies or needs.on or needs.not_on else None
 
 
 def may_have_a_task(node: NodeView, needs: Needs) -> str | None:

@@ -41,6 +41,8 @@ class JobDetails(JobSummary):
     replication: Replication | None
     secrets: list[str]  # only their names
     reservation: bool
+    maintenance: bool
+    recurs: int | None  # the first job of its --every
     retry_of: int | None
     driver_job: int | None
     validator_job: int | None
@@ -63,6 +65,10 @@ class JobDetails(JobSummary):
     gpus: int
     gpu_memory: int | None
     require: dict[str, str]
+    uses: dict[str, int]
+    on: list[str]
+    not_on: list[str]
+    exclusive: bool
     memory_growth: float | None
     app: str | None
     flops: float | None
@@ -73,6 +79,15 @@ class JobDetails(JobSummary):
     after: list[int]
     after_any: list[int]
     after_each: list[int]
+    after_failure: list[int]
+    after_start: list[int]
+    after_task: list[str]
+    singleton: bool
+    begin: float | None
+    every: str | None
+    timezone: str | None
+    notify: list[str]
+    notify_on: list[str]
     input_from: list[str]
     cache: bool
     project: str | None

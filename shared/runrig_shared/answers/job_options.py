@@ -39,6 +39,8 @@ def shown_options(spec: JobSpec) -> dict[str, Any]:
         "replication": vars(rules) | named if spec.policy.untrusted else None,
         "secrets": list(spec.execution.secret_names),
         "reservation": spec.role.reservation,
+        "maintenance": spec.role.maintenance,
+        "recurs": spec.role.recurs,
         "validates": spec.role.validates,
         "rechecks": spec.role.rechecks,
     }

@@ -88,6 +88,7 @@ class Node:
     enforcement: str
     container_runtime: str  # empty if it has none
     labels: dict[str, str]
+    resources: dict[str, int]  # how many it has of each counted resource
     only_for: str | None
     standing: Standing | None  # None for a trusted node
     used: Amounts | None = None

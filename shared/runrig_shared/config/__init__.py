@@ -5,14 +5,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from runrig_shared import limits
-from runrig_shared.config import allotments, drivers, shares, untrusted
+from runrig_shared.config import allotments, drivers, notify, shares, untrusted
 from runrig_shared.config.allotments import Allotment
 from runrig_shared.config.classes import Classes
 from runrig_shared.config.drivers import Drivers
 from runrig_shared.config.plan_classes import PlanClasses
 from runrig_shared.config.pools import Pools
 from runrig_shared.config.shares import Queue, Shares
-from runrig_shared.config.table import Table, defaults, setting, size, suggest, time_from, whole
+from runrig_shared.config.table import (
+    Table,
+    by_name,
+    defaults,
+    setting,
+    size,
+    suggest,
+    time_from,
+    whole,
+)
 from runrig_shared.config.untrusted import AppRules, Untrusted
 from runrig_shared.errors import BadInput
 from runrig_shared.units import format_size
@@ -40,6 +49,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "untrusted": defaults(Untrusted),
     "apps": {},
     "contracts": defaults(Contracts),
+    "resources": {},
+    "notify": {},
 }
 
 
@@ -58,6 +69,8 @@ class Config:
     untrusted: Untrusted
     apps: dict[str, AppRules]
     contracts: Contracts
+    resources: dict[str, int]  # how many there are of each, in the whole cluster
+    notify: dict[str, str]
     written: dict[str, dict[str, Any]]  # as the file spells it, with the defaults
 
     def as_toml(self) -> str:
@@ -98,5 +111,7 @@ def parse_config(text: str, source: str = "configuration", besides: Collection[s
         untrusted=untrusted.read_untrusted(tables["untrusted"], pools, classes),
         apps=untrusted.read_apps(tables["apps"]),
         contracts=tables["contracts"].read(Contracts),
+        resources=by_name(tables["resources"], whole),
+        notify=notify.read_destinations(tables["notify"]),
         written={name: table.values for name, table in tables.items() if table.values},
     )

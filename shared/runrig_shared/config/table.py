@@ -94,6 +94,14 @@ def setting(parse: Callable[[Any], Any], default: object = None, unset: object =
     return dataclasses.field(default=unset, metadata={"parse": parse, "default": default})
 
 
+def by_name(table: Table, parse: Callable[[Any], T]) -> dict[str, T]:
+    """Read a table whose keys are names that its writer chose."""
+    for key in table.values:
+        if not NAME.fullmatch(key):
+            raise table.refuse(key, bad_name(key))
+    return table.parse_given(dict.fromkeys(table.values, parse))
+
+
 def parsers(settings: type) -> dict[str, Callable[[Any], Any]]:
     return {field.name: field.metadata["parse"] for field in _fields(settings) if field.metadata}
 

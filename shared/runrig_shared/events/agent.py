@@ -47,7 +47,8 @@ class Machine(Model):
     enforcement: Short = "watchdog"
     takes_all_users: bool = True
     container_runtime: Literal["", "podman", "docker", "apptainer"] = ""
-    labels: dict[Short, Short] = Field(default_factory=dict, max_length=100)
+    labels: dict[Short, Short] = Field(default_factory=dict, max_length=limits.MAX_LABELS)
+    resources: dict[Short, Count] = Field(default_factory=dict, max_length=limits.MAX_RESOURCES)
     host: Host = Host()
     gpus: tuple[Gpu, ...] = Field(default=(), max_length=limits.MAX_GPUS)
     cached: tuple[Short, ...] = Field(default=(), max_length=256)  # as in `LargeFiles`

@@ -159,6 +159,16 @@ class UpdateJobs(_ToOrchestrator):
     job_class: str | None = None
 
 
+class NotificationSent(Event):
+    """Says that a `notification-wanted` has been dealt with."""
+
+    KEY = routing_keys.inbox("orchestrator")
+
+    job: Count
+    occasion: Literal["start", "end"]
+    destination: str
+
+
 class PauseCluster(_ToOrchestrator):
     """Asks that nothing start for a few seconds. Answered by `cluster-paused`."""
 
@@ -356,11 +366,12 @@ class EnrolNode(_ToCensus):
 
 
 class ControlNode(_ToCensus):
-    """Drains, resumes, removes or approves a node. Answered by `nodes-listed`."""
+    """Drains, resumes, removes, approves or labels a node. Answered by `nodes-listed`."""
 
-    action: Literal["drain", "resume", "remove", "approve"]
+    action: Literal["drain", "resume", "remove", "approve", "label"]
     node: Word
     reason: str = ""
+    labels: dict[str, str | None] = Field(default_factory=dict)  # None takes one away.
 
 
 class ListNodes(_ToCensus):

@@ -26,6 +26,7 @@ _NARROWER: dict[str, Any] = {
     **dict.fromkeys(("inputs", "app_files"), Digest | None),
     **dict.fromkeys(("after", "after_any", "after_each"), tuple[_Parent, ...]),
     "input_from": tuple[tuple[_Parent, str], ...],
+    **dict.fromkeys(("after_failure", "after_start"), tuple[_Parent, ...]),
     "job": Count,
     "millicpus": values.Millicpus,
     "time": values.TimeLimit | None,

@@ -122,6 +122,7 @@ class NodeLoad(Model):
     earmarks: tuple[Earmark, ...] = ()
     missing_folders: tuple[str, ...] = ()
     reserved_for: str | None = None
+    free_for: float | None = None  # seconds that are sure to pass before a reservation begins
     sent: Count = 0  # attempts, in an untrusted node's present day
     owed: tuple[Count, ...] = ()  # jobs with a task that waits for this node alone
 
@@ -344,6 +345,16 @@ class JobsEnded(Event):
     KEY = routing_keys.JOBS_ENDED
 
     jobs: tuple[JobSummary, ...]
+
+
+class NotificationWanted(Event):
+    """Asks the gateway to tell a destination. Sent again until `notification-sent` answers it."""
+
+    KEY = routing_keys.inbox("gateway")
+
+    job: JobSummary
+    occasion: Literal["start", "end"]
+    destination: str
 
 
 class JobsAdvanced(Event):

@@ -64,7 +64,11 @@ class Needs(Model):
     avoid: tuple[str, ...] = ()  # Nodes on which its tasks have just failed.
     pools: tuple[str, ...] = ("default",)  # Its own, then those that it may spill into.
     whole: Memory | None = None  # It takes a whole node of its `memory`, rounded to this unit.
-    node: str | None = None
+    exclusive: bool = False  # It takes a whole node of at least its size.
+    on: tuple[str, ...] = ()  # These two are nodes' names.
+    not_on: tuple[str, ...] = ()
+    uses: tuple[tuple[str, Count], ...] = ()  # Only the counted resources that nodes have.
+    seconds: float = 0.0  # How long a task may run. It is given only while some node is booked.
     gpus: Count = 0
     gpu_memory: Memory | None = None
     require: Requirements = ()
@@ -79,7 +83,11 @@ class Needs(Model):
     @property
     def is_plain(self) -> bool:
         """Whether `room_on` is all that a task takes."""
-        return not (self.gpus or self.app) or self.whole is not None
+        return not (self.gpus or self.app or self.uses) or self.takes_node
+
+    @property
+    def takes_node(self) -> bool:
+        return self.exclusive or self.whole is not None
 
     @property
     def folder_key(self) -> str | None:
@@ -93,6 +101,9 @@ class Needs(Model):
         """
         if self.whole:
             return capacity
+        if self.exclusive:  # On a node that is too small, this does not fit.
+            cpus, memory = max(capacity[0], self.millicpus), max(capacity[1], self.memory or 0)
+            return capacity._replace(millicpus=cpus, memory=memory)
         cpus = max(self.millicpus, capacity.millicpus, 1)
         default = max(0, capacity.memory - slices) * self.millicpus // cpus
         return Resources(self.millicpus, self.memory or default)
@@ -112,6 +123,7 @@ class Needs(Model):
             parts.append(f"{format_size(self.gpu_memory)} on {each}")
         elif self.gpus:
             parts.append(plural(self.gpus, "GPU"))
+        parts += [f"{count:,} {name}" for name, count in self.uses]
         return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
 
 
@@ -145,7 +157,7 @@ class NodeInfo(Model):
         came, a task with no memory given makes do with what is left.
         """
         room = needs.room_on(self.capacity)
-        if not self.slices or needs.memory or needs.whole:
+        if not self.slices or needs.memory or needs.takes_node:
             return room
         least = min(room.memory // 4, needs.room_on(self.capacity, self.slices).memory)
         return Resources(room.millicpus, max(room.memory - self.slices, least, 1))

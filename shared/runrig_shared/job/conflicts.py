@@ -46,6 +46,10 @@ NEED_A_SLOT = (
 REPLICATION = tuple(each.label for each in SPEC_OPTIONS.values() if each.part == "replication")
 
 _STREAMS = ("--stdin", "--stdout", "--stderr")
+_DEPENDENCIES = (
+    *("--after", "--after-any", "--after-each", "--after-failure", "--after-start"),
+    *("--after JOB:TASK", "--input-from"),
+)
 _RANKS = ("--contract", "--nodes")
 _UNTRUSTED = ("--untrusted", *REPLICATION)
 _TRUSTED_ONLY = tuple(each.label for each in SPEC_OPTIONS.values() if not each.allows_untrusted)
@@ -110,6 +114,19 @@ RULES = (
     _excludes(
         "--no-requeue", ("--retries", "--memory-growth", MIGRATE), "a task starts at most once"
     ),
+    _excludes(("--uses", "--exclusive"), "--app", "its versions say what it takes of a node"),
+    _excludes(("--uses", "--exclusive"), EACH_NODE, "its tasks go to their nodes directly"),
+    _excludes("--exclusive", "--driver", "the driver would keep a node from being empty"),
+    _excludes("--exclusive", "--gpu-memory", "it takes all of a node's GPUs"),
+    # Time.
+    _excludes(
+        "--every",
+        ("--open", "--driver", EACH_NODE, "--pty"),
+        "its tasks must be known from the start, and run unattended",
+    ),
+    _excludes("--every", "--cache", "each run would only show the first one's results"),
+    _excludes("--every", _DEPENDENCIES, "other jobs end only once"),
+    _needs("--notify-on", "--notify", "that says whom to tell"),
     # Ranks and contracts.
     _needs("--first-rank-only", "--nodes", "other jobs have no ranks"),
     _needs("--on-violation", "--contract", "that says what speed is expected"),

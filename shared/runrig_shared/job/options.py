@@ -14,6 +14,7 @@ from typing import Literal, get_args
 from runrig_shared import limits
 from runrig_shared.job import value_types as types
 from runrig_shared.job.assign_target import AssignTarget
+from runrig_shared.job.conditions import Condition
 from runrig_shared.job.index_ranges import Runs
 from runrig_shared.job.option import Trait, http_field, internal, option
 from runrig_shared.job.origin import Origin
@@ -66,6 +67,14 @@ class ResourceOptions:
         types.REQUIREMENTS,
         SCHEDULING,
         "Require a node's label, or a GPU's model, vendor, least capability or least gpu_memory.",
+    )
+    uses: tuple[tuple[str, int], ...] = option(
+        (), types.COUNTS, PUBLIC, "Take N of a counted resource, such as a licence, for each task."
+    )
+    on: tuple[str, ...] = option((), types.NAMES, SCHEDULING, "Run only on these nodes.")
+    not_on: tuple[str, ...] = option((), types.NAMES, SCHEDULING, "Never run on these nodes.")
+    exclusive: bool = option(
+        False, FLAG, PUBLIC, "Give each task a whole node, of at least --cpus, --memory and --gpus."
     )
     app: str | None = option(
         None, types.NAME, SCHEDULING | KEYED, "Run this app's best version with the arguments."
@@ -294,6 +303,43 @@ class PolicyOptions:
         "Take these jobs' indices and items, and start each task when theirs have succeeded.",
         "--after-each",
     )
+    after_failure: tuple[int, ...] = http_field(
+        (), types.JOB_IDS, SCHEDULING, "Start when these jobs have failed.", "--after-failure"
+    )
+    after_start: tuple[int, ...] = http_field(
+        (), types.JOB_IDS, SCHEDULING, "Start when these jobs have started.", "--after-start"
+    )
+    after_task: tuple[Condition, ...] = http_field(
+        (),
+        types.TASK_CONDITIONS,
+        SCHEDULING,
+        "JOB:TASK:UNTIL. Start after that task's success, failure or end.",
+        "--after JOB:TASK",
+    )
+    singleton: bool = option(
+        False, FLAG, SCHEDULING, "Start when your earlier jobs of this name have ended."
+    )
+    begin: float | None = option(
+        None, types.MOMENT, SCHEDULING, "Start no sooner than a date, a clock time, or +TIME."
+    )
+    every: str | None = option(
+        None,
+        types.EVERY,
+        SCHEDULING | KEYED,
+        "Run again at this interval, or by a cron expression, until it is cancelled.",
+    )
+    timezone: str | None = option(
+        None,
+        types.ZONE,
+        SCHEDULING,
+        "The zone of --every's cron expression. Default: yours; over HTTP, UTC.",
+    )
+    notify: tuple[str, ...] = option(
+        (), types.NAMES, SCHEDULING, "Tell this destination, of those in the configuration."
+    )
+    notify_on: tuple[str, ...] = option(
+        (), types.OCCASIONS, SCHEDULING, "When to tell it. Default: at the end, whatever it is."
+    )
     job_class: str = option(  # Admission fills in the default class.
         "",
         types.NAME,
@@ -397,6 +443,8 @@ class Role:
 
     reservation: bool = internal(False, PUBLIC | KEYED)  # It holds nodes for its user's other jobs.
     node: str | None = internal(None, KEYED)  # The name of the node that a reservation asks for.
+    maintenance: bool = internal(False, PUBLIC | KEYED)  # This reservation keeps its nodes empty.
+    recurs: int | None = internal(None, SCHEDULING)  # It is a later run of that job's --every.
     drives: int | None = internal(None, TRUSTED_NODES)  # It prints the items of that job.
     validates: int | None = internal(
         None, TRUSTED_NODES | PUBLIC

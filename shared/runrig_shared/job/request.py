@@ -8,7 +8,7 @@ from typing import Any
 
 from runrig_shared import limits, units
 from runrig_shared.errors import BadInput
-from runrig_shared.job import conflicts, grid, replication, template, value_types
+from runrig_shared.job import conflicts, grid, recurrence, replication, template, value_types
 from runrig_shared.job.grid import GRID, Grid
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.option import Trait, http_field, option, options_of
@@ -105,6 +105,9 @@ def check_values(spec: JobSpec) -> None:
     for name in execution.env if execution.image and not execution.inherits_env else ():
         if not (name.isascii() and name.isidentifier()):
             raise BadInput(f"--env {name}: in a container, a name is letters, digits and _")
+    _check_nodes(spec)
+    if spec.policy.timezone and not recurrence.is_cron(spec.policy.every or ""):
+        raise BadInput("--timezone needs a cron expression in --every: nothing else has a zone")
     if tasks.worker:
         for name in template.names_in(execution.command):
             if name in ("index", "item"):
@@ -130,6 +133,14 @@ def check_size(spec: JobSpec, more_bytes: int = 0) -> None:
     if value_types.byte_length(words) + more_bytes > limits.MAX_COMMAND_BYTES:
         limit = units.format_size(limits.MAX_COMMAND_BYTES)
         raise BadInput(f"the command and its environment are past the limit of {limit}")
+
+
+def _check_nodes(spec: JobSpec) -> None:
+    on, ranks = spec.resources.on, spec.ranks.nodes
+    for name in set(on).intersection(spec.resources.not_on):
+        raise BadInput(f"{name} is named by both --on and --not-on")
+    if 0 < len(on) < ranks:
+        raise BadInput(f"--nodes {ranks} needs more nodes than the {len(on)} that --on names")
 
 
 def _check_command(spec: JobSpec) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from runrig_shared.job import options
+from runrig_shared.job.conditions import Condition
 from runrig_shared.job.option import Trait, options_of
 
 T = TypeVar("T")
@@ -79,7 +80,20 @@ class JobSpec:
     def parents(self) -> tuple[int, ...]:
         """All the jobs that it depends on, in any way."""
         policy, sources = self.policy, [job for job, _ in self.files.input_from]
-        return tuple(sorted({*policy.after, *policy.after_any, *policy.after_each, *sources}))
+        others = (each.job for each in self.conditions)
+        return tuple(
+            sorted({*policy.after, *policy.after_any, *policy.after_each, *sources, *others})
+        )
+
+    @property
+    def conditions(self) -> list[Condition]:
+        policy = self.policy
+        found = [Condition(job, None, "failure") for job in policy.after_failure]
+        return [
+            *found,
+            *(Condition(j, None, "start") for j in policy.after_start),
+            *policy.after_task,
+        ]
 
     @property
     def must_succeed(self) -> set[int]:
@@ -96,10 +110,22 @@ class JobSpec:
         """Copy the spec with other ids for some of the jobs that it depends on."""
         if not self.parents:
             return self
-        lists = ("after", "after_any", "after_each")
+        lists = ("after", "after_any", "after_each", "after_failure", "after_start")
         ids = {name: tuple(new.get(job, job) for job in self.get(name)) for name in lists}
         sources = tuple((new.get(job, job), folder) for job, folder in self.files.input_from)
-        return self.replace(**ids, input_from=sources)
+        tasks = tuple(
+            each._replace(job=new.get(each.job, each.job)) for each in self.policy.after_task
+        )
+        return self.replace(**ids, input_from=sources, after_task=tasks)
+
+    def once_and_now(self) -> "JobSpec":
+        """Copy the spec for a job that repeats some of this one's work."""
+        return self.replace(begin=None, every=None, timezone=None, recurs=None)
+
+    @property
+    def is_booking(self) -> bool:
+        """Whether it reserves nodes for a set time."""
+        return self.role.reservation and self.policy.begin is not None
 
     @property
     def is_broadcast(self) -> bool:

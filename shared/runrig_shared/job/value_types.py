@@ -12,7 +12,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from runrig_shared import limits, units
 from runrig_shared.errors import BadInput
-from runrig_shared.job import assign_target
+from runrig_shared.job import assign_target, moments, recurrence
+from runrig_shared.job.conditions import Condition
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.origin import Origin
 from runrig_shared.job.process import image_names, redirection, rlimits, secret_variables, signals
@@ -211,6 +212,40 @@ def _requirements(value: Any) -> requirements.Requirements:
     return tuple(requirements.parse(_settings(value)).items())
 
 
+def _counts(value: Any) -> tuple[tuple[str, int], ...]:
+    """Each is NAME=N, or NAME for one."""
+    found: dict[str, int] = {}
+    for setting in _settings(value):
+        name, equals, count = setting.partition("=")
+        if NAME(name) in found:
+            raise BadInput(f"{name} is given twice: for two of it, write {name}=2")
+        found[name] = whole(1, limits.MAX_COUNTED)(count) if equals else 1
+    if len(found) > limits.MAX_RESOURCES:
+        raise BadInput(f"give at most {limits.MAX_RESOURCES}")
+    return tuple(sorted(found.items()))
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    """They may be separated by commas too."""
+    names = (name.strip() for each in several(value) for name in word(each).split(","))
+    return list_of(NAME, limits.MAX_RANKS)(list(dict.fromkeys(names)))
+
+
+def _every(value: Any) -> str:
+    return recurrence.check_every(value if isinstance(value, str) else f"{seconds(value):f}s")
+
+
+def _task_condition(value: Any) -> Condition:
+    if len(parts := word(value).split(":")) != 3:
+        raise BadInput(f"{value!r:.80} is not JOB:TASK:UNTIL, such as 7:3:success")
+    until: Any = one_of("success", "failure", "end")(parts[2])
+    return Condition(whole(0)(parts[0]), whole(0)(parts[1]), until)
+
+
+def _occasions(value: Any) -> tuple[str, ...]:
+    return tuple(map(one_of("start", "end", "failure"), _names(value)))
+
+
 def _environment(env: dict[str, str]) -> dict[str, str]:
     for name in env:
         if not name or "=" in name:
@@ -275,6 +310,18 @@ JOBS_WITH_FOLDERS = ValueType(
     list_of(ValueType("", str, _job_with_folder), limits.MAX_DEPENDENCIES),
     lambda pairs: [f"{job}:{folder}" if folder else str(job) for job, folder in pairs],
 )
+TASK_CONDITIONS = ValueType(
+    "",
+    list[str],
+    list_of(ValueType("", str, _task_condition), limits.MAX_DEPENDENCIES),
+    lambda conditions: [":".join(map(str, each)) for each in conditions],
+)
+NAMES = ValueType("NAME", list[str], _names, list)
+COUNTS = ValueType("NAME[=N]", dict[str, int], _counts, dict)
+MOMENT = ValueType("WHEN", float | str, moments.parse_moment)
+EVERY = ValueType("TIME|CRON", float | str, _every)
+ZONE = ValueType("ZONE", str, lambda value: recurrence.check_zone(_text(value)))
+OCCASIONS = ValueType("start|end|failure", list[str], _occasions, list)
 SETTINGS = ValueType("K[=V]", list[str], _settings)
 REQUIREMENTS = ValueType("K=V", dict[str, str], _requirements, dict)
 ENVIRONMENT = ValueType("", dict[str, str], _environment)

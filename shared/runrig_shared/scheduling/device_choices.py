@@ -12,7 +12,7 @@ from runrig_shared.units import GIGABYTE, MILLI
 
 
 class DeviceChoice(NamedTuple):
-    room: Resources  # CPUs and memory
+    room: Resources  # CPUs, memory and counted resources
     gpus: int = 0
     parts: tuple[GpuPart, ...] = ()  # what it would take of each GPU that will do, smallest first
     version: VersionChoice | None = None
@@ -40,7 +40,10 @@ class DeviceChoice(NamedTuple):
         if not self.gpus:
             return self.room
         parts = self._parts_in(free)[: self.gpus]
-        return self.room.with_parts(parts) if len(parts) == self.gpus else None
+        return self.with_gpus(parts) if len(parts) == self.gpus else None
+
+    def with_gpus(self, parts: Iterable[GpuPart]) -> Resources:
+        return self.room.with_parts([*self.room.parts, *parts])
 
 
 def count_fitting(choices: Sequence[DeviceChoice], free: Resources) -> tuple[int, Resources]:
@@ -48,7 +51,7 @@ def count_fitting(choices: Sequence[DeviceChoice], free: Resources) -> tuple[int
     tasks, taken = 0, NO_RESOURCES
     for choice in choices:
         while room := choice.fit_in(free):
-            count = 1 if choice.gpus else free.count(room)
+            count = 1 if room.parts else free.count(room)
             if not count:
                 break
             tasks, taken, free = tasks + count, taken.plus(room, count), free.minus(room, count)
@@ -87,16 +90,20 @@ def on_gpus(
 
 def for_command(info: NodeInfo, needs: Needs) -> tuple[DeviceChoice, ...]:
     room = info.room_for(needs)
-    if not needs.gpus or needs.whole:
+    if needs.uses and not needs.takes_node:
+        room = room.with_counted(needs.uses)
+    if not needs.gpus or needs.takes_node:
         return (DeviceChoice(room),)
     gpus = (gpu for gpu in info.gpus if requirements.gpu_meets(gpu, needs.require))
     return on_gpus(gpus, room, needs.gpus, needs.gpu_memory)
 
 
 def refusal(info: NodeInfo, needs: Needs) -> str | None:
-    """Why the node's labels or GPUs will not do. `explain.REFUSALS` has the words."""
+    """Why the node's labels, resources or GPUs will not do. `explain.REFUSALS` has the words."""
     if not requirements.labels_meet(info.labels, needs.require):
         return "label"
+    if any(info.capacity.counted.get(name, 0) < count for name, count in needs.uses):
+        return "resources"
     if not needs.gpus:
         return None
     if len(info.gpus) < needs.gpus:

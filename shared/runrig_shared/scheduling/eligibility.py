@@ -1,5 +1,6 @@
 """Which nodes a job's tasks may reach: by trust, by assignment, and by class of machine."""
 
+import math
 import re
 import zlib
 
@@ -8,6 +9,7 @@ from runrig_shared.events.untrusted import ReplicaConstraint, Trust
 from runrig_shared.events.values import Needs, NodeInfo
 from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.options import Homogeneity
+from runrig_shared.units import MILLI
 
 DAY = 86400
 
@@ -20,6 +22,10 @@ _FAMILY = re.compile(
 
 def refusal(info: NodeInfo, needs: Needs) -> str | None:
     """Why the job may not use the node. `explain.REFUSALS` has the words."""
+    if needs.on and info.name not in needs.on:
+        return "name"
+    if info.name in needs.not_on:
+        return "not-on"
     if info.volunteer and not needs.reach:
         return "untrusted"
     only_apps = info.volunteer and info.volunteer.wishes.apps_only
@@ -33,6 +39,18 @@ def refusal(info: NodeInfo, needs: Needs) -> str | None:
     if homogeneous and not machine_class(info.host, homogeneous):
         return "unclassified"
     return None
+
+
+def is_the_size_to_reserve(info: NodeInfo, needs: Needs) -> bool:
+    """The CPUs or the memory must match, so that a big node is not spent on a small request."""
+    assert needs.whole
+    millicpus, memory, *_ = info.capacity
+    spare = [millicpus - needs.millicpus]
+    if needs.memory:
+        spare.append(memory // needs.whole - math.ceil(needs.memory / needs.whole))  # in quanta
+    elif needs.millicpus == MILLI:  # It asked for no size.
+        return True
+    return min(spare) == 0
 
 
 def is_assigned(info: NodeInfo, to: AssignTarget) -> bool:

@@ -10,6 +10,9 @@ _new = tuple.__new__  # It costs half as much as a named tuple's own constructor
 # A part of one GPU: its UUID, thousandths of it, and bytes. A task that has it whole takes all the
 # thousandths and no bytes, so it does not matter to the task how much outsiders hold.
 GpuPart = tuple[str, int, int]
+# A node's counted resource is a part too, with its name after this sign, no thousandths, and its
+# count in place of bytes. So earmarks, backfill and eviction deal with it as with a GPU's memory.
+COUNTED = "+"
 
 
 class Resources(NamedTuple):
@@ -36,6 +39,17 @@ class Resources(NamedTuple):
     @property
     def amounts(self) -> "Resources":
         return Resources(self[0], self[1], self[2]) if self[3] else self
+
+    @property
+    def gpu_parts(self) -> tuple[GpuPart, ...]:
+        return self[3] and tuple(part for part in self[3] if not part[0].startswith(COUNTED))
+
+    @property
+    def counted(self) -> dict[str, int]:
+        return {name[1:]: count for name, _, count in self[3] if name.startswith(COUNTED)}
+
+    def with_counted(self, counts: Iterable[tuple[str, int]]) -> "Resources":
+        return self.with_parts([*self[3], *((COUNTED + name, 0, n) for name, n in counts if n)])
 
     def with_parts(self, parts: Iterable[GpuPart]) -> "Resources":
         parts = tuple(sorted(parts))

@@ -8,8 +8,11 @@ from typing import Literal, get_args, get_origin
 from runrig import Client
 from runrig.submit.options import OPTIONS
 from runrig_shared.errors import BadInput
-from runrig_shared.events.gateway import StoreItems
+from runrig_shared.events.census import NodesListed
+from runrig_shared.events.feeder import ConfigShown
+from runrig_shared.events.gateway import ListNodes, ShowConfig, StoreItems
 from runrig_shared.events.runtime import Done
+from runrig_shared.events.values import NodeInfo
 from runrig_shared.job import conflicts
 from runrig_shared.job.option import GROUPS
 from runrig_shared.job.request import REQUEST_OPTIONS
@@ -36,6 +39,14 @@ VALUES = {
     "inherit_env": ["all"] * 2,
     "grid": [["a=1,2", "b=x"], ["a=1"], ["a=1", "a=2"]],
     "image": ["alpine:3", "a b"],
+    "uses": [["db=1"], ["db=2"], ["db=0"]],
+    "on": [["a"], ["a b"]],
+    "not_on": [["a"], ["a b"]],
+    "notify": [["lab"], ["a b"]],
+    "notify_on": [["end"], ["start", "failure"], ["never"]],
+    "begin": ["2090-01-01T00:00+00:00", "soon"],
+    "every": ["1h", "90s", "0s"],
+    "timezone": ["UTC", "Mars/Olympus"],
     "RANGE": ["1", "1-3", "3-1"],
     "SIZE": ["1G", "20M", "1K"],
     "TIME": ["1m", "1h", "0s"],
@@ -110,8 +121,8 @@ def as_body(job):
     for keyword, value in job.items():
         if keyword in IN_A_BODY:
             body |= IN_A_BODY[keyword](value)
-        elif keyword == "require":
-            body["require"] = dict(each.split("=") for each in value)
+        elif keyword in ("require", "uses"):
+            body[keyword] = dict(each.split("=") for each in value)
         else:
             body[OPTIONS[keyword].field] = not value if keyword == "no_requeue" else value
     return body
@@ -160,6 +171,9 @@ def accepted_spec(rig, cli, client, job):  # noqa: F811
 @in_a_thread
 def test_every_interface_accepts_and_refuses_the_same_jobs(rig, cli):  # noqa: F811
     rig.answers[StoreItems] = lambda asked: Done(ask=asked.ask)
+    config, node = '[resources]\ndb = 2\n[notify]\nlab = "json://lab"', NodeInfo(id="n1", name="a")
+    rig.answers[ShowConfig] = lambda asked: ConfigShown(ask=asked.ask, text=config, version=1)
+    rig.answers[ListNodes] = lambda asked: NodesListed(ask=asked.ask, nodes=(node,))
     jobs = some_jobs(Random(int(os.environ.get("SEED", 1))))
     with Client() as client:
         for job in DRIFTS:

@@ -45,7 +45,8 @@ class SimulatedMachine(Store):
         gpus: tuple[Gpu, ...] = (),
     ) -> None:
         self.node, self.gpus, self._environment = node, gpus, environment
-        self.capacity = device_choices.capacity(capacity.millicpus, capacity.memory, gpus)
+        devices = device_choices.capacity(capacity.millicpus, capacity.memory, gpus)
+        self.capacity = devices.with_counted(capacity.counted.items())
         self.post: Callable[[Local], None] | None = None  # It is None while there is no agent.
         self.runners: dict[int, Runner] = {}
         self._highest = self._highest_on_disk = 0
@@ -56,6 +57,7 @@ class SimulatedMachine(Store):
             memory=self.capacity.memory,
             memory_given=True,
             gpus=self.gpus,
+            resources=self.capacity.counted,
             wishes=OwnerPreferences(buffer=BUFFER),
         )
         return Service(

@@ -13,6 +13,7 @@ from runrig_cluster.simulation.promises.lines import LinePromises
 from runrig_cluster.simulation.promises.ranks import RankPromises
 from runrig_cluster.simulation.promises.replicas import ReplicaPromises
 from runrig_cluster.simulation.promises.stages import StagePromises
+from runrig_cluster.simulation.promises.waiting import WaitingPromises
 from runrig_gateway.core import Log
 from runrig_orchestrator.core import OrchestratorCore
 from runrig_orchestrator.state import ClusterState, Job, Result
@@ -43,6 +44,8 @@ class Promises:
         self.runs: dict[tuple[int, int], list[Run]] = defaultdict(list)
         self.items, self.replicas, self.ranks = ItemPromises(), ReplicaPromises(), RankPromises()
         self.stages, self.calls, self.lines = StagePromises(), CallPromises(), LinePromises()
+        self.waiting = WaitingPromises(self.specs, self.ended)
+        self.counted: dict[str, int] = {}  # The cluster's resources.
         self._keys: dict[str, int] = {}
         self._finals: dict[int, dict[int, Result]] = defaultdict(dict)
         self._todo: dict[int, set[int]] = {}
@@ -73,6 +76,7 @@ class Promises:
         require(spec.retry.requeue or not earlier, f"{run} started again under --no-requeue")
         self.replicas.started(run, spec)
         self.lines.started(run, spec)
+        self.waiting.started(run, None if self.nodes_may_be_lost else self.counted)
         if not (self.nodes_may_be_lost or spec.has_replicas):
             ends = ("exit", "timeout", "cancelled")  # The last is for an eviction.
             stopped = {each.gang for each in earlier if spec.ranks.nodes and each.outcome in ends}
@@ -104,7 +108,7 @@ class Promises:
         healthy = engine.problem in ("", "the disk is full") and not engine.counters["dead_letters"]
         require(healthy, f"the {process.name} failed: {engine.problem or 'a dead letter'}")
         if isinstance(engine.core, OrchestratorCore):
-            for promises in (self.items, self.replicas, self.ranks, self.lines):
+            for promises in (self.items, self.replicas, self.ranks, self.lines, self.waiting):
                 promises.stepped(engine.core.state)
             self._check_counts(engine.core.state)
 
@@ -131,6 +135,7 @@ class Promises:
                 self.items.admitted(change.job)
                 self.stages.admitted(change.job)
                 self.lines.admitted(change.job)
+                self.waiting.admitted(change.job)
             elif isinstance(change, PendingWrites):
                 for job in change.jobs.values():
                     self.calls.committed(job)
@@ -182,7 +187,7 @@ class Promises:
             result = result._replace(job=result.cached_from, task=result.cached_task)
         if spec.ranks.nodes:
             self.ranks.accepted(result, spec.ranks.nodes)
-        elif result.outcome in ("ok", "exit"):
+        elif result.outcome in ("ok", "exit") and not spec.is_booking:  # The clock ends that.
             real = [(r.node, r.attempt, r.outcome) for r in self.runs[result.job, result.task]]
             claimed = (result.node_id, result.attempt, result.outcome)
             # A reservation's time limit is a proper end, as is a validator's finding a difference.

@@ -173,7 +173,7 @@ class Allocation:
             case messages.WriteToStderr(index, text) if task and task.queued.task == index:
                 task.spools[1].add(os.fsencode(f"[runrig: {text}]\n"), time.monotonic())
             case messages.KillForMemory(index, detail) if task and task.queued.task == index:
-                task.stop("out-of-memory", detail, grace=0)
+                task.stop_for_memory(detail, task.reserved)
             case messages.Fail(position, detail) if task and task.queued.position == position:
                 task.stop("exit", detail, grace=0)
             case messages.Suspend(suspended):

@@ -135,6 +135,10 @@ class Processes:
             self._verdict = (outcome, detail)
         self._terminate(grace)
 
+    def stop_for_memory(self, detail: str, allowed: int | None) -> None:
+        """`allowed` is what it may go on holding, or None if the kernel has seen to that."""
+        self.stop("out-of-memory", detail, grace=0)
+
     def evict(self, warning: str, grace: float) -> None:
         """A task that has ended, or is being stopped already, has no use for a warning."""
         if not self.is_ending:
@@ -276,7 +280,7 @@ class Processes:
         pause = FIRST_SAMPLE if watchdog else min(SLOWEST_SAMPLE, now - self._began)
         self._sample_at = now + max(pause, 20 * (time.monotonic() - now))  # Use 5% of a CPU.
         if watchdog and self.memory > max(limits.reserved, limits.memory or 0):
-            self.stop("out-of-memory", self._over_limit(), grace=0)
+            self.stop_for_memory(self._over_limit(), max(limits.reserved, limits.memory or 0))
         self._check_kernel_kills()
         return self.memory > limits.reserved or abs(self.memory - before) > limits.reserved // 100
 
@@ -285,7 +289,7 @@ class Processes:
         group = self._limits.group
         if group and (kills := group.oom_kills()) > self._oom_kills:
             self._oom_kills = kills
-            self.stop("out-of-memory", self._over_limit(), grace=0)
+            self.stop_for_memory(self._over_limit(), None)
 
     def _over_limit(self) -> str:
         if self._limits.memory is None:

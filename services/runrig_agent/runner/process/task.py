@@ -1,13 +1,17 @@
 """One running attempt that has its processes to itself, and their output."""
 
+import signal
+import time
 from collections.abc import Collection
 
 from runrig_agent.attempt_queue import Queued
 from runrig_agent.ipc.entry import Entry, spool_name, too_much_output
 from runrig_agent.runner.process.launch import StartFailed
-from runrig_agent.runner.process.processes import Ending, Limits, Processes
+from runrig_agent.runner.process.processes import GRACE, LINGER, Ending, Limits, Processes
 from runrig_agent.runner.process.spool import Spool, describe
+from runrig_agent.system import process_tree
 
+AFTER_A_KILL = 1.0  # The rest of a task that ran out of memory gets SIGTERM after this long.
 BLOCK = 512  # `rusage` counts in this unit, whatever the file system's is.
 
 
@@ -30,6 +34,10 @@ class Task(Processes):
         stdout = Spool(spool_path(folder, queued, "stdout"), secrets)
         self.spools = (stdout, stderr or Spool(spool_path(folder, queued, "stderr"), secrets))
 
+    @property
+    def reserved(self) -> int:
+        return self._limits.reserved
+
     def wake_at(self) -> float:
         due, (out, err) = super().wake_at(), self.spools
         return min(due, out.flush_at or due, err.flush_at or due)
@@ -44,6 +52,22 @@ class Task(Processes):
         if most is not None and not self.stopped and sum(each.size for each in self.spools) > most:
             self.stop("exit", too_much_output(most), grace=0)
         return news
+
+    def stop_for_memory(self, detail: str, allowed: int | None) -> None:
+        """Kill only the largest processes at first, so that a wrapper can record how they ended."""
+        if self.is_ending or self.checkpoint:  # A checkpoint must not be written half-dead.
+            super().stop_for_memory(detail, allowed)
+            return
+        sizes = {pid: process_tree.memory([pid], 0) for pid in self.members()} if allowed else {}
+        while sizes and (largest := max(sizes, key=sizes.__getitem__)):
+            process_tree.send([largest], signal.SIGKILL)
+            del sizes[largest]
+            if sum(sizes.values()) <= (allowed or 0):
+                break
+        self.stopped, self._verdict = True, ("out-of-memory", detail)
+        self._linger_until = (now := time.monotonic()) + AFTER_A_KILL
+        self._sample_at = now + LINGER  # By then, the memory of what was killed is free.
+        self._end_within(AFTER_A_KILL + GRACE, None)
 
     def entry(self, failure: StartFailed | None = None) -> Entry:
         ending = self._ending()

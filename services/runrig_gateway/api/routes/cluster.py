@@ -6,14 +6,17 @@ import time
 import tomllib
 from typing import Any, Literal
 
+import tomli_w
 from fastapi import Request
 from pydantic import Field
 
+from runrig_gateway import notifier
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, Number
 from runrig_gateway.context import VERSION
 from runrig_gateway.core import SERVICES
 from runrig_shared.answers.cluster import Config, Paused, Service, Status
+from runrig_shared.config import notify, parse_config
 from runrig_shared.events.feeder import ConfigShown
 from runrig_shared.events.gateway import ApplyConfig, PauseCluster, ShowConfig
 from runrig_shared.events.orchestrator import ClusterPaused
@@ -73,13 +76,19 @@ async def openapi(request: Request) -> dict[str, Any]:
 @router.get("/config")
 async def show_config(call: Authenticated, version: Number | None = None) -> Config:
     """Show the configuration."""
-    return _config(await call.gateway.runtime.ask(ShowConfig(version=version), ConfigShown))
+    shown = _config(await call.gateway.runtime.ask(ShowConfig(version=version), ConfigShown))
+    if call.user.admin or "notify" not in (tables := tomllib.loads(shown.text)):
+        return shown
+    tables["notify"] = dict.fromkeys(tables["notify"], notify.HIDDEN)
+    return Config(tomli_w.dumps(tables), tables, shown.version)
 
 
 @router.put("/config")
 async def apply_config(body: NewConfig, call: Authenticated) -> Config:
     """Replace the configuration."""
     call.must_be_admin("change the configuration")
+    if destinations := (await asyncio.to_thread(parse_config, body.text)).notify:
+        await asyncio.to_thread(notifier.check, destinations)
     return _config(await call.gateway.runtime.ask(ApplyConfig(text=body.text), ConfigShown))
 
 

@@ -20,11 +20,18 @@ from runrig_shared.job.states import NodeState
 
 Load = Annotated[bool, Query(description="Add the jobs that hold room there")]
 
+LabelKey = Annotated[str, Field(pattern=r"^[^=\p{C}]+$", max_length=limits.MAX_NAME)]
+LabelValue = Annotated[str, Field(pattern=r"^\P{C}*$", max_length=limits.MAX_NAME)]
+
 router = new_router()
 
 
 class Control(Body):
     reason: str = Field(default="", max_length=limits.MAX_NAME)
+
+
+class Labels(Body):
+    labels: dict[LabelKey, LabelValue | None] = Field(description="Null takes a label away.")
 
 
 @router.get("/nodes")
@@ -56,6 +63,16 @@ async def list_nodes(
 async def show_node(name: str, call: Authenticated, load: Load = False) -> Node:
     """Show a node."""
     return (await _shown(call, await _named(call, name), load))[0]
+
+
+@router.post("/nodes/{name}/label")
+async def label_node(name: str, body: Labels, call: Authenticated) -> Node:
+    """Set or remove some of a node's labels."""
+    call.must_be_admin("label a node")
+    ident = (await _named(call, name)).nodes[0].id
+    request = ControlNode(action="label", node=ident, labels=body.labels)
+    changed = await call.gateway.runtime.ask(request, NodesListed)
+    return views.node(changed.nodes[0], changed.standings.get(ident))
 
 
 @router.post("/nodes/{name}/{action}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
-from runrig_gateway.api import job_secrets
+from runrig_gateway.api import job_secrets, known_names
 from runrig_gateway.api.routes import apps
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import submission, views
@@ -28,15 +28,12 @@ from runrig_shared import limits
 from runrig_shared.answers.cluster import Empty
 from runrig_shared.answers.conversion import from_attributes
 from runrig_shared.answers.jobs import Accepted, AcceptedBatch, Submitted
-from runrig_shared.config.table import suggest
 from runrig_shared.errors import Refused
 from runrig_shared.events import gateway as asks
-from runrig_shared.events.census import NodesListed
 from runrig_shared.events.orchestrator import BatchAccepted, JobsAccepted
 from runrig_shared.events.runtime import Done
 from runrig_shared.events.values import Item
 from runrig_shared.job import conflicts, grid, value_types
-from runrig_shared.job.assign_target import AssignTarget
 from runrig_shared.job.grant import Identity
 from runrig_shared.job.request import JobRequest, check_size
 from runrig_shared.job.spec import JobSpec
@@ -88,10 +85,9 @@ async def reserve(body: Reservation, call: Authenticated) -> Accepted:
     """Reserve whole nodes."""
     asked, ask = body.request(), call.gateway.runtime.ask
     identity = _identity(call, asked)
-    if body.node:
-        names = [info.name for info in (await ask(asks.ListNodes(), NodesListed)).nodes]
-        if body.node not in names:
-            raise Refused("not-found", f"there is no node {body.node}{suggest(body.node, names)}")
+    if body.maintenance:
+        call.must_be_admin("reserve nodes for maintenance")
+    await known_names.check(call, asked.spec)
     request = asks.SubmitJob(identity=identity, job_key=key_or_new(asked.key), spec=asked.spec)
     return _accepted(await ask(request, JobsAccepted))
 
@@ -163,8 +159,7 @@ async def _checked(
     for app in filter(None, (spec.resources.app, spec.replication.validator)):
         if not any(each.state == "current" for each in await apps.records_of(call, app)):
             raise Refused("conflict", f"every version of the app {app} is deprecated")
-    if spec.policy.assign and not spec.is_broadcast:
-        await _check_target(call, spec.policy.assign)
+    await known_names.check(call, spec)
     if inputs := spec.files.inputs:
         with disk_errors():
             large = await asyncio.to_thread(call.gateway.files.check_manifest, inputs, call.user)
@@ -194,20 +189,6 @@ async def _with_digests(call: Call, spec: JobSpec, values: Mapping[str, str]) ->
     for page in pages:
         await call.gateway.runtime.ask(asks.StoreItems(upload=upload, pages=(page,)), Done)
     return spec.replace(own_digests=upload)
-
-
-async def _check_target(call: Call, target: AssignTarget) -> None:
-    """A misspelt name would leave the job waiting. A user's first node may be yet to join."""
-    nodes = (await call.gateway.runtime.ask(asks.ListNodes(), NodesListed)).nodes
-    users = call.gateway.accounts.users()
-    names = {
-        "node": {each.name for each in nodes},
-        "user": {*(each.owner for each in nodes), *(each.name for each in users)},
-        "team": {*(each.team for each in nodes), *(each.team or "" for each in users)},
-    }[target.scope]
-    if target.name not in names:
-        hint = suggest(target.name, sorted(names - {""}))
-        raise Refused("not-found", f"there is no {target.scope} {target.name}{hint}")
 
 
 def key_or_new(given: str | None) -> str:

@@ -87,20 +87,29 @@ class Submission(OptionsBody):
         )
 
 
-@with_options("millicpus", "memory", "time", "job_class", "project", "key", "user")
+@with_options("millicpus", "memory", "time", "begin", "name", "job_class", "project", "key", "user")
 class Reservation(OptionsBody):
-    node: Key | None = None
+    node: Key | list[Key] | None = Field(default=None, description="One name, or several.")
     count: int = Field(default=1, ge=1, le=10_000)
+    maintenance: bool = Field(default=False, description="Keep the nodes empty. Default: all.")
 
     def request(self) -> JobRequest:
         """Its task only waits, so that the node's loss and a cancel work as for any job."""
-        if self.node and self.count > 1:
-            raise BadInput("--node names one node, so it cannot go with --count")
-        own = {"command": ("sleep", str(limits.MAX_SECONDS)), "name": "reservation"}
-        tasks = IndexSet([range(1, self.count + 1)]) if self.count > 1 else None
-        return make_request(
-            self.given() | own | {"reservation": True, "node": self.node, "array": tasks}
-        )
+        names, given = value_types.NAMES(self.node or ()), self.given()
+        if names and self.count > 1:
+            raise BadInput("--node names each node, so it cannot go with --count")
+        if self.maintenance and (self.count > 1 or given.keys() & {"millicpus", "memory"}):
+            raise BadInput("--maintenance is for all nodes, or for those that --node names")
+        count = 1 if self.maintenance else len(names) or self.count
+        own = {
+            "command": ("sleep", str(limits.MAX_SECONDS)),
+            "name": "maintenance" if self.maintenance else "reservation",
+            "reservation": True,
+            "array": IndexSet([range(1, count + 1)]) if count > 1 else None,
+            **({"node": names[0]} if len(names) == 1 else {"on": names}),
+            **({"maintenance": True} if self.maintenance else {}),
+        }
+        return make_request(own | given)
 
 
 @with_options("millicpus", "memory", "time", "gpus", "gpu_memory", "key", "secrets")

@@ -69,6 +69,7 @@ def node(info: NodeInfo, standing: Standing | None) -> Node:
         team=info.team or None,
         cpus=from_millicpus(info.capacity.millicpus),
         memory=info.capacity.memory,
+        resources=info.capacity.counted,
         gpus=[gpu.shown() for gpu in info.gpus],
         platform=next(iter(info.host.platforms), None),
         standing=standing,

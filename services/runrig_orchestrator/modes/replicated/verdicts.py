@@ -32,7 +32,7 @@ def accept(sets: ReplicaSets, replica_set: ReplicaSet, winner: Replica) -> None:
         job.edit().size = size = before.with_task(winner.effort.seconds, winner.effort.planned)
         job.task_seconds = size.seconds
         if size.least_flops != before.least_flops and job.spec.policy.untrusted:
-            job.classify(sets.state.config)
+            job.classify(sets.state.config, sets.state.lengths_matter)
 
 
 def judge_others(sets: ReplicaSets, replica_set: ReplicaSet) -> None:

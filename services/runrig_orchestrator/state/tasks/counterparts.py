@@ -1,12 +1,21 @@
 """What a job with `--after-each` knows of one of its parents' tasks. None of it is stored."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from runrig_shared.job.index_ranges import IndexSet
 
 if TYPE_CHECKING:
     from runrig_orchestrator.state.job import Job
+
+
+class Follower(Protocol):
+    """Hears of each of a job's tasks that ends, for as long as that is wanted."""
+
+    @property
+    def wanted(self) -> bool: ...
+
+    def hear(self, succeeded: Iterable[int], failed: IndexSet | None) -> None: ...
 
 
 class Counterparts:

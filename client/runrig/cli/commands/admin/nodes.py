@@ -44,6 +44,7 @@ def _node_row(each: Node) -> tuple[object, ...]:
     if not each.trusted:
         notes.append(f"untrusted, {each.owner}'s")
     notes += [f"{key}={value}" for key, value in each.labels.items()]
+    notes += [f"{count:,} {name}" for name, count in each.resources.items()]
     size = (each.cpus, format_size(each.memory), _gpus(each.gpus), each.enforcement)
     return (each.name, each.state, each.pool, *size, "; ".join(filter(None, notes)))
 
@@ -79,7 +80,7 @@ def _gpus(gpus: list[Gpu]) -> str:
 
 @click.group()
 def node() -> None:
-    """Invite, approve, drain, resume or remove a node.
+    """Invite, approve, label, drain, resume or remove a node.
 
     \b
     Examples:
@@ -173,6 +174,23 @@ def approve(name: str) -> None:
     """
     cluster.approve_node(name)
     notice(f"Node {name} is approved.")
+
+
+@node.command()
+@click.argument("name")
+@click.argument("labels", nargs=-1, metavar="[K=V]...", callback=options.labels)
+@click.option("--remove", multiple=True, metavar="K", help="Take this label away.")
+def label(name: str, labels: dict[str, str] | None, remove: tuple[str, ...]) -> None:
+    """Change a node's labels, with no restart. They outlast its agent's own.
+
+    \b
+    Example:
+      runrig node label gpu-3 disk=ssd --remove trial
+    """
+    if not (labels or remove):
+        raise click.UsageError("give K=V to set a label, or --remove K")
+    found = cluster.label_node(name, {**dict.fromkeys(remove), **(labels or {})}).labels
+    notice(f"Node {name} has {', '.join(f'{k}={v}' for k, v in found.items()) or 'no labels'}.")
 
 
 @node.command()

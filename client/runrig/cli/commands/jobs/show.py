@@ -110,6 +110,10 @@ def _print_job(job: JobDetails, reader: User) -> None:
         **fields("assign", "validator_job", "validates", "rechecks", "rechecked_by"),
         **fields("suspect", "refuted", "class", "project", "priority", "max_running", "retries"),
         **fields("max_failures", "retry_of", "after", "after_any", "after_each", "input_from"),
+        **fields("after_failure", "after_start", "after_task", "singleton", "on", "not_on"),
+        **fields("every", "timezone", "notify", "notify_on"),
+        "first_run": job.recurs,
+        "begin": moment(job.begin),
         "submitted": moment(job.submitted),
         "started": moment(job.started),
         "ended": moment(job.ended),
@@ -128,6 +132,9 @@ def _needs(job: JobDetails) -> Iterator[str]:
         shared = f"{format_size(job.gpu_memory)} of " if job.gpu_memory else ""
         yield shared + plural(job.gpus, "GPU")
     yield from (f"{key}={value}" for key, value in job.require.items())
+    yield from (f"{count:,} {name}" for name, count in job.uses.items())
+    if job.exclusive:
+        yield "a whole node"
     if job.time:
         yield f"up to {format_time(job.time)}{' an item' if job.worker else ''}"
 

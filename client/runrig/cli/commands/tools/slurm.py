@@ -12,7 +12,8 @@ from runrig.cli.output.printing import notice
 from runrig_shared.errors import BadInput
 
 COMMANDS = (
-    *("sbatch", "srun", "squeue", "sacct", "scancel", "sinfo", "scontrol", "sacctmgr", "sshare"),
+    *("sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "sinfo", "scontrol"),
+    *("sacctmgr", "sshare"),
 )
 MARK = "# Made by `runrig slurm install`."
 
@@ -30,7 +31,7 @@ def slurm() -> None:
 @slurm.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def install(folder: Path) -> None:
-    """Put sbatch, srun, squeue, sacct, scancel, sinfo, scontrol, sacctmgr and sshare in DIR.
+    """Put sbatch, srun, salloc, squeue and Slurm's other common commands in DIR.
 
     It replaces only files that it wrote earlier, and does not change your PATH.
 
@@ -46,10 +47,10 @@ def install(folder: Path) -> None:
     # A plain sh would drop bash's exported functions, such as `module`. -p passes them on unread.
     shell = "/bin/bash -p" if os.path.exists("/bin/bash") else "/bin/sh"
     for name in COMMANDS:
-        program = shlex.join([sys.executable, "-P", "-m", "runrig_slurm", str(folder / name)])
+        # With -E, a script may load another Python, and still call these.
+        program = shlex.join([sys.executable, "-E", "-P", "-m", "runrig_slurm", str(folder / name)])
         draft = folder / f".{name}.draft"  # A job may be running the script that is there.
-        # Without this variable Python would set LC_CTYPE, and jobs would inherit it.
-        line = f'PYTHONCOERCECLOCALE=0 exec {program} "$@"'
+        line = f'RUNRIG_SLURM_CTYPE="$LC_CTYPE" exec {program} "$@"'
         draft.write_bytes(os.fsencode(f"#!{shell}\n{MARK}\n{line}\n"))
         draft.chmod(0o755)
         draft.replace(folder / name)

@@ -1,0 +1,1 @@
+"""What may keep a job from starting, besides room: the time, other jobs, and counted resources."""
