@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ TASK = "RUNRIG_SLURM_TASK_"  # With its rank, this names the variable that has a
 # With these and no launcher, MPI_Init fails. Otherwise each task would be rank 0 of 1, and succeed.
 NO_LAUNCHER = {"PMI_PORT": "srun-needs-its-option--mpi.invalid:1", "OMPI_MCA_pmix": "srun--mpi"}
 
-_START = f'eval "runrig_task=\\${TASK}${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}"; eval "$runrig_task"'
+_START = f"""eval "runrig_task=\\${TASK}${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}"
+eval "${{runrig_task:?the launcher did not pass it on}}\""""
 _LIBRARY = re.compile(r"^\s*(libmpi(?:ch)?\.so\S*) => (/\S*)?", re.MULTILINE)
 _IN_A_SCRIPT = re.compile(rb"\b(mpi4py|horovod|Rmpi|pbdMPI|MPI\.Init)\b")
 _WORDS_LOOKED_AT = 8
@@ -26,16 +28,22 @@ class Launcher(NamedTuple):
 
     def command(self, nodes: Sequence[int], is_cyclic: bool, variables: list[str]) -> list[str]:
         """`nodes` has each task's. Variables are passed by name, since arguments are public."""
-        hosts = ["localhost" if node == 0 else f"runrig-rank-{node}" for node in nodes]
+        prefix = "runrig-rank-" if self.is_open_mpi else ""  # Hydra would wait to look a name up.
+        counts = Counter(f"{prefix}{node}" if node else "localhost" for node in nodes)
+        slots = ",".join(f"{host}:{count}" for host, count in counts.items())
         if self.is_open_mpi:
-            slots = ",".join(f"{host}:{hosts.count(host)}" for host in dict.fromkeys(hosts))
             own = ["--allow-run-as-root", "--bind-to", "none", "--host", slots]
             own += ["--map-by", f"{'node' if is_cyclic else 'slot'}:oversubscribe"]
             own += (word for name in variables for word in ("-x", name))
-        else:  # A number needs no lookup, which Hydra would wait for.
-            hosts = [str(node) if node else "localhost" for node in nodes]
-            own = ["-rmk", "user", "-launcher", "rsh", "-hosts", ",".join(hosts)]
-            own += ["-genvlist", ",".join(variables)]
+        else:
+            own = [
+                "-rmk",
+                "user",
+                "-launcher",
+                "rsh",
+                "-hosts",
+                ",".join(counts) if is_cyclic else slots,
+            ]
             if any(nodes):
                 address = os.environ["RUNRIG_HOSTS"].partition(",")[0]
                 own += ["-launcher-exec", os.environ["RUNRIG_RSH"], "-localhost", address]

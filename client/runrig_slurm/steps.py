@@ -116,6 +116,10 @@ class _Step:
         scripts = {f"{mpi.TASK}{n}": self._script_of(n, env) for n in range(len(self._nodes))}
         argv = launcher.command(self._nodes, layout.is_cyclic(self._given), [*_sent(env), *scripts])
         stdin = None if self._given.get("input", "0") in ("0", "all") else subprocess.DEVNULL
+        if (
+            not launcher.is_open_mpi
+        ):  # Hydra passes on all that it has, or drops one of a long list.
+            env = {name: env[name] for name in _sent(env)}
         process = subprocess.Popen(argv, env=env | scripts, stdin=stdin)
         self._pass_signals_on([process])
         self._stop_after(limit, [process])
@@ -124,10 +128,14 @@ class _Step:
     def _script_of(self, task: int, env: dict[str, str]) -> str:
         """Write what a task does once an MPI launcher has started it."""
         given, values, last = self._given, self._values(task), len(self._nodes) - 1
+        own = {} if self._nodes[task] else {k: env[k] for k in env if _NODE_SPECIFIC.fullmatch(k)}
+        own = {k: text for k, text in own.items() if "_MCA_" not in k} | self._own_variables(
+            task, env
+        )
         lines = [
             f"n=0; while [ $n -le {last} ]; do unset {mpi.TASK}$n; n=$((n + 1)); done",
             shlex.join(["unset", *(name for name in variables.MISLEADING if name not in env)]),
-            shlex.join(["export", *map("=".join, self._own_variables(task, env).items())]),
+            shlex.join(["export", *map("=".join, own.items())]),
         ]
         if (pattern := given.get("input", "0")) not in ("0", "all", "none"):
             lines.append(f"exec <{shlex.quote(os.path.abspath(patterns.filled(pattern, values)))}")

@@ -1,6 +1,7 @@
 """A cluster like the one on which Slurm was recorded, with the commands on its PATH."""
 
 import os
+import shutil
 
 import pytest
 
@@ -9,7 +10,10 @@ from tests.slurm.invocations import FIRST_JOB
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
-CONFIG = "[resources]\ndb = 2\n"
+CONFIG = """
+resources.db = 2
+notify.mail = "json://127.0.0.1:1"
+"""
 
 
 def pytest_collection_modifyitems(items):
@@ -42,3 +46,17 @@ def cluster(shared_cluster, tmp_path):
     shared_cluster.call("POST", "/jobs/cancel", {"jobs": [job["id"] for job in live()]})
     until(lambda: not live())
     assert not shared_cluster.faults()
+
+
+@pytest.fixture
+def two_nodes(cluster):
+    """Open MPI 5 needs the second to have a host name of its own, which only root can give."""
+    named = ("unshare", "--uts", "sh", "-c", 'hostname node2 && exec "$@"', "sh")
+    offer = ("--cpus", 2, "--memory", "1G", "--resource", "scratch=2048")
+    agent = cluster.join("node2", *offer, prefix=named if os.geteuid() == 0 else ())
+    yield cluster
+    cluster.run("node", "drain", "node2")
+    agent.terminate()
+    agent.wait()
+    cluster.run("node", "remove", "node2")
+    shutil.rmtree(cluster.folder / "node2")

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -27,14 +28,13 @@ def newest(cluster):
 @pytest.mark.parametrize(
     ("option", "named"),
     [
-        ("-w node1", "--nodelist"),
-        ("--exclusive", "--exclusive"),
-        ("--qos high", "--qos"),
-        ("--begin now+1hour", "--begin"),
-        ("--gres fpga:1", "--gres=fpga:1"),
-        ("-d afternotok:1", "--dependency=afternotok"),
-        ("-C 'a|b'", "--constraint=a|b"),
-        ("--mem 0", "--mem=0"),
+        ("--deadline tomorrow", "--deadline"),
+        ("-d 'afterok:1?afterok:2'", "? (either)"),
+        ("-d after:1+10", "with a delay"),
+        ("-C '(a|b)&c'", "--constraint=(a|b)&c"),
+        ("-m plane=2", "--distribution=plane"),
+        ("-N 2 -w node1", "--nodelist"),
+        ("-x node1 -w node1", "node configuration"),
         ("-M other", "--clusters=other"),
         ("-d afterok:999999", "dependency problem"),
     ],
@@ -48,11 +48,94 @@ def test_an_option_that_would_change_the_result_is_refused_by_name(cluster, opti
     assert newest(cluster)["id"] == before
 
 
+def test_a_script_is_refused_at_submission_for_every_cause_at_once(cluster):
+    (cluster.cwd / "job.sh").write_text("""#!/bin/bash
+#SBATCH --colour=red
+#SBATCH -p nowhere -L matlab --reboot -t soon
+srun -n $N $MORE ./fine --multi-prog && time srun --multi-prog \\
+    plan.conf > out
+cat <<END
+srun --x11 xeyes
+END
+echo '
+srun --x11 xeyes'
+A=1 srun --mpi=cray_shasta ./solver # srun --x11
+""")
+    said = shell(cluster, "sbatch job.sh").stderr
+    causes = ("--colour", "nowhere", "Invalid license", "--reboot", "Invalid --time")
+    for cause in (*causes, "line 4: srun: --multi-prog", "line 11: srun: --mpi=cray_shasta"):
+        assert said.count(cause) == 1, said
+    assert "x11" not in said
+
+
+def test_steps_and_jobs_choose_nodes_by_name_feature_and_resource(cluster, two_nodes):
+    where = "printenv RUNRIG_NODE"
+    for options in ("-w node2", "-x node1", "--gres scratch:2k"):
+        assert shell(cluster, f"srun {options} {where}").stdout == "node2\n"
+    assert shell(cluster, f"srun -C 'slow|fast' {where}").stdout == "node1\n"
+    steps = f"srun -w node2 {where}; srun -x node2 {where}"
+    assert shell(cluster, f"salloc -Q -N 2 sh -c '{steps}'").stdout == "node2\nnode1\n"
+
+
+def test_the_mail_options_use_the_configured_destination_and_no_address(cluster):
+    done = shell(cluster, "sbatch -H --mail-type BEGIN,FAIL --mail-user a@b.example --wrap true")
+    assert (newest(cluster)["notify"], newest(cluster)["notify_on"]) == (
+        ["mail"],
+        ["start", "failure"],
+    )
+    assert "ignoring --mail-user" in done.stderr
+
+
+def test_a_job_runs_in_the_reservation_that_it_names(cluster):
+    before = cluster.get("/config")["text"]
+    cluster.call("PUT", "/config", {"text": f'{before}\n[classes.whole]\npolicy = "reserve"'})
+    try:
+        cluster.run("reserve", "--name", "course", "--begin", "+1s", "--time", "1h")
+        done = shell(cluster, "srun --reservation course echo ran; scontrol show res; squeue -h")
+    finally:
+        cluster.run("cancel", "all")
+        cluster.call("PUT", "/config", {"text": before})
+    assert newest(cluster)["reserved"]
+    assert done.stdout.startswith("ran\nReservationName=course ")
+    assert done.stdout.endswith("State=ACTIVE\n\n")
+
+
+def test_a_logins_variables_go_beneath_the_jobs_own(cluster):
+    (cluster.cwd / ".profile").write_text("export A=login B=login; echo noise")
+    line = "sbatch -QW -o out --get-user-env --wrap 'echo $A $B'; cat out"
+    assert shell(cluster, line, HOME=str(cluster.cwd), B="own").stdout == "login own\n"
+
+
+def test_a_python_script_can_spawn_and_imports_from_no_folder_that_others_may_write(cluster):
+    (cluster.cwd / "job.py").write_text(f"""#!{sys.executable}
+import multiprocessing, os, sys
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(abs, [-2]), oct(os.stat(sys.path[0]).st_mode & 0o777))
+""")
+    assert shell(cluster, "sbatch -QW -o out job.py; cat out").stdout == "2 0o700\n"
+
+
+def test_a_script_that_loads_another_python_can_still_call_srun(cluster):
+    (cluster.cwd / "enum.py").write_text("raise ImportError")
+    line = "PYTHONHOME=$PWD PYTHONPATH=$PWD srun printenv PYTHONHOME LC_CTYPE"
+    done = shell(cluster, f"unset LC_ALL LC_CTYPE LANG; sbatch -QW -o out --wrap '{line}'; cat out")
+    assert done.stdout.splitlines()[0] == str(cluster.cwd)
+    assert "UTF-8" not in done.stdout
+
+
+def test_a_user_finds_their_jobs_by_their_accounts_name(cluster):
+    token = cluster.call("POST", "/users", {"name": "ada-lovelace"})["token"]
+    script = "held --wrap true; squeue -h -u $(id -un) -j $j -o %u; scancel -u $(id -un)"
+    assert shell(cluster, script, RUNRIG_TOKEN=token).stdout == "ada-lovelace\n"
+    assert newest(cluster)["state"] == "cancelled"
+
+
 def test_what_is_passed_over_gets_a_notice(cluster):
-    lines = "'#SBATCH --mail-type=END' true '#SBATCH -t 5'"
+    lines = "'#SBATCH --wckey=a' true '#SBATCH -t 5'"
     done = shell(cluster, f"script {lines}; SBATCH_COLOUR=red sbatch --parsable job.sh")
     assert cluster.wait(int(done.stdout)) == "succeeded"
-    for words in ("--mail-type", "SBATCH_COLOUR", "line 4 is after the first command"):
+    for words in ("--wckey", "SBATCH_COLOUR", "line 4 is after the first command"):
         assert words in done.stderr
 
 
@@ -107,22 +190,15 @@ def test_only_its_user_may_cancel_a_job(cluster):
     assert (done.returncode, cluster.job(job)["state"]) == (1, "held")
 
 
-def test_srun_spreads_its_tasks_over_the_nodes_of_a_job(cluster):
-    agent = cluster.join("node2", "--cpus", 2, "--memory", "1G")
-    try:
-        step = "srun sh -c 'echo \\$SLURM_PROCID \\$SLURM_LOCALID \\$SLURMD_NODENAME'"
-        done = shell(cluster, f'run -N2 --ntasks-per-node 2 -o out --wrap "{step}"; sort out')
-        (cluster.cwd / "in").write_text("given\n")
-        (cluster.cwd / "look").write_text(
-            'read word; echo $word "$SECRET" $(cat /proc/*/cmdline | grep -c "canar[y]")'
-        )
-        looking = "sbatch -QW -N2 -o seen --wrap 'srun -i in sh look 2>/dev/null'"
-        shell(cluster, looking, SECRET="a 'canary'")
-    finally:
-        cluster.run("node", "drain", "node2")
-        agent.terminate()
-        agent.wait()
-        cluster.run("node", "remove", "node2")
+def test_srun_spreads_its_tasks_over_the_nodes_of_a_job(cluster, two_nodes):
+    step = "srun sh -c 'echo \\$SLURM_PROCID \\$SLURM_LOCALID \\$SLURMD_NODENAME'"
+    done = shell(cluster, f'run -N2 --ntasks-per-node 2 -o out --wrap "{step}"; sort out')
+    (cluster.cwd / "in").write_text("given\n")
+    (cluster.cwd / "look").write_text(
+        'read word; echo $word "$SECRET" $(cat /proc/*/cmdline | grep -c "canar[y]")'
+    )
+    looking = "sbatch -QW -N2 -o seen --wrap 'srun -i in sh look 2>/dev/null'"
+    shell(cluster, looking, SECRET="a 'canary'")
     status, *lines = (line.split() for line in done.stdout.splitlines())
     assert status == ["status", "0"]
     assert [line[:2] for line in lines] == [["0", "0"], ["1", "1"], ["2", "0"], ["3", "1"]]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.slurm.test_beyond_slurm import shell
+
 CLIENTS = Path(sys.prefix, "clients", "bin")
 SCRIPTS = Path(__file__).with_name("clients")
 
@@ -47,3 +49,15 @@ def test_snakemake_reports_a_failing_rule_and_goes_on_once_it_is_mended(cluster)
     run(cluster, "snakemake", *words)
     assert (folder / "total.txt").read_text() == "13\n"
     assert (folder / "3.txt").read_text().split()[1] == job
+
+
+def test_a_wrapper_like_nextflows_learns_of_a_kill_for_memory_and_its_retry_succeeds(cluster):
+    """Nextflow asks squeue for its jobs, reads .exitcode, and retries on 137 with more memory."""
+    task = f"{sys.executable} -c 'import time; x = b\"x\" * (300 << 20); time.sleep(1)'"
+    (cluster.cwd / ".command.sh").write_text(f"{task}\necho done\n")
+    for memory, status, state in (("100M", "137", "OOM"), ("500M", "0", "CD")):
+        submit = f"j=$(sbatch --mem {memory} {SCRIPTS}/nextflow_wrapper.sh | grep -o '[0-9]*$')"
+        ask = "squeue --noheader -o '%i %t' -t all -u $(id -un) | sed -n \"s/^$j //p\""
+        said = shell(cluster, f"{submit}; gone; {ask}; cat .exitcode").stdout
+        assert said.split() == [state, status]
+    assert (cluster.cwd / ".command.out").read_text() == "done\n"

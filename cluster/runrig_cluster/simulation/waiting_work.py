@@ -39,3 +39,8 @@ def booking(random: Random, wall: float) -> JobSpec:
         begin=wall + random.uniform(0, 8),
         time=random.choice([1.0, 3.0]),
     )
+
+
+def is_endless(spec: JobSpec, wall: float) -> bool:
+    """Whether it recurs, or begins long from now because the clock has been set back."""
+    return bool(spec.policy.every) or (spec.policy.begin or 0) > wall + 60

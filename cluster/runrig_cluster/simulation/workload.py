@@ -372,8 +372,9 @@ class Workload:
         """Close open jobs, and undo holds and drains, which a late repeat may have made again."""
         if live := tuple(job for job in self._promises.specs if job not in self._promises.ended):
             self._cluster.ask(asks.ControlJobs(caller=ADMIN, action="release", jobs=live))
-            if recurring := tuple(job for job in live if self._promises.specs[job].policy.every):
-                self._cluster.ask(asks.ControlJobs(caller=ADMIN, action="cancel", jobs=recurring))
+            specs = self._promises.specs
+            if endless := tuple(j for j in live if waiting_work.is_endless(specs[j], self._wall)):
+                self._cluster.ask(asks.ControlJobs(caller=ADMIN, action="cancel", jobs=endless))
             for job in set(self._open).intersection(live):
                 self._cluster.ask(asks.AddItems(caller=ADMIN, job=job, items_key="", close=True))
             for agent in self._cluster.machines:

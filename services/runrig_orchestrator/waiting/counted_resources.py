@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runrig_orchestrator.state import ClusterState, Job
+from runrig_orchestrator.state import ClusterState, Job, Node
 from runrig_orchestrator.state.counted import amounts
 from runrig_shared.scheduling.caps import allowances
 from runrig_shared.scheduling.resources import Resources
@@ -104,5 +104,14 @@ def _could_start(state: ClusterState, job: Job) -> bool:
     caps = allowances(config, job.job_class, job.user, lambda: state.nodes.capacity_of(needs.pools))
     if not all(state.allocations.caps.headroom(cap, least) for cap in caps):
         return False
-    usable = (each for each in state.nodes.usable_by(job) if each.id not in needs.avoid)
+    nodes = (state.nodes[each.id] for each in state.nodes.usable_by(job))
+    usable = (
+        node for node in nodes if node.id not in needs.avoid and _fits_beside_drivers(job, node)
+    )
     return all(next(usable, None) for _ in range(needs.nodes or 1))
+
+
+def _fits_beside_drivers(job: Job, node: Node) -> bool:
+    """A driver may not end until its own job has had the resources."""
+    info = node.offer
+    return info.room_for(job.needs).memory <= info.capacity.memory - node.slices

@@ -23,6 +23,7 @@ from runrig_orchestrator.modes.gang import mode as gang_mode
 from runrig_orchestrator.results import ingest
 from runrig_orchestrator.state import Job
 from runrig_orchestrator.state.changes import JobByKey
+from runrig_orchestrator.state.counted import Counted
 from runrig_orchestrator.state.lines import Lines
 from runrig_orchestrator.state.nodes import Node
 from runrig_orchestrator.state.tasks.counterparts import Counterparts
@@ -172,6 +173,14 @@ def a_line_ignores_other_users(patch):
     patch.setattr(Lines, "has_rival", lambda lines, line: False)
 
 
+def what_jobs_hold_is_not_counted(patch):
+    patch.setattr(Counted, "holding", property(lambda _: {}, lambda *_: None), False)
+
+
+def a_sweep_flows_on_into_a_booking(patch):
+    patch.setattr(Node, "is_booked_within", lambda node, job: False)
+
+
 @pytest.mark.parametrize(
     ("plant", "seed", "complaint"),
     [
@@ -196,6 +205,8 @@ def a_line_ignores_other_users(patch):
         (a_calls_key_ignores_its_parents, 17, "another call's result"),
         (a_line_ignores_its_users_other_jobs, 0, "ahead of its user's job"),
         (a_line_ignores_other_users, 0, "took room that job"),
+        (what_jobs_hold_is_not_counted, 11, "of db are"),
+        (a_sweep_flows_on_into_a_booking, 11, "could run into job"),
     ],
 )
 @pytest.mark.long

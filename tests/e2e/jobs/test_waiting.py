@@ -143,9 +143,7 @@ def test_a_singleton_waits_for_all_its_namesakes(cluster, tmp_path):
 
 @ON_EMBEDDED
 def test_only_tasks_that_end_in_time_start_before_maintenance(cluster, new_user):
-    assert "administrator" in cluster.refused(
-        "reserve", "--maintenance", env=new_user()[1]
-    )
+    assert "administrator" in cluster.refused("reserve", "--maintenance", env=new_user()[1])
     booking = int(cluster.run("reserve", "--maintenance", "--begin", "+1h", "--time", "1h").out)
     long, unlimited = (cluster.submit(*limit, "--", "true") for limit in (("--time", "2h"), ()))
     assert cluster.wait(cluster.submit("--time", "30m", "--", "true")) == "succeeded"
