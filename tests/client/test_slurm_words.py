@@ -1,6 +1,7 @@
 """The readers and writers of Slurm's ids, times, sizes, lists, options and patterns."""
 
 import contextlib
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from runrig_shared.job.process import redirection
 from runrig_shared.units import parse_time
-from runrig_slurm import ids, layout, partitions, patterns, script, units
+from runrig_slurm import ids, layout, partitions, patterns, script, step_lines, units
 from runrig_slurm.commands import sbatch
 from runrig_slurm.messages import Failure
 
@@ -113,3 +114,28 @@ def test_a_script_that_cannot_run_says_why(tmp_path, data, cause):
     (tmp_path / "job.sh").write_bytes(data)
     with pytest.raises(Failure, match=cause):
         script.read(str(tmp_path / "job.sh"))
+
+
+@pytest.mark.parametrize(
+    ("text", "clock"),
+    [("midnight", (0, 0)), ("teatime", (16, 0)), ("4:05 PM", (16, 5)), ("12:30am", (0, 30))],
+)
+def test_a_time_of_day_to_begin_at_is_the_next_one(text, clock):
+    found = units.future_moment(text)
+    assert time.localtime(found)[3:5] == clock
+    assert 0 <= found - time.time() + 1 <= 25 * 3600
+
+
+@pytest.mark.parametrize("text", ["2031-03-01T18:30", "03/01/31-18:30", "030131 18:30:00"])
+def test_a_date_is_read_in_each_of_slurms_forms(text):
+    assert time.localtime(units.moment(text))[:5] == (2031, 3, 1, 18, 30)
+
+
+def test_a_day_with_no_year_is_behind_for_sacct_and_ahead_for_a_beginning():
+    assert units.moment("12/01") <= time.time() <= units.future_moment("12/01") + 86400
+
+
+@given(st.lists(st.sampled_from(["srun", "<<", "-n", *" \n'\"\\E;#"])).map("".join))
+def test_any_script_can_be_searched_for_its_steps(body):
+    found = list(step_lines.find(f"#!/bin/sh\nsrun -n 1 a\n{body}"))
+    assert found[0] == (2, ["-n", "1", "a"])
