@@ -36,6 +36,7 @@ def of(client: runrig.Client, given: Given) -> Dependencies:
             found["singleton"] = True
             continue
         kind, *parents = ("afterany", word) if word[0].isdecimal() else word.lower().split(":")
+        kind = "afterok" if kind == "aftercorr" and "array" not in given else kind
         if (keyword := KINDS.get(kind.replace("afterburstbuffer", "afterany"))) is None:
             raise problem()
         for named in map(_parsed, parents or [""]):

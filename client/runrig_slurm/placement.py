@@ -149,6 +149,8 @@ def forecast(cluster: Cluster, shape: Layout, placed: Placement, pools: frozense
         is_big = shape.cpus <= node.cpus and (shape.memory or 0) <= node.memory
         is_allowed = node.pool in pools and node.name not in placed.get("not_on", ())
         has_all = shape.gpus <= len(node.gpus) and has_features(node, placed["require"])
+        counts = ((name, n) for name, n in placed["uses"].items() if name in shape.others)
+        has_all &= all(n <= node.resources.get(name, 0) for name, n in counts)
         return is_named and is_big and is_allowed and has_all
 
     nodes = [node for node in cluster.client.nodes(used=True) if node.trusted and fits(node)]

@@ -24,7 +24,8 @@ _CLOCKS = {
 _MOMENT = re.compile(
     rf"""(?P<day> {"|".join(_DAYS)} | \d{{4}}-\d\d?-\d\d?
     | \d\d?[/.]\d\d?(?:[/.]\d\d)? | (?:\d\d){{2,3}} )?
-    [-t\ ]? (?P<clock> {"|".join(_CLOCKS)} | \d\d?:\d\d(?::\d\d)? )? \ ? (?P<half> [ap]m )?""",
+    [-t\ ]? (?P<clock> {"|".join(_CLOCKS)} | \d\d?:\d\d(?::\d\d)? | \d\d?(?=\ ?[ap]m) )?
+    \ ? (?P<half> [ap]m )?""",
     re.ASCII | re.VERBOSE,
 )
 
@@ -73,7 +74,7 @@ def moment(text: str, ahead: bool = False) -> float:
     if not text or not (found := _MOMENT.fullmatch(text)):
         raise ValueError(text)
     day, clock = _day(found["day"], now.date(), ahead), found["clock"] or "0:0"
-    hour, minute, second = map(int, [*_CLOCKS.get(clock, clock).split(":"), "0"][:3])
+    hour, minute, second = map(int, [*_CLOCKS.get(clock, clock).split(":"), "0", "0"][:3])
     if found["half"]:
         hour = hour % 12 + (12 if found["half"] == "pm" else 0)
     when = datetime(day.year, day.month, day.day, hour, minute, second)

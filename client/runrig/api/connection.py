@@ -170,7 +170,10 @@ class Api(Transport):
         for start in range(0, len(jobs), JOBS_AT_ONCE):
             body = {"jobs": jobs[start : start + JOBS_AT_ONCE], **more}
             found += self.post(Jobs, f"/jobs/{action}", body).jobs
-        return found
+        named = set(jobs)
+        for later in (job for job in found if job.id not in named):
+            self.tell(f"That applies to job {later.id}, a later run of a recurring job.")
+        return [job for job in found if job.id in named]
 
     def cancel(self, jobs: Sequence[int], tasks: str | None) -> list[JobSummary]:
         """Cancel some tasks, or whole jobs. For whole jobs, wait until their processes are gone."""

@@ -47,7 +47,7 @@ def labels(ctx: object, param: object, given: tuple[str, ...]) -> dict[str, str]
     for label in given:
         if "=" not in label[1:] or len(label) > 200 or not label.isprintable() or len(given) > 100:
             raise BadInput(
-                f"--label {label!r}: give up to 100 of KEY=VALUE, of up to 200 characters"
+                f"{label!r} is no label: give up to 100 of KEY=VALUE, of up to 200 characters"
             )
     return dict(label.split("=", 1) for label in given) or None
 

@@ -43,6 +43,10 @@ class Needs(TypedDict, total=False):
     gpus: int | None
     gpu_memory: Size | None
     require: Mapping[str, Word] | Iterable[str]
+    uses: Mapping[str, int] | Iterable[str]
+    on: str | Iterable[str]
+    not_on: str | Iterable[str]
+    exclusive: bool
     retries: int
     name: str | None
     job_class: str | None
@@ -77,6 +81,10 @@ class Executor(concurrent.futures.Executor):
         gpus: int | None = None,
         gpu_memory: Size | None = None,
         require: Mapping[str, Word] | Iterable[str] = (),
+        uses: Mapping[str, int] | Iterable[str] = (),
+        on: str | Iterable[str] = (),
+        not_on: str | Iterable[str] = (),
+        exclusive: bool = False,
         retries: int = 2,
         name: str | None = None,
         job_class: str | None = None,

@@ -17,10 +17,10 @@ _VARIABLES = """SLURM_{CLUSTERS} SALLOC_{ACCOUNT CLUSTERS CONSTRAINT CPUS_PER_GP
 GPUS_PER_NODE GPUS_PER_TASK GRES IMMEDIATE MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE=mem OVERCOMMIT
 PARTITION QOS RESERVATION SIGNAL TIMELIMIT=time CONTAINER BURST_BUFFER=bb}"""
 # Its notices come from the node, since only that knows when the job has started.
-_RUN = """[ -n "$0" ] || echo "salloc: Granted job allocation $SLURM_JOB_ID" >&2
+_RUN = """[ $0 = quiet ] || echo "salloc: Granted job allocation $SLURM_JOB_ID" >&2
 "$@"
 status=$?
-[ -n "$0" ] || echo "salloc: Relinquishing job allocation $SLURM_JOB_ID" >&2
+[ $0 = quiet ] || echo "salloc: Relinquishing job allocation $SLURM_JOB_ID" >&2
 exit $status"""
 
 
@@ -33,7 +33,7 @@ def main(words: list[str]) -> int:
     given = PARSER.without_harmless(given) | ({"pty": ""} if os.isatty(0) and os.isatty(1) else {})
     name = given.get("job-name") or (os.path.basename(command[0]) if command else "interactive")
     command = command or [os.environ.get("SHELL", "/bin/sh")]
-    command = ["/bin/sh", "-c", _RUN, "quiet" if "quiet" in given else "", *command]
+    command = ["/bin/sh", "-c", _RUN, "quiet" if "quiet" in given else "salloc", *command]
     with runrig.Client() as client:
         job = submission.Submission(client, given, causes)
         causes.check()

@@ -188,7 +188,7 @@ def _again(
         latest[parent] = yield from read(changes.LatestRetry(parent))
     definition = Definition(
         identity=past.definition.identity,
-        spec=spec.with_parents(latest).once_and_now().replace(rechecks=None),
+        spec=spec.with_parents(latest).once().replace(rechecks=None),
         todo=todo.to_runs(),
         earlier=(past.summary.id, *past.definition.earlier),
         stage=past.definition.stage,

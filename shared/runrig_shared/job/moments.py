@@ -13,6 +13,8 @@ _LATEST = 32503680000  # This is the year 3000, so that milliseconds are not tak
 
 def parse_moment(value: object) -> float:
     """Give seconds since the epoch. A time with no zone is in this machine's."""
+    if isinstance(value, dt.time) and not value.tzinfo:
+        value = value.strftime("%H:%M:%S")
     if isinstance(value, str):
         value = _from_text(value.strip())
     if isinstance(value, dt.timedelta):

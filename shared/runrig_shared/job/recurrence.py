@@ -16,6 +16,8 @@ def check_every(every: str) -> str:
     """Check an interval, or a cron expression."""
     if len(every) > limits.MAX_NAME:
         raise BadInput(f"it must be at most {limits.MAX_NAME} characters")
+    if every.startswith("@"):
+        raise BadInput("give an interval (1d), or a cron expression of five fields ('0 0 * * *')")
     if is_cron(every):
         next_due(every, "UTC", 0, 0)
     elif units.parse_time(every) < SHORTEST_INTERVAL:

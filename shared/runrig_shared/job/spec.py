@@ -118,9 +118,10 @@ class JobSpec:
         )
         return self.replace(**ids, input_from=sources, after_task=tasks)
 
-    def once_and_now(self) -> "JobSpec":
+    def once(self) -> "JobSpec":
         """Copy the spec for a job that repeats some of this one's work."""
-        return self.replace(begin=None, every=None, timezone=None, recurs=None)
+        begin = None if self.policy.every else self.policy.begin
+        return self.replace(begin=begin, every=None, timezone=None, recurs=None)
 
     @property
     def is_booking(self) -> bool:

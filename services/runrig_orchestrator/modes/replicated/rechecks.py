@@ -52,7 +52,7 @@ def _recheck(state: ClusterState, agenda: Agenda, ident: int, results: list[Resu
         name=f"recheck of job {ident}", rechecks=ident, indices=tasks.to_runs(), adaptive=False
     ).replace(open=False, driver=None, max_failures=None, after=(), after_any=(), after_each=())
     unconditional = {"after_failure": (), "after_start": (), "after_task": (), "singleton": False}
-    spec = spec.once_and_now().replace(**unconditional, notify=(), notify_on=())
+    spec = spec.once().replace(**unconditional, notify=(), notify_on=())
     definition = Definition(identity=past.definition.identity, spec=spec)
     progress = Progress(submitted=state.now.wall, size=past.progress.size)
     job = yield from admission.admit(state, definition, f"\trecheck {state.jobs.next_id}", progress)

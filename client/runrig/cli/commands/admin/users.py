@@ -67,7 +67,7 @@ def _row(each: User) -> tuple[object, ...]:
 @user.command()
 @click.argument("name")
 def disable(name: str) -> None:
-    """Refuse a user's token. Their jobs go on.
+    """Refuse a user's token. Their jobs go on, and those with --every still recur.
 
     \b
     Example:

@@ -1,12 +1,14 @@
 """The command `exec`, and the terminal of `run --pty`."""
 
 import contextlib
+import signal
 import sys
 import time
 from typing import NoReturn
 
 import click
 
+from runrig.api import waiting
 from runrig.api.connection import Api
 from runrig.cli import options, selection
 from runrig.cli.output import job_stream
@@ -16,6 +18,7 @@ from runrig_shared.errors import Refused
 from runrig_shared.job.states import ENDED
 from runrig_shared.net.http import Unreachable
 
+CANCEL_FOR = 10.0
 LOOK_AGAIN = 0.5
 
 which_task = options.together(
@@ -67,15 +70,22 @@ def exec(  # noqa: A001 - The group finds a command by its name.
 
 def attach(api: Api, job: Accepted) -> NoReturn:
     """Attach to the terminal of a job with `pty` once it runs, and then exit as the job did."""
+    api.patience = waiting.PATIENCE
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    is_attached = False
     try:
         _attach(api, job)
+        is_attached = True
         shown = api.job(job.id)
         job_stream.run_to_end(api, job, bool(shown.outputs), None, None, shipped=shown.ship)
     except KeyboardInterrupt:
         job_stream.interrupt(api, job.id)
-    except Unreachable:
-        with contextlib.suppress(Unreachable):  # Nobody could come back to its terminal.
-            api.change("cancel", [job.id])
+    except (Unreachable, SystemExit) as error:
+        if isinstance(error, Unreachable) or not is_attached:
+            api.patience = CANCEL_FOR
+            with contextlib.suppress(Unreachable):  # Nobody could come back to its terminal.
+                api.change("cancel", [job.id])
         raise
 
 
