@@ -31,6 +31,7 @@ from runrig_shared.job.grant import Grant
 LEFT_IN_TMPFS = 1 << 20
 AGENT_EXIT_TIMEOUT = 10.0
 
+OWN_TURN = 0.5
 _HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _FOR_DESCRIPTORS = socket.CMSG_SPACE(4 * DESCRIPTORS)
 
@@ -127,6 +128,12 @@ class Runner:
 
     def _take_signals(self) -> bool:
         numbers = os.read(self._signals, 4096)
+        if self._allocation and not self._allocation.is_stopping and _child_was_terminated():
+            # What stops a machine or a Slurm job may signal a task a moment before its runner.
+            deadline = time.monotonic() + OWN_TURN
+            while signal.SIGTERM not in numbers and (left := deadline - time.monotonic()) > 0:
+                if select.select([self._signals], [], [], left)[0]:
+                    numbers += os.read(self._signals, 4096)
         if signal.SIGTERM in numbers:  # The machine is going down. Its task will be requeued.
             self._leaving = True
             if self._allocation:
@@ -188,6 +195,14 @@ class Runner:
         if self._agent:
             with suppress(OSError):
                 self._agent.send(self._pack(progress), socket.MSG_DONTWAIT)
+
+
+def _child_was_terminated() -> bool:
+    """Look without collecting it. A shell reports that of its own child as 128 plus the signal."""
+    with suppress(ChildProcessError):
+        if ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            return ended.si_status == signal.SIGTERM + 128 * (ended.si_code == os.CLD_EXITED)
+    return False
 
 
 def _mode_for(grant: Grant) -> type[Allocation]:

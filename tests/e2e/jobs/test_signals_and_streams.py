@@ -1,11 +1,14 @@
 """Files in place of a task's streams; and signalling, warning and requeueing it."""
 
+import os
+import signal
+
 import pytest
 
 import runrig
 from runrig_shared.home import read_login
 from tests.support.cluster import GATE
-from tests.support.waiting import lines_of, until
+from tests.support.waiting import is_running, lines_of, until
 
 # It leaves a file once it listens, and prints that file's name when it is signalled.
 LISTENS = 'trap "echo $0; exit" USR1; touch "$0"; while :; do sleep 0.02; done'
@@ -108,3 +111,13 @@ def test_a_file_is_opened_with_no_more_rights_than_its_task_has(cluster, new_use
     cluster.wait(job)
     assert "Permission denied" in cluster.tasks(job)[0]["detail"]
     assert kept.read_text() == "as it was"
+
+
+def test_a_task_that_is_terminated_just_before_its_runner_runs_again(cluster, tmp_path):
+    script = "[ -e pids ] && exit; echo $$ $PPID > draft; mv draft pids; exec sleep 600"
+    job = cluster.submit("--", "sh", "-c", script)
+    task, runner = map(int, until(lambda: lines_of(tmp_path / "pids"))[0].split())
+    os.kill(task, signal.SIGTERM)
+    until(lambda: not is_running(task))
+    os.kill(runner, signal.SIGTERM)
+    assert cluster.wait(job) == "succeeded"

@@ -103,6 +103,11 @@ class Allocation:
         return self.setting_up
 
     @property
+    def is_stopping(self) -> bool:
+        process = self._process() or self.task
+        return not process or process.is_ending
+
+    @property
     def busy(self) -> bool:
         """Whether it has enough to go on with, even if the agent hears of no results."""
         return self.running and len(self.queue.waiting) > 1
