@@ -22,7 +22,17 @@ from runrig_shared.answers.cluster import (
 from runrig_shared.answers.contracts import Attempt, Iteration, Move, Performance, Violation
 from runrig_shared.answers.job_details import JobDescription, JobDetails, Reason, Task, Why
 from runrig_shared.answers.jobs import Counts
-from runrig_shared.answers.nodes import Amounts, Credit, Fleet, Gpu, Invitation, Node, Standing
+from runrig_shared.answers.nodes import (
+    Amounts,
+    Credit,
+    Fleet,
+    Gpu,
+    Invitation,
+    Node,
+    ProvidedNode,
+    Provider,
+    Standing,
+)
 from runrig_shared.answers.users import User
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import State
@@ -48,6 +58,8 @@ __all__ = [
     "Node",
     "Performance",
     "PoolLoad",
+    "ProvidedNode",
+    "Provider",
     "Reason",
     "Service",
     "Shares",

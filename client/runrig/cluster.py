@@ -18,6 +18,7 @@ from runrig_shared.answers.cluster import (
     AppVersion,
     AppVersions,
     Config,
+    Empty,
     Load,
     Published,
     Shares,
@@ -34,6 +35,8 @@ from runrig_shared.answers.nodes import (
     Invitations,
     Node,
     NodesPage,
+    Provider,
+    Providers,
 )
 from runrig_shared.answers.users import User, UsersPage
 from runrig_shared.errors import BadInput
@@ -104,6 +107,14 @@ class Cluster:
     def approve_node(self, name: str) -> Node:
         """Admit an untrusted node that is waiting for approval."""
         return self._post(Node, f"/nodes/{_in_path(name)}/approve")
+
+    def providers(self) -> list[Provider]:
+        """The providers, with the nodes that each has or is starting."""
+        return self._get(Providers, "/providers").providers
+
+    def forget_provided_node(self, name: str) -> None:
+        """Have a provider stop trying to stop a node that is known to be gone."""
+        self._post(Empty, f"/provided-nodes/{_in_path(name)}/forget")
 
     def fleet(self) -> Fleet:
         """The statistics of nodes' speeds."""

@@ -98,7 +98,9 @@ def join(
     member.gateway = invitation.url
     body = {"secret": member.secret, "name": name or default_name(), "exact": name is not None}
     body |= {key: value for key, value in (("transport", transport), ("owner", owner)) if value}
-    _log_in(member, "/join", tokens.with_fingerprint(*invitation[2:]), body)
+    _log_in(
+        member, "/join", tokens.with_fingerprint(invitation.secret, invitation.fingerprint), body
+    )
     member.save(work)
     return member
 

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -43,6 +44,7 @@ from runrig_shared.events.monitor import IterationsTaken
 from runrig_shared.events.untrusted import OwnerPreferences
 from runrig_shared.home import Login
 from runrig_shared.net.certificates import is_loopback
+from runrig_shared.scheduling import lifetimes
 from runrig_shared.scheduling.resources import Resources
 from runrig_shared.service.core import Action, Local
 from runrig_shared.service.engine import Service
@@ -85,6 +87,7 @@ class ExitOptions:
     """When this run of an agent should end by itself. Unlike its offer, it is not remembered."""
 
     idle_exit: float | None = None
+    lifetime: float | None = None
     inspect: Moment | None = None
     show_slot: Callable[[str], None] = print
 
@@ -185,11 +188,14 @@ class Agent:
             self._allocations: Allocations = VolunteeredAllocations(parts, owner_terms)
         else:
             self._allocations = Allocations(parts)
+        idle_exit, lifetime = self._exit_options.idle_exit, self._exit_options.lifetime
+        self._ends_at = lifetime and time.monotonic() + lifetime
+        retires_at = lifetime and self._ends_at and self._ends_at - lifetimes.notice(lifetime)
         service = Service(
             name="agent",
             sender=f"agent-{node}",
             build=lambda now: AgentCore(
-                node, status.machine, self._allocations.recover(), now, self._exit_options.idle_exit
+                node, status.machine, self._allocations.recover(), now, idle_exit, retires_at
             ),
             store=self._allocations,
             follows=("orchestrator",),
@@ -206,6 +212,8 @@ class Agent:
             background.start(stores.maintain(lambda names: status.update(cached=names)))
             await status.probe(self._offer.opencl_cpus)
             background.start(status.keep_watching(self._allocations.running))
+            if self._ends_at:
+                background.start(self._stop_at(self._ends_at))
             await self.runtime.run()
         finally:
             await self._pool.close(busy_too=self._untrusted)
@@ -234,6 +242,12 @@ class Agent:
 
     def dismiss(self) -> None:
         self.runtime.post(Dismissed())
+
+    async def _stop_at(self, end: float) -> None:
+        """It has usually left by then, unless the cluster is out of reach or a task lingers."""
+        await asyncio.sleep(end - time.monotonic())
+        log.warning("its lifetime is over, and it still holds work")
+        self.stop()
 
     async def _save_and_stop(self) -> None:
         self._status.set_trouble("agent", "its agent is stopping")

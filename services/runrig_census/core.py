@@ -81,7 +81,7 @@ class CensusCore(Core):
         return census.NodesChanged(snapshot=True, shard=shard, nodes=nodes)
 
     def samples(self) -> Samples:
-        states = Counter(node.state()[0] for node in self._nodes.values())
+        states = Counter(node.state()[0] for node in self._nodes.values() if not node.left_idle)
         return {f"nodes:{state}": states[state] for state in NODE_STATES}
 
     def handle(self, event: Event | Local, now: Now) -> Effects:
@@ -191,7 +191,7 @@ class CensusCore(Core):
         known = (node.machine, node.agent_stopped, node.left_idle)
         if (beat.machine, beat.leaving, beat.idle) != known:
             yield from self._update_machine(node, beat, now)
-        yield from self._registry.update(node.id, lost="")
+        yield from self._registry.update(node.id, lost="", retires_at=_end_of(node, beat, now))
         welcome = self._welcome(node.id)
         if (beat.interval, beat.memory) != (welcome.interval, welcome.memory):
             yield welcome
@@ -248,3 +248,13 @@ class CensusCore(Core):
             yield from self._registry.update(ident, removed_at=now.wall)
             yield census.NodeDismissed(node=ident)
             yield from self._registry.forget_removed(now.wall - KEEP_REMOVED)
+
+
+def _end_of(node: NodeRecord, beat: NodeHeartbeat, now: Now) -> float | None:
+    """The time that a heartbeat takes to come must not make each one news."""
+    if beat.retires_in is None or routing_keys.is_untrusted(node.id):
+        return None
+    end, known = now.wall + beat.retires_in, node.retires_at
+    return (
+        known if known and (abs(end - known) < 5 or (not beat.retires_in and known < end)) else end
+    )

@@ -62,6 +62,7 @@ class NodeRegistry:
                 node.name > request.after
                 and request.name in (None, node.name)
                 and node.removed_at is None
+                and (request.left or request.name or not node.left_idle)
                 and (not part or part in node.name.lower())
                 and request.trusted in (None, not routing_keys.is_untrusted(node.id))
                 and (not request.states or node.state()[0] in request.states)

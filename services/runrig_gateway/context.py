@@ -20,6 +20,7 @@ from runrig_gateway.monitoring.load_history import History
 from runrig_gateway.monitoring.low_disk import LowDisk
 from runrig_gateway.monitoring.recent_stderr import RecentStderr
 from runrig_gateway.monitoring.request_metrics import RequestMetrics
+from runrig_gateway.providers import keeper
 from runrig_gateway.store import GatewayStoreWithLogs
 from runrig_gateway.untrusted.abuse_limits import AbuseLimits
 from runrig_gateway.untrusted.holdings import Holdings
@@ -29,9 +30,9 @@ from runrig_shared.config import Config, parse_config
 from runrig_shared.errors import Refused
 from runrig_shared.events.census import NodesListed
 from runrig_shared.events.feeder import ConfigShown
-from runrig_shared.events.gateway import ListNodes, ShowConfig
+from runrig_shared.events.gateway import ControlNode, ListNodes, ShowConfig
 from runrig_shared.events.values import NodeInfo
-from runrig_shared.net import certificates
+from runrig_shared.net import certificates, tokens
 from runrig_shared.service.database import Location
 from runrig_shared.service.runtime import Runtime
 
@@ -86,6 +87,26 @@ class Gateway:
         self.low_disk = LowDisk(options.database)
         self.request_metrics = RequestMetrics()
 
+        token = tokens.JoinToken(self.url, self.cluster, "", self.fingerprint)
+        own = keeper.Cluster(options.owner, token, self._why_no_node_can_join, self.remove_node)
+        self.providers = keeper.Keeper(
+            own, runtime, store, self.enrolment, options.logs / "providers"
+        )
+
+    async def remove_node(self, ident: str) -> NodesListed:
+        """The login goes first, so that a failure leaves a node to remove again."""
+        self.enrolment.remove_node(ident)
+        if self.broker:
+            await self.broker.revoke(ident)
+        return await self.runtime.ask(ControlNode(action="remove", node=ident), NodesListed)
+
+    def _why_no_node_can_join(self) -> str | None:
+        if self.broker is None:
+            return "an embedded cluster takes no other nodes: run `runrig up --broker local`"
+        if self.broker.api is None:
+            return "each node needs a login of its own: run `runrig up --broker-api URL`"
+        return None
+
     @property
     def cookie(self) -> str:
         """The session cookie's name. It has the cluster's id, as a host's ports share cookies."""
@@ -112,7 +133,7 @@ class Call:
     async def nodes(self) -> tuple[NodeInfo, ...]:
         """This and `config` ask only once, since a batch has a thousand jobs to check."""
         if self._nodes is None:
-            self._nodes = (await self.gateway.runtime.ask(ListNodes(), NodesListed)).nodes
+            self._nodes = (await self.gateway.runtime.ask(ListNodes(left=True), NodesListed)).nodes
         return self._nodes
 
     async def config(self) -> Config:

@@ -64,6 +64,7 @@ class GatewayService:
         self._comparisons = ComparisonQueue(
             self.runtime, gateway.accounts, gateway.files, gateway.logs
         )
+        self._feeder: int | None = None
         self._notifier = Notifier(self.runtime)
         config = uvicorn.Config(
             app.build(gateway),
@@ -105,7 +106,8 @@ class GatewayService:
                 await garbage_collection.recover(gateway.files)
                 # A comparison must not blame a node for a file that is about to be made again.
                 background += map(
-                    asyncio.create_task, (self._comparisons.run(), self._keep_history())
+                    asyncio.create_task,
+                    (self._comparisons.run(), self._keep_history(), gateway.providers.run()),
                 )
                 with _listen(self._options.host, self._options.port) as listener:
                     await self._server.serve([listener])
@@ -161,6 +163,9 @@ class GatewayService:
                 self._notifier.offer(notification)
             case Heard(Heartbeat() as beat):
                 self._gateway.heartbeats.record(beat)
+                if beat.service == "feeder" and beat.pid != self._feeder:  # It may have a new file.
+                    self._feeder = beat.pid
+                    self._gateway.providers.reconfigured()
                 if beat.service == "orchestrator":
                     self._gateway.history.record(beat.metrics, time.time())
             case Heard(JobsEnded() | JobsAdvanced() as progress):

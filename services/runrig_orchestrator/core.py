@@ -19,7 +19,7 @@ from runrig_orchestrator.modes.registry import mode_for
 from runrig_orchestrator.modes.replicated import assignments, comparisons, upkeep
 from runrig_orchestrator.publish.announcer import Announcer
 from runrig_orchestrator.publish.notifications import Notifications
-from runrig_orchestrator.queries import find_task, load, why
+from runrig_orchestrator.queries import find_task, load, unmet, why
 from runrig_orchestrator.results import (
     ingest,
     memory_growth,
@@ -28,7 +28,7 @@ from runrig_orchestrator.results import (
     retry_backoff,
 )
 from runrig_orchestrator.state import ClusterState, changes
-from runrig_orchestrator.waiting import bookings, conditions, counted_resources, recurrence
+from runrig_orchestrator.waiting import conditions, counted_resources, recurrence, time_left
 from runrig_shared import routing_keys
 from runrig_shared.events import gateway
 from runrig_shared.events.agent import ResultsReported
@@ -171,6 +171,8 @@ class OrchestratorCore(Core):
                 yield assignments.holdings(state, request)
             case gateway.ShowLoad():
                 yield load.show(state, request)
+            case gateway.ShowUnmet():
+                yield unmet.show(state, request)
             case gateway.ListTenants():
                 yield load.tenants(state, request)
             case _:
@@ -188,7 +190,7 @@ class OrchestratorCore(Core):
         yield from upkeep.settle(state, self._agenda)
         for job in list(state.batch.events.jobs.values()):
             job.mode.before_feeding()
-        bookings.settle(state)
+        time_left.settle(state)
         counted_resources.share_out(state)
         repeat_placement.place_lone_job(state)
         for job in state.batch.events.jobs.values():
@@ -218,7 +220,7 @@ class OrchestratorCore(Core):
         (mono, wall), begin = state.now, state.jobs.next_begin
         return earliest(
             begin and mono + begin - wall + 1e-3,  # The two clocks round differently.
-            state.review_bookings_at if state.jobs.bookings or state.lengths_matter else None,
+            time_left.wake_at(state),
             self._notifications.wake_at(),
             backoffs.due[0][0] if backoffs.due else None,
             self._tick_at if ticking else None,

@@ -34,7 +34,7 @@ MANUAL = ROOT / "docs/reference/python.md"
 ON_THIS_MACHINE = {
     *("up", "down", "restart", "serve", "agent", "backup", "restore", "repair", "probe"),
     *("simulate", "predict", "config check", "config import", "login", "logout", "completion"),
-    *("dashboard", "doctor", "slurm install"),
+    *("dashboard", "doctor", "slurm install", "node add", "node upgrade"),
 }
 METHODS = {
     **dict.fromkeys(("submit", "run"), Client.submit),
@@ -65,6 +65,7 @@ OTHERWISE = {
     "add": {"each_line", "null", "each_row", "no_check", "close"},
     "shares": {"what_if"},
     "nodes": {"untrusted", "fleet"},
+    "providers": {"forget"},
     "node label": {"remove"},
 }
 

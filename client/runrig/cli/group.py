@@ -53,6 +53,7 @@ SECTIONS = {
         "nodes": "admin.nodes",
         "node": "admin.nodes",
         "agent": "admin.agent",
+        "providers": "admin.providers",
         "probe": "admin.probe",
         "credit": "reports.credit",
         "user": "admin.users",

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import shutil
 import socket
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from runrig_shared.errors import BadInput, Refused
 from runrig_shared.home import Home, Login
 from runrig_shared.net import certificates
 from runrig_shared.net.http import Unauthorised, Unreachable
+from runrig_shared.net.tokens import JoinToken
 from runrig_shared.service.runtime import Runtime
 
 METRICS_EVERY = 5.0
@@ -58,6 +60,15 @@ def run_agent(
     """`volunteered` is the part of the offer that only an untrusted node has."""
     logs.configure()
     Hours(volunteered.get("hours", ()))  # Check these before the invitation is used up.
+    is_disposable = False
+    if joining.token and (settings := (token := JoinToken.parse(joining.token)).settings):
+        if joining.name not in (None, settings["name"]):
+            raise BadInput(f"this invitation is for a node named {settings['name']}: drop --name")
+        joining, offer = joining._replace(name=settings["name"]), settings["offer"] | offer
+        for name in ("idle_exit", "lifetime"):
+            exit_options[name] = exit_options[name] or settings[name]
+        is_disposable = work is None  # A provider may start several nodes on one machine.
+        work = work or Home().path / "agents" / f"{token.cluster}-{joining.name}"
     with claim(work := _work_folder(work)):
         try:
             member = membership.join(work, *joining[:4])
@@ -79,9 +90,12 @@ def run_agent(
             mqtt.check_url(member.broker_url)
         member.save(work)
         log.info("%s", _describe_node(member))
-        if event_loop.run(_serve(member, work, ExitOptions(**exit_options), metrics_file)):
+        agent = event_loop.run(_serve(member, work, ExitOptions(**exit_options), metrics_file))
+        if agent.removed:
             Membership.erase(work)
             log.info("node %s was removed from the cluster, so its agent stops", member.name)
+        if is_disposable and (agent.removed or agent.departed):
+            shutil.rmtree(work, ignore_errors=True)
 
 
 def _work_folder(work: Path | None) -> Path:
@@ -101,7 +115,7 @@ def _describe_node(member: Membership) -> str:
 
 async def _serve(
     member: Membership, work: Path, exit_options: ExitOptions, metrics_file: Path | None
-) -> bool:
+) -> Agent:
     refusal = ""
 
     async def renew() -> str | None:
@@ -134,7 +148,7 @@ async def _serve(
     await event_loop.run_until_stopped(agent, *upkeep)
     if agent.departed:
         log.info("node %s is done with its work, so its agent stops", member.name)
-    return agent.removed
+    return agent
 
 
 async def _keep_metrics(path: Path, runtime: Runtime) -> None:

@@ -59,7 +59,10 @@ class AgentCore(Core):
         recovered: Recovered,
         now: Now,
         idle_exit: float | None = None,
+        retires_at: float | None = None,
     ) -> None:
+        """From `retires_at` it takes no work, and leaves as soon as what it has is gone."""
+        self._retires_at, self._is_retiring = retires_at, False
         self._node, self._machine = node, machine
         self._bindings = frozenset({routing_keys.to_node(node)})
         self._held: dict[int, HeldAllocation] = {}
@@ -123,7 +126,7 @@ class AgentCore(Core):
                 for held in self._held.values():
                     yield from self._give_up(held)
             case Stopping():
-                yield self._heartbeat(leaving=True)
+                yield self._heartbeat(now, leaving=True)
                 self._beat_at = now.mono + UNWELCOMED_INTERVAL
 
     def settle(self, now: Now) -> Effects:
@@ -138,13 +141,20 @@ class AgentCore(Core):
             self._quiet_until = now.mono + self._pacing.gap
             yield from self._shipping.ship(now)
             yield from self._report(now)
+        if self._retires_at and self._retires_at <= now.mono and not self._is_retiring:
+            self._is_retiring, self._idle_exit.after, self._beat_at = True, 0, now.mono
+            self._idle_exit.stay()
         if self._idle_exit.after is not None:
             yield from self._depart_if_idle(now)
         if now.mono >= self._beat_at:
             yield from self._beat(now)
 
     def wake_at(self) -> float | None:
-        due = earliest(self._beat_at, self._idle_exit.wake_at())
+        due = earliest(
+            self._beat_at,
+            self._idle_exit.wake_at(),
+            None if self._is_retiring else self._retires_at,
+        )
         if not self._has_snapshot:
             return due
         if self._deferred:
@@ -167,17 +177,18 @@ class AgentCore(Core):
         self._beat_at = now.mono + (self._interval() or wait)
         longer = UNWELCOMED_INTERVAL if self._interval() else 2 * wait
         self._unwelcomed_interval = min(longer, self._pacing.longest_unwelcomed)
-        yield self._heartbeat()
+        yield self._heartbeat(now)
 
     def _interval(self) -> float:
         """The census answers a heartbeat whose interval is 0, which shows that it has heard."""
         idle_exit = self._idle_exit
         return 0 if idle_exit.announced and not idle_exit.heard else self._welcome.interval
 
-    def _heartbeat(self, leaving: bool = False) -> NodeHeartbeat:
+    def _heartbeat(self, now: Now, leaving: bool = False) -> NodeHeartbeat:
         machine = self._machine
-        if self._idle_exit.announced and not machine.trouble:
-            machine = machine.model_copy(update={"trouble": DEPARTING})
+        if (self._idle_exit.announced or self._is_retiring) and not machine.trouble:
+            trouble = "its lifetime is ending" if self._is_retiring else DEPARTING
+            machine = machine.model_copy(update={"trouble": trouble})
         return NodeHeartbeat(
             protocol=PROTOCOL,
             node=self._node,
@@ -185,6 +196,7 @@ class AgentCore(Core):
             interval=self._interval(),
             memory=self._welcome.memory,
             leaving=leaving,
+            retires_in=self._retires_at and max(0.0, self._retires_at - now.mono),
             idle=leaving and self._idle_exit.cleared and not self._held,
         )
 

@@ -30,6 +30,7 @@ class NodeRecord(Model):
     quarantined_at: float = 0.0
     agent_stopped: bool = False
     left_idle: bool = False  # It holds nothing, so its silence is no fault.
+    retires_at: float | None = None
     removed_at: float | None = None
     labels: dict[str, str | None] = Field(default_factory=dict)  # These override its agent's.
 
@@ -71,6 +72,8 @@ class NodeRecord(Model):
             machine = vetting.capped(machine, config.untrusted, caps)
         return NodeInfo(
             **known,
+            left=self.left_idle,
+            retires_at=self.retires_at,
             connected=not (self.lost or self.agent_stopped),
             capacity=device_choices.capacity(
                 machine.millicpus, self.offered_memory(config), machine.gpus

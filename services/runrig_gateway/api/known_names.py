@@ -30,6 +30,8 @@ async def _check_resource(call: Call, name: str, count: int) -> None:
     most, whose = dict((await call.config()).resources), "the cluster has"
     if name not in most:
         whose = "no node has more than"
+        for provider in (await call.config()).providers.values():
+            most |= {k: max(n, most.get(k, 0)) for k, n in provider.resources}
         for node in await call.nodes():
             most |= {k: max(n, most.get(k, 0)) for k, n in node.capacity.counted.items()}
     _check("resource", name, most)

@@ -38,6 +38,12 @@ class BrokerLogins:
     mqtt_nearby: dict[str, str] = field(default_factory=dict)
     private: bool = False  # the broker runs on loopback, under this process's own account
 
+    @property
+    def address(self) -> str:
+        parts = urlsplit(self.url)
+        usual = "" if parts.port else ":5671" if parts.scheme == "amqps" else ":5672"
+        return parts.netloc.rpartition("@")[2] + usual
+
     def check(self, transport: str, untrusted: bool) -> None:
         """Refuse a kind of node that this cluster cannot serve."""
         if untrusted and transport != "mqtt":

@@ -62,7 +62,7 @@ def is_unwanted(state: ClusterState, job: Job, allocation: Allocation) -> bool:
     node, most = state.nodes[allocation.node], job.spec.tasks.max_running
     if not job.may_start or node.id in job.doubts:
         return True
-    if node.is_booked_within(job) or node.is_short_for(allocation):
+    if node.lacks_time_for(job) or node.is_short_for(allocation):
         return True
     if node.info and not (node.up and job.may_use(node.pool)):
         return True

@@ -90,7 +90,7 @@ def room_for(job: Job, node: Node, proposal: Proposal) -> Resources | None:
         return None
     if eligibility.refusal(info, needs) or not job.may_use(node.pool):
         return None
-    if node.is_booked_within(job):
+    if node.lacks_time_for(job):
         return None
     if (needs.require or needs.uses) and device_choices.refusal(node.offer, needs):
         return None

@@ -161,14 +161,15 @@ def notices(state: ClusterState, job: Job) -> tuple[str, ...]:
     if job.spec.policy.only_reserved:
         if not any(node.reserved_for == job.user for node in state.nodes.values()):
             found.append(f"{job.user} holds no reserved node. The job will wait for one.")
-    elif why := _why_no_node_fits(state, job):
-        found.append(f"{why} The job will wait.")
+    elif why := why_no_node_fits(state, job):
+        helped = " A provider may start a node for it." if state.config.providers else ""
+        found.append(f"{why}{helped or ' The job will wait.'}")
     if job.driver and len(state.jobs.drivers) > state.config.drivers.slices:
         found.append(f"The job will wait, as {driver_slices.all_taken(state)}.")
     return tuple(found)
 
 
-def _why_no_node_fits(state: ClusterState, job: Job) -> str | None:
+def why_no_node_fits(state: ClusterState, job: Job) -> str | None:
     needs = job.needs
     if needs.whole:
         return None  # Only a scheduler knows which nodes would do.

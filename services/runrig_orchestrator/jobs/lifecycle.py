@@ -48,8 +48,8 @@ def list_jobs(state: ClusterState, ask: str, idents: tuple[int, ...]) -> Effects
 def control(state: ClusterState, request: ControlJobs) -> Effects:
     """Act on all the jobs named, or on none. One that has ended is left as it is."""
     jobs, user = (yield from live_jobs(state, request.caller, request.jobs)), request.caller.user
-    if request.tasks is None:
-        jobs += yield from _later_runs(state, request.jobs)
+    later = (yield from _later_runs(state, request.jobs)) if request.tasks is None else []
+    jobs += later
     tasks = None if request.tasks is None else _chosen(jobs, IndexSet.from_runs(request.tasks))
     for job in jobs:
         if job.progress.superseded and request.action == "cancel":  # Its running calls went on.
@@ -67,7 +67,7 @@ def control(state: ClusterState, request: ControlJobs) -> Effects:
             cancel_tasks(state, job, tasks)
     for job in jobs:
         end_if_done(state, job)
-    yield from list_jobs(state, request.ask, request.jobs)
+    yield from list_jobs(state, request.ask, (*request.jobs, *(job.id for job in later)))
 
 
 def _later_runs(state: ClusterState, idents: tuple[int, ...]) -> Steps[list[Job]]:
@@ -153,8 +153,6 @@ def end_if_done(state: ClusterState, job: Job) -> None:
         if job.unfinished or job.progress.open or job.progress.ended is not None:
             continue
         state.jobs.end(job)
-        if job.spec.is_booking:
-            state.review_bookings_at = state.now.mono
         state.nodes.clear_earmarks_of(job.id)
         ending += job.mode.ended()
         for ident in sorted(state.jobs.dependents.pop(job.id, ())):

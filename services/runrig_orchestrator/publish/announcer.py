@@ -175,6 +175,7 @@ class Announcer:
             missing_folders=tuple(node.missing_folders),
             reserved_for=node.reserved_for,
             free_for=node.free_for,
+            lives_for=node.lives_for,
             sent=node.sent,
             owed=tuple(sorted(node.owed)),
         )
@@ -211,4 +212,4 @@ def _run_time(job: Job, seconds: float) -> events.RunTime:
 
 def _is_loaded(node: Node) -> bool:
     has_work = node.allocations or node.earmarks or node.sent or node.owed
-    return bool(has_work or node.missing_folders or node.free_for is not None)
+    return bool(has_work or node.missing_folders or (node.free_for, node.lives_for) != (None, None))

@@ -73,7 +73,7 @@ def _job_on_node(job: Job, held: list[Allocation]) -> JobOnNode:
 
 
 def _nodes(state: ClusterState) -> Nodes:
-    known = ((node.info, node) for node in state.nodes.values() if node.info)
+    known = ((node.info, node) for node in state.nodes.values() if node.info and not node.info.left)
     return [(info, info.capacity if node.reserved_for else node.used) for info, node in known]
 
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from runrig_orchestrator.jobs import admission
 from runrig_orchestrator.queries.why_modes import NAMES_SHOWN, node_names
 from runrig_orchestrator.state import ClusterState, Job
 from runrig_orchestrator.state.job import BEGIN, SINGLETON
@@ -45,6 +46,15 @@ def shortages(state: ClusterState, job: Job) -> Iterator[Reason]:
                 held[allocation.job] += allocation.occupies.counted.get(name, 0)
             text = f"No node has {count:,} of {name} free: {_holders(state, +held)}."
             yield Reason.public("resource", text)
+    if job.spec.policy.only_reserved:
+        own = (each for each in state.jobs.bookings.values() if each.user == job.user)
+        for each in (
+            each for each in own if BEGIN in each.barriers and not each.spec.role.maintenance
+        ):
+            yield Reason.public(
+                "booked", f"Job {each.id} reserves nodes for it from {_from(each)}."
+            )
+        return
     for node in state.nodes.values() if state.jobs.bookings else ():
         if node.info and node.is_booked_within(job) and (first := bookings.first_on(state, node)):
             limit = "--time" if job.spec.resources.time else "no --time, so counts as taking"
@@ -65,9 +75,8 @@ def _of_cluster(state: ClusterState, job: Job, name: str, count: int) -> Iterato
         turn = f" It is behind job {first}." if first != job.id else ""
         yield Reason.public("resource", f"{text}: {_holders(state, held)}.{turn}")
     elif name == job.counted[-1][0] and not any(n in counted.next_for for n, _ in job.counted):
-        yield Reason.public(
-            "resource", f"It takes no {name} while it is at a cap, or no node could run it."
-        )
+        cause = admission.why_no_node_fits(state, job) or "It is at a cap, or its nodes are booked."
+        yield Reason.public("resource", f"It takes no {name} until it could run. {cause}")
 
 
 def _holders(state: ClusterState, held: Counter[int]) -> str:

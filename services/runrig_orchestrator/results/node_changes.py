@@ -2,7 +2,7 @@
 
 from runrig_orchestrator.results import ingest, node_quarantine
 from runrig_orchestrator.state import Allocation, ClusterState
-from runrig_orchestrator.waiting import bookings
+from runrig_orchestrator.waiting import time_left
 from runrig_shared.events.census import NodesChanged
 from runrig_shared.events.values import NodeInfo
 
@@ -15,7 +15,7 @@ def take(state: ClusterState, event: NodesChanged) -> None:
         node = state.nodes.ensure(info.id)
         before = node.info or info
         state.nodes.set_info(node, info)
-        bookings.follow(state, node)
+        time_left.follow(state, node)
         if before.disk_full or info.disk_full:
             _follow_disk(state, before, info)
         if before.state == "quarantined" and info.state == "up":

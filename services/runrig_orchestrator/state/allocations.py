@@ -54,7 +54,7 @@ class Allocations(dict[int, Allocation]):
         """Take the allocation's room, and let it serve its job."""
         self[allocation.id] = allocation
         node = self._nodes.ensure(allocation.node)
-        node.allocations[allocation.id] = allocation
+        node.allocations[allocation.id], node.has_worked = allocation, True
         node.used = node.used.plus(allocation.occupies)
         if allocation.reserves:
             node.reserved_for = self._jobs[allocation.job].user

@@ -49,8 +49,8 @@ class ClusterState:
         )
         self.lines = Lines()
         self.counted = Counted()
-        self.lengths_matter = False  # Some node is booked, so needs say how long a task may run.
-        self.review_bookings_at, self.bookings_told_until = now
+        self.lengths_matter = False  # Once it is set, needs say how long a task may run.
+        self.review_time_at = now.mono
         self.targets = Targets()
         self.workload = Workload()
         self.paused_until: float | None = None
@@ -111,9 +111,9 @@ class ClusterState:
             for job in self.jobs.values():
                 self.reclassify(job)
 
-    def set_lengths_matter(self, matter: bool) -> None:
-        if matter != self.lengths_matter:
-            self.lengths_matter = matter
+    def let_lengths_matter(self) -> None:
+        if not self.lengths_matter:
+            self.lengths_matter = True
             for job in self.jobs.values():
                 self.reclassify(job)
 

@@ -110,7 +110,7 @@ class Job:
         self.job_class = config.classes[self.spec.policy.job_class]
         needs = needs_of(self.user, self.spec, self.memory, self.job_class, config)
         if with_length:  # Otherwise jobs that differ only in their limits are placed alike.
-            needs = needs.model_copy(update={"seconds": self.longest})
+            needs = needs.model_copy(update={"seconds": self.longest, "limit": self.limit})
         uses = self.spec.resources.uses
         self.counted = uses and tuple(each for each in uses if each[0] in config.resources)
         self._needs = self.mode.classify(needs)
@@ -125,14 +125,18 @@ class Job:
         return needs.model_copy(update={"avoid": tuple(sorted(avoid))}) if avoid else needs
 
     @property
+    def limit(self) -> float:
+        """The longest that a task can keep its node, or 0 if it has no limit."""
+        time = self.spec.resources.time
+        return time + self.mode.startup_limit if time else 0.0
+
+    @property
     def longest(self) -> float:
         """How long a task is taken to need its node, when a booking is in the way."""
-        role, limit = self.spec.role, self.spec.resources.time
+        role = self.spec.role
         if self.spec.is_booking or role.drives:  # The first cannot overlap, and the second is idle.
             return 0.0
-        if limit:
-            return limit + self.mode.startup_limit
-        return MAX_SECONDS if role.reservation else UNKNOWN_LENGTH
+        return self.limit or (MAX_SECONDS if role.reservation else UNKNOWN_LENGTH)
 
     @property
     def likeness(self) -> object:

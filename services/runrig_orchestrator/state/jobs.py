@@ -19,6 +19,7 @@ class Jobs(dict[int, Job]):
         self.ticking: dict[int, Job] = {}  # Their modes have asked for `Mode.tick`.
         self.reservations: dict[int, Job] = {}
         self.bookings: dict[int, Job] = {}  # Those reservations that are for a set time.
+        self.bookings_changed = False
         self.recurring: dict[int, Job] = {}  # The live run of each, by its first job.
         self.unwatched: deque[Job] = deque()  # Their conditions have yet to be looked up.
         # The jobs of a user and a name, oldest first, if a singleton has been among them.
@@ -58,7 +59,7 @@ class Jobs(dict[int, Job]):
         if spec.role.reservation:
             self.reservations[job.id] = job
         if spec.is_booking:
-            self.bookings[job.id] = job
+            self.bookings[job.id], self.bookings_changed = job, True
         if spec.policy.every:
             self.recurring[spec.role.recurs or job.id] = job
         if key in self.namesakes:
@@ -93,7 +94,7 @@ class Jobs(dict[int, Job]):
     def end(self, job: Job) -> None:
         job.end()
         self.reservations.pop(job.id, None)
-        self.bookings.pop(job.id, None)
+        self.bookings_changed |= self.bookings.pop(job.id, None) is not None
         if job.spec.policy.every:
             del self.recurring[job.spec.role.recurs or job.id]
         if alike := self.namesakes.get(key := (job.user, job.spec.policy.name)):

@@ -54,6 +54,9 @@ class Lines:
     def __bool__(self) -> bool:
         return bool(self._by_user)
 
+    def waiting(self) -> list[Line]:
+        return [line for own in self._by_user.values() for line in own]
+
     def follow(self, job: "Job") -> None:
         """Have a job join or leave its line, as it has come to want room or has ceased to."""
         if job.wanted <= job.held:

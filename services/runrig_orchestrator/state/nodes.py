@@ -26,7 +26,9 @@ class Node:
         self.earmarks: dict[int, Earmark] = {}  # By job.
         self.reserved_for: str | None = None
         self.booked_from = math.inf  # Tasks must end by then, by the wall clock.
-        self.free_for: float | None = None  # As the schedulers have been told.
+        self.free_for: float | None = None  # These two are as the schedulers have been told.
+        self.lives_for: float | None = None
+        self.has_worked = False
         self.missing_folders: dict[str, float] = {}  # With when to look again.
         self.owed: set[int] = set()  # Jobs with a task that waits for this node alone.
         self.sent, self.day_ends = 0, 0.0  # Attempts sent to an untrusted node in its present day.
@@ -63,18 +65,31 @@ class Node:
             return reserved_pool(self.reserved_for)
         return self.info.pool if self.info and self.up else ""
 
+    @property
+    def retires_at(self) -> float:
+        return (self.info and not self.info.left and self.info.retires_at) or math.inf
+
     def is_booked_within(self, job: Job) -> bool:
         """Whether a task that started now could still be running when a booking begins."""
-        if self.free_for is None or not job.longest:
-            return False
-        return self._batch.now.wall + job.longest > self.booked_from
+        is_booked = self.booked_from < math.inf and job.longest
+        return bool(is_booked) and self._batch.now.wall + job.longest > self.booked_from
 
-    def set_booked(self, begin: float, told_until: float) -> None:
-        """What the schedulers are told must hold until they are told again."""
-        free_for = None if begin == math.inf else max(0.0, begin - told_until)
-        if free_for != self.free_for:
+    def lacks_time_for(self, job: Job) -> bool:
+        if (
+            self.info
+            and self.info.retires_at
+            and self._batch.now.wall + job.limit > self.retires_at
+        ):
+            return True
+        return self.is_booked_within(job)
+
+    def tell_time_left(self, until: float) -> None:
+        """What the schedulers are told must hold `until` then. It errs a little, to last longer."""
+        before = self.free_for, self.lives_for
+        self.free_for = _told(self.free_for, self.booked_from - until)
+        self.lives_for = _told(self.lives_for, self.retires_at - until)
+        if before != (self.free_for, self.lives_for):
             self.load_changed()
-        self.booked_from, self.free_for = begin, free_for
 
     def is_short_for(self, allocation: Allocation) -> bool:
         """Whether it has come to have less of a counted resource than its tasks hold."""
@@ -119,6 +134,7 @@ class Nodes(dict[str, Node]):
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self.earmarked: dict[int, dict[str, None]] = {}  # The nodes with an earmark, by job.
+        self.timed: dict[str, Node] = {}  # These are booked, or have a lifetime.
         self.reliable: dict[str, str] = {}  # The owner of each reliable volunteer that is up.
         self._capacities: dict[tuple[str, ...], Resources] = {}  # Kept until a node changes.
 
@@ -136,6 +152,7 @@ class Nodes(dict[str, Node]):
 
     def remove(self, node: Node) -> None:
         del self[node.id]
+        self.timed.pop(node.id, None)
         if node.sent:
             self._batch.writes.sent[node.id] = None
 
@@ -157,7 +174,7 @@ class Nodes(dict[str, Node]):
                 and needs.folder_key not in node.missing_folders
                 and info.capacity.holds(needs.room_on(info.capacity))
                 and not refusal(info, needs)
-                and not node.is_booked_within(job)
+                and not node.lacks_time_for(job)
             ):
                 yield info
 
@@ -186,3 +203,10 @@ class Nodes(dict[str, Node]):
 def refusal(info: NodeInfo, needs: Needs) -> str | None:
     """Give the code of the rule that keeps such tasks off a node, if one does."""
     return eligibility.refusal(info, needs) or device_choices.refusal(info, needs)
+
+
+def _told(before: float | None, left: float) -> float | None:
+    if left == math.inf:
+        return None
+    left = max(0.0, left)
+    return before if before is not None and 0.98 * left <= before <= left else 0.99 * left

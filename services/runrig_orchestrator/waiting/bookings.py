@@ -1,4 +1,4 @@
-"""Reservations for a set time: chooses their nodes, keeps those free for them, and ends them.
+"""Reservations for a set time: chooses their nodes, and ends them.
 
 A booking is a live job, so it needs no record of its own.
 """
@@ -104,35 +104,24 @@ def _takes(job: Job, ident: str, name: str) -> bool:
 def first_on(state: ClusterState, node: Node) -> Job | None:
     """Find the earliest booking for which the node is being kept free."""
     name, live = node.name, (job for job in state.jobs.bookings.values() if not job.progress.stop)
-    due = (job for job in live if node.id not in job.nodes and not job.progress.hold)
+    due = (job for job in live if node.id not in job.nodes)
     return min((job for job in due if _takes(job, node.id, name)), key=_begin, default=None)
-
-
-def follow(state: ClusterState, node: Node) -> None:
-    first = first_on(state, node)
-    node.set_booked(_begin(first) - MARGIN if first else math.inf, state.bookings_told_until)
 
 
 def _begin(job: Job) -> float:
     return period(job.spec)[0]
 
 
-def settle(state: ClusterState) -> None:
-    """Tell the schedulers how long each node is free for, as that runs down."""
-    jobs, (mono, wall) = state.jobs, state.now
-    if not (jobs.bookings or state.lengths_matter):
-        return
-    if mono < state.review_bookings_at and jobs.bookings.keys().isdisjoint(state.batch.events.jobs):
-        return
-    for job in [job for job in jobs.bookings.values() if period(job.spec)[1] <= wall]:
+def end_due(state: ClusterState) -> None:
+    for job in [
+        job for job in state.jobs.bookings.values() if period(job.spec)[1] <= state.now.wall
+    ]:
         _end(state, job)
-    state.set_lengths_matter(bool(jobs.bookings))
-    moments = (at - wall for job in jobs.bookings.values() for at in period(job.spec) if at > wall)
-    soonest = min(moments, default=math.inf)
-    pause = min(max(0.5, soonest / 100), 60, soonest)
-    state.review_bookings_at, state.bookings_told_until = mono + pause, wall + pause
-    for node in state.nodes.values():
-        follow(state, node)
+
+
+def booked_from(state: ClusterState, node: Node) -> float:
+    first = first_on(state, node) if state.jobs.bookings else None
+    return _begin(first) - MARGIN if first else math.inf
 
 
 def _end(state: ClusterState, job: Job) -> None:

@@ -21,6 +21,7 @@ class NodeView(NamedTuple):
     missing_folders: tuple[str, ...]
     reserved_for: str | None
     free_for: float  # seconds, until a reservation begins
+    lives_for: float  # likewise, until its lifetime ends
     choices: NodeChoices
     sent_today: int  # attempts, for an untrusted node's quota
     owed: tuple[int, ...]  # jobs with a task that waits for this node alone
@@ -39,6 +40,7 @@ class NodeView(NamedTuple):
             missing_folders=load.missing_folders,
             reserved_for=load.reserved_for,
             free_for=math.inf if load.free_for is None else load.free_for,
+            lives_for=math.inf if load.lives_for is None else load.lives_for,
             choices=choices or NodeChoices(info),
             sent_today=load.sent,
             owed=load.owed,
@@ -61,9 +63,8 @@ class NodeView(NamedTuple):
         """Whether the two agree in all that any filter reads."""
         same = (self.pool, self.missing_folders) == (other.pool, other.missing_folders)
         same &= self.owed == other.owed and (self.quota_left == 0) == (other.quota_left == 0)
-        same &= (
-            self.choices.catalogue is other.choices.catalogue and self.free_for == other.free_for
-        )
+        same &= self.choices.catalogue is other.choices.catalogue
+        same &= (self.free_for, self.lives_for) == (other.free_for, other.lives_for)
         return same and self.info is other.info
 
     def earmark_of(self, job: int) -> Earmark:

@@ -22,6 +22,8 @@ def is_in_the_pools(node: NodeView, needs: Needs) -> str | None:
 
 
 def is_free_for_long_enough(node: NodeView, needs: Needs) -> str | None:
+    if needs.limit > node.lives_for:
+        return "lifetime"
     return "booked" if needs.seconds > node.free_for else None
 
 

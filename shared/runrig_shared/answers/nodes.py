@@ -133,7 +133,7 @@ class CreditPage:
 
 @dataclass(frozen=True)
 class Invitation:
-    """It has `token` and `notices` only when it has just been made."""
+    """It has `token`, `broker` and `notices` only when it has just been made."""
 
     id: str
     uses_left: int
@@ -144,9 +144,37 @@ class Invitation:
     public: bool
     approve: bool
     token: str | None = field(default=None, repr=False)
+    broker: str | None = None  # HOST:PORT, for a tunnel to forward to
     notices: list[str] | None = None
 
 
 @dataclass(frozen=True)
 class Invitations:
     invites: list[Invitation]
+
+
+@dataclass(frozen=True)
+class ProvidedNode:
+    """Only administrators get its `handle`, and the `problem` in stopping it."""
+
+    name: str
+    phase: str  # starting, queued, joining, running or stopping
+    since: float
+    handle: str | None
+    problem: str
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    kind: str
+    max_nodes: int
+    nodes: list[ProvidedNode]
+    failures: int  # in a row
+    retry_at: float | None  # while it is backing off
+    problem: str
+
+
+@dataclass(frozen=True)
+class Providers:
+    providers: list[Provider]

@@ -11,6 +11,7 @@ from runrig_shared.config.classes import Classes
 from runrig_shared.config.drivers import Drivers
 from runrig_shared.config.plan_classes import PlanClasses
 from runrig_shared.config.pools import Pools
+from runrig_shared.config.providers import Provider, read_providers
 from runrig_shared.config.shares import Queue, Shares
 from runrig_shared.config.table import (
     Table,
@@ -51,6 +52,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "contracts": defaults(Contracts),
     "resources": {},
     "notify": {},
+    "providers": {},
 }
 
 
@@ -71,6 +73,7 @@ class Config:
     contracts: Contracts
     resources: dict[str, int]  # how many there are of each, in the whole cluster
     notify: dict[str, str]
+    providers: dict[str, Provider]
     written: dict[str, dict[str, Any]]  # as the file spells it, with the defaults
 
     def as_toml(self) -> str:
@@ -113,5 +116,6 @@ def parse_config(text: str, source: str = "configuration", besides: Collection[s
         contracts=tables["contracts"].read(Contracts),
         resources=by_name(tables["resources"], whole),
         notify=notify.read_destinations(tables["notify"]),
+        providers=read_providers(tables["providers"]),
         written={name: table.values for name, table in tables.items() if table.values},
     )

@@ -91,7 +91,7 @@ class Table:
 
 def setting(parse: Callable[[Any], Any], default: object = None, unset: object = None) -> Any:
     """A key's parser, and its default as a file would spell it. With no default it is `unset`."""
-    return dataclasses.field(default=unset, metadata={"parse": parse, "default": default})
+    return dataclasses.field(default=unset, metadata={"parse": parse, "written": default})
 
 
 def by_name(table: Table, parse: Callable[[Any], T]) -> dict[str, T]:
@@ -107,7 +107,7 @@ def parsers(settings: type) -> dict[str, Callable[[Any], Any]]:
 
 
 def defaults(settings: type) -> dict[str, Any]:
-    pairs = ((field.name, field.metadata["default"]) for field in _fields(settings))
+    pairs = ((field.name, field.metadata["written"]) for field in _fields(settings))
     return {key: default for key, default in pairs if default is not None}
 
 

@@ -66,6 +66,7 @@ class NodeHeartbeat(_FromNode):
     protocol: Count = 1
     interval: Seconds = 0  # what it was last told; 0 if nothing yet
     memory: Count = 0  # likewise
+    retires_in: Seconds | None = None  # after that, its tasks are to be requeued
     leaving: bool = False
     idle: bool = False  # it leaves holding nothing, so the silence that follows is no fault
 

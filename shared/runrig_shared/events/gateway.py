@@ -245,6 +245,12 @@ class ShowLoad(_ToOrchestrator):
     users: int = Field(default=100, ge=0, le=1000)
 
 
+class ShowUnmet(_ToOrchestrator):
+    """Asks what waits for room, and which of these nodes have work. Answered by `unmet-shown`."""
+
+    nodes: tuple[Word, ...]
+
+
 class ListTenants(_ToOrchestrator):
     """Asks which jobs hold room on these nodes. Answered by `tenants-listed`."""
 
@@ -378,6 +384,7 @@ class ListNodes(_ToCensus):
     """Asks for nodes, in the order of their names. Answered by `nodes-listed`."""
 
     name: str | None = None
+    left: bool = False  # whether to list those that have left in good order
     search: str = ""  # a part of the name
     pool: str | None = None
     states: tuple[NodeState, ...] = ()

@@ -123,6 +123,7 @@ class NodeLoad(Model):
     missing_folders: tuple[str, ...] = ()
     reserved_for: str | None = None
     free_for: float | None = None  # seconds that are sure to pass before a reservation begins
+    lives_for: float | None = None  # likewise, before its lifetime ends
     sent: Count = 0  # attempts, in an untrusted node's present day
     owed: tuple[Count, ...] = ()  # jobs with a task that waits for this node alone
 

@@ -68,7 +68,9 @@ class Needs(Model):
     on: tuple[str, ...] = ()  # These two are nodes' names.
     not_on: tuple[str, ...] = ()
     uses: tuple[tuple[str, Count], ...] = ()  # Only the counted resources that nodes have.
-    seconds: float = 0.0  # How long a task may run. It is given only while some node is booked.
+    # These two are given only once some node has been booked, or has had a lifetime.
+    seconds: float = 0.0  # How long a task is taken to run, against a booking.
+    limit: float = 0.0  # How long it may run, if it has a limit.
     gpus: Count = 0
     gpu_memory: Memory | None = None
     require: Requirements = ()
@@ -134,6 +136,8 @@ class NodeInfo(Model):
     reason: str = ""
     drained: bool = False  # An administrator has drained it.
     connected: bool = True  # Whether its agent is there, as far as the census knows.
+    left: bool = False  # Its agent has gone in good order, and listings leave it out.
+    retires_at: float | None = None  # Its tasks must end by then, by the wall clock.
     capacity: Resources = Resources()
     only_for: str | None = None  # The only user served, if tasks share the agent's account.
     enforcement: str = "watchdog"

@@ -10,7 +10,7 @@ from runrig_shared.events.base import Count, Digest, Model, Reply
 from runrig_shared.events.jobs import EncodedSpec
 from runrig_shared.events.orchestrator import JobSummary
 from runrig_shared.events.untrusted import Validity
-from runrig_shared.events.values import Indices, Item, Reason
+from runrig_shared.events.values import Indices, Item, Needs, Reason
 from runrig_shared.job.causes import Cause
 from runrig_shared.job.states import Outcome, State
 
@@ -317,3 +317,20 @@ class StoryTold(Reply):
     user: str  # whose job it is
     happenings: tuple[TimelineEntry, ...]
     contract: bool  # if so, the monitor has more
+
+
+class Unmet(Model):
+    """Like tasks that could start now if there were room."""
+
+    needs: Needs
+    tasks: Count
+    limit: float  # 0 if they have none
+    jobs: tuple[Count, ...]  # the first of each line
+
+
+class UnmetShown(Reply):
+    """Gives the work that more nodes could take."""
+
+    groups: tuple[Unmet, ...]
+    busy: tuple[str, ...]  # the nodes that hold work
+    used: tuple[str, ...]  # those that ever have

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from runrig_shared import routing_keys
 from runrig_shared.errors import BadInput
@@ -35,14 +35,24 @@ def node_id(secret: str, untrusted: bool = False) -> str:
     return prefix + digest(f"node {secret}")[:16]
 
 
+class NodeSettings(TypedDict):
+    """What a provider tells its node, so that a plain `runrig agent` will do."""
+
+    name: str
+    offer: dict[str, Any]
+    idle_exit: float
+    lifetime: float | None
+
+
 class JoinToken(NamedTuple):
     url: str
     cluster: str
     secret: str
     fingerprint: str | None = None  # of the cluster's certificate authority
+    settings: NodeSettings | None = None
 
     def __str__(self) -> str:
-        encoded = base64.urlsafe_b64encode(json.dumps(self).encode())
+        encoded = base64.urlsafe_b64encode(json.dumps(self if self.settings else self[:4]).encode())
         return _JOIN_PREFIX + encoded.decode().rstrip("=")
 
     @classmethod
@@ -52,7 +62,7 @@ class JoinToken(NamedTuple):
             if text.startswith(_JOIN_PREFIX):
                 fields = json.loads(base64.urlsafe_b64decode(text[len(_JOIN_PREFIX) :] + "==="))
                 if isinstance(fields, list) and all(isinstance(each, str) for each in fields[:3]):
-                    return cls(*fields[:4])
+                    return cls(*fields[:5])
         except (ValueError, TypeError):
             pass
         raise BadInput("that is not a whole join token: get one with `runrig node invite`")

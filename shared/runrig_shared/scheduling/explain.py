@@ -34,6 +34,7 @@ REFUSALS = {
     "lost": "lost",
     "reserved": "reserved",
     "booked": "with a reservation that begins before a task would end: a shorter --time may fit",
+    "lifetime": "whose lifetime ends before a task's --time would",
     "name": "not named {names}",
     "not-on": "ruled out by --not-on",
     "resources": "that declared less than {uses}",

@@ -1,6 +1,5 @@
 """A cluster over two network namespaces: TLS, and programs that span them."""
 
-import contextlib
 import json
 import shutil
 import subprocess
@@ -11,6 +10,7 @@ import pytest
 from runrig_agent.membership import Membership
 from runrig_shared.net.tokens import JoinToken
 from tests.support.cluster import Cluster
+from tests.support.net.machines import two_machines
 from tests.support.paths import ROOT
 from tests.support.programs.conda import installed
 from tests.support.waiting import until
@@ -18,27 +18,6 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.root, pytest.mark.xdist_group("two machines")]
 
 MPI_SUM = ROOT / "tests/support/mpi_sum.py"
-
-
-@contextlib.contextmanager
-def two_machines():
-    """Two network namespaces, joined by a cable. Gives the prefix that runs a command in each."""
-    holder = ["unshare", "--net", "--uts", "sh", "-c", "echo; exec cat"]
-    with contextlib.ExitStack() as stack:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        holders = [stack.enter_context(subprocess.Popen(holder, **pipes)) for _ in range(2)]
-        if not shutil.which("ip") or not all(each.stdout.readline() for each in holders):
-            pytest.skip("network namespaces need iproute2, and the right to make them")
-        a, b = (each.pid for each in holders)
-        prefixes = [["nsenter", "--net", "--uts", "--target", str(pid)] for pid in (a, b)]
-        subprocess.run(
-            f"ip link add eth0 netns {a} type veth peer name eth0 netns {b}".split(), check=True
-        )
-        for number, prefix in enumerate(prefixes, 1):
-            script = f"ip address add 192.0.2.{number}/24 dev eth0; "
-            script += f"ip link set eth0 up; ip link set lo up; hostname machine{number}"
-            subprocess.run([*prefix, "sh", "-ec", script], check=True)
-        yield prefixes
 
 
 @pytest.fixture(scope="module")

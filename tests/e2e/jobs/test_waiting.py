@@ -4,6 +4,9 @@ import contextlib
 import itertools
 import json
 import queue
+import signal
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -11,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.support.cluster import GATE
+from tests.support.terminal import Terminal
 from tests.support.transports import ON_EMBEDDED, ON_RABBITMQ
 from tests.support.waiting import lines_of, until
 
@@ -85,13 +89,41 @@ def test_a_job_begins_no_sooner_than_it_asked(cluster):
     assert cluster.wait(soon) == "succeeded"
     assert cluster.job(soon)["started"] >= cluster.job(soon)["begin"]
     assert cluster.reasons(late) == ["begin"]
+    cluster.run("cancel", late)
+    assert cluster.reasons(int(cluster.run("retry", late).out)) == ["begin"]
+
+
+@ON_EMBEDDED
+def test_a_waiting_job_with_a_terminal_is_cancelled_when_that_hangs_up(cluster):
+    with Terminal(cluster, "run", "--pty", "--begin", "+1h", "--", "sh") as terminal:
+        terminal.expect("It begins in")
+        (job,) = cluster.get("/jobs", state=["waiting"])["jobs"]
+        terminal.process.send_signal(signal.SIGHUP)
+        assert cluster.wait(job["id"]) == "cancelled"
+
+
+@ON_EMBEDDED
+def test_why_says_what_else_a_job_with_a_free_resource_lacks(cluster):
+    with configured(cluster, "[resources]\ndb = 1"):
+        job = cluster.submit("--uses", "db", "--require", "disk=ssd", "--", "true")
+        assert "disk=ssd" in why(cluster, job)
+        cluster.run("cancel", job)
+
+
+@ON_EMBEDDED
+def test_an_executor_has_no_more_workers_than_its_resource_allows(cluster):
+    program = """import os, runrig
+with runrig.Executor(4, uses={"db": 1}) as pool:
+    print(len(set(pool.map(lambda _: os.getpid(), range(200)))))"""
+    with configured(cluster, "[resources]\ndb = 1"):
+        assert subprocess.check_output([sys.executable, "-c", program], env=cluster.env) == b"1\n"
 
 
 @ON_EMBEDDED
 def test_a_recurring_job_outlives_a_failure_and_any_of_its_runs_cancels_it(cluster, tmp_path):
     first = cluster.submit("--every", "1s", "--", "sh", "-c", "echo $RUNRIG_JOB_ID >> ran; false")
     until(lambda: len(lines_of(tmp_path / "ran")) >= 3)
-    cluster.run("cancel", first)
+    assert "a later run of a recurring job" in cluster.run("cancel", first).err
     assert not cluster.get("/jobs", state=["waiting", "running"])["jobs"]
     runs = [cluster.job(int(each)) for each in lines_of(tmp_path / "ran")]
     assert [each["recurs"] for each in runs[:3]] == [None, first, first]
@@ -145,6 +177,7 @@ def test_a_singleton_waits_for_all_its_namesakes(cluster, tmp_path):
 def test_only_tasks_that_end_in_time_start_before_maintenance(cluster, new_user):
     assert "administrator" in cluster.refused("reserve", "--maintenance", env=new_user()[1])
     booking = int(cluster.run("reserve", "--maintenance", "--begin", "+1h", "--time", "1h").out)
+    cluster.run("hold", booking)
     long, unlimited = (cluster.submit(*limit, "--", "true") for limit in (("--time", "2h"), ()))
     assert cluster.wait(cluster.submit("--time", "30m", "--", "true")) == "succeeded"
     assert f"Job {booking} reserves" in why(cluster, long)

@@ -16,7 +16,7 @@ from runrig_gateway.api.schemas.parameters import Authenticated, Body, Number
 from runrig_gateway.context import VERSION
 from runrig_gateway.core import SERVICES
 from runrig_shared.answers.cluster import Config, Paused, Service, Status
-from runrig_shared.config import notify, parse_config
+from runrig_shared.config import notify, parse_config, providers
 from runrig_shared.events.feeder import ConfigShown
 from runrig_shared.events.gateway import ApplyConfig, PauseCluster, ShowConfig
 from runrig_shared.events.orchestrator import ClusterPaused
@@ -77,9 +77,15 @@ async def openapi(request: Request) -> dict[str, Any]:
 async def show_config(call: Authenticated, version: Number | None = None) -> Config:
     """Show the configuration."""
     shown = _config(await call.gateway.runtime.ask(ShowConfig(version=version), ConfigShown))
-    if call.user.admin or "notify" not in (tables := tomllib.loads(shown.text)):
+    if call.user.admin or not (tables := tomllib.loads(shown.text)).keys() & {
+        "notify",
+        "providers",
+    }:
         return shown
-    tables["notify"] = dict.fromkeys(tables["notify"], notify.HIDDEN)
+    for name in tables.get("notify", ()):
+        tables["notify"][name] = notify.HIDDEN
+    for name, keys in tables.get("providers", {}).items():
+        tables["providers"][name] = {k: v for k, v in keys.items() if k not in providers.PRIVATE}
     return Config(tomli_w.dumps(tables), tables, shown.version)
 
 
@@ -87,9 +93,15 @@ async def show_config(call: Authenticated, version: Number | None = None) -> Con
 async def apply_config(body: NewConfig, call: Authenticated) -> Config:
     """Replace the configuration."""
     call.must_be_admin("change the configuration")
-    if destinations := (await asyncio.to_thread(parse_config, body.text)).notify:
-        await asyncio.to_thread(notifier.check, destinations)
-    return _config(await call.gateway.runtime.ask(ApplyConfig(text=body.text), ConfigShown))
+    config = await asyncio.to_thread(parse_config, body.text)
+    if config.notify:
+        await asyncio.to_thread(notifier.check, config.notify)
+    for owner in filter(None, (each.owner for each in config.providers.values())):
+        call.gateway.accounts.user(owner)
+    try:
+        return _config(await call.gateway.runtime.ask(ApplyConfig(text=body.text), ConfigShown))
+    finally:
+        call.gateway.providers.reconfigured()
 
 
 @router.post("/pause")

@@ -5,6 +5,7 @@ import contextlib
 
 from runrig_gateway.api import privacy
 from runrig_gateway.api.output_reader import Reader
+from runrig_gateway.api.routes import providers
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Authenticated, JobId, TaskIndex, job_ids
 from runrig_gateway.context import Call
@@ -58,6 +59,8 @@ async def why(job: JobId, call: Authenticated) -> answers.Why:
         if reasons[0].code != "starting":
             break
         await asyncio.sleep(0.05)
+    if explained.wants_room or any(each.code == "resource" for each in reasons):
+        reasons[:0] = providers.reasons(call, explained.like or explained.driver_job or job)
     own = privacy.may_read(call.user, explained.job.user)
     shown = [
         answers.Reason(r.code, r.text if own else privacy.public_text(r.public_text, r.code))

@@ -106,7 +106,9 @@ async def add_invite(body: NewInvitation, call: Authenticated) -> Invitation:
         )
     gateway.enrolment.add_invite(invite, now)
     token = tokens.JoinToken(gateway.url, gateway.cluster, secret, gateway.fingerprint)
-    return from_attributes(Invitation, invite, token=str(token), notices=notices)
+    return from_attributes(
+        Invitation, invite, token=str(token), broker=_broker(gateway).address, notices=notices
+    )
 
 
 @router.get("/invites")

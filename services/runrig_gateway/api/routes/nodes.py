@@ -20,8 +20,8 @@ from runrig_shared.job.states import NodeState
 
 Load = Annotated[bool, Query(description="Add the jobs that hold room there")]
 
-LabelKey = Annotated[str, Field(pattern=r"^[^=\p{C}]+$", max_length=limits.MAX_NAME)]
-LabelValue = Annotated[str, Field(pattern=r"^\P{C}*$", max_length=limits.MAX_NAME)]
+LabelKey = Annotated[str, Field(pattern=r"^[^=\x00-\x1f\x7f-\x9f]+$", max_length=limits.MAX_NAME)]
+LabelValue = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]*$", max_length=limits.MAX_NAME)]
 
 router = new_router()
 
@@ -86,13 +86,12 @@ async def control_node(
     call.must_be_admin(f"{action} a node")
     gateway = call.gateway
     ident = (await _named(call, name)).nodes[0].id
-    if action == "remove":  # the login first, so that a failure leaves a node to remove again
-        gateway.enrolment.remove_node(ident)
-        if gateway.broker:
-            await gateway.broker.revoke(ident)
     reason = f"drained by {call.user.name}" + (f": {body.reason}" if body.reason else "")
     request = ControlNode(action=action, node=ident, reason=reason)
-    changed = await gateway.runtime.ask(request, NodesListed)
+    if action == "remove":
+        changed = await gateway.remove_node(ident)
+    else:
+        changed = await gateway.runtime.ask(request, NodesListed)
     if action == "approve":
         gateway.enrolment.approve(ident)
     return views.node(changed.nodes[0], changed.standings.get(ident))

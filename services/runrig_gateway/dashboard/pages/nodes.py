@@ -5,7 +5,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from runrig_gateway.api.routes import load, nodes
+from runrig_gateway.api.routes import load, nodes, providers
 from runrig_gateway.api.schemas.parameters import Text
 from runrig_gateway.dashboard.visit import Form, Submitting, Visit, Visiting, see_other
 from runrig_shared.job.states import NODE_STATES, NodeState
@@ -37,7 +37,10 @@ async def nodes_page(
         visit.optional("orchestrator", load.load(visit.call, users=0)),
         visit.required("census", listing),
     )
-    return visit.page("nodes.html", load=pools, found=found, asked=asked, states=NODE_STATES)
+    sources = (await providers.list_providers(visit.call)).providers
+    return visit.page(
+        "nodes.html", load=pools, providers=sources, found=found, asked=asked, states=NODE_STATES
+    )
 
 
 @router.get("/nodes/{name}")

@@ -90,6 +90,11 @@ class Terms(TypedDict, total=False):
 )
 @click.option("--idle-exit", type=options.TIME, help="Exit after this long with no work.")
 @click.option(
+    "--lifetime",
+    type=options.TIME,
+    help="Exit within this long. No task starts that could outlast it, and the rest are requeued.",
+)
+@click.option(
     "--exit-before-start",
     is_flag=True,
     help="Fill one task's slot folder, print its path, hand the task back, and exit.",
@@ -109,6 +114,7 @@ def agent(
     pause: bool | None,
     metrics_file: Path | None,
     idle_exit: float | None,
+    lifetime: float | None,
     exit_before_start: bool,
     exit_after_finish: bool,
     **given: object,
@@ -132,8 +138,9 @@ def agent(
         raise click.UsageError("give --exit-before-start or --exit-after-finish, not both")
     if metrics_file and not os.access(metrics_file.parent, os.W_OK):
         raise BadInput(f"--metrics-file: {metrics_file.parent} is not a folder that it can write")
-    if idle_exit == 0:
-        raise BadInput("--idle-exit must be more than 0, or the agent could never be given work")
+    if 0 in (idle_exit, lifetime):
+        option = "--idle-exit" if idle_exit == 0 else "--lifetime"
+        raise BadInput(f"{option} must be more than 0, or the agent could never be given work")
     if broker_address and not (
         (found := _ADDRESS.fullmatch(broker_address)) and 0 < int(found["port"]) < 1 << 16
     ):
@@ -149,7 +156,7 @@ def agent(
     from runrig_cluster.hosting import joined_agent
 
     if pause is not None:
-        if offer or terms or any((name, transport, broker_address, owner, idle_exit)):
+        if offer or terms or any((name, transport, broker_address, owner, idle_exit, lifetime)):
             raise click.UsageError("--pause and --resume go with no option but --work-dir")
         node = joined_agent.set_paused(work_dir, pause)
         notice(f"Node {node} is {'paused' if pause else 'resumed'}.")
@@ -162,6 +169,7 @@ def agent(
         dict(terms),
         metrics_file,
         idle_exit=idle_exit,
+        lifetime=lifetime,
         inspect="before-start" if exit_before_start else after_finish,
         show_slot=lambda slot: click.echo(os.fsencode(slot)),
     )

@@ -77,6 +77,7 @@ def up(config: str | None, foreground: bool, **given: object) -> None:
     """
     need_linux()
     from runrig_cluster.admin import start_stop, up_options
+    from runrig_cluster.ssh import tunnels
 
     home, offer = Home(), options.take_offer(given)
     given = {name: value for name, value in given.items() if value is not None}
@@ -85,6 +86,7 @@ def up(config: str | None, foreground: bool, **given: object) -> None:
         importers.require_toml(text, config)
     with start_stop.exclusively(home):
         changed = up_options.configure(home, given, dict(offer), notice)
+        tunnels.start_all(home)
         if foreground:
             start_stop.become_main(home)
         start_stop.start(home, afresh=changed)
@@ -127,6 +129,7 @@ def down(drain: bool, requeue: bool) -> None:
     need_linux()
     from runrig_cluster.admin import start_stop
     from runrig_cluster.process import processes
+    from runrig_cluster.ssh import tunnels
 
     if drain and requeue:
         raise click.UsageError("give --drain or --requeue, not both")
@@ -143,6 +146,7 @@ def down(drain: bool, requeue: bool) -> None:
                     f"tasks are running, and {error}. Use --requeue, or `runrig up` first"
                 ) from None
         start_stop.stop(home)
+        tunnels.stop_all(home)
     notice("Runrig is down.")
 
 

@@ -7,6 +7,7 @@ import click
 
 from runrig.cli import options
 from runrig.cli.cluster import cluster
+from runrig.cli.commands.admin import ssh_nodes
 from runrig.cli.output import printing
 from runrig.cli.output.printing import moment, notice
 from runrig_shared.answers.nodes import Fleet, Gpu, Invitation, Node
@@ -80,7 +81,7 @@ def _gpus(gpus: list[Gpu]) -> str:
 
 @click.group()
 def node() -> None:
-    """Invite, approve, label, drain, resume or remove a node.
+    """Add, upgrade, invite, approve, label, drain, resume or remove a node.
 
     \b
     Examples:
@@ -228,3 +229,8 @@ def remove(name: str) -> None:
       runrig node remove spot-17
     """
     notice(f"Node {name} is {cluster.remove_node(name).state}.")
+    ssh_nodes.removed(name)
+
+
+node.add_command(ssh_nodes.add)
+node.add_command(ssh_nodes.upgrade)

@@ -1,0 +1,1 @@
+"""Adds nodes through the user's own `ssh`, upgrades them, and keeps their tunnels."""
