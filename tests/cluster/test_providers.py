@@ -67,7 +67,7 @@ def test_a_failed_start_is_explained_and_tried_again(on_broker, tmp_path):
     cluster = on_broker()
     theirs = {"RUNRIG_TOKEN": cluster.call("POST", "/users", {"name": "ann"})["token"]}
     (tmp_path / "broken").touch()
-    provide(cluster, shared_account=True)
+    provide(cluster, shared_account=True, idle_exit="1h")
     job = cluster.submit("--chdir", "/", "--", "true", env=theirs)
     until(lambda: "provider-failed" in cluster.reasons(job))
     assert "quota of hunter2 exceeded" in cluster.run("why", job).out
@@ -76,8 +76,9 @@ def test_a_failed_start_is_explained_and_tried_again(on_broker, tmp_path):
     assert "could not be started" in cluster.run("why", job, env=theirs).out
     (tmp_path / "broken").unlink()
     assert cluster.wait(job) == "succeeded"
-    until(lambda: not provided(cluster)["nodes"])
-    assert not provided(cluster)["problem"]
+    until(lambda: not provided(cluster)["problem"])
+    cluster.run("down")
+    assert lines_of(tmp_path / "started")[-1] in lines_of(tmp_path / "stopped")
 
 
 def test_a_node_that_never_joins_is_stopped_and_its_invitation_is_spent(on_broker, tmp_path):

@@ -50,8 +50,9 @@ print(*(each.getsockname()[1] for each in found))'
 }
 
 joined_as() {
+    work=$(node_folder)/work
     "$(version_folder)/bin/python" -c 'import json, sys; print(json.load(open(sys.argv[1]))["name"])' \
-        "$(node_folder)/work/node.json" 2> /dev/null || echo
+        "$work/node.json" 2> /dev/null || echo
 }
 
 # The agent holds the lock until it has gone. Its tasks are in sessions of their own.

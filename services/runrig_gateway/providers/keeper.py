@@ -60,11 +60,12 @@ class Keeper:
         self.config: Config = parse_config("")
         self.provisioner, self.problem = Provisioner(State()), ""
         self._stored: object = None
-        self._reconfigured, self._is_configured = asyncio.Event(), False
+        self._reconfigured, self._changes, self._changes_read = asyncio.Event(), 1, 0
         self._stops: dict[str, float] = {}  # When each stop began, by node.
         self._listings: dict[str, tuple[float, bool]] = {}  # When it began, and if it has ended.
 
     def reconfigured(self) -> None:
+        self._changes += 1
         self._reconfigured.set()
 
     def forget(self, name: str) -> None:
@@ -84,6 +85,8 @@ class Keeper:
                 if not (self.config.providers or self.provisioner.state.nodes):
                     await self._reconfigured.wait()
                 await self._step()
+                if self._changes == self._changes_read:
+                    self._reconfigured.clear()
                 self.problem = ""
             except (Refused, StoreError, OSError) as error:
                 if self.problem != str(error):
@@ -106,16 +109,15 @@ class Keeper:
                 self._store.set_fact("providers", state)
             self._stored = state
 
+    async def current_config(self) -> Config:
+        if (changes := self._changes) != self._changes_read:
+            shown = await self._runtime.ask(ShowConfig(), ConfigShown)
+            self.config, self._changes_read = parse_config(shown.text), changes
+        return self.config
+
     async def _step(self) -> None:
         ask, provisioner = self._runtime.ask, self.provisioner
-        if self._reconfigured.is_set() or not self._is_configured:
-            self._reconfigured.clear()
-            try:
-                self.config = parse_config((await ask(ShowConfig(), ConfigShown)).text)
-            except Refused:
-                self._reconfigured.set()
-                raise
-            self._is_configured = True
+        await self.current_config()
         known = {
             *self.config.providers,
             *(n.provider.name for n in provisioner.state.nodes.values()),

@@ -145,6 +145,10 @@ class Provisioner:
         info, now, timeout = survey.nodes.get(node.name), survey.now, node.provider.join_timeout
         if node.phase == "stopping":
             return
+        if survey.unmet.paused and node.phase != "starting":
+            if not (info and info.id in survey.unmet.busy):  # Later, nothing could stop it.
+                self._end(node, now)
+            return
         if node.phase != "running" and info and (info.connected or info.left):
             node.phase, node.since = "running", now
         if node.phase in ("starting", "joining") and now - node.since > timeout:

@@ -29,6 +29,7 @@ def show(state: ClusterState, request: ShowUnmet) -> UnmetShown:
     return UnmetShown(
         ask=request.ask,
         groups=tuple(groups),
+        paused=state.paused_until is not None,
         busy=tuple(node.id for node in nodes if node.allocations),
         used=tuple(node.id for node in nodes if node.has_worked),
     )

@@ -89,14 +89,17 @@ def _after_loss(
     """Only a stop that the cluster asked for is free. Any other may be the task's own doing."""
     task, tries = attempt.task, attempt.tries
     stopped, moved = result.outcome == "cancelled", result.cause == Cause.MOVED
-    planned = moved or (stopped and allocation.evicted)
+    # With no checkpoint, a task that outlasts every node would be given new ones for ever.
+    retired = state.nodes.ensure(allocation.node).retires_at <= state.now.wall
+    in_vain = retired and not job.spec.files.checkpoint
+    planned = moved or (stopped and allocation.evicted and not in_vain)
     if not planned:
         tries = tries._replace(losses=tries.losses + 1)
     # A full disk drains its node for a moment, so a node that is not up may soon be offered again.
     is_up = state.nodes.ensure(allocation.node).up
     may_recur = _met_full_disk(result) or (tries.losses > 1 and is_up)
     if stopped and not moved:
-        result = _with_reason_for_stop(allocation, result)
+        result = _with_reason_for_stop(allocation, result, retired)
         job.last_failure = result.detail
     detail = result.detail
     if not job.spec.retry.requeue:
@@ -115,11 +118,13 @@ def _met_full_disk(result: Result) -> bool:
     return result.outcome == "output-lost" and result.cause == Cause.DISK_FULL
 
 
-def _with_reason_for_stop(allocation: Allocation, result: Result) -> Result:
+def _with_reason_for_stop(allocation: Allocation, result: Result, retired: bool) -> Result:
     """A node does not know why it was told to stop a task, so its first note is replaced."""
     cause = None
     if allocation.queue.requeued:
         reason = f"it was requeued by {allocation.queue.requeued[1]}"
+    elif retired:
+        reason = "its node's lifetime ended"
     elif not allocation.evicted:
         reason = "it was stopped with its node, or it sent SIGTERM to its runner"
     elif allocation.evicted_for is None:

@@ -334,3 +334,4 @@ class UnmetShown(Reply):
     groups: tuple[Unmet, ...]
     busy: tuple[str, ...]  # the nodes that hold work
     used: tuple[str, ...]  # those that ever have
+    paused: bool = False  # The cluster is shutting down.

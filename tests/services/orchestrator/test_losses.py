@@ -78,3 +78,16 @@ def test_an_item_that_comes_back_in_the_report_that_stops_its_job_is_cancelled(t
         assert (job.unfinished, job.progress.end_state) == (0, "failed")
         it.wait(1)
         assert 1 not in it.state.jobs
+
+
+@pytest.mark.parametrize(("checkpoint", "losses"), [(None, 1), ("saved", 0)])
+def test_the_end_of_a_lifetime_is_a_loss_unless_the_task_keeps_its_work(
+    tmp_path, checkpoint, losses
+):
+    with Stepper(tmp_path / "db") as it:
+        it.step(node("n", retires_at=100.0), submit(checkpoint=checkpoint))
+        it.step(PlacementsProposed(scheduler="s", proposals=(Proposal(id=1, job=1, node="n"),)))
+        it.wait(100)
+        assert it.state.allocations[1].evicted
+        it.step(results("n", 1, {0: "cancelled"}, end="closed"))
+        assert [tries.losses for tries in it.state.jobs[1].requeued.tries.values()] == [losses]

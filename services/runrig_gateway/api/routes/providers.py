@@ -18,7 +18,8 @@ router = new_router()
 @router.get("/providers")
 async def list_providers(call: Authenticated) -> Providers:
     """List the providers, with their nodes."""
-    keeper, configured, found = call.gateway.providers, (await call.config()).providers, []
+    keeper, found = call.gateway.providers, []
+    configured = (await keeper.current_config()).providers
     known = {n.provider.name: n.provider for n in keeper.provisioner.state.nodes.values()}
     for name, provider in (known | configured).items():
         standing, is_admin = keeper.provisioner.standing(name), call.user.admin

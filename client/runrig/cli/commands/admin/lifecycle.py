@@ -14,8 +14,8 @@ from runrig.cli.output.printing import notice
 from runrig.textfile import read_text
 from runrig_shared.answers.cluster import Paused
 from runrig_shared.answers.conversion import from_json
-from runrig_shared.answers.nodes import NodesPage
-from runrig_shared.errors import BadInput
+from runrig_shared.answers.nodes import NodesPage, Providers
+from runrig_shared.errors import BadInput, Refused
 from runrig_shared.home import Home
 from runrig_shared.net.http import Connection, Unauthorised, Unreachable
 from runrig_shared.units import plural
@@ -28,6 +28,9 @@ def need_linux() -> None:
         raise BadInput(
             "services and agents need Linux. From here, `runrig login` reaches a cluster"
         )
+
+
+PROVIDERS_STOP_WITHIN = 120.0
 
 
 @click.command()
@@ -140,6 +143,7 @@ def down(drain: bool, requeue: bool) -> None:
     with start_stop.exclusively(home), contextlib.closing(start_stop.connect(home)) as gateway:
         try:
             _pause(gateway, "drain" if drain else "requeue" if requeue else "refuse")
+            _wait_for_providers(gateway)
         except (Unreachable, Unauthorised) as error:
             if not requeue and processes.runners(home, busy=True):
                 raise BadInput(
@@ -148,6 +152,22 @@ def down(drain: bool, requeue: bool) -> None:
         start_stop.stop(home)
         tunnels.stop_all(home)
     notice("Runrig is down.")
+
+
+def _wait_for_providers(gateway: Connection) -> None:
+    """They stop their nodes while the cluster is paused."""
+    deadline = time.monotonic() + PROVIDERS_STOP_WITHIN
+    with contextlib.suppress(Refused):  # A cluster must be able to go down with a service missing.
+        while names := [
+            node.name
+            for provider in from_json(Providers, gateway.call("GET", "/providers")).providers
+            for node in provider.nodes
+        ]:
+            if time.monotonic() > deadline:
+                notice(f"These may run on until the next `runrig up`: {', '.join(names)}.")
+                return
+            gateway.call("POST", "/pause", {"running": "refuse"})
+            time.sleep(0.2)
 
 
 def _pause(gateway: Connection, running: str) -> None:
