@@ -27,7 +27,7 @@ from tests.support.waiting import eventually
 class Broker:
     """Stands for RabbitMQ's management API."""
 
-    api = "there"
+    api, address = "there", "broker:5672"
 
     def __init__(self):
         self.logins = {}

@@ -67,7 +67,9 @@ async def test_a_node_that_left_when_idle_is_not_lost(harness):
     harness.send(beat().model_copy(update={"leaving": True, "idle": True}))
     harness.send(beat("n2"))
     await harness.expect(NodesChanged, becomes("lost"))
-    assert [node.state for node in (await harness.ask(ListNodes())).nodes] == ["draining", "lost"]
+    every = (await harness.ask(ListNodes(left=True))).nodes
+    assert [node.state for node in every] == ["draining", "lost"]
+    assert [node.name for node in (await harness.ask(ListNodes())).nodes] == ["silent"]
 
 
 async def test_a_drain_outlives_heartbeats_and_a_restart(harness, tmp_path):
