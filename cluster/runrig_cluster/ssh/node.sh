@@ -98,9 +98,10 @@ start_at_boot() {
     printf '%s\n' ${others:+"$others"} "$line" | crontab - > /dev/null 2>&1 && echo yes || echo no
 }
 
-check_running() {
+has_connected() {
     cd "$(node_folder)"
     ! flock -n lock true || fail "the agent has stopped: $(grep -v '^{' agent.log | tail -n 3)"
+    ! grep -q 'connected to the broker' agent.log || echo yes
 }
 
 wait_until_stopped() { flock -w 30 "$(node_folder)/lock" true; }

@@ -44,7 +44,7 @@ class Installer(NamedTuple):
             if known and (known.target, known.cluster) != (node.target, node.cluster):
                 raise BadInput(f"the node {node.name} is {known.target}: give another --name")
             address = ""
-            if tunnel:
+            if tunnel or (known and known.forwards):
                 ports = (known and _ports(known)) or host.run("free_ports", build=build).split()
                 gateway, address = (f"127.0.0.1:{port}" for port in ports)
                 url = urlsplit(token.url)
@@ -85,14 +85,16 @@ class Installer(NamedTuple):
 
     @contextlib.contextmanager
     def _recorded(self, node: SshNode, before: SshNode | None) -> Iterator[None]:
-        tunnels.stop(self.home, node)
+        if before and (before.forwards, before.config) != (node.forwards, node.config):
+            tunnels.stop(self.home, before)
         records.save(self.home, node)
         tunnels.start(self.home, node)
         try:
             yield
         except BaseException:
-            tunnels.stop(self.home, node)
-            records.forget(self.home, node.name)
+            if before != node:
+                tunnels.stop(self.home, node)
+                records.forget(self.home, node.name)
             if before:
                 records.save(self.home, before)
                 tunnels.start(self.home, before)
@@ -108,14 +110,11 @@ class Installer(NamedTuple):
         self, host: Host, node: SshNode, build: str, token: str, options: Sequence[str]
     ) -> None:
         place = {"cluster": node.cluster, "build": build}
-        host.run("stop", **place)
-        self._wait(lambda: not self.is_connected(node.name), 5)
         host.run("start", *options, invitation=token, **place)
 
         def has_joined() -> bool:
-            was_connected = self.is_connected(node.name)
-            host.run("check_running", **place)
-            return was_connected
+            """The cluster alone may still be speaking of the agent before this one."""
+            return host.run("has_connected", **place) == "yes" and self.is_connected(node.name)
 
         try:
             if not self._wait(has_joined, JOIN_WITHIN):
