@@ -20,7 +20,8 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, sign
 
 # Each node has its own values of these, so they are not sent to another.
 _NODE_SPECIFIC = re.compile(
-    r"RUNRIG_(?!SLURM_|HOME$|URL$|TOKEN$|THREADS$).*|.*_MCA_.*|.*_VISIBLE_DEVICES"
+    r"RUNRIG_(?!SLURM_|HOME$|URL$|TOKEN$|THREADS$).*|.*_VISIBLE_DEVICES"
+    r"|.*_MCA_.*(sh_agent|default_hostfile|default_slots)"
 )
 
 
@@ -116,9 +117,8 @@ class _Step:
         scripts = {f"{mpi.TASK}{n}": self._script_of(n, env) for n in range(len(self._nodes))}
         argv = launcher.command(self._nodes, layout.is_cyclic(self._given), [*_sent(env), *scripts])
         stdin = None if self._given.get("input", "0") in ("0", "all") else subprocess.DEVNULL
-        if (
-            not launcher.is_open_mpi
-        ):  # Hydra passes on all that it has, or drops one of a long list.
+        # Hydra passes on all that it has, or drops one of a long list.
+        if not launcher.is_open_mpi:
             env = {name: env[name] for name in _sent(env)}
         process = subprocess.Popen(argv, env=env | scripts, stdin=stdin)
         self._pass_signals_on([process])
