@@ -93,8 +93,7 @@ class Sharing:
                 shape, headroom = claim.shape, claims.cap_usage.headroom
                 claim.headroom = min([headroom(cap, shape.size) for cap in shape.allowances])
                 claim.due = min(claim.shortfall, claim.headroom)
-                if claim.owed:
-                    self.evictions.charge_for_cap(claim)
+                self.evictions.charge_for_cap(claim)
         self.permits.renew(claims, self.targets, now)
         self.pause = PER_CLAIM * len(claims.by_job) + PER_CLAIM_REDONE * redone
 

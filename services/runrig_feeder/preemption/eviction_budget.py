@@ -38,7 +38,8 @@ class EvictionBudget:
 
     def charge_for_cap(self, claim: Claim) -> None:
         """Work is shed for a job that only a cap holds back. Each time counts, placed or not."""
-        period = self._periods[claim.job]
+        if (period := self._periods.get(claim.job)) is None:
+            return
         capped = min(claim.owed, claim.shape.free) > claim.headroom
         if period.capped and not capped:
             period.placed -= 1

@@ -216,3 +216,7 @@ def test_a_planted_bug_is_caught_and_its_seed_named(monkeypatch, plant, seed, co
     staged = seed % 5 == 4  # The seeds with pipelines are slower, and have little else.
     with pytest.raises(PromiseBroken, match=rf"seed \d+, .*({complaint})"):
         list(map(run_seed, (each for each in range(seed, seed + 500) if (each % 5 == 4) == staged)))
+
+
+def test_a_job_that_is_shed_for_a_cap_does_not_take_its_place_back_for_ever():
+    assert run_seed(1018)[1]
