@@ -32,7 +32,7 @@ $(BIN)/uv:
 	$(PYTHON) tools/bootstrap.py $(VENV)
 
 $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable '.[broker,postgres]'
+	$(INSTALL) --editable '.[broker,postgres,s3]'
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.run

@@ -5,7 +5,7 @@ ARG BASE=docker.io/library/python:3.12-slim
 FROM ${BASE} AS build
 RUN python3 -m venv /opt/runrig
 COPY . /source
-RUN /opt/runrig/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]'
+RUN /opt/runrig/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres,s3]'
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group --create-home runrig \

@@ -12,9 +12,11 @@ from tests.support.cluster import Cluster
 from tests.support.harness import Harness
 from tests.support.programs.broker import running_broker
 from tests.support.programs.postgres import running_postgres
+from tests.support.programs.seaweed import running_seaweed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # With no keys, boto3 would ask the network.
 
 collect_ignore = ["comparing", "pythons", "slurm"]  # Each has a make target of its own.
 
@@ -37,6 +39,12 @@ def broker(tmp_path_factory):
 def postgres():
     with running_postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    with running_seaweed(tmp_path_factory.mktemp("seaweed")) as store:
+        yield store
 
 
 @pytest.fixture(params=["memory", pytest.param("rabbitmq", marks=WITH_BROKER)])

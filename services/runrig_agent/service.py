@@ -18,7 +18,7 @@ from runrig_agent.hardware import capacity
 from runrig_agent.hardware.machine_status import MachineStatus
 from runrig_agent.hardware.measuring import measure
 from runrig_agent.runner.sandbox.confinement import Confinement
-from runrig_agent.staging.storage import images
+from runrig_agent.staging.storage import images, object_hashing
 from runrig_agent.staging.storage.disk import Disk
 from runrig_agent.staging.storage.disk_backoff import DiskBackoff
 from runrig_agent.staging.storage.inspection import Inspection, Moment
@@ -39,7 +39,7 @@ from runrig_shared.errors import BadInput
 from runrig_shared.events.agent import Machine
 from runrig_shared.events.base import Event
 from runrig_shared.events.census import MeasureOrdered
-from runrig_shared.events.gateway import ExecOrdered
+from runrig_shared.events.gateway import ExecOrdered, HashOrdered
 from runrig_shared.events.monitor import IterationsTaken
 from runrig_shared.events.untrusted import OwnerPreferences
 from runrig_shared.home import Login
@@ -301,6 +301,8 @@ class Agent:
                 self._background.start(measuring, (order.ticket, order.what))
             case messages.Heard(ExecOrdered() as order):
                 self._serve_exec(order)
+            case messages.Heard(HashOrdered() as order):
+                object_hashing.obey(order, self._background, self._publish)
             case messages.Heard(IterationsTaken() as receipt):
                 self._iterations.take(receipt)
             case _:

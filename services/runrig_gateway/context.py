@@ -11,6 +11,9 @@ from runrig_gateway.auth.enrolment import Enrolment
 from runrig_gateway.auth.sessions import Sessions
 from runrig_gateway.exec_relay import ExecRelay
 from runrig_gateway.files.checkpoints import Checkpoints
+from runrig_gateway.files.s3.bucket import Bucket, BucketSettings
+from runrig_gateway.files.s3.direct_uploads import DirectUploads
+from runrig_gateway.files.s3.node_hashing import NodeHashing
 from runrig_gateway.files.secret_store import SecretStore
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.files.uploads import Uploads
@@ -52,6 +55,7 @@ class Options:
     broker: BrokerLogins | None  # None on the embedded bus
     tls: Path | None = None  # the folder with its certificate, its key and its authority
     standing_invite_hash: str | None = None  # lets the container stack's own agents join
+    bucket: BucketSettings | None = None  # for files' contents
 
 
 class Gateway:
@@ -69,7 +73,10 @@ class Gateway:
         self.joining = asyncio.Lock()
 
         self.logs = store.logs
-        self.files = FileStore(options.logs)
+        bucket = Bucket(options.bucket) if options.bucket else None
+        self.files = FileStore(options.logs, bucket)
+        self.node_hashing = NodeHashing(runtime)
+        self.direct_uploads = bucket and DirectUploads(self.files, bucket, self.node_hashing)
         self.secrets = SecretStore(options.logs)
         self.uploads = Uploads(self.files)
         self.checkpoints = Checkpoints(self.files)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from runrig_shared import limits, routing_keys
-from runrig_shared.events.agent import Chunk, OutputDropped, OutputSent
+from runrig_shared.events.agent import Chunk, ObjectHashed, OutputDropped, OutputSent
 from runrig_shared.events.base import Event
 from runrig_shared.events.gateway import OutputStored, Receipt
 from runrig_shared.events.orchestrator import (
@@ -85,7 +85,13 @@ class Heard(Action):
     """Pass an event on to the parts of the gateway that need a clock, requests or threads."""
 
     event: (
-        JobsEnded | JobsAdvanced | Heartbeat | OffencesSeen | ComparisonWanted | NotificationWanted
+        JobsEnded
+        | JobsAdvanced
+        | Heartbeat
+        | OffencesSeen
+        | ComparisonWanted
+        | NotificationWanted
+        | ObjectHashed
     )
 
 
@@ -137,6 +143,7 @@ class GatewayCore(Core):
                 | OffencesSeen()
                 | ComparisonWanted()
                 | NotificationWanted()
+                | ObjectHashed()
             ):
                 yield Heard(event)
             case OutputSent() if routing_keys.is_untrusted(event.node):

@@ -14,6 +14,7 @@ from runrig_gateway.auth.enrolment import Invite
 from runrig_gateway.context import Gateway, Options
 from runrig_gateway.core import GatewayCore, Grew, Heard, TooMuch, Vet
 from runrig_gateway.files import garbage_collection
+from runrig_gateway.files.s3.mover import Mover
 from runrig_gateway.http.header_limit import HeaderLimitProtocol
 from runrig_gateway.notifier import Notifier
 from runrig_gateway.store import GatewayStoreWithLogs
@@ -21,6 +22,7 @@ from runrig_gateway.untrusted.comparisons.queue import ComparisonQueue
 from runrig_gateway.untrusted.output_intake import OutputIntake
 from runrig_shared.bus import Bus
 from runrig_shared.errors import BadInput, StoreError
+from runrig_shared.events.agent import ObjectHashed
 from runrig_shared.events.orchestrator import (
     ComparisonWanted,
     JobsAdvanced,
@@ -109,6 +111,8 @@ class GatewayService:
                     asyncio.create_task,
                     (self._comparisons.run(), self._keep_history(), gateway.providers.run()),
                 )
+                if bucket := gateway.files.bucket:
+                    background.append(asyncio.create_task(Mover(gateway.files, bucket).run()))
                 with _listen(self._options.host, self._options.port) as listener:
                     await self._server.serve([listener])
                 if not runtime_task.done():
@@ -116,6 +120,8 @@ class GatewayService:
         finally:
             for task in background:
                 task.cancel()
+            if gateway.direct_uploads:
+                gateway.direct_uploads.close()
             self._notifier.close()
             self.runtime.stop()
             await runtime_task
@@ -159,6 +165,8 @@ class GatewayService:
                 self._gateway.abuse_limits.review(seen)
             case Heard(ComparisonWanted() as wanted):
                 self._comparisons.offer(wanted)
+            case Heard(ObjectHashed() as answer):
+                self._gateway.node_hashing.take(answer)
             case Heard(NotificationWanted() as notification):
                 self._notifier.offer(notification)
             case Heard(Heartbeat() as beat):

@@ -23,6 +23,7 @@ class Home:
         self.settings = self.path / "cluster.json"
         self.owner_login = self.path / "owner.json"
         self.remote_login = self.path / "login.json"
+        self.bucket = self.path / "bucket.json"
         self.state = self.path / "state"
         self.output = self.path / "output"
         self.agent = self.path / "agent"

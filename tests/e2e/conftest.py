@@ -20,6 +20,10 @@ def shared_cluster(request, tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp(request.param)) as cluster:
         if request.param == "embedded":
             cluster.run("up", "--cpus", 4, "--memory", "4G", "--shared-account")
+        elif request.param == "s3":
+            store = request.getfixturevalue("seaweed")
+            offer = ("--cpus", 4, "--memory", "4G", "--shared-account")
+            cluster.run("up", *offer, "--files", "s3://lab/shared", env=store.env)
         else:
             cluster.run("up", "--broker", "local", "--no-agent")
             cluster.env["AGENTS_OWN"] = "secret"

@@ -40,6 +40,11 @@ def check(api: Api, is_own: bool) -> Iterator[Finding]:
         yield check_disk("disk", status.free_disk, "on the gateway")
     for warning in status.warnings:
         yield Finding("disk", "warning", f"On the gateway, {warning}.", FREE_SOME)
+    if (store := status.object_store) and store.problem:
+        fix = "Work that needs its files waits for it. For new keys, run `runrig up --files` again."
+        yield Finding("files", "problem", f"{store.problem}.", fix)
+    elif store:
+        yield Finding("files", "ok", f"Files are in {store.url}.")
     yield from _services(status.services)
     down = {each.name for each in status.services if not each.healthy}
     for needs, findings in (

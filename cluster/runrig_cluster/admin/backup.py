@@ -16,12 +16,13 @@ import msgpack
 import pydantic
 import sqlalchemy as sa
 
-from runrig_cluster.admin import later_output
+from runrig_cluster.admin import later_output, object_store
 from runrig_cluster.admin.stores import STORES
 from runrig_cluster.settings import Settings
+from runrig_gateway.files.disk import listed
 from runrig_gateway.files.secret_store import SecretStore
-from runrig_gateway.files.store import FileStore, listed
-from runrig_shared.errors import BadInput
+from runrig_gateway.files.store import FileStore, digests_in
+from runrig_shared.errors import BadInput, Refused
 from runrig_shared.files.private_files import sync_folder
 from runrig_shared.home import Home
 from runrig_shared.messaging.codec import pack
@@ -51,12 +52,14 @@ def make(home: Home, target: Path) -> None:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 formats = {name: _dump(name, settings, home, archive) for name in STORES}
-                for path in _files(home):
+                store = object_store.file_store(home)
+                for path in _files(home, store):
                     with contextlib.suppress(FileNotFoundError):  # It may have just expired.
                         name = f"files/{path.relative_to(home.path)}"
                         # Tasks' files are large, and mostly compressed already.
-                        stored = path.is_relative_to(FileStore(home.output).content)
+                        stored = path.is_relative_to(store.content)
                         archive.write(path, name, zipfile.ZIP_STORED if stored else None)
+                _add_objects(store, home, archive)
                 archive.writestr("manifest.json", json.dumps({"format": FORMAT, "stores": formats}))
             file.flush()
             os.fsync(file.fileno())
@@ -98,15 +101,30 @@ def restore(home: Home, source: Path, database: str | None, force: bool) -> Path
     return aside
 
 
-def _files(home: Home) -> Iterator[Path]:
+def _files(home: Home, store: FileStore) -> Iterator[Path]:
     """Stored files are listed last, so that no checkpoint lacks any. Partial uploads are left.
 
     So are jobs' secrets, since a backup is copied about and kept for long.
     """
-    store, secrets = FileStore(home.output), SecretStore(home.output).folder
+    skipped = (store.content, store.partial, store.records.folder, SecretStore(home.output).folder)
     for name in _FILES:
-        yield from _walk(home.path / name, skipped=(store.content, store.partial, secrets))
+        yield from _walk(home.path / name, skipped)
     yield from _walk(store.content)
+
+
+def _add_objects(store: FileStore, home: Home, archive: zipfile.ZipFile) -> None:
+    """Add the files that are only in the bucket, so that a backup needs no store to be restored.
+
+    This comes after the disk's files, since a file moves only from there to the bucket.
+    """
+    added = set(archive.namelist())
+    for each in digests_in(store.records.stored):
+        if (name := f"files/{os.path.relpath(store.path(each.name), home.path)}") not in added:
+            with contextlib.suppress(Refused), store.open(each.name, None) as source:
+                first = source.read(1)  # A lost object must leave no empty file.
+                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as copy:
+                    copy.write(first)
+                    shutil.copyfileobj(source, copy, 1 << 20)
 
 
 def _walk(path: Path, skipped: tuple[Path, ...] = ()) -> Iterator[Path]:

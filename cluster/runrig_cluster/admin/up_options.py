@@ -27,6 +27,7 @@ def configure(
     """Remember the options that were given. Return True if a running cluster must restart."""
     before = Settings.load(home)
     settings = copy.deepcopy(before) or Settings(owner=_login_name())
+    files = options.pop("files", None)
     if listen := options.pop("listen", None):
         _listen_on(settings, listen)
     if options.get("broker", settings.broker) != settings.broker:
@@ -45,23 +46,19 @@ def configure(
     if "broker_mqtt" in options:
         _check_mqtt(settings)
     _check_database(home, settings, before)
-    if settings.broker == LOCAL:
-        rabbitmq.install(notify)
-    elif settings.broker != EMBEDDED and (before is None or before.broker != settings.broker):
-        _check_broker(settings)
-        address = urlsplit(settings.broker)
-        if address.scheme == "amqp" and not certificates.is_loopback(address.hostname or ""):
-            notify(
-                "That broker is reached with no TLS: use amqps:// unless the network is private."
-            )
+    _prepare_broker(settings, before, notify)
     settings.choose_ports()
 
     login = read_login(home.owner_login)
     changed, authority = False, None
+    if files:
+        from runrig_cluster.admin import object_store
+
+        changed = object_store.choose(home, files, notify)
     if settings.has_tls:
         from runrig_cluster.provision import tls
 
-        changed = tls.ensure(home.tls, settings.cluster, [settings.public_host])
+        changed |= tls.ensure(home.tls, settings.cluster, [settings.public_host])
         authority = (home.tls / "authority.pem").read_text()
     renewed = Login(settings.own_url, login.token if login else tokens.new_secret(), authority)
     changed |= settings != before or renewed != login or (home.agent / REMOVED).exists()
@@ -98,6 +95,20 @@ def _listen_on(settings: Settings, address: str) -> None:
             raise BadInput(f"port {port} on {host} is in use, or not yours to use")
         settings.ports["gateway"] = port
     settings.host = host
+
+
+def _prepare_broker(
+    settings: Settings, before: Settings | None, notify: Callable[[str], None]
+) -> None:
+    if settings.broker == LOCAL:
+        rabbitmq.install(notify)
+    elif settings.broker != EMBEDDED and (before is None or before.broker != settings.broker):
+        _check_broker(settings)
+        address = urlsplit(settings.broker)
+        if address.scheme == "amqp" and not certificates.is_loopback(address.hostname or ""):
+            notify(
+                "That broker is reached with no TLS: use amqps:// unless the network is private."
+            )
 
 
 def _check_broker(settings: Settings) -> None:

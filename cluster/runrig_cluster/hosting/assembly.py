@@ -69,6 +69,7 @@ def make(name: str, home: Home, settings: Settings, bus: Bus) -> Runnable:
 def _gateway(home: Home, settings: Settings, bus: Bus, database: Path | str) -> Runnable:
     from runrig_gateway.auth.broker_logins import BrokerLogins
     from runrig_gateway.context import Options
+    from runrig_gateway.files.s3.bucket import BucketSettings
     from runrig_gateway.service import GatewayService
 
     if (owner := read_login(home.owner_login)) is None:
@@ -97,6 +98,7 @@ def _gateway(home: Home, settings: Settings, bus: Bus, database: Path | str) -> 
         broker=logins,
         tls=home.tls if settings.has_tls else None,
         standing_invite_hash=settings.stack.get("invite_hash"),
+        bucket=BucketSettings.load(home.bucket),
     )
     return GatewayService(options, bus)
 

@@ -11,7 +11,7 @@ from runrig_shared import routing_keys
 from runrig_shared.events.agent import PROTOCOL, Machine, NodeHeartbeat, Results, ResultsReported
 from runrig_shared.events.base import Event
 from runrig_shared.events.census import MeasureOrdered, NodeDismissed, NodeWelcomed
-from runrig_shared.events.gateway import ExecOrdered, OutputStored
+from runrig_shared.events.gateway import ExecOrdered, HashOrdered, OutputStored
 from runrig_shared.events.monitor import IterationsTaken
 from runrig_shared.events.orchestrator import Order, OrdersGiven
 from runrig_shared.events.runtime import SnapshotWanted
@@ -105,7 +105,9 @@ class AgentCore(Core):
                 self._shipping.take_receipts(event, now)
             case messages.Say():
                 yield event.event
-            case MeasureOrdered() | ExecOrdered() | IterationsTaken() if not self._untrusted:
+            case MeasureOrdered() | ExecOrdered() | HashOrdered() | IterationsTaken() if (
+                not self._untrusted
+            ):
                 yield messages.Heard(event)
             case _:
                 yield from self._take_node_event(event, now)

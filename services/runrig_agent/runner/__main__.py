@@ -32,7 +32,15 @@ LEFT_IN_TMPFS = 1 << 20
 AGENT_EXIT_TIMEOUT = 10.0
 
 OWN_TURN = 0.5
-_HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+WARNED_FOR = 5.0
+_HANDLED = (
+    signal.SIGCHLD,
+    signal.SIGTERM,
+    signal.SIGINT,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGCONT,
+)
 _FOR_DESCRIPTORS = socket.CMSG_SPACE(4 * DESCRIPTORS)
 
 
@@ -48,6 +56,7 @@ class Runner:
         self._descriptors = array("i")  # An exec's descriptors arrive just before it.
         self._told_at = 0.0
         self._leaving = False
+        self._warned_until = 0.0
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         for number in _HANDLED:
@@ -128,7 +137,10 @@ class Runner:
 
     def _take_signals(self) -> bool:
         numbers = os.read(self._signals, 4096)
-        if self._allocation and not self._allocation.is_stopping and _child_was_terminated():
+        if signal.SIGCONT in numbers:  # Slurm sends this to all of a job, and only then SIGTERM.
+            self._warned_until = time.monotonic() + WARNED_FOR
+        is_running = self._allocation and not self._allocation.is_stopping
+        if is_running and (time.monotonic() < self._warned_until or _child_was_terminated()):
             # What stops a machine or a Slurm job may signal a task a moment before its runner.
             deadline = time.monotonic() + OWN_TURN
             while signal.SIGTERM not in numbers and (left := deadline - time.monotonic()) > 0:

@@ -17,11 +17,14 @@ from runrig_shared.units import format_size
 class Access:
     """The rights of a user, or of a trusted node if `user` is None."""
 
+    is_direct = True  # whether it may have signed URLs
+
     def __init__(self, gateway: Gateway, user: User | None) -> None:
         self.gateway, self.user = gateway, user
+        self.reads_all = user is None or user.admin
 
     def must_be_node(self, to: str) -> None:
-        if self.user and not self.user.admin:
+        if not self.reads_all:
             raise Refused("forbidden", f"only a node or an administrator may {to}")
 
     async def must_read(self, digests: Sequence[str]) -> None:
@@ -52,9 +55,11 @@ class Access:
 class UntrustedAccess(Access):
     """An untrusted node's rights. The job's user gets its uploads once its result is checked."""
 
+    is_direct = False  # The gateway counts what it sends.
+
     def __init__(self, gateway: Gateway, node: str) -> None:
         super().__init__(gateway, None)
-        self._node = node
+        self._node, self.reads_all = node, False
 
     def must_be_node(self, to: str) -> None:
         self.gateway.abuse_limits.count(self._node, "not-held")

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from runrig_gateway.files.store import LARGE, FileStore, listed, make_folders
+from runrig_gateway.files.disk import listed, make_folders
+from runrig_gateway.files.store import LARGE, FileStore
 from runrig_shared import limits
 from runrig_shared.answers.conversion import from_json
 from runrig_shared.errors import BadInput, Refused

@@ -1,4 +1,4 @@
-"""Flushes files to disk by the Linux calls that Python lacks."""
+"""Lists and makes folders, and flushes files to disk by the Linux calls that Python lacks."""
 
 import ctypes
 import os
@@ -43,3 +43,18 @@ def flush_all(path: str | Path) -> None:
 def start_flushing(descriptor: int, offset: int, size: int) -> None:
     """Begin writing part of a large file out, so that its final flush is short."""
     _libc.sync_file_range(descriptor, offset, size, _START_WRITING)
+
+
+def listed(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except FileNotFoundError:
+        return []
+
+
+def make_folders(*folders: Path) -> None:
+    for folder in folders:
+        if not folder.exists():
+            make_folders(folder.parent)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            flush([folder.parent])

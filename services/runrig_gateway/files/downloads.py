@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 from collections.abc import AsyncIterator, Generator, Sequence
 
 from fastapi.responses import StreamingResponse
@@ -52,10 +51,9 @@ def of_files(
     check: bool = False,
 ) -> Blocks:
     """Blocks. With `check`, a file that is read from its start is deleted if it is damaged."""
-    sizes = []
-    for digest in digests:
-        with store.open(digest, user) as file:
-            sizes.append(max(0, os.fstat(file.fileno()).st_size - offset))
+    sizes = [max(0, store.size(digest, user) - offset) for digest in digests]
+    for digest in digests[:1]:
+        store.url(digest, user)  # An outage of the store is to be a refusal, not a cut answer.
 
     def blocks() -> Generator[bytes, None, None]:
         for digest, left in zip(digests, sizes, strict=True):

@@ -13,7 +13,8 @@ import time
 from collections.abc import Iterable
 
 from runrig_gateway.files.checkpoints import Checkpoints
-from runrig_gateway.files.store import FileStore, listed
+from runrig_gateway.files.disk import listed
+from runrig_gateway.files.store import FileStore
 from runrig_gateway.log_files import LogFiles
 from runrig_shared import limits
 from runrig_shared.errors import Refused
@@ -111,18 +112,28 @@ def _renew(store: FileStore, manifests: Iterable[str]) -> None:
         store.claim(digest, None)
         try:
             reader = manifest.Reader(digest, lambda each: store.read(each, None))
-        except Refused:
+        except Refused as refusal:
+            _unless_passing(refusal)
             continue
         pages = {page.digest: page for page in reader.pages}  # a hostile one may repeat them
         for page in (None, *pages.values()):
             if page:
                 store.claim(page.digest, None)
-            with contextlib.suppress(Refused):
+            try:
                 for entry in reader.files(page):
                     store.claim(entry.digest, None)
+            except Refused as refusal:
+                _unless_passing(refusal)
+
+
+def _unless_passing(refusal: Refused) -> None:
+    """A manifest that can be read later must stop the sweep, or its files would go."""
+    if refusal.code == "unavailable":
+        raise refusal
 
 
 def _delete_abandoned(store: FileStore, old: float) -> None:
+    store.records.discard_abandoned(old)
     for each in listed(store.partial):
         with contextlib.suppress(FileNotFoundError):
             if each.stat().st_mtime < old:

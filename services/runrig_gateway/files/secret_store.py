@@ -13,7 +13,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from runrig_gateway.files.store import listed
+from runrig_gateway.files.disk import listed
 from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import CheckSecrets

@@ -1,11 +1,13 @@
-"""Stores files on disk by their digests. Every method blocks, so routes call them in threads.
+"""Stores files by their digests. Every method blocks, so routes call them in threads.
 
     files/1/content/ab/DIGEST        its time is when it was last uploaded, named or asked about
     files/1/content/ab/DIGEST.USER   empty; says that this user has shown that they have it
     files/1/journal/                 bundles of small files, until those have reached the disk
     files/1/partial/                 uploads under way
     files/1/checkpoints/JOB/TASK
+    files/1/s3/                      which of an object store's objects holds each file
 
+A file's content is on the disk, in the bucket, or in both.
 A file is deleted only under the lock, and only if its time is old. `claim` renews that time under
 the lock, so whoever is told that a file is there has a day to make a job refer to it.
 """
@@ -14,16 +16,22 @@ import contextlib
 import functools
 import logging
 import os
+import shutil
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
 from runrig_gateway.auth.accounts import User
 from runrig_gateway.files import disk
+from runrig_gateway.files.disk import listed, make_folders
 from runrig_gateway.files.journal import Journal
+from runrig_gateway.files.s3 import records
+from runrig_gateway.files.s3.bucket import Bucket, Unavailable
 from runrig_shared import limits
 from runrig_shared.errors import BadInput, Refused
 from runrig_shared.events.values import LargeFiles
@@ -33,6 +41,7 @@ from runrig_shared.files.private_files import private, write_small
 from runrig_shared.files.trees.reading import hash_file
 
 LARGE = 1 << 20  # worth choosing a node for
+READS_AT_ONCE = 16
 
 log = logging.getLogger("runrig.gateway")
 
@@ -40,10 +49,13 @@ log = logging.getLogger("runrig.gateway")
 class FileStore:
     """Where a method takes a `user`, None stands for whoever may read any file."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, bucket: Bucket | None = None) -> None:
         self.folder = folder / "files" / "1"  # the version of this layout
         self.content, self.partial = self.folder / "content", self.folder / "partial"
         self.journal = Journal(self.folder / "journal")
+        self.bucket, self.records = bucket, records.Records(self.folder / "s3")
+        self._has_records = bucket is not None or self.records.stored.exists()
+        self.unmoved: dict[str, None] = {}  # These may not be in the bucket yet.
         self._lock = threading.Condition()
         self._unflushed: Counter[str] = Counter()  # nobody is told of these until they are durable
 
@@ -53,37 +65,99 @@ class FileStore:
 
     def claim(self, digest: str, user: User | None) -> int | None:
         """Give a file's size, if it is there for this user, and keep it for another day."""
-        path = self.path(digest)
-        with self._lock, contextlib.suppress(FileNotFoundError):
+        path, size = self.path(digest), None
+        with self._lock:
             self._lock.wait_for(lambda: digest not in self._unflushed)
-            if _may_read(path, user):
+            if not _may_read(path, user):
+                return None
+            with contextlib.suppress(FileNotFoundError):
                 os.utime(path)
-                return os.stat(path).st_size
-        return None
+                size = os.stat(path).st_size
+            if self._has_records:
+                with contextlib.suppress(FileNotFoundError):
+                    os.utime(record := self.records.path(digest))
+                    return records.read(record).size if size is None else size
+        return size
 
     def open(self, digest: str, user: User | None) -> BinaryIO:
-        with contextlib.suppress(FileNotFoundError):
-            if _may_read(path := self.path(digest), user):
+        if _may_read(path := self.path(digest), user):
+            with contextlib.suppress(FileNotFoundError):
                 return open(path, "rb")
+            if record := self._record(digest):
+                return self._bucket().open(record.key, record.size, lambda: self._lost(digest))
         raise absent(digest, user)
+
+    def size(self, digest: str, user: User | None) -> int:
+        with self.open(digest, user) as file:
+            return file.seek(0, os.SEEK_END)
+
+    def url(self, digest: str, user: User | None) -> str | None:
+        """Sign a URL for a file, if it is only in the bucket and the store answers."""
+        self.size(digest, user)
+        if os.path.exists(self.path(digest)) or not (record := self._record(digest)):
+            return None
+        with contextlib.suppress(FileNotFoundError):
+            if self._bucket().size(record.key) == record.size:
+                return self._bucket().url_to_get(record.key)
+        raise self._lost(digest)
 
     def read(self, digest: str, user: User | None) -> bytes:
         """Read a small file, and check it against its digest."""
         with self.open(digest, user) as file:
-            if os.fstat(file.fileno()).st_size > limits.MAX_MANIFEST_BYTES:
+            if file.seek(0, os.SEEK_END) > limits.MAX_MANIFEST_BYTES:
                 raise BadInput(f"the file {digest[:16]} is too large for a manifest or a bundle")
+            file.seek(0)
             data = file.read()
         if manifest.digest_of(data) != digest:
             raise self.drop_damaged(digest)
         return data
 
+    def read_bundle(self, digests: Iterable[str], user: User | None) -> list[bytes]:
+        """Read the first of these, until they pass the size of a bundle."""
+        found: dict[str, bytes] = {}
+        taken, total = [], 0
+        for digest in digests:
+            taken.append(digest)
+            if self.bucket and not os.path.exists(self.path(digest)):
+                total += self.size(digest, user)
+            else:
+                found[digest] = self.read(digest, user)
+                total += len(found[digest])
+            if total >= limits.BUNDLE_BYTES:
+                break
+        if rest := [each for each in taken if each not in found]:
+            with ThreadPoolExecutor(READS_AT_ONCE) as pool:
+                found.update(zip(rest, pool.map(self.read, rest, [user] * len(rest)), strict=True))
+        return [found[each] for each in taken]
+
     def drop_damaged(self, digest: str) -> Refused:
         """Delete a damaged file, so that the next upload of it is not skipped."""
-        log.error("%s does not match its hash, and is deleted: check the disk", self.path(digest))
-        with self._lock, contextlib.suppress(FileNotFoundError):
-            os.unlink(self.path(digest))
-        words = "was damaged on the gateway's disk: submitting again uploads or makes it afresh"
-        return Refused("not-found", f"the file {digest[:16]} {words}")
+        with self._lock:
+            try:
+                os.unlink(path := self.path(digest))
+            except FileNotFoundError:
+                return self._lost(digest)
+        log.error("%s does not match its hash, and is deleted: check the disk", path)
+        if self._record(digest):
+            return Refused("unavailable", f"the copy of {digest[:16]} was damaged: ask again")
+        return _damaged(digest, "damaged on the gateway's disk")
+
+    def _lost(self, digest: str) -> Refused:
+        if self.bucket:
+            log.error("the file %s is damaged or missing in %s", digest, self.bucket.url)
+        with self._lock:
+            self.records.discard(self.records.path(digest))
+        return _damaged(digest, "damaged or lost where it was stored")
+
+    def _record(self, digest: str) -> records.Record | None:
+        with contextlib.suppress(FileNotFoundError):
+            return records.read(self.records.path(digest))
+        return None
+
+    def _bucket(self) -> Bucket:
+        if self.bucket is None:
+            raise Unavailable("some files are in an object store: name it by `runrig up --files`")
+        return self.bucket
 
     def check_manifest(self, digest: str, user: User | None) -> LargeFiles:
         """Claim a manifest and all that it names, or refuse. Give its largest common files."""
@@ -142,6 +216,7 @@ class FileStore:
                 write_small(draft, data)
                 with self._lock:
                     self._move_in(draft, path)
+                    self.note_unmoved([digest])
             except BaseException:
                 Path(draft).unlink(missing_ok=True)
                 raise
@@ -157,22 +232,98 @@ class FileStore:
     def adopt(self, drafts: dict[str, Path], user: User) -> None:
         """Move checked files in, durably: the content first, so that no name ever lacks it."""
         disk.flush_each(drafts.values())
-        changed, moved = {str(self.content)}, []
-        try:
+        changed = {str(self.content)}
+        with self._hidden(drafts):
             for digest, draft in drafts.items():
-                folder = os.path.dirname(path := self.path(digest))
                 with self._lock:
-                    self._unflushed[digest] += 1
-                    moved.append(digest)
                     os.utime(draft)
-                    self._move_in(draft, path)
+                    self._move_in(draft, path := self.path(digest))
                     _create(_mark(path, user))
-                changed.add(folder)
+                changed.add(os.path.dirname(path))
             disk.flush_each(changed)
+        self.note_unmoved(drafts)
+
+    def adopt_object(self, digest: str, draft: Path, user: User) -> None:
+        """Make a file of a checked object, durably. `draft` is the object's record."""
+        disk.flush_each([draft])
+        path, record = self.path(digest), self.records.path(digest)
+        make_folders(Path(path).parent, Path(record).parent)
+        with self._hidden([digest]):
+            with self._lock:
+                self._keep_one_record(draft, record)
+                os.utime(record)
+                _create(_mark(path, user))
+            disk.flush_each(map(os.path.dirname, (path, record)))
+
+    def _keep_one_record(self, draft: Path, record: str) -> None:
+        """The older object stays, as someone may be reading it."""
+        if os.path.exists(record):
+            self.records.discard(draft)
+        else:
+            self._move_in(draft, record)
+
+    @contextlib.contextmanager
+    def _hidden(self, digests: Iterable[str]) -> Iterator[None]:
+        hidden = Counter(list(digests))
+        with self._lock:
+            self._unflushed += hidden
+        try:
+            yield
         finally:
             with self._lock:
-                self._unflushed -= Counter(moved)
+                self._unflushed -= hidden
                 self._lock.notify_all()
+
+    def note_unmoved(self, digests: Iterable[str]) -> None:
+        if self.bucket:
+            with self._lock:
+                self.unmoved |= dict.fromkeys(digests)
+
+    def take_unmoved(self, most: int) -> list[str]:
+        with self._lock:
+            for digest in (taken := list(islice(self.unmoved, most))):
+                del self.unmoved[digest]
+        return taken
+
+    def record_moved(self, drafts: dict[str, Path]) -> None:
+        """Note durably that files on the disk are in the bucket too, given their records."""
+        if not drafts:
+            return
+        disk.flush(drafts.values())
+        for digest, draft in drafts.items():
+            with self._lock:
+                try:
+                    claimed = os.stat(self.path(digest)).st_mtime
+                except FileNotFoundError:
+                    self.records.discard(draft)
+                else:
+                    os.utime(draft, (claimed, claimed))
+                    self._keep_one_record(draft, self.records.path(digest))
+        folders = {Path(self.records.path(each)).parent for each in drafts}
+        disk.flush([self.records.stored, *filter(Path.exists, folders)])
+
+    def drop_copy(self, digest: str, unless: Callable[[int], bool]) -> None:
+        """Delete a file from the disk if the bucket has it. `unless` is given its size."""
+        with self._lock, contextlib.suppress(FileNotFoundError):
+            path, record = self.path(digest), self.records.path(digest)
+            on_disk, in_bucket = os.stat(path), os.stat(record)
+            if not (digest in self._unflushed or unless(on_disk.st_size)):
+                os.utime(record, (max(on_disk.st_mtime, in_bucket.st_mtime),) * 2)
+                os.unlink(path)
+
+    def copy_to_disk(self, digest: str) -> None:
+        """Get a file back from the bucket, and check it. The caller flushes the disk."""
+        with contextlib.suppress(Refused):
+            if os.path.exists(self.path(digest)):
+                return self.check_whole(digest)
+        self.make_room(self.size(digest, None))
+        draft = self.partial / digest
+        with self.open(digest, None) as source, open(draft, "w+b", opener=private) as copy:
+            shutil.copyfileobj(source, copy, LARGE)
+            copy.seek(0)
+            if hash_file(copy)[0] != digest:
+                raise self._lost(digest)
+        return self._move_in(draft, self.path(digest))
 
     def share(self, digests: Iterable[str], user: User) -> None:
         """Let a user read these, durably."""
@@ -189,35 +340,44 @@ class FileStore:
         disk_space.check_room(self.folder, size)
 
     def older_than(self, moment: float) -> Iterator[str]:
-        for folder in listed(self.content):
-            for each in listed(Path(folder.path)):
-                with contextlib.suppress(FileNotFoundError):
-                    if "." not in each.name and each.stat().st_mtime < moment:
-                        yield each.name
+        for each in chain(digests_in(self.content), digests_in(self.records.stored)):
+            with contextlib.suppress(FileNotFoundError):
+                if each.stat().st_mtime < moment:
+                    yield each.name
 
     def delete_older_than(self, moment: float) -> int:
         count = 0
         for digest in self.older_than(moment):
-            with self._lock, contextlib.suppress(FileNotFoundError):
-                if os.stat(path := self.path(digest)).st_mtime < moment:
-                    os.unlink(path)
+            with self._lock:
+                if (times := self._times(digest)) and max(times.values()) < moment:
+                    Path(self.path(digest)).unlink(missing_ok=True)
+                    self.records.discard(self.records.path(digest))
                     count += 1
         for folder in listed(self.content):
             names = {each.name for each in listed(Path(folder.path))}
             for name in names:
                 if (digest := name.partition(".")[0]) not in names:
                     with self._lock:
-                        if not os.path.exists(self.path(digest)):
+                        if not self._times(digest):
                             Path(folder.path, name).unlink(missing_ok=True)
         return count
 
     def backdate(self, digests: Iterable[str], unclaimed_since: float, seconds: float) -> None:
         """Age the files that nobody has claimed since that time, so that they go sooner."""
         then = time.time() - seconds
-        for path in map(self.path, digests):
-            with self._lock, contextlib.suppress(FileNotFoundError):
-                if then < os.stat(path).st_mtime <= unclaimed_since:
-                    os.utime(path, (then, then))
+        for digest in digests:
+            with self._lock:
+                for path, claimed in self._times(digest).items():
+                    if then < claimed <= unclaimed_since:
+                        os.utime(path, (then, then))
+
+    def _times(self, digest: str) -> dict[str, float]:
+        """Say when a file was last claimed, by each path that stands for its content."""
+        times = {}
+        for path in (self.path(digest), self.records.path(digest)):
+            with contextlib.suppress(FileNotFoundError):
+                times[path] = os.stat(path).st_mtime
+        return times
 
     def check_whole(self, digest: str) -> None:
         with self.open(digest, None) as file:
@@ -225,23 +385,18 @@ class FileStore:
                 raise self.drop_damaged(digest)
 
 
+def _damaged(digest: str, how: str) -> Refused:
+    advice = "submitting again uploads or makes it afresh"
+    return Refused("not-found", f"the file {digest[:16]} was {how}: {advice}")
+
+
 def mismatch(digest: str) -> Refused:
     return Refused("conflict", f"what was sent as {digest[:16]} has another SHA-256: send it again")
 
 
-def listed(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder))
-    except FileNotFoundError:
-        return []
-
-
-def make_folders(*folders: Path) -> None:
-    for folder in folders:
-        if not folder.exists():
-            make_folders(folder.parent)
-            folder.mkdir(mode=0o700, exist_ok=True)
-            disk.flush([folder.parent])
+def digests_in(folder: Path) -> Iterator[os.DirEntry[str]]:
+    for part in listed(folder):
+        yield from (each for each in listed(Path(part.path)) if "." not in each.name)
 
 
 def as_uploader(node: str) -> User:

@@ -25,6 +25,15 @@ class Service:
 
 
 @dataclass(frozen=True)
+class ObjectStore:
+    """`problem` is why its latest request failed. `unmoved` files are only on the gateway."""
+
+    url: str
+    problem: str
+    unmoved: int
+
+
+@dataclass(frozen=True)
 class Status:
     """`warnings` say what is wrong, though the services go on working."""
 
@@ -35,6 +44,7 @@ class Status:
     free_disk: int | None
     warnings: list[str]
     services: list[Service]
+    object_store: ObjectStore | None = None
 
 
 @dataclass(frozen=True)

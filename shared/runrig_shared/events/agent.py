@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from runrig_shared import limits, routing_keys
-from runrig_shared.events.base import Count, Event, Model, Seconds, Word
+from runrig_shared.events.base import Count, Digest, Event, Model, Seconds, Word
 from runrig_shared.events.hardware import Flops, Gpu, Host, Short
 from runrig_shared.events.untrusted import OwnerPreferences
 from runrig_shared.events.values import DiskFullJobs, Memory, Millicpus
@@ -189,6 +189,16 @@ class OutputSent(_FromNode, Chunk):
     @property
     def chunks(self) -> tuple[Chunk, ...]:
         return (self, *self.more)
+
+
+class ObjectHashed(_FromNode):
+    """Answers `hash-ordered`. It has no digest while the node reads, or if the node could not."""
+
+    READER = "gateway"
+
+    ticket: Word
+    ended: bool = False
+    digest: Digest | None = None
 
 
 class OutputDropped(_FromNode):

@@ -454,3 +454,13 @@ class ExecOrdered(Event):
     ticket: Word
     allocation: Count
     task: Count
+
+
+class HashOrdered(Event):
+    """Tells a node to hash an upload in the object store, until it has."""
+
+    KEY = routing_keys.to_node("{node}")
+
+    node: Word
+    ticket: Word
+    url: str

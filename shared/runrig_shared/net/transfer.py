@@ -20,13 +20,14 @@ from runrig_shared.files import manifest
 from runrig_shared.files.private_files import write_small
 from runrig_shared.files.trees import Source
 from runrig_shared.net import values
+from runrig_shared.net.direct_transfer import DirectTransfer
 from runrig_shared.net.http import Connection, Raw, Unreachable
 
 T = TypeVar("T")
 
 BLOCK = 1 << 20
 PIECE = 64 << 20  # Bytes in one request. No more than this is wasted if an upload is refused.
-SMALL = 256 << 10  # Files up to this size travel in bundles.
+SMALL = limits.SMALL_FILE  # Files up to this size travel in bundles.
 PART = ".part"  # This ends the name of a download that is not whole yet.
 
 
@@ -66,6 +67,7 @@ class Transfer:
         self._connection, self._user = connection, user
         self._patience, self._progress = patience, progress
         self._stuck_since: float | None = None
+        self._direct = DirectTransfer(connection.url, self._call, progress)
 
     def missing(self, digests: Iterable[str]) -> dict[str, int]:
         """The digests that the gateway lacks, each with the count of bytes that it has so far."""
@@ -81,7 +83,12 @@ class Transfer:
         by_digest = {source.digest: source for source in sources}
         lacking = self.missing(by_digest) if missing is None else missing
         sizes = {digest: by_digest[digest].size for digest in lacking}
-        for digests in _runs({digest: sizes[digest] for digest in lacking if not lacking[digest]}):
+        for digest in [each for each in sizes if sizes[each] >= limits.DIRECT_FILE]:
+            if not lacking[digest]:  # What has begun at the gateway goes on there.
+                if not self._direct.upload(by_digest[digest], self._user):
+                    break
+                del sizes[digest]
+        for digests in _runs({digest: sizes[digest] for digest in sizes if not lacking[digest]}):
             if not self._upload_run([by_digest[digest] for digest in digests]):
                 break
             for digest in digests:
@@ -107,6 +114,9 @@ class Transfer:
                 if data:
                     self._progress(len(data))
         large = {digest: size for digest, size in sizes.items() if size > SMALL}
+        for digest in [each for each in large if large[each] >= limits.DIRECT_FILE]:
+            if not self._download(digest, large.pop(digest), place(digest), direct=True):
+                break
         new = {d: size for d, size in large.items() if not os.path.lexists(f"{place(d)}{PART}")}
         for digests in _runs(new):
             self._receive_run({digest: sizes[digest] for digest in digests}, place)
@@ -252,13 +262,33 @@ class Transfer:
             yield block
             self._progress(len(block))
 
-    def _download(self, digest: str, size: int, path: str | Path) -> None:
+    def _download(self, digest: str, size: int, path: str | Path, direct: bool = False) -> bool:
+        """Return whether any of it came straight from an object store."""
+
+        def take(blocks: Iterable[bytes]) -> None:
+            for block in blocks:
+                file.write(block)
+                hasher.update(block)
+                self._stuck_since = None
+                self._progress(len(block))
+                if file.tell() > size:
+                    words = f"the file {digest[:16]} is larger than its manifest says"
+                    raise Refused("invalid", words)
+
+        def take_from_gateway(check: bool) -> None:
+            if (offset := file.tell()) < size:
+                query = {"offset": offset, "check": check or None}
+                take(self._connection.stream(f"/files/{digest}", BLOCK, **query))
+
         with _open_part(path) as file:
             for again in (False, True):
                 file.seek(0)
                 hasher = hashlib.file_digest(file, "sha256")
+                if direct and not again and (begun := file.tell()) < size:
+                    take(self._direct.download(digest, begun))
+                    direct = file.tell() > begun
                 # The second time the gateway checks its own copy, and drops it if it is at fault.
-                self._with_retries(partial(self._receive, digest, size, file, hasher.update, again))
+                self._with_retries(partial(take_from_gateway, again))
                 if whole := hasher.hexdigest() == digest:
                     break
                 file.truncate(0)
@@ -266,20 +296,7 @@ class Transfer:
             os.unlink(file.name)
             raise Damaged(digest)
         os.replace(file.name, path)
-
-    def _receive(
-        self, digest: str, size: int, file: BinaryIO, update: Callable[[bytes], None], check: bool
-    ) -> None:
-        if (offset := file.tell()) >= size:
-            return
-        query = {"offset": offset, "check": check or None}
-        for block in self._connection.stream(f"/files/{digest}", BLOCK, **query):
-            file.write(block)
-            update(block)
-            self._stuck_since = None
-            self._progress(len(block))
-            if file.tell() > size:
-                raise Refused("invalid", f"the file {digest[:16]} is larger than its manifest says")
+        return direct
 
     def _call(self, method: str, path: str, body: object = None, **query: object) -> Any:
         return self._with_retries(partial(self._connection.call, method, path, body, **query))

@@ -13,12 +13,15 @@ from runrig.files import local_edits
 from runrig_shared.answers.job_details import JobDetails
 from runrig_shared.home import read_login
 from tests.support.folders import contents, make_odd
+from tests.support.transports import ON_OBJECT_STORE_TOO
 from tests.support.waiting import until
+
+pytestmark = ON_OBJECT_STORE_TOO
 
 
 def test_a_folder_goes_to_a_script_and_comes_back_identical(cluster, tmp_path):
     make_odd(tmp_path / "data")
-    (tmp_path / "data/large").write_bytes(random.randbytes(3 << 20))
+    (tmp_path / "data/large").write_bytes(random.randbytes(9 << 20))
     (tmp_path / "copy.sh").write_text("#!/bin/sh\ncp -a data result && echo new > data/large\n")
     (tmp_path / "copy.sh").chmod(0o755)
     before = contents(tmp_path / "data")

@@ -113,10 +113,14 @@ def test_a_file_is_opened_with_no_more_rights_than_its_task_has(cluster, new_use
     assert kept.read_text() == "as it was"
 
 
-def test_a_task_that_is_terminated_just_before_its_runner_runs_again(cluster, tmp_path):
-    script = "[ -e pids ] && exit; echo $$ $PPID > draft; mv draft pids; exec sleep 600"
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_task_that_is_terminated_just_before_its_runner_runs_again(cluster, tmp_path, is_caught):
+    script = "trap 'exit 0' TERM; " * is_caught
+    script += "[ -e pids ] && exit; echo $$ $PPID > draft; mv draft pids; sleep 600 & wait"
     job = cluster.submit("--", "sh", "-c", script)
     task, runner = map(int, until(lambda: lines_of(tmp_path / "pids"))[0].split())
+    if is_caught:
+        os.kill(runner, signal.SIGCONT)  # Slurm begins so.
     os.kill(task, signal.SIGTERM)
     until(lambda: not is_running(task))
     os.kill(runner, signal.SIGTERM)

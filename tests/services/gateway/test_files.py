@@ -1,8 +1,6 @@
 """The file routes, over real connections. A bus plays no part in them, so one transport will do."""
 
 import asyncio
-import contextlib
-import functools
 import io
 import os
 import random
@@ -10,18 +8,13 @@ import shutil
 import time
 from asyncio import to_thread
 from functools import partial
-from pathlib import Path
 
 import msgpack
 import pytest
 
 from runrig.files.downloads import Fetcher
-from runrig_cluster.settings import LOOPBACK
-from runrig_gateway.auth.enrolment import Invite, NodeLogin
-from runrig_gateway.context import Options
 from runrig_gateway.files import garbage_collection, journal
 from runrig_gateway.files.store import FileStore
-from runrig_gateway.service import GatewayService
 from runrig_shared import limits
 from runrig_shared.answers.jobs import Counts
 from runrig_shared.bus.memory import MemoryBus
@@ -35,19 +28,19 @@ from runrig_shared.events.views import JobsListed, ManifestsListed, ValuesFound
 from runrig_shared.files import disk_space, manifest, trees
 from runrig_shared.files.manifest import Entry, Page
 from runrig_shared.files.trees import Source
-from runrig_shared.home import Login
 from runrig_shared.net import tokens, transfer
 from runrig_shared.net.http import Connection, Raw, Unauthorised, Unreachable
 from runrig_shared.net.transfer import Checkpoint, Transfer
+from tests.support.file_gateway import NODE, PART, entry, in_a_thread, running_rig
 from tests.support.folders import contents
-from tests.support.net.wire import DOWN, UP, Wire
+from tests.support.net.wire import DOWN, UP
 from tests.support.waiting import eventually, until
 
 MB = 1 << 20
-HEADERS = 20_000  # more than all of a test's requests and answers have
+HEADERS = 30_000  # more than all of a test's requests and answers have
 BIG = random.Random(1).randbytes(6 * MB)
 DIGEST = manifest.digest_of(BIG)
-NODE = "n" * 40
+ON_DISK = pytest.mark.parametrize("rig", ["disk"], indirect=True)
 JOB_7 = JobSummary(
     id=7,
     name="x",
@@ -64,82 +57,25 @@ JOB_7 = JobSummary(
 )
 
 
-class Rig:
-    """A gateway with an administrator, the users ann and bob, and a node."""
-
-    def __init__(self, gateway, wire, stack):
-        self.gateway, self.files, self.wire, self._stack = gateway, gateway.files, wire, stack
-        self._tokens = {n: gateway.accounts.add_user(n, False, None, None) for n in ("ann", "bob")}
-        self._tokens |= {"admin": "token", "node": NODE}
-        login = NodeLogin(tokens.node_id(NODE), tokens.digest(NODE), "node", "admin")
-        gateway.enrolment.add_node(login, Invite("", "admin", 1))
-
-    def connection(self, who="ann"):
-        connection = Connection(Login(self.wire.url, self._tokens[who]))
-        return self._stack.enter_context(contextlib.closing(connection))
-
-    def transfer(self, who="ann", **options):
-        return Transfer(self.connection(who), **options)
-
-    def upload(self, *files, who="ann", **options):
-        sources = trees.Contents()
-        digests = [sources.add(data) for data in files]
-        self.transfer(who, **options).upload(sources.sources.values())
-        return digests
-
-    def tree(self, *files, who="ann"):
-        """The digest of a manifest of these, all uploaded."""
-        entries = [entry(b"%d" % place, data) for place, data in enumerate(files)]
-        return self.upload(*files, manifest.encode(entries), who=who)[-1]
-
-    def path(self, digest):
-        return Path(self.files.path(digest))
-
-    def has(self, data):
-        return self.path(manifest.digest_of(data)).exists()
-
-    def age(self, seconds=limits.KEEP_UNUSED_FILES + 600):
-        for path in self.files.folder.rglob("*"):
-            os.utime(path, (path.stat().st_mtime - seconds,) * 2)
-
-
-def entry(path, data):
-    return Entry(path, "file", 0o644, len(data), manifest.digest_of(data))
-
-
 @pytest.fixture
 def bus():
     return MemoryBus()
 
 
-@pytest.fixture
-async def rig(harness, tmp_path, monkeypatch):
-    monkeypatch.setattr(garbage_collection, "FIRST_AFTER", 1e6)
-    owner, stores = ("admin", tokens.digest("token")), (tmp_path / "db", tmp_path / "logs")
-    service = GatewayService(Options("c", LOOPBACK, 0, "", *owner, *stores, None), harness.bus)
-    await harness.start(service)
-    await eventually(lambda: service._server.started)
-    _, port = service._server.servers[0].sockets[0].getsockname()
-    with Wire(f"http://{LOOPBACK}:{port}") as wire, contextlib.ExitStack() as stack:
-        yield Rig(service._gateway, wire, stack)
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.xdist_group("s3"))])
+async def rig(request, harness, tmp_path, monkeypatch):
+    store = request.getfixturevalue("seaweed") if request.param == "s3" else None
+    async with running_rig(harness, tmp_path, monkeypatch, store) as rig:
+        yield rig
 
 
 @pytest.fixture
-def here(rig, tmp_path):
+def here(tmp_path):
     (tmp_path / "here").mkdir()
     return tmp_path / "here"
 
 
-def in_a_thread(test):
-    """For a test that blocks, since the gateway needs the event loop."""
-
-    @functools.wraps(test)
-    async def run(**fixtures):
-        await to_thread(test, **fixtures)
-
-    return run
-
-
+@ON_DISK
 @in_a_thread
 def test_a_cut_upload_goes_on_from_where_it_stopped(rig, monkeypatch):
     monkeypatch.setattr(transfer, "PIECE", 2 * MB)
@@ -153,7 +89,7 @@ def test_a_cut_upload_goes_on_from_where_it_stopped(rig, monkeypatch):
     before = rig.wire.passed[UP]
     rig.upload(BIG)
     assert rig.wire.passed[UP] - before < 4 * MB
-    assert rig.path(DIGEST).read_bytes() == BIG
+    assert rig.stored(DIGEST) == BIG
     assert not list(rig.files.partial.iterdir())
 
     before = rig.wire.passed[UP]
@@ -164,15 +100,16 @@ def test_a_cut_upload_goes_on_from_where_it_stopped(rig, monkeypatch):
 @in_a_thread
 def test_with_patience_cut_transfers_resume_by_themselves(rig, here, monkeypatch):
     monkeypatch.setattr(transfer, "PIECE", 2 * MB)
-    rig.wire.cut(UP, 5 * MB)
-    rig.upload(BIG, patience=60)
-    assert len(BIG) < rig.wire.passed[UP] < len(BIG) + MB + HEADERS
-    rig.wire.cut(DOWN, 4 * MB)
+    rig.bulk.cut(UP, 5 * MB)
+    rig.upload(BIG, who="node", user="ann", patience=60)
+    assert len(BIG) < rig.bulk.passed[UP] < len(BIG) + (PART if rig.store else MB) + HEADERS
+    rig.bulk.cut(DOWN, 4 * MB)
     rig.transfer(patience=60).download({DIGEST: len(BIG)}, here.joinpath)
-    assert rig.wire.passed[DOWN] < len(BIG) + HEADERS
+    assert rig.bulk.passed[DOWN] < len(BIG) + HEADERS
     assert [path.read_bytes() for path in here.iterdir()] == [BIG]
 
 
+@ON_DISK
 @in_a_thread
 def test_a_cut_fetch_leaves_no_half_file_and_the_next_goes_on(rig, here):
     outputs = {1: rig.tree(BIG, b"small", BIG)}
@@ -224,20 +161,20 @@ def test_a_fetch_over_a_hostile_fetch_writes_nothing_outside(rig, here, tmp_path
 
 @in_a_thread
 def test_a_byte_spoilt_on_the_way_is_caught_and_the_file_sent_again(rig, here):
-    rig.wire.spoil(UP, MB)
+    rig.bulk.spoil(UP, MB)
     rig.upload(BIG)
-    assert rig.path(DIGEST).read_bytes() == BIG
-    rig.wire.spoil(DOWN, MB)
+    assert rig.stored(DIGEST) == BIG
+    rig.bulk.spoil(DOWN, MB)
     rig.transfer().download({DIGEST: len(BIG)}, here.joinpath)
     assert (here / DIGEST).read_bytes() == BIG
-    assert min(rig.wire.passed.values()) > 2 * len(BIG)
+    assert min(rig.bulk.passed.values()) > len(BIG) + MB // 2
 
 
-@pytest.mark.parametrize("data", [b"small", BIG[:MB]], ids=["small", "large"])
+@pytest.mark.parametrize("data", [b"small", BIG[:MB], BIG], ids=["small", "middling", "large"])
 @in_a_thread
 def test_a_damaged_or_changed_file_is_never_passed_on(rig, here, data):
     (digest,) = rig.upload(data)
-    rig.path(digest).write_bytes(data[::-1])
+    rig.damage(digest, data[::-1])
     with pytest.raises(Refused, match="damaged"):
         rig.transfer().download({digest: len(data)}, here.joinpath)
     assert not os.listdir(here)
@@ -270,6 +207,7 @@ def test_small_files_share_requests_and_a_large_one_passes_the_limit_on_bodies(r
         rig.connection().call("PUT", f"/files/{DIGEST}", Raw(4, [b"four"]), size=3)
 
 
+@ON_DISK
 @in_a_thread
 def test_small_files_that_a_loss_of_power_spoilt_are_made_again(rig):
     files = [b"emptied", b"spoilt", b"missing"]
@@ -299,7 +237,7 @@ def test_the_journal_is_emptied_when_it_is_full(rig, monkeypatch):
 async def test_two_senders_of_one_file_both_succeed(rig, monkeypatch):
     monkeypatch.setattr(transfer, "PIECE", MB)
     await asyncio.gather(*(to_thread(rig.upload, BIG) for _ in range(2)))
-    assert rig.path(DIGEST).read_bytes() == BIG
+    assert await to_thread(rig.stored, DIGEST) == BIG
 
 
 MIDDLING = [BIG[start : start + MB + start % 7] for start in range(0, 4 * MB, MB)]
@@ -374,6 +312,7 @@ async def test_a_node_stores_its_own_values_and_a_cut_download_goes_on(rig, harn
     assert rig.wire.passed[DOWN] < 8 * MB
 
 
+@ON_DISK
 @in_a_thread
 def test_a_full_disk_is_named(rig, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
@@ -413,7 +352,7 @@ def test_knowing_a_hash_gives_nothing(rig, here):
         assert rig.transfer(who).read(inputs)
     rig.upload(BIG, who="node", user="bob")
     Transfer(bob).download({DIGEST: len(BIG)}, here.joinpath)
-    assert len([p for p in rig.files.folder.rglob(f"{DIGEST}*") if p.stat().st_size]) == 1
+    assert rig.copies(DIGEST) == 1
 
 
 @in_a_thread
@@ -499,14 +438,14 @@ async def test_a_sweep_deletes_only_what_is_old_and_unwanted_and_only_when_sure(
     (job, app, submitted), answered = await to_thread(fill), set()
     version = AppVersion(app="a", platform="p", number=1, files=app, main="0")
     record = AppRecord(version=version, state="deprecated", added=0, added_by="admin")
-    rig.age()
+    await to_thread(rig.age)
     sweep = await begin()
     await answer(ListManifests, replies.Refused, code="unavailable", message="no answer")
     with pytest.raises(Refused, match="no answer"):
         await sweep
-    assert rig.has(b"unused")
+    assert await to_thread(rig.has, b"unused")
 
-    rig.age()
+    await to_thread(rig.age)
     await to_thread(rig.upload, b"asked about", b"new")
     sweep = await begin()
     await answer(ListManifests, ManifestsListed, manifests=(job,))
@@ -514,7 +453,8 @@ async def test_a_sweep_deletes_only_what_is_old_and_unwanted_and_only_when_sure(
     await answer(ListManifests, ManifestsListed, manifests=())
     await sweep
     wanted = (b"job's", b"task's", b"app", b"checkpoint", b"asked about", b"new")
-    assert all(map(rig.has, (*wanted, b"submitted meanwhile")))
+    assert await to_thread(all, map(rig.has, (*wanted, b"submitted meanwhile")))
     for data in (b"unused", b"forgotten"):
+        assert not await to_thread(rig.has, data)
         assert not list(rig.files.folder.rglob(f"{manifest.digest_of(data)}*"))
     assert (rig.gateway.checkpoints.jobs(), os.listdir(rig.files.partial)) == ([7], [])

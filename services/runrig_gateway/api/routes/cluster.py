@@ -15,7 +15,7 @@ from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, Number
 from runrig_gateway.context import VERSION
 from runrig_gateway.core import SERVICES
-from runrig_shared.answers.cluster import Config, Paused, Service, Status
+from runrig_shared.answers.cluster import Config, ObjectStore, Paused, Service, Status
 from runrig_shared.config import notify, parse_config, providers
 from runrig_shared.events.feeder import ConfigShown
 from runrig_shared.events.gateway import ApplyConfig, PauseCluster, ShowConfig
@@ -54,6 +54,7 @@ async def status(call: Authenticated) -> Status:
         alarm = gateway.runtime.broker_problem
         problem = alarm or ("" if heard else "the gateway cannot reach it")
         services.append(_service("broker", None, problem, alarm=bool(alarm)))
+    bucket, unmoved = gateway.files.bucket, len(gateway.files.unmoved)
     return Status(
         url=gateway.url,
         fingerprint=gateway.fingerprint,
@@ -62,6 +63,7 @@ async def status(call: Authenticated) -> Status:
         free_disk=gateway.logs.free_space(),
         warnings=[*filter(None, (gateway.logs.problem, gateway.low_disk.problem))],
         services=services,
+        object_store=ObjectStore(bucket.url, bucket.problem, unmoved) if bucket else None,
     )
 
 

@@ -169,12 +169,7 @@ async def download_bundle(body: Digests, access: Allowed) -> Response:
     digests = body.digests[: limits.BUNDLE_FILES]
 
     def read() -> bytes:
-        files, size = [], 0
-        for digest in digests:
-            files.append(access.gateway.files.read(digest, access.user))
-            if (size := size + len(files[-1])) >= limits.BUNDLE_BYTES:
-                break
-        return msgpack.packb({"files": files})
+        return msgpack.packb({"files": access.gateway.files.read_bundle(digests, access.user)})
 
     with disk_errors():
         await access.must_read(digests)

@@ -15,8 +15,8 @@ from runrig_gateway.api.routing import BYTES, gives, new_router, takes
 from runrig_gateway.api.schemas.parameters import Body, JobId
 from runrig_gateway.core import Log
 from runrig_gateway.files import disk
+from runrig_gateway.files.disk import make_folders
 from runrig_gateway.files.downloads import BLOCK, Blocks
-from runrig_gateway.files.store import make_folders
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared import limits
 from runrig_shared.answers.cluster import Empty

@@ -55,6 +55,12 @@ PROVIDERS_STOP_WITHIN = 120.0
 @click.option("--config", type=click.Path(), metavar="FILE", help="Apply this configuration.")
 @click.option("--database", metavar="URL", help="Keep state in PostgreSQL, not in SQLite.")
 @click.option(
+    "--files",
+    metavar="local|s3://BUCKET/PREFIX",
+    help="Where tasks' files are kept. local: in the home (the default). An S3-compatible store "
+    "is found by AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and the like. Stored files move there.",
+)
+@click.option(
     "--schedulers", type=click.IntRange(1, 64), metavar="N", help="Schedulers to run. Default: 1."
 )
 @click.option(
@@ -213,6 +219,11 @@ def status(json_output: bool) -> None:
             for each in found.services
         ),
     )
+    if store := found.object_store:
+        unmoved = f", but for {store.unmoved:,} that are yet to move" if store.unmoved else ""
+        click.echo(f"Files are in {store.url}{unmoved}.")
+        if store.problem:
+            click.echo(f"Warning: {printing.plain(store.problem)}.")
     for warning in found.warnings:
         click.echo(f"Warning: {printing.plain(warning)}.")
 
