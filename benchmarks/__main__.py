@@ -13,6 +13,7 @@ BENCHMARKS = (
     "feeder",
     "traces",
     "files",
+    "object_store",
     "small_files",
     "ship",
     "stages",

@@ -125,3 +125,4 @@ def test_a_task_that_is_terminated_just_before_its_runner_runs_again(cluster, tm
     until(lambda: not is_running(task))
     os.kill(runner, signal.SIGTERM)
     assert cluster.wait(job) == "succeeded"
+    assert cluster.tasks(job)[0]["attempts"] == 2
