@@ -27,7 +27,7 @@ from runrig_agent.staging.storage.stores import Stores
 from runrig_agent.supervisor.allocations import AgentParts, Allocations
 from runrig_agent.supervisor.iteration_sender import IterationSenders
 from runrig_agent.supervisor.runner_pool import Pool
-from runrig_agent.system import cgroups
+from runrig_agent.system import cgroups, delegation
 from runrig_agent.system.address import Route
 from runrig_agent.system.threads import Background
 from runrig_agent.volunteer import terms
@@ -120,6 +120,21 @@ def _confinement(node: str, millicpus: int, work: Path, offer: Offer) -> Confine
     return confinement
 
 
+def _cgroup_parent(
+    node: str, memory: cgroups.Place | None, cpu: cgroups.Place | None, millicpus: int
+) -> cgroups.Parent | None:
+    try:
+        parent = delegation.make_parent(f"runrig-{node}", memory, cpu, millicpus)
+    except delegation.Unusable as reason:
+        log.warning("the watchdog keeps --memory, and nothing keeps --cpus, because %s", reason)
+        return None
+    if cpu and not parent.cpu_prefix:
+        log.warning(
+            "nothing keeps --cpus, because it may not use the cpu controller in %s", cpu.path
+        )
+    return parent
+
+
 class Agent:
     def __init__(
         self,
@@ -139,10 +154,12 @@ class Agent:
         self._offer, self._exit_options = offer, exit_options or ExitOptions()
         self._background, self._is_saving = Background(), False
         self._untrusted = untrusted = routing_keys.is_untrusted(node)
-        memory = cgroups.own_place("memory")
-        millicpus = offer.millicpus or capacity.millicpus(cgroups.own_place("cpu"))
+        memory, cpu = delegation.places()
+        millicpus = offer.millicpus or capacity.millicpus(cpu)
         confinement = _confinement(node, millicpus, work, offer) if untrusted else None
-        parent = cgroups.make_parent(f"runrig-{node}", memory) if offer.cgroups else None
+        # A CPU group would hide a volunteer's tasks' low priority from its owner's programs.
+        weighed = None if untrusted else cpu
+        parent = _cgroup_parent(node, memory, weighed, millicpus) if offer.cgroups else None
         containers = None if untrusted else images.find_runtime(offer.container_runtime)
         machine = Machine(
             millicpus=millicpus,

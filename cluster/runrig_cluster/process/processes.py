@@ -1,6 +1,7 @@
 """Starts a cluster's processes, and records them in its home so that any command can stop them."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -23,6 +24,9 @@ BROKER_PROCESSES = ("broker", "epmd")
 STOP_TIMEOUT = 20.0
 STARTED_AFTER = 20.0  # A service that ran this long did not fail to start.
 MAX_LOG_BYTES = 10 << 20
+# Each node holds up to three connections. Erlang sizes a table by this, so it is not unlimited.
+OPEN_FILES = 65_536
+_REACHED_BY_NODES = ("broker", "gateway")
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,15 @@ def start(home: Home, program: Program, to_log: bool = True) -> subprocess.Popen
             stderr=log if to_log else None,
             cwd=home.path,
             start_new_session=True,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
+            preexec_fn=lambda: _prepare_child(program),
         )
+
+
+def _prepare_child(program: Program) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if program.name in _REACHED_BY_NODES:  # The usual soft limit is 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
 
 
 def record(home: Home, name: str, pid: int, **more: object) -> None:

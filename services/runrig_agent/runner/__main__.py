@@ -1,4 +1,4 @@
-"""A runner's loop, in a child of the guardian. Arguments: the kind and parent of cgroups."""
+"""A runner's loop, in a child of the guardian. Its arguments, if any, are a `cgroups.Parent`."""
 
 # ruff: noqa: E402
 from runrig_agent.runner import page_sharing
@@ -25,7 +25,7 @@ from runrig_agent.runner.process.launch import MARK
 from runrig_agent.runner.process.pipes import Pipes
 from runrig_agent.runner.sandbox import confinement
 from runrig_agent.system import process_tree
-from runrig_agent.system.cgroups import Group
+from runrig_agent.system.cgroups import Group, Parent
 from runrig_shared.job.grant import Grant
 
 LEFT_IN_TMPFS = 1 << 20
@@ -235,7 +235,7 @@ def main() -> None:
     listener.set_inheritable(False)
     process_tree.adopt_orphans()
     try:
-        group = Group(sys.argv[1], f"{sys.argv[2]}/{name}") if sys.argv[1:] else None
+        group = Group(Parent.parse(sys.argv[1:]), name) if sys.argv[1:] else None
     except OSError as error:
         print(f"runner {name}: using the watchdog, as its cgroup failed: {error}", file=sys.stderr)
         group = None

@@ -23,7 +23,7 @@ _PASSED_ON = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")  # Only runners get
 class GuardianLink:
     """Starts a guardian when one is first needed, and another if that one dies."""
 
-    def __init__(self, log_path: Path, parent: cgroups.Place | None) -> None:
+    def __init__(self, log_path: Path, parent: cgroups.Parent | None) -> None:
         self._log_path, self._parent = log_path, parent
         self._requests: socket.socket | None = None
         self._pid = 0
@@ -51,7 +51,7 @@ class GuardianLink:
         socket.send_fds(requests, [name.encode()], [listener.fileno()])
 
     def _start(self) -> socket.socket:
-        place = (self._parent.kind, self._parent.path) if self._parent else ()
+        place = map(str, self._parent or ())
         passed_on = {key: os.environ[key] for key in _PASSED_ON if key in os.environ}
         appending = os.O_WRONLY | os.O_APPEND | os.O_CREAT
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -83,7 +83,7 @@ class Runner:
 
 
 class Pool:
-    def __init__(self, folder: Path, parent: cgroups.Place | None) -> None:
+    def __init__(self, folder: Path, parent: cgroups.Parent | None) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._folder, self._parent = folder, parent
         self._handle = os.open(folder, os.O_RDONLY)
@@ -218,14 +218,14 @@ class Pool:
 
     async def _clear(self, name: str, then: Callable[[], None]) -> None:
         """Kill a runner, and whatever it left behind. Only then is its room free."""
-        group, pause = f"{self._parent.path}/{name}" if self._parent else None, 0.005
-        while (leftovers := _leftovers(name, group)) or self._is_guarded(name):
+        groups, pause = self._parent.groups_of(name) if self._parent else [], 0.005
+        while (leftovers := _leftovers(name, groups)) or self._is_guarded(name):
             # The runner goes first, or it could record the death of a task as a result.
             process_tree.send(sorted(leftovers, key=_is_runner, reverse=True), signal.SIGKILL)
             if pause > 0.1:  # A task may have stopped the guardian.
                 process_tree.send(_marked(guardian.NO_NAME), signal.SIGCONT)
             await asyncio.sleep(pause := min(2 * pause, 1))
-        if group:
+        for group in groups:
             cgroups.remove(group)
         (self._folder / name).unlink(missing_ok=True)
         then()
@@ -236,8 +236,8 @@ class Pool:
             return probe.connect_ex(self._address(name)) in (0, errno.EAGAIN)
 
 
-def _leftovers(name: str, group: str | None) -> set[int]:
-    return {*(cgroups.members(group) if group else ()), *_marked(name)}
+def _leftovers(name: str, groups: list[str]) -> set[int]:
+    return set(_marked(name)).union(*map(cgroups.members, groups))
 
 
 def _marked(name: str) -> list[int]:

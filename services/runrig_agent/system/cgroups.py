@@ -5,14 +5,50 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from runrig_shared.units import MILLI
+
 V2, V1, WATCHDOG = "cgroup-v2", "cgroup-v1", "watchdog"
 MEGABYTE = 1 << 20
+
+
+class Weights(NamedTuple):
+    file: str
+    least: int
+    usual: int  # A new group has this, and so in effect does a process of nice 0.
+    most: int
+
+
+WEIGHTS = {V2: Weights("cpu.weight", 1, 100, 10_000), V1: Weights("cpu.shares", 2, 1024, 1 << 18)}
+
+
+class Parent(NamedTuple):
+    """Where runners' groups go."""
+
+    kind: str
+    path: str
+    cpu_prefix: str  # With a runner's name, it is that runner's CPU group. Empty if there is none.
+    weight_of_cpu: float
+
+    @classmethod
+    def parse(cls, words: list[str]) -> "Parent":
+        kind, path, cpu_prefix, weight_of_cpu = words
+        return cls(kind, path, cpu_prefix, float(weight_of_cpu))
+
+    def groups_of(self, runner: str) -> list[str]:
+        """Its memory group comes first. Only v1 has another for CPUs."""
+        is_apart = self.kind == V1 and self.cpu_prefix
+        return [f"{self.path}/{runner}", *([self.cpu_prefix + runner] if is_apart else [])]
+
+    def weight(self, millicpus: int) -> int:
+        bounds = WEIGHTS[self.kind]
+        return min(max(bounds.least, round(self.weight_of_cpu * millicpus / MILLI)), bounds.most)
 
 
 class Place(NamedTuple):
     kind: str
     mount: str
     path: str
+    is_named: bool = False  # The agent was told to use it, and is not in it.
 
     def upward(self) -> Iterator[str]:
         """Yield this group and its ancestors, any of which may set a limit."""
@@ -30,7 +66,7 @@ def read(folder: str, name: str) -> str:
         return ""
 
 
-def _write(folder: str, name: str, value: object) -> None:
+def write(folder: str, name: str, value: object) -> None:
     file = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
     try:
         os.write(file, str(value).encode())
@@ -65,61 +101,6 @@ def own_place(controller: str, proc: str = "/proc/self") -> Place | None:
     return None
 
 
-def make_parent(name: str, place: Place | None) -> Place | None:
-    """Make a group under which runners can be given memory limits, if that is allowed."""
-    if place is None:
-        return None
-    try:
-        base = _divide(place) if place.kind == V2 else place.path
-        if base is None:
-            return None
-        parent = os.path.join(base, name)
-        os.makedirs(parent, exist_ok=True)
-        if place.kind == V2:
-            _write(parent, "cgroup.subtree_control", "+memory")
-    except OSError:
-        return None
-    return place._replace(path=parent)
-
-
-def _is_delegated(path: str, mount: str) -> bool:
-    """Being able to write to a group is not enough. If systemd manages it, a task that is killed
-    for memory inside it has the whole unit stopped."""
-    if path == mount:  # This is a container's own root.
-        return True
-    for mark in ("user.delegate", "trusted.delegate"):
-        with suppress(OSError):
-            return os.getxattr(path, mark) == b"1"
-    # Before systemd 251 only root can read a mark, but a delegated group is given to its user.
-    return os.stat(path).st_uid == os.geteuid() != os.stat(os.path.dirname(path)).st_uid
-
-
-def _divide(place: Place) -> str | None:
-    """In v2, only a group with no processes of its own can pass a controller to its children.
-
-    So Runrig's processes move into a leaf. Others' are not Runrig's to move, and where there
-    are any, as in a login session, the watchdog takes over.
-    """
-    own = place.path
-    base = os.path.dirname(own) if os.path.basename(own) == "runrig-services" else own
-    if not _is_delegated(base, place.mount):
-        return None
-    if "memory" not in read(base, "cgroup.controllers").split():
-        return None
-    if "memory" not in read(base, "cgroup.subtree_control").split():
-        pids = members(base)
-        ours = ("runrig", "beam.smp", "epmd", "erl_child_setup", "inet_gethost")
-        for pid in pids:
-            if pid != 1 and not any(word in read(f"/proc/{pid}", "cmdline") for word in ours):
-                return None
-        leaf = os.path.join(base, "runrig-services")
-        os.makedirs(leaf, exist_ok=True)
-        for pid in pids:
-            _write(leaf, "cgroup.procs", pid)
-        _write(base, "cgroup.subtree_control", "+memory")
-    return base
-
-
 def members(path: str) -> list[int]:
     return [int(pid) for pid in read(path, "cgroup.procs").split()]
 
@@ -129,18 +110,31 @@ def remove(path: str) -> None:
         os.rmdir(path)
 
 
+def _join(path: str) -> None:
+    os.makedirs(path, exist_ok=True)
+    write(path, "cgroup.procs", os.getpid())
+
+
 class Group:
     """One runner's group. The runner lives in it, so its tasks are limited from their birth.
 
     Joining a group can take many milliseconds, which a spare runner spends ahead of time.
     """
 
-    def __init__(self, kind: str, path: str) -> None:
+    def __init__(self, parent: Parent, runner: str) -> None:
         """Make the group, and move this process into it."""
+        self._parent, kind = parent, parent.kind
+        path, *for_cpu = parent.groups_of(runner)
         self.kind, self.path = kind, path
         self._limit: int | None = None
-        os.makedirs(path, exist_ok=True)
-        _write(path, "cgroup.procs", os.getpid())
+        self._weight = WEIGHTS[kind].usual
+        _join(path)
+        self._joined = [path]
+        for other in for_cpu:
+            with suppress(OSError):  # A real-time process is refused, and needs no weight.
+                _join(other)
+                self._joined.append(other)
+        self._cpu_group = parent.cpu_prefix and parent.cpu_prefix + runner
         events = "memory.events" if kind == V2 else "memory.oom_control"
         self._events = os.open(os.path.join(path, events), os.O_RDONLY)
         self._stat = os.open(os.path.join(path, "memory.stat"), os.O_RDONLY)
@@ -152,13 +146,21 @@ class Group:
         if memory == self._limit:
             return
         if self.kind == V2:
-            _write(self.path, "memory.max", memory or "max")
+            write(self.path, "memory.max", memory or "max")
             self._if_there("memory.swap.max", 0 if memory else "max")
         else:  # The kernel keeps memory + swap at or above memory.
             self._if_there("memory.memsw.limit_in_bytes", -1)
-            _write(self.path, "memory.limit_in_bytes", memory or -1)
+            write(self.path, "memory.limit_in_bytes", memory or -1)
             self._if_there("memory.memsw.limit_in_bytes", memory or -1)
         self._limit = memory
+
+    def weigh(self, millicpus: int) -> None:
+        """A weight, unlike a quota, holds a task back only while another wants the CPU."""
+        weight = self._parent.weight(millicpus)
+        if self._cpu_group and weight != self._weight:
+            with suppress(OSError):
+                write(self._cpu_group, WEIGHTS[self.kind].file, weight)
+                self._weight = weight
 
     def limit_next_task(self, memory: int) -> None:
         """What earlier tasks left in tmpfs is still charged to this group, so it comes on top."""
@@ -175,9 +177,10 @@ class Group:
         """Move processes that a container runtime has put in its own group, if that is allowed."""
         for pid in pids:
             with suppress(OSError):
-                _write(self.path, "cgroup.procs", pid)
+                for path in self._joined:
+                    write(path, "cgroup.procs", pid)
                 if offer_to_oom_killer:
-                    _write(f"/proc/{pid}", "oom_score_adj", 1000)
+                    write(f"/proc/{pid}", "oom_score_adj", 1000)
 
     def oom_kills(self) -> int:
         return _count(self._events, b"oom_kill")
@@ -188,4 +191,4 @@ class Group:
 
     def _if_there(self, name: str, value: object) -> None:
         if os.path.exists(os.path.join(self.path, name)):
-            _write(self.path, name, value)
+            write(self.path, name, value)

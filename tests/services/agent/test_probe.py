@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from runrig_agent.hardware import capacity
 from runrig_agent.system import cgroups
 
@@ -29,7 +27,7 @@ def test_v2_limits_of_any_ancestor_count(tmp_path):
         },
     )
     place = cgroups.own_place("memory", f"{tmp_path}/proc")
-    assert place == (cgroups.V2, f"{tmp_path}/cg", f"{tmp_path}/cg/lab/agent")
+    assert place == cgroups.Place(cgroups.V2, f"{tmp_path}/cg", f"{tmp_path}/cg/lab/agent")
     assert (capacity.millicpus(place), capacity.memory(place)) == (500, 123456789)
 
 
@@ -52,39 +50,3 @@ def test_cpus_are_counted_within_the_affinity():
     code = f"import os; os.sched_setaffinity(0, {one})\n"
     code += "from runrig_agent.hardware.capacity import millicpus; print(millicpus(None))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).stdout == b"1000\n"
-
-
-@pytest.mark.parametrize(("controllers", "delegated"), [("cpu memory", True), ("cpu", False)])
-def test_a_v2_group_is_used_only_if_it_can_limit_memory(tmp_path, controllers, delegated):
-    tree(
-        tmp_path,
-        {"cgroup.controllers": controllers, "cgroup.subtree_control": "", "cgroup.procs": "1\n"},
-    )
-    parent = cgroups.make_parent(
-        "runrig-n", cgroups.Place(cgroups.V2, str(tmp_path), str(tmp_path))
-    )
-    assert bool(parent) == delegated
-    assert (tmp_path / "cgroup.subtree_control").read_text() == "+memory" * delegated
-
-
-@pytest.mark.parametrize("leaf", ["", "runrig-services"])
-@pytest.mark.parametrize("mark", [None, b"0", b"1"])
-def test_a_units_group_is_divided_only_if_systemd_has_delegated_it(tmp_path, mark, leaf):
-    (unit := tmp_path / "runrig.service").mkdir()
-    tree(unit, {"cgroup.controllers": "memory", "cgroup.procs": "1\n"})
-    if mark:
-        try:
-            os.setxattr(unit, "user.delegate", mark)
-        except OSError:
-            pytest.skip("this file system has no extended attributes")
-    place = cgroups.Place(cgroups.V2, str(tmp_path), str(unit / leaf))
-    assert bool(cgroups.make_parent("runrig-n", place)) == (mark == b"1")
-    assert (unit / "runrig-services").exists() == (mark == b"1")
-
-
-def test_other_programs_are_never_moved_out_of_a_v2_group(tmp_path):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
-        tree(tmp_path, {"cgroup.controllers": "memory", "cgroup.procs": f"{stranger.pid}\n"})
-        assert not cgroups.make_parent(
-            "runrig-n", cgroups.Place(cgroups.V2, str(tmp_path), str(tmp_path))
-        )

@@ -26,6 +26,7 @@ from runrig_agent.runner.worker.process import Worker
 from runrig_agent.system.cgroups import Group
 from runrig_shared.job.grant import OwnOptions
 from runrig_shared.job.process.secret_variables import SECRET_NAMES
+from runrig_shared.units import MILLI
 
 SHOW_SETUP_AFTER = 2.0  # A setup that succeeds sooner leaves nothing in its task's stderr.
 AGENT_ABSENCE_LIMIT = 60.0  # An idle worker or a prepared rank waits this long for the next agent.
@@ -75,6 +76,7 @@ class Allocation:
         self.no_folder = not self._launcher.find_folder(opening.shared_paths)
         try:
             if group:
+                group.weigh(grant.room.millicpus or MILLI)  # A driver reserves none.
                 group.limit(grant.memory_limit)
         except OSError:
             group = None
