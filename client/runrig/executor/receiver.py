@@ -23,6 +23,8 @@ from runrig_shared.net import values
 EXPLAIN_AFTER = 5.0
 FOLLOW_FOR = 20.0  # A stream stays open this long, so that the next call need not open one.
 
+_NOTHING_AMISS = {"open", "starting", "running"}
+
 
 class Receiver:
     def __init__(self, pool: Pool) -> None:
@@ -87,8 +89,9 @@ class Receiver:
                 pool.ledger.mark_started(page.started_below, page.running)
                 pool.ledger.running = summary.tasks.running
                 may_wait_for_others = pool.ledger.children_sent == len(pool.ledger.sent)
-            quiet = time.monotonic() - self._quiet_since
-            if quiet > EXPLAIN_AFTER and not (summary.tasks.running or may_wait_for_others):
+            if summary.tasks.running or may_wait_for_others or not summary.tasks.waiting:
+                self._quiet_since = time.monotonic()
+            elif time.monotonic() - self._quiet_since > EXPLAIN_AFTER:
                 self._explain(job)
 
     def _receive(self, job: Job, answers: list[Answer], attempts: list[int]) -> None:
@@ -165,7 +168,11 @@ class Receiver:
         pool.settle(finished)
 
     def _explain(self, job: Job) -> None:
+        """The call may have started or ended since the page was made, and then nothing is said."""
         if not self._explained:
-            self._explained = True
+            self._quiet_since = time.monotonic()
             with contextlib.suppress(Refused):
-                notice(self._link.why(job.id).summary)
+                why = self._link.why(job.id)
+                if why.reasons and why.reasons[0].code not in _NOTHING_AMISS:
+                    self._explained = True
+                    notice(why.summary)

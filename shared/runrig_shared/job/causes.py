@@ -3,6 +3,7 @@
 An attempt's `detail` is for people, and its wording may change. Code looks at its cause instead.
 """
 
+import re
 from enum import StrEnum
 
 
@@ -14,6 +15,7 @@ class Cause(StrEnum):
     STAGING = "staging"  # It has started, but its node is still getting its files.
     BUILDING = "building"  # It has started, but waits for its project's environment.
     PULLING = "pulling"  # It has started, but its node is still getting its image.
+    QUEUED = "queued"  # Its replica has been sent to a node, where another attempt is ahead of it.
 
 
 # The steps that a node reports before a command starts. Any other is the job's setup.
@@ -28,6 +30,7 @@ BEFORE_THE_COMMAND = (Cause.PULLING, Cause.STAGING, Cause.BUILDING, Cause.SETTIN
 
 _CAUSE_WORDS = {
     Cause.EVICTED: "it was evicted",
+    Cause.QUEUED: "it is queued on its node",
     Cause.SETTING_UP: "it is setting up",
     Cause.PULLING: "it is pulling its image",
     Cause.STAGING: "it is staging its files",
@@ -37,6 +40,13 @@ _OUTCOME_WORDS = {
     "timeout": "it passed its time limit",
     "out-of-memory": "it passed its memory limit",
 }
+_ERROR_TYPE = re.compile(r"[^\W\d][\w.]{0,99}(?=:|$)")
+
+
+def error_type(outcome: str | None, exit_code: int | None, detail: str) -> str:
+    """Name the error that a worker answered with, such as KeyError. Otherwise it is empty."""
+    found = _ERROR_TYPE.match(detail) if outcome == "exit" and exit_code is None else None
+    return found[0] if found else ""
 
 
 def public_detail(

@@ -190,6 +190,43 @@ def test_a_job_that_waits_says_why_and_can_be_cancelled_from_outside(
             pool.submit(abs, 1)
 
 
+def test_nothing_is_said_of_an_executor_that_is_between_calls(
+    executor, cluster, capsys, monkeypatch
+):
+    asked, why = [], link.Link.why
+
+    def once_the_call_is_over(self, job):
+        cluster.call("POST", "/jobs/release", {"jobs": [job]})
+        until(lambda: cluster.job(job)["tasks"]["succeeded"] == 2)
+        asked.append(why(self, job))
+        return asked[-1]
+
+    with executor(1) as pool:
+        pool.submit(abs, 1).result()
+        capsys.readouterr()  # The first call may have waited long for a worker.
+        monkeypatch.setattr(receiver, "EXPLAIN_AFTER", 0)
+        monkeypatch.setattr(link.Link, "why", once_the_call_is_over)
+        cluster.call("POST", "/jobs/hold", {"jobs": [pool.job]})
+        assert pool.submit(abs, -2).result() == 2
+        assert "runrig close" not in cluster.run("why", pool.job).out
+    assert [each.reasons[0].code for each in asked] == ["open"]
+    assert "Job " not in capsys.readouterr().err
+
+
+def test_each_type_of_exception_is_a_cause_of_its_own(executor, cluster):
+    with executor(1) as pool:
+        pool.submit(int, "x")
+        for key in range(5):
+            pool.submit({}.pop, key)
+        for number in range(3):
+            pool.submit(divmod, number, 0)
+    failures = cluster.get(f"/jobs/{pool.job}/statistics")["failures"]
+    found = [(each["count"], each["detail"].partition(":")[0]) for each in failures]
+    assert found == [(5, "KeyError"), (3, "ZeroDivisionError"), (1, "ValueError")]
+    said = cluster.run("why", pool.job).out
+    assert all(kind in said for _, kind in found)
+
+
 def test_a_file_that_a_call_leaves_among_its_inputs_is_not_lost_silently(executor, tmp_path):
     (tmp_path / "words.txt").write_text("given")
     with executor(1, inputs=["words.txt"]) as pool:

@@ -16,7 +16,7 @@ from runrig_cluster.provision import tls
 from runrig_gateway.dashboard import charts, formatting
 from runrig_gateway.http.rate_limit import RateLimit, RateLimited, RateLimiter
 from runrig_gateway.monitoring.load_history import POINTS, SPANS, History
-from runrig_orchestrator.state.tasks.figures import EXAMPLES, Figures
+from runrig_orchestrator.state.tasks.figures import EXAMPLES, MAX_ERROR_TYPES, Figures
 from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.home import Home
 from runrig_shared.messaging.codec import pack, unpack
@@ -46,6 +46,16 @@ def test_figures_agree_with_a_recount_wherever_they_were_stored(endings, stored_
     for _, tasks in figures.commonest():
         alike = [n for n, each in enumerate(endings) if each[:2] == endings[tasks[0]][:2]]
         assert list(tasks) == alike[:EXAMPLES]
+
+
+def test_errors_are_told_apart_by_type_and_still_add_up_when_there_are_very_many():
+    figures = Figures(causes=[(("exit", None, None), (2, (1, 2)))])  # From an earlier release.
+    details = ["KeyError: 'a'", "KeyError: 'b'", "KeyError", "no type: it failed"]
+    for task, detail in enumerate([*details, *(f"Error{n}: x" for n in range(999))], 3):
+        figures.add(Result(1, task, 1, "n", "n", True, "exit", detail=detail))
+    assert figures.commonest()[1] == (3, (3, 4, 5))
+    assert sum(count for count, _ in figures.commonest()) == 2 + 4 + 999
+    assert len(figures.causes) == MAX_ERROR_TYPES
 
 
 def beat(cpus, done):

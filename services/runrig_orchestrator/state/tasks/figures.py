@@ -11,11 +11,13 @@ from typing import Any
 
 from runrig_orchestrator.state.tasks.result import Result
 from runrig_shared.events.views import Bin, Spread
+from runrig_shared.job.causes import error_type
 
 BINS_PER_DOUBLING = 2
 LEAST, MOST = 2.0**-10, 2.0**50
 EXAMPLES = 5
-MAX_CAUSES = 400  # This is more than there are exit codes and signals.
+MAX_CAUSES = 500  # This is more than there are exit codes, signals and types of error.
+MAX_ERROR_TYPES = 100
 
 _CUT_SHORT = ("cancelled", "lost", "start-failed")
 
@@ -60,7 +62,7 @@ class Figures:
 
     def __init__(self, seconds: Any = (), memory: Any = (), causes: Any = ()) -> None:
         self.seconds, self.memory = Histogram(*seconds), Histogram(*memory)
-        # By outcome, exit code and signal: how many tasks, and the first few.
+        # By outcome, exit code, signal and any type of error: how many tasks, and the first few.
         self.causes: dict[tuple[object, ...], tuple[int, tuple[int, ...]]] = dict(causes)
 
     def add(self, result: Result) -> None:
@@ -70,11 +72,18 @@ class Figures:
             if result.peak_memory:
                 self.memory.add(result.peak_memory)
         if result.final and result.outcome not in ("ok", "cancelled"):
-            cause = (result.outcome, result.exit_code, result.signal)
+            cause = self._cause_of(result)
             if cause in self.causes or len(self.causes) < MAX_CAUSES:
                 count, (*tasks,) = self.causes.get(cause, (0, ()))
                 insort(tasks, result.task)
                 self.causes[cause] = (count + 1, tuple(tasks[:EXAMPLES]))
+
+    def _cause_of(self, result: Result) -> tuple[object, ...]:
+        """Once there are too many types of error, new ones are counted together."""
+        plain = (result.outcome, result.exit_code, result.signal)
+        kind = error_type(result.outcome, result.exit_code, result.detail)
+        has_place = kind and ((*plain, kind) in self.causes or len(self.causes) < MAX_ERROR_TYPES)
+        return (*plain, kind) if has_place else plain
 
     def add_successes(self, durations: Sequence[float], peak_memories: Sequence[int]) -> None:
         self.seconds.add_all(durations)
