@@ -208,7 +208,7 @@ def _views(
     found.sort(key=attrgetter("final"))
     results = {result.task: result for result in found if asked in (None, result.attempt)}
     if replicated:
-        views = replica_views.running(ident, replica_sets.values(), asked)
+        views = replica_views.running(ident, replica_sets.values(), asked, _running(sql, span))
     elif spec.ranks.nodes:
         views = _gangs(sql, ident)
     else:

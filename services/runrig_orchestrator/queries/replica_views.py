@@ -8,6 +8,7 @@ from runrig_orchestrator.state.tasks.replica_set import ORIGINAL, ReplicaSet
 from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.storage import rows, tables
 from runrig_shared.events.views import TaskView
+from runrig_shared.job.causes import Cause, public_detail
 
 _REPLICA_SETS = sa.select(tables.replica_sets.c.ballot).where(
     tables.replica_sets.c.job == sa.bindparam("job"),
@@ -25,13 +26,22 @@ def unwritten(replica_sets: Iterable[ReplicaSet]) -> list[Result]:
     return [each.result for each in replicas if each.result and each.number != ORIGINAL]
 
 
-def running(job: int, sets: Iterable[ReplicaSet], attempt: int | None) -> Iterator[TaskView]:
-    """Show each task by the first replica that it waits for."""
+def running(
+    job: int, sets: Iterable[ReplicaSet], attempt: int | None, started: Iterable[TaskView]
+) -> Iterator[TaskView]:
+    """Show each task by the first replica that has `started`, or else by one that is queued."""
+    firsts = {(view.task, view.attempts) for view in started}
     for each in sets:
         awaited = [r for r in each.out if r.is_awaited and attempt in (None, r.number)]
         if awaited and not (each.closed and attempt is None):
-            first, effort = awaited[0], awaited[0].effort
-            view = TaskView(each.task, "running", attempts=first.number, job=job)
+            first = next((r for r in awaited if (each.task, r.number) in firsts), awaited[0])
+            view, effort = (
+                TaskView(each.task, "running", attempts=first.number, job=job),
+                first.effort,
+            )
+            if (each.task, first.number) not in firsts:
+                detail = public_detail(None, None, None, Cause.QUEUED)
+                view = view._replace(state="waiting", cause=Cause.QUEUED, detail=detail)
             yield view._replace(node=first.node_name, node_id=effort.node, version=effort.version)
 
 
@@ -41,5 +51,5 @@ def believed(view: TaskView, replica_set: ReplicaSet | None, written: int) -> Ta
     if view.state in ("succeeded", "failed") and view.outcome != "no-consensus":
         return view._replace(attempts=max(own, written), shown=view.attempts)
     if replica_set and not replica_set.closed and replica_set.is_being_compared:
-        view = view._replace(state="running")
+        view = view._replace(state="running", cause=None, detail="")
     return view._replace(attempts=max(own, written), shown=0, stdout=b"", stderr=b"")

@@ -60,6 +60,9 @@ def gangs(mode: GangMode) -> Iterator[Reason]:
 
 def replicas(sets: ReplicaSets) -> Iterator[Reason]:
     state, job = sets.state, sets.job
+    if queued := len(sets.queued):
+        text = f"It has {plural(queued, 'task')} queued on nodes, behind those that are running."
+        yield Reason.public("queued", text)
     if waiting := len(sets.at_validator):
         text = f"It waits for {plural(waiting, 'comparison')} by its validator: "
         text += f"`runrig why {job.progress.validator_job}` says more."
@@ -84,9 +87,12 @@ def replicas(sets: ReplicaSets) -> Iterator[Reason]:
 def open_job(job: Job) -> Reason:
     if isinstance(job.mode, BroadcastMode):
         return Reason.public("open", _broadcast(job.mode.sets))
+    if job.spec.tasks.function:
+        text = "It is open: its program gives it calls, until that shuts down its Executor."
+        return Reason.public("open", text)
     if job.driver is None:
-        adding = "its program" if job.spec.tasks.function else f"`runrig add {job.id}`"
-        text = f"It is open: {adding} gives it items, and `runrig close {job.id}` lets it end."
+        text = f"It is open: `runrig add {job.id}` gives it items, and `runrig close {job.id}` "
+        text += "lets it end."
         return Reason.public("open", text)
     text = "Its driver has yet to start."
     for each in job.driver.allocations.values():

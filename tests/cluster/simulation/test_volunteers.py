@@ -193,6 +193,21 @@ def test_a_buffer_grows_with_trust_up_to_what_was_asked_and_fits_its_deadline(pr
     assert 4 < max(held) <= 12
 
 
+def test_tasks_that_are_queued_on_a_volunteer_do_not_count_as_running(project):
+    it, desktop = project(Traits(cpus=2, buffer=10 * HOUR))
+    job = it.submit(1000, AN_HOURS)
+    it.run(DAY)
+    for _ in range(3):
+        listed, counts = tasks(it, job), summary(it, job).job.tasks
+        queued = [each for each in listed if each.cause == "queued"]
+        assert {(each.state, each.node) for each in queued} == {("waiting", desktop.node)}
+        assert len(queued) == desktop.in_progress - 2 > 2
+        assert counts.running == sum(each.state == "running" for each in listed) == 2
+        assert it.ask(asks.ShowLoad()).load.tasks["running"] == 2
+        assert f"It has {len(queued)} tasks queued" in why(it, job)["queued"]
+        it.run(HOUR)
+
+
 def test_a_node_is_sent_its_daily_quota_and_no_more(project):
     it, node = project(Traits(cpus=16), config="untrusted.daily_quota = 5")
     job = it.submit(1000, AN_HOURS / 10)

@@ -67,6 +67,16 @@ class ReplicaPromises:
             replica_sets = sets.by_task.values()
             out = {(r.allocation, b.task, r.number) for b in replica_sets for r in b.out}
             require(held == out, f"job {job.id} lost count of its replicas")
+            live = {each.task: each for each in replica_sets if not each.closed}
+            firsts = (
+                next(iter(a.attempts.values())) for a in state.allocations_of(job) if a.attempts
+            )
+            started = {
+                t for t, n in firsts if t in live and live[t].replicas[n.attempts].is_awaited
+            }
+            sent = {t for t, each in live.items() if each.is_awaited and not each.is_being_compared}
+            is_counted = started <= sets.running and sent - started == sets.queued
+            require(is_counted, f"job {job.id} lost count of what is queued on nodes")
             undecided = sum(not replica_set.closed for replica_set in replica_sets)
             fresh = len(job.fresh.all)
             require(undecided + fresh == job.unfinished, f"job {job.id} lost count of a task")

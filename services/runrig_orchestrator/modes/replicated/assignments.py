@@ -41,6 +41,7 @@ def send(sets: ReplicaSets, allocation: Allocation, assignment: Assignment | Non
     replica_set.replicas[number] = replica
     sets.put(replica_set)
     state.allocations.send(allocation, [Attempt(replica_set.task, Tries(number))])
+    sets.follow(allocation)
     return True
 
 

@@ -35,6 +35,8 @@ class ReplicatedMode(Mode):
             self.sets.at_validator |= dict.fromkeys(each.at_validator.values(), each.task)
 
     def resume(self) -> None:
+        for allocation in self.job.allocations.values():
+            self.sets.follow(allocation)
         for each in list(self.sets.by_task.values()):
             quorum.resume(self.sets, each)
 
@@ -77,7 +79,7 @@ class ReplicatedMode(Mode):
         return self.sets.waiting + (tasks * each if self.sets.may_begin else 0)
 
     def under_way(self) -> int:
-        return self.sets.under_way
+        return len(self.sets.running)
 
     def refusal(self, node: Node, proposal: Proposal) -> Refusal | None:
         assert node.info
@@ -134,10 +136,12 @@ class ReplicatedMode(Mode):
         if not allocation.untrusted:
             node_quarantine.count(self.state, self.job, result)
         reports.take(self.sets, allocation, attempt, result)
+        self.sets.follow(allocation)
 
     def take_back(self, allocation: Allocation, attempts: Sequence[EndedAttempt]) -> None:
         for attempt in attempts:
             reports.take_back(self.sets, attempt)
+        self.sets.follow(allocation)
 
     def before_feeding(self) -> None:
         if self.job.progress.validator_job and self.job.progress.ended is not None:

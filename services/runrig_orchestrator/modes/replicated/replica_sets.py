@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runrig_orchestrator.modes.replicated.outbox import Outbox
 from runrig_orchestrator.state import Allocation, ClusterState, Job, Result
-from runrig_orchestrator.state.tasks.replica_set import ReplicaSet
+from runrig_orchestrator.state.tasks.replica_set import Replica, ReplicaSet
 from runrig_shared.events.untrusted import ReplicaConstraint
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.scheduling import eligibility
@@ -57,7 +57,6 @@ class Agenda:
 class _Filing(NamedTuple):
     constraint: ReplicaConstraint | None
     wanted: int
-    under_way: bool
 
 
 class ReplicaSets:
@@ -68,7 +67,8 @@ class ReplicaSets:
         self.agenda = state.part(Agenda)
         self.by_task: dict[int, ReplicaSet] = {}
         self.waiting = 0  # Replicas.
-        self.under_way = 0  # Tasks that are not final, and wait for no room.
+        self.running: set[int] = set()  # Tasks that a node has started, or that are being judged.
+        self.queued: set[int] = set()  # Tasks that have been sent, but only behind other attempts.
         self.pinned: dict[str, ReplicaSet] = {}  # Those that want a replica, by their node.
         self.assigned: set[str] = set()  # Nodes that a broadcast has made a task for.
         self.at_validator: dict[Key, int] = {}  # Tasks, by the validator's job and item.
@@ -107,10 +107,9 @@ class ReplicaSets:
         elif replica_set.wants == "fast" and not replica_set.closed:
             wanted = 1  # A spare.
         constraint = replica_set.constraint() if wanted and not replica_set.pinned else None
-        under_way = not replica_set.closed and (replica_set.is_awaited or not wanted)
-        self.by_task[task], self._filed[task] = replica_set, _Filing(constraint, wanted, under_way)
+        self.by_task[task], self._filed[task] = replica_set, _Filing(constraint, wanted)
         self.waiting += wanted
-        self.under_way += under_way
+        self.recount(replica_set)
         if constraint:
             groups = self._unsent.setdefault(constraint._replace(owners=()), {})
             groups.setdefault(constraint.owners, {})[task] = replica_set
@@ -120,9 +119,10 @@ class ReplicaSets:
     def _unfile(self, replica_set: ReplicaSet) -> None:
         if self.by_task.pop(replica_set.task, None) is None:
             return
-        constraint, wanted, under_way = self._filed.pop(replica_set.task)
+        constraint, wanted = self._filed.pop(replica_set.task)
         self.waiting -= wanted
-        self.under_way -= under_way
+        self.running.discard(replica_set.task)
+        self.queued.discard(replica_set.task)
         if constraint:
             groups = self._unsent[key := constraint._replace(owners=())]
             del groups[constraint.owners][replica_set.task]
@@ -132,6 +132,32 @@ class ReplicaSets:
                 del self._unsent[key]
         elif wanted:
             del self.pinned[replica_set.pinned]
+
+    def recount(self, replica_set: ReplicaSet) -> None:
+        task = replica_set.task
+        self.running.discard(task)
+        self.queued.discard(task)
+        if replica_set.closed:
+            return
+        awaited = [each for each in replica_set.replicas.values() if each.is_awaited]
+        if replica_set.is_being_compared or any(self._is_first(task, each) for each in awaited):
+            self.running.add(task)
+        elif awaited:
+            self.queued.add(task)
+        elif not self._filed[task].wanted:
+            self.running.add(task)
+
+    def follow(self, allocation: Allocation) -> None:
+        """Another attempt may now be first in the allocation, and so be running."""
+        first = next(iter(allocation.attempts.values()), None)
+        if first and first.task in self.queued:
+            self.recount(self.by_task[first.task])
+            self.job.edit()
+
+    def _is_first(self, task: int, replica: Replica) -> bool:
+        allocation = self.state.allocations.get(replica.allocation)
+        first = next(iter(allocation.attempts.values()), None) if allocation else None
+        return first is not None and (first.task, first.tries.attempts) == (task, replica.number)
 
     def next_for(self, info: NodeInfo, version: str, idle: bool) -> ReplicaSet | None:
         """Retries come first. A straggler's task goes only where it would start at once."""
