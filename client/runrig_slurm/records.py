@@ -53,7 +53,9 @@ _WAITS_FOR = {
     **dict.fromkeys(("back-off", "begin"), "BeginTime"),
     "resource": "Licenses",
     **dict.fromkeys(("booked", "no-reservation"), "Reservation"),
-    **dict.fromkeys(("no-nodes", "draining", "lost", "quarantined"), "ReqNodeNotAvail"),
+    **dict.fromkeys(
+        ("no-nodes", "draining", "unapproved", "lost", "quarantined"), "ReqNodeNotAvail"
+    ),
     **dict.fromkeys(("too-big", "too-few-nodes", "gpus", "gpu-kind", "label"), "BadConstraints"),
 }
 

@@ -61,6 +61,7 @@ class NodeRecord(Model):
             "name": self.name,
             "state": state,
             "reason": reason,
+            "drained": bool(self.drained),
             "pool": self.pool(config),
             "owner": self.owner,
             "team": self.team,
@@ -93,14 +94,20 @@ class NodeRecord(Model):
         if self.removed_at is not None:
             return "removed", ""
         if self.lost:
-            return "lost", self.lost
+            return "lost", self._after_drain(self.lost)
         if not self.approved:
-            return "draining", f"it waits for `runrig node approve {self.name}`"
+            return "unapproved", self._after_drain(
+                f"it waits for `runrig node approve {self.name}`"
+            )
         if self.quarantined:
-            return "quarantined", self.quarantined
+            return "quarantined", self._after_drain(self.quarantined)
         if self.drained or self.agent_stopped:
             stopped = "its agent left, as it had no work" if self.left_idle else ""
             return "draining", self.drained or stopped or "its agent has stopped"
         if self.machine and self.machine.trouble:
             return "draining", self.machine.trouble
         return "up", ""
+
+    def _after_drain(self, reason: str) -> str:
+        """A drain outlasts the node's other troubles, so they must not hide it."""
+        return f"{self.drained}; {reason}" if self.drained else reason

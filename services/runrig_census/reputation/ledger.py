@@ -111,6 +111,7 @@ class ReputationLedger:
             errors=counts.get("error", 0),
             missed=counts.get("missed", 0),
             streaks={version: streak.valid for version, streak in record.streaks.items()},
+            longest_streak=record.longest_streak,
             offences=dict(record.offences.items()),
             quota=volunteer.quota,
             reliable=sorted(version for version, each in volunteer.trust.items() if each.reliable),

@@ -29,10 +29,16 @@ class TrackRecord:
     caught: bool = False  # whether it has had an invalid result since its last match
     findings: dict[Finding, int] = field(default_factory=dict)
     offences: dict[Offence, int] = field(default_factory=dict)
+    longest_streak: int = 0  # with any one version
+
+    def __post_init__(self) -> None:
+        """An earlier release stored only the present streaks."""
+        self.longest_streak = max([self.longest_streak, *(s[0] for s in self.streaks.values())])
 
     def add(self, rules: Untrusted, finding: Finding, version: str, turnaround: float) -> None:
         self.findings[finding] = self.findings.get(finding, 0) + 1
         self.streaks[version] = _after(self.streaks.pop(version, Streak()), finding, turnaround)
+        self.longest_streak = max(self.longest_streak, self.streaks[version].valid)
         if len(self.streaks) > MAX_VERSIONS:
             del self.streaks[next(iter(self.streaks))]
         self.caught = finding == "invalid" or (self.caught and finding != "valid")

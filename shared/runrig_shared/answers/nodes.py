@@ -35,6 +35,7 @@ class Standing:
     errors: int
     missed: int  # deadlines
     streaks: dict[str, int]  # valid results in a row, by version
+    longest_streak: int  # ever, with any one version
     offences: dict[str, int]
     quota: int | None  # tasks that it may be sent in a day
     reliable: list[str]  # versions

@@ -16,10 +16,10 @@ Outcome = Literal[
     "dependency-failed",
     "no-consensus",
 ]
-NodeState = Literal["up", "draining", "quarantined", "lost", "removed"]
+NodeState = Literal["up", "draining", "unapproved", "quarantined", "lost", "removed"]
 Stream = Literal["stdout", "stderr"]
 
 LIVE: tuple[State, ...] = ("waiting", "held", "running")
 ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
-NODE_STATES: tuple[NodeState, ...] = ("up", "draining", "quarantined", "lost")
+NODE_STATES: tuple[NodeState, ...] = ("up", "draining", "unapproved", "quarantined", "lost")
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")

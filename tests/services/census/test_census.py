@@ -82,6 +82,17 @@ async def test_a_drain_outlives_heartbeats_and_a_restart(harness, tmp_path):
     assert (node.state, node.reason) == ("draining", "new disk")
 
 
+async def test_a_lost_node_can_be_drained_and_shows_it(harness):
+    harness.send(ConfigChanged(text='cluster.node_timeout = "1s"'))
+    harness.send(beat())
+    await harness.expect(NodesChanged, becomes("lost"))
+    (node,) = (await harness.ask(ControlNode(action="drain", node="n1", reason="new disk"))).nodes
+    assert (node.state, node.drained, node.reason) == ("lost", True, "new disk; silent for over 1s")
+    harness.send(beat())
+    await harness.expect(NodesChanged, becomes("draining"))
+    assert not (await harness.ask(ControlNode(action="resume", node="n1"))).nodes[0].drained
+
+
 async def test_a_faulted_node_is_quarantined_until_it_is_resumed(harness):
     harness.send(beat())
     harness.send(NodeFaulted(node="n1", reason="all fail"))

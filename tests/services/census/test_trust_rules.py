@@ -28,6 +28,14 @@ def rules(text=""):
     return parse_config(f"[untrusted]\n{text}").untrusted
 
 
+def test_the_longest_streak_outlasts_its_end_and_starts_from_what_was_stored():
+    record = trust.TrackRecord(streaks={"": trust.Streak(valid=2)})
+    assert record.longest_streak == 2
+    for finding in ("valid", "valid", "invalid", "valid"):
+        record.add(rules(), finding, "", 1.0)
+    assert (record.streaks[""].valid, record.longest_streak) == (1, 4)
+
+
 def record(under, *findings, version="v", turnaround=1.0, before=None):
     found = before or trust.TrackRecord()
     for finding in findings:

@@ -16,7 +16,7 @@ _RED, _GREEN, _YELLOW, _CYAN = 31, 32, 33, 36
 _COLOURS = {
     **dict.fromkeys(("succeeded", "up", "healthy"), _GREEN),
     **dict.fromkeys(("failed", "lost", "quarantined", "unhealthy"), _RED),
-    **dict.fromkeys(("held", "draining", "cancelled", "disabled"), _YELLOW),
+    **dict.fromkeys(("held", "draining", "unapproved", "cancelled", "disabled"), _YELLOW),
     "running": _CYAN,
 }
 
