@@ -33,7 +33,8 @@ def why_waiting(
         yield from _no_room(demand, claim, demands, reports, sharing)
         if (seconds := reports.expected_wait(job, now.mono)) is not None:
             when = f"in about {format_time(round(seconds))}" if seconds >= 1 else "at any moment"
-            text = f"It should have room {when}, going by time limits and past run times."
+            text = f"It should have room {when}, going by the time limits of what is running, "
+            text += "or by how long those jobs' earlier tasks took."
             yield Reason.public("expected-start", text)
         yield from node_refusals.lasting(fit)
         yield from node_refusals.of_app_versions(fit)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from runrig_shared.config.share_tree import Path
@@ -56,8 +56,11 @@ class Usage:
 
     def at(self, path: Path, now: float) -> float:
         """The weighted usage of a leaf or a project. A group has none of its own."""
+        return self.of(self._by_path.get(path, ()), now)
+
+    def of(self, accounts: Iterable[Account], now: float) -> float:
         total = 0.0
-        for account in self._by_path.get(path, ()):
+        for account in accounts:
             counters, at = self.records[account]
             for kind, weight, half_life in self._terms:
                 total += weight * counters[kind] * decay(now - at, half_life)

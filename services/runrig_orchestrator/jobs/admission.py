@@ -22,13 +22,13 @@ from runrig_orchestrator.state.changes import (
     Past,
     Summaries,
 )
-from runrig_orchestrator.state.nodes import refusal
 from runrig_orchestrator.state.progress import Stage
 from runrig_orchestrator.waiting import bookings, conditions
 from runrig_shared import limits
 from runrig_shared.errors import Refused
 from runrig_shared.events.gateway import NewJob, SubmitBatch, SubmitJob
 from runrig_shared.events.orchestrator import BatchAccepted, JobsAccepted
+from runrig_shared.events.values import Reason
 from runrig_shared.job import conflicts, recurrence
 from runrig_shared.job.grant import Identity
 from runrig_shared.job.index_ranges import NO_TASKS, IndexSet
@@ -163,42 +163,29 @@ def notices(state: ClusterState, job: Job) -> tuple[str, ...]:
             found.append(f"{job.user} holds no reserved node. The job will wait for one.")
     elif why := why_no_node_fits(state, job):
         helped = " A provider may start a node for it." if state.config.providers else ""
-        found.append(f"{why}{helped or ' The job will wait.'}")
+        causes = " ".join(each.text for each in why)
+        found.append(f"{causes}{helped or ' The job will wait.'}")
     if job.driver and len(state.jobs.drivers) > state.config.drivers.slices:
         found.append(f"The job will wait, as {driver_slices.all_taken(state)}.")
     return tuple(found)
 
 
-def why_no_node_fits(state: ClusterState, job: Job) -> str | None:
-    needs = job.needs
+def why_no_node_fits(state: ClusterState, job: Job) -> list[Reason]:
+    """Give the reasons that `why` will have from the schedulers, if no node could run it."""
+    needs, refusals, usable = job.needs, Counter[str](), 0
     if needs.whole:
-        return None  # Only a scheduler knows which nodes would do.
-    if needs.nodes and 0 < (usable := len(list(state.nodes.usable_by(job)))) < needs.nodes:
-        return explain.too_few(needs.nodes, usable).text
-    small, private, other_pools, unfit = [], False, False, Counter[str]()
-    for node in state.nodes.values():
-        if (info := node.info) and not job.may_use(info.pool) and not job.may_use(node.pool):
-            other_pools = True
-        elif info and node.up:
-            if info.only_for not in (None, job.user):
-                private = True
-            elif code := refusal(info, needs):
-                unfit[code] += 1
-            elif info.capacity.holds(needs.room_on(info.capacity)):
-                return None
-            else:
-                small.append((info.name, info.capacity))
-    if small:
-        return explain.too_big(needs, small).text
-    if unfit:
-        causes = " ".join(explain.refused(*each, needs).text for each in unfit.items())
-        return f"No node can take it. {causes}"
-    if private:
-        return "Every node runs only its owner's tasks (see --shared-account)."
-    if other_pools:
-        return f"No node is up in the pool {job.job_class.pool}."
-    down = [node.info for node in state.nodes.values() if node.info and node.info.reason]
-    return f"No node is up. {explain.state_of(down[0])}" if down else explain.NO_NODES.text
+        return []  # Only a scheduler knows which nodes would do.
+    for node in (node for node in state.nodes.values() if node.info):
+        if code := node.refusal_of(job, needs):
+            refusals[code] += 1
+        elif (usable := usable + 1) >= needs.nodes:
+            return []
+    infos = [node.info for node in state.nodes.values() if node.info]
+    if up := [(info.name, info.capacity) for info in infos if info.state == "up"]:
+        return list(explain.impossible(needs, refusals, up, usable))
+    if down := next((info for info in infos if info.reason), None):
+        return [Reason.public(down.state, f"No node is up. {explain.state_of(down)}")]
+    return [explain.NO_NODES]
 
 
 def _check_repeat(

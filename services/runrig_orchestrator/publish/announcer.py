@@ -191,6 +191,7 @@ class Announcer:
             holding = events.Holding(
                 *common,
                 seconds=predicted if job.task_seconds is None else job.task_seconds,
+                measured=job.task_seconds is not None,
                 limit=resources.time,
                 brief=job.is_brief and self._state.now.wall - began <= BRIEF,
                 evictable=job.job_class.priority if job.job_class.preempt else None,

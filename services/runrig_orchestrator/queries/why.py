@@ -83,18 +83,10 @@ def _held_back(state: ClusterState, job: Job) -> Iterator[Reason]:
     if progress.hold:
         fix = f". `runrig release {job.id}` lets it go on."
         yield reason("held", progress.hold, "The reason: ", fix)
-    for parent in sorted(job.waits_for):
-        until = "succeed" if parent in job.spec.must_succeed else "end"
-        text = f"It waits for job {parent} to {until}, which is {state.jobs[parent].state}."
-        yield Reason.public("dependency", text)
+    yield from why_waiting.parents(state, job)
     yield from why_waiting.barriers(state, job)
     yield from why_waiting.shortages(state, job)
-    for parent, counterparts in job.counterparts.items():
-        if count := len(job.fresh.blocked.within(counterparts.unfinished)):
-            text = (
-                f"It has {plural(count, 'task')} waiting for the same of job {parent} to succeed."
-            )
-            yield Reason.public("dependency", text)
+    yield from why_waiting.counterparts(job)
     if job.awaiting:
         which = "other calls, or of equal ones" if job.spec.tasks.executor_key else "other calls"
         text = f"It has {plural(len(job.awaiting), 'call')} waiting for the values of {which}."

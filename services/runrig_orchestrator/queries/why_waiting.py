@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from runrig_orchestrator.jobs import admission
 from runrig_orchestrator.queries.why_modes import NAMES_SHOWN, node_names
@@ -12,9 +12,45 @@ from runrig_orchestrator.waiting import bookings
 from runrig_shared.events.values import Reason
 from runrig_shared.job.recurrence import format_moment
 from runrig_shared.scheduling.explain import some_of
-from runrig_shared.units import format_time
+from runrig_shared.units import format_time, plural
 
 _VERBS = {"start": "start", "success": "succeed", "failure": "fail", "end": "end"}
+
+
+def parents(state: ClusterState, job: Job) -> Iterator[Reason]:
+    must_succeed = job.waits_for.intersection(job.spec.must_succeed) if job.waits_for else ()
+    for until, idents in (
+        ("succeed", must_succeed),
+        ("end", job.waits_for.difference(must_succeed)),
+    ):
+        if len(idents) > NAMES_SHOWN:
+            states = Counter(state.jobs[each].state for each in idents)
+            counts = ", ".join(f"{count:,} {name}" for name, count in sorted(states.items()))
+            text = f"It waits for {len(idents):,} jobs to {until} ({counts}): "
+            yield Reason.public("dependency", f"{text}{_first_of(sorted(idents))}.")
+            continue
+        for parent in sorted(idents):
+            text = f"It waits for job {parent} to {until}, which is {state.jobs[parent].state}."
+            yield Reason.public("dependency", text)
+
+
+def counterparts(job: Job) -> Iterator[Reason]:
+    blocked = {
+        parent: count
+        for parent, each in job.counterparts.items()
+        if (count := len(job.fresh.blocked.within(each.unfinished)))
+    }
+    if len(blocked) > NAMES_SHOWN:
+        text = f"It has tasks waiting for the same of {len(blocked):,} jobs to succeed: "
+        yield Reason.public("dependency", f"{text}{_first_of(sorted(blocked))}.")
+        return
+    for parent, count in blocked.items():
+        text = f"It has {plural(count, 'task')} waiting for the same of job {parent} to succeed."
+        yield Reason.public("dependency", text)
+
+
+def _first_of(names: Sequence[object]) -> str:
+    return some_of([*map(str, names[:NAMES_SHOWN])], len(names))
 
 
 def barriers(state: ClusterState, job: Job) -> Iterator[Reason]:
@@ -23,11 +59,10 @@ def barriers(state: ClusterState, job: Job) -> Iterator[Reason]:
     elif BEGIN in job.barriers and (begin := job.spec.policy.begin):
         wait = format_time(max(0, begin - state.now.wall))
         yield Reason.public("begin", f"It begins in {wait}, at {format_moment(begin)}.")
-    for each in job.spec.conditions:
-        if each in job.barriers:
-            yield Reason.public(
-                "dependency", f"It waits for {each.subject} to {_VERBS[each.until]}."
-            )
+    unmet = [each for each in job.spec.conditions if each in job.barriers]
+    for until, verb in _VERBS.items():
+        if subjects := [each.subject for each in unmet if each.until == until]:
+            yield Reason.public("dependency", f"It waits for {_first_of(subjects)} to {verb}.")
     if SINGLETON in job.barriers:
         first = next(iter(state.jobs.namesakes[job.user, job.spec.policy.name]))
         yield Reason.public("dependency", f"It waits for job {first}, of the same name, to end.")
@@ -75,8 +110,9 @@ def _of_cluster(state: ClusterState, job: Job, name: str, count: int) -> Iterato
         turn = f" It is behind job {first}." if first != job.id else ""
         yield Reason.public("resource", f"{text}: {_holders(state, held)}.{turn}")
     elif name == job.counted[-1][0] and not any(n in counted.next_for for n, _ in job.counted):
-        cause = admission.why_no_node_fits(state, job) or "It is at a cap, or its nodes are booked."
-        yield Reason.public("resource", f"It takes no {name} until it could run. {cause}")
+        causes = " ".join(each.public_text for each in admission.why_no_node_fits(state, job))
+        text = f"It takes no {name} until it could run. "
+        yield Reason.public("resource", text + (causes or "It is at a cap, or avoids its nodes."))
 
 
 def _holders(state: ClusterState, held: Counter[int]) -> str:

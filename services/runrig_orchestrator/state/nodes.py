@@ -83,6 +83,31 @@ class Node:
             return True
         return self.is_booked_within(job)
 
+    def refusal_of(self, job: Job, needs: Needs) -> str | None:
+        """Why it could not run a task even if it were empty, in the order of a scheduler's filters.
+
+        Only a scheduler knows of apps' versions, deadlines and quotas.
+        """
+        info = self.info
+        assert info
+        if not job.may_use(reserved_pool(self.reserved_for) if self.reserved_for else info.pool):
+            return "reserved" if self.reserved_for else "pool"
+        if code := eligibility.refusal(info, needs):
+            return code
+        if not self.up:
+            return info.state
+        if code := device_choices.refusal(info, needs):
+            return code
+        if not info.capacity.holds(needs.room_on(info.capacity)):
+            return "size"
+        if info.only_for not in (None, job.user):
+            return "account"
+        if needs.folder_key in self.missing_folders:
+            return "folder"
+        if self._batch.now.wall + job.limit > self.retires_at:
+            return "lifetime"
+        return "booked" if self.is_booked_within(job) else None
+
     def tell_time_left(self, until: float) -> None:
         """What the schedulers are told must hold `until` then. It errs a little, to last longer."""
         before = self.free_for, self.lives_for
@@ -166,17 +191,8 @@ class Nodes(dict[str, Node]):
         """List the nodes that could run one of a job's tasks if they were empty."""
         needs = job.needs
         for node in self.values() if among is None else among:
-            if (
-                (info := node.info)
-                and node.up
-                and job.may_use(node.pool)
-                and info.only_for in (None, job.user)
-                and needs.folder_key not in node.missing_folders
-                and info.capacity.holds(needs.room_on(info.capacity))
-                and not refusal(info, needs)
-                and not node.lacks_time_for(job)
-            ):
-                yield info
+            if node.info and node.up and not node.refusal_of(job, needs):
+                yield node.info
 
     def set_earmark(self, node: Node, earmark: Earmark) -> None:
         """An earmark for no tasks removes the job's earmark on this node."""

@@ -56,3 +56,21 @@ def when_free(
             break
         free, seconds, known = free.plus(freed), end, known and is_known
     return Availability(seconds if free.holds(room) else math.inf, free.minus(room), known)
+
+
+def wait_to_tell(node: NodeView, room: Resources, job: int, now: float) -> float | None:
+    """The wait for `room` that a user can be told, or None if it would be a guess.
+
+    Other jobs' run times will do for ordering a queue, but say little of one task.
+    """
+    ends = []
+    for held in node.holdings:
+        own = held if held.measured else held._replace(seconds=None)
+        seconds, known = seconds_left(node, own, now, to_limit=True)
+        recalled = held.lent and job in held.uses
+        ends.append((0.0 if recalled else seconds if known else math.inf, held.room))
+    free, wait = node.free, 0.0
+    for end, freed in sorted(ends):
+        if not free.holds(room):
+            free, wait = free.plus(freed), end
+    return wait if wait < math.inf and free.holds(room) else None

@@ -35,6 +35,7 @@ class Reviews:
             job, wait = forecast.job, forecast.start or 0.0
             old, start = self.reported.get(job), self._starts.get(job, -math.inf)
             moved = forecast.start is not None and abs(now + wait - start) > 1 + wait / 20
+            moved |= old is not None and (old.start is None) != (forecast.start is None)
             if moved or job not in self._starts or not old or _rounded(old) != _rounded(forecast):
                 self.reported[job], self._starts[job] = forecast, now + wait
                 yield forecast

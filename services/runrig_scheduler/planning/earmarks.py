@@ -30,6 +30,7 @@ class Option(NamedTuple):
     room: Resources
     victims: Sequence[Victim] = ()
     wait: float | None = 0.0  # None if nothing is known of it
+    awaited: Resources | None = None  # all that must come free first, if it has to wait
 
 
 class EarmarkSearch:
@@ -54,7 +55,7 @@ class EarmarkSearch:
             if len(options) < entry.earmarks:  # Room for only some of the ranks is of no use.
                 options = []
         else:
-            forecast = Forecast(job=job, options=costs, start=options[0].wait if options else None)
+            forecast = Forecast(job=job, options=costs, start=self._start(nodes, options))
         by_node: dict[str, list[Option]] = {
             ident: []
             for ident, node in nodes.items()
@@ -66,6 +67,14 @@ class EarmarkSearch:
         # Earmarks shrink before others grow, so that the job stays within its permit.
         changes.sort(key=lambda c: c.earmark.tasks - nodes[c.node].earmark_of(job).tasks)
         return forecast, changes
+
+    def _start(self, nodes: Mapping[str, NodeView], options: Sequence[Option]) -> float | None:
+        if not options:
+            return None
+        if (awaited := options[0].awaited) is None:
+            return 0.0
+        node = nodes[options[0].node]
+        return availability.wait_to_tell(node, awaited, self._entry.job, self._now)
 
     def _change(self, node: NodeView, options: list[Option]) -> EarmarkChange | None:
         job, evict, move = self._entry.job, list[int](), list[int]()
@@ -145,4 +154,6 @@ class EarmarkSearch:
             return None
         # Moving an earmark gives up the room that it has gathered, so it must gain much.
         cost = (wait - 1) / 2 if has_it else wait
-        return Option(WAITING, cost, distance, ident, task, wait=wait if known else None)
+        return Option(
+            WAITING, cost, distance, ident, task, wait=wait if known else None, awaited=need
+        )

@@ -96,6 +96,7 @@ class Holding(NamedTuple):
     queued: int | None = None  # its attempts in progress, where a scheduler may send it more
     version: str = ""  # its app version's id, on an untrusted node
     beside: str = ""  # its app, if that is not CPU-intensive and so takes no room
+    measured: bool = False  # `seconds` comes from its job's own tasks, and not from other jobs
 
 
 class Earmark(NamedTuple):

@@ -1,6 +1,6 @@
 """The words for a job that cannot start, which `submit` and `why` both give."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from runrig_shared.events.untrusted import ReplicaConstraint
 from runrig_shared.events.values import Needs, NodeInfo, Reason
@@ -30,6 +30,7 @@ REFUSALS = {
     "replicas": "unfit for its waiting replicas, each of which needs {constraints}",
     "has-its-task": "with no task of it waiting",
     "draining": "draining: `runrig nodes` says why",
+    "unapproved": "waiting for `runrig node approve`",
     "quarantined": "in quarantine",
     "lost": "lost",
     "reserved": "reserved",
@@ -50,6 +51,40 @@ REFUSALS = {
     "not-assigned": "outside --assign {needs.assign}",
     "unclassified": "whose kind of machine cannot be told, as --homogeneous needs",
 }
+
+# Any other refusal may hide a node that is big enough, so the task's size is not the whole cause.
+_BESIDE_SIZE = {"size", "exact-size", "name", "not-on", "failed-there", "has-its-task"}
+_BESIDE_SIZE |= {"busy", "earmark", "draining", "unapproved", "quarantined", "lost"}
+
+
+def impossible(
+    needs: Needs, refusals: Mapping[str, int], nodes: Sequence[tuple[str, Resources]], usable: int
+) -> Iterator[Reason]:
+    """Why a task would not fit even if all nodes were empty.
+
+    `nodes` has the largest of those that are up, and `usable` counts those that could take a rank.
+    """
+    fits_none = not any(size.holds(needs.room_on(size)) for _, size in nodes)
+    if usable:
+        yield too_few(needs.nodes, usable)
+        yield from lasting(needs, refusals)
+    elif not refusals:
+        yield NO_NODES
+    elif nodes and (fits_none or ("size" in refusals and refusals.keys() <= _BESIDE_SIZE)):
+        yield too_big(needs, nodes)
+        yield from lasting(needs, refusals, skip="size")
+    else:
+        lead = "No node can take it. "
+        for each in lasting(needs, refusals):
+            yield Reason(code=each.code, text=lead + each.text, public_text=lead + each.public_text)
+            lead = ""
+
+
+def lasting(needs: Needs, refusals: Mapping[str, int], skip: str = "") -> Iterator[Reason]:
+    """The refusals that no task's end would lift."""
+    for code in REFUSALS:
+        if (nodes := refusals.get(code)) and code != skip:
+            yield refused(code, nodes, needs)
 
 
 def refused(code: str, nodes: int, needs: Needs) -> Reason:
