@@ -35,7 +35,8 @@ from runrig_shared.service.core import Action
 from runrig_shared.service.engine import Service
 from runrig_shared.service.runtime import Runtime
 
-SAVE_HISTORY_EVERY = 300.0
+SAVE_HISTORY_EVERY = 10.0
+SAVE_WHOLE_EVERY = 300.0  # In between, only the latest points are written.
 
 
 class _Server(uvicorn.Server):
@@ -67,6 +68,7 @@ class GatewayService:
             self.runtime, gateway.accounts, gateway.files, gateway.logs
         )
         self._feeder: int | None = None
+        self._saved_whole_at = 0.0
         self._notifier = Notifier(self.runtime)
         config = uvicorn.Config(
             app.build(gateway),
@@ -104,6 +106,7 @@ class GatewayService:
             await asyncio.wait([runtime_task, active], return_when=asyncio.FIRST_COMPLETED)
             if active.done():
                 runtime_task.add_done_callback(lambda _: self.stop())
+                gateway.heartbeats.begin()
                 await self._load_stored()
                 await garbage_collection.recover(gateway.files)
                 # A comparison must not blame a node for a file that is about to be made again.
@@ -141,7 +144,8 @@ class GatewayService:
                 accounts.load(options.owner, options.owner_token_hash)
                 self._gateway.sessions.load()
                 with self._store.transaction():
-                    self._gateway.history.restore(self._store.fact("history", {}))
+                    parts = (self._store.fact(name, {}) for name in ("history", "latest history"))
+                    self._gateway.history.restore(*parts)
                 if options.standing_invite_hash:
                     standing = Invite(options.standing_invite_hash, options.owner, 1 << 30)
                     self._gateway.enrolment.add_invite(standing, time.time())
@@ -187,8 +191,12 @@ class GatewayService:
             self._save_history()
 
     def _save_history(self) -> None:
+        history, now = self._gateway.history, time.time()
+        name, since = "latest history", self._saved_whole_at
+        if not 0 <= now - since < SAVE_WHOLE_EVERY:
+            name, since, self._saved_whole_at = "history", 0.0, now
         with contextlib.suppress(StoreError), self._store.transaction():  # A loss does little harm.
-            self._store.set_fact("history", self._gateway.history.to_stored())
+            self._store.set_fact(name, history.to_stored(since))
 
 
 def _listen(host: str, port: int) -> socket.socket:

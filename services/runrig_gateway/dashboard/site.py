@@ -7,9 +7,16 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runrig_gateway.context import Gateway
-from runrig_gateway.dashboard import assets
+from runrig_gateway.dashboard import assets, outages
 from runrig_gateway.dashboard.pages import job, jobs, login, nodes, overview, pipeline, sharing
-from runrig_gateway.dashboard.visit import KeyNeeded, NotLoggedIn, render, see_other
+from runrig_gateway.dashboard.visit import (
+    KeyNeeded,
+    NotLoggedIn,
+    Unanswered,
+    reader_of,
+    render,
+    see_other,
+)
 from runrig_gateway.http import errors
 from runrig_shared.errors import Refused
 
@@ -52,9 +59,14 @@ def build(gateway: Gateway) -> ASGIApp:
 
 
 async def _error_page(request: Request, error: Exception) -> Response:
-    problem = errors.Problem.from_error(error)
+    problem, is_view = errors.Problem.from_error(error), request.method == "GET"
+    down = outages.causes(request.app.state.gateway) if reader_of(request) else {}
+    missing = {}
+    if isinstance(error, Unanswered):
+        down[error.service], missing[error.service] = str(error), ["all of this page"]
+    notices = outages.notices("error.html", down, missing)
     return render(
-        request, "error.html", problem.status, problem=problem, is_view=request.method == "GET"
+        request, "error.html", problem.status, problem=problem, is_view=is_view, notices=notices
     )
 
 

@@ -13,12 +13,13 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from runrig_gateway.auth.accounts import User
 from runrig_gateway.auth.sessions import Session
 from runrig_gateway.context import Call, Gateway
-from runrig_gateway.dashboard import assets, formatting
+from runrig_gateway.dashboard import assets, formatting, outages
 from runrig_shared.errors import BadInput, Refused
 
 T = TypeVar("T")
 
 SERVICE_TIMEOUT = 4.0
+SILENT_TIMEOUT = 1.0  # for a service whose heartbeats have stopped, which may only be busy
 KEY_HEADER = "Runrig-Key"
 FORMS = "forms"  # what a form's proof signs; a link's signs its path
 
@@ -42,32 +43,54 @@ class KeyNeeded(Exception):
     """The browser has a session's cookie, but its script has not sent the key yet."""
 
 
+class Unanswered(Refused):
+    def __init__(self, service: str, cause: str) -> None:
+        super().__init__("unavailable", cause)
+        self.service = service
+
+
 class Visit:
     def __init__(self, request: Request, call: Call) -> None:
         self.request, self.call = request, call
-        self.troubles: dict[str, None] = {}
+        self._failed: dict[str, str] = {}  # These two are by the service that is the cause.
+        self._missing: dict[str, list[str]] = {}
 
-    async def optional(self, service: str, route: Awaitable[T]) -> T | None:
-        """Await a route. If its service cannot answer, give None, and say so on the page."""
+    async def optional(
+        self, service: str, route: Awaitable[T], what: str = "part of this page"
+    ) -> T | None:
+        """Await a route. If its service cannot answer, give None, and say `what` is missing."""
         try:
-            async with asyncio.timeout(SERVICE_TIMEOUT):
-                return await route
-        except TimeoutError:
-            self.troubles[f"the {service} is not answering"] = None
-        except Refused as refusal:
-            if refusal.code != "unavailable":
-                raise
-            self.troubles[str(refusal)] = None
+            return await self.required(service, route)
+        except Unanswered as error:
+            self._failed[error.service] = str(error)
+            if what not in (missing := self._missing.setdefault(error.service, [])):
+                missing.append(what)
         return None
 
     async def required(self, service: str, route: Awaitable[T]) -> T:
         """Await a route without which the page cannot be shown."""
-        if (answer := await self.optional(service, route)) is None:
-            raise Refused("unavailable", next(reversed(self.troubles)))
-        return answer
+        is_suspect = self.down().keys() & {service, outages.BROKER}
+        try:
+            async with asyncio.timeout(SILENT_TIMEOUT if is_suspect else SERVICE_TIMEOUT):
+                return await route
+        except TimeoutError:
+            cause = outages.silent(service)
+        except Refused as refusal:
+            if refusal.code != "unavailable":
+                raise
+            cause = str(refusal)
+        if outages.BROKER in (down := self.down()):
+            service = outages.BROKER
+        raise Unanswered(service, down.get(service, cause))
+
+    def down(self) -> dict[str, str]:
+        """Say what is wrong with each service that is down, or that this page waited for."""
+        return self._failed | outages.causes(self.call.gateway)
 
     def page(self, template: str, **shown: Any) -> Response:
-        return render(self.request, template, troubles=list(self.troubles), **shown)
+        down = self.down()
+        notices = outages.notices(template, down, self._missing)
+        return render(self.request, template, down=down, notices=notices, **shown)
 
 
 def render(request: Request, template: str, status: int = 200, /, **shown: Any) -> Response:
@@ -90,7 +113,8 @@ def render(request: Request, template: str, status: int = 200, /, **shown: Any) 
         "proof": sign(FORMS),
         "sign": sign,
         "link": link,
-        "troubles": (),
+        "down": {},
+        "notices": (),
     }
     page = _TEMPLATES.get_template(template).render(common | shown)
     return HTMLResponse(formatting.visible(page), status)

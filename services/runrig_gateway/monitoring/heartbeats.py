@@ -12,6 +12,16 @@ class Heartbeats:
     def __init__(self) -> None:
         self._beats: dict[str, tuple[float, Heartbeat]] = {}
         self._numbers: dict[str, tuple[str, int]] = {}
+        self._began = time.monotonic()
+
+    def begin(self) -> None:
+        """A standby gateway hears nothing before this."""
+        self._began = time.monotonic()
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has listened too briefly for silence to mean anything."""
+        return time.monotonic() - self._began < SILENT
 
     def record(self, beat: Heartbeat) -> None:
         self._beats[beat.sender] = (time.monotonic(), beat)

@@ -1,9 +1,10 @@
 """Records the cluster's load over time from the orchestrator's heartbeats, in fixed memory."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from runrig_shared.events.runtime import HEARTBEAT_INTERVAL
+from runrig_shared.job.states import Outcome
 from runrig_shared.service.metrics import Samples
 
 Span = Literal["10m", "1h", "1d", "7d"]
@@ -13,7 +14,8 @@ POINTS = 120
 LONGEST_GAP = 10 * HEARTBEAT_INTERVAL  # A longer gap between heartbeats is left out.
 LATELY = 3  # how many points of the shortest span give the throughput
 
-_FAILURES = ("exit", "signal", "out-of-memory", "timeout", "start-failed", "lost", "no-consensus")
+# An attempt is "lost" when the cluster stops it or loses its node, which is no failure of its own.
+_FAILURES = sorted({*get_args(Outcome)} - {"ok", "cancelled", "lost", "dependency-failed"})
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,19 @@ class History:
         seconds = sum(each[0] for each in recent) or 1.0
         return sum(e[-2] for e in recent) / seconds, sum(e[-1] for e in recent) / seconds
 
-    def to_stored(self) -> dict[str, Any]:
-        return {span: list(sums.items()) for span, sums in self._sums.items()}
-
-    def restore(self, plain: dict[str, Any]) -> None:
-        self._sums = {
-            span: {step: list(sums) for step, sums in plain.get(span, ())} for span in SPANS
+    def to_stored(self, since: float = 0.0) -> dict[str, Any]:
+        """Give the steps that may have changed since then."""
+        return {
+            span: [each for each in sums.items() if each[0] >= _step_at(span, since)]
+            for span, sums in self._sums.items()
         }
+
+    def restore(self, *parts: dict[str, Any]) -> None:
+        """Of two copies of a step, the later is the one that has seen more seconds."""
+        for span in SPANS:
+            copies = (each for plain in parts for each in plain.get(span, ()))
+            in_order = sorted(copies, key=lambda each: each[1][0])
+            self._sums[span] = {step: list(sums) for step, sums in in_order}
 
 
 def _step_at(span: Span, wall: float) -> int:

@@ -55,21 +55,21 @@ async def list_nodes(
         limit=limit,
     )
     listed = await call.gateway.runtime.ask(request, NodesListed)
-    nodes = await _shown(call, listed, load)
+    nodes = await shown(call, listed, load)
     return NodesPage(nodes, views.fleet(listed.fleet), listed.next)
 
 
 @router.get("/nodes/{name}")
 async def show_node(name: str, call: Authenticated, load: Load = False) -> Node:
     """Show a node."""
-    return (await _shown(call, await _named(call, name), load))[0]
+    return (await shown(call, await named(call, name), load))[0]
 
 
 @router.post("/nodes/{name}/label")
 async def label_node(name: str, body: Labels, call: Authenticated) -> Node:
     """Set or remove some of a node's labels."""
     call.must_be_admin("label a node")
-    ident = (await _named(call, name)).nodes[0].id
+    ident = (await named(call, name)).nodes[0].id
     request = ControlNode(action="label", node=ident, labels=body.labels)
     changed = await call.gateway.runtime.ask(request, NodesListed)
     return views.node(changed.nodes[0], changed.standings.get(ident))
@@ -85,7 +85,7 @@ async def control_node(
     """Drain, resume, approve or remove a node."""
     call.must_be_admin(f"{action} a node")
     gateway = call.gateway
-    ident = (await _named(call, name)).nodes[0].id
+    ident = (await named(call, name)).nodes[0].id
     reason = f"drained by {call.user.name}" + (f": {body.reason}" if body.reason else "")
     request = ControlNode(action=action, node=ident, reason=reason)
     if action == "remove":
@@ -107,18 +107,18 @@ async def credit(
 ) -> CreditPage:
     """List credit, the greatest first."""
     request = ShowCredit(by=by, name=name, offset=offset, limit=limit)
-    shown = await call.gateway.runtime.ask(request, CreditShown)
-    return CreditPage(shown.by, list(shown.rows), shown.next)
+    found = await call.gateway.runtime.ask(request, CreditShown)
+    return CreditPage(found.by, list(found.rows), found.next)
 
 
-async def _named(call: Call, name: str) -> NodesListed:
+async def named(call: Call, name: str) -> NodesListed:
     listed = await call.gateway.runtime.ask(ListNodes(name=name), NodesListed)
     if not listed.nodes:
         raise Refused("not-found", f"there is no node {name}: `runrig nodes` lists them")
     return listed
 
 
-async def _shown(call: Call, listed: NodesListed, load: bool) -> list[Node]:
+async def shown(call: Call, listed: NodesListed, load: bool) -> list[Node]:
     nodes = {info.id: views.node(info, listed.standings.get(info.id)) for info in listed.nodes}
     if not load:
         return list(nodes.values())

@@ -70,7 +70,7 @@ async def job_page(
     shown = await visit.required("orchestrator", jobs.show_job(job, call))
     statistics, why, tasks = await asyncio.gather(
         visit.required("orchestrator", job_reports.statistics(job, call)),
-        visit.optional("feeder", job_reports.why(job, call)),
+        visit.optional("feeder", job_reports.why(job, call), "why it waits"),
         visit.required("orchestrator", jobs.list_tasks(job, call, first or 0, ROWS)),
     )
     own = privacy.may_read(call.user, shown.user)
@@ -78,7 +78,8 @@ async def job_page(
     chosen = None if index is None else await _task(visit, job, index, tasks.tasks)
     contract = None
     if shown.contract:
-        contract = await visit.optional("monitor", job_reports.show_contract(job, call, task))
+        showing = job_reports.show_contract(job, call, task)
+        contract = await visit.optional("monitor", showing, "how it keeps its contract")
     return visit.page(
         "job.html",
         job=shown,

@@ -35,7 +35,9 @@ async def jobs_page(
     found = await visit.required("orchestrator", listing)
     ident = search.removeprefix("#")
     if ident.isascii() and ident.isdecimal() and len(ident) < 19 and before is None:
-        named = await call.gateway.runtime.ask(ListJobs(ids=(int(ident),)), JobsListed)
+        asking = call.gateway.runtime.ask(ListJobs(ids=(int(ident),)), JobsListed)
+        named = jobs.summaries(call, await visit.required("orchestrator", asking))
+        fits = (j for j in named if user in ("", j.user) and (not states or j.state in states))
         others = (job for job in found.jobs if job.id != int(ident))
-        found = JobsPage([*jobs.summaries(call, named), *others], found.next)
+        found = JobsPage([*fits, *others], found.next)
     return visit.page("jobs.html", found=found, no_user=False, **shown)

@@ -6,8 +6,12 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from runrig_gateway.api.routes import load, nodes, providers
+from runrig_gateway.api.schemas import views
 from runrig_gateway.api.schemas.parameters import Text
 from runrig_gateway.dashboard.visit import Form, Submitting, Visit, Visiting, see_other
+from runrig_shared.answers.nodes import Node, NodesPage
+from runrig_shared.events.census import NodesListed
+from runrig_shared.events.gateway import ListNodes
 from runrig_shared.job.states import NODE_STATES, NodeState
 
 ROWS = 50
@@ -24,20 +28,19 @@ async def nodes_page(
     after: Text = "",
 ) -> Response:
     asked = {"search": search.strip(), "pool": pool, "state": state, "after": after}
-    listing = nodes.list_nodes(
-        visit.call,
+    request = ListNodes(
         search=search.strip(),
         pool=pool or None,
-        state=[state] if state else [],
+        states=(state,) if state else (),
         after=after,
         limit=ROWS,
-        load=_can_show_load(visit),
     )
-    pools, found = await asyncio.gather(
-        visit.optional("orchestrator", load.load(visit.call, users=0)),
-        visit.required("census", listing),
+    pools, found, provided = await asyncio.gather(
+        visit.optional("orchestrator", load.load(visit.call, users=0), "the pools"),
+        _listed(visit, request),
+        visit.optional("feeder", providers.list_providers(visit.call), "any providers"),
     )
-    sources = (await providers.list_providers(visit.call)).providers
+    sources = provided.providers if provided else []
     return visit.page(
         "nodes.html", load=pools, providers=sources, found=found, asked=asked, states=NODE_STATES
     )
@@ -45,8 +48,9 @@ async def nodes_page(
 
 @router.get("/nodes/{name}")
 async def node_page(name: str, visit: Visiting) -> Response:
-    showing = nodes.show_node(name, visit.call, load=_can_show_load(visit))
-    return visit.page("node.html", node=await visit.required("census", showing))
+    listed = await visit.required("census", nodes.named(visit.call, name))
+    (node,) = await _with_load(visit, listed, "the jobs on this node, and what they use")
+    return visit.page("node.html", node=node)
 
 
 @router.post("/nodes/{name}/{action}")
@@ -58,6 +62,15 @@ async def node_form(
     return see_other(f"/nodes/{changed.name}")
 
 
-def _can_show_load(visit: Visit) -> bool:
+async def _listed(visit: Visit, request: ListNodes) -> NodesPage | None:
+    asking = visit.call.gateway.runtime.ask(request, NodesListed)
+    if (listed := await visit.optional("census", asking, "the list of nodes")) is None:
+        return None
+    shown = await _with_load(visit, listed, "the jobs on each node, and what they use")
+    return NodesPage(shown, views.fleet(listed.fleet), listed.next)
+
+
+async def _with_load(visit: Visit, listed: NodesListed, what: str) -> list[Node]:
     """A node's state is worth showing even while the orchestrator is down."""
-    return any(beat.service == "orchestrator" for beat in visit.call.gateway.heartbeats.alive())
+    loaded = await visit.optional("orchestrator", nodes.shown(visit.call, listed, load=True), what)
+    return loaded or await nodes.shown(visit.call, listed, load=False)

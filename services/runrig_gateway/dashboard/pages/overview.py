@@ -6,13 +6,15 @@ import time
 from fastapi import APIRouter, Response
 
 from runrig_gateway.api.routes import cluster, jobs, load, nodes
+from runrig_gateway.context import Call
 from runrig_gateway.dashboard import charts, formatting
 from runrig_gateway.dashboard.charts import Series
 from runrig_gateway.dashboard.visit import Visiting
 from runrig_gateway.monitoring.load_history import SPANS, Span
-from runrig_shared.job.states import LIVE
+from runrig_shared.answers.jobs import JobSummary
 
 ROWS = 8
+MOST_USERS = 1000
 
 
 def _use(key: str) -> tuple[Series, Series]:
@@ -35,16 +37,19 @@ router = APIRouter()
 
 
 @router.get("/")
-async def overview_page(visit: Visiting, span: Span | None = None) -> Response:
+async def overview_page(
+    visit: Visiting, span: Span | None = None, everyone: bool = False
+) -> Response:
     call, now = visit.call, time.time()
     current, live, unwell = await asyncio.gather(
-        visit.optional("orchestrator", load.load(call, users=ROWS)),
-        visit.optional("orchestrator", jobs.list_jobs(call, state=[*LIVE], limit=ROWS)),
+        visit.optional("orchestrator", load.load(call, MOST_USERS), "what is in use, and by whom"),
+        visit.optional("orchestrator", _in_progress(call), "the jobs in progress"),
         visit.optional(
             "census",
             nodes.list_nodes(
                 call, state=["lost", "quarantined", "draining"], trusted=True, limit=ROWS
             ),
+            "the nodes that need attention",
         ),
     )
     span = span or ("1h" if len(call.gateway.history.points("1h", now)) > 20 else "10m")
@@ -52,6 +57,7 @@ async def overview_page(visit: Visiting, span: Span | None = None) -> Response:
     return visit.page(
         "overview.html",
         load=current,
+        users=current and (current.users if everyone else current.users[:ROWS]),
         live=live,
         unwell=unwell,
         status=(await cluster.status(call)),
@@ -59,3 +65,11 @@ async def overview_page(visit: Visiting, span: Span | None = None) -> Response:
         spans=list(SPANS),
         charts={name: charts.over_time(history, now, *each) for name, each in CHARTS.items()},
     )
+
+
+async def _in_progress(call: Call) -> list[JobSummary]:
+    """Those that run come first. A job that starts between the two questions is listed once."""
+    others = await jobs.list_jobs(call, state=["waiting", "held"], limit=ROWS)
+    running = await jobs.list_jobs(call, state=["running"], limit=ROWS)
+    started = {job.id for job in running.jobs}
+    return [*running.jobs, *(job for job in others.jobs if job.id not in started)][:ROWS]

@@ -24,7 +24,10 @@ async def pipeline_page(pipeline: JobId, visit: Visiting) -> Response:
     # Where none has failed or is held, the first stage that waits is what holds up the rest.
     notable = [each for each in shown.stages if each.job.state in ("failed", "held")][:EXPLAINED]
     notable = notable or [each for each in shown.stages if each.job.state == "waiting"][:1]
-    asked = (visit.optional("feeder", job_reports.why(each.job.id, call)) for each in notable)
+    asked = (
+        visit.optional("feeder", job_reports.why(each.job.id, call), "why a stage waits")
+        for each in notable
+    )
     return visit.page(
         "pipeline.html",
         pipeline=shown,

@@ -7,7 +7,8 @@
 
 const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
-let timer, paused = false, fetching = false;
+const SLOW = 10000; // The gateway waits less long than this for a service.
+let timer, paused = false, fetching = false, shownAt = new Date(), keptLog = false;
 
 function remembered(theme) {
   try {
@@ -37,6 +38,11 @@ function patch(old, fresh) {
     return;
   }
   if (old.isEqualNode(fresh)) return;
+  // A page has only the end of a log, so the lines being read would move, or another task's come.
+  if (old.id === "task" && isReadingLog()) {
+    keptLog = true;
+    return;
+  }
   for (const name of old.getAttributeNames()) {
     if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -84,6 +90,10 @@ function isAtEnd(log) {
   return log.scrollHeight - log.scrollTop - log.clientHeight < 24;
 }
 
+function isReadingLog() {
+  return ![...document.querySelectorAll("#task .log pre")].every(isAtEnd);
+}
+
 function toEnd(within) {
   const logs = within.nodeName === "PRE" ? [within] : within.querySelectorAll?.("pre");
   for (const log of logs || []) log.scrollTop = log.scrollHeight;
@@ -96,9 +106,28 @@ function localise(page) {
   }
 }
 
-function warn(words) {
-  byId("stale").hidden = !words;
-  if (byId("stale").textContent !== words) byId("stale").textContent = words;
+function say(id, words) {
+  byId(id).hidden = !words;
+  if (byId(id).textContent !== words) byId(id).textContent = words;
+}
+
+function asOf() {
+  return `as it was at ${shownAt.toLocaleTimeString("sv")}`;
+}
+
+function warnOutOfDate(cause) {
+  say("stale", `This page is out of date, ${asOf()}. ${cause}`);
+}
+
+function isSelecting() {
+  return !getSelection().isCollapsed;
+}
+
+function sayWhatIsFrozen() {
+  if (paused) say("frozen", `Paused. This page is ${asOf()}.`);
+  else if (isSelecting()) say("frozen", `Paused while text is selected. This page is ${asOf()}.`);
+  else if (keptLog) say("frozen", "This task's log is paused until you scroll to its end.");
+  else say("frozen", "");
 }
 
 // A slow answer makes the next one wait longer, so that lookers never crowd out the work.
@@ -110,29 +139,62 @@ function plan(took = 0) {
 }
 
 async function refresh() {
+  sayWhatIsFrozen();
   if (document.hidden || paused || fetching) return;
-  if (!getSelection().isCollapsed) return plan();
+  if (isSelecting()) return plan();
   const began = performance.now();
+  const slow = setTimeout(warnOutOfDate, SLOW, "The gateway is not answering.");
   fetching = true;
   try {
     const answer = await fetchPage();
     if (answer.redirected) return location.reload();
     const page = await parse(answer);
-    if (answer.ok || answer.status === 404) {
-      localise(page);
-      document.title = page.title;
-      if (!paused) patch(byId("main"), page.getElementById("main"));
-      warn("");
-    } else if (!byId("problem")) {
-      const cause = page.querySelector("#problem p")?.textContent || "It cannot be fetched.";
-      warn(`This page is out of date. ${cause}`);
+    if (answer.ok || answer.status === 404 || (byId("problem") && page.getElementById("main"))) {
+      if (!paused && !isSelecting()) show(page);
+      say("stale", "");
+    } else {
+      warnOutOfDate(problemIn(page, answer));
     }
   } catch {
-    warn("This page is out of date: the gateway cannot be reached. Trying again.");
+    warnOutOfDate("The gateway cannot be reached. Trying again.");
   } finally {
     fetching = false;
+    clearTimeout(slow);
   }
-  plan(byId("stale").hidden ? performance.now() - began : 0);
+  sayWhatIsFrozen();
+  // Time that went in waiting for a service that is down cost the gateway nothing.
+  const isTroubled = !byId("stale").hidden || byId("troubles").querySelector(".missing");
+  plan(isTroubled ? 0 : performance.now() - began);
+}
+
+function show(page) {
+  localise(page);
+  document.title = page.title;
+  shownAt = new Date();
+  keptLog = false;
+  patch(byId("main"), page.getElementById("main"));
+}
+
+function problemIn(page, answer) {
+  return page.querySelector("#problem p")?.textContent || `The gateway answered ${answer.status}.`;
+}
+
+// A form is sent from here, so that a refusal leaves the reader on the page, with what they typed.
+async function send(event) {
+  const form = event.target;
+  if (!form.classList.contains("action")) return;
+  event.preventDefault();
+  say("refusal", "");
+  try {
+    const body = new URLSearchParams(new FormData(form));
+    const answer = await fetch(form.getAttribute("action"), { method: "POST", body });
+    if (answer.ok) return location.assign(answer.url);
+    const problem = problemIn(await parse(answer), answer);
+    // A service that did not answer in time may still have heard.
+    say("refusal", `${answer.status < 500 ? "Not done" : "This may not have been done"}. ${problem}`);
+  } catch {
+    say("refusal", "This may not have been done. The gateway cannot be reached.");
+  }
 }
 
 function showReading(event) {
@@ -172,7 +234,11 @@ function start() {
   };
   document.body.append(Object.assign(document.createElement("div"), { id: "reading", hidden: true }));
   document.addEventListener("pointermove", showReading);
-  document.addEventListener("click", (event) => closeQuestions(event.target));
+  document.addEventListener("submit", send);
+  document.addEventListener("click", (event) => {
+    if (!event.target.closest(".actions, #refusal")) say("refusal", "");
+    closeQuestions(event.target);
+  });
   document.addEventListener("keydown", (event) => event.key === "Escape" && closeQuestions(null));
   document.addEventListener("visibilitychange", () => Number(byId("main").dataset.every) && refresh());
   nameTheme();
@@ -196,8 +262,9 @@ async function openPage() {
     document.title = page.title;
     document.body.replaceWith(page.body);
   } catch (error) {
-    return warn(`This page cannot be opened: ${error.message}`);
+    return say("stale", `This page cannot be opened: ${error.message}`);
   }
+  shownAt = new Date();
   start();
   if (history.state) scrollTo(0, history.state.scrollY);
   else byId(location.hash.slice(1))?.scrollIntoView();
