@@ -106,7 +106,7 @@ def render(request: Request, template: str, status: int = 200, /, **shown: Any) 
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return f"?{urlencode(given)}"
 
-    common = {
+    common: dict[str, Any] = {
         "me": user,
         "section": request.url.path.split("/")[1],
         "has_volunteers": user and gateway.enrolment.has_untrusted(),
