@@ -53,7 +53,7 @@ def cards(gpus):
 
 
 def on(found, given):
-    env, pipe = environment(found.gpus, given), subprocess.PIPE
+    env, pipe = environment(found.gpus, given, cards=Watcher(found).cards), subprocess.PIPE
     argv = ["env", *(f"{name}={value}" for name, value in env.items()), sys.executable]
     return subprocess.Popen([*argv, "-c", PROGRAM], stdin=pipe, stdout=pipe, text=True)
 
@@ -85,3 +85,4 @@ def test_memory_is_foreign_unless_a_task_holds_it(found):
         assert task.stdout.readline().strip()
         until(lambda: foreign((), 0) >= card.foreign + (1 << 30))
         until(lambda: foreign((task.pid,), card.memory) <= card.foreign)
+    watcher.close()

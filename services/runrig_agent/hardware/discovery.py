@@ -1,4 +1,4 @@
-"""The probe at an agent's start: both libraries at once, and the CPU meanwhile."""
+"""The probe at an agent's start: all the drivers at once, and the CPU meanwhile."""
 
 import glob
 import importlib.util
@@ -10,7 +10,15 @@ from typing import NamedTuple, TypeVar
 import psutil
 
 from runrig_agent.hardware import host
-from runrig_agent.hardware.gpus import foreign_memory, masks, nvml_cards, opencl_devices
+from runrig_agent.hardware.gpus import (
+    amd_cards,
+    foreign_memory,
+    masks,
+    nvml_cards,
+    opencl_devices,
+    sysfs,
+)
+from runrig_agent.hardware.gpus.card import Card, Raw
 from runrig_agent.hardware.gpus.driver_process import DriverProcess, NoAnswer, TooSlow
 from runrig_shared import limits
 from runrig_shared.events.hardware import Gpu, Host
@@ -22,13 +30,16 @@ class Found(NamedTuple):
     host: Host
     gpus: tuple[Gpu, ...]
     notes: tuple[str, ...]  # They go to the log and to `runrig probe`.
-    nvml: bool = False  # A Watcher has cards to look at, even if none works now.
+    # The drivers for a Watcher to ask, even if no card works now. A key is the driver's own UUID.
+    watched: Mapping[str, Mapping[str, Card]] = {}
 
 
 def find(opencl_cpus: bool = False) -> Found:
     """Probe the machine. It blocks, and never raises. All GPU memory in use counts as foreign."""
     env, notes = dict(os.environ), list[str]()
     nvml, opencl = DriverProcess("nvml"), _start_opencl(env, opencl_cpus, notes)
+    addresses = sysfs.amd_addresses()
+    amdgpu = DriverProcess("amdgpu") if addresses else None
     machine = host.describe()
     memory = psutil.virtual_memory().total
     found = _read("NVML", nvml, lambda answer: nvml_cards.read(answer, env, memory), notes)
@@ -37,17 +48,34 @@ def find(opencl_cpus: bool = False) -> Found:
         listed = watch = bool(nvml.answer().get("cards"))
     except NoAnswer as failure:  # A driver may be slow only as it starts.
         listed, watch = False, isinstance(failure, TooSlow)
-    gpus = []
-    for card in found:
-        held = foreign_memory.rounded(max(card.used, sum(card.processes.values())))
-        gpu = opencl_devices.add_to(card, seen)
-        gpus.append(gpu.model_copy(update={"foreign": min(held, gpu.memory)}))
+    nvidia = {card.gpu.uuid: _offered(card, opencl_devices.add_to(card, seen)) for card in found}
     has_nvidia = listed or any(device.gpu.vendor == "nvidia" for device in seen)
-    # What NVML lists and leaves out, such as the parent of MIG instances, must stay out.
-    rest = [device for device in seen if not listed or device.gpu.vendor != "nvidia"]
+    chosen = _read("amdgpu", amdgpu, lambda a: amd_cards.choose(a, seen, env, has_nvidia), notes)
+    amd = {card.gpu.uuid: _offered(card, gpu) for card, gpu in chosen}
+    # What a vendor's driver leaves out, such as the parent of MIG instances, must stay out.
+    is_listed = {"nvidia": listed, "amd": _lists_cards(amdgpu)}
+    rest = [device for device in seen if not is_listed.get(device.gpu.vendor)]
     others, new_notes = opencl_devices.visible(rest, env, has_nvidia)
-    watch = watch and all(gpu.vendor != "nvidia" for gpu in others)
-    return Found(machine, tuple(gpus + others)[: limits.MAX_GPUS], (*notes, *new_notes), watch)
+    if not is_listed["amd"] and all(device.gpu.vendor != "amd" for device in seen):
+        new_notes += amd_cards.without_a_driver(addresses)
+    watched = {"nvml": nvidia} if watch and all(gpu.vendor != "nvidia" for gpu in others) else {}
+    watched |= {"amdgpu": amd} if amd else {}
+    gpus = (*(card.gpu for card in (nvidia | amd).values()), *others)
+    return Found(machine, gpus[: limits.MAX_GPUS], (*notes, *new_notes), watched)
+
+
+def _offered(card: Card, gpu: Gpu) -> Card:
+    held = foreign_memory.rounded(max(card.used, sum(card.processes.values())))
+    return card._replace(
+        gpu=gpu.model_copy(update={"foreign": min(held, gpu.memory)}), processes={}
+    )
+
+
+def _lists_cards(child: DriverProcess | None) -> bool:
+    try:
+        return bool(child and child.answer().get("cards"))
+    except NoAnswer:
+        return False
 
 
 def _start_opencl(env: Mapping[str, str], wanted: bool, notes: list[str]) -> DriverProcess | None:
@@ -79,7 +107,7 @@ def _has_opencl_drivers(env: Mapping[str, str], pyopencl: str | None) -> bool:
 def _read(
     library: str,
     child: DriverProcess | None,
-    read: Callable[[nvml_cards.Raw], tuple[list[T], list[str]]],
+    read: Callable[[Raw], tuple[list[T], list[str]]],
     notes: list[str],
 ) -> list[T]:
     try:

@@ -246,6 +246,7 @@ class Allocations(Store):
     def _start(self, ident: int, grant: Grant) -> None:
         folder, runner, relay = self._folder / str(ident), None, None
         devices = self._parts.status.devices(grant)
+        self._parts.status.expect(grant)
         if grant.spec.ranks.nodes > 1:
             relay = to_runner.RankRelay(self._parts.start_relay(), secrets.token_hex(16))
         try:

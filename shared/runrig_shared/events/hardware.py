@@ -30,6 +30,8 @@ class Gpu(Model):
     flops: Flops = 0.0  # its peak
     mig: bool = False
     cpu: bool = False
+    exclusive: bool = False  # its driver lets only one process use it at a time
+    unified: bool = False  # its memory is the machine's own
     ordinal: Count | None = None  # among its vendor's devices on the machine, hidden ones too
     opencl_platform: Short = ""  # the name of the platform that has it
     foreign: Count = 0  # memory that processes outside Runrig hold

@@ -66,8 +66,9 @@ def capacity(millicpus: int, memory: int, gpus: Iterable[Gpu]) -> Resources:
 def part_of(gpu: Gpu, memory: int | None) -> GpuPart | None:
     """What a task takes of a GPU, if it could have it at all."""
     if memory:
-        fits = memory <= gpu.offered
-        return (gpu.uuid, max(1, MILLI * memory // gpu.memory), memory) if fits else None
+        # A second process could not open an exclusive card, so a sharer has that to itself.
+        thousandths = MILLI if gpu.exclusive else max(1, MILLI * memory // gpu.memory)
+        return (gpu.uuid, thousandths, memory) if memory <= gpu.offered else None
     # A desktop holds a little memory. A process that holds more is using the GPU, outside Runrig.
     return (gpu.uuid, MILLI, 0) if gpu.foreign <= max(GIGABYTE, gpu.memory // 10) else None
 
@@ -76,16 +77,21 @@ def on_gpus(
     gpus: Iterable[Gpu], room: Resources, count: int, memory: int | None
 ) -> tuple[DeviceChoice, ...]:
     """A task's GPUs are of one model if they can be, and always of one vendor."""
-    models: dict[tuple[str, str], list[GpuPart]] = {}
-    vendors: dict[str, list[GpuPart]] = {}
+    models: dict[tuple[str, bool, str], list[GpuPart]] = {}
+    vendors: dict[tuple[str, bool], list[GpuPart]] = {}
     for gpu in sorted(gpus, key=lambda gpu: (gpu.cpu, gpu.memory, gpu.name, gpu.uuid)):
         # A CUDA process cannot count on reaching more than one MIG instance.
         if (part := part_of(gpu, memory)) and not (gpu.mig and count > 1):
-            models.setdefault((gpu.vendor, gpu.name), []).append(part)
-            vendors.setdefault(gpu.vendor, []).append(part)
-    groups = [*(models.values() if count > 1 else ()), *vendors.values()]
-    sets = dict.fromkeys(tuple(parts) for parts in groups if len(parts) >= count)
-    return tuple(DeviceChoice(room, count, parts) for parts in sets)
+            unified = gpu.unified and bool(memory)
+            models.setdefault((gpu.vendor, unified, gpu.name), []).append(part)
+            vendors.setdefault((gpu.vendor, unified), []).append(part)
+    groups = [*(models.items() if count > 1 else ()), *vendors.items()]
+    sets = {tuple(parts): key[1] for key, parts in groups if len(parts) >= count}
+    # What a task reserves of unified memory is the node's memory too, and no other task's to have.
+    larger = room._replace(memory=room.memory + count * (memory or 0))
+    return tuple(
+        DeviceChoice(larger if unified else room, count, parts) for parts, unified in sets.items()
+    )
 
 
 def for_command(info: NodeInfo, needs: Needs) -> tuple[DeviceChoice, ...]:
@@ -109,8 +115,10 @@ def refusal(info: NodeInfo, needs: Needs) -> str | None:
     if len(info.gpus) < needs.gpus:
         return "gpus"
     gpus = [gpu for gpu in info.gpus if requirements.gpu_meets(gpu, needs.require)]
-    if on_gpus(gpus, NO_RESOURCES, needs.gpus, needs.gpu_memory):
-        return None
+    if choices := on_gpus(gpus, NO_RESOURCES, needs.gpus, needs.gpu_memory):
+        unified = min(choice.room.memory for choice in choices)
+        is_too_big = unified and unified + info.room_for(needs).memory > info.capacity.memory
+        return "gpu-memory" if is_too_big and not needs.takes_node else None
     idle = (gpu.model_copy(update={"foreign": 0}) for gpu in info.gpus)
     gpus = [gpu for gpu in idle if requirements.gpu_meets(gpu, needs.require)]
     if len(gpus) < needs.gpus:

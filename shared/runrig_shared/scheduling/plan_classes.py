@@ -41,6 +41,8 @@ def plan(
         return _on_cpus(rules, flops, millicpus, memory)
     if gpu is None:
         return f"needs {_describe_device(rules.gpu)}, and has none"
+    if "opencl" in name and gpu.vendor == "amd" and not gpu.opencl:  # NVIDIA's driver includes it.
+        return f"needs an OpenCL driver for {gpu.name}, and has none"
     return next(filter(None, _gpu_faults(rules, gpu)), None) or _on_gpus(rules, flops, gpu)
 
 

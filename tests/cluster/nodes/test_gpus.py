@@ -1,14 +1,19 @@
 """From `--gpus` to a task's environment, on an agent whose NVML is the stand-in."""
 
+import pytest
+
+from runrig_agent.hardware.gpus import sysfs
 from tests.support.cluster import GATE
 from tests.support.events import G
 from tests.support.gpus.nvml import Card, Nvml
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.skipif(not sysfs.has_the_hosts_pids(), reason="needs the host's pids")
+
 SEEN = ("sh", "-c", 'echo "[$CUDA_VISIBLE_DEVICES] $RUNRIG_GPU_MEMORY"')
 
 
-def test_tasks_get_their_cards_by_uuid_as_cards_come_and_go(own_cluster, tmp_path):
+def test_tasks_get_their_cards_as_cards_come_and_go(own_cluster, tmp_path):
     cluster, nvml = own_cluster, Nvml(tmp_path / "nvml")
     big, small = Card("NVIDIA A100-SXM4-80GB", 80 * G, "8.0"), Card("Tesla T4", 16 * G, "7.5")
     nvml.set([big, small])
@@ -25,13 +30,16 @@ def test_tasks_get_their_cards_by_uuid_as_cards_come_and_go(own_cluster, tmp_pat
         (card.uuid, "nvidia", card.name, card.memory) for card in (big, small)
     ]
     assert seen("--require", "site=north") == "[] \n"
-    assert seen("--require", "capability=8.0") == f"[{big.uuid}] \n"
+    assert seen("--require", "capability=8.0") == "[0] \n"
     assert cluster.json("tasks", "last")[0]["gpus"] == [big.uuid]
-    assert set(seen("--gpus", 2).strip("[] \n").split(",")) == {big.uuid, small.uuid}
-    assert seen("--gpu-memory", "4G") == f"[{small.uuid}] {4 * G}\n"
+    assert set(seen("--gpus", 2).strip("[] \n").split(",")) == {"0", "1"}
+    assert seen("--gpu-memory", "4G") == f"[1] {4 * G}\n"
     assert "fewer than 3 GPUs" in cluster.run("submit", "--gpus", 3, "--", "true").err
 
-    big.unlisted, small.lost = 50 * G, True
+    # Idle cards are looked at too seldom for a test.
+    words = ("--gpu-memory", "1M", "--require", "capability=8.0", "--", "sleep", 600)
+    cluster.wait_running(cluster.submit(*words))
+    big.processes, small.lost = {1: 50 * G}, True
     nvml.set([big, small])
     until(lambda: [g["foreign_memory"] >= 50 * G for g in node()["gpus"]] == [True])
     assert node()["state"] == "up"
@@ -47,4 +55,4 @@ def test_tasks_get_their_cards_by_uuid_as_cards_come_and_go(own_cluster, tmp_pat
     small.lost = False
     nvml.set([big, small])
     assert cluster.wait(whole) == "succeeded"
-    assert cluster.run("logs", whole).out == f"[{small.uuid}] \n"
+    assert cluster.run("logs", whole).out == "[1] \n"

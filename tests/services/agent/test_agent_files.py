@@ -387,19 +387,21 @@ async def test_the_loss_of_a_card_is_reported_before_the_failure_that_it_caused(
     nvml, card = Nvml(tmp_path / "nvml"), Card()
     nvml.set([card])
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("runrig_agent.hardware.machine_status.LOOK_EVERY", 600)
+    monkeypatch.setattr("runrig_agent.hardware.machine_status.LOOK_EVERY_IF_SHARED", 600)
     monkeypatch.setattr("runrig_agent.hardware.gpu_watcher.TIMEOUT", 60)
     for name, value in nvml.env.items():
         monkeypatch.setenv(name, value)
     await rig.start()
     await eventually(lambda: len(nvml.starts()) == 2)  # the probe, and the first look
-    script = f'echo "$CUDA_VISIBLE_DEVICES $RUNRIG_GPU_MEMORY"; {WAIT}; false'
-    options = {"gpus": (card.uuid,), "gpu_memory": MB, "env": {"CUDA_VISIBLE_DEVICES": "7"}}
+    script = f'echo "$CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES $RUNRIG_GPU_MEMORY"; {WAIT}; false'
+    submitters = {"CUDA_VISIBLE_DEVICES": "7", "ROCR_VISIBLE_DEVICES": "7"}
+    options = {"gpus": (card.uuid,), "gpu_memory": MB, "env": submitters}
     allocation = rig.run(script, **options)
+    await eventually(lambda: len(nvml.starts()) == 3)  # the look as its task starts
     card.lost = True
     nvml.set([card])
     (tmp_path / "go").touch()
-    assert (await rig.result(allocation)).stdouts.decode() == f"{card.uuid} {MB}\n"
+    assert (await rig.result(allocation)).stdouts.decode() == f"0 {MB}\n"
     beats = rig.harness.all(NodeHeartbeat)
     assert card.uuid in [gpu.uuid for beat in beats for gpu in beat.machine.gpus]
     assert not beats[-1].machine.gpus

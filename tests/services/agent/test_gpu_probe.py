@@ -13,47 +13,19 @@ import pytest
 from runrig_agent.hardware import gpu_watcher
 from runrig_agent.hardware.discovery import find
 from runrig_agent.hardware.gpu_watcher import Watcher
-from runrig_agent.hardware.gpus import driver_process, foreign_memory, masks
-from runrig_agent.hardware.gpus.visibility import LOADER, environment
+from runrig_agent.hardware.gpus import driver_process, foreign_memory
+from runrig_agent.hardware.gpus.visibility import environment
 from tests.support.gpus import nvml as codes
-from tests.support.gpus.nvml import Card, Instance, Nvml
-from tests.support.gpus.opencl import Device, OpenCl, pocl_env
+from tests.support.gpus.fixtures import machine, nvml, opencl, use  # noqa: F401
+from tests.support.gpus.nvml import Card, Instance
+from tests.support.gpus.opencl import Device, pocl_env
 from tests.support.waiting import is_running, until
 
+# ruff: noqa: F811
 G = 1 << 30
 NVIDIA, AMD, INTEL = 0x10DE, 0x1002, 0x8086
 NO_SUCH_PID = 1 << 23  # past the kernel's limit, as a pid of another namespace may be
 ME = os.getpid()
-
-
-@pytest.fixture(autouse=True)
-def no_drivers(monkeypatch, tmp_path):
-    """Whatever this machine has is out of sight."""
-    for name in (*masks.ALL, *LOADER, "CUDA_DEVICE_ORDER", "POCL_DEVICES"):
-        monkeypatch.delenv(name, raising=False)
-    (tmp_path / "libnvidia-ml.so.1").touch()
-    before = filter(None, (str(tmp_path), os.environ.get("LD_LIBRARY_PATH")))
-    use(monkeypatch, {"LD_LIBRARY_PATH": os.pathsep.join(before), "OCL_ICD_VENDORS": str(tmp_path)})
-    monkeypatch.setattr(gpu_watcher, "TIMEOUT", 60)
-    monkeypatch.setattr(driver_process, "TIME_LIMITS", {"nvml": 100.0, "opencl": 100.0})
-
-
-@pytest.fixture
-def nvml(no_drivers, monkeypatch, tmp_path):
-    use(monkeypatch, (driver := Nvml(tmp_path / "nvml")).env)
-    yield driver
-    driver.set([])  # ends any hang
-
-
-@pytest.fixture
-def opencl(no_drivers, monkeypatch, tmp_path):
-    use(monkeypatch, (driver := OpenCl(tmp_path / "opencl")).env)
-    return driver
-
-
-def use(monkeypatch, env):
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
 
 
 def uuids(devices):
@@ -68,7 +40,7 @@ def test_a_machine_without_drivers_has_nothing_to_say_or_watch(monkeypatch):
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda a, **k: started.append(a[2]) or popen(a, **k))
     found = find()
-    assert (found.gpus, found.notes, found.nvml) == ((), (), False)
+    assert (found.gpus, found.notes, found.watched) == ((), (), {})
     assert started == ["nvml"]
     assert "needs an OpenCL driver" in find(opencl_cpus=True).notes[0]
 
@@ -147,7 +119,7 @@ def test_one_cards_error_costs_only_that_card(nvml):
 def test_a_driver_that_will_not_start_says_why(nvml, error, words):
     nvml.set([Card()], error=error)
     found = find()
-    assert (found.gpus, found.nvml) == ((), False)
+    assert (found.gpus, found.watched) == ((), {})
     assert words in found.notes[0]
 
 
@@ -230,7 +202,7 @@ def test_devices_hidden_from_the_agent_keep_their_numbers(opencl, monkeypatch):
     assert [(gpu.vendor, gpu.ordinal) for gpu in gpus] == [("amd", 2), ("intel", 1), ("nvidia", 1)]
     assert set(gpus) < set(every)
     env = environment(gpus, uuids(gpus))
-    assert (env["ROCR_VISIBLE_DEVICES"], env["ZE_AFFINITY_MASK"]) == ("2", "1")
+    assert (env["HIP_VISIBLE_DEVICES"], env["ZE_AFFINITY_MASK"]) == ("2", "1")
     assert env["CUDA_VISIBLE_DEVICES"] == "GPU-22222222-2222-2222-2222-222222222222"
 
 
@@ -251,7 +223,7 @@ def test_a_broken_library_leaves_the_others_devices(nvml, opencl, library, fault
 def test_a_hung_child_ends_by_itself_if_the_agent_is_gone(nvml):
     nvml.set([], hang=True)
     done = subprocess.run(
-        [sys.executable, driver_process._DRIVERS, "nvml", "0.3"], capture_output=True
+        [sys.executable, driver_process._DRIVERS, "nvml", "0.3"], capture_output=True, input=b""
     )
     assert done.returncode == -signal.SIGALRM
 
@@ -301,6 +273,7 @@ def test_only_what_others_hold_lowers_what_a_card_offers(nvml, driver):
     watcher = Watcher(find())
     reserved = {cards[1].uuid: 10 * G, cards[2].uuid: 80 * G, cards[3].uuid: 20 * G}
     held = [gpu.foreign for gpu in watcher.look(lambda pid: pid == ME, reserved)]
+    watcher.close()
     assert held == [0, 5 * G + foreign_memory.STEP, 0, 10 * G, 2 * G]
 
 
@@ -374,5 +347,5 @@ def test_a_driver_that_was_slow_only_at_the_start_is_still_watched(nvml):
     found = find()
     driver_process.TIME_LIMITS["nvml"] = 100
     nvml.set(cards)
-    assert (found.gpus, found.nvml) == ((), True)
+    assert (found.gpus, found.watched) == ((), {"nvml": {}})
     assert uuids(Watcher(found).look(nobody)) == uuids(cards)

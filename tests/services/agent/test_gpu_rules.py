@@ -123,7 +123,7 @@ NONE = {
     "RUNRIG_GPUS": "",
     "CUDA_VISIBLE_DEVICES": "",
     "ZE_AFFINITY_MASK": "1024",
-    **dict.fromkeys(("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"), "-1"),
+    **dict.fromkeys(("HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"), "-1"),
     "POCL_DEVICES": "none",
 }
 
@@ -140,7 +140,7 @@ def test_a_task_that_asked_for_no_device_sees_none():
         (
             "amd3,amd1",
             "AMD APP:0,1",
-            {masks.ROCM: "3,1", masks.HIP: "0,1", masks.AMD_OPENCL: "0,1"},
+            {masks.HIP: "3,1", masks.AMD_OPENCL: "3,1"},
         ),
         ("intel", "Intel(R) OpenCL Graphics:0", {masks.INTEL: "0"}),
         ("cpu", f"{POCL}:0", {"POCL_DEVICES": "pthread"}),

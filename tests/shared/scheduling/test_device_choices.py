@@ -26,6 +26,23 @@ def test_rooms_add_up_and_lack_exactly_what_they_do_not_hold(one, other):
     assert one.plus(other.beyond(one)).holds(other)
 
 
+def test_a_sharer_has_an_exclusive_card_to_itself():
+    (info,) = node("n", 64, gpus=[gpu("a", 80, exclusive=True), gpu("b", 80)]).nodes
+    choices = device_choices.for_command(info, needs(gpus=1, gpu_memory=20 * G))
+    tasks, taken = device_choices.count_fitting(choices, info.capacity)
+    assert (tasks, taken.parts) == (5, (("a", 1000, 20 * G), ("b", 1000, 80 * G)))
+
+
+def test_unified_memory_is_given_out_once():
+    (info,) = node("n", 64, gpus=[gpu("a", 100, unified=True)]).nodes
+    info = info.model_copy(update={"capacity": info.capacity._replace(memory=100 * G)})
+    choices = device_choices.for_command(info, needs(gpus=1, gpu_memory=20 * G, memory=20 * G))
+    tasks, taken = device_choices.count_fitting(choices, info.capacity)
+    assert (tasks, taken.memory) == (2, 80 * G)
+    too_much = needs(gpus=1, gpu_memory=90 * G, memory=20 * G)
+    assert device_choices.refusal(info, too_much) == "gpu-memory"
+
+
 cards = st.lists(st.tuples(st.sampled_from([8, 24, 80]), st.sampled_from([0, 0, 5])), max_size=4)
 asks = st.lists(st.tuples(st.integers(1, 3), st.sampled_from([None, G, 8 * G, 20 * G])), max_size=9)
 

@@ -9,7 +9,13 @@ typedef unsigned long long big;
 typedef long device;
 typedef struct { big total, free, used; } memory_v1;
 typedef struct { unsigned version; big total, reserved, free, used; } memory_v2;
+#ifdef EARLY_535
+typedef struct { unsigned pid; big used; unsigned gpu_instance, compute_instance; big cc; } process;
+#else
 typedef struct { unsigned pid; big used; unsigned gpu_instance, compute_instance; } process;
+int nvmlDeviceGetRunningProcessDetailList(void) { return NOT_SUPPORTED; }
+#endif
+int nvmlDeviceGetConfComputeMemSizeInfo(void) { return NOT_SUPPORTED; }
 typedef struct { char old[16]; unsigned domain, bus, device, id, subsystem; char name[32]; } pci;
 typedef struct { unsigned units, engines[5], slices[2]; big megabytes; } attributes;
 
@@ -52,7 +58,14 @@ int nvmlInitWithFlags(unsigned flags) {
 
 int nvmlShutdown(void) { CHECK(0); started = 0; return OK; }
 const char *nvmlErrorString(int code) { return "Unknown Error"; }
-int nvmlSystemGetDriverVersion(char *to, unsigned n) { CHECK(0); return copy(0, "driver", to, n); }
+
+/* Each of a probe's answers begins with this call, so a process that stays sees the file change. */
+int nvmlSystemGetDriverVersion(char *to, unsigned n) {
+    refresh("STAND_IN_NVML");
+    CHECK(0);
+    return copy(0, "driver", to, n);
+}
+
 int nvmlSystemGetCudaDriverVersion(unsigned *to) { CHECK(0); return give(0, "cuda", to); }
 int nvmlDeviceGetCount_v2(unsigned *to) { CHECK(0); return give(0, "count", to); }
 
@@ -66,6 +79,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *to) {
 int nvmlDeviceGetUUID(device d, char *to, unsigned n) { CHECK(d); return copy(d, "uuid", to, n); }
 int nvmlDeviceGetName(device d, char *to, unsigned n) { CHECK(d); return copy(d, "name", to, n); }
 int nvmlDeviceGetComputeMode(device d, unsigned *to) { CHECK(d); return give(d, "mode", to); }
+int nvmlDeviceGetUtilizationRates(device d, unsigned *to) { CHECK(d); return give(d, "busy", to); }
 int nvmlDeviceGetNumGpuCores(device d, unsigned *to) { CHECK(d); return give(d, "cores", to); }
 int nvmlDeviceGetGpuInstanceId(device d, unsigned *to) { CHECK(d); return give(d, "gi", to); }
 int nvmlDeviceGetComputeInstanceId(device d, unsigned *to) { CHECK(d); return give(d, "ci", to); }

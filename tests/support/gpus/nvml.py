@@ -42,13 +42,16 @@ class Card(Device):
     mig: list[Instance | None] | None = None  # None in the list is an empty place
     lost: bool = False
     prohibited: bool = False
+    exclusive: bool = False
+    busy: int | None = 0  # percent
     bus: int | None = None  # by default, its place in the list, from 1
     reserve: int = 500 << 20  # the driver's own
 
 
 class Nvml(StandIn):
-    def __init__(self, folder):
-        super().__init__(folder, "nvml", "libnvidia-ml.so.1")
+    def __init__(self, folder, early_535=False):
+        """Those drivers have a longer record for a process."""
+        super().__init__(folder, "nvml", "libnvidia-ml.so.1", *["-DEARLY_535"] * early_535)
         path = filter(None, (str(self.folder), os.environ.get("LD_LIBRARY_PATH")))
         self.env = {"LD_LIBRARY_PATH": os.pathsep.join(path), "STAND_IN_NVML": str(self.file)}
         self.set([])
@@ -76,7 +79,8 @@ class Nvml(StandIn):
             "cores": card.cores,
             "megahertz": card.megahertz,
             "bus": place + 1 if card.bus is None else card.bus,
-            "mode": 2 if card.prohibited else 0,
+            "mode": 2 if card.prohibited else 3 * card.exclusive,
+            "busy": card.busy,
             "mig": None if card.mig is None else 1,
             "reserve": card.reserve,
             "every": GPU_IS_LOST if card.lost else None,

@@ -38,11 +38,16 @@ static unsigned long long nth(long thing, const char *list, unsigned index) {
 }
 
 /* Loads the file, and does what a broken driver would. A hang lasts while the file asks for it. */
+static void refresh(const char *variable) {
+    load(variable);
+    while (number(0, "hang")) usleep(20000), load(variable);
+    if (number(0, "crash")) raise(SIGSEGV);
+}
+
 static void start(const char *variable) {
     load(variable);
     FILE *starts = fopen(text(0, "starts"), "a");
     if (starts) fprintf(starts, "%d\n", getpid()), fclose(starts);
     puts("a driver that talks"), fflush(stdout);
-    while (number(0, "hang")) usleep(20000), load(variable);
-    if (number(0, "crash")) raise(SIGSEGV);
+    refresh(variable);
 }

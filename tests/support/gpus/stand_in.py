@@ -11,7 +11,7 @@ from tests.support.waiting import lines_of
 
 
 class StandIn:
-    def __init__(self, folder, source, library):
+    def __init__(self, folder, source, library, *flags):
         if not (compiler := shutil.which("cc") or shutil.which("gcc")):
             pytest.skip("needs a C compiler, to build a stand-in GPU driver")
         self.folder = Path(folder)
@@ -19,7 +19,7 @@ class StandIn:
         self.library, self.file = self.folder / library, self.folder / f"{source}.state"
         self._starts = self.folder / f"{source}.starts"
         code = Path(__file__).with_name(f"{source}.c")
-        subprocess.run([compiler, "-shared", "-fPIC", "-o", self.library, code], check=True)
+        subprocess.run([compiler, "-shared", "-fPIC", *flags, "-o", self.library, code], check=True)
 
     def starts(self):
         """The pid of each process that has started the driver, and read the file."""
@@ -31,5 +31,7 @@ class StandIn:
         for number, thing in enumerate(things):
             given = ((key, value) for key, value in thing.items() if value is not None)
             lines += [f"{number}.{k}={int(v) if isinstance(v, bool) else v}\n" for k, v in given]
-        (draft := self.file.with_suffix(".new")).write_text("".join(lines))
+        (draft := self.file.with_suffix(".new")).write_text(
+            "".join(lines), errors="surrogateescape"
+        )
         os.replace(draft, self.file)

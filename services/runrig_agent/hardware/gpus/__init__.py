@@ -1,1 +1,1 @@
-"""Finds GPUs through NVML and OpenCL, and shows a task only those that it was given."""
+"""Finds GPUs through NVML, sysfs and OpenCL, and shows a task only those that it was given."""

@@ -8,9 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-TIME_LIMITS = {"nvml": 20.0, "opencl": 20.0}
+from runrig_agent.hardware.gpus import sysfs
+
+TIME_LIMITS = {"nvml": 20.0, "amdgpu": 20.0, "opencl": 20.0}
 
 _DRIVERS = os.path.join(os.path.dirname(__file__), "drivers")
 
@@ -24,19 +27,31 @@ class TooSlow(NoAnswer):
 
 
 class DriverProcess:
-    def __init__(self, module: str, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, module: str, env: Mapping[str, str] | None = None, stays: bool = False
+    ) -> None:
+        """One that `stays` can be asked again, and must be closed."""
         self.killed = False
-        self._limit = TIME_LIMITS[module]
-        self._deadline = time.monotonic() + self._limit
+        self._limit, self._env, self._stays = TIME_LIMITS[module], env, stays
+        self._argv = [sys.executable, _DRIVERS, module, str(self._limit)]
+        self._argv += [sysfs.ROOT] if module == "amdgpu" else []
         self._process: subprocess.Popen[bytes] | None = None
-        self._output = b""
         self._failure = "gave no answer"
+        self.ask_again()
+
+    def ask_again(self) -> None:
+        self._deadline, self._output = time.monotonic() + self._limit, b""
         # A thread waits for it, since a process stuck in the kernel outlives even SIGKILL.
-        self._waiter = threading.Thread(target=self._run, args=(module, env), daemon=True)
+        self._waiter = threading.Thread(target=self._run, daemon=True)
         self._waiter.start()
+
+    def close(self) -> None:
+        """Let it exit once it has answered. This does not wait."""
+        threading.Thread(target=self._end, daemon=True).start()
 
     @property
     def gone(self) -> bool:
+        """Whether it has answered, or ended without an answer."""
         return not self._waiter.is_alive()
 
     def wait(self, seconds: float | None = None) -> bool:
@@ -61,20 +76,33 @@ class DriverProcess:
             raise NoAnswer(self._failure) from None
         return found
 
-    def _run(self, module: str, env: Mapping[str, str] | None) -> None:
-        try:
-            self._process = process = subprocess.Popen(
-                [sys.executable, _DRIVERS, module, str(self._limit)],
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        except OSError as error:
-            self._failure = f"could not start: {error.strerror}"
+    def _end(self) -> None:
+        self._waiter.join()
+        if self._process and self._process.returncode is None:
+            self._process.communicate()
+
+    def _run(self) -> None:
+        if (process := self._process) and process.stdin:
+            with suppress(OSError, ValueError):  # If it has died, its status says how.
+                os.write(process.stdin.fileno(), b"\n")
+        else:
+            try:
+                self._process = process = subprocess.Popen(
+                    self._argv,
+                    env=self._env,
+                    stdin=subprocess.PIPE if self._stays else subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                self._failure = f"could not start: {error.strerror}"
+                return
+        assert process.stdout is not None
+        self._output = process.stdout.readline()
+        if self._stays and self._output.endswith(b"\n"):
             return
-        self._output, _ = process.communicate()
+        process.communicate()
         if process.returncode < 0:
             self._failure = f"crashed: {signal.strsignal(-process.returncode)}"
         elif process.returncode:

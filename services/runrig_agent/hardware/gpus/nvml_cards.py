@@ -1,21 +1,13 @@
 """NVML's answer as the GPUs that this agent may offer."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from runrig_agent.hardware.gpus import masks, peak_flops
+from runrig_agent.hardware.gpus.card import Card, Raw, busy_fraction, held_by_pid
 from runrig_shared import limits
 from runrig_shared.events.hardware import Gpu
-
-Raw = Mapping[str, Any]
-
-
-class Card(NamedTuple):
-    gpu: Gpu
-    pci: tuple[int, ...]  # It is empty if unknown, and for a MIG instance.
-    used: int
-    processes: dict[int, int]  # These are bytes by pid, where NVML tells.
 
 
 def read(answer: Raw, env: Mapping[str, str], host_memory: int) -> tuple[list[Card], list[str]]:
@@ -38,6 +30,8 @@ def read(answer: Raw, env: Mapping[str, str], host_memory: int) -> tuple[list[Ca
     if all("pci" in parent for parent in parents):
         parents.sort(key=lambda parent: parent["pci"])
     families = [_offered(answer, parent, host_memory) for parent in parents]
+    if _is_numbered_alike(answer.get("cards", ())):
+        families = [[each._replace(cuda_index=at)] for at, (each,) in enumerate(families)]
     cards = [card for family in families for card in family]
     if masks.NVIDIA not in env or not parents:
         return cards, notes
@@ -51,6 +45,16 @@ def read(answer: Raw, env: Mapping[str, str], host_memory: int) -> tuple[list[Ca
             "the fastest first: give UUIDs to leave no doubt"
         )
     return [card for card in cards if card.gpu.uuid in visible], notes
+
+
+def _is_numbered_alike(cards: Sequence[Raw]) -> bool:
+    """Whether CUDA, in PCI order, is sure to number every card as NVML does."""
+    if any("error" in card or "instances" in card for card in cards):
+        return False
+    addresses = [card.get("pci") for card in cards]
+    return len(cards) == 1 or (
+        None not in addresses and addresses == sorted(filter(None, addresses))
+    )
 
 
 def _visible(
@@ -93,8 +97,11 @@ def _offered(answer: Raw, parent: Raw, host_memory: int) -> list[Card]:
             cuda=answer["cuda"] // 1000 * 100 + answer["cuda"] % 1000 // 10,
             flops=peak_flops.nvidia(cores, capability, parent["megahertz"] * 1e6),
             mig=mig,
+            exclusive=parent.get("exclusive", False),
+            unified=not part["memory"],
             ordinal=parent["index"],
         )
         used = part["used"] if among == 1 else 0
-        cards.append(Card(gpu, tuple(part.get("pci", ())), used, dict(part["processes"])))
+        held = held_by_pid(part, part["memory"] or host_memory)
+        cards.append(Card(gpu, tuple(part.get("pci", ())), used, held, busy_fraction(part)))
     return cards

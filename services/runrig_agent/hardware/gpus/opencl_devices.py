@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from runrig_agent.hardware.gpus import masks, peak_flops
-from runrig_agent.hardware.gpus.nvml_cards import Card, Raw
+from runrig_agent.hardware.gpus.card import Card, Raw
 from runrig_agent.hardware.gpus.visibility import POCL, is_vendors_own
 from runrig_shared import limits
 from runrig_shared.events.hardware import Gpu
@@ -130,6 +130,7 @@ def _device(raw: Raw, number: int, platform: str, ordinal: int) -> Device:
         opencl=100 * int(version[1]) + int(version[2]) if version else 0,
         flops=_flops(raw, vendor),
         cpu=raw["kind"] == "cpu",
+        unified=raw["unified"],
         ordinal=ordinal,
         opencl_platform=platform,
     )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from runrig_agent.hardware.gpus import masks
+from runrig_agent.hardware.gpus.card import Card
 from runrig_shared import limits
 from runrig_shared.events.hardware import Gpu
 
@@ -12,15 +13,22 @@ LOADER = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH")  # They 
 
 
 def environment(
-    gpus: Sequence[Gpu], given: Sequence[str], agents: Mapping[str, str] | None = None
+    gpus: Sequence[Gpu],
+    given: Sequence[str],
+    agents: Mapping[str, str] | None = None,
+    cards: Mapping[str, Card] | None = None,
 ) -> dict[str, str]:
     """Return a task's variables. `gpus` are all of the node's. `agents` is the agent's own
-    environment, which tells a task with an OpenCL device where the drivers are."""
+    environment, which tells a task with an OpenCL device where the drivers are. `cards` are
+    those that are watched, by UUID."""
     known = {gpu.uuid: gpu for gpu in gpus}
     own = [known[uuid] for uuid in given if uuid in known]
     # By its name, since a card may have been withdrawn for a moment.
     nvidia = [uuid for uuid in given if uuid.startswith(("GPU-", "MIG-"))]
     nvidia += [str(gpu.ordinal) for gpu in own if gpu.vendor == "nvidia" and gpu.uuid not in nvidia]
+    indices = [cards[uuid].cuda_index if cards and uuid in cards else None for uuid in nvidia]
+    if None not in indices:  # Many programs, such as vLLM, take each entry for a number.
+        nvidia = [*map(str, indices)]
     env = {"RUNRIG_GPUS": ",".join(given), masks.NVIDIA: ",".join(nvidia)}
     if nvidia:
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
@@ -28,10 +36,8 @@ def environment(
     # they find two vendors' at once.
     vendors = {gpu.vendor for gpu in gpus}
     if "amd" in vendors:
-        amd = _ordinals(own, "amd")
-        env[masks.ROCM] = ",".join(amd) or "-1"
-        # These two count within what the first has left.
-        env[masks.HIP] = env[masks.AMD_OPENCL] = ",".join(map(str, range(len(amd)))) or "-1"
+        # HIP reads the first and OpenCL the second. Ray and verl refuse ROCR_VISIBLE_DEVICES.
+        env[masks.HIP] = env[masks.AMD_OPENCL] = ",".join(_ordinals(own, "amd")) or "-1"
     if "intel" in vendors:  # An empty mask would hide nothing.
         env[masks.INTEL] = ",".join(_ordinals(own, "intel")) or str(limits.MAX_GPUS)
     if any(map(_is_pocl_cpu, gpus)):

@@ -28,7 +28,8 @@ MARK = "RUNRIG_RUNNER"  # It finds a dead runner's tasks where there is no cgrou
 UIDS_BY_NAME = range(1_700_000_000, 1_800_000_000)
 
 _TEMPORARY = ("TMPDIR", "TMP", "TEMP")
-_NEVER_INHERITED = ("RUNRIG_SETUP", "RUNRIG_GPU_MEMORY")  # A job that a task submits gets neither.
+# A job that a task submits gets neither of the first two. The last would renumber AMD's cards.
+_NEVER_INHERITED = ("RUNRIG_SETUP", "RUNRIG_GPU_MEMORY", "ROCR_VISIBLE_DEVICES")
 _OF_AN_ATTEMPT = (b"RUNRIG_TASK_INDEX", b"RUNRIG_ATTEMPT", b"RUNRIG_ITEM")
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 # For a signal that is not named, glibc makes a second system call in the child.

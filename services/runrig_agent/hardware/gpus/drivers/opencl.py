@@ -51,6 +51,7 @@ def _describe(device: Any, loader: ctypes.CDLL) -> dict[str, Any]:
         "vendor_id": device.vendor_id,
         "available": bool(device.available),
         "memory": device.global_mem_size,
+        "unified": bool(_maybe(device, "host_unified_memory")),
         "version": device.version,
         "driver": device.driver_version,
         "units": device.max_compute_units,
