@@ -29,6 +29,7 @@ BENCHMARKS = (
     "listings",
     "features",
     "dashboard",
+    "flood",
     "footprint",
     "soak",
 )

@@ -25,6 +25,7 @@ from runrig_gateway.monitoring.recent_stderr import RecentStderr
 from runrig_gateway.monitoring.request_metrics import RequestMetrics
 from runrig_gateway.providers import keeper
 from runrig_gateway.store import GatewayStoreWithLogs
+from runrig_gateway.throttle import Throttle
 from runrig_gateway.untrusted.abuse_limits import AbuseLimits
 from runrig_gateway.untrusted.holdings import Holdings
 from runrig_gateway.untrusted.readable_files import ReadableFiles
@@ -66,6 +67,7 @@ class Gateway:
         self.url, self.cluster, self.broker = options.url, options.cluster, options.broker
         self.authority = (options.tls / "authority.pem").read_text() if options.tls else None
         self.closing = asyncio.Event()
+        self.throttle = Throttle()
 
         self.accounts = Accounts(store)
         self.sessions = Sessions(store, self.accounts, has_tls=options.tls is not None)

@@ -121,6 +121,13 @@ class Vouched(Local):
 
 
 @dataclass
+class Congested(Local):
+    """Nodes are to keep only this share of the usual output on its way."""
+
+    share: float
+
+
+@dataclass
 class TooMuch(Action):
     """Count an offence: an untrusted node has sent more output than its job allows."""
 
@@ -130,6 +137,7 @@ class TooMuch(Action):
 class GatewayCore(Core):
     def __init__(self) -> None:
         self._arrived: list[tuple[Log, Chunk]] = []  # A batch's chunks share their syncs.
+        self._share = 1.0
 
     def bindings(self) -> frozenset[str]:
         return _BINDINGS
@@ -157,16 +165,18 @@ class GatewayCore(Core):
                 dropped = _log(event.node, event)
                 self._arrived = [(log, chunk) for log, chunk in self._arrived if log != dropped]
                 yield Drop(dropped)
+            case Congested():
+                self._share = event.share
             case Connected():
                 yield from (SnapshotWanted(owner=service) for service in (*SERVICES, "agent"))
 
     def settle(self, now: Now) -> Effects:
         arrived, self._arrived = self._arrived, []
         if arrived:
-            yield from _append(arrived)
+            yield from _append(arrived, self._share)
 
 
-def _append(arrived: list[tuple[Log, Chunk]]) -> Effects:
+def _append(arrived: list[tuple[Log, Chunk]], share: float = 1.0) -> Effects:
     # An untrusted node's log is sealed before it is compared, so it needs a file of its own.
     additions = [
         Addition(
@@ -181,7 +191,7 @@ def _append(arrived: list[tuple[Log, Chunk]]) -> Effects:
         if not appended[log].refused:
             yield Grew(log, chunk)
     for node, found in receipts.items():
-        yield OutputStored.of(node, list(found.values()))
+        yield OutputStored.of(node, list(found.values()), share)
 
 
 def _append_within(node: str, chunk: Chunk, max_output: int) -> Effects:

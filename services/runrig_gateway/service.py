@@ -12,7 +12,7 @@ import uvicorn
 from runrig_gateway import app
 from runrig_gateway.auth.enrolment import Invite
 from runrig_gateway.context import Gateway, Options
-from runrig_gateway.core import GatewayCore, Grew, Heard, TooMuch, Vet
+from runrig_gateway.core import Congested, GatewayCore, Grew, Heard, TooMuch, Vet
 from runrig_gateway.files import garbage_collection
 from runrig_gateway.files.s3.mover import Mover
 from runrig_gateway.http.header_limit import HeaderLimitProtocol
@@ -67,6 +67,7 @@ class GatewayService:
         self._comparisons = ComparisonQueue(
             self.runtime, gateway.accounts, gateway.files, gateway.logs
         )
+        self._output_share = 1.0
         self._feeder: int | None = None
         self._saved_whole_at = 0.0
         self._notifier = Notifier(self.runtime)
@@ -99,6 +100,7 @@ class GatewayService:
             garbage_collection.keep_emptying_journal(gateway.files),
             gateway.secrets.keep_sweeping(self.runtime),
             gateway.abuse_limits.keep_shutting_out(),
+            gateway.throttle.run(),
             gateway.low_disk.keep_paused(self.runtime),
         )
         background = [active, *map(asyncio.create_task, chores)]
@@ -161,6 +163,10 @@ class GatewayService:
             case Grew(log, chunk):
                 self._gateway.job_watches.record_output(log.job)
                 self._gateway.recent_stderr.record(log, chunk)
+                share = self._gateway.throttle.share_for_output(len(chunk.data))
+                if share != self._output_share:
+                    self._output_share = share
+                    self.runtime.post(Congested(share))
             case Vet(node, chunk):
                 self._output_intake.offer(node, chunk)
             case TooMuch(node):

@@ -51,7 +51,7 @@ class Shipping:
         self._node, self._pacing = node, pacing
         self._uploads: dict[Source, _Upload] = {}
         self._unfinished: dict[Source, _Upload] = {}
-        self._wait = pacing.chunk_again
+        self._wait, self._window = pacing.chunk_again, pacing.bytes_in_flight
 
     def offer(self, source: Source, grant: Grant, size: int) -> None:
         upload = self._uploads.setdefault(source, _Upload(*grant.task_of(source.task)))
@@ -99,6 +99,7 @@ class Shipping:
             upload.rewind()
 
     def take_receipts(self, stored: OutputStored, now: Now) -> None:
+        self._window = max(1, int(stored.share * self._pacing.bytes_in_flight))
         for receipt in stored.receipts:
             for number in {receipt.task, receipt.job}:  # A line numbers its tasks by their jobs.
                 source = Source(receipt.allocation, number, receipt.attempt, receipt.stream)
@@ -157,7 +158,7 @@ class Shipping:
         return list(islice(self._unfinished.items(), self._pacing.streams_in_flight))
 
     def _room(self, front: list[tuple[Source, _Upload]]) -> int:
-        return self._pacing.bytes_in_flight - sum(each.sent - each.stored for _, each in front)
+        return self._window - sum(each.sent - each.stored for _, each in front)
 
     def _may_send(self, upload: _Upload) -> bool:
         if upload.refused:  # One chunk is enough to find out whether there is room again.

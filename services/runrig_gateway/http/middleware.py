@@ -111,10 +111,11 @@ class Middleware:
         if not known:
             stack.enter_context(self._strangers.serving((scope.get("client") or ("",))[0]))
         elif user := scope.get("runrig.user"):
-            stack.enter_context(
-                self._users.serving(user.name, counted=not _is_for_files(scope["path"]))
-            )
+            if counted := not _is_for_files(scope["path"]):
+                self._gateway.throttle.saw(user.name)
+            stack.enter_context(self._users.serving(user.name, counted))
         elif session := scope.get("runrig.session"):
+            self._gateway.throttle.saw(session.user.name)
             stack.enter_context(self._users.serving(f"the browsers of {session.user.name}"))
         elif (node := scope.get("runrig.node")) and node.untrusted:
             stack.enter_context(self._gateway.abuse_limits.serving(node))

@@ -435,10 +435,11 @@ class OutputStored(Event, Receipt):
 
     node: Word
     more: tuple[Receipt, ...] = ()
+    share: float = 1.0  # of its usual window, that the agent may have on its way
 
     @classmethod
-    def of(cls, node: str, receipts: list[Receipt]) -> "OutputStored":
-        return cls(node=node, **dict(receipts[0]), more=tuple(receipts[1:]))
+    def of(cls, node: str, receipts: list[Receipt], share: float = 1.0) -> "OutputStored":
+        return cls(node=node, **dict(receipts[0]), more=tuple(receipts[1:]), share=share)
 
     @property
     def receipts(self) -> tuple[Receipt, ...]:

@@ -9,7 +9,7 @@ from runrig_agent.core.output_upload import Shipping, Source
 from runrig_agent.core.pacing import BRISK, FRUGAL
 from runrig_agent.ipc.entry import Entry, spool_name
 from runrig_cluster.simulation.environment.disk import LogSizes
-from runrig_gateway.core import GatewayCore, Log
+from runrig_gateway.core import Congested, GatewayCore, Log
 from runrig_shared.events.base import Event
 from runrig_shared.job.grant import Grant, Identity
 from runrig_shared.job.spec import JobSpec
@@ -126,3 +126,15 @@ def test_all_is_stored_before_its_result_though_messages_are_lost_repeated_and_l
         for entry in filter(None, link.shipped()):
             assert entry == link.entries[entry.task]
             assert link.logs.sizes[Log(7, entry.task, 1, "n1", "stdout")] == entry.stdout_size
+
+
+def test_a_congested_gateway_is_sent_one_chunk_at_a_time_until_it_recovers():
+    link = Link([64 << 20])
+    link.end_all()
+    sent = link.ship()
+    for share, count in ((0.05, 1), (1.0, BRISK.stream_ahead // BRISK.chunk)):
+        events(link.gateway.handle(Congested(share), Now(0, 0)), link.logs.read)
+        for receipt in link.store(sent):
+            link.shipping.take_receipts(receipt, Now(0, 0))
+        sent = link.ship()
+        assert sum(len(each.chunks) for each in sent) == count

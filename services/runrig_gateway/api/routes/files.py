@@ -14,9 +14,11 @@ from runrig_gateway.api import result_files
 from runrig_gateway.api.file_access import Access, UntrustedAccess
 from runrig_gateway.api.routing import BYTES, gives, new_router, takes
 from runrig_gateway.api.schemas.parameters import Body, JobId
+from runrig_gateway.auth.accounts import User
 from runrig_gateway.files import downloads
 from runrig_gateway.files.checkpoints import Checkpoint
 from runrig_gateway.http.errors import disk_errors
+from runrig_gateway.throttle import Throttle
 from runrig_shared import limits
 from runrig_shared.answers.cluster import Empty
 from runrig_shared.errors import BadInput, Refused
@@ -107,7 +109,7 @@ async def missing(body: Digests, access: Allowed, user: str | None = None) -> Mi
 async def upload_bundle(request: Request, access: Allowed, user: str | None = None) -> Empty:
     """Upload small files together."""
     uploader = await access.uploader(user)
-    data = b"".join([chunk async for chunk in streamed_body(request)])
+    data = b"".join([chunk async for chunk in _throttled_body(request, uploader)])
     try:
         files = _BUNDLE.validate_python(msgpack.unpackb(data, max_array_len=limits.BUNDLE_FILES))
     except ValueError:
@@ -132,7 +134,7 @@ async def upload_run(
         raise BadInput("give one size for each digest")
     with disk_errors():
         files = list(zip(digests, sizes, strict=True))
-        await access.receive_files(files, streamed_body(request), uploader)
+        await access.receive_files(files, _throttled_body(request, uploader), uploader)
     return Empty()
 
 
@@ -159,7 +161,8 @@ async def upload(
     if offset > size:
         raise BadInput("the offset is past the file's size")
     with disk_errors():
-        received = await access.receive(digest, size, offset, streamed_body(request), uploader)
+        body = _throttled_body(request, uploader)
+        received = await access.receive(digest, size, offset, body, uploader)
     return Uploaded(stored=received is None, received=size if received is None else received)
 
 
@@ -221,6 +224,11 @@ async def get_secrets(ident: SecretsId, access: Allowed) -> SecretValues:
     access.must_be_node("read a secret")
     with disk_errors():
         return SecretValues(await asyncio.to_thread(access.gateway.secrets.get, ident))
+
+
+def _throttled_body(request: Request, uploader: User) -> AsyncIterator[bytes]:
+    throttle: Throttle = request.app.state.gateway.throttle
+    return throttle.receiving(uploader.name, streamed_body(request))
 
 
 async def streamed_body(request: Request) -> AsyncIterator[bytes]:

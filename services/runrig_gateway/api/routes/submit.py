@@ -62,9 +62,12 @@ class Batch(Body):
 @router.post("/jobs", **_ACCEPTING)
 async def submit(body: Submission, call: Authenticated) -> Accepted:
     """Submit a job."""
-    identity, job = await _checked(call, body, {})
-    request = asks.SubmitJob(identity=identity, job_key=job.job_key, spec=job.spec, hold=job.hold)
-    reply = await call.gateway.runtime.ask(request, JobsAccepted)
+    async with call.gateway.throttle.submitting(call.user.name):
+        identity, job = await _checked(call, body, {})
+        request = asks.SubmitJob(
+            identity=identity, job_key=job.job_key, spec=job.spec, hold=job.hold
+        )
+        reply = await call.gateway.runtime.ask(request, JobsAccepted)
     call.gateway.job_watches.record_accepted(reply.jobs[0])
     return _accepted(reply)
 
@@ -73,8 +76,9 @@ async def submit(body: Submission, call: Authenticated) -> Accepted:
 async def submit_batch(body: Batch, call: Authenticated) -> AcceptedBatch:
     """Submit many jobs, all or none."""
     numbered = {f"job {number} of the batch": each for number, each in enumerate(body.jobs, 1)}
-    request = await checked_batch(call, body.env, body.common.given(), numbered)
-    reply = await call.gateway.runtime.ask(request, BatchAccepted, within=LONGEST_WAIT)
+    async with call.gateway.throttle.submitting(call.user.name):
+        request = await checked_batch(call, body.env, body.common.given(), numbered)
+        reply = await call.gateway.runtime.ask(request, BatchAccepted, within=LONGEST_WAIT)
     taken = zip(reply.jobs, reply.created, strict=True)
     shown = [from_attributes(Submitted, job, created=created) for job, created in taken]
     return AcceptedBatch(shown, list(reply.notices))
@@ -95,7 +99,8 @@ async def reserve(body: Reservation, call: Authenticated) -> Accepted:
 @router.put("/uploads/{upload}")
 async def upload_items(upload: UploadId, body: Items, call: Authenticated) -> Empty:
     """Send part of a long list of items."""
-    await _store_items(call, _upload_name(call, upload), body.items, body.first)
+    async with call.gateway.throttle.submitting(call.user.name):
+        await _store_items(call, _upload_name(call, upload), body.items, body.first)
     return Empty()
 
 
