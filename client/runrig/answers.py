@@ -33,6 +33,15 @@ from runrig_shared.answers.nodes import (
     Provider,
     Standing,
 )
+from runrig_shared.answers.use import (
+    EfficiencyReport,
+    IdleGpu,
+    JobEfficiency,
+    JobUse,
+    Suggestion,
+    UsePoint,
+    UserEfficiency,
+)
 from runrig_shared.answers.users import User
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import State
@@ -46,13 +55,17 @@ __all__ = [
     "Config",
     "Counts",
     "Credit",
+    "EfficiencyReport",
     "Fetched",
     "Fleet",
     "Gpu",
+    "IdleGpu",
     "Invitation",
     "Iteration",
     "JobDescription",
     "JobDetails",
+    "JobEfficiency",
+    "JobUse",
     "Load",
     "Move",
     "Node",
@@ -67,9 +80,12 @@ __all__ = [
     "Standing",
     "State",
     "Status",
+    "Suggestion",
     "Task",
     "Usage",
+    "UsePoint",
     "User",
+    "UserEfficiency",
     "UserLoad",
     "Violation",
     "Why",

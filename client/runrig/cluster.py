@@ -38,6 +38,7 @@ from runrig_shared.answers.nodes import (
     Provider,
     Providers,
 )
+from runrig_shared.answers.use import EfficiencyReport
 from runrig_shared.answers.users import User, UsersPage
 from runrig_shared.errors import BadInput
 from runrig_shared.files.private_files import read_record
@@ -240,6 +241,31 @@ class Cluster:
         return self._get(
             UsageReport, "/usage", **asked, period=period, user=user, project=project
         ).usage
+
+    def efficiency(
+        self,
+        *,
+        since: date | Time | None = None,
+        until: date | Time | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        limit: int | None = None,
+    ) -> EfficiencyReport:
+        """What was used over what was reserved, by user and job, by default in the last 30 days."""
+        from runrig.api import usage
+
+        days = usage.query(
+            checked("since", usage.day, since), checked("until", usage.day, until), []
+        )
+        return self._get(
+            EfficiencyReport,
+            "/usage/efficiency",
+            since=days["since"],
+            until=days["until"],
+            user=user,
+            project=project,
+            limit=checked("limit", value_types.whole(0, limits.MAX_EFFICIENCY_JOBS), limit),
+        )
 
     def apps(self, name: str | None = None) -> list[AppVersion]:
         """The versions of an app, or of all, with their measured speeds."""

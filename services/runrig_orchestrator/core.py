@@ -19,19 +19,20 @@ from runrig_orchestrator.modes.registry import mode_for
 from runrig_orchestrator.modes.replicated import assignments, comparisons, upkeep
 from runrig_orchestrator.publish.announcer import Announcer
 from runrig_orchestrator.publish.notifications import Notifications
-from runrig_orchestrator.queries import find_task, load, unmet, why
+from runrig_orchestrator.queries import find_task, live_use, load, unmet, why
 from runrig_orchestrator.results import (
     ingest,
     memory_growth,
     node_changes,
     node_quarantine,
     retry_backoff,
+    use,
 )
 from runrig_orchestrator.state import ClusterState, changes
 from runrig_orchestrator.waiting import conditions, counted_resources, recurrence, time_left
 from runrig_shared import routing_keys
 from runrig_shared.events import gateway
-from runrig_shared.events.agent import ResultsReported
+from runrig_shared.events.agent import ResultsReported, UseReported
 from runrig_shared.events.base import Event, Request, StreamEvent
 from runrig_shared.events.census import JudgementsTaken, NodesChanged
 from runrig_shared.events.feeder import AppsChanged, ConfigChanged, TargetsChanged
@@ -39,6 +40,7 @@ from runrig_shared.events.monitor import ContractBroken, SitesWanted
 from runrig_shared.events.orchestrator import ClusterPaused
 from runrig_shared.events.runtime import Done
 from runrig_shared.events.scheduler import GangProposed, PlacementsProposed
+from runrig_shared.events.use import ListUse, ShowUse
 from runrig_shared.service.core import Core, Effects, Local, Now, Steps, Stopping, earliest, read
 from runrig_shared.service.metrics import Samples
 
@@ -119,6 +121,8 @@ class OrchestratorCore(Core):
             case NodesChanged():
                 node_changes.take(state, event)
                 upkeep.follow_nodes(state, self._agenda, event)
+            case UseReported():
+                use.take(state, event)
             case AppsChanged():
                 for allocation in state.allocations.values():
                     allocation.tenancy.outdated = True
@@ -129,6 +133,7 @@ class OrchestratorCore(Core):
                 self._notifications.confirm(state, event)
             case Stopping():
                 yield from state.meter.read(state.now.mono, save=True)
+                yield from use.save(state, at_once=True)
 
     def _act_on(self, state: ClusterState, request: Request) -> Effects:
         durable.note_client(state, request)
@@ -171,6 +176,10 @@ class OrchestratorCore(Core):
                 yield assignments.holdings(state, request)
             case gateway.ShowLoad():
                 yield load.show(state, request)
+            case ShowUse():
+                yield from live_use.show(state, request)
+            case ListUse():
+                yield from live_use.page(state, request)
             case gateway.ShowUnmet():
                 yield unmet.show(state, request)
             case gateway.ListTenants():
@@ -255,6 +264,7 @@ class OrchestratorCore(Core):
             node.tidy()
         state.counted.stale = True  # A job may have come to have a node, with no change to itself.
         open_jobs.close_forgotten(state)
+        yield from use.save(state)
         if self._keep_finished is not None:
             before = state.now.wall - self._keep_finished
             yield from state.save()

@@ -14,6 +14,7 @@ from runrig_orchestrator.queries import (
     pipelines,
     secret_ids,
     statistics,
+    stored_use,
     timeline,
     values,
 )
@@ -27,11 +28,13 @@ from runrig_orchestrator.storage import (
     rows,
     scattered_jobs,
     tables,
+    use_histories,
 )
 from runrig_orchestrator.storage.tables import allocations, definitions, item_pages, jobs, manifests
 from runrig_shared.config.shares import Counters
 from runrig_shared.events import gateway
 from runrig_shared.events.orchestrator import NotificationWanted
+from runrig_shared.events.use import ListUse
 from runrig_shared.messaging.codec import pack, unpack
 from runrig_shared.service.core import Change, Query
 from runrig_shared.service.database import SqlStore
@@ -64,6 +67,7 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
     changes.ParentOutcomes: lookups.parent_outcomes,
     changes.ParentValues: lookups.parent_values,
     changes.Refuted: lookups.refuted,
+    changes.StoredUse: stored_use.show,
     changes.Successes: lookups.successes,
     changes.Summaries: lookups.summaries,
     changes.Unreplicated: lookups.unreplicated,
@@ -80,6 +84,7 @@ _LISTINGS: dict[type, Callable[[sa.Connection, Any], object]] = {
     gateway.ShowPipeline: pipelines.show,
     gateway.ShowStatistics: statistics.show,
     gateway.TellStory: timeline.tell,
+    ListUse: stored_use.page,
 }
 
 
@@ -168,6 +173,8 @@ class OrchestratorStore(SqlStore):
                 self.sql.execute(item_pages.insert().from_select(list(item_pages.c), found))
             case changes.UsageSaved(totals):
                 self._put(tables.usage_totals, [(*key, pack(used)) for key, used in totals.items()])
+            case changes.HistoriesGrown(additions):
+                self._put(tables.use_histories, use_histories.grown_rows(self.sql, additions))
             case changes.CacheKeysAdded(job, tasks):
                 self._put(tables.cache_keys, [(key, job, task) for key, task in tasks.items()])
             case changes.Expired():

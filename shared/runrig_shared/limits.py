@@ -17,6 +17,7 @@ UNKNOWN_LENGTH = 12 * 3600.0  # of a task with no limit, or a node could stand i
 MAX_RETRIES = 1000
 MAX_BATCH = 1000  # jobs
 MAX_DESCRIBED = 250  # jobs, in one request
+MAX_EFFICIENCY_JOBS = 100_000  # in one report
 MAX_STAGES = 200  # of a pipeline
 MAX_DEPENDENCIES = 1000
 MAX_RESOURCES = 32  # counted ones, of a job or a node

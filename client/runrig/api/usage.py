@@ -37,8 +37,8 @@ def day(given: object) -> date:
         ) from None
 
 
-def groupings(text: str) -> list[str]:
-    return [one_of(*GROUPINGS)(word.strip()) for word in text.split(",")]
+def groupings(text: str, allowed: Collection[str] = GROUPINGS) -> list[str]:
+    return [one_of(*allowed)(word.strip()) for word in text.split(",")]
 
 
 def query(since: date | None, until: date | None, by: Collection[list[str]]) -> Query:

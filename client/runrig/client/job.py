@@ -199,6 +199,11 @@ class Job(_Fields):
         with self._session.api() as api:
             return api.why(self.id)
 
+    def use(self) -> answers.JobUse:
+        """What it has used of what it reserved, in all and over time, and what to ask for next."""
+        with self._session.api() as api:
+            return api.get(answers.JobUse, f"/jobs/{self.id}/use")
+
     def performance(self, *, task: int | None = None) -> answers.Performance:
         """A task against the contract: by default the first with a violation, or else the first."""
         task = checked("task", value_types.whole(0), task)

@@ -33,6 +33,29 @@ def _cpu_time(record: Record) -> str:
     return f"{int(seconds // 60):02}:{seconds % 60:06.3f}"
 
 
+def _usage(record: Record, tasks: int = 1) -> str:
+    """List what was measured, as Slurm's trackable resources. A GPU's use is a percentage."""
+    if not (task := record.ran) or task.cpu_time is None:
+        return ""
+    parts = [f"cpu={units.show_time(task.cpu_time / tasks, True)}"]
+    # A job's own peaks are those of its largest rank.
+    gpu_memory = sum(rank["peak_gpu_memory"] or 0 for rank in task.ranks) or task.peak_gpu_memory
+    memory = sum(rank["peak_memory"] or 0 for rank in task.ranks) or task.peak_memory
+    if gpu_memory:
+        parts.append(f"gres/gpumem={gpu_memory // tasks >> 20}M")
+    if task.gpu_time is not None and task.duration:
+        parts.append(f"gres/gpuutil={100 * task.gpu_time / task.duration / tasks:.0f}")
+    if memory:
+        parts.append(f"mem={memory // tasks >> 10}K")
+    return ",".join(parts)
+
+
+def _mean_cpu_time(record: Record) -> str:
+    if not (task := record.ran) or task.cpu_time is None:
+        return ""
+    return units.show_time(task.cpu_time / int(record.task_count), True)
+
+
 def _sizes(unit: str | None) -> list[Field[Record]]:
     """Make the fields that --units applies to."""
     size = partial(units.show_in_unit, unit=unit) if unit else units.show_size
@@ -82,6 +105,9 @@ FIELDS: list[Field[Record]] = [
     Field("CPUTime", lambda r: units.show_time(int(r.elapsed) * r.cpus, True), 10),
     Field("CPUTimeRAW", lambda r: int(r.elapsed) * r.cpus, 10),
     Field("TotalCPU", _cpu_time, 10),
+    Field("AveCPU", _mean_cpu_time, 10),
+    Field("TRESUsageInTot", _usage, 14),
+    Field("TRESUsageInAve", lambda r: _usage(r, int(r.task_count)), 14),
     Field("WorkDir", lambda r: r.job.folder or "", 20),
 ]
 

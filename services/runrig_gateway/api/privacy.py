@@ -32,7 +32,7 @@ JOB_FIELDS = job_options.PUBLIC | _names("""
 """)
 TASK_FIELDS = _names("""
     index state outcome exit_code signal node attempts duration started cpu_time peak_memory
-    gpus version validity ranks cause cached
+    gpu_time peak_gpu_memory gpus version validity ranks cause cached
 """)
 FAILURE_FIELDS = _names("outcome exit_code signal count tasks node cause")
 CONTRACT_FIELDS = _names("""

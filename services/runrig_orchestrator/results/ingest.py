@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import get_args
 
 from runrig_orchestrator.jobs import lifecycle
-from runrig_orchestrator.results import successes
+from runrig_orchestrator.results import successes, use
 from runrig_orchestrator.state import Allocation, ClusterState, EndedAttempt, Job, Result
 from runrig_shared import routing_keys
 from runrig_shared.events.agent import Notice, Results, ResultsReported
@@ -111,6 +111,15 @@ def _take_each(state: ClusterState, allocation: Allocation, report: Results) -> 
             attempt = state.allocations.end_attempt(allocation, position, ran=True)
             result = Result(*_whose(allocation, attempt), True, outcome, *rest)
             result = result._replace(cause=cause) if cause else result
+            gpu = report.gpu_uses[row] if report.gpu_uses else use.NO_GPU_USE
+            if report.gpu_uses and not allocation.untrusted:
+                result = result._replace(gpu_time=gpu.time, peak_gpu_memory=gpu.peak_memory)
+            measured = (
+                (report.durations[row],),
+                (report.cpu_times[row],),
+                (report.peak_memories[row],),
+            )
+            use.count(job, allocation, *measured, gpu)
             job.mode.conclude(allocation, attempt, result)
             allocation.learn(result)
     _take_back(state, allocation, returned)

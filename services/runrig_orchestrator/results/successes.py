@@ -6,6 +6,7 @@ results come this way.
 
 from itertools import repeat
 
+from runrig_orchestrator.results import use
 from runrig_orchestrator.results.node_quarantine import NodeHealth
 from runrig_orchestrator.state import Allocation, ClusterState, Job, Result
 from runrig_shared.events.agent import Results
@@ -41,8 +42,10 @@ def take(state: ClusterState, job: Job, allocation: Allocation, report: Results)
         *map(repeat, ("", "", "")),  # They have no GPUs, version or validity.
         range(first, first + len(tasks)) if job.spec.tasks.open else repeat(None),
         *map(repeat, (None, None, None)),  # They have no cause, and are not from the cache.
+        *map(repeat, (None, None)),  # They have used no GPU.
     )
     job.record_successes([*map(Result._make, rows)], report.durations, report.peak_memories)
     job.learn_pace(report.durations)
+    use.count(job, allocation, report.durations, report.cpu_times, report.peak_memories)
     if io_bytes := sum(report.io_bytes):
         state.meter.add_io((job.user, job.spec.policy.project), io_bytes)

@@ -12,10 +12,12 @@ from runrig_orchestrator.state.tasks.attempts import Tries
 from runrig_orchestrator.state.tasks.gang import Gang
 from runrig_orchestrator.state.tasks.replica_set import ReplicaSet
 from runrig_orchestrator.state.tasks.result import Result
+from runrig_orchestrator.state.use_history import History
 from runrig_shared.config.shares import Counters
 from runrig_shared.events.base import Reply, Request
 from runrig_shared.events.gateway import ItemPage
 from runrig_shared.events.orchestrator import Earmark, JobSummary, Judgement, NotificationWanted
+from runrig_shared.events.use import ShowUse, UseShown
 from runrig_shared.events.values import Item
 from runrig_shared.events.views import FailureGroup
 from runrig_shared.job.index_ranges import IndexSet
@@ -32,6 +34,11 @@ class JobAdded(Change):
 @dataclass
 class UsageSaved(Change):
     totals: dict[tuple[str, str], Counters]  # By user and project.
+
+
+@dataclass
+class HistoriesGrown(Change):
+    additions: dict[int, History]  # By job.
 
 
 @dataclass
@@ -258,6 +265,12 @@ class LatestRetry(Query[int]):
 @dataclass
 class AnyExpired(Query[bool]):
     before: float
+
+
+@dataclass
+class StoredUse(Query[UseShown]):
+    request: ShowUse
+    unsaved: History | None
 
 
 @dataclass

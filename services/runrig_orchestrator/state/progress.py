@@ -11,6 +11,7 @@ from runrig_shared.answers.jobs import Counts
 from runrig_shared.events.base import Model
 from runrig_shared.events.jobs import EncodedSpec
 from runrig_shared.events.orchestrator import JobSummary
+from runrig_shared.events.use import Use
 from runrig_shared.job.grant import Identity
 from runrig_shared.job.index_ranges import IndexSet, Runs
 from runrig_shared.job.states import Outcome, State
@@ -113,6 +114,7 @@ class Progress:
     notes: int = 0
     signals: tuple[tuple[str, int], ...] = ()  # The latest requests, and the tasks each reached.
     figures: Figures = NO_FIGURES
+    use: Use | None = None
     # For open jobs.
     open: bool = False  # It may yet get more items.
     active: float = 0.0  # When it last got an item or a result.

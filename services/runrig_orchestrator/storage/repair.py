@@ -15,6 +15,7 @@ from runrig_shared.units import plural
 
 _BY_JOB = (
     *(tables.secret_ids, tables.task_parents, tables.executor_keys, tables.call_keys),
+    tables.use_histories,
     *(tables.definitions, attempts, requeued, allocations, manifests, tables.replica_sets),
     *(tables.assignments, tables.gangs, tables.ranks, tables.notes, tables.cache_keys),
 )

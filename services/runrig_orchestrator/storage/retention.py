@@ -12,7 +12,7 @@ ATTEMPTS_AT_ONCE = 10_000
 _WITH_A_JOB = (
     *(definitions, tables.dependencies, tables.secret_ids, tables.manifests),
     *(tables.assignments, tables.ranks, tables.notes, tables.cache_keys, tables.task_parents),
-    *(tables.executor_keys, tables.call_keys),
+    *(tables.executor_keys, tables.call_keys, tables.use_histories),
 )
 
 

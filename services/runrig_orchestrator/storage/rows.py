@@ -27,6 +27,7 @@ from runrig_shared.events.apps import VersionChoice
 from runrig_shared.events.gateway import ItemPage
 from runrig_shared.events.orchestrator import Earmark, Effort, JobSummary, Judgement, Signal
 from runrig_shared.events.ranks import Peer, Site
+from runrig_shared.events.use import Use
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.messaging.codec import pack, unpack
 from runrig_shared.scheduling.resources import Resources
@@ -44,7 +45,7 @@ _REPLICA_VALUES = attrgetter(*(field.name for field in dataclasses.fields(Replic
 _PROGRESS_FIELDS = [field.name for field in dataclasses.fields(Progress)]
 _PROGRESS_VALUES = attrgetter(*_PROGRESS_FIELDS)
 _PROGRESS_DEFAULTS = [field.default for field in dataclasses.fields(Progress)]
-_PROGRESS_PARTS = {"figures": Figures, "size": TaskSize} | dict.fromkeys(
+_PROGRESS_PARTS = {"figures": Figures, "size": TaskSize, "use": Use} | dict.fromkeys(
     ("hold", "stop", "flaw"), Wording
 )
 _DEFINITION = TypeAdapter(Definition)

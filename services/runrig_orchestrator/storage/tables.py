@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from runrig_shared.service.database import define_schema
 
-FORMAT = "0008"
+FORMAT = "0009"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # In SQLite, it is the row's own id.
@@ -189,12 +189,22 @@ attempts = sa.Table(
     sa.Column("cause", sa.Text),
     sa.Column("cached_from", sa.BigInteger),
     sa.Column("cached_task", sa.BigInteger),
+    sa.Column("gpu_time", sa.Double),
+    sa.Column("peak_gpu_memory", sa.BigInteger),
     sa.Index("attempts_cached", "cached_from", sqlite_where=_CACHED, postgresql_where=_CACHED),
     sa.Index("attempts_alone", "node_id", "started", sqlite_where=ALONE, postgresql_where=ALONE),
     sa.Index("attempts_flagged", "job", sqlite_where=FLAGGED, postgresql_where=FLAGGED),
     sa.Index(
         "attempts_by_number", "job", "number", sqlite_where=_NUMBERED, postgresql_where=_NUMBERED
     ),
+)
+
+# Only a job that has run for a few seconds has one.
+use_histories = sa.Table(
+    "use_histories",
+    schema,
+    sa.Column("job", _Id, primary_key=True, autoincrement=False),
+    sa.Column("history", sa.LargeBinary, nullable=False),
 )
 
 cache_keys = sa.Table(

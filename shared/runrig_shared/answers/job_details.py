@@ -28,6 +28,10 @@ if TYPE_CHECKING:
         outcome: Outcome | None
         exit_code: int | None
         signal: str | None
+        cpu_time: float | None
+        peak_memory: int | None
+        gpu_time: float | None
+        peak_gpu_memory: int | None
 
 else:  # On Python 3.11, pydantic cannot describe the standard library's TypedDict for OpenAPI.
     Rank = Replication = dict[str, Any]
@@ -129,7 +133,8 @@ class JobDetails(JobSummary):
 class Task:
     """A task, as its latest attempt left it.
 
-    Each of `ranks` has that rank's `node`, `outcome`, `exit_code` and `signal`.
+    Each of `ranks` has that rank's `node`, `outcome`, `exit_code` and `signal`, and what it used.
+    Whatever was not measured is None.
     """
 
     index: int
@@ -144,6 +149,8 @@ class Task:
     started: float | None
     cpu_time: float | None
     peak_memory: int | None
+    gpu_time: float | None
+    peak_gpu_memory: int | None
     detail: str
     cause: Cause | None
     gpus: list[str]

@@ -10,5 +10,6 @@ from runrig_shared.events import (  # noqa: F401
     results,
     runtime,
     scheduler,
+    use,
     views,
 )

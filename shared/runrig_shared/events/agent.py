@@ -100,6 +100,13 @@ def _filled_with(cell: object) -> Any:
     return Field(default_factory=lambda fields: (cell,) * len(fields.get("positions", ())))
 
 
+class GpuUse(NamedTuple):
+    """Either is None if it was not measured."""
+
+    time: Seconds | None = None  # for which its cards were busy, added up
+    peak_memory: Count | None = None  # on any one card
+
+
 class Results(Model):
     """An allocation's results from number `first` on, as columns."""
 
@@ -124,6 +131,7 @@ class Results(Model):
     outputs: tuple[Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")], ...] = _filled_with("")
     slots: tuple[Annotated[str, Field(max_length=4096)], ...] = _filled_with("")
     causes: tuple[Literal[Cause.DISK_FULL] | None, ...] = _filled_with(None)
+    gpu_uses: tuple[GpuUse, ...] = ()  # Not in COLUMNS, as it is empty where there are no GPUs.
     # Set once its processes are gone. Only if `lost` may a task with no result have started.
     end: Literal["closed", "no-folder", "lost"] | None = None
 
@@ -133,10 +141,13 @@ class Results(Model):
     def _even(self) -> Self:
         if len({len(getattr(self, column)) for column in self.COLUMNS}) > 1:
             raise ValueError("the columns differ in length")
+        if len(self.gpu_uses) not in (0, len(self.positions)):
+            raise ValueError("the columns differ in length")
         return self
 
 
-Results.COLUMNS = tuple(n for n in Results.model_fields if n not in ("allocation", "first", "end"))
+_NOT_COLUMNS = ("allocation", "first", "gpu_uses", "end")
+Results.COLUMNS = tuple(name for name in Results.model_fields if name not in _NOT_COLUMNS)
 
 
 class ResultsReported(_FromNode):
@@ -145,6 +156,26 @@ class ResultsReported(_FromNode):
     READER = "orchestrator"
 
     results: tuple[Results, ...]
+
+
+class Reading(NamedTuple):
+    """What an allocation used in a few `seconds`."""
+
+    allocation: Count
+    position: Count | None  # of the attempt that was running at their end, if it is known
+    seconds: Annotated[float, Field(gt=0, le=limits.MAX_SECONDS)]
+    cpu_time: Seconds
+    peak_memory: Count
+    gpu: GpuUse = GpuUse()
+    age: Annotated[float, Field(ge=0, le=limits.MAX_SECONDS)] = 0.0  # when this event was sent
+
+
+class UseReported(_FromNode):
+    """Says what running tasks have lately used. It is sent once, and only by trusted nodes."""
+
+    READER = "orchestrator"
+
+    readings: tuple[Reading, ...]
 
 
 class Measured(_FromNode):

@@ -85,6 +85,10 @@ class RankView(NamedTuple):
     stdout: bytes = b""
     stderr: bytes = b""
     outputs: str = ""
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    gpu_time: float | None = None
+    peak_gpu_memory: int | None = None
 
 
 class TaskView(NamedTuple):
@@ -118,6 +122,8 @@ class TaskView(NamedTuple):
     ranks: tuple[RankView, ...] = ()
     cause: Cause | None = None
     cached_task: int | None = None  # it did not run, and shows the result of this task of `job`
+    gpu_time: float | None = None
+    peak_gpu_memory: int | None = None
 
     @property
     def cached(self) -> bool:

@@ -30,10 +30,11 @@ MIGRATION = importlib.import_module("runrig_orchestrator.migrations.0002_causes_
 STORED_FIELDS = {
     Progress: """submitted sweep started ended cursor fresh succeeded cached failed cancelled placed
         hold stop flaw end_state dropped_as time_changed early_failures memory notes signals
-        figures open active finals widest last_child superseded driver_job driven checksum
+        figures use open active finals widest last_child superseded driver_job driven checksum
         init_seconds init_failures size validator_job crashes""",
     Gang: """id job task tries sites placed started peers ended first cause cpu_time peak_memory
-        io_bytes cancelled planned evicted_for violation migrating concluded""",
+        io_bytes cancelled planned evicted_for violation migrating concluded gpu_time
+        peak_gpu_memory""",
     ReplicaSet: """task quorum target pinned floor kind replicas compared at_validator retry wants
         excludes_failed since closed accepted claims""",
     Replica: """number voter node_name effort allocation sent due kind spare state missed result
@@ -52,7 +53,7 @@ def test_a_default_of_progress_is_not_changed_without_a_migration():
     assert (others["dropped_as"], others["size"]) == ("cancelled", (0, 0, 0))
     nothing = {field.name for field in dataclasses.fields(Progress) if field.default is None}
     names = "started ended fresh hold stop flaw end_state memory driver_job init_seconds"
-    assert nothing == {*names.split(), "validator_job"}
+    assert nothing == {*names.split(), "validator_job", "use"}
 
 
 def check_stored(state, store):

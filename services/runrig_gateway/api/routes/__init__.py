@@ -19,6 +19,7 @@ from runrig_gateway.api.routes import (
     signed_urls,
     submit,
     table,
+    use,
     users,
     values,
 )
@@ -45,6 +46,7 @@ ROUTERS = [
         providers,
         users,
         sharing,
+        use,
         cluster,
         events,
     )

@@ -7,6 +7,7 @@ from fastapi import Query
 
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Authenticated
+from runrig_gateway.context import Call
 from runrig_shared.answers.cluster import Shares, Usage, UsageReport
 from runrig_shared.errors import BadInput
 from runrig_shared.events.feeder import SharesShown, UsageShown
@@ -14,7 +15,7 @@ from runrig_shared.events.gateway import ShowShares, ShowUsage
 
 HOUR = 3600
 
-_EPOCH = date(1970, 1, 1)
+EPOCH = date(1970, 1, 1)
 _FORMATS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
 router = new_router()
@@ -30,7 +31,7 @@ async def shares(call: Authenticated) -> Shares:
 @router.get("/usage")
 async def usage(
     call: Authenticated,
-    since: date = _EPOCH,
+    since: date = EPOCH,
     until: date = date.max,
     period: Literal["day", "week", "month", "all"] = "all",
     by: Annotated[list[Literal["user", "project"]] | None, Query()] = None,
@@ -38,13 +39,10 @@ async def usage(
     project: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
 ) -> UsageReport:
     """Report what was used."""
-    if since > until:
-        raise BadInput(f"the period starts on {since}, which is after its end, {until}")
-    if user is not None:
-        call.gateway.accounts.user(user)  # a misspelt name must not pass for one with no usage
+    check_report(call, since, until, user)
     request = ShowUsage(
-        since=(since - _EPOCH).days,
-        until=(until - _EPOCH).days,
+        since=(since - EPOCH).days,
+        until=(until - EPOCH).days,
         period=period,
         by=tuple(by or ("user", "project")),
         user=user,
@@ -53,7 +51,7 @@ async def usage(
     shown = await call.gateway.runtime.ask(request, UsageShown)
     rows = [
         Usage(
-            period=None if day is None else (_EPOCH + timedelta(day)).strftime(_FORMATS[period]),
+            period=None if day is None else (EPOCH + timedelta(day)).strftime(_FORMATS[period]),
             user=row_user,
             project=row_project or None,
             cpu_hours=used.cpu / HOUR,
@@ -64,3 +62,10 @@ async def usage(
         for day, row_user, row_project, used in shown.rows
     ]
     return UsageReport(rows)
+
+
+def check_report(call: Call, since: date, until: date, user: str | None) -> None:
+    if since > until:
+        raise BadInput(f"the period starts on {since}, which is after its end, {until}")
+    if user is not None:
+        call.gateway.accounts.user(user)  # a misspelt name must not pass for one with no usage

@@ -52,13 +52,19 @@ def task_columns(tasks: Sequence[TaskView], names: Sequence[str]) -> dict[str, S
     of["index"], of["cached"] = of["task"], [each is not None for each in of["cached_task"]]
     of["item"] = [dict(zip(names, i, strict=True)) if type(i) is tuple else i for i in of["item"]]
     of["ranks"] = [[*map(_rank, ranks)] if ranks else () for ranks in of["ranks"]]
-    for name in ("version", "slot", "validity"):
+    for name in ("version", "slot", "validity", "peak_memory"):
         of[name] = [each or None for each in of[name]]
     return {name: of[name] for name in Task.__annotations__}
 
 
 def _rank(rank: RankView) -> dict[str, object]:
-    return {name: getattr(rank, name) for name in ("node", "outcome", "exit_code", "signal")}
+    ending = {name: getattr(rank, name) for name in ("node", "outcome", "exit_code", "signal")}
+    return ending | {
+        "cpu_time": rank.cpu_time,
+        "peak_memory": rank.peak_memory or None,
+        "gpu_time": rank.gpu_time,
+        "peak_gpu_memory": rank.peak_gpu_memory,
+    }
 
 
 def node(info: NodeInfo, standing: Standing | None) -> Node:

@@ -205,7 +205,11 @@ def whole_result(gang: Gang) -> Result:
     """Give rank 0's result, with the usage of all ranks and the failure of the one at fault."""
     assert gang.first
     whole = gang.first._replace(
-        cpu_time=gang.cpu_time, peak_memory=gang.peak_memory, io_bytes=gang.io_bytes
+        cpu_time=gang.cpu_time,
+        peak_memory=gang.peak_memory,
+        gpu_time=gang.gpu_time,
+        peak_gpu_memory=gang.peak_gpu_memory,
+        io_bytes=gang.io_bytes,
     )
     if gang.cause is None:
         return whole

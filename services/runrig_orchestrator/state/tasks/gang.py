@@ -27,7 +27,7 @@ class Gang:
     ended: set[int] = field(default_factory=set)  # Ranks.
     first: Result | None = None  # The result of rank 0.
     cause: tuple[int, Result] | None = None  # The rank that failed, and how.
-    cpu_time: float = 0.0
+    cpu_time: float | None = 0.0  # It is None once a rank has been lost with its own.
     peak_memory: int = 0
     io_bytes: int = 0
     cancelled: bool = False
@@ -36,6 +36,8 @@ class Gang:
     violation: str = ""  # How it breaks its contract.
     migrating: bool = False
     concluded: bool = False
+    gpu_time: float | None = None  # It is None if any rank that has ended has none.
+    peak_gpu_memory: int | None = None
 
     @property
     def allocations(self) -> range:
@@ -46,14 +48,25 @@ class Gang:
         return self.cause is not None or self.planned or self.cancelled or self.concluded
 
     def add_result(self, rank: int, result: Result, cancelled: bool) -> None:
+        self._add_use(result)
         self.ended.add(rank)
         self.cancelled |= cancelled
         self.first = result if rank == 0 else self.first
-        self.cpu_time += result.cpu_time or 0.0
+
+    def _add_use(self, result: Result) -> None:
+        """A sum with a part missing would pass for the whole."""
+        is_lost = result.outcome == "lost" and result.cpu_time is None
+        self.cpu_time = _plus(self.cpu_time, None if is_lost else result.cpu_time or 0.0)
+        self.gpu_time = _plus(self.gpu_time, result.gpu_time) if self.ended else result.gpu_time
         self.peak_memory = max(self.peak_memory, result.peak_memory or 0)
+        self.peak_gpu_memory = max(self.peak_gpu_memory or 0, result.peak_gpu_memory or 0) or None
         self.io_bytes += result.io_bytes
 
     def blame(self, rank: int, result: Result) -> None:
         weight = _WEIGHT.get(result.outcome, 1)
         if self.cause is None or weight > _WEIGHT.get(self.cause[1].outcome, 1):
             self.cause = (rank, result._replace(stdout=b"", stderr=b""))
+
+
+def _plus(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else one + other

@@ -38,6 +38,8 @@ class Result(NamedTuple):
     cause: Cause | None = None
     cached_from: int | None = None  # The job that ran it, if this row is a copy.
     cached_task: int | None = None  # Its index there.
+    gpu_time: float | None = None
+    peak_gpu_memory: int | None = None
 
     def copy_for(self, job: int, task: int) -> "Result":
         copy = self._replace(job=job, task=task, detail=f"cached from job {self.job}")

@@ -10,10 +10,12 @@ from runrig.api import pipelines
 from runrig.api.connection import Api
 from runrig.api.job_selector import Selector
 from runrig.cli import options, selection
-from runrig.cli.output import pipeline_view, printing
+from runrig.cli.output import efficiency, pipeline_view, printing
 from runrig.cli.output.job_table import SHOWN, print_jobs
 from runrig.cli.output.printing import moment, plain
+from runrig_shared.answers.conversion import to_json
 from runrig_shared.answers.job_details import JobDetails, Replication, Task
+from runrig_shared.answers.use import JobUse
 from runrig_shared.answers.users import User
 from runrig_shared.job.causes import BEFORE_THE_COMMAND, Cause
 from runrig_shared.job.options import CHANGED
@@ -24,7 +26,7 @@ _STATES = click.Choice([*LIVE, *ENDED])
 _CSV_COLUMNS = (
     *("index", "item", "state", "outcome", "exit_code", "signal", "node", "attempts", "duration"),
     *("started", "cpu_time", "peak_memory", "detail", "gpus", "version", "slot", "validity"),
-    "cached",
+    *("cached", "gpu_time", "peak_gpu_memory"),
 )
 
 
@@ -61,7 +63,7 @@ def jobs(
 @options.as_json
 @selection.job_or_pipeline
 def show(selector: Selector, job: str, json_output: bool) -> None:
-    """Show what a job asked for and how far it is, or a pipeline's stages.
+    """Show what a job asked for and used, and how far it is, or a pipeline's stages.
 
     Another user's job is shown without its command, paths and environment.
 
@@ -75,10 +77,16 @@ def show(selector: Selector, job: str, json_output: bool) -> None:
         show_stages(pipelines.show(api, pipeline))
         return
     found = api.job(selector.one(job))
+    use = api.get(JobUse, f"/jobs/{found.id}/use")
     if json_output:
-        printing.as_json(found)
+        totals = {
+            key: value for key, value in vars(use).items() if key not in ("job", "step", "points")
+        }
+        printing.as_json(to_json(found) | {"use": totals})
     else:
         _print_job(found, api.me())
+        for label, text in efficiency.lines(use):
+            click.echo(f"{label:14}{plain(text)}")
     api.tell_doubts(found)
 
 

@@ -1,15 +1,19 @@
 """The command `usage`."""
 
 from datetime import date
+from functools import partial
 
 import click
 
 from runrig.api.connection import Api
-from runrig.api.usage import DAYS, PERIODS, day, groupings, query
+from runrig.api.usage import DAYS, GROUPINGS, PERIODS, day, groupings, query
 from runrig.cli import options
+from runrig.cli.cluster import cluster
+from runrig.cli.output import efficiency as efficiency_view
 from runrig.cli.output import printing
 from runrig.cli.output.printing import notice
 from runrig_shared.answers.cluster import Usage, UsageReport
+from runrig_shared.limits import MAX_EFFICIENCY_JOBS
 
 _AMOUNTS = {
     "cpu_hours": "CPU HOURS",
@@ -17,6 +21,7 @@ _AMOUNTS = {
     "gpu_hours": "GPU HOURS",
     "io_gb": "I/O GB",
 }
+JOBS_SHOWN = 20
 _DAY = options.Parsed("day", day)
 
 
@@ -26,9 +31,9 @@ _DAY = options.Parsed("day", day)
 @click.option(
     "--by",
     multiple=True,
-    type=options.Parsed("user|project", groupings),
-    metavar="user|project",
-    help="Give each user or project a row. Default: both.",
+    type=options.Parsed("user|project|job", partial(groupings, allowed=(*GROUPINGS, "job"))),
+    metavar="user|project|job",
+    help="Give each user or project a row. Default: both. With --efficiency, each user or job.",
 )
 @click.option(
     "--period",
@@ -38,6 +43,14 @@ _DAY = options.Parsed("day", day)
 )
 @click.option("--user", metavar="NAME", help="Only this user's.")
 @click.option("--project", metavar="NAME", help="Only this project's.")
+@click.option("--efficiency", is_flag=True, help="Give what was used over what was reserved.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0, MAX_EFFICIENCY_JOBS),
+    metavar="N",
+    help=f"With --efficiency, the N jobs that left the most unused. Default: {JOBS_SHOWN}; "
+    "in JSON and CSV, 1,000.",
+)
 @click.option("--csv", "csv_output", is_flag=True, help="Print CSV, safe for a spreadsheet.")
 @options.as_json
 def usage(
@@ -47,6 +60,8 @@ def usage(
     period: str,
     user: str | None,
     project: str | None,
+    efficiency: bool,
+    limit: int | None,
     csv_output: bool,
     json_output: bool,
 ) -> None:
@@ -58,11 +73,34 @@ def usage(
     \b
     Examples:
       runrig usage --since 7d --by user
+      runrig usage --efficiency
       runrig usage --since 2026-01-01 --period month --csv > usage.csv
     """
     if csv_output and json_output:
         raise click.UsageError("give --csv or --json, not both")
     asked = query(since, until, by)
+    chosen = {word for words in by for word in words}
+    if efficiency:
+        if period != "all" or "project" in chosen:
+            raise click.UsageError(
+                "--efficiency has rows only for users and jobs: "
+                "narrow it with --project, --since or --until"
+            )
+        if limit is None and not (json_output or csv_output):
+            limit = JOBS_SHOWN
+        found = cluster.efficiency(
+            since=asked["since"], until=asked["until"], user=user, project=project, limit=limit
+        )
+        if json_output:
+            printing.as_json(found)
+        elif csv_output:
+            efficiency_view.print_csv(found, chosen or {"job"})
+        else:
+            efficiency_view.print_tables(found, chosen or {"user", "job"})
+            notice(f"Jobs that ran from {asked['since']} to {asked['until']}, in UTC.")
+        return
+    if "job" in chosen or limit is not None:
+        raise click.UsageError("--by job and --limit need --efficiency")
     report = Api(notice).get(
         UsageReport, "/usage", **asked, period=period, user=user, project=project
     )
