@@ -6,6 +6,7 @@ from runrig_agent.core.idle_exit import IdleExit
 from runrig_agent.core.messages import Journalled, Progressed, Recovered
 from runrig_agent.core.output_upload import Shipping, Source
 from runrig_agent.core.pacing import BRISK, FRUGAL
+from runrig_agent.core.use_reports import UseReports
 from runrig_agent.ipc.entry import spool_name
 from runrig_shared import routing_keys
 from runrig_shared.events.agent import PROTOCOL, Machine, NodeHeartbeat, Results, ResultsReported
@@ -70,6 +71,7 @@ class AgentCore(Core):
         self._untrusted = routing_keys.is_untrusted(node)
         self._pacing = FRUGAL if self._untrusted else BRISK
         self._shipping = Shipping(node, self._pacing)
+        self._use = UseReports(node, self._held)
         self._unwelcomed_interval = UNWELCOMED_INTERVAL
         self._quiet_until = 0.0
         self._deferred = False  # Reports are waiting for the quiet time to end.
@@ -85,6 +87,7 @@ class AgentCore(Core):
             self._held[ident] = HeldAllocation(
                 ident, grant, self._pacing, confirmed=first, sent=first
             )
+            self._use.follow(self._held[ident], since=now.wall)
             self._take_journal(journalled)
 
     def bindings(self) -> frozenset[str]:
@@ -101,6 +104,11 @@ class AgentCore(Core):
                 yield from self._take_orders(event, now)
             case Progressed():
                 yield from self._take_progress(event)
+            case messages.UseRead():
+                self._use.take_reading(event, now)
+            case messages.GpusSeen():
+                if self._use.take_look(event, now):
+                    self._beat_at = now.mono
             case OutputStored():
                 self._shipping.take_receipts(event, now)
             case messages.Say():
@@ -134,6 +142,8 @@ class AgentCore(Core):
     def settle(self, now: Now) -> Effects:
         for held in [held for held in self._held.values() if held.gone and held.end]:
             del self._held[held.id]
+            if self._use.forget(held.id, now):
+                self._beat_at = now.mono
             yield messages.Discard(held.id)
         if self._dismissed and not self._held:
             yield messages.Leave()
@@ -141,6 +151,7 @@ class AgentCore(Core):
         self._deferred = now.mono < self._quiet_until
         if self._has_snapshot and not self._deferred:
             self._quiet_until = now.mono + self._pacing.gap
+            yield from self._use.report(now)
             yield from self._shipping.ship(now)
             yield from self._report(now)
         if self._retires_at and self._retires_at <= now.mono and not self._is_retiring:
@@ -162,7 +173,7 @@ class AgentCore(Core):
         if self._deferred:
             return earliest(due, self._quiet_until)
         again = (held.send_again_at for held in self._held.values() if not held.gone)
-        return earliest(due, self._shipping.wake_at(), *again)
+        return earliest(due, self._shipping.wake_at(), self._use.wake_at(), *again)
 
     def _take_connection(self, now: Now) -> Effects:
         self._beat_at, self._unwelcomed_interval = now.mono, UNWELCOMED_INTERVAL
@@ -187,7 +198,7 @@ class AgentCore(Core):
         return 0 if idle_exit.announced and not idle_exit.heard else self._welcome.interval
 
     def _heartbeat(self, now: Now, leaving: bool = False) -> NodeHeartbeat:
-        machine = self._machine
+        machine = self._use.with_idle_gpus(self._machine)
         if (self._idle_exit.announced or self._is_retiring) and not machine.trouble:
             trouble = "its lifetime is ending" if self._is_retiring else DEPARTING
             machine = machine.model_copy(update={"trouble": trouble})
@@ -231,6 +242,7 @@ class AgentCore(Core):
             if order.grant and order.allocation not in self._held:
                 held = HeldAllocation(order.allocation, order.grant, self._pacing)
                 self._held[order.allocation] = held
+                self._use.follow(held)
                 if order.allocation > self._highest and not order.confirmed:
                     held.waiting_orders = []
                 else:  # It was started here once, and its folder has been lost.

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from runrig_agent.core.gpu_use import GpuLog
 from runrig_agent.core.messages import Journalled, Progressed
 from runrig_agent.core.pacing import Pacing
 from runrig_agent.ipc.entry import Entry
-from runrig_shared.events.agent import Results
+from runrig_shared.events.agent import GpuUse, Results
 from runrig_shared.events.orchestrator import Order
 from runrig_shared.job.grant import Grant
 
@@ -35,6 +36,8 @@ class HeldAllocation:
     progress: Progressed | None = None
     send_again_at: float | None = None
     repeats: int = 0  # It counts the resends since the last confirmation.
+    gpu_log: GpuLog | None = None  # It has one if its GPUs are measured.
+    gpu_uses: list[GpuUse] = field(default_factory=list)  # Then it has one for each entry.
 
     @property
     def wait(self) -> float:
@@ -49,6 +52,8 @@ class HeldAllocation:
         """Add what the journal has, and return the entries that are new."""
         new = journalled.entries[max(0, self.confirmed + len(self.entries) - journalled.first) :]
         self.entries += new
+        if self.gpu_log:
+            self.gpu_uses += map(self.gpu_log.of_attempt, new)
         self.end = self.end or journalled.end
         # A worker keeps its memory from one item to the next.
         if self.end or (new and not self.grant.spec.tasks.worker):
@@ -59,7 +64,7 @@ class HeldAllocation:
         """Drop the entries below number `count`, and return them."""
         done = self.entries[: max(0, count - self.confirmed)]
         if done:
-            del self.entries[: len(done)]
+            del self.entries[: len(done)], self.gpu_uses[: len(done)]
             self.confirmed += len(done)
             self.sent = max(self.sent, self.confirmed)
             self.repeats = 0
@@ -88,7 +93,10 @@ class HeldAllocation:
             return None
         self.end_sent |= end is not None
         self.send_again_at = self.send_again_at or now + self.wait
-        return as_results(self.id, first, rows, end)
+        results = as_results(self.id, first, rows, end)
+        if gpu_uses := self.gpu_uses[first - self.confirmed : self.sent - self.confirmed]:
+            return results.model_copy(update={"gpu_uses": tuple(gpu_uses)})
+        return results
 
 
 def as_results(allocation: int, first: int, entries: list[Entry], end: str | None) -> Results:

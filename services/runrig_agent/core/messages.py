@@ -30,6 +30,24 @@ class Progressed(Local):
 
 
 @dataclass
+class UseRead(Local):
+    allocation: int
+    position: int | None
+    at: float  # By the monotonic clock.
+    seconds: float
+    cpu_time: float
+    peak_memory: int
+
+
+@dataclass
+class GpusSeen(Local):
+    """One look at the cards. What a driver did not tell is left out."""
+
+    busy: dict[str, float]  # From 0 to 1, by UUID.
+    memory: dict[int, int]  # By allocation: the most that it holds on any one card.
+
+
+@dataclass
 class MachineChanged(Local):
     machine: Machine
 

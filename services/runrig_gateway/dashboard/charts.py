@@ -78,7 +78,7 @@ def over_time(history: History, now: float, series: Sequence[Series], words: For
             for x, point in zip(places, points, strict=True)
         ]
         runs = [[at[n] for n in run] for _, run in groupby(range(len(at)), stretches.__getitem__)]
-        lines.append(_line(each, runs))
+        lines.append(line(each, runs))
     readings = [
         (
             round(x, 1),
@@ -111,7 +111,7 @@ def contract_chart(found: Performance) -> Chart:
             [(middle(r), 100 - 100 * getattr(r, each.key) / top) for r in run]
             for _, run in attempts
         ]
-        lines.append(_line(each, runs))
+        lines.append(line(each, runs))
     reached = {row.attempt: row.iteration + row.count for row in rows}
     bands = []
     for violation in found.violations:
@@ -142,7 +142,7 @@ def histogram(spread: Spread, words: Formatter) -> Histogram | None:
     return Histogram(bars, (words(bins[0].least), words(bins[-1].below)))
 
 
-def _line(series: Series, runs: list[Run]) -> Line:
+def line(series: Series, runs: list[Run]) -> Line:
     joined = [" ".join(f"{x:.1f},{y:.1f}" for x, y in run) for run in runs]
     path = "".join(f"M{points}h0" for points in joined)  # so that a lone point is a dot
     area = "".join(

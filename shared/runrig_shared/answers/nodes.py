@@ -20,6 +20,7 @@ class Gpu:
     driver: str | None
     cuda: str | None
     opencl: str | None
+    idle_since: float | None  # if tasks hold it, and have left it idle for a minute or more
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Gpu(Model):
     ordinal: Count | None = None  # among its vendor's devices on the machine, hidden ones too
     opencl_platform: Short = ""  # the name of the platform that has it
     foreign: Count = 0  # memory that processes outside Runrig hold
+    idle_since: Annotated[float, Field(ge=0, lt=1 << 35)] | None = None  # while tasks hold it
 
     @property
     def offered(self) -> int:
@@ -45,6 +46,7 @@ class Gpu(Model):
         return nodes.Gpu(
             **self.model_dump(include={"uuid", "vendor", "name", "memory", "flops", "mig", "cpu"}),
             foreign_memory=self.foreign,
+            idle_since=self.idle_since,
             capability=dotted(self.capability),
             driver=self.driver or None,
             cuda=dotted(self.cuda),

@@ -55,6 +55,7 @@ def test_cards_are_described_and_printed(nvml, cli):
         "name": "NVIDIA H100 80GB HBM3",
         "memory": 80 * G,
         "foreign_memory": 3 * G,
+        "idle_since": None,
         "flops": pytest.approx(66.908e12, 1e-5),
         "capability": "9.0",
         "driver": "550.54.15",

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from runrig_orchestrator.queries import stored_use
 from runrig_orchestrator.results import use
 from runrig_orchestrator.state.use_history import MOST_STEPS, History, Sums
+from runrig_shared.answers.use import IdleGpu
 from runrig_shared.events.agent import GpuUse, Reading, Results, ResultsReported, UseReported
 from runrig_shared.events.base import Reply
 from runrig_shared.events.gateway import ListTasks
@@ -104,6 +105,14 @@ def test_each_rank_counts_against_its_own_room(it, second, gpu_time):
     (task,) = ask(it, ListTasks(caller=ADMIN, job=1)).tasks
     assert (task.cpu_time, task.gpu_time) == (10, gpu_time)
     assert [(rank.cpu_time, rank.peak_memory) for rank in task.ranks] == [(9, G // 2), (1, G // 4)]
+
+
+def test_a_job_has_only_the_idle_gpus_that_it_holds(it):
+    it.step(submit(gpus=1))
+    place(it, room=room(1).with_parts((("a", 1000, 0),)))
+    assert not ask(it, ShowUse(job=1)).idle_gpus
+    it.step(node("n", 8, gpus=(gpu("a", idle_since=5), gpu("b", idle_since=6))))
+    assert ask(it, ShowUse(job=1)).idle_gpus == (IdleGpu("n", "a", 5),)
 
 
 def test_a_report_has_the_jobs_that_ran_in_its_period_a_page_at_a_time(it, monkeypatch):

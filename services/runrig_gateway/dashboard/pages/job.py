@@ -15,10 +15,11 @@ from runrig_gateway.api import privacy
 from runrig_gateway.api.file_access import Access
 from runrig_gateway.api.output_reader import Reader
 from runrig_gateway.api.routes import files, job_reports, jobs, output, submit
+from runrig_gateway.api.routes.use import job_use
 from runrig_gateway.api.schemas.parameters import JobId, TaskIndex
 from runrig_gateway.api.schemas.submission import Retry
 from runrig_gateway.context import Call
-from runrig_gateway.dashboard import charts, formatting, results
+from runrig_gateway.dashboard import charts, formatting, results, use_charts
 from runrig_gateway.dashboard.visit import Downloading, Form, Submitting, Visit, Visiting, see_other
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared.answers.job_details import Task
@@ -76,6 +77,7 @@ async def job_page(
     own = privacy.may_read(call.user, shown.user)
     index = _to_show(statistics, tasks.tasks) if task is None else task
     chosen = None if index is None else await _task(visit, job, index, tasks.tasks)
+    use = await visit.optional("orchestrator", job_use(job, call), "its use over time")
     contract = None
     if shown.contract:
         showing = job_reports.show_contract(job, call, task)
@@ -96,6 +98,8 @@ async def job_page(
         outputs=await _outputs(visit, job, chosen) if chosen and own and shown.outputs else [],
         results=await results.read(visit, shown, choices) if own else None,
         pinned=task is not None,
+        use=use,
+        use_plots=use and use_charts.plots(use),
         contract=contract,
         plot=contract and contract.iterations and charts.contract_chart(contract),
         retry_key=secrets.token_hex(16),  # so that a double click makes one job

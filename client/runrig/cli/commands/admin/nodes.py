@@ -9,6 +9,7 @@ from runrig.cli import options
 from runrig.cli.cluster import cluster
 from runrig.cli.commands.admin import ssh_nodes
 from runrig.cli.output import printing
+from runrig.cli.output.efficiency import idle_for
 from runrig.cli.output.printing import moment, notice
 from runrig_shared.answers.nodes import Fleet, Gpu, Invitation, Node
 from runrig_shared.units import format_size, plural
@@ -44,6 +45,11 @@ def _node_row(each: Node) -> tuple[object, ...]:
     notes = [each.reason, each.only_for and f"only {each.only_for}'s tasks"]
     if not each.trusted:
         notes.append(f"untrusted, {each.owner}'s")
+    notes += [
+        f"GPU {number} is held, and idle for {idle_for(gpu.idle_since)}"
+        for number, gpu in enumerate(each.gpus)
+        if gpu.idle_since
+    ]
     notes += [f"{key}={value}" for key, value in each.labels.items()]
     notes += [f"{count:,} {name}" for name, count in each.resources.items()]
     size = (each.cpus, format_size(each.memory), _gpus(each.gpus), each.enforcement)
