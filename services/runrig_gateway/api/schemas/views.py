@@ -1,6 +1,7 @@
 """Turns the services' replies into the API's answers. Nothing here hides what is private."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, Field, create_model
@@ -68,6 +69,7 @@ def _rank(rank: RankView) -> dict[str, object]:
 
 
 def node(info: NodeInfo, standing: Standing | None) -> Node:
+    gpus = [gpu.shown() for gpu in info.gpus]
     return from_attributes(
         Node,
         info,
@@ -76,7 +78,7 @@ def node(info: NodeInfo, standing: Standing | None) -> Node:
         cpus=from_millicpus(info.capacity.millicpus),
         memory=info.capacity.memory,
         resources=info.capacity.counted,
-        gpus=[gpu.shown() for gpu in info.gpus],
+        gpus=gpus if info.connected else [replace(gpu, idle_since=None) for gpu in gpus],
         platform=next(iter(info.host.platforms), None),
         standing=standing,
     )
