@@ -11,7 +11,9 @@ from runrig_shared.answers.cluster import (
     Branch,
     Config,
     Load,
+    PipelineLoad,
     PoolLoad,
+    ResourceLoad,
     Service,
     Shares,
     Speed,
@@ -33,6 +35,7 @@ from runrig_shared.answers.nodes import (
     Provider,
     Standing,
 )
+from runrig_shared.answers.reservations import Reservation
 from runrig_shared.answers.use import (
     EfficiencyReport,
     IdleGpu,
@@ -70,10 +73,13 @@ __all__ = [
     "Move",
     "Node",
     "Performance",
+    "PipelineLoad",
     "PoolLoad",
     "ProvidedNode",
     "Provider",
     "Reason",
+    "Reservation",
+    "ResourceLoad",
     "Service",
     "Shares",
     "Speed",

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from tests.support.cluster import GATE, Cluster
+from tests.support.net import web
 from tests.support.programs.seaweed import running_seaweed
 from tests.support.waiting import until
 
@@ -109,6 +110,7 @@ def test_an_outage_of_the_store_delays_work_and_fails_none(own_cluster, tmp_path
         script = f"{GATE}; head -c 9000000 /dev/zero > copy"
         writes = cluster.submit("--output", "copy", "--", "sh", "-c", script, gate)
         cluster.wait_running(writes)
+        assert web.metric(cluster, "runrig_object_store_healthy") == 1
 
         store.stop()
         gate.touch()
@@ -118,6 +120,9 @@ def test_an_outage_of_the_store_delays_work_and_fails_none(own_cluster, tmp_path
         (tmp_path / "note").write_text("small files need no store\n")
         assert cluster.run("run", "--input", "note", "--", "cat", "note").out.startswith("small")
         until(lambda: "s3://lab/outage is not available" in cluster.run("doctor", status=None).out)
+        assert web.metric(cluster, "runrig_object_store_healthy") == 0
+        for text in (web.ask(cluster, "/").text, cluster.run("top").out):
+            assert "s3://lab/outage is not available" in text
         assert (cluster.job(reads)["ended"], cluster.job(writes)["ended"]) == (None, None)
 
         store.start()

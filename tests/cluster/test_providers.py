@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.cluster import GATE, RUNRIG
+from tests.support.net import web
 from tests.support.waiting import is_running, lines_of, until
 
 pytestmark = pytest.mark.long
@@ -51,6 +52,9 @@ def test_nodes_come_for_the_work_that_fits_them_and_go_when_it_is_done(on_broker
     until(lambda: "provider-full" in cluster.reasons(job))
     assert not any(code.startswith("provider") for code in cluster.reasons(too_big))
     assert "cloud" in cluster.run("providers").out
+    until(lambda: web.metric(cluster, "runrig_provider_nodes", phase="running") == 2)
+    assert web.metric(cluster, "runrig_provider_healthy", provider="cloud") == 1
+    assert "cloud: 2 running, of at most 2" in cluster.run("top").out
 
     os.kill(cluster.pids("gateway")[0], signal.SIGKILL)
     until(lambda: [each["phase"] for each in provided(cluster)["nodes"]] == ["running"] * 2)
@@ -68,11 +72,17 @@ def test_a_failed_start_is_explained_and_tried_again(on_broker, tmp_path):
     theirs = {"RUNRIG_TOKEN": cluster.call("POST", "/users", {"name": "ann"})["token"]}
     (tmp_path / "broken").touch()
     provide(cluster, shared_account=True, idle_exit="1h")
+    assert "a provider can start one" in cluster.run("doctor", status=None).out
     job = cluster.submit("--chdir", "/", "--", "true", env=theirs)
     until(lambda: "provider-failed" in cluster.reasons(job))
     assert "quota of hunter2 exceeded" in cluster.run("why", job).out
-    for words in (("why", job), ("providers", "--json"), ("config", "show")):
-        assert "hunter2" not in cluster.run(*words, env=theirs).out
+    for words in (("why", job), ("providers", "--json"), ("config", "show"), ["top"], ["doctor"]):
+        assert "hunter2" not in cluster.run(*words, env=theirs, status=None).out
+    assert "The provider cloud is failing" in cluster.run("doctor", status=1).out
+    assert "hunter2" in cluster.run("top").out
+    assert "The provider cloud is failing" in web.ask(cluster, "/").text
+    assert 'runrig_provider_healthy{provider="cloud"' in web.ask(cluster, "/metrics").text
+    assert web.metric(cluster, "runrig_provider_healthy") == 0
     assert "could not be started" in cluster.run("why", job, env=theirs).out
     (tmp_path / "broken").unlink()
     assert cluster.wait(job) == "succeeded"

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from runrig import __version__
 from runrig.api.connection import Api
-from runrig.doctor import FREE_SOME, Finding, check_disk
+from runrig.doctor import FREE_SOME, Finding, check_disk, features
 from runrig_shared.answers.cluster import BusEvents, Service, Status
 from runrig_shared.answers.jobs import JobsPage
-from runrig_shared.answers.nodes import Node, NodesPage
+from runrig_shared.answers.nodes import Node, NodesPage, Providers
 from runrig_shared.answers.users import User
 from runrig_shared.net.http import Unreachable
 from runrig_shared.units import format_time, plural
@@ -21,6 +21,7 @@ JOBS_LOOKED_AT = 20
 _STUCK = (
     *("too-big", "too-few-nodes", "label", "gpus", "gpu-kind", "gpu-memory", "gpu-mix"),
     *("no-shares", "no-reservation", "version-refused", "no-space", "init-failed"),
+    *("account", "folder", "no-runtime", "resources"),
 )
 
 
@@ -49,7 +50,9 @@ def check(api: Api, is_own: bool) -> Iterator[Finding]:
     down = {each.name for each in status.services if not each.healthy}
     for needs, findings in (
         ({"broker"}, _dead_letters(api) if me.admin else iter(())),
-        ({"broker", "census"}, _nodes(api, me)),
+        ({"broker", "census"}, _nodes(api, me, has_feeder="feeder" not in down)),
+        ({"broker", "orchestrator"}, features.load(api, status.time)),
+        ({"broker", "feeder"}, features.providers(api)),
         ({"broker", "orchestrator", "feeder"}, _jobs(api, None if me.admin else me.name)),
     ):
         try:
@@ -85,18 +88,24 @@ def _dead_letters(api: Api) -> Iterator[Finding]:
         yield Finding("events", "warning", text, "`runrig events --dead-letters` says why.")
 
 
-def _nodes(api: Api, me: User) -> Iterator[Finding]:
+def _nodes(api: Api, me: User, has_feeder: bool) -> Iterator[Finding]:
     """Volunteers' machines come and go, so their absence is not reported."""
     nodes = api.get(NodesPage, "/nodes").nodes
     trusted = [each for each in nodes if each.trusted]
     if up := [each for each in nodes if each.state == "up" and each.connected]:
-        yield Finding("nodes", "ok", f"{len(up):,} of {plural(len(nodes), 'node')} can take work.")
+        kept = [each.reservation for each in up if each.reservation and each.reservation.under_way]
+        free = len(up) - sum(each.maintenance for each in kept)
+        yield Finding("nodes", "ok", f"{free:,} of {plural(len(nodes), 'node')} can take work.")
+    elif has_feeder and _has_a_provider(api):
+        yield Finding("nodes", "ok", "No node is up, but a provider can start one.")
     else:
         fix = "`runrig up --agent` makes this machine one; `runrig node invite` admits another."
         yield Finding("nodes", "problem", "No node can take work.", fix)
     away = [each for each in trusted if each.state == "lost" or not each.connected]
     fix = "Start `runrig agent` there, or `runrig node remove` it."
     yield from _warn(away, "No agent is heard from", fix)
+    unapproved = [each for each in nodes if each.state == "unapproved" and me.admin]
+    yield from _warn(unapproved, "Not approved", "Approve it, or `runrig node remove` it.")
     quarantined = [each for each in trusted if each.state == "quarantined"]
     yield from _warn(quarantined, "Quarantined", "Mend the cause, then `runrig node resume NAME`.")
     draining = [each for each in trusted if each.state == "draining"]
@@ -105,6 +114,10 @@ def _nodes(api: Api, me: User) -> Iterator[Finding]:
     others = [each for each in up if each.only_for not in (None, me.name)]
     fix = "Run its agent as root, or with --shared-account."
     yield from _warn(others, "Your tasks cannot run on", fix)
+
+
+def _has_a_provider(api: Api) -> bool:
+    return any(p.max_nodes and not p.problem for p in api.get(Providers, "/providers").providers)
 
 
 def _warn(nodes: list[Node], what: str, fix: str) -> Iterator[Finding]:
@@ -117,12 +130,13 @@ def _warn(nodes: list[Node], what: str, fix: str) -> Iterator[Finding]:
 def _jobs(api: Api, user: str | None) -> Iterator[Finding]:
     page = api.get(JobsPage, "/jobs", user=user, state=["waiting", "held"], limit=JOBS_LOOKED_AT)
     for job in page.jobs:
+        name = f"Job {job.id}, a stage of p{job.pipeline}," if job.pipeline else f"Job {job.id}"
         if job.held_for_failures:
             fix = f"`runrig why {job.id}` shows them; then release or cancel it."
-            yield Finding("jobs", "warning", f"Job {job.id} is held, since its tasks fail.", fix)
+            yield Finding("jobs", "warning", f"{name} is held, since its tasks fail.", fix)
         elif job.state == "waiting":
             reasons = api.why(job.id).reasons
             if reasons and reasons[0].code in _STUCK:
                 fix = f"Add a node that fits it, or `runrig update {job.id}`, or cancel it."
-                text = f"Job {job.id} cannot start. {reasons[0].text}"
+                text = f"{name} cannot start. {reasons[0].text}"
                 yield Finding("jobs", "warning", text, fix)

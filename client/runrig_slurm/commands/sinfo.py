@@ -29,6 +29,7 @@ BY_NODE = "%#N %.6D %.9P %6t"
 LONG = "%9P %.5a %.10l %.6D %.11T %.4c %.8m %N"
 
 _SHORT = {"mixed": "mix", "allocated": "alloc", "draining": "drng", "drained": "drain"}
+_MARKS = "*$"  # Not responding, and in maintenance.
 
 
 class Group(NamedTuple):
@@ -38,11 +39,20 @@ class Group(NamedTuple):
 
 def state_of(node: Node) -> str:
     used = node.used.cpus if node.used else 0
+    kept = node.reservation
+    mark = "$" if kept and kept.maintenance and kept.under_way else ""
     if node.state == "lost" or not node.connected:
-        return "down*"
+        return "drained*" if node.drained else "down*"
     if node.state != "up":
-        return "draining" if used else "drained"
-    return "allocated" if used >= node.cpus else "mixed" if used else "idle"
+        return ("draining" if used else "drained") + mark
+    if used:
+        return ("allocated" if used >= node.cpus else "mixed") + mark
+    return "maint" if mark else "idle"
+
+
+def _short(state: str) -> str:
+    bare = state.rstrip(_MARKS)
+    return _SHORT.get(bare, bare) + state[len(bare) :]
 
 
 def _names(group: Group) -> str:
@@ -54,7 +64,7 @@ def _state(group: Group) -> str:
 
 
 def _nodes_in_use(group: Group) -> str:
-    states = [state_of(node) for node in group.nodes]
+    states = [state_of(node).rstrip(_MARKS) for node in group.nodes]
     busy, idle = sum(s in ("mixed", "allocated", "draining") for s in states), states.count("idle")
     return f"{busy}/{idle}/{len(states) - busy - idle}/{len(states)}"
 
@@ -84,7 +94,7 @@ _SPLITTING: dict[str, Field[Group]] = {  # nodes share a row only if they are al
     "a": Field("AVAIL", lambda g: "up"),
     "l": Field("TIMELIMIT", lambda g: _limit(g.partition.max_time, "infinite")),
     "L": Field("DEFAULTTIME", lambda g: _limit(g.partition.default_time, "n/a")),
-    "t": Field("STATE", lambda g: _SHORT.get(_state(g), _state(g))),
+    "t": Field("STATE", lambda g: _short(_state(g))),
     "T": Field("STATE", _state),
     "n": _of_a_node("HOSTNAMES", lambda n: n.name),
     "c": _of_a_node("CPUS", lambda n: int(n.cpus)),
@@ -99,6 +109,12 @@ FIELDS: dict[str, Field[Group]] = _SPLITTING | {
     "F": Field("NODES(A/I/O/T)", _nodes_in_use),
     "C": Field("CPUS(A/I/O/T)", _cpus_in_use),
 }
+
+
+def _names_of_state(node: Node) -> set[str]:
+    bare = (state := state_of(node)).rstrip(_MARKS)
+    also = {"*": "down", "$": "maint"}.get(state[-1], bare)
+    return {bare, _short(bare), also}
 
 
 def reason(node: Node) -> str:
@@ -121,7 +137,7 @@ def main(words: list[str]) -> int:
         names = set(layout.value(given, "nodes", units.hosts) or ())
         nodes = [node for node in nodes if node.name in names]
     if states := [word.lower() for word in listed(given, "states")]:
-        nodes = [n for n in nodes if {(s := state_of(n)).rstrip("*"), _SHORT.get(s)} & set(states)]
+        nodes = [node for node in nodes if _names_of_state(node) & set(states)]
     formats = {"Node": BY_NODE, "summarize": SUMMARY, "long": LONG}
     usual = next((text for option, text in formats.items() if option in given), USUAL)
     widest = 1 + max([8, *(len(node.name) for node in nodes)])

@@ -8,6 +8,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
+from runrig_shared.answers import reservations
 from runrig_shared.units import format_size, format_time, plural
 
 # Controls, the marks that reorder text, and bytes that were not UTF-8.
@@ -85,4 +86,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (words, number, size, percent, ago, clock, took, plural)},
     "duration": format_time,
     "command": shlex.join,
+    "reservation": lambda each: reservations.in_words(each, time.time()),
+    "reserved_nodes": reservations.names,
 }

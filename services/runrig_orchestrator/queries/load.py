@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+from runrig_orchestrator.queries import holders
 from runrig_orchestrator.state import Allocation, ClusterState, Job
 from runrig_orchestrator.state.workload import Share
 from runrig_shared.answers.cluster import Load, PoolLoad, UserLoad
@@ -29,6 +30,9 @@ def show(state: ClusterState, request: ShowLoad) -> LoadShown:
         pools=[PoolLoad(name, **_sums(own)) for name, own in sorted(pools.items())],
         users=[UserLoad(user, _amounts(share.room), **_counts(share)) for user, share in users],
         throughput={},
+        resources=holders.resources(state),
+        reservations=holders.reservations(state),
+        pipelines=holders.pipelines(state),
     )
     return LoadShown(ask=request.ask, load=load)
 
@@ -49,7 +53,9 @@ def tenants(state: ClusterState, request: ListTenants) -> TenantsListed:
 
 def samples(state: ClusterState) -> Samples:
     used = _used(nodes := _nodes(state))
-    found = state.workload.samples() | {"allocations": len(state.allocations)}
+    found = (
+        state.workload.samples() | holders.samples(state) | {"allocations": len(state.allocations)}
+    )
     for use, room in (("used", used), ("free", _capacity(nodes).minus(used))):
         found[f"cpus:{use}"] = room.millicpus / MILLI
         found[f"memory_bytes:{use}"] = room.memory

@@ -49,6 +49,7 @@ class Workload:
         self.attempts = Counter(dict.fromkeys(get_args(Outcome), 0))
         self.ended = Counter(dict.fromkeys(ENDED, 0))
         self.waits = Histogram(0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86400)
+        self.pipelines: dict[int, dict[int, Job]] = {}  # The stages of each that have not ended.
         self._by_job: dict[int, Share] = {}
         self._by_user: dict[str, Share] = {}
 
@@ -56,6 +57,13 @@ class Workload:
         before, now = self._by_job.pop(job.id, NOTHING), Share.of(job)
         if now != NOTHING:
             self._by_job[job.id] = now
+        if pipeline := job.definition.pipeline:
+            live = self.pipelines.setdefault(pipeline, {})
+            live[job.id] = job
+            if now == NOTHING:
+                del live[job.id]
+            if not live:
+                del self.pipelines[pipeline]
         if now != before:
             had = self._by_user.pop(job.user, NOTHING)
             if (has := Share(*map(add, had, map(sub, now, before)))) != NOTHING:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from runrig_shared.answers.nodes import Amounts
+from runrig_shared.answers.reservations import Reservation
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,26 @@ class UserLoad:
 
 
 @dataclass(frozen=True)
+class ResourceLoad:
+    """A counted resource. Waiting jobs are counted only for one of the whole cluster."""
+
+    name: str
+    on_nodes: bool  # Nodes declare it, and these are their sums.
+    total: int
+    used: int
+    waiting_jobs: int | None
+
+
+@dataclass(frozen=True)
+class PipelineLoad:
+    id: int
+    name: str
+    user: str
+    stages: int
+    jobs: dict[str, int]  # those of its stages that have not ended, by state
+
+
+@dataclass(frozen=True)
 class Load:
     used: Amounts
     capacity: Amounts
@@ -73,6 +94,9 @@ class Load:
     pools: list[PoolLoad]
     users: list[UserLoad]  # those who hold the most first
     throughput: dict[str, float]  # attempts a second that lately succeeded, and that failed
+    resources: list[ResourceLoad]
+    reservations: list[Reservation]  # the soonest first
+    pipelines: list[PipelineLoad]  # the oldest few that have not ended
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from runrig_shared.answers.reservations import Reservation
 from runrig_shared.job.states import NodeState
 
 
@@ -72,7 +73,7 @@ class JobOnNode(Amounts):
 
 @dataclass(frozen=True)
 class Node:
-    """It has `used` and `jobs` only if its load was asked for."""
+    """It has `used` and `jobs` only if its load was asked for, and `reservation` if it has one."""
 
     name: str
     state: NodeState
@@ -95,6 +96,7 @@ class Node:
     standing: Standing | None  # None for a trusted node
     used: Amounts | None = None
     jobs: list[JobOnNode] | None = None
+    reservation: Reservation | None = None  # the one under way, or else the next
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The metrics that services report. A sample's key is `NAME:LABEL-VALUE:LABEL-VALUE...`.
 
-No label holds a name that a user chose, so the number of series does not grow with the work.
+No label holds a name that a job chose, so the number of series does not grow with the work.
 """
 
 from bisect import bisect_left
@@ -34,6 +34,9 @@ METRICS = {
     "cpus": Metric("gauge", "CPUs that nodes offer.", ("use",)),
     "memory_bytes": Metric("gauge", "Memory that nodes offer.", ("use",)),
     "gpus": Metric("gauge", "GPUs that nodes offer.", ("use",)),
+    "resources": Metric("gauge", "Counted resources, such as licences.", ("resource", "use")),
+    "reservations": Metric("gauge", "Reservations of whole nodes.", ("kind", "when")),
+    "pipelines": Metric("gauge", "Pipelines that have not ended."),
     "allocations": Metric("gauge", "Allocations that the orchestrator or an agent has."),
     "demands": Metric("gauge", "Jobs that hold room or want some."),
     "schedulers": Metric("gauge", "Replicas that the feeder deals the window to."),
@@ -42,6 +45,13 @@ METRICS = {
     "proposals": Metric("counter", "Proposals that were answered.", ("verdict",)),
     "nodes": Metric("gauge", "Nodes.", ("state",)),
     "contracts": Metric("gauge", "Attempts that are being watched."),
+    "provider_nodes": Metric("gauge", "A provider's nodes.", ("provider", "phase")),
+    "provider_max_nodes": Metric("gauge", "The most nodes that it may have.", ("provider",)),
+    "provider_healthy": Metric(
+        "gauge", "1 unless it fails to start or stop a node.", ("provider",)
+    ),
+    "object_store_healthy": Metric("gauge", "1 unless the latest request to the store failed."),
+    "object_store_unmoved": Metric("gauge", "Files that have yet to move to the store."),
     "http_requests": Metric("counter", "Requests that were answered.", ("route", "status")),
     "http_seconds": Metric("counter", "Time spent on requests, waiting included.", ("route",)),
 }

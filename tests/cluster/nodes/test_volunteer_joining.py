@@ -9,6 +9,7 @@ import pytest
 from runrig_agent.membership import Membership
 from tests.conftest import WITH_BROKER
 from tests.support.cluster import GATE
+from tests.support.net import web
 from tests.support.waiting import is_running, is_suspended, until
 
 pytestmark = WITH_BROKER
@@ -28,6 +29,36 @@ def test_a_trusted_node_stays_trusted_on_either_transport(on_broker, tmp_path):
     cluster.start_agent("lab", "--transport", "amqp")
     assert cluster.run("run", "--", "echo", "again").out == "again\n"
     assert Membership.load(tmp_path / "lab").broker.startswith("amqp://")
+
+
+@pytest.mark.long
+def test_a_volunteer_is_shown_as_it_awaits_approval_earns_credit_and_is_lost(on_broker):
+    cluster = on_broker()
+    token = cluster.call("POST", "/invites", {"public": True, "approve": True})["token"]
+    agent = cluster.volunteer("desk", token=token)
+    until(lambda: cluster.nodes().get("desk", {}).get("state") == "unapproved")
+    reader = web.Reader(cluster)
+    assert "No node needs attention" not in reader.get("/").text
+    for path in ("/", "/credit", "/nodes"):
+        assert 'action="/nodes/desk/approve"' in reader.get(path).text
+    assert "Not approved: desk" in cluster.run("doctor", status=None).out
+    job = cluster.submit("--untrusted", "--quorum", "1", "--", "true")
+    until(lambda: cluster.reasons(job) == ["unapproved"])
+    reader.post("/nodes/desk/approve")
+    assert cluster.wait(job) == "succeeded"
+    until(lambda: cluster.nodes()["desk"]["standing"]["longest_streak"] == 1)
+    by_team = reader.get("/credit?by=team").text
+    assert "No credit has been earned" not in by_team
+    assert "Only nodes with a team" in by_team
+
+    cluster.call("PUT", "/config", {"text": 'cluster.node_timeout = "1s"'})
+    agent.kill()
+    until(lambda: cluster.nodes()["desk"]["state"] == "lost")
+    assert 'action="/nodes/desk/drain"' in reader.get("/nodes/desk").text
+    assert "lost, and drained" in cluster.run("node", "drain", "desk", "--reason", "dust").err
+    shown = reader.get("/nodes/desk").text
+    assert "dust; silent for" in shown
+    assert 'action="/nodes/desk/resume"' in shown
 
 
 @pytest.mark.long

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Response
 
+from runrig_gateway.api import feature_metrics
 from runrig_gateway.api.routing import AnswerRoute
 from runrig_gateway.api.schemas.parameters import Authenticated
 from runrig_gateway.core import SERVICES
@@ -15,6 +16,8 @@ async def metrics(call: Authenticated) -> Response:
 
     gateway = call.gateway
     own = gateway.runtime.samples() | gateway.request_metrics.samples
+    own |= feature_metrics.of_providers(gateway.providers)
+    own |= feature_metrics.of_object_store(gateway.files)
     if gateway.logs.problem:
         own["healthy"] = 0
     sources = [Source("gateway", 1, own)]

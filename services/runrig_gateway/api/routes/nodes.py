@@ -1,5 +1,6 @@
 """Routes that list and control nodes, and list the credit that they have earned."""
 
+import contextlib
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -12,10 +13,11 @@ from runrig_gateway.api.schemas.parameters import Authenticated, Body, Text
 from runrig_gateway.context import Call
 from runrig_shared import limits
 from runrig_shared.answers.nodes import CreditPage, Node, NodesPage
+from runrig_shared.answers.reservations import Reservation
 from runrig_shared.errors import Refused
 from runrig_shared.events.census import CreditShown, NodesListed
-from runrig_shared.events.gateway import ControlNode, ListNodes, ListTenants, ShowCredit
-from runrig_shared.events.views import TenantsListed
+from runrig_shared.events.gateway import ControlNode, ListNodes, ListTenants, ShowCredit, ShowLoad
+from runrig_shared.events.views import LoadShown, TenantsListed
 from runrig_shared.job.states import NodeState
 
 Load = Annotated[bool, Query(description="Add the jobs that hold room there")]
@@ -118,8 +120,24 @@ async def named(call: Call, name: str) -> NodesListed:
     return listed
 
 
+async def _reservations(call: Call, is_needed: bool) -> dict[str, Reservation]:
+    """Give each node's first, by its name. The first for every trusted node has an empty name."""
+    gateway, request = call.gateway, ShowLoad(users=0)
+    found = list[Reservation]()
+    if is_needed:
+        found = (await gateway.runtime.ask(request, LoadShown)).load.reservations
+    elif any(beat.service == "orchestrator" for beat in gateway.heartbeats.alive()):
+        with contextlib.suppress(Refused):  # Nodes must be listed whether or not it answers.
+            found = (await gateway.runtime.ask(request, LoadShown, within=2)).load.reservations
+    return {name: each for each in reversed(found) for name in each.nodes or [""]}
+
+
 async def shown(call: Call, listed: NodesListed, load: bool) -> list[Node]:
     nodes = {info.id: views.node(info, listed.standings.get(info.id)) for info in listed.nodes}
+    if any(node.trusted for node in nodes.values()) and (first := await _reservations(call, load)):
+        for at, node in nodes.items():
+            own = filter(None, (first.get(node.name), first.get("") if node.trusted else None))
+            nodes[at] = replace(node, reservation=min(own, key=lambda r: r.begin, default=None))
     if not load:
         return list(nodes.values())
     held = await call.gateway.runtime.ask(ListTenants(nodes=tuple(nodes)), TenantsListed)

@@ -1,5 +1,6 @@
 """The commands `nodes` and `node`."""
 
+import time
 from collections import Counter
 from typing import Any
 
@@ -11,6 +12,7 @@ from runrig.cli.commands.admin import ssh_nodes
 from runrig.cli.output import printing
 from runrig.cli.output.efficiency import idle_for
 from runrig.cli.output.printing import moment, notice
+from runrig_shared.answers import reservations
 from runrig_shared.answers.nodes import Fleet, Gpu, Invitation, Node
 from runrig_shared.units import format_size, plural
 
@@ -43,6 +45,8 @@ def nodes(untrusted: bool, fleet: bool, json_output: bool) -> None:
 
 def _node_row(each: Node) -> tuple[object, ...]:
     notes = [each.reason, each.only_for and f"only {each.only_for}'s tasks"]
+    if each.reservation:
+        notes.append(reservations.in_words(each.reservation, time.time()))
     if not each.trusted:
         notes.append(f"untrusted, {each.owner}'s")
     notes += [
@@ -57,7 +61,7 @@ def _node_row(each: Node) -> tuple[object, ...]:
 
 
 def _untrusted_row(each: Node) -> tuple[object, ...]:
-    """The streak shown is its longest with any app version."""
+    """The streak shown is the longest of its present ones, which go by app version."""
     standing = each.standing
     assert standing
     notes = [each.reason if standing.approved else "waiting for approval"]
@@ -210,7 +214,9 @@ def drain(name: str, reason: str) -> None:
     Example:
       runrig node drain gpu-3 --reason 'new disk'
     """
-    notice(f"Node {name} is {cluster.drain_node(name, reason=reason).state}.")
+    state = cluster.drain_node(name, reason=reason).state
+    drained = "" if state == "draining" else ", and drained until `runrig node resume`"
+    notice(f"Node {name} is {state}{drained}.")
 
 
 @node.command()

@@ -39,3 +39,5 @@ def credit(name: str | None, by: arguments.Credited, limit: int, json_output: bo
         return
     rows = [(each.name, f"{each.total:,.2f}", f"{each.recent:,.2f}") for each in found]
     printing.table((by.upper(), "TOTAL", "LATELY, A DAY"), rows)
+    if by == "team" and not found and name is None:
+        printing.notice("Only nodes with a team count here: `runrig node invite --team` gives one.")

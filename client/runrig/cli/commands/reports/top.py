@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import click
@@ -12,15 +13,17 @@ from runrig.api.connection import Api
 from runrig.cli import options
 from runrig.cli.output import printing
 from runrig.cli.output.job_table import tasks_done
-from runrig_shared.answers.cluster import Load
+from runrig_shared.answers import reservations
+from runrig_shared.answers.cluster import Load, Status
 from runrig_shared.answers.jobs import JobsPage, JobSummary
-from runrig_shared.answers.nodes import Amounts
+from runrig_shared.answers.nodes import Amounts, Providers
 from runrig_shared.errors import BadInput
 from runrig_shared.net.http import Unreachable
 from runrig_shared.units import format_size, format_time
 
 USERS, POOLS, JOBS = 5, 5, 30
-BAR = 30
+OF_EACH = 3  # Of reservations, providers and pipelines.
+BAR, LABEL = 30, 10
 SHORTEST = 0.2
 
 
@@ -75,6 +78,8 @@ def _lines(api: Api, jobs: int) -> Iterator[str]:
     others = api.get(JobsPage, "/jobs", state=["waiting", "held"], limit=jobs).jobs
     yield f"{api.login.url}  {time.strftime('%H:%M:%S')}"
     yield from _summary(load)
+    for label, text in (*_held(load), *_supplies(api)):
+        yield f"{label:{LABEL}}{printing.plain(text)}"
     if len(load.pools) > 1:
         rows = (
             (each.name, each.nodes["up"], *_used(each.used, each.capacity))
@@ -97,11 +102,38 @@ def _summary(load: Load) -> Iterator[str]:
         if getattr(capacity, name) or name != "gpus":
             filled = min(BAR, round(BAR * getattr(used, name) / (getattr(capacity, name) or 1)))
             bar = click.style(("|" * filled).ljust(BAR), fg="cyan")
-            yield f"{label:8}[{bar}] {figure}"
-    yield f"{'Nodes':8}{_in_words(load.nodes)}"
-    yield f"{'Jobs':8}{_in_words(load.jobs)}"
+            yield f"{label:{LABEL}}[{bar}] {figure}"
+    yield f"{'Nodes':{LABEL}}{_in_words(load.nodes)}"
+    yield f"{'Jobs':{LABEL}}{_in_words(load.jobs)}"
     lately = f"lately {rates['succeeded']:,.1f} succeed and {rates['failed']:,.1f} fail a second"
-    yield f"{'Tasks':8}{_in_words(load.tasks)}; {lately}"
+    yield f"{'Tasks':{LABEL}}{_in_words(load.tasks)}; {lately}"
+
+
+def _held(load: Load) -> Iterator[tuple[str, str]]:
+    counted = [
+        f"{each.name} {each.used:,}/{each.total:,}"
+        + (f" ({each.waiting_jobs:,} waiting)" if each.waiting_jobs else "")
+        for each in load.resources
+    ]
+    if counted:
+        yield "Resources", ", ".join(counted)
+    for booked in load.reservations[:OF_EACH]:
+        yield "Reserved", reservations.with_nodes(booked, time.time())
+    for each in load.pipelines[:OF_EACH]:
+        ended = f"{each.stages - sum(each.jobs.values()):,}/{each.stages:,} stages ended"
+        yield "Pipeline", f"p{each.id} {each.name} of {each.user}: {ended}, {_in_words(each.jobs)}"
+
+
+def _supplies(api: Api) -> Iterator[tuple[str, str]]:
+    status = api.get(Status, "/status")
+    if any(each.name == "feeder" and each.healthy for each in status.services):  # It has the list.
+        providers = api.get(Providers, "/providers").providers
+        for each in sorted(providers, key=lambda each: not each.problem)[:OF_EACH]:
+            phases = _in_words(Counter(node.phase for node in each.nodes))
+            problem = f"; {each.problem}" if each.problem else ""
+            yield "Provider", f"{each.name}: {phases}, of at most {each.max_nodes:,}{problem}"
+    if (store := status.object_store) and (store.problem or store.unmoved):
+        yield "Files", store.problem or f"{store.unmoved:,} have yet to move to {store.url}"
 
 
 def _in_words(counts: dict[str, int]) -> str:
@@ -119,7 +151,8 @@ def _used(used: Amounts, capacity: Amounts | None = None) -> list[str]:
 def _job_row(job: JobSummary) -> tuple[object, ...]:
     since = format_time(max(0, round(time.time() - (job.started or job.submitted))))
     busy = (f"{job.tasks.running:,}", f"{job.tasks.failed:,}")
-    return job.id, job.user, job.state, tasks_done(job), *busy, since, job.name
+    name = f"{job.name} (p{job.pipeline})" if job.pipeline else job.name
+    return job.id, job.user, job.state, tasks_done(job), *busy, since, name
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
