@@ -28,7 +28,7 @@ def _names(text: str) -> frozenset[str]:
 
 JOB_FIELDS = job_options.PUBLIC | _names("""
     id user state held_for_failures tasks submitted started ended pipeline replication
-    retry_of driver_job validator_job rechecked_by suspect refuted cached
+    retry_of retried_by driver_job validator_job rechecked_by suspect refuted cached
 """)
 TASK_FIELDS = _names("""
     index state outcome exit_code signal node attempts duration started cpu_time peak_memory

@@ -1,15 +1,19 @@
 """Lists of jobs and tasks, read straight from the tables."""
 
+import re
+import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 from operator import attrgetter, itemgetter
+from urllib.parse import unquote
 
 import sqlalchemy as sa
 
 from runrig_orchestrator.jobs import lifecycle
-from runrig_orchestrator.queries import replica_views
+from runrig_orchestrator.queries import replica_views, task_filter
 from runrig_orchestrator.state.changes import Past
 from runrig_orchestrator.state.tasks.result import Result
 from runrig_orchestrator.storage import lookups, rows, tables
@@ -35,7 +39,9 @@ from runrig_shared.service.database import select
 
 PAGE_BYTES = 2 << 20
 SEARCHED_AT_ONCE = 20_000  # A search of more jobs would keep results waiting.
+NEAR = 64  # Tasks that a filter found are read together if they are this close.
 
+_FUNCTION = re.compile(r"\S* :(\S+)")  # The second word of a call's item names its function.
 _OF_RANK = set(RankView._fields)
 # A task's view takes its other fields from the result as they are.
 _WORKED_OUT = ("state", "attempts", "job", "gpus", "outputs", "stdout", "stderr", "cause")
@@ -46,6 +52,7 @@ _ENDED_AS: dict[str, State] = {"ok": "succeeded", "cancelled": "cancelled"}
 
 _NAMED = jobs.c.id.in_(sa.bindparam("ids", expanding=True))
 _WHOLE_JOBS = rows.WHOLE_JOBS.where(_NAMED).order_by(jobs.c.id)
+_RETRIES = "SELECT job FROM definitions WHERE retry_of = ? ORDER BY job"
 _ATTEMPTS = "SELECT {} FROM attempts WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, attempt"
 _WITH_OUTPUT = _ATTEMPTS.format(", ".join(f'"{name}"' for name in Result._fields))
 _WITHOUT_OUTPUT = _WITH_OUTPUT.replace('"stdout"', "NULL").replace('"stderr"', "NULL")
@@ -87,10 +94,12 @@ def _job_view(sql: sa.Connection, job: Past, caller: Caller, env: bool) -> JobVi
         flags.update(lookups.flagged(sql, family).values())
         doubting = definitions.c.rechecks.in_([each.summary.id for each in family])
         rechecks += sql.scalars(sa.select(definitions.c.job).where(doubting).order_by("job"))
+    retries = select(sql, _RETRIES, job.summary.id) if job.summary.ended is not None else ()
     return JobView(
         job=job.summary,
         spec=spec,
         retry_of=retry_of,
+        retried_by=tuple(ident for (ident,) in retries),
         driver_job=job.progress.driver_job,
         validator_job=job.progress.validator_job,
         rechecked_by=tuple(rechecks),
@@ -103,7 +112,7 @@ def list_jobs(sql: sa.Connection, request: ListJobs) -> JobsListed:
     if request.ids is not None:
         named = tuple(reversed(lookups.summaries(sql, request.ids).values()))
         return JobsListed(ask=request.ask, jobs=named)
-    query = sa.select(jobs).where(jobs.c.listed).order_by(jobs.c.id.desc()).limit(request.limit)
+    query = sa.select(jobs).where(jobs.c.listed).order_by(jobs.c.id.desc())
     if request.user is not None:
         query = query.where(jobs.c.user == request.user)
     if request.states:
@@ -113,13 +122,21 @@ def list_jobs(sql: sa.Connection, request: ListJobs) -> JobsListed:
     if request.since is not None:
         query = query.where(jobs.c.ended.is_(None) | (jobs.c.ended >= request.since))
     unsearched = None
-    if request.search:
-        query = query.where(jobs.c.name.icontains(request.search, autoescape=True))
+    if request.search:  # A database may know the two cases only of ASCII.
         if unsearched := _search_ends(sql, request.before):
             query = query.where(jobs.c.id >= unsearched)
-    found = tuple(map(rows.summary_from, sql.execute(query)))
+        part = _folded(request.search)
+        names = sql.execute(query.with_only_columns(jobs.c.id, jobs.c.name))
+        ids = [ident for ident, name in names if part in _folded(name)][: request.limit]
+        found = tuple(reversed(lookups.summaries(sql, ids).values()))
+    else:
+        found = tuple(map(rows.summary_from, sql.execute(query.limit(request.limit))))
     more = found[-1].id if len(found) == request.limit else unsearched
     return JobsListed(ask=request.ask, jobs=found, next=more)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _search_ends(sql: sa.Connection, before: int | None) -> int | None:
@@ -141,8 +158,11 @@ def list_tasks(sql: sa.Connection, request: ListTasks) -> TasksListed:
 def _page_of_tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksListed:
     spec = job.definition.spec
     page_of = partial(IndexSet.page, start=request.first, count=request.limit + 1)
-    indices = page_of(spec.tasks.indices).head(request.limit + 1, request.first)
-    family = lookups.lineage(sql, job)
+    family, beyond = lookups.lineage(sql, job), None
+    if is_filtered := request.state is not None or request.like is not None:
+        indices, beyond = task_filter.find(sql, family, request)
+    else:
+        indices = page_of(spec.tasks.indices).head(request.limit + 1, request.first)
     untouched_from = max(each.progress.cursor for each in family)
     if job.progress.last_child:
         untouched_from = max(untouched_from, job.progress.last_child + 1)
@@ -152,20 +172,28 @@ def _page_of_tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksLi
         wanted = wanted[: bisect_left(wanted, untouched_from) + 1]
     views: dict[int, TaskView] = {}
     for each in family:
-        todo = each.definition.todo
-        own = page_of(each.definition.spec.tasks.indices if todo is None else todo)
-        if tasks := _among(own, [task for task in wanted if task not in views]):
+        todo, rest = each.definition.todo, [task for task in wanted if task not in views]
+        if is_filtered:
+            own = each.definition.to_run()
+            near = groupby((task for task in rest if task in own), lambda task: task // NEAR)
+            groups = [list(tasks) for _, tasks in near]
+        else:
+            own = page_of(each.definition.spec.tasks.indices if todo is None else todo)
+            groups = [_among(own, rest)]
+        for tasks in filter(None, groups):
             views.update(zip(tasks, _views(sql, each, tasks, request), strict=True))
 
     page, size = [], 0
     first, items = 0, tuple[Item, ...]()
-    source = None if only_output or spec.tasks.function else spec.tasks.items
+    has_items = request.functions if spec.tasks.function else not only_output
+    source = spec.tasks.items if has_items else None
     for task in wanted:
         view = views[task]
         if source:
             if not first <= task < first + len(items):
                 first, items = lookups.item_page(sql, source, task)
-            view = view._replace(item=items[task - first])
+            item = items[task - first]
+            view = view._replace(item=_function_in(item) if spec.tasks.function else item)
             size += len(str(view.item))
         page.append(view)
         size += len(view.stdout) + len(view.stderr)
@@ -177,11 +205,16 @@ def _page_of_tasks(sql: sa.Connection, job: Past, request: ListTasks) -> TasksLi
         ask=request.ask,
         job=job.summary,
         columns=spec.tasks.columns,
-        tasks=tuple(page),
-        next=indices[len(page)] if len(page) < len(indices) else None,
+        tasks=tuple(v for v in page if v.state == request.state) if request.state else tuple(page),
+        next=indices[len(page)] if len(page) < len(indices) else beyond,
         untouched_from=untouched_from,
         function=spec.tasks.function,
     )
+
+
+def _function_in(item: Item) -> str | None:
+    found = _FUNCTION.match(str(item))
+    return unquote(found[1]) if found else None
 
 
 def _among(indices: IndexSet, tasks: list[int]) -> list[int]:

@@ -105,6 +105,7 @@ def _submission(job: Past) -> Wording:
     app = [spec.resources.app] if spec.resources.app else []
     command = shlex.join([*app, *spec.execution.command])
     command = command[:COMMAND_TOLD] + "..." * (len(command) > COMMAND_TOLD)
+    command = "the functions of an Executor" if spec.tasks.function else command
     what = "an open job" if spec.tasks.open else plural(summary.tasks.total, "task")
     if job.definition.earlier:
         what = f"a retry of job {job.definition.earlier[0]}"

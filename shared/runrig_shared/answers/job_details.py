@@ -48,6 +48,7 @@ class JobDetails(JobSummary):
     maintenance: bool
     recurs: int | None  # the first job of its --every
     retry_of: int | None
+    retried_by: list[int]
     driver_job: int | None
     validator_job: int | None
     validates: int | None

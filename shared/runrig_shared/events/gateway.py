@@ -217,6 +217,9 @@ class ListTasks(_ToOrchestrator):
     attempt: Count | None = None  # show this attempt, not the latest
     output: bool = False
     items: bool = False  # with `output`, keep the items and the tasks that have never started
+    functions: bool = False  # give the name of each call's function as its item
+    state: State | None = None  # only those in this state; a page may then be short or empty
+    like: Count | None = None  # or only those that failed as this one did
 
 
 class FindValues(_ToOrchestrator):

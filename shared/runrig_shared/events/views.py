@@ -59,6 +59,7 @@ class JobView(Model):
     job: JobSummary
     spec: EncodedSpec  # with no environment, unless the caller may read it
     retry_of: int | None = None
+    retried_by: tuple[int, ...] = ()
     driver_job: int | None = None
     validator_job: int | None = None
     rechecked_by: tuple[int, ...] = ()  # jobs

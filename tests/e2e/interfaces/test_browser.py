@@ -119,6 +119,29 @@ def test_a_sweep_and_its_log_are_watched_and_it_is_cancelled(page, cluster, tmp_
     assert cluster.job(job)["tasks"]["cancelled"] == 2
 
 
+def test_a_selection_and_a_place_in_a_long_log_are_kept_with_a_note(page, cluster, tmp_path):
+    script = f"seq 20000; {GATE}; seq 20001 40000; sleep 600"
+    log_in(page, cluster, job := cluster.submit("--", "sh", "-c", script, tmp_path / "gate"))
+    log, note = page.locator("#stdout pre"), page.locator("#frozen")
+    expect(log).to_contain_text("20000")
+    log.evaluate("log => log.scrollTop = 500")
+    before = log.text_content()
+    (tmp_path / "gate").touch()
+    until(lambda: web.ask(cluster, f"/v1/jobs/{job}/logs?tail=6").text == "40000\n")
+    cluster.call("POST", "/jobs/hold", {"jobs": [job]})
+    expect(page.locator("#state")).to_have_text("held")  # The rest of the page goes on.
+    expect(note).to_contain_text("until you scroll to its end")
+    assert (log.text_content(), log.evaluate("log => log.scrollTop")) == (before, 500)
+
+    page.locator("#state").dblclick()
+    log.evaluate("log => log.scrollTop = log.scrollHeight")
+    expect(note).to_contain_text("Paused while text is selected")
+    assert log.text_content() == before
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(log).to_contain_text("40000")
+    expect(note).to_be_hidden()
+
+
 def test_a_failed_job_gives_its_file_and_is_retried(page, cluster):
     job = cluster.submit(
         "--sandbox", "--output", "*.txt", "--", "sh", "-c", "echo 1 >'é 1.txt'; false"
@@ -129,7 +152,13 @@ def test_a_failed_job_gives_its_file_and_is_retried(page, cluster):
         page.get_by_role("link", name="é 1.txt").click()
     assert download.value.path().read_text() == "1\n"
     page.get_by_text("Retry…").click()
-    page.get_by_label("Memory").fill("200M")
+    page.get_by_label("Memory").fill("lots")
+    page.get_by_role("button", name=f"Retry job {job}").click()
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("Not done.*lots"))
+    expect(page).to_have_url(re.compile(f"/jobs/{job}$"))
+    expect(page.get_by_label("Memory", exact=True)).to_have_value("lots")
+    assert "400" in page.errors.pop()
+    page.get_by_label("Memory", exact=True).fill("200M")
     page.get_by_role("button", name=f"Retry job {job}").click()
     expect(page.locator("#request")).to_contain_text("200M of memory")
     assert cluster.job(page.url.rpartition("/")[2])["retry_of"] == job

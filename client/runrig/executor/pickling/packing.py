@@ -1,6 +1,7 @@
 """Packs a function and its arguments into an item, and the blobs that the item refers to."""
 
 import contextlib
+import inspect
 import io
 import operator
 import pickle
@@ -8,7 +9,9 @@ import sys
 import threading
 from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
+from urllib.parse import quote
 
 from runrig.executor.pickling import constant_functions
 from runrig.executor.pickling.arrays import Arrays
@@ -20,6 +23,7 @@ from runrig.executor.worker.memory import Bytes, Collector
 from runrig.executor.worker.wire import (
     AHEAD,
     BLOB,
+    NAME,
     PLAIN,
     PROTOCOL,
     Context,
@@ -37,6 +41,7 @@ INLINE_DEFINITION = 2 << 10
 REPEATED = 32 << 10  # Once this much of a context has been sent inline, it becomes a blob.
 MAX_PIECES, MAX_AHEAD = 32, 16
 REMEMBERED_FUNCTIONS = 64
+LONGEST_NAME = 40  # Every item has it.
 
 _NOTE = "Runrig could not pickle {} of this call."
 
@@ -116,7 +121,7 @@ class Function:
         self._packer, self.chunked = packer, chunked
         self._blobs = blobs or packer.blobs
         self._snapshot = Snapshot(packer.modules, packer.large)
-        self._inherited = frozenset[Key]()
+        self._inherited, self._name = frozenset[Key](), _name_word(function)
         with packer.lock, _explaining("the function"):
             packer.modules.refresh()
             pickler = Pickler(file := io.BytesIO(), packer.modules)
@@ -146,7 +151,8 @@ class Function:
             data = pickle.dumps(args, PROTOCOL)
             if len(data) <= INLINE_ARGUMENTS:
                 word = self._blob_word or self._context_word()
-                return Packed(f"{word} {_base64(data)}", self._context_blobs, self._snapshot)
+                item = f"{word} {self._name} {_base64(data)}"
+                return Packed(item, self._context_blobs, self._snapshot)
         with self._packer.lock:
             pickles, parents = self._dump(args, kwargs or {}, arrays := Arrays(self._blobs))
             with _explaining("an argument"):
@@ -156,7 +162,7 @@ class Function:
             names = (BLOB + blob.name for blob in blobs)
             words = [next(names) if isinstance(each, Payload) else _base64(each) for each in pieces]
             words += [AHEAD + blob.name for blob in arrays.blobs.values()][:MAX_AHEAD]
-            item = " ".join([self._blob_word or self._context_word(), *words])
+            item = " ".join([self._blob_word or self._context_word(), self._name, *words])
             blobs += arrays.blobs.values()
             packed = Packed(item, (*self._context_blobs, *blobs), self._snapshot, tuple(parents))
         for parent in parents:
@@ -241,6 +247,14 @@ class Function:
         blob = self._blobs.wrap(context)
         self._context_blobs, self._blob_word = (*self._context_blobs, blob), BLOB + blob.name
         return self._blob_word
+
+
+def _name_word(function: object) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    named = function if inspect.isroutine(function) or inspect.isclass(function) else type(function)
+    name = str(getattr(named, "__qualname__", "")).rpartition("<locals>.")[2]
+    return NAME + quote(name[:LONGEST_NAME], safe="<>", errors="replace")
 
 
 def _are_same(parts: Sequence[object], others: Sequence[object]) -> bool:

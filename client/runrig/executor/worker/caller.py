@@ -68,7 +68,7 @@ class Caller:
             return self._failure(refusal)
 
     def call(self, item: str) -> Any:
-        word, *words = item.split(" ")
+        word, _name, *words = item.split(" ")
         if word != self._context:
             self._switch_context(word)
         function = self._function or self._load_function()

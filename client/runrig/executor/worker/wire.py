@@ -1,9 +1,10 @@
 """The formats that a client and its workers send each other.
 
-An item is a list of words separated by spaces: a context, and then the pickled arguments. Each
-word is base64, or `@` and a blob's name, which is its digest, `-` and its size. Then `&` names
-blobs that the pickles refer to, for the node to fetch ahead. The orchestrator adds a word for each
-of the call's parents: `=` and its answer in base64, or `#` and the name of a blob that holds it.
+An item is a list of words separated by spaces: a context, a name, and the pickled arguments. The
+name is `:` and the function's, quoted as in a URL, and only the dashboard reads it. The others are
+base64, or `@` and a blob's name, which is its digest, `-` and its size. Then `&` names blobs that
+the pickles refer to, for the node to fetch ahead. The orchestrator adds a word for each of the
+call's parents: `=` and its answer in base64, or `#` and the name of a blob that holds it.
 
 An answer is as `answers.py` says. What the call prints goes to its task's stderr.
 
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 FORMAT = 2
 HEAD = struct.Struct("<BI")  # The format, and the size of the pickle.
-BLOB, AHEAD, VALUE, STORED_VALUE = "@", "&", "=", "#"
+NAME, BLOB, AHEAD, VALUE, STORED_VALUE = ":", "@", "&", "=", "#"
 LOG_RECORD = b"[runrig log record] "  # On stderr, the rest of such a line is JSON.
 WARNING = b"[runrig warning] "  # So is the rest of this one.
 RECORD = re.compile(rb'(%s|%s)(\[".*\}\])\n' % (re.escape(LOG_RECORD), re.escape(WARNING)))

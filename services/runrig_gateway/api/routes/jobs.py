@@ -35,6 +35,9 @@ from runrig_shared.job.states import ENDED, State
 PAGE = 1000
 
 Limit = Annotated[int, Query(ge=1, le=PAGE)]
+Like = Annotated[
+    int | None, Query(ge=0, lt=1 << 62, description="Only those that failed as this task did")
+]
 
 router = new_router()
 
@@ -117,10 +120,15 @@ async def wait_for_job(job: JobId, call: Authenticated, timeout: Timeout = 30) -
 
 @router.get("/jobs/{job}/tasks")
 async def list_tasks(
-    job: JobId, call: Authenticated, first: Number = 0, limit: Limit = PAGE
+    job: JobId,
+    call: Authenticated,
+    first: Number = 0,
+    limit: Limit = PAGE,
+    state: State | None = None,
+    like: Like = None,
 ) -> TasksPage:
     """List a job's tasks."""
-    page = await _task_columns(job, call, first, limit)
+    page = await _task_columns(job, call, first, limit, state, like)
     return TasksPage(from_columns(Task, page.columns), page.next)
 
 
@@ -130,14 +138,20 @@ async def list_task_columns(
     call: Authenticated,
     first: Number = 0,
     limit: Limit = PAGE,
+    state: State | None = None,
+    like: Like = None,
     accept: Annotated[str, Header()] = "",
 ) -> Response:
     """List a job's tasks, with a list for each field."""
-    return json_or_msgpack(await _task_columns(job, call, first, limit), accept)
+    return json_or_msgpack(await _task_columns(job, call, first, limit, state, like), accept)
 
 
-async def _task_columns(job: int, call: Call, first: int, limit: int) -> TaskColumns:
-    request = asks.ListTasks(caller=call.user.caller, job=job, first=first, limit=limit)
+async def _task_columns(
+    job: int, call: Call, first: int, limit: int, state: State | None, like: int | None
+) -> TaskColumns:
+    request = asks.ListTasks(
+        caller=call.user.caller, job=job, first=first, limit=limit, state=state, like=like
+    )
     listed = await call.gateway.runtime.ask(request, TasksListed)
     columns = views.task_columns(listed.tasks, listed.columns)
     if not privacy.may_read(call.user, listed.job.user):

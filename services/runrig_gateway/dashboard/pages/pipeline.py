@@ -28,13 +28,18 @@ async def pipeline_page(pipeline: JobId, visit: Visiting) -> Response:
         visit.optional("feeder", job_reports.why(each.job.id, call), "why a stage waits")
         for each in notable
     )
+    reasons = list(zip(notable, await asyncio.gather(*asked), strict=True))
+    own = privacy.may_read(call.user, shown.user)
+    to_retry = [each.job.id for each in shown.stages if each.job.state != "succeeded"]
+    may_retry = own and shown.ended and to_retry
     return visit.page(
         "pipeline.html",
         pipeline=shown,
-        own=privacy.may_read(call.user, shown.user),
+        own=own,
+        may_retry=may_retry,
         graph=graph.lay_out(shown.stages),
         box=(graph.WIDTH, graph.HEIGHT),
-        reasons=list(zip(notable, await asyncio.gather(*asked), strict=True)),
+        reasons=reasons,
         retry_key=secrets.token_hex(16),  # so that a double click retries it once
     )
 

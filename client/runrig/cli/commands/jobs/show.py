@@ -96,6 +96,7 @@ def _print_job(job: JobDetails, reader: User) -> None:
 
     is_whole = reader.admin or reader.name == job.user
     counts = [f"{count:,} {state}" for state, count in vars(job.tasks).items() if count]
+    command = "the functions of an Executor" if job.function else shlex.join(job.command)
     slot = "a copy of the project" if job.ship else "a fresh slot folder"
     lines = {
         "job": f"{job.id} ({job.name})",
@@ -106,7 +107,7 @@ def _print_job(job: JobDetails, reader: User) -> None:
         **fields("cached"),
         "open": job.open and _while_open(job),
         **fields("driver", "columns", "indices", "app", "image", "secrets"),
-        "command": shlex.join(job.command) if is_whole else "(private)",
+        "command": command if is_whole else "(private)",
         "worker": job.worker and _as_worker(job),
         "folder": job.folder or (is_whole and slot),
         "needs": ", ".join(_needs(job)),
@@ -117,7 +118,8 @@ def _print_job(job: JobDetails, reader: User) -> None:
         "untrusted": job.replication and _replication(job.replication),
         **fields("assign", "validator_job", "validates", "rechecks", "rechecked_by"),
         **fields("suspect", "refuted", "class", "project", "priority", "max_running", "retries"),
-        **fields("max_failures", "retry_of", "after", "after_any", "after_each", "input_from"),
+        **fields("max_failures", "retry_of", "retried_by"),
+        **fields("after", "after_any", "after_each", "input_from"),
         **fields("after_failure", "after_start", "after_task", "singleton", "on", "not_on"),
         **fields("every", "timezone", "notify", "notify_on"),
         "first_run": job.recurs,
