@@ -205,7 +205,7 @@ def test_a_cluster_is_administered_and_its_restart_is_ridden_out(own_cluster, tm
             assert idle.jobs() == [job]
 
         (node,) = client.nodes()
-        assert fields(node).keys() == {*cluster.nodes()[node.name], "used", "jobs"}
+        assert fields(node).keys() == {*cluster.nodes()[node.name], "used", "jobs", "reservation"}
         assert client.drain_node(node.name, reason="disk").reason.endswith("disk")
         assert client.resume_node(node.name).state != "draining"
         with pytest.raises(runrig.Refused, match="embedded"):

@@ -2,6 +2,7 @@
 
 import html
 import re
+from dataclasses import replace
 
 import runrig
 from runrig_slurm.commands import sinfo
@@ -62,6 +63,15 @@ def test_maintenance_that_is_to_come_and_under_way(cluster, monkeypatch, capsys)
     assert web.metric(cluster, "runrig_reservations", kind="maintenance", when="later") == 1
     cluster.call("POST", "/jobs/cancel", {"jobs": [now, later]})
     until(lambda: "reservation" not in cluster.nodes()[name])
+
+
+def test_sinfo_shows_the_drain_of_a_node_that_is_lost(cluster):
+    with runrig.Client(home=cluster.home.path) as client:
+        lost = replace(client.nodes()[0], state="lost")
+    assert [sinfo.state_of(replace(lost, drained=d)) for d in (False, True)] == [
+        "down*",
+        "drained*",
+    ]
 
 
 def test_a_pipeline(cluster):
