@@ -36,6 +36,7 @@ from runrig_shared.answers.nodes import (
     Standing,
 )
 from runrig_shared.answers.reservations import Reservation
+from runrig_shared.answers.storage import Deleted, JobStorage, Storage, UserStorage
 from runrig_shared.answers.use import (
     EfficiencyReport,
     IdleGpu,
@@ -58,6 +59,7 @@ __all__ = [
     "Config",
     "Counts",
     "Credit",
+    "Deleted",
     "EfficiencyReport",
     "Fetched",
     "Fleet",
@@ -68,6 +70,7 @@ __all__ = [
     "JobDescription",
     "JobDetails",
     "JobEfficiency",
+    "JobStorage",
     "JobUse",
     "Load",
     "Move",
@@ -86,6 +89,7 @@ __all__ = [
     "Standing",
     "State",
     "Status",
+    "Storage",
     "Suggestion",
     "Task",
     "Usage",
@@ -93,6 +97,7 @@ __all__ = [
     "User",
     "UserEfficiency",
     "UserLoad",
+    "UserStorage",
     "Violation",
     "Why",
 ]

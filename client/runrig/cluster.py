@@ -38,6 +38,7 @@ from runrig_shared.answers.nodes import (
     Provider,
     Providers,
 )
+from runrig_shared.answers.storage import Deleted, Storage
 from runrig_shared.answers.use import EfficiencyReport
 from runrig_shared.answers.users import User, UsersPage
 from runrig_shared.errors import BadInput
@@ -178,12 +179,16 @@ class Cluster:
         return self._post(User, "/users", name=name, admin=admin, team=team, account=account)
 
     def disable_user(self, name: str) -> User:
-        """Refuse a user's token. Their jobs go on."""
+        """Lock a user out, end their browser logins, and hold their jobs."""
         return self._post(User, f"/users/{_in_path(name)}/disable")
 
     def enable_user(self, name: str) -> User:
-        """Accept a disabled user's token again."""
+        """Accept a disabled user's token again, and release the jobs that were held for that."""
         return self._post(User, f"/users/{_in_path(name)}/enable")
+
+    def remove_user(self, name: str) -> User:
+        """Remove a user, and cancel their jobs. The answer has the name that those now have."""
+        return self._post(User, f"/users/{_in_path(name)}/remove")
 
     def rotate_token(self, name: str | None = None) -> User:
         """Make a user a new token. If it is yours, this client and your stored login take it."""
@@ -266,6 +271,23 @@ class Cluster:
             project=project,
             limit=checked("limit", value_types.whole(0, limits.MAX_EFFICIENCY_JOBS), limit),
         )
+
+    def storage(self, *, user: str | None = None, limit: int = 100) -> Storage:
+        """What is stored, by user and by the `limit` largest jobs. An administrator sees all."""
+        checked("limit", value_types.whole(1, 1_000_000), limit)
+        return self._get(Storage, "/storage", user=user, limit=limit)
+
+    def delete_jobs(self, jobs: "Iterable[Job | int | str]") -> Deleted:
+        """Delete ended jobs together, such as a job and its retry, or a pipeline as "p7"."""
+        from runrig.api import storage
+
+        words = checked("jobs", each(job_word), jobs) or []
+        with self._api(may_repeat=False) as api:
+            return storage.delete(api, Selector(api).several(words, to_change=True))
+
+    def delete_unused(self, *, user: str | None = None) -> Deleted:
+        """Delete your files that no job refers to, or a user's."""
+        return self._post(Deleted, "/storage/delete-unused", user=user)
 
     def apps(self, name: str | None = None) -> list[AppVersion]:
         """The versions of an app, or of all, with their measured speeds."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runrig_gateway.auth.accounts import Accounts, User
 from runrig_gateway.auth.broker_logins import BrokerLogins
+from runrig_gateway.auth.disabled_users import DisabledUsers
 from runrig_gateway.auth.enrolment import Enrolment
 from runrig_gateway.auth.sessions import Sessions
 from runrig_gateway.exec_relay import ExecRelay
@@ -15,6 +16,9 @@ from runrig_gateway.files.s3.bucket import Bucket, BucketSettings
 from runrig_gateway.files.s3.direct_uploads import DirectUploads
 from runrig_gateway.files.s3.node_hashing import NodeHashing
 from runrig_gateway.files.secret_store import SecretStore
+from runrig_gateway.files.space.quota import Quota
+from runrig_gateway.files.space.reclaim import Reclaimer
+from runrig_gateway.files.space.report import Reports
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.files.uploads import Uploads
 from runrig_gateway.monitoring.heartbeats import Heartbeats
@@ -71,6 +75,7 @@ class Gateway:
 
         self.accounts = Accounts(store)
         self.sessions = Sessions(store, self.accounts, has_tls=options.tls is not None)
+        self.disabled_users = DisabledUsers(store, self.accounts, runtime)
         self.enrolment = Enrolment(store)
         self.joining = asyncio.Lock()
 
@@ -82,6 +87,9 @@ class Gateway:
         self.secrets = SecretStore(options.logs)
         self.uploads = Uploads(self.files)
         self.checkpoints = Checkpoints(self.files)
+        self.reports = Reports(self.files, self.checkpoints, self.logs, runtime)
+        self.quota = Quota(self.files, store, self.reports, runtime)
+        self.reclaimer = Reclaimer(self.files, self.checkpoints, self.accounts, self.quota, runtime)
         self.large_tables = asyncio.Semaphore(2)  # Each is held in memory while it is made.
         self.exec_relay = ExecRelay(runtime)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from runrig_shared import limits, routing_keys
 from runrig_shared.events.agent import Chunk, ObjectHashed, OutputDropped, OutputSent
 from runrig_shared.events.base import Event
+from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.gateway import OutputStored, Receipt
 from runrig_shared.events.orchestrator import (
     ComparisonWanted,
@@ -33,6 +34,7 @@ ROOM_FOR_THE_MARK = 1 << 10  # for the line that says where output was cut off
 
 _BINDINGS = frozenset(
     {
+        routing_keys.CONFIG,
         routing_keys.JOBS_ENDED,
         routing_keys.OFFENCES,
         routing_keys.heartbeat("*"),
@@ -61,6 +63,7 @@ class Addition(NamedTuple):
 class Appended(NamedTuple):
     size: int  # of the log
     refused: str = ""  # why nothing was added
+    waits: bool = False  # for its user's storage to be counted
 
 
 @dataclass
@@ -92,6 +95,7 @@ class Heard(Action):
         | ComparisonWanted
         | NotificationWanted
         | ObjectHashed
+        | ConfigChanged
     )
 
 
@@ -112,8 +116,16 @@ class Vet(Action):
 
 
 @dataclass
+class Park(Action):
+    """Keep a chunk until it is known whether its user has room for it."""
+
+    node: str
+    chunk: Chunk
+
+
+@dataclass
 class Vouched(Local):
-    """The answer to `Vet`, if the node does hold the attempt."""
+    """The answer to `Park`, and to `Vet` if the node does hold the attempt."""
 
     node: str
     chunk: Chunk
@@ -152,6 +164,7 @@ class GatewayCore(Core):
                 | ComparisonWanted()
                 | NotificationWanted()
                 | ObjectHashed()
+                | ConfigChanged()
             ):
                 yield Heard(event)
             case OutputSent() if routing_keys.is_untrusted(event.node):
@@ -187,8 +200,12 @@ def _append(arrived: list[tuple[Log, Chunk]], share: float = 1.0) -> Effects:
     appended = yield from read(Append(additions))
     receipts: dict[str, dict[tuple[int, Log], Receipt]] = defaultdict(dict)
     for log, chunk in arrived:
-        receipts[log.node][chunk.allocation, log] = _receipt(chunk, *appended[log])
-        if not appended[log].refused:
+        size, refused, waits = appended[log]
+        if waits:
+            yield Park(log.node, chunk)
+            continue
+        receipts[log.node][chunk.allocation, log] = _receipt(chunk, size, refused)
+        if not refused:
             yield Grew(log, chunk)
     for node, found in receipts.items():
         yield OutputStored.of(node, list(found.values()), share)

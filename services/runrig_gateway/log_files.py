@@ -192,6 +192,14 @@ class LogFiles:
         names = os.listdir(self._folder) if self._folder.exists() else []
         return sorted(int(name) for name in names if name.isdecimal())
 
+    def job_size(self, job: int) -> int:
+        total = 0
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._folder / str(job)) as found:
+            for each in found:
+                with contextlib.suppress(FileNotFoundError):
+                    total += each.stat().st_size
+        return total
+
     def delete_job(self, job: int) -> None:
         shutil.rmtree(self._folder / str(job), ignore_errors=True)
         with self._lock:

@@ -12,7 +12,7 @@ import uvicorn
 from runrig_gateway import app
 from runrig_gateway.auth.enrolment import Invite
 from runrig_gateway.context import Gateway, Options
-from runrig_gateway.core import Congested, GatewayCore, Grew, Heard, TooMuch, Vet
+from runrig_gateway.core import Congested, GatewayCore, Grew, Heard, Park, TooMuch, Vet
 from runrig_gateway.files import garbage_collection
 from runrig_gateway.files.s3.mover import Mover
 from runrig_gateway.http.header_limit import HeaderLimitProtocol
@@ -23,6 +23,7 @@ from runrig_gateway.untrusted.output_intake import OutputIntake
 from runrig_shared.bus import Bus
 from runrig_shared.errors import BadInput, StoreError
 from runrig_shared.events.agent import ObjectHashed
+from runrig_shared.events.feeder import ConfigChanged
 from runrig_shared.events.orchestrator import (
     ComparisonWanted,
     JobsAdvanced,
@@ -60,7 +61,9 @@ class GatewayService:
     def __init__(self, options: Options, bus: Bus) -> None:
         self._options = options
         store = self._store = GatewayStoreWithLogs(options.database, options.logs)
-        service = Service("gateway", "gateway", lambda now: GatewayCore(), store)
+        service = Service(
+            "gateway", "gateway", lambda now: GatewayCore(), store, follows=("feeder",)
+        )
         self.runtime = Runtime(service, bus, self._perform)
         gateway = self._gateway = Gateway(options, store, self.runtime, bus)
         self._output_intake = OutputIntake(gateway.holdings, gateway.abuse_limits, self.runtime)
@@ -101,6 +104,8 @@ class GatewayService:
             gateway.secrets.keep_sweeping(self.runtime),
             gateway.abuse_limits.keep_shutting_out(),
             gateway.throttle.run(),
+            gateway.quota.run(),
+            gateway.reclaimer.run(),
             gateway.low_disk.keep_paused(self.runtime),
         )
         background = [active, *map(asyncio.create_task, chores)]
@@ -116,6 +121,7 @@ class GatewayService:
                     asyncio.create_task,
                     (self._comparisons.run(), self._keep_history(), gateway.providers.run()),
                 )
+                background.append(asyncio.create_task(gateway.disabled_users.run()))
                 if bucket := gateway.files.bucket:
                     background.append(asyncio.create_task(Mover(gateway.files, bucket).run()))
                 with _listen(self._options.host, self._options.port) as listener:
@@ -145,6 +151,7 @@ class GatewayService:
             try:
                 accounts.load(options.owner, options.owner_token_hash)
                 self._gateway.sessions.load()
+                self._gateway.quota.load()
                 with self._store.transaction():
                     parts = (self._store.fact(name, {}) for name in ("history", "latest history"))
                     self._gateway.history.restore(*parts)
@@ -169,8 +176,17 @@ class GatewayService:
                     self.runtime.post(Congested(share))
             case Vet(node, chunk):
                 self._output_intake.offer(node, chunk)
+            case Park(node, chunk):
+                self._gateway.quota.park(node, chunk)
             case TooMuch(node):
                 self._gateway.abuse_limits.count(node, "upload")
+            case Heard():
+                self._hear(action)
+
+    def _hear(self, action: Heard) -> None:
+        match action:
+            case Heard(ConfigChanged() as config):
+                self._gateway.quota.configure(config.text)
             case Heard(OffencesSeen() as seen):
                 self._gateway.abuse_limits.review(seen)
             case Heard(ComparisonWanted() as wanted):

@@ -1,6 +1,6 @@
 """Defines the gateway's tables, and joins them and the log files into its store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -82,12 +82,27 @@ class GatewayStoreWithLogs(GatewayStore):
     def __init__(self, database: Location, logs: Path) -> None:
         super().__init__(database)
         self.logs = LogFiles(logs)
+        # Given a job and a size, it says why that output is refused, or None if it must wait.
+        self.admit_log: Callable[[int, int], str | None] | None = None
 
     def answer(self, query: Query[Any]) -> int | dict[Log, Appended]:
         if isinstance(query, SizeOf):
             return self.logs.size(query.log)
         assert isinstance(query, Append)
-        return self.logs.append(query.additions)
+        if self.admit_log is None:
+            return self.logs.append(query.additions)
+        admitted, refusals = [], dict[Log, str | None]()
+        for each in query.additions:
+            if each.log not in refusals:
+                new = min(len(each.data), each.offset + len(each.data) - self.logs.size(each.log))
+                if (refusal := self.admit_log(each.log.job, max(0, new))) == "":
+                    admitted.append(each)
+                else:
+                    refusals[each.log] = refusal
+        appended = self.logs.append(admitted)
+        for log, refusal in refusals.items():
+            appended[log] = Appended(self.logs.size(log), refusal or "", waits=refusal is None)
+        return appended
 
     def apply(self, changes: Sequence[Change]) -> None:
         for change in changes:

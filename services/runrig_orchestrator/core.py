@@ -7,11 +7,13 @@ from runrig_orchestrator.dataflow import call_keys, task_graph, unblocking
 from runrig_orchestrator.jobs import (
     admission,
     class_rules,
+    deletion,
     driver_slices,
     lifecycle,
     open_jobs,
     rerun,
     signals,
+    users,
 )
 from runrig_orchestrator.modes import durable
 from runrig_orchestrator.modes.gang import contracts, forming
@@ -31,7 +33,7 @@ from runrig_orchestrator.results import (
 from runrig_orchestrator.state import ClusterState, changes
 from runrig_orchestrator.waiting import conditions, counted_resources, recurrence, time_left
 from runrig_shared import routing_keys
-from runrig_shared.events import gateway
+from runrig_shared.events import gateway, storage
 from runrig_shared.events.agent import ResultsReported, UseReported
 from runrig_shared.events.base import Event, Request, StreamEvent
 from runrig_shared.events.census import JudgementsTaken, NodesChanged
@@ -63,6 +65,7 @@ _BINDINGS = frozenset(
 class OrchestratorCore(Core):
     def __init__(self, stored: changes.Stored, now: Now) -> None:
         self.state = state = ClusterState(stored, now, mode_for)
+        state.part(users.PausedUsers).update(stored.paused_users)
         self._agenda = upkeep.restore(state, stored)
         self._announcer = Announcer(state)
         self._notifications = Notifications(stored.notifications)
@@ -161,6 +164,21 @@ class OrchestratorCore(Core):
                 yield from class_rules.update(state, request)
             case gateway.PauseCluster():
                 yield self._pause(state, request)
+            case _:
+                yield from self._act_on_storage(state, request)
+
+    def _act_on_storage(self, state: ClusterState, request: Request) -> Effects:
+        match request:
+            case storage.PlanDeletion() | storage.DeleteJobs():
+                yield from deletion.delete(state, request)
+            case storage.KeepJobs():
+                yield from deletion.keep(state, request)
+            case storage.ListUploaders():
+                yield deletion.uploaders(state, request)
+            case storage.PauseUsers():
+                yield from users.pause(state, request)
+            case storage.RetireUser():
+                yield from users.retire(state, request)
             case _:
                 yield from self._show(state, request)
 

@@ -22,7 +22,9 @@ from runrig_orchestrator.state import Job, Tries, changes
 from runrig_orchestrator.state.batch import Appended, PendingWrites
 from runrig_orchestrator.storage import (
     call_keys,
+    deletion,
     lookups,
+    renaming,
     repair,
     retention,
     rows,
@@ -32,7 +34,7 @@ from runrig_orchestrator.storage import (
 )
 from runrig_orchestrator.storage.tables import allocations, definitions, item_pages, jobs, manifests
 from runrig_shared.config.shares import Counters
-from runrig_shared.events import gateway
+from runrig_shared.events import gateway, storage
 from runrig_shared.events.orchestrator import NotificationWanted
 from runrig_shared.events.use import ListUse
 from runrig_shared.messaging.codec import pack, unpack
@@ -53,9 +55,11 @@ _LOOKUPS: dict[type, Callable[..., object]] = {
     changes.AnyExpired: retention.any_expired,
     changes.CachedResults: lookups.cached_results,
     changes.CountItems: lookups.count_items,
+    changes.Deletable: deletion.deletable,
     changes.Dependents: lookups.dependents,
     changes.FailureCauses: statistics.causes,
     changes.Failures: lookups.failures,
+    changes.HasJobs: renaming.has_jobs,
     changes.Holders: call_keys.holders,
     changes.ItemsAt: lookups.item_page,
     changes.ItemsByKey: lookups.items_by_key,
@@ -84,6 +88,8 @@ _LISTINGS: dict[type, Callable[[sa.Connection, Any], object]] = {
     gateway.ShowPipeline: pipelines.show,
     gateway.ShowStatistics: statistics.show,
     gateway.TellStory: timeline.tell,
+    storage.ListJobFiles: deletion.list_job_files,
+    storage.ListKept: deletion.list_kept,
     ListUse: stored_use.page,
 }
 
@@ -110,6 +116,7 @@ class OrchestratorStore(SqlStore):
                 next_allocation=self.fact("next_allocation", 1),
                 void_below=self.fact("void_below", 0),
                 next_judgement=self.fact("next_judgement", 1),
+                paused_users=self.fact("paused_users", ()),
             )
             for *_, blob in self._all(tables.notifications):
                 stored.notifications.append(NotificationWanted.model_validate(unpack(blob)))
@@ -177,6 +184,14 @@ class OrchestratorStore(SqlStore):
                 self._put(tables.use_histories, use_histories.grown_rows(self.sql, additions))
             case changes.CacheKeysAdded(job, tasks):
                 self._put(tables.cache_keys, [(key, job, task) for key, task in tasks.items()])
+            case changes.JobsDeleted(chosen):
+                deletion.delete(self.sql, chosen)
+            case changes.JobsKept(named, keep):
+                deletion.keep(self.sql, named, keep)
+            case changes.JobsRenamed(user, new_name):
+                renaming.rename_some(self.sql, user, new_name)
+            case changes.UsersPaused(users):
+                self.set_fact("paused_users", users)
             case changes.Expired():
                 retention.delete_expired(self.sql, change)
                 scattered_jobs.of(self.sql).forget_unused()

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 RefusalCode = Literal["invalid", "not-found", "forbidden", "conflict", "unavailable"]
+OVER_CAP = "storage-cap"  # The cause of a refusal to store more for a user.
 
 
 class Error(Exception):
@@ -22,7 +23,7 @@ def _rebuilt(kind: type[Error], args: tuple[object, ...]) -> Error:
 class Refused(Error):
     """A request that will not be carried out. `code` says what kind of refusal it is.
 
-    `cause` is set where programs must tell refusals of one kind apart: `unknown-dependency`.
+    `cause` is set where programs must tell refusals of one kind apart, as `OVER_CAP` does.
     A service must raise it before it changes any state.
     """
 

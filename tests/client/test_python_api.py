@@ -66,6 +66,7 @@ OTHERWISE = {
     "shares": {"what_if"},
     "nodes": {"untrusted", "fleet"},
     "providers": {"forget"},
+    "delete": {"unused"},
     "usage": {"efficiency", "limit"},  # `Client.efficiency`
     "node label": {"remove"},
 }

@@ -58,10 +58,10 @@ class Rig:
         self.transfer(who, **options).upload(sources.sources.values())
         return digests
 
-    def tree(self, *files, who="ann"):
+    def tree(self, *files, who="ann", **options):
         """The digest of a manifest of these, all uploaded."""
         entries = [entry(b"%d" % place, data) for place, data in enumerate(files)]
-        return self.upload(*files, manifest.encode(entries), who=who)[-1]
+        return self.upload(*files, manifest.encode(entries), who=who, **options)[-1]
 
     def path(self, digest):
         return Path(self.files.path(digest))
@@ -136,10 +136,10 @@ async def running_rig(harness, folder, monkeypatch, store=None):
         rig = Rig(service._gateway, wire, bulk or wire, store, prefix, stack)
         rig.nodes, ask = (), service.runtime.ask
 
-        async def ask_with_no_census(request, *rest):
+        async def ask_with_no_census(request, *rest, **options):
             if store and request == ListNodes():
                 return NodesListed(ask=request.ask, nodes=rig.nodes)
-            return await ask(request, *rest)
+            return await ask(request, *rest, **options)
 
         monkeypatch.setattr(service.runtime, "ask", ask_with_no_census)
         yield rig

@@ -26,6 +26,7 @@ SECTIONS = {
         "why": "jobs.show",
         "fetch": "jobs.fetch",
         "contract": "jobs.contract",
+        "storage": "jobs.storage",
         "top": "reports.top",
         "dashboard": "reports.dashboard",
     },
@@ -34,6 +35,7 @@ SECTIONS = {
         **dict.fromkeys(
             ("cancel", "hold", "release", "update", "signal", "requeue"), "jobs.change"
         ),
+        **dict.fromkeys(("delete", "keep"), "jobs.storage"),
     },
     "Sharing": {"shares": "reports.shares", "usage": "reports.usage", "reserve": "jobs.reserve"},
     "Run a cluster": {

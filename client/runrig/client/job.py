@@ -312,6 +312,15 @@ class Job(_Fields):
         """Let it go on after a hold."""
         return self._change("release")
 
+    def keep(self, *, undo: bool = False) -> Self:
+        """Keep it, with its logs and files, past `keep_finished`."""
+        return self._change("keep", undo=undo)
+
+    def delete(self) -> answers.Deleted:
+        """Delete it for good, once it has ended, with the files that nothing else needs."""
+        with self._session.api(may_repeat=False) as api:
+            return api.post(answers.Deleted, "/jobs/delete", {"jobs": [self.id]})
+
     def update(
         self,
         *,

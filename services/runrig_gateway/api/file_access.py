@@ -2,16 +2,26 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 
 from fastapi import HTTPException
 
 from runrig_gateway.auth.accounts import User
-from runrig_gateway.context import Gateway
-from runrig_gateway.files.store import absent, as_uploader
+from runrig_gateway.context import Call, Gateway
+from runrig_gateway.files import manifests
+from runrig_gateway.files.marks import TaskUser, as_uploader
+from runrig_gateway.files.store import absent
 from runrig_gateway.untrusted.holdings import Amount, Held, most_entries
-from runrig_shared.errors import BadInput, Refused
+from runrig_shared.errors import OVER_CAP, BadInput, Refused
+from runrig_shared.events.values import LargeFiles
 from runrig_shared.units import format_size
+
+
+async def claim_inputs(call: Call, manifest: str) -> LargeFiles:
+    """Check that the user has a manifest's files, and hold them until this request has ended."""
+    store = call.gateway.files
+    claimed = store.holds.submitting(call.user.name)
+    return await asyncio.to_thread(manifests.check, store, manifest, call.user, claimed)
 
 
 class Access:
@@ -32,24 +42,48 @@ class Access:
 
     async def uploader(self, name: str | None) -> User:
         if self.user and name in (None, self.user.name):
-            return self.user
+            return TaskUser(*self.user) if name else self.user  # The cluster's own agent names one.
         self.must_be_node("upload for another user")
         if name is None:
             raise BadInput("a node uploads for a user: name one with `user`")
-        return self.gateway.accounts.user(name)
+        return TaskUser(*self.gateway.accounts.user(name))
+
+    def ask_about(self, digests: Sequence[str], uploader: User) -> None:
+        if not isinstance(uploader, TaskUser):
+            self.gateway.files.holds.ask(uploader.name, digests)
+
+    @contextlib.asynccontextmanager
+    async def uploading(self, sizes: Mapping[str, int], uploader: User) -> AsyncIterator[None]:
+        """Keep files within their user's cap, and hold them for the submission that follows."""
+        gateway = self.gateway
+        if isinstance(uploader, TaskUser):
+            async with gateway.quota.room_for(uploader, sizes):
+                yield
+            return
+        with gateway.files.holds.uploading(uploader.name, sizes) as promise:
+            try:
+                async with gateway.quota.room_for(uploader, sizes):
+                    yield
+            except Refused as refusal:
+                if refusal.cause == OVER_CAP:  # It has failed, and must not hinder a deletion.
+                    promise.files.clear()
+                raise
 
     async def add(self, files: Sequence[tuple[str, bytes]], uploader: User) -> None:
-        await asyncio.to_thread(self.gateway.files.add, files, uploader)
+        async with self.uploading({digest: len(data) for digest, data in files}, uploader):
+            await asyncio.to_thread(self.gateway.files.add, files, uploader)
 
     async def receive(
         self, digest: str, size: int, offset: int, body: AsyncIterator[bytes], uploader: User
     ) -> int | None:
-        return await self.gateway.uploads.receive(digest, size, offset, body, uploader)
+        async with self.uploading({digest: size}, uploader):
+            return await self.gateway.uploads.receive(digest, size, offset, body, uploader)
 
     async def receive_files(
         self, files: Sequence[tuple[str, int]], body: AsyncIterator[bytes], uploader: User
     ) -> None:
-        await self.gateway.uploads.receive_files(files, body, uploader)
+        async with self.uploading(dict(files), uploader):
+            await self.gateway.uploads.receive_files(files, body, uploader)
 
 
 class UntrustedAccess(Access):
@@ -80,6 +114,11 @@ class UntrustedAccess(Access):
                 return as_uploader(self._node)
         self.gateway.abuse_limits.count(self._node, "upload")
         raise Refused("forbidden", "this node holds no task that has outputs")
+
+    @contextlib.asynccontextmanager
+    async def uploading(self, sizes: Mapping[str, int], uploader: User) -> AsyncIterator[None]:
+        """Its uploads are nobody's yet, and a refusal would count against the node."""
+        yield
 
     async def add(self, files: Sequence[tuple[str, bytes]], uploader: User) -> None:
         def new_sizes() -> list[int]:

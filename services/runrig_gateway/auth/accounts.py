@@ -16,6 +16,7 @@ from runrig_shared.net import gateway_proof, tokens
 UIDS = range(2_010_000_000, 2_140_000_000)
 
 _NAME = re.compile(r"\w[\w.@$-]{0,63}")
+_RETIRED = "~"  # No name that can be added has this.
 
 
 class User(NamedTuple):
@@ -62,6 +63,10 @@ class Accounts:
         return self._hash_by_id.get(ident)
 
     def users(self) -> list[User]:
+        return [user for user in self.everyone() if _RETIRED not in user.name]
+
+    def everyone(self) -> list[User]:
+        """Include removed users, who may still have jobs and files."""
         return sorted(self._by_name.values())
 
     def has(self, name: str) -> bool:
@@ -71,6 +76,14 @@ class Accounts:
         if name not in self._by_name:
             raise Refused("not-found", f"there is no user {name}: `runrig user add` makes one")
         return self._by_name[name]
+
+    def current(self, name: str) -> User:
+        """Find a user who has not been removed."""
+        if _RETIRED in (user := self.user(name)).name:
+            raise Refused(
+                "conflict", f"{name} has been removed: `runrig user add` makes a new user"
+            )
+        return user
 
     def add_user(self, name: str, admin: bool, account: str | None, team: str | None) -> str:
         for word in (name, account, team):
@@ -87,18 +100,31 @@ class Accounts:
 
     def rotate_token(self, name: str) -> str:
         token = tokens.new_secret()
-        self._save(self.user(name)._replace(token_hash=tokens.digest(token)))
+        self._save(self.current(name)._replace(token_hash=tokens.digest(token)))
         return token
 
     def set_disabled(self, name: str, disabled: bool) -> None:
         if disabled and self.user(name).owns_cluster:
             raise Refused("conflict", f"{name} owns the cluster, and cannot be disabled")
-        self._save(self.user(name)._replace(disabled=disabled))
+        self._save(self.current(name)._replace(disabled=disabled))
+
+    def retire(self, user: User) -> User:
+        """Free a user's name. Their row stays, under a token that nobody has."""
+        if (now := self._by_name.get(user.name)) is None or now.uid != user.uid:
+            return self.user(retired_name(user))  # Another request has just done it.
+        unknown = tokens.digest(tokens.new_secret())
+        retired = now._replace(name=retired_name(now), token_hash=unknown, disabled=True)
+        with self._store.transaction() as sql:
+            sql.execute(users.delete().where(users.c.name == now.name))
+            self._store.put(users, [retired._asdict()])
+        self._forget(now.name)
+        self._remember(retired)
+        return retired
 
     def _new_uid(self) -> int:
         """Draw a uid at random, so that two clusters on one machine do not share any.
 
-        Users are never deleted, so no uid is used twice.
+        A removed user keeps theirs, so no uid is used twice.
         """
         taken = {user.uid for user in self._by_name.values()}
         while (uid := random.choice(UIDS)) in taken:
@@ -111,12 +137,19 @@ class Accounts:
             self._store.put(users, [user._asdict()])
         self._remember(user)
 
-    def _remember(self, user: User) -> None:
-        if before := self._by_name.get(user.name):
+    def _forget(self, name: str) -> None:
+        if before := self._by_name.pop(name, None):
             del self._by_token[before.token_hash]
             del self._hash_by_id[before.token_hash[: gateway_proof.ID_LENGTH]]
+
+    def _remember(self, user: User) -> None:
+        self._forget(user.name)
         self._hash_by_id[user.token_hash[: gateway_proof.ID_LENGTH]] = user.token_hash
         self._by_name[user.name] = self._by_token[user.token_hash] = user
+
+
+def retired_name(user: User) -> str:
+    return f"{user.name}{_RETIRED}{user.uid}"
 
 
 def check_name(word: str) -> None:

@@ -119,6 +119,12 @@ class Enrolment:
     def login_of(self, node: str) -> NodeLogin | None:
         return self._login(node_logins.c.node == node)
 
+    def nodes_of(self, owner: str) -> list[str]:
+        """List the names of an owner's nodes."""
+        query = sa.select(node_logins.c.name).filter_by(owner=owner).order_by("name")
+        with self._store.transaction() as sql:
+            return list(sql.scalars(query))
+
     def has_untrusted(self) -> bool:
         untrusted = sa.exists().where(node_logins.c.node.startswith(routing_keys.UNTRUSTED))
         with self._store.transaction() as sql:

@@ -72,6 +72,10 @@ class Sessions:
     def end(self, secret: str) -> None:
         self._change([tokens.digest(secret)], [])
 
+    def end_all(self, user: str) -> None:
+        self._codes = {key: each for key, each in self._codes.items() if each.user != user}
+        self._change([key for key, each in self._sessions.items() if each.user == user], [])
+
     def _session(self, secret: str, user: User) -> Session:
         return Session(secret, user, _signed(user.token_hash + self._salt, secret))
 

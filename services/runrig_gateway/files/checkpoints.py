@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from runrig_gateway.files import manifests
 from runrig_gateway.files.disk import listed, make_folders
 from runrig_gateway.files.store import LARGE, FileStore
 from runrig_shared import limits
@@ -40,7 +41,7 @@ class Checkpoints:
 
     def put(self, job: int, task: int, digest: str, attempt: int) -> bool:
         """Store a checkpoint, unless a later attempt has: a lost node may still be running."""
-        self._store.check_manifest(digest, None)
+        manifests.check(self._store, digest, None)
         with self._lock:
             before = self.get(job, task)
             if before and before.attempt > attempt:

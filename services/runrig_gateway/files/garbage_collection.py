@@ -12,6 +12,7 @@ import os
 import time
 from collections.abc import Iterable
 
+from runrig_gateway.files import manifests
 from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.disk import listed
 from runrig_gateway.files.store import FileStore
@@ -21,7 +22,6 @@ from runrig_shared.errors import Refused
 from runrig_shared.events.feeder import AppsListed
 from runrig_shared.events.gateway import ListApps, ListJobs, ListManifests
 from runrig_shared.events.views import JobsListed, ManifestsListed
-from runrig_shared.files import manifest
 from runrig_shared.service.runtime import Runtime
 from runrig_shared.units import plural
 
@@ -106,30 +106,10 @@ async def _delete_gone(kept: LogFiles | Checkpoints, jobs: list[int], runtime: R
     return live
 
 
-def _renew(store: FileStore, manifests: Iterable[str]) -> None:
-    """Give these manifests' files a fresh time. A lost manifest must not stop the sweep."""
-    for digest in manifests:
+def _renew(store: FileStore, listings: Iterable[str]) -> None:
+    """Give these manifests' files a fresh time."""
+    for digest in manifests.contents(store, listings):
         store.claim(digest, None)
-        try:
-            reader = manifest.Reader(digest, lambda each: store.read(each, None))
-        except Refused as refusal:
-            _unless_passing(refusal)
-            continue
-        pages = {page.digest: page for page in reader.pages}  # a hostile one may repeat them
-        for page in (None, *pages.values()):
-            if page:
-                store.claim(page.digest, None)
-            try:
-                for entry in reader.files(page):
-                    store.claim(entry.digest, None)
-            except Refused as refusal:
-                _unless_passing(refusal)
-
-
-def _unless_passing(refusal: Refused) -> None:
-    """A manifest that can be read later must stop the sweep, or its files would go."""
-    if refusal.code == "unavailable":
-        raise refusal
 
 
 def _delete_abandoned(store: FileStore, old: float) -> None:

@@ -9,11 +9,11 @@
 
 A file's content is on the disk, in the bucket, or in both.
 A file is deleted only under the lock, and only if its time is old. `claim` renews that time under
-the lock, so whoever is told that a file is there has a day to make a job refer to it.
+the lock, so whoever is told that a file is there has a day to make a job refer to it. `runrig
+delete` frees files sooner, by the rules in `space.reclaim`.
 """
 
 import contextlib
-import functools
 import logging
 import os
 import shutil
@@ -27,16 +27,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runrig_gateway.auth.accounts import User
-from runrig_gateway.files import disk
+from runrig_gateway.files import disk, marks
 from runrig_gateway.files.disk import listed, make_folders
+from runrig_gateway.files.holds import Holds
 from runrig_gateway.files.journal import Journal
+from runrig_gateway.files.ledger import Ledger
+from runrig_gateway.files.marks import TaskUser, may_read, tag
 from runrig_gateway.files.s3 import records
 from runrig_gateway.files.s3.bucket import Bucket, Unavailable
 from runrig_shared import limits
 from runrig_shared.errors import BadInput, Refused
-from runrig_shared.events.values import LargeFiles
 from runrig_shared.files import disk_space, manifest
-from runrig_shared.files.manifest import Entry
 from runrig_shared.files.private_files import private, write_small
 from runrig_shared.files.trees.reading import hash_file
 
@@ -58,6 +59,8 @@ class FileStore:
         self.unmoved: dict[str, None] = {}  # These may not be in the bucket yet.
         self._lock = threading.Condition()
         self._unflushed: Counter[str] = Counter()  # nobody is told of these until they are durable
+        self.holds, self.ledger = Holds(), Ledger(self.content, self.size_if_there, self._lock)
+        self.doomed: set[str] = set()  # These may be released, unless they are claimed first.
 
     def path(self, digest: str) -> str:
         """Not a `Path`, which would take longer to make than a small file does to find."""
@@ -68,7 +71,7 @@ class FileStore:
         path, size = self.path(digest), None
         with self._lock:
             self._lock.wait_for(lambda: digest not in self._unflushed)
-            if not _may_read(path, user):
+            if not may_read(path, user):
                 return None
             with contextlib.suppress(FileNotFoundError):
                 os.utime(path)
@@ -76,11 +79,50 @@ class FileStore:
             if self._has_records:
                 with contextlib.suppress(FileNotFoundError):
                     os.utime(record := self.records.path(digest))
-                    return records.read(record).size if size is None else size
+                    size = records.read(record).size if size is None else size
+            if size is not None:
+                self.doomed.discard(digest)
+                if user and user.admin:  # The mark keeps another user from deleting it.
+                    self._mark(digest, tag(user))
+                if user:
+                    self.holds.note(digest, isinstance(user, TaskUser), is_new=False)
         return size
 
+    def size_if_there(self, digest: str) -> int | None:
+        try:
+            return os.stat(self.path(digest)).st_size
+        except FileNotFoundError:
+            return record.size if (record := self._record(digest)) else None
+
+    def claimed_at(self, digest: str) -> float:
+        return max(self._times(digest).values(), default=0.0)
+
+    def _mark(self, digest: str, owner: str, for_task: bool | None = None) -> None:
+        """The caller has the lock. It says whether an upload was `for_task`."""
+        self.doomed.discard(digest)
+        if is_new := marks.create(self.path(digest), owner):
+            self.ledger.add(owner, digest)
+        if for_task is not None:
+            self.holds.note(digest, for_task, is_new)
+
+    def release(self, digest: str, owner: str, delete: bool) -> int:
+        """Take a mark off a file that is still doomed, and give the file's size."""
+        with self._lock:
+            if digest not in self.doomed:
+                return 0
+            size = self.size_if_there(digest) or 0
+            if delete:
+                self._delete(digest)
+            Path(f"{self.path(digest)}.{owner}").unlink(missing_ok=True)
+            return size
+
+    def _delete(self, digest: str) -> None:
+        self.holds.forget(digest)
+        Path(self.path(digest)).unlink(missing_ok=True)
+        self.records.discard(self.records.path(digest))
+
     def open(self, digest: str, user: User | None) -> BinaryIO:
-        if _may_read(path := self.path(digest), user):
+        if may_read(path := self.path(digest), user):
             with contextlib.suppress(FileNotFoundError):
                 return open(path, "rb")
             if record := self._record(digest):
@@ -159,34 +201,6 @@ class FileStore:
             raise Unavailable("some files are in an object store: name it by `runrig up --files`")
         return self.bucket
 
-    def check_manifest(self, digest: str, user: User | None) -> LargeFiles:
-        """Claim a manifest and all that it names, or refuse. Give its largest common files."""
-
-        def need(digest: str, size: int | None) -> None:
-            if (found := self.claim(digest, user)) is None:
-                raise absent(digest, user)
-            if size not in (None, found):
-                self.check_whole(digest)
-                raise BadInput(f"the manifest has the wrong size for the file {digest[:16]}")
-
-        need(digest, None)
-        reader = manifest.Reader(digest, lambda each: self.read(each, user))
-        seen = set[int]()  # pages repeat the files that their tasks share
-
-        def need_all(files: Iterable[Entry]) -> None:
-            for each in files:
-                if (key := hash((each.digest, each.size))) not in seen:
-                    seen.add(key)
-                    limits.check_job_files(len(seen))
-                    need(each.digest, each.size)
-
-        need_all(reader.files())
-        for page in reader.pages:
-            need(page.digest, None)
-            need_all(reader.files(page))
-        large = {(each.size, each.digest[:16]) for each in reader.common if each.size >= LARGE}
-        return tuple((short, size) for size, short in sorted(large, reverse=True)[:8])
-
     def add(self, files: Sequence[tuple[str, bytes]], user: User) -> None:
         """Store small files, each of which came whole."""
         for digest, data in files:
@@ -197,7 +211,9 @@ class FileStore:
             self.make_room(2 * sum(map(len, new.values())))
             with self.journal.covering(tag(user), list(new.values())):
                 for digest, data in new.items():
-                    self._write(digest, data, tag(user), self.claim(digest, None) == len(data))
+                    self._write(digest, data, self.claim(digest, None) == len(data))
+                    with self._lock:
+                        self._mark(digest, tag(user), isinstance(user, TaskUser))
 
     def recover(self) -> None:
         """Make again the small files that a loss of power has spoilt, or that a crash cut off."""
@@ -207,9 +223,11 @@ class FileStore:
                 digest, is_there = manifest.digest_of(data), False
                 with contextlib.suppress(FileNotFoundError):
                     is_there = Path(self.path(digest)).read_bytes() == data
-                self._write(digest, data, owner, is_there)
+                self._write(digest, data, is_there)
+                with self._lock:
+                    self._mark(digest, owner)
 
-    def _write(self, digest: str, data: bytes, owner: str, is_there: bool) -> None:
+    def _write(self, digest: str, data: bytes, is_there: bool) -> None:
         path, draft = self.path(digest), f"{self.partial}/{digest}.{threading.get_ident()}"
         if not is_there:
             try:
@@ -217,10 +235,10 @@ class FileStore:
                 with self._lock:
                     self._move_in(draft, path)
                     self.note_unmoved([digest])
+                    self.doomed.discard(digest)
             except BaseException:
                 Path(draft).unlink(missing_ok=True)
                 raise
-        _create(f"{path}.{owner}")
 
     def _move_in(self, draft: str | Path, path: str) -> None:
         try:
@@ -238,7 +256,7 @@ class FileStore:
                 with self._lock:
                     os.utime(draft)
                     self._move_in(draft, path := self.path(digest))
-                    _create(_mark(path, user))
+                    self._mark(digest, tag(user), isinstance(user, TaskUser))
                 changed.add(os.path.dirname(path))
             disk.flush_each(changed)
         self.note_unmoved(drafts)
@@ -252,7 +270,7 @@ class FileStore:
             with self._lock:
                 self._keep_one_record(draft, record)
                 os.utime(record)
-                _create(_mark(path, user))
+                self._mark(digest, tag(user), isinstance(user, TaskUser))
             disk.flush_each(map(os.path.dirname, (path, record)))
 
     def _keep_one_record(self, draft: Path, record: str) -> None:
@@ -328,10 +346,11 @@ class FileStore:
     def share(self, digests: Iterable[str], user: User) -> None:
         """Let a user read these, durably."""
         changed = set()
-        for path in map(self.path, digests):
-            if not os.path.exists(mark := _mark(path, user)):
-                _create(mark)
+        for digest in digests:
+            if not marks.has(path := self.path(digest), user):
                 changed.add(os.path.dirname(path))
+            with self._lock:
+                self._mark(digest, tag(user), for_task=True)
         disk.flush(changed)
 
     def make_room(self, size: int) -> None:
@@ -350,8 +369,7 @@ class FileStore:
         for digest in self.older_than(moment):
             with self._lock:
                 if (times := self._times(digest)) and max(times.values()) < moment:
-                    Path(self.path(digest)).unlink(missing_ok=True)
-                    self.records.discard(self.records.path(digest))
+                    self._delete(digest)
                     count += 1
         for folder in listed(self.content):
             names = {each.name for each in listed(Path(folder.path))}
@@ -397,33 +415,6 @@ def mismatch(digest: str) -> Refused:
 def digests_in(folder: Path) -> Iterator[os.DirEntry[str]]:
     for part in listed(folder):
         yield from (each for each in listed(Path(part.path)) if "." not in each.name)
-
-
-def as_uploader(node: str) -> User:
-    """Make the user that an untrusted node uploads as. No real user's name has a space."""
-    return User(f"node {node}", "", admin=False, account="")
-
-
-def tag(user: User) -> str:
-    """Stand for a user in a file's name, where their own name might not fit."""
-    return _tag(user.name)
-
-
-@functools.lru_cache
-def _tag(name: str) -> str:
-    return manifest.digest_of(name.encode())[:24]
-
-
-def _mark(path: str, user: User) -> str:
-    return f"{path}.{tag(user)}"
-
-
-def _create(path: str) -> None:
-    os.close(private(path, os.O_WRONLY | os.O_CREAT))
-
-
-def _may_read(path: str, user: User | None) -> bool:
-    return user is None or user.admin or os.path.exists(_mark(path, user))
 
 
 def absent(digest: str, user: User | None) -> Refused:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from runrig_gateway.auth.accounts import User
 from runrig_gateway.files import disk
-from runrig_gateway.files.store import FileStore, mismatch, tag
+from runrig_gateway.files.marks import tag
+from runrig_gateway.files.store import FileStore, mismatch
 from runrig_shared.errors import BadInput
 from runrig_shared.files import disk_space
 from runrig_shared.files.private_files import private

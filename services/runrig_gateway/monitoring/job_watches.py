@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from runrig_shared.events.orchestrator import JobsAdvanced, JobsEnded, JobSummary
@@ -69,6 +69,10 @@ class JobWatches:
             self._accepted[job.id] = time.monotonic()
             if len(self._accepted) > KEEP_ENDED:
                 del self._accepted[next(iter(self._accepted))]
+
+    def forget(self, jobs: Iterable[int]) -> None:
+        for job in jobs:
+            self._ended.pop(job, None)
 
     def just_accepted(self, job: int) -> bool:
         return time.monotonic() - self._accepted.get(job, -math.inf) < ENDED_FOR

@@ -12,6 +12,7 @@ from runrig_orchestrator.jobs import (
     open_jobs,
     parents,
     untrusted_rules,
+    users,
 )
 from runrig_orchestrator.state import ClusterState, Definition, Job, Progress, Wording
 from runrig_orchestrator.state.changes import (
@@ -136,6 +137,7 @@ def admit(
     yield LogLine("job accepted", {"job": job.id, "user": job.user, "tasks": job.total})
     if hold:
         job.hold(Wording.of("submitted with --hold"))
+    users.hold_if_paused(state, job)
     job.mode.admitted()
     if tasks.driver:
         yield from admit(state, driver_slices.definition_for(job), f"\tdriver of {job.id}")

@@ -68,6 +68,30 @@ class Expired(Change):
     uploads_before: float
 
 
+@dataclass
+class JobsDeleted(Change):
+    jobs: tuple[int, ...]
+
+
+@dataclass
+class JobsKept(Change):
+    jobs: tuple[int, ...]
+    keep: bool
+
+
+@dataclass
+class JobsRenamed(Change):
+    """Give some of a user's jobs, which have all ended, to another name."""
+
+    user: str
+    new_name: str
+
+
+@dataclass
+class UsersPaused(Change):
+    users: tuple[str, ...]
+
+
 class Past(NamedTuple):
     """Any job, live or ended, as the store has it."""
 
@@ -93,6 +117,7 @@ class Stored:
     judgements: dict[int, Judgement] = field(default_factory=dict)
     next_judgement: int = 1
     notifications: list[NotificationWanted] = field(default_factory=list)
+    paused_users: tuple[str, ...] = ()
     # The rest are by job.
     requeued: dict[int, dict[int, Tries]] = field(default_factory=lambda: defaultdict(dict))
     # The tasks that have parents or keys, and whether each is final.
@@ -260,6 +285,18 @@ class Dependents(Query[list[int]]):
 @dataclass
 class LatestRetry(Query[int]):
     job: int
+
+
+@dataclass
+class Deletable(Query[dict[int, JobSummary]]):
+    """These jobs and those that go with them. It refuses if anything else needs one."""
+
+    named: tuple[int, ...]
+
+
+@dataclass
+class HasJobs(Query[bool]):
+    user: str
 
 
 @dataclass

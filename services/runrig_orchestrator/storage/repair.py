@@ -14,6 +14,7 @@ from runrig_shared.messaging.codec import unpack
 from runrig_shared.units import plural
 
 _BY_JOB = (
+    tables.kept_jobs,
     *(tables.secret_ids, tables.task_parents, tables.executor_keys, tables.call_keys),
     tables.use_histories,
     *(tables.definitions, attempts, requeued, allocations, manifests, tables.replica_sets),
@@ -28,6 +29,7 @@ def highest_job(sql: sa.Connection) -> int:
 
 def reconcile(sql: sa.Connection) -> Iterator[str]:
     """Drop the jobs that are not whole, account for every task, and say what was lost."""
+    sql.execute(attempts.delete().where(attempts.c.job.in_(sa.select(tables.deleted_jobs.c.job))))
     known = set(sql.scalars(sa.select(jobs.c.id)))
     for table in _BY_JOB:
         known.update(sql.scalars(sa.select(table.c.job).distinct()))

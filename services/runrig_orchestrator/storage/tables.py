@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from runrig_shared.service.database import define_schema
 
-FORMAT = "0009"
+FORMAT = "0010"
 schema = define_schema()
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # In SQLite, it is the row's own id.
@@ -281,4 +281,14 @@ notifications = sa.Table(
     sa.Column("occasion", sa.Text, primary_key=True),
     sa.Column("destination", sa.Text, primary_key=True),
     sa.Column("notification", sa.LargeBinary, nullable=False),
+)
+
+# The jobs that `runrig keep` exempts from `keep_finished`.
+kept_jobs = sa.Table(
+    "kept_jobs", schema, sa.Column("job", sa.BigInteger, primary_key=True, autoincrement=False)
+)
+
+# The jobs that are gone, but for some of their attempts.
+deleted_jobs = sa.Table(
+    "deleted_jobs", schema, sa.Column("job", sa.BigInteger, primary_key=True, autoincrement=False)
 )

@@ -37,6 +37,11 @@ class Contracts:
     max_migrations: int = setting(whole, 3)  # of one task
 
 
+@dataclass(frozen=True)
+class Storage:
+    per_user: int | None = setting(size)  # of logs and files together
+
+
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "cluster": {"node_timeout": "60s", "reserved_memory": "1G", "keep_finished": "30d"},
     "pools": {},
@@ -53,6 +58,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "resources": {},
     "notify": {},
     "providers": {},
+    "storage": {},
 }
 
 
@@ -74,6 +80,7 @@ class Config:
     resources: dict[str, int]  # how many there are of each, in the whole cluster
     notify: dict[str, str]
     providers: dict[str, Provider]
+    storage: Storage
     written: dict[str, dict[str, Any]]  # as the file spells it, with the defaults
 
     def as_toml(self) -> str:
@@ -117,5 +124,6 @@ def parse_config(text: str, source: str = "configuration", besides: Collection[s
         resources=by_name(tables["resources"], whole),
         notify=notify.read_destinations(tables["notify"]),
         providers=read_providers(tables["providers"]),
+        storage=tables["storage"].read(Storage),
         written={name: table.values for name, table in tables.items() if table.values},
     )

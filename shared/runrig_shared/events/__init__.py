@@ -10,6 +10,7 @@ from runrig_shared.events import (  # noqa: F401
     results,
     runtime,
     scheduler,
+    storage,
     use,
     views,
 )

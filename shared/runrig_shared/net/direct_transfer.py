@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, ClassVar
 
-from runrig_shared.errors import Refused
+from runrig_shared.errors import OVER_CAP, Refused
 from runrig_shared.files.trees import Source
 from runrig_shared.net import signed_urls
 from runrig_shared.net.signed_urls import StoreUnreachable
@@ -53,8 +53,10 @@ class DirectTransfer:
                 self._progress(0)
         except _Stored:
             pass
-        except (_NotDirect, Refused):  # If a refusal matters, the gateway will repeat it.
-            return False
+        except (_NotDirect, Refused) as error:
+            if isinstance(error, Refused) and error.cause == OVER_CAP:
+                raise
+            return False  # If another refusal matters, the gateway will repeat it.
         return True
 
     def download(self, digest: str, offset: int) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import msgpack
 
 from runrig_shared import limits
-from runrig_shared.errors import Refused
+from runrig_shared.errors import OVER_CAP, Refused
 from runrig_shared.files import manifest
 from runrig_shared.files.private_files import write_small
 from runrig_shared.files.trees import Source
@@ -201,7 +201,9 @@ class Transfer:
         digests, sizes = [each.digest for each in sources], [each.size for each in sources]
         try:
             self._put_run("/files/run", sources, digests=digests, sizes=sizes, user=self._user)
-        except (Unreachable, Refused):
+        except (Unreachable, Refused) as error:
+            if isinstance(error, Refused) and error.cause == OVER_CAP:
+                raise
             return False
         self._progress(sum(sizes))
         return True

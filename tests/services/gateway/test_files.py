@@ -13,7 +13,7 @@ import msgpack
 import pytest
 
 from runrig.files.downloads import Fetcher
-from runrig_gateway.files import garbage_collection, journal
+from runrig_gateway.files import garbage_collection, journal, manifests
 from runrig_gateway.files.store import FileStore
 from runrig_shared import limits
 from runrig_shared.answers.jobs import Counts
@@ -449,7 +449,7 @@ async def test_a_sweep_deletes_only_what_is_old_and_unwanted_and_only_when_sure(
     await to_thread(rig.upload, b"asked about", b"new")
     sweep = await begin()
     await answer(ListManifests, ManifestsListed, manifests=(job,))
-    rig.files.check_manifest(submitted, None)
+    manifests.check(rig.files, submitted, None)
     await answer(ListManifests, ManifestsListed, manifests=())
     await sweep
     wanted = (b"job's", b"task's", b"app", b"checkpoint", b"asked about", b"new")

@@ -17,6 +17,7 @@ from runrig_gateway.api.routes import (
     providers,
     sharing,
     signed_urls,
+    storage,
     submit,
     table,
     use,
@@ -30,6 +31,7 @@ ROUTERS = [
     for module in (
         submit,
         items,
+        storage,  # It must come before `POST /jobs/{action}`.
         jobs,
         pipelines,
         load,

@@ -10,6 +10,7 @@ from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Authenticated, Body
 from runrig_gateway.api.schemas.submission import Name
 from runrig_gateway.context import Call
+from runrig_gateway.files import manifests
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared import limits
 from runrig_shared.answers import cluster as answers
@@ -63,9 +64,10 @@ async def list_apps(call: Authenticated, app: Name | None = None) -> AppVersions
 async def add_app(body: Addition, call: Authenticated) -> AppVersions:
     """Add app versions."""
     call.must_be_admin("add an app")
+    claimed = call.gateway.files.holds.submitting(call.user.name)
     with disk_errors():
         for each in body.versions:
-            await asyncio.to_thread(_check_files, call, each)
+            await asyncio.to_thread(_check_files, call, each, claimed)
     versions = tuple(AppVersion(app=body.app, **each.model_dump()) for each in body.versions)
     return await _answer(call, AddApp(versions=versions, user=call.user.name))
 
@@ -106,9 +108,9 @@ def _view(record: AppRecord) -> answers.AppVersion:
     return answers.AppVersion(id=version.id, **version.model_dump(), **rest, speeds=[])
 
 
-def _check_files(call: Call, version: Version) -> None:
+def _check_files(call: Call, version: Version, claimed: set[int]) -> None:
     store, main = call.gateway.files, version.main
-    store.check_manifest(version.files, call.user)
+    manifests.check(store, version.files, call.user, claimed)
     entries, pages = manifest.decode(store.read(version.files, call.user))
     if pages:
         raise BadInput("an app's files are for every task, so its manifest cannot have pages")

@@ -96,6 +96,7 @@ Allowed = Annotated[Access, Depends(_access)]
 async def missing(body: Digests, access: Allowed, user: str | None = None) -> Missing:
     """Ask which files the gateway lacks."""
     gateway, uploader = access.gateway, await access.uploader(user)
+    access.ask_about(body.digests, uploader)
 
     def look() -> dict[str, int]:
         lacking = (each for each in body.digests if gateway.files.claim(each, uploader) is None)

@@ -9,6 +9,7 @@ from fastapi import Header, Response
 from pydantic import Field
 
 from runrig_gateway.api import open_results
+from runrig_gateway.api.file_access import claim_inputs
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import submission, views
 from runrig_gateway.api.schemas.parameters import Authenticated, Body, JobId, Timeout
@@ -52,7 +53,7 @@ async def add_items(
         gateway.low_disk.check()
     for digest in body.parcels:
         with disk_errors():
-            await asyncio.to_thread(gateway.files.check_manifest, digest, call.user)
+            await claim_inputs(call, digest)
     request = AddItems(
         caller=call.user.caller,
         job=job,

@@ -60,7 +60,9 @@ async def url_to_upload(
     if not (access.is_direct and (uploads := access.gateway.direct_uploads)):
         return SignedPart(stored=False)
     with disk_errors():
-        part = await uploads.part(digest, size, number, await access.uploader(user))
+        uploader = await access.uploader(user)
+        async with access.uploading({digest: size}, uploader):
+            part = await uploads.part(digest, size, number, uploader)
     return SignedPart(False, *part) if part else SignedPart(stored=True)
 
 
@@ -73,4 +75,5 @@ async def finish_upload(
         raise Refused("conflict", "this file must be sent to the gateway")
     with disk_errors():
         uploader = await access.uploader(user)
-        return Stored(await uploads.finish(digest, body.etags, uploader, access.reads_all))
+        async with access.uploading({digest: 0}, uploader):  # Its parts have been counted.
+            return Stored(await uploads.finish(digest, body.etags, uploader, access.reads_all))

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import Field
 
 from runrig_gateway.api import job_secrets, known_names
+from runrig_gateway.api.file_access import claim_inputs
 from runrig_gateway.api.routes import apps
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas import submission, views
@@ -143,6 +144,8 @@ async def checked_batch(
 
 def _identity(call: Call, asked: JobRequest) -> Identity:
     user, name, project = call.user, asked.user, asked.spec.policy.project
+    if call.gateway.accounts.user(user.name).uid != user.uid:  # Its body may have come slowly.
+        raise Refused("forbidden", f"the user {user.name} has been removed")
     if name is not None and name != user.name:
         call.must_be_admin("submit as another user")
         user = call.gateway.accounts.user(name)
@@ -161,17 +164,16 @@ async def _checked(
     upload = _upload_name(call, body.upload or secrets.token_hex(16))
     asked = body.request(upload, common)
     identity, spec = _identity(call, asked), asked.spec
+    if inputs := spec.files.inputs:  # It comes first, so that any refusal lets go of the files.
+        with disk_errors():
+            spec = spec.replace(large_inputs=await claim_inputs(call, inputs))
+            if spec.files.ship:
+                read = partial(call.gateway.files.read, user=call.user)
+                spec = await asyncio.to_thread(projects.with_environment, spec, read)
     for app in filter(None, (spec.resources.app, spec.replication.validator)):
         if not any(each.state == "current" for each in await apps.records_of(call, app)):
             raise Refused("conflict", f"every version of the app {app} is deprecated")
     await known_names.check(call, spec)
-    if inputs := spec.files.inputs:
-        with disk_errors():
-            large = await asyncio.to_thread(call.gateway.files.check_manifest, inputs, call.user)
-            spec = spec.replace(large_inputs=large)
-            if spec.files.ship:
-                read = partial(call.gateway.files.read, user=call.user)
-                spec = await asyncio.to_thread(projects.with_environment, spec, read)
     if spec.files.cache:
         spec = await _with_digests(call, spec, asked.secrets)
     if asked.secrets:
@@ -202,7 +204,8 @@ def key_or_new(given: str | None) -> str:
 
 
 def _upload_name(call: Call, upload: str) -> str:
-    return f"{call.user.name}/{upload}"
+    """A name can pass to a new user, but no uid can."""
+    return f"{call.user.name} {call.user.uid}/{upload}"
 
 
 async def _store_items(call: Call, upload: str, items: list[Item], first: int) -> None:

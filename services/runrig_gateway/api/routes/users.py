@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from fastapi import Query
 
+from runrig_gateway.api import user_removal
 from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Authenticated, Body
 from runrig_gateway.auth.sessions import CODE_LASTS
@@ -66,12 +67,24 @@ async def rotate_token(name: str, call: Authenticated) -> User:
     return _with_token(call, name, call.gateway.accounts.rotate_token(name))
 
 
+@router.post("/users/{name}/remove")
+async def remove_user(name: str, call: Authenticated) -> User:
+    """Remove a user. The answer has the name that their jobs and files now have."""
+    call.must_be_admin("remove a user")
+    return from_attributes(User, await user_removal.remove(call, name))
+
+
 @router.post("/users/{name}/{action}")
 async def switch_user(name: str, action: Literal["disable", "enable"], call: Authenticated) -> User:
     """Disable or enable a user."""
     call.must_be_admin(f"{action} a user")
-    call.gateway.accounts.set_disabled(name, action == "disable")
-    return from_attributes(User, call.gateway.accounts.user(name))
+    gateway = call.gateway
+    if action == "enable" and gateway.accounts.current(name).disabled:
+        gateway.sessions.end_all(name)  # None has worked while they were disabled.
+    gateway.accounts.set_disabled(name, action == "disable")
+    user = gateway.accounts.user(name)
+    await gateway.disabled_users.tell()
+    return from_attributes(User, user)
 
 
 def _with_token(call: Call, name: str, secret: str) -> User:

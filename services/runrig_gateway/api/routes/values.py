@@ -122,6 +122,7 @@ async def store_values(
         disk.flush_each(folders)
 
     with disk_errors():
+        await gateway.quota.check_log(job, sum(sizes))
         await gateway.uploads.receive_drafts(sizes, streamed_body(request), take)
     return Empty()
 

@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from runrig_gateway.auth.accounts import User
+from runrig_gateway.files.marks import tag
 from runrig_gateway.files.s3 import records
 from runrig_gateway.files.s3.bucket import Bucket
 from runrig_gateway.files.s3.node_hashing import NodeHashing
 from runrig_gateway.files.s3.records import Record
-from runrig_gateway.files.store import FileStore, mismatch, tag
+from runrig_gateway.files.store import FileStore, mismatch
 from runrig_shared.errors import BadInput, Refused
 from runrig_shared.files.trees.reading import hash_file
 from runrig_shared.net.signed_urls import part_size

@@ -6,7 +6,8 @@ import logging
 import secrets
 from collections.abc import Iterable, Iterator
 
-from runrig_gateway.files.store import FileStore, as_uploader
+from runrig_gateway.files.marks import as_uploader
+from runrig_gateway.files.store import FileStore
 from runrig_gateway.untrusted.comparisons.outputs import Output
 from runrig_shared import limits
 from runrig_shared.errors import BadInput

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from runrig_gateway.auth.accounts import User
 from runrig_gateway.core import Log
-from runrig_gateway.files.store import FileStore, as_uploader
+from runrig_gateway.files.marks import as_uploader
+from runrig_gateway.files.store import FileStore
 from runrig_gateway.log_files import LogFiles
 from runrig_gateway.untrusted.holdings import most_entries
 from runrig_shared import limits, routing_keys

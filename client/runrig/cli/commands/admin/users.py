@@ -16,7 +16,7 @@ from runrig_shared.net.tokens import with_fingerprint
 
 @click.group()
 def user() -> None:
-    """Add, list or disable users, and change their tokens.
+    """Add, list, disable or remove users, and change their tokens.
 
     \b
     Examples:
@@ -67,7 +67,7 @@ def _row(each: User) -> tuple[object, ...]:
 @user.command()
 @click.argument("name")
 def disable(name: str) -> None:
-    """Refuse a user's token. Their jobs go on, and those with --every still recur.
+    """Lock a user out, end their browser logins, and hold their jobs. Running tasks finish.
 
     \b
     Example:
@@ -79,13 +79,32 @@ def disable(name: str) -> None:
 @user.command()
 @click.argument("name")
 def enable(name: str) -> None:
-    """Accept a disabled user's token again.
+    """Accept a disabled user's token again, and release the jobs that `disable` held.
 
     \b
     Example:
       runrig user enable alice
     """
     cluster.enable_user(name)
+
+
+@user.command()
+@click.argument("name")
+@options.as_json
+def remove(name: str, json_output: bool) -> None:
+    """Remove a user for good, and cancel their jobs. The name can then be given to another.
+
+    Their ended jobs and files stay until they expire, under the name NAME~UID.
+
+    \b
+    Example:
+      runrig user remove alice
+    """
+    removed = cluster.remove_user(name)
+    if json_output:
+        printing.as_json(removed)
+    listing = f"`runrig storage --user {removed.name}` shows what they take"
+    notice(f"{name} is removed. Their jobs and files are now {removed.name}'s: {listing}.")
 
 
 @user.command("rotate-token")
