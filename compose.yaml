@@ -66,10 +66,11 @@ services:
     restart: unless-stopped
     networks: [services]
     environment:
+      PGDATA: /pgdata # The image's own folder moved in version 18, which refuses the older mount.
       POSTGRES_PASSWORD_FILE: /docker-entrypoint-initdb.d/password
     volumes:
       - postgres-setup:/docker-entrypoint-initdb.d:ro
-      - postgres:/var/lib/postgresql/data
+      - postgres:/pgdata
     depends_on:
       setup: { condition: service_completed_successfully }
     healthcheck:

@@ -1,5 +1,5 @@
 set -euo pipefail
-data=/var/lib/postgresql/data
+data=$PGDATA
 programs=$(echo /usr/lib/postgresql/*/bin)
 as_postgres=(setpriv --reuid postgres --regid postgres --init-groups)
 

@@ -11,7 +11,7 @@ from typing import cast
 
 import aio_pika
 import aiormq
-from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue
+from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue, Arguments
 
 from runrig_shared import routing_keys
 from runrig_shared.bus import MAX_DEAD_LETTERS, Deliver, Notify, port_owner
@@ -26,6 +26,8 @@ MAX_QUEUE_BYTES = 256 << 20  # Past this the broker drops the oldest, and reader
 MAX_KEY_BYTES = 255
 # Only after this much does publishing wait for the socket. aio-pika's own queue takes ten messages.
 UNDRAINED_MESSAGES, UNDRAINED_BYTES = 8, 64 << 10
+# A broker's default may be a quorum queue, which drops a letter once it has been read 21 times.
+_DEAD_QUEUE: Arguments = {"x-queue-type": "classic", "x-max-length": MAX_DEAD_LETTERS}
 
 
 class _NoProperties(aiormq.spec.Basic.Properties):
@@ -60,9 +62,8 @@ class AmqpBus(BrokerBus):
     async def declare_shared(self, channel: AbstractChannel) -> AbstractQueue:
         """Declare the exchange and the dead-letter queue, which a wiped broker has lost."""
         await channel.declare_exchange(self.exchange, aio_pika.ExchangeType.TOPIC, durable=True)
-        dead = await channel.declare_queue(
-            f"{self.exchange}.dead", durable=True, arguments={"x-max-length": MAX_DEAD_LETTERS}
-        )
+        await _delete_if_not_classic(channel, name := f"{self.exchange}.dead")
+        dead = await channel.declare_queue(name, durable=True, arguments=_DEAD_QUEUE)
         for pattern in routing_keys.DEAD_LETTERS:
             await dead.bind(self.exchange, pattern)
         return dead
@@ -180,6 +181,18 @@ class AmqpLink(BrokerLink[AmqpBus]):
             burst, self._burst, self._delivered = self._burst, [], tag
             for each in burst:
                 self._receive(each)
+
+
+async def _delete_if_not_classic(channel: AbstractChannel, name: str) -> None:
+    """An earlier release left the type to the broker. A refusal closes the channel that asked."""
+    trial = await (await channel.get_underlay_channel()).connection.channel()
+    try:
+        await trial.queue_declare(name, durable=True, arguments=_DEAD_QUEUE)
+    except aiormq.ChannelPreconditionFailed as refusal:
+        if "x-queue-type" in str(refusal):
+            await channel.queue_delete(name)
+    else:
+        await trial.close()
 
 
 def _is_heartbeat(message: Message) -> bool:

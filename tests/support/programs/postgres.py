@@ -67,8 +67,8 @@ class Server:
     def url(self, name="postgres"):
         return f"postgresql://test@127.0.0.1:{self._port}/{name}"
 
-    def execute(self, statement):
-        with psycopg.connect(self.url(), autocommit=True) as connection:
+    def execute(self, statement, url=None):
+        with psycopg.connect(url or self.url(), autocommit=True) as connection:
             connection.execute(statement)
 
     def new_database(self):

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import sqlalchemy as sa
 
 from runrig_shared.errors import StoreError, Superseded
 from runrig_shared.files.private_files import check_local
+from runrig_shared.service.database import postgres_session, sqlite_variables
 
 
 class Backend:
@@ -59,6 +61,8 @@ class Sqlite(Backend):
         self.engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)))
         sa.event.listen(self.engine, "connect", self._prepare)
         sa.event.listen(self.engine, "begin", self._begin)
+        hook = sqlite_variables.within_limit
+        sa.event.listen(self.engine, "before_cursor_execute", hook, retval=True)
         self._lock: int | None = None
 
     def acquire(self) -> bool:
@@ -106,6 +110,14 @@ class Sqlite(Backend):
         connection.connection.cursor().execute("BEGIN")
 
 
+_RIGHTS = sa.text("""
+SELECT quote_ident(current_user), oid IS NOT NULL,
+    has_schema_privilege(oid, 'USAGE') AND has_schema_privilege(oid, 'CREATE'),
+    has_database_privilege(current_database(), 'CREATE')
+FROM (SELECT CAST(to_regnamespace(:s) AS oid) AS oid) AS found
+""")
+
+
 class Postgres(Backend):
     """Each service has a schema of its own, and a database too if the URL has `{service}` in it.
 
@@ -116,26 +128,29 @@ class Postgres(Backend):
         parsed = sa.make_url(url.replace("{service}", service)).set(drivername="postgresql+psycopg")
         self._schema = f"runrig_{service}"
         self.name = f"{parsed.database} at {parsed.host or 'its socket'}"
-        settings = {
-            "search_path": self._schema,
-            "synchronous_commit": "on",
-            # A plan is kept, though a queue's table may go from one row to 100,000 in a second.
-            "enable_seqscan": "off",
-            "jit": "off",  # A scan that cannot be avoided now looks costly enough to compile.
-            "tcp_keepalives_idle": 5,  # These free the lock of a machine that has vanished.
-            "tcp_keepalives_interval": 2,
-            "tcp_keepalives_count": 3,
-        }
-        self.engine = sa.create_engine(
-            parsed,
-            poolclass=sa.NullPool,
-            connect_args={
-                "options": " ".join(f"-c {name}={value}" for name, value in settings.items()),
-                "connect_timeout": 5,
-                "tcp_user_timeout": 15_000,
-            },
-        )
+        timeouts = {"connect_timeout": "5", "tcp_user_timeout": "15000"}
+        parsed = parsed.set(query={**timeouts, **parsed.query})
+        self.engine = sa.create_engine(parsed, poolclass=sa.NullPool)
+        sa.event.listen(self.engine, "do_connect", self._open)
         self._locked: sa.Connection | None = None
+        self._has_own_sessions = False
+
+    def _open(self, dialect: sa.Dialect, _record: object, arguments: Any, keywords: Any) -> Any:
+        connect = partial(dialect.connect, *arguments, **keywords)
+        connection = connect()
+        try:
+            if not self._has_own_sessions and postgres_session.is_shared(connection, connect):
+                raise StoreError(
+                    f"the database {self.name} is behind a pooler that shares sessions, so a "
+                    "service cannot hold its lock: set pool_mode = session for it, or give the "
+                    "URL of the server itself"
+                )
+            self._has_own_sessions = True
+            postgres_session.prepare(connection, self._schema)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def acquire(self) -> bool:
         try:
@@ -172,8 +187,19 @@ class Postgres(Backend):
         connection.exec_driver_sql("SELECT 1")
 
     def before_creating(self) -> None:
+        # Even with IF NOT EXISTS, making a schema takes a right to the whole database.
         with self.engine.begin() as connection:
-            connection.exec_driver_sql(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
+            role, exists, may_use, may_make = connection.execute(_RIGHTS, {"s": self._schema}).one()
+            if may_make and not exists:
+                connection.exec_driver_sql(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
+            elif not may_use:
+                mend = (
+                    "ALTER SCHEMA {} OWNER TO {}" if exists else "CREATE SCHEMA {} AUTHORIZATION {}"
+                )
+                raise StoreError(
+                    f"{role} may not make its tables in the database {self.name}: have its "
+                    f"administrator run `{mend.format(self._schema, role)}`"
+                )
 
     def close(self) -> None:
         if self._locked:

@@ -15,6 +15,7 @@ from runrig_shared.errors import StoreError
 from runrig_shared.messaging.codec import pack, unpack
 from runrig_shared.service.core import Change, Query
 from runrig_shared.service.database.backends import Location, backend_for
+from runrig_shared.service.database.sqlite_variables import LOWEST_LIMIT
 from runrig_shared.service.store import Store
 
 ROWS_AT_ONCE = 32
@@ -146,11 +147,10 @@ class SqlStore(Store):
 
     def insert(self, table: sa.Table, rows: Sequence[Sequence[object]]) -> None:
         """Insert whole rows, given in column order. Many rows to a statement halves their cost."""
-        whole = len(rows) - len(rows) % ROWS_AT_ONCE
-        runs = (rows[start : start + ROWS_AT_ONCE] for start in range(0, whole, ROWS_AT_ONCE))
-        self.run(
-            _insert_statement(table, ROWS_AT_ONCE), [[*chain.from_iterable(run)] for run in runs]
-        )
+        count = min(ROWS_AT_ONCE, LOWEST_LIMIT // len(table.columns))
+        whole = len(rows) - len(rows) % count
+        runs = (rows[start : start + count] for start in range(0, whole, count))
+        self.run(_insert_statement(table, count), [[*chain.from_iterable(run)] for run in runs])
         self.run(_insert_statement(table, 1), rows[whole:])
 
     def run(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
