@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping
 
@@ -30,6 +31,7 @@ class Watcher:
         self._drivers = [_Driver(name, first, found.notes) for name, first in found.watched.items()]
         watched = {card.gpu.uuid for driver in self._drivers for card in driver.cards}
         self._others = tuple(gpu for gpu in found.gpus if gpu.uuid not in watched)
+        self._looking, self._is_closed = threading.Lock(), False
 
     @property
     def cards(self) -> dict[str, Card]:
@@ -44,13 +46,20 @@ class Watcher:
         `ours` tells a task's process by its pid. `reserved` is the bytes that tasks hold on each
         UUID: all of its memory, for a card given whole.
         """
-        for driver in self._drivers:
-            driver.look(ours, dict(reserved or {}))
+        with self._looking:
+            for driver in self._drivers:
+                driver.look(ours, dict(reserved or {}))
+        if self._is_closed:
+            self.close()
         return (*(card.gpu for card in self.cards.values()), *self._others)[: limits.MAX_GPUS]
 
     def close(self) -> None:
-        for driver in self._drivers:
-            driver.let_go()
+        """Any thread may call this. A look that is under way does it as it ends."""
+        self._is_closed = True
+        if self._looking.acquire(blocking=False):
+            for driver in self._drivers:
+                driver.let_go()
+            self._looking.release()
 
 
 class _Driver:

@@ -111,6 +111,12 @@ class KillForMemory(NamedTuple):
     detail: str
 
 
+class GpuHolders(NamedTuple):
+    """Who holds memory on those of its GPUs where more is held than one task reserved."""
+
+    cards: Sequence[Sequence[tuple[int, int]]]  # For each, the pids and their bytes.
+
+
 class Fail(NamedTuple):
     position: int
     detail: str
@@ -135,7 +141,7 @@ class Progress(NamedTuple):
     blob: str | None = None  # The digest that a worker is waiting for.
 
 
-Control = WriteToStderr | KillForMemory | Fail | Suspend | Abandon
+Control = WriteToStderr | KillForMemory | GpuHolders | Fail | Suspend | Abandon
 Message = Open | Order | Image | Secrets | SlotReady | SettingUp | BlobReady | RunExec | Control
 
 _TYPES: dict[str, type[Message]] = {
@@ -149,6 +155,7 @@ _TYPES: dict[str, type[Message]] = {
     "guest": RunExec,
     "say": WriteToStderr,
     "kill": KillForMemory,
+    "gpu-holders": GpuHolders,
     "fail": Fail,
     "suspend": Suspend,
     "abandon": Abandon,

@@ -88,6 +88,7 @@ class Allocations(Store):
         self._open: dict[int, OpenAllocation] = {}
         self._background = Background()
         self._results = GpuFailures(parts.status, self.running, parts.post, self._background)
+        parts.status.after_look.append(self._name_gpu_holders)
 
     def running(self) -> list[Grant]:
         return [each.grant for each in self._open.values() if each.end is None]
@@ -294,6 +295,15 @@ class Allocations(Store):
     def _send(self, ident: int, message: to_runner.Message | Order) -> None:
         if (each := self._open.get(ident)) and each.runner:
             each.runner.send(message)
+
+    def _name_gpu_holders(self) -> None:
+        """Each runner picks out its own, as only it knows all its processes, in a container too."""
+        cards = self._parts.status.cards
+        for each in self._open.values():
+            if (reserved := each.grant.gpu_memory) and each.saved.keeps_gpu_limit:
+                held = (cards[uuid].processes for uuid in each.grant.gpus if uuid in cards)
+                if full := [[*sizes.items()] for sizes in held if sum(sizes.values()) > reserved]:
+                    self._send(each.id, to_runner.GpuHolders(full))
 
     def _on_message(self, each: OpenAllocation, progress: to_runner.Progress | None) -> None:
         self._pass_on(each, self._read(each))

@@ -21,6 +21,7 @@ class GrantFile(NamedTuple):
     devices: dict[str, str]  # The variables that select its GPUs.
     staged: bool  # The agent fills its slots.
     relay: RankRelay | None
+    keeps_gpu_limit: bool = True  # The runners of earlier releases know no such message.
 
     def write(self, folder: Path) -> None:
         record = self._asdict() | {"format": FORMAT, "grant": self.grant.to_plain()}
@@ -34,7 +35,8 @@ class GrantFile(NamedTuple):
             old = record.get("launching")
             plain, relay = _from_format_1(plain), old and (old["socket"], old["key"])
         grant, relay = _GRANT.validate_python(plain), relay and RankRelay(*relay)
-        return GrantFile(grant, record["runner"], record["devices"], record["staged"], relay)
+        devices, is_kept = record["devices"], record.get("keeps_gpu_limit", False)
+        return GrantFile(grant, record["runner"], devices, record["staged"], relay, is_kept)
 
 
 def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -5,12 +5,15 @@ then the job's memory is raised. One outlier does not make a whole sweep take mo
 """
 
 from runrig_orchestrator.state import Allocation, ClusterState, Job, Result
+from runrig_shared.job.causes import Cause
 from runrig_shared.limits import MIN_MEMORY
 
 
 def more_memory(state: ClusterState, job: Job, allocation: Allocation, result: Result) -> int:
     """Return the memory for the next attempt, or 0 if it may not grow or no node has more."""
     if not job.spec.retry.memory_growth or result.outcome != "out-of-memory":
+        return 0
+    if result.cause == Cause.GPU_MEMORY:  # More of the node's memory would not help.
         return 0
     had = allocation.tenancy.memory_limit or max(allocation.room.memory, result.peak_memory or 0)
     most = max((info.capacity.memory for info in state.nodes.usable_by(job)), default=0)

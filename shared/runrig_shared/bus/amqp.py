@@ -7,11 +7,11 @@ import ssl
 import time
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import aio_pika
 import aiormq
-from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue, Arguments
+from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue
 
 from runrig_shared import routing_keys
 from runrig_shared.bus import MAX_DEAD_LETTERS, Deliver, Notify, port_owner
@@ -27,7 +27,7 @@ MAX_KEY_BYTES = 255
 # Only after this much does publishing wait for the socket. aio-pika's own queue takes ten messages.
 UNDRAINED_MESSAGES, UNDRAINED_BYTES = 8, 64 << 10
 # A broker's default may be a quorum queue, which drops a letter once it has been read 21 times.
-_DEAD_QUEUE: Arguments = {"x-queue-type": "classic", "x-max-length": MAX_DEAD_LETTERS}
+_DEAD_QUEUE: dict[str, Any] = {"x-queue-type": "classic", "x-max-length": MAX_DEAD_LETTERS}
 
 
 class _NoProperties(aiormq.spec.Basic.Properties):

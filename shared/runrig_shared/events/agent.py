@@ -130,7 +130,7 @@ class Results(Model):
     # The manifest of its outputs, and its slot folder if that was kept. Empty where there is none.
     outputs: tuple[Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")], ...] = _filled_with("")
     slots: tuple[Annotated[str, Field(max_length=4096)], ...] = _filled_with("")
-    causes: tuple[Literal[Cause.DISK_FULL] | None, ...] = _filled_with(None)
+    causes: tuple[Literal[Cause.DISK_FULL, Cause.GPU_MEMORY] | None, ...] = _filled_with(None)
     gpu_uses: tuple[GpuUse, ...] = ()  # Not in COLUMNS, as it is empty where there are no GPUs.
     # Set once its processes are gone. Only if `lost` may a task with no result have started.
     end: Literal["closed", "no-folder", "lost"] | None = None

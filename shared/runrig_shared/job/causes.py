@@ -11,6 +11,7 @@ class Cause(StrEnum):
     EVICTED = "evicted"  # It was stopped to make room for another job.
     MOVED = "moved"  # It was stopped, to resume from its checkpoint on faster nodes.
     DISK_FULL = "disk-full"  # Its stdout was cut, since its node had no room for it.
+    GPU_MEMORY = "gpu-memory"  # The memory that it ran out of was its part of a shared GPU.
     SETTING_UP = "setting-up"  # It has started, but its command waits for the job's setup.
     STAGING = "staging"  # It has started, but its node is still getting its files.
     BUILDING = "building"  # It has started, but waits for its project's environment.
@@ -31,6 +32,7 @@ BEFORE_THE_COMMAND = (Cause.PULLING, Cause.STAGING, Cause.BUILDING, Cause.SETTIN
 _CAUSE_WORDS = {
     Cause.EVICTED: "it was evicted",
     Cause.QUEUED: "it is queued on its node",
+    Cause.GPU_MEMORY: "it passed its --gpu-memory",
     Cause.SETTING_UP: "it is setting up",
     Cause.PULLING: "it is pulling its image",
     Cause.STAGING: "it is staging its files",

@@ -6,7 +6,7 @@ from runrig_agent.hardware.gpus import sysfs
 from tests.support.cluster import GATE
 from tests.support.events import G
 from tests.support.gpus.nvml import Card, Nvml
-from tests.support.waiting import until
+from tests.support.waiting import lines_of, until
 
 pytestmark = pytest.mark.skipif(not sysfs.has_the_hosts_pids(), reason="needs the host's pids")
 
@@ -51,6 +51,15 @@ def test_tasks_get_their_cards_as_cards_come_and_go(own_cluster, tmp_path):
     until(lambda: cluster.reasons(sharers)[0] in ("busy", "earmark"))
     (tmp_path / "go").touch()
     assert cluster.wait(sharers) == "succeeded"
+
+    words = ("--gpu-memory", "4G", "--memory", "100M", "--memory-growth", 2, "--", "sh", "-c")
+    greedy = cluster.submit(*words, 'echo $$ > "$0"; exec sleep 600', tmp_path / "pid")
+    big.processes[int(until(lambda: lines_of(tmp_path / "pid"))[0])] = 5 * G
+    nvml.set([big, small])
+    assert cluster.wait(greedy) == "failed"
+    (task,) = cluster.tasks(greedy)
+    assert (task["outcome"], task["cause"], task["attempts"]) == ("out-of-memory", "gpu-memory", 1)
+    assert "over its --gpu-memory of 4G: ask for more" in cluster.run("why", greedy).out
 
     small.lost = False
     nvml.set([big, small])

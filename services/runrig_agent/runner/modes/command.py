@@ -181,6 +181,8 @@ class Allocation:
                 task.spools[1].add(os.fsencode(f"[runrig: {text}]\n"), time.monotonic())
             case messages.KillForMemory(index, detail) if task and task.queued.task == index:
                 task.stop_for_memory(detail, task.reserved)
+            case messages.GpuHolders(cards) if process := self._process() or task:
+                process.check_gpu_memory(cards, self._grant.gpu_memory or 0)
             case messages.Fail(position, detail) if task and task.queued.position == position:
                 task.stop("exit", detail, grace=0)
             case messages.Suspend(suspended):

@@ -13,6 +13,7 @@ from runrig_agent.ipc.entry import Entry, as_detail
 from runrig_agent.runner.process.launch import Launcher
 from runrig_agent.system import process_tree
 from runrig_agent.system.cgroups import Group
+from runrig_shared.job.causes import Cause
 from runrig_shared.job.process.signals import STEP, Alarm
 from runrig_shared.units import format_size, format_time
 
@@ -59,6 +60,7 @@ class Processes:
         self._duration = self._cpu_time = 0.0
         self._peak = self._blocks = 0
         self._verdict: tuple[str, str] | None = None
+        self._cause: Cause | None = None
         self._linger_until: float | None = None
         self._kill_at: float | None = None  # Once it is set, it is never put off.
         self._suspended_at: float | None = None
@@ -137,6 +139,23 @@ class Processes:
 
     def stop_for_memory(self, detail: str, allowed: int | None) -> None:
         """`allowed` is what it may go on holding, or None if the kernel has seen to that."""
+        self.stop("out-of-memory", detail, grace=0)
+
+    def check_gpu_memory(self, cards: Sequence[Sequence[tuple[int, int]]], reserved: int) -> None:
+        """Stop it if its own processes hold more than it reserved on any one card."""
+        members = set(self.members())
+        own = ({pid: size for pid, size in card if pid in members} for card in cards)
+        held = max(own, key=lambda sizes: sum(sizes.values()), default={})
+        if sum(held.values()) > reserved and not self._cause:
+            self._cause = None if self._verdict else Cause.GPU_MEMORY
+            self._stop_holders(
+                list(held),
+                f"it held {format_size(sum(held.values()))} on a GPU, over its --gpu-memory of "
+                f"{format_size(reserved)}: ask for more, or keep its program within "
+                "$RUNRIG_GPU_MEMORY bytes, which must cover the driver's context too",
+            )
+
+    def _stop_holders(self, pids: list[int], detail: str) -> None:
         self.stop("out-of-memory", detail, grace=0)
 
     def evict(self, warning: str, grace: float) -> None:
@@ -241,6 +260,7 @@ class Processes:
             peak_memory=self._peak,
             stdout_size=len(stdout),
             stdout=stdout,
+            cause=self._cause if ending.outcome == "out-of-memory" else None,
         )
 
     def _terminate(self, grace: float) -> None:

@@ -64,6 +64,16 @@ class Task(Processes):
             del sizes[largest]
             if sum(sizes.values()) <= (allowed or 0):
                 break
+        self._end_after_a_kill(detail)
+
+    def _stop_holders(self, pids: list[int], detail: str) -> None:
+        if self.is_ending or self.checkpoint:
+            super()._stop_holders(pids, detail)
+        else:
+            process_tree.send(pids, signal.SIGKILL)
+            self._end_after_a_kill(detail)
+
+    def _end_after_a_kill(self, detail: str) -> None:
         self.stopped, self._verdict = True, ("out-of-memory", detail)
         self._linger_until = (now := time.monotonic()) + AFTER_A_KILL
         self._sample_at = now + LINGER  # By then, the memory of what was killed is free.
