@@ -73,13 +73,18 @@ def part_of(gpu: Gpu, memory: int | None) -> GpuPart | None:
     return (gpu.uuid, MILLI, 0) if gpu.foreign <= max(GIGABYTE, gpu.memory // 10) else None
 
 
+def _preference(gpu: Gpu, memory: int | None) -> tuple[bool, bool, int, str, str]:
+    """The smallest comes first, but a sharer would waste the rest of an exclusive card."""
+    return gpu.cpu, gpu.exclusive and bool(memory), gpu.memory, gpu.name, gpu.uuid
+
+
 def on_gpus(
     gpus: Iterable[Gpu], room: Resources, count: int, memory: int | None
 ) -> tuple[DeviceChoice, ...]:
     """A task's GPUs are of one model if they can be, and always of one vendor."""
     models: dict[tuple[str, bool, str], list[GpuPart]] = {}
     vendors: dict[tuple[str, bool], list[GpuPart]] = {}
-    for gpu in sorted(gpus, key=lambda gpu: (gpu.cpu, gpu.memory, gpu.name, gpu.uuid)):
+    for gpu in sorted(gpus, key=lambda gpu: _preference(gpu, memory)):
         # A CUDA process cannot count on reaching more than one MIG instance.
         if (part := part_of(gpu, memory)) and not (gpu.mig and count > 1):
             unified = gpu.unified and bool(memory)

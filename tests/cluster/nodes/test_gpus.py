@@ -1,11 +1,14 @@
 """From `--gpus` to a task's environment, on an agent whose NVML is the stand-in."""
 
+import psutil
 import pytest
 
 from runrig_agent.hardware.gpus import sysfs
 from tests.support.cluster import GATE
 from tests.support.events import G
+from tests.support.gpus.amdgpu import AmdCard, Sysfs
 from tests.support.gpus.nvml import Card, Nvml
+from tests.support.programs import containers
 from tests.support.waiting import lines_of, until
 
 pytestmark = pytest.mark.skipif(not sysfs.has_the_hosts_pids(), reason="needs the host's pids")
@@ -65,3 +68,28 @@ def test_tasks_get_their_cards_as_cards_come_and_go(own_cluster, tmp_path):
     nvml.set([big, small])
     assert cluster.wait(whole) == "succeeded"
     assert cluster.run("logs", whole).out == "[1] \n"
+
+
+@pytest.mark.long
+@pytest.mark.root
+@pytest.mark.xdist_group("containers")
+def test_a_task_in_an_image_is_held_to_its_gpu_memory(own_cluster, tmp_path):
+    """The card is an AMD one, since podman would refuse to start without a real NVIDIA card."""
+    cluster, sleep = own_cluster, ["sleep", "86398"]
+    (machine := Sysfs(tmp_path / "root")).set([AmdCard()])
+    (tmp_path / "sitecustomize.py").write_text(
+        f"from runrig_agent.hardware.gpus import sysfs; sysfs.ROOT = {str(machine.root)!r}"
+    )
+    with containers.registry() as registry:
+        cluster.env |= containers.environment("podman", tmp_path, registry)
+        options = ("--broker", "embedded", "--container-runtime", "podman")
+        cluster.run("up", *options, env={"PYTHONPATH": str(tmp_path)})
+        job = cluster.submit("--gpu-memory", "4G", "--image", f"{registry}/tiny", "--", *sleep)
+        (task,) = until(
+            lambda: [
+                each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == sleep
+            ]
+        )
+        machine.write(f"sys/class/kfd/kfd/proc/{task.pid}/vram_40000", 5 * G)
+        assert cluster.wait(job) == "failed"
+    assert cluster.tasks(job)[0]["cause"] == "gpu-memory"

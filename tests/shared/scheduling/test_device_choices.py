@@ -31,6 +31,7 @@ def test_a_sharer_has_an_exclusive_card_to_itself():
     choices = device_choices.for_command(info, needs(gpus=1, gpu_memory=20 * G))
     tasks, taken = device_choices.count_fitting(choices, info.capacity)
     assert (tasks, taken.parts) == (5, (("a", 1000, 20 * G), ("b", 1000, 80 * G)))
+    assert choices[0].fit_in(info.capacity).parts == (("b", 250, 20 * G),)
 
 
 def test_unified_memory_is_given_out_once():
