@@ -113,7 +113,8 @@ class Runner:
         return max(0, due - time.monotonic()) * 1000
 
     def _work(self, allocation: Allocation, exits: bool, now: float) -> None:
-        if allocation.work(exits, now):
+        news = allocation.work(exits, now)
+        if allocation.read_use(now) or news:
             self._tell_progress()
         allocation.start_execs()
         # With no agent there will be no more tasks, and nothing should be left running for ever.
@@ -200,7 +201,7 @@ class Runner:
 
     def _tell_progress(self) -> None:
         if self._allocation and (progress := self._allocation.progress()):
-            self._tell(progress)
+            self._tell(self._allocation.with_use(progress))
 
     def _tell(self, progress: messages.Progress | None) -> None:
         """Any message makes the agent read the journal. One that is not listening misses none."""

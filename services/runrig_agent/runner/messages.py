@@ -130,6 +130,15 @@ class Abandon(NamedTuple):
     """Stop the running attempt, and start no more."""
 
 
+class Use(NamedTuple):
+    """What an allocation's processes used in the `seconds` up to `at`, by the monotonic clock."""
+
+    at: float
+    seconds: float
+    cpu_time: float
+    peak_memory: int
+
+
 class Progress(NamedTuple):
     """What a runner tells its agent about the running attempt or worker."""
 
@@ -139,6 +148,8 @@ class Progress(NamedTuple):
     memory: int = 0
     spooled: tuple[int, int] = (0, 0)  # The bytes of stdout and stderr on disk.
     blob: str | None = None  # The digest that a worker is waiting for.
+    use: Use | None = None  # The latest reading. The agent may have seen it before.
+    pids: Sequence[int] = ()  # Its processes, if it has GPUs.
 
 
 Control = WriteToStderr | KillForMemory | GpuHolders | Fail | Suspend | Abandon

@@ -52,6 +52,8 @@ class OpenAllocation:
     runner: Runner | None = None
     end: str | None = None
     staging: StagingManager | None = None  # Only where its attempts have files.
+    use: to_runner.Use | None = None  # The last reading that was passed on.
+    pids: Sequence[int] = ()  # Only where it has GPUs.
 
     @property
     def grant(self) -> Grant:
@@ -88,7 +90,7 @@ class Allocations(Store):
         self._open: dict[int, OpenAllocation] = {}
         self._background = Background()
         self._results = GpuFailures(parts.status, self.running, parts.post, self._background)
-        parts.status.after_look.append(self._name_gpu_holders)
+        parts.status.after_look.extend((self._name_gpu_holders, self._pass_on_look))
 
     def running(self) -> list[Grant]:
         return [each.grant for each in self._open.values() if each.end is None]
@@ -305,11 +307,22 @@ class Allocations(Store):
                 if full := [[*sizes.items()] for sizes in held if sum(sizes.values()) > reserved]:
                     self._send(each.id, to_runner.GpuHolders(full))
 
+    def _pass_on_look(self) -> None:
+        cards, memory = self._parts.status.cards, {}
+        for each in self._open.values():
+            if held := [cards[uuid].processes for uuid in each.grant.gpus if uuid in cards]:
+                memory[each.id] = max(sum(on.get(pid, 0) for pid in each.pids) for on in held)
+        busy = {uuid: card.busy for uuid, card in cards.items() if card.busy is not None}
+        self._post(messages.GpusSeen(busy, memory))
+
     def _on_message(self, each: OpenAllocation, progress: to_runner.Progress | None) -> None:
         self._pass_on(each, self._read(each))
         if progress is None:
             return
-        position, task, attempt, memory, spooled, blob = progress
+        position, task, attempt, memory, spooled, blob, use, each.pids = progress
+        if use and use != each.use:
+            each.use = use
+            self._post(messages.UseRead(each.id, position, *use))
         if position == each.reader.running:  # Otherwise the journal already has its result.
             self._post(Progressed(each.id, task, attempt, memory, spooled))
         elif each.grant.spec.tasks.worker:

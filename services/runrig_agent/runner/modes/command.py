@@ -22,6 +22,7 @@ from runrig_agent.runner.process.pipes import Pipes
 from runrig_agent.runner.process.processes import GRACE, Limits, Processes
 from runrig_agent.runner.process.spool import Spool
 from runrig_agent.runner.process.task import Task
+from runrig_agent.runner.process.use_meter import UseMeter
 from runrig_agent.runner.worker.process import Worker
 from runrig_agent.system.cgroups import Group
 from runrig_shared.job.grant import OwnOptions
@@ -30,6 +31,7 @@ from runrig_shared.units import MILLI
 
 SHOW_SETUP_AFTER = 2.0  # A setup that succeeds sooner leaves nothing in its task's stderr.
 AGENT_ABSENCE_LIMIT = 60.0  # An idle worker or a prepared rank waits this long for the next agent.
+MOST_PIDS = 1000  # A message to the agent must be short enough to be sent whole.
 
 _ERROR_STARTS = ("error", "critical", "  \N{MULTIPLICATION SIGN}")  # A compiler's are indented.
 _DRAWING = "\N{MULTIPLICATION SIGN}├╰└─│▶"
@@ -49,6 +51,8 @@ class Allocation:
         self.setting_up = False  # `task` is the job's setup, and not its command.
         self.interrupted = False  # SIGTERM came before any attempt had started that could say so.
         self.has_new_results = False  # The agent has not been woken for the latest.
+        self.meter = UseMeter()
+        self._gpu_pids: list[int] = []
         self._opening, self._grant, self._pipes = opening, grant, pipes
         self._launcher_for = partial(
             Launcher,
@@ -129,6 +133,18 @@ class Allocation:
                     self._setup_output, news = task.spools[1], True
         self._start_next()
         return news
+
+    def read_use(self, now: float) -> bool:
+        """Return True if the agent should hear of a new reading, or of new processes on GPUs."""
+        if not (running := self._process() or self.task):
+            return False
+        news = self.meter.read(running, now)
+        if self._grant.gpus and (pids := running.sampled[:MOST_PIDS]) not in ([], self._gpu_pids):
+            self._gpu_pids, news = pids, True
+        return news
+
+    def with_use(self, progress: Progress) -> Progress:
+        return progress._replace(use=self.meter.latest, pids=self._gpu_pids)
 
     def admit(self, command: ExecCommand) -> None:
         if command.argv:
@@ -331,6 +347,7 @@ class Allocation:
     def _start(self, queued: Queued, folder: str | None) -> None:
         limits, grant = self._limits, self._grant
         if grant.line:  # A new launcher has nothing of the last job's.
+            self.meter = UseMeter()
             own = OwnOptions(*queued.item)
             make = self._first_launcher.for_job if own.env is None else self._launcher_for
             self._launcher = make(grant.for_job(queued.task, own))
@@ -383,6 +400,7 @@ class Allocation:
         if self.task.torn:
             self._note(journal.TORN, self.task.queued)
         entry = self.task.entry(failure)
+        self.meter.add_ended(self.task)
         self._was_brief = entry.duration < messages.BRIEF
         if self.setting_up:
             self._finish_setup(self.task, entry)

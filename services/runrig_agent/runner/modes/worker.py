@@ -164,6 +164,7 @@ class WorkerAllocation(Allocation):
 
     def _finish_worker(self, worker: Worker, now: float) -> None:
         ending = worker.finish(now)
+        self.meter.add_ended(worker)
         self._take_entries(worker)
         self._clear(worker)
         if self._stopped:  # The worker puts back an item that it never read.

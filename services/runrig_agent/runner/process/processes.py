@@ -46,6 +46,7 @@ class Processes:
     def __init__(self, limits: Limits) -> None:
         self.pid = 0
         self.memory = 0
+        self.sampled: list[int] = []  # Its processes, when its memory was last added up.
         self.checkpoint: str | None = None
         self.is_placeholder = False  # Its main process holds a rank's room, and gets no signal.
         self.stopped = False  # It was told to stop, even if it had exited by then.
@@ -77,6 +78,15 @@ class Processes:
     def torn(self) -> bool:
         """Whether a signal found it writing its checkpoint, and it did not then exit cleanly."""
         return self._caught_writing and (self._killed or self._status != 0)
+
+    @property
+    def cpu_time(self) -> float:
+        """That of the processes which have ended."""
+        return self._cpu_time
+
+    @property
+    def peak(self) -> int:
+        return self._peak
 
     @property
     def is_ending(self) -> bool:
@@ -294,7 +304,8 @@ class Processes:
 
     def _sample(self, now: float) -> bool:
         limits, before = self._limits, self.memory
-        self.memory = process_tree.memory(self.members(), limits.reserved)
+        self.sampled = self.members()
+        self.memory = process_tree.memory(self.sampled, limits.reserved)
         self._peak = max(self._peak, self.memory)
         watchdog = self._needs_watchdog
         pause = FIRST_SAMPLE if watchdog else min(SLOWEST_SAMPLE, now - self._began)
