@@ -63,9 +63,13 @@ class Visit:
             return await self.required(service, route)
         except Unanswered as error:
             self._failed[error.service] = str(error)
-            if what not in (missing := self._missing.setdefault(error.service, [])):
-                missing.append(what)
+            self.lacks(error.service, what)
         return None
+
+    def lacks(self, service: str, what: str) -> None:
+        """If this service is down, the page says that `what` is missing."""
+        if what not in (missing := self._missing.setdefault(service, [])):
+            missing.append(what)
 
     async def required(self, service: str, route: Awaitable[T]) -> T:
         """Await a route without which the page cannot be shown."""

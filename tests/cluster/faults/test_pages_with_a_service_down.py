@@ -42,7 +42,7 @@ SAID = {
         "/nodes": "Missing: the list of nodes.*out of date: the pools",
         **dict.fromkeys((NODE, "/credit"), ALL),
     },
-    "monitor": {JOB: "Missing: how it keeps its contract", "/jobs": "No figure on this page"},
+    "monitor": {JOB: "Missing: how it keeps its contract", STORY: "Missing: when it broke its"},
     "broker": {
         "/": "Missing: the jobs in progress; the nodes that need attention",
         "/nodes": "the list of nodes; the pools",

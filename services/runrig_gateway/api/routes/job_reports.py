@@ -159,8 +159,10 @@ async def _violations(
 ) -> list[answers.TimelineEvent]:
     """Ask the monitor for its part of a timeline, all of which is public."""
     request = asks.ShowContract(job=job, task=task)
+    is_heard = any(beat.service == "monitor" for beat in call.gateway.heartbeats.alive())
+    asking = call.gateway.runtime.ask(request, ContractShown, within=3 if is_heard else 1)
     try:
-        performance = (await call.gateway.runtime.ask(request, ContractShown, within=3)).performance
+        performance = (await asking).performance
     except Refused as refusal:
         text = f"What became of its contract is not told: {refusal}."
         return [answers.TimelineEvent(submitted, "omitted", job, None, None, None, text)]

@@ -83,6 +83,8 @@ async def job_page(
 async def timeline_page(job: JobId, visit: Visiting, task: TaskIndex = None) -> Response:
     shown = await visit.required("orchestrator", jobs.show_job(job, visit.call))
     timeline = await visit.required("orchestrator", job_reports.story(job, visit.call, task))
+    if shown.contract:
+        visit.lacks("monitor", "when it broke its contract")
     return visit.page("story.html", job=shown, task=task, events=timeline.events)
 
 
