@@ -154,6 +154,8 @@ class OrchestratorCore(Core):
                 yield from open_jobs.withdraw(state, request)
             case gateway.RetryJob():
                 yield from rerun.retry(state, request)
+            case gateway.CheckRetry():
+                yield from rerun.check(state, request)
             case gateway.RetryPipeline():
                 yield from rerun.retry_pipeline(state, request)
             case gateway.ControlJobs():

@@ -10,8 +10,9 @@ from runrig_orchestrator.state import ClusterState, Job, changes
 from runrig_orchestrator.state.changes import Past
 from runrig_orchestrator.state.progress import NEVER_FINISHED, Definition, Progress
 from runrig_shared.errors import Refused
-from runrig_shared.events.gateway import RetryJob, RetryPipeline, ShowPipeline
+from runrig_shared.events.gateway import CheckRetry, RetryJob, RetryPipeline, ShowPipeline
 from runrig_shared.events.orchestrator import JobsAccepted
+from runrig_shared.events.runtime import Done
 from runrig_shared.events.values import Caller
 from runrig_shared.events.views import PipelineShown
 from runrig_shared.job.index_ranges import IndexSet
@@ -58,12 +59,21 @@ def retry(state: ClusterState, request: RetryJob) -> Effects:
     )
 
 
+def check(state: ClusterState, request: CheckRetry) -> Effects:
+    if request.is_pipeline:
+        shown = yield from _pipeline(state, request.ask, request.job)
+        lifecycle.check_rights(request.caller, request.job, shown.stages[0].job.user)
+        yield from _stages_to_retry(state, request.job, shown)
+    else:
+        past = yield from lifecycle.stored_job(state, request.job)
+        lifecycle.check_rights(request.caller, request.job, past.summary.user)
+        yield from _checked_spec(state, past)
+    yield Done(ask=request.ask)
+
+
 def retry_pipeline(state: ClusterState, request: RetryPipeline) -> Effects:
     """Check every stage before any is retried."""
-    yield from state.save()
-    asked = ShowPipeline(ask=request.ask, pipeline=request.pipeline)
-    shown = yield from read(changes.Listing(asked))
-    assert isinstance(shown, PipelineShown)
+    shown = yield from _pipeline(state, request.ask, request.pipeline)
     name, user = f"pipeline p{request.pipeline}", shown.stages[0].job.user
     lifecycle.check_rights(request.caller, request.pipeline, user)
     if known := (yield from read(changes.JobByKey(user, request.job_key))):
@@ -72,27 +82,48 @@ def retry_pipeline(state: ClusterState, request: RetryPipeline) -> Effects:
             raise Refused("conflict", f"{words}: give a new key")
         yield JobsAccepted(ask=request.ask, jobs=(known.summary,), created=False)
         return
-    stages: dict[int, tuple[Past, JobSpec]] = {}
-    for stage in (each for each in shown.stages if each.job.state != "succeeded"):
-        past = yield from lifecycle.stored_job(state, stage.job.id)
-        try:
-            _check(past)
-            yield from _check_parents(past, retried=stages)
-            yield from _to_retry(state, past, ())
-            spec = class_rules.renew(state.config, user, past.definition.spec)
-        except Refused as error:
-            raise Refused(error.code, f"stage {stage.name}: {error}") from None
-        stages[stage.job.id] = _on_behalf(past, request.caller), spec
-    if not stages:
-        raise Refused("conflict", f"there is nothing to retry: {name} succeeded")
+    stages = yield from _stages_to_retry(state, request.pipeline, shown)
     jobs: list[Job] = []
     for ident, (past, spec) in stages.items():
         key = f"{request.job_key}:{ident}" if jobs else request.job_key
-        jobs.append((yield from _again(state, past, spec, (), key)))
+        jobs.append((yield from _again(state, _on_behalf(past, request.caller), spec, (), key)))
     notices = {text: None for job in jobs for text in admission.notices(state, job)}
     notices |= dict.fromkeys(_not_repeated(shown))
     summaries = tuple(job.summary() for job in jobs)
     yield JobsAccepted(ask=request.ask, jobs=summaries, notices=tuple(notices))
+
+
+def _pipeline(state: ClusterState, ask: str, pipeline: int) -> Steps[PipelineShown]:
+    yield from state.save()
+    shown = yield from read(changes.Listing(ShowPipeline(ask=ask, pipeline=pipeline)))
+    assert isinstance(shown, PipelineShown)
+    return shown
+
+
+def _stages_to_retry(
+    state: ClusterState, pipeline: int, shown: PipelineShown
+) -> Steps[dict[int, tuple[Past, JobSpec]]]:
+    stages: dict[int, tuple[Past, JobSpec]] = {}
+    for stage in (each for each in shown.stages if each.job.state != "succeeded"):
+        past = yield from lifecycle.stored_job(state, stage.job.id)
+        try:
+            spec = yield from _checked_spec(state, past, retried=stages)
+        except Refused as error:
+            raise Refused(error.code, f"stage {stage.name}: {error}") from None
+        stages[stage.job.id] = past, spec
+    if not stages:
+        raise Refused("conflict", f"there is nothing to retry: pipeline p{pipeline} succeeded")
+    return stages
+
+
+def _checked_spec(state: ClusterState, past: Past, retried: Collection[int] = ()) -> Steps[JobSpec]:
+    """Give the options of a retry that changes none, or refuse it."""
+    _check(past)
+    yield from _check_parents(past, retried)
+    spec, tasks = past.definition.spec, past.summary.tasks
+    if spec.tasks.driver or not tasks.failed + tasks.cancelled:  # Or it surely has work to do.
+        yield from _to_retry(state, past, ())
+    return class_rules.renew(state.config, past.summary.user, spec)
 
 
 def _not_repeated(pipeline: PipelineShown) -> Iterator[str]:

@@ -129,6 +129,14 @@ class RetryPipeline(_ToOrchestrator):
     job_key: str
 
 
+class CheckRetry(_ToOrchestrator):
+    """Asks whether a retry would be accepted, and makes none. Answered by `done`."""
+
+    caller: Caller
+    job: Count
+    is_pipeline: bool = False
+
+
 class ControlJobs(_ToOrchestrator):
     """Cancels, holds or releases jobs. Answered by `jobs-listed`."""
 

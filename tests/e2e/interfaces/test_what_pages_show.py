@@ -121,3 +121,28 @@ def test_a_call_shows_its_function_its_prints_and_its_traceback(cluster, executo
     token = new_user()[1]["RUNRIG_TOKEN"]
     assert "divide" not in web.ask(cluster, f"{path}?task=2", token=token).text
     assert [task["item"] for task in cluster.tasks(pool.job)] == [None, None]
+
+
+def test_retry_is_offered_only_where_it_would_be_accepted(cluster, executor):
+    with executor(1) as pool:
+        pool.submit(lambda: 1 / 0).exception()
+    parent = submit(cluster, "false")
+    child = submit(cluster, "true", after=[parent])
+    stages = {"only": {"command": ["true"], "after": [parent]}}
+    staged = cluster.call("POST", "/pipelines", {"stages": stages})["id"]
+    for job in (pool.job, parent, child, staged):
+        cluster.wait(job)
+
+    for path, reason in (
+        (f"/jobs/{pool.job}", "only their caller can repeat"),
+        (f"/jobs/{child}", f"runrig retry {parent} --dependents"),
+        (f"/pipelines/{staged}", f"runrig retry {parent} --dependents"),
+    ):
+        page = text_of(web.ask(cluster, path).text)
+        assert ("Retry…" in page, reason in page) == (False, True), path
+        assert reason in text_of(web.ask(cluster, f"{path}/retry", {}).text)
+
+    assert "Retry…" in web.ask(cluster, f"/jobs/{parent}").text
+    assert cluster.job(parent)["retried_by"] == []
+    again = web.ask(cluster, f"/jobs/{parent}/retry", {}).headers["Location"]
+    assert link_in(web.ask(cluster, f"/jobs/{parent}").text, r"Retried as job \d+") == again

@@ -16,7 +16,7 @@ from runrig_gateway.api.routes import files, job_reports, jobs, output, submit
 from runrig_gateway.api.routes.use import job_use
 from runrig_gateway.api.schemas.parameters import JobId, TaskIndex
 from runrig_gateway.api.schemas.submission import Retry
-from runrig_gateway.dashboard import charts, formatting, results, task_card, use_charts
+from runrig_gateway.dashboard import charts, formatting, results, retrying, task_card, use_charts
 from runrig_gateway.dashboard.visit import Downloading, Form, Submitting, Visiting, see_other
 from runrig_shared.answers.job_details import Task
 from runrig_shared.events.views import RunningTask, Statistics
@@ -69,6 +69,7 @@ async def job_page(
         wanted={"state": state, "like": like},
         card=None if index is None else await task_card.read(visit, shown, index, attempt),
         may_retry=may_retry,
+        no_retry=await retrying.refusal(visit, job) if may_retry else "",
         results=await results.read(visit, shown, choices) if own else None,
         pinned=task is not None,
         use=use,

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from runrig_gateway.api import privacy
 from runrig_gateway.api.routes import job_reports, pipelines
 from runrig_gateway.api.schemas.parameters import JobId
-from runrig_gateway.dashboard import graph
+from runrig_gateway.dashboard import graph, retrying
 from runrig_gateway.dashboard.visit import Form, Submitting, Visiting, see_other
 
 EXPLAINED = 5  # stages
@@ -37,6 +37,7 @@ async def pipeline_page(pipeline: JobId, visit: Visiting) -> Response:
         pipeline=shown,
         own=own,
         may_retry=may_retry,
+        no_retry=await retrying.refusal(visit, pipeline, to_retry) if may_retry else "",
         graph=graph.lay_out(shown.stages),
         box=(graph.WIDTH, graph.HEIGHT),
         reasons=reasons,
