@@ -61,7 +61,7 @@ def test_a_service_that_hangs_shows_everywhere(on_broker, tmp_path):
         assert "orchestrator" in wrong(cluster, 1)["services"]
         page = web.ask(cluster, "/")
         assert page.status == 200
-        assert "The orchestrator is not healthy" in page.text
+        assert "The orchestrator is not answering" in page.text
     finally:
         os.kill(pid, signal.SIGCONT)
     agent.terminate()

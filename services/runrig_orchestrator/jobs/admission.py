@@ -178,7 +178,8 @@ def why_no_node_fits(state: ClusterState, job: Job) -> list[Reason]:
     if needs.whole:
         return []  # Only a scheduler knows which nodes would do.
     for node in (node for node in state.nodes.values() if node.info):
-        if code := node.refusal_of(job, needs):
+        code = node.refusal_of(job, needs)
+        if code and not (code == "booked" and job.is_held_back):  # That may be over by its turn.
             refusals[code] += 1
         elif (usable := usable + 1) >= needs.nodes:
             return []

@@ -64,6 +64,14 @@ def test_submit_gives_the_reasons_that_why_does(mixed, options, first):
     assert text.count("No node can") <= 1
 
 
+def test_submit_warns_of_maintenance_unless_the_job_is_to_begin_later(story):
+    it = story(lasting(1), 1)
+    it.submit(reservation=True, maintenance=True, time=3600)
+    it.run(1)
+    assert "with a reservation" in it.ask(submit()).notices[0]
+    assert not it.ask(submit(begin=4e9)).notices
+
+
 def test_a_start_is_not_guessed_from_the_run_times_of_other_jobs(story):
     it = story(lasting(30, 900, 1), 1)
     it.finish(it.submit(name="sleep"))
