@@ -38,7 +38,7 @@ def find(
                 row.task for row in _failures(sql, job, span) if _cause(job, row) == cause
             )
         else:
-            own = _in_state(sql, job, span, request.state)
+            own = _in_state(sql, job, span, request.state, None if rerun else request.limit + 1)
         standing = (task for task in own if not any(task in later for later in rerun))
         found += islice(standing, request.limit + 1)
         rerun.append(job.definition.to_run())
@@ -47,13 +47,12 @@ def find(
 
 
 def _in_state(
-    sql: sa.Connection, job: Past, span: tuple[int, int], state: str | None
+    sql: sa.Connection, job: Past, span: tuple[int, int], state: str | None, enough: int | None
 ) -> Iterator[int]:
     finals = _finals(job, span, attempts.c.task)
-    if state == "failed":
-        return iter(sql.scalars(finals.where(_FAILED)).all())
-    if state == "succeeded":
-        return iter(sql.scalars(finals.where(attempts.c.outcome == "ok")).all())
+    if state in ("succeeded", "failed"):
+        ended_so = _FAILED if state == "failed" else attempts.c.outcome == "ok"
+        return iter(sql.scalars(finals.where(ended_so).limit(enough)).all())
     if state == "cancelled":
         stopped = sql.scalars(finals.where(attempts.c.outcome == "cancelled"))
         dropped = job.dropped.within(IndexSet([range(span[0], span[1] + 1)]))
