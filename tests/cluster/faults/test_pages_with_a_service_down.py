@@ -139,11 +139,12 @@ def test_each_page_names_the_service_and_never_looks_empty(tls_cluster):
             with suspended(pids[service]):
                 until(lambda s=service: s in unhealthy() if s == "broker" else unhealthy() == {s})
                 if service == "orchestrator":  # A page that is open keeps what it had.
+                    hasten([tabs["/jobs"]])
                     stale = re.compile("out of date, as it was at .* orchestrator is not answering")
                     expect(tabs["/jobs"].locator("#stale")).to_have_text(stale)
                     expect(tabs["/jobs"].locator("#jobs")).to_contain_text("busy")
                 for page in tabs.values():
-                    page.reload()
+                    page.reload(wait_until="commit")
                 for path, page in tabs.items():
                     notice = page.locator("#troubles .alert")
                     expect(notice, f"{path}, with no {service}").to_have_count(1)
@@ -151,7 +152,8 @@ def test_each_page_names_the_service_and_never_looks_empty(tls_cluster):
                     expect(notice, f"{path}, with no {service}").to_contain_text(words)
                     assert emptiness(page) <= usual[path], (service, path)
 
-        for page in tabs.values():  # Each comes back by itself.
+        until(lambda: not unhealthy())
+        for page in hasten(tabs.values()):
             expect(page.locator("#problem, #troubles .alert")).to_have_count(0)
 
         charted = ask("/history?span=10m")["points"]
