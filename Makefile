@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 # Under PYTHONDONTWRITEBYTECODE, each of the many processes would compile all that it imports.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: help setup demo test test-long test-comparing test-pythons test-slurm soak check docs format bench stack test-stack constraints clean
+.PHONY: help setup demo test test-long test-comparing test-pythons test-slurm soak check docs format bench stack test-stack test-vm constraints clean
 
 help:
 	@echo "make demo            run a sweep on a throwaway cluster"
@@ -22,6 +22,7 @@ help:
 	@echo "make soak            run 10,000 seeds of the simulator; SEEDS='FIRST COUNT' for others"
 	@echo "make stack           start the container stack, and log in to it"
 	@echo "make test-stack      try the stack on podman, with stand-in images (root, on Debian)"
+	@echo "make test-vm         try the systemd units and cgroup v2 in QEMU (root, on Debian)"
 	@echo "make check           ruff, mypy and import-linter"
 	@echo "make format          let ruff mend what it can"
 	@echo "make docs            write the reference pages that are generated from the source"
@@ -89,6 +90,9 @@ stack: $(VENV)/.run
 
 test-stack: $(VENV)/.dev
 	bash tests/stack/run.sh
+
+test-vm: $(VENV)/.dev
+	bash tests/vm/run.sh $(ARGS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
