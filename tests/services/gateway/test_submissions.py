@@ -23,6 +23,7 @@ from runrig_shared.events.gateway import (
 )
 from runrig_shared.events.orchestrator import JobsAccepted
 from runrig_shared.events.untrusted import FleetSpeeds, Volunteer
+from runrig_shared.events.use import ShowUse, Use, UseShown
 from runrig_shared.events.values import NodeInfo
 from runrig_shared.events.views import JobShown, TasksListed, TaskView
 from runrig_shared.files import manifest
@@ -145,6 +146,9 @@ def test_doubts_are_told_and_fetch_writes_only_what_was_asked_for(rig, tmp_path)
     rig.answers[ShowJob] = lambda asked: JobShown(
         ask=asked.ask, job=JOB_7, spec=spec, suspect=1, refuted=2, rechecked_by=(9,)
     )
+    rig.answers[ShowUse] = lambda asked: UseShown(
+        ask=asked.ask, job=JOB_7, spec=spec, use=Use(), longest=0, peak_memory=0, step=1, points=()
+    )
     locked = manifest.Entry(b"", "file", 0o007, 1, manifest.digest_of(b"x"))
     wanted = {"out/a.csv": b"x", "out/b/c.csv": locked, "plots/.d": b"x"}
     stray = dict.fromkeys((".bashrc", "out/.git/a.csv", "out/a.py", "plotsx"), b"x")
@@ -179,6 +183,7 @@ def test_standings_credit_and_the_fleet_are_shown_and_a_nodes_text_stays_text(ri
         approved=False,
         credit=1234.5,
         streaks={"v": 12},
+        longest_streak=12,
         offences={"flood": 3},
         quota=40,
         reliable=["v"],
