@@ -167,7 +167,7 @@ def test_doubts_are_told_and_fetch_writes_only_what_was_asked_for(rig, tmp_path)
     assert (tmp_path / "got/out/b/c.csv").stat().st_mode & 0o777 == 0o605
     assert "quorum 2, adaptive, deadline 1h\nrechecked by  9\n" in rig.cli("show 7").stdout
     assert "ok (suspect)" in rig.cli("tasks 7").stdout
-    assert rig.cli("tasks 7 --csv").stdout.endswith(",suspect,False\n")
+    assert rig.cli("tasks 7 --csv").stdout.endswith(",suspect,False,,\n")
 
 
 @in_a_thread
