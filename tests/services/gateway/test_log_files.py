@@ -41,7 +41,7 @@ def test_streams_read_back_however_they_came_and_whenever_it_restarted(tmp_path,
             start, data = chance.choice((0, stored[name], stored[name] + 1)), streams[name]
             part = data[start : start + chance.choice((50, 300))]
             batch.append(Addition(name, start, part, whole=part == data))
-        for name, (size, refused) in logs.append(batch).items():
+        for name, (size, refused, _) in logs.append(batch).items():
             assert (size >= stored[name], refused) == (True, "")
             assert contents(logs, name) == streams[name][:size]
             stored[name] = size
