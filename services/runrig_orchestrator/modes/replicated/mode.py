@@ -93,6 +93,9 @@ class ReplicatedMode(Mode):
         allocation = self.job.allocations.get(proposal.refills or 0)
         if allocation is None or not allocation.untrusted or allocation.node != node.id:
             return "no-room"
+        if node.lacks_time_for(self.job):  # A booking may have come since its last review.
+            assignments.review(self.sets, self.agenda.buffers[allocation.id])
+            return "not-wanted"
         if allocation.closed or self.agenda.buffers[allocation.id].yielding or not self.job.ready:
             return "not-wanted"
         if len(allocation.attempts) > proposal.behind:
