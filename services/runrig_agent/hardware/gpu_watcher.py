@@ -75,6 +75,7 @@ class _Driver:
         self._child: DriverProcess | None = None
         self._started_at, self._is_asking = 0.0, False
         self._failures = 0
+        self._foreign = {uuid: card.used for uuid, card in first.items()}  # It is not rounded.
         self._smoothed: dict[str, foreign_memory.Smoothed] = {}
         self._reserved: Mapping[str, int] = {}  # It dates from the question.
 
@@ -113,6 +114,7 @@ class _Driver:
     def _emptied(self, card: Card) -> Card:
         """A card that anything is using does not sleep."""
         self._smoothed.pop(card.gpu.uuid, None)
+        self._foreign.pop(card.gpu.uuid, None)
         gpu = card.gpu.model_copy(update={"foreign": 0})
         return card._replace(gpu=gpu, used=0, processes={}, busy=0.0)
 
@@ -148,7 +150,9 @@ class _Driver:
         gpu = self._first.get(card.gpu.uuid, card.gpu)  # It keeps what OpenCL told at the start.
         held = max(reserved.get(gpu.uuid, 0), self._reserved.get(gpu.uuid, 0))
         processes = card.processes if sysfs.has_the_hosts_pids() else {}
-        size = foreign_memory.measure(card.used, processes, held, ours, psutil.pid_exists)
+        before = self._foreign.get(gpu.uuid, 0)
+        size = foreign_memory.measure(card.used, processes, held, before, ours, psutil.pid_exists)
+        self._foreign[gpu.uuid] = size
         size = self._smoothed.setdefault(gpu.uuid, foreign_memory.Smoothed()).take(size)
         now = {"ordinal": card.gpu.ordinal, "exclusive": card.gpu.exclusive}
         gpu = gpu.model_copy(update=now | {"foreign": min(gpu.memory, size)})

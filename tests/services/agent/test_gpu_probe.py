@@ -266,16 +266,20 @@ def test_only_what_others_hold_lowers_what_a_card_offers(nvml, driver):
     cards = [
         Card(graphics={1: 4 << 20}),
         Card(processes={ME: 30 * G, 1: 5 * G + 1}, graphics={1: 5 * G + 1}),
-        Card(processes={NO_SUCH_PID: 30 * G}),
-        Card(processes={1: None}, unlisted=30 * G),
+        Card(),
+        Card(),
+        Card(unlisted=30 * G),
         Card(mig=[Instance(processes={1: 2 * G})]),
     ]
     nvml.set(cards, driver=driver)
     watcher = Watcher(find())
-    reserved = {cards[1].uuid: 10 * G, cards[2].uuid: 80 * G, cards[3].uuid: 20 * G}
+    cards[2].processes = {NO_SUCH_PID: 30 * G}
+    cards[3].processes, cards[3].unlisted = {1: None}, 30 * G
+    nvml.set(cards, driver=driver)
+    reserved = {cards[at].uuid: size * G for at, size in {1: 10, 2: 80, 3: 20, 4: 40}.items()}
     held = [gpu.foreign for gpu in watcher.look(lambda pid: pid == ME, reserved)]
     watcher.close()
-    assert held == [0, 5 * G + foreign_memory.STEP, 0, 10 * G, 2 * G]
+    assert held == [0, 5 * G + foreign_memory.STEP, 0, 10 * G, 30 * G, 2 * G]
 
 
 def test_cards_that_go_are_withdrawn_until_they_return(nvml, caplog):

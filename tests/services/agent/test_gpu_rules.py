@@ -164,8 +164,17 @@ sizes = st.integers(0, 100 * G)
 def test_strangers_always_count_and_tasks_never_do(tasks, strangers, unknown, reserved):
     processes = dict(enumerate([*tasks, *strangers, unknown]))
     ours, exists = range(len(tasks)).__contains__, range(len(processes) - 1).__contains__
-    size = foreign_memory.measure(sum(processes.values()), processes, reserved, ours, exists)
+    size = foreign_memory.measure(sum(processes.values()), processes, reserved, 0, ours, exists)
     assert size == sum(strangers) + max(0, unknown - max(0, reserved - sum(tasks)))
+
+
+@given(sizes, st.lists(st.tuples(sizes, sizes)))
+def test_a_nameless_stranger_is_never_taken_for_a_task(stranger, tasks):
+    size = 0
+    for held, spare in [(0, 0), *tasks]:
+        size = foreign_memory.measure(stranger + held, {}, held + spare, size, bool, bool)
+        assert size == stranger
+    assert foreign_memory.measure(0, {}, G, size, bool, bool) == 0
 
 
 @given(st.lists(sizes | st.integers(0, G)), sizes)

@@ -11,17 +11,22 @@ def measure(
     used: int,
     processes: Mapping[int, int],
     reserved: int,
+    before: int,
     ours: Callable[[int], bool],
     exists: Callable[[int], bool],
 ) -> int:
-    """Memory with no known owner, as in a container, is foreign beyond what tasks reserved."""
+    """Memory with no known owner, as in a container, is foreign beyond what tasks reserved.
+
+    What was foreign `before` stays so while it may still be there. Otherwise a task that has yet to
+    fill its reservation would hide a stranger, whose memory would then be offered to the next task.
+    """
     own = foreign = 0
     for pid, size in processes.items():
         if ours(pid):
             own += size
         elif exists(pid):  # Asked second, so that a task that ends meanwhile is not foreign.
             foreign += size
-    return foreign + max(0, used - foreign - max(own, reserved))
+    return max(foreign, used - max(own, reserved), min(before, used - own))
 
 
 def rounded(size: int) -> int:
