@@ -131,5 +131,10 @@ def memory(pids: list[int], worth_checking: int) -> int:
     )
 
 
+def own_peak() -> int:
+    """Unlike the figure of getrusage, this one owes nothing to the process that started us."""
+    return _kilobytes(read("self", "status"), b"VmHWM:")
+
+
 def _kilobytes(text: bytes, *names: bytes) -> int:
     return sum(int(line.split()[1]) << 10 for line in text.splitlines() if line.startswith(names))

@@ -58,6 +58,11 @@ def test_cpu_time_and_peak_memory_are_reported(cluster):
     assert 200 << 20 < task["peak_memory"] < 300 << 20
 
 
+def test_a_small_tasks_peak_memory_is_not_its_runners(cluster):
+    cluster.run("run", "--array", "0-9", "--", "sleep", "0.0{index}")
+    assert max(task["peak_memory"] or 0 for task in cluster.json("tasks", "last")) < 4 << 20
+
+
 def test_wait_has_a_status_for_each_ending(cluster, tmp_path):
     job = cluster.submit("--", "sh", "-c", GATE + "; exit 3", tmp_path / "go")
     cluster.run("wait", job, "--timeout", "0.2s", status=124)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from runrig_agent.attempt_queue import Queued
 from runrig_agent.ipc.entry import Entry, as_detail
+from runrig_agent.runner.process import kernel_peak
 from runrig_agent.runner.process.launch import Launcher
 from runrig_agent.system import process_tree
 from runrig_agent.system.cgroups import Group
@@ -219,7 +220,7 @@ class Processes:
 
     def _collect(self, pid: int, status: int, usage: resource.struct_rusage) -> None:
         self._cpu_time += usage.ru_utime + usage.ru_stime
-        self._peak = max(self._peak, usage.ru_maxrss << 10)
+        self._peak = max(self._peak, kernel_peak.of(usage))
         self._blocks += usage.ru_inblock + usage.ru_oublock
         if pid == self.pid and self._status is None:
             self._main_exited(status)
