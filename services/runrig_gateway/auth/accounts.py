@@ -94,6 +94,14 @@ class Accounts:
                 "conflict",
                 f"{name} is a user already: `runrig user rotate-token` gives a new token",
             )
+        removed = (user for user in self._by_name.values() if _RETIRED in user.name)
+        if account is None and any(user.account == name for user in removed):
+            raise Refused(
+                "conflict",
+                f"a removed user had the Unix account {name}, and may have left files in it: "
+                f"give `--account {name}` to use it again, or name another. With one that no "
+                "node has, tasks run under a new uid",
+            )
         token = tokens.new_secret()
         self._save(User(name, tokens.digest(token), admin, account or name, team))
         return token

@@ -298,7 +298,9 @@ def test_a_later_user_of_a_removed_name_inherits_nothing(it):
     it.call("ann", "PUT", "/uploads/her-items", {"first": 1, "items": ["hers"]})
     code = sessions.new_code(before, time.time())
     retired = it.call("admin", "POST", "/users/ann/remove")["name"]
-    token = it.call("admin", "POST", "/users", {"name": "ann"})
+    with pytest.raises(Refused, match="a removed user had the Unix account ann"):
+        it.call("admin", "POST", "/users", {"name": "ann"})
+    token = it.call("admin", "POST", "/users", {"name": "ann", "account": "ann2"})
     with pytest.raises(Refused, match="no longer valid"):
         it.call("ann", "GET", "/me")
     assert (sessions.redeem(code, time.time()), token["uid"] == before.uid) == (None, False)
