@@ -68,7 +68,7 @@ class GatewayService:
         gateway = self._gateway = Gateway(options, store, self.runtime, bus)
         self._output_intake = OutputIntake(gateway.holdings, gateway.abuse_limits, self.runtime)
         self._comparisons = ComparisonQueue(
-            self.runtime, gateway.accounts, gateway.files, gateway.logs
+            self.runtime, gateway.accounts, gateway.files, gateway.logs, gateway.quota
         )
         self._output_share = 1.0
         self._feeder: int | None = None

@@ -45,12 +45,13 @@ def keep(state: ClusterState, request: KeepJobs) -> Effects:
 def uploaders(state: ClusterState, request: ListUploaders) -> UploadersListed:
     """A node stores a task's files before it sends the result, and may run ahead of its reports."""
     users: dict[str, float] = {}
-    untrusted = list[float]()
     for allocation in state.allocations.values():
         idents = {allocation.job, *allocation.queue.jobs.values()} if allocation.attempts else ()
         for job in filter(None, map(state.jobs.get, idents)):
             spec, since = job.spec, job.progress.submitted
             if spec.files.outputs or spec.files.checkpoint or spec.tasks.function:
                 users[job.user] = min(since, users.get(job.user, since))
-                untrusted += [since] if allocation.untrusted else []
+    # An untrusted node's files are no job's until the gateway has read them, after the result.
+    with_outputs = (job for job in state.jobs.values() if job.spec.files.outputs)
+    untrusted = (job.progress.submitted for job in with_outputs if job.spec.policy.untrusted)
     return UploadersListed(ask=request.ask, users=users, untrusted=min(untrusted, default=None))

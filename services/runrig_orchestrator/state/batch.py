@@ -85,7 +85,8 @@ class PendingWrites(Change):
         found = {(result.outputs, result.job) for result in results if result.outputs}
         found.update((digest, added.job) for added in self.items for digest in added.blobs)
         for (job, _), replica_set in self.replica_sets.items():  # Its successes have no rows yet.
-            unjudged = (each.result for each in replica_set.successes) if replica_set else ()
+            successes = replica_set.successes if replica_set else ()
+            unjudged = (each.result for each in successes if each.read and not each.over_cap)
             found.update((result.outputs, job) for result in unjudged if result and result.outputs)
         return found
 

@@ -422,6 +422,7 @@ class ResultsCompared(Event):
     task: Count
     read: tuple[int, ...] = ()  # all their output is durable here, and within its limit
     unreadable: tuple[tuple[int, str], ...] = ()  # the others, each with the cause
+    over_cap: tuple[tuple[int, str], ...] = ()  # those read whose files their user has no room for
     same: tuple[tuple[int, int], ...] = ()  # these three share the pairs that were both read
     different: tuple[tuple[int, int], ...] = ()
     bundles: tuple[tuple[int, int, Digest], ...] = ()

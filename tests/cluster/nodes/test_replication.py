@@ -131,3 +131,42 @@ def test_results_that_differ_a_little_agree_by_a_tolerance_or_a_validator(projec
         "no-consensus",
         "",
     )
+
+
+# The liar's file is too large for the cap, which must not fail its task.
+FILL = """
+if [ $RUNRIG_NODE = liar ]; then head -c 3M /dev/zero; else yes {index} | head -c {size}; fi > o
+"""
+
+
+@WITH_BROKER
+def test_outputs_past_the_cap_fail_their_task_and_cost_an_honest_node_nothing(project):
+    cluster = project
+    cluster.call("PUT", "/config", {"text": f'{CONFIG}storage.per_user = "2M"'})
+    options = ("--untrusted", "--class", "homes", "--quorum", 2, "--output", "o", "--array")
+
+    def submit(index, size):
+        return cluster.submit(*options, index, "--", "sh", "-c", FILL.replace("{size}", size))
+
+    for name in ("liar", "ann"):
+        cluster.volunteer(name, "--cpus", 1)
+    first = submit("1-1", "1500K")
+    until(lambda: cluster.tasks(first)[0]["attempts"] == 2)
+    cluster.volunteer("bob", "--cpus", 1)
+    assert cluster.wait(first) == "succeeded"
+
+    cluster.run("node", "drain", "liar")
+    second = submit("2-2", "1500K")
+    assert cluster.wait(second) == "failed"
+    (task,) = cluster.tasks(second)
+    assert task["attempts"] == 2
+    assert "would pass the cap of 2M" in task["detail"]
+    (stored,) = cluster.json("storage")["jobs"]
+    assert (stored["job"], stored["files"] >> 10) == (first, 1500)
+    until(lambda: [standing(cluster, name)["valid"] for name in ("ann", "bob")] == [2, 2])
+
+    cluster.run("delete", first)
+    retry = cluster.json("retry", second)["id"]
+    assert cluster.wait(retry) == "succeeded"
+    cluster.run("fetch", retry, "--to", "out")
+    assert (cluster.folder / "out/2/o").read_bytes() == b"2\n" * (750 << 10)

@@ -206,10 +206,10 @@ def test_a_fault_of_the_gateways_disk_is_not_laid_on_a_node(rig, caplog):
 def test_a_repeat_is_dropped_and_a_slow_comparison_holds_up_no_other(rig, monkeypatch):
     go, begun, make = threading.Event(), [], comparison.Comparison.make
 
-    def slowly(self, user):
+    def slowly(self):
         begun.append(self._wanted.task)
         assert self._wanted.task == 2 or go.wait(30)
-        return make(self, user)
+        return make(self)
 
     monkeypatch.setattr(comparison.Comparison, "make", slowly)
     answers = [Answer(1, 7, 1, "u1", 0, b"", 0, "")]

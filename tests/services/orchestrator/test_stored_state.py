@@ -38,7 +38,7 @@ STORED_FIELDS = {
     ReplicaSet: """task quorum target pinned floor kind replicas compared at_validator retry wants
         excludes_failed since closed accepted claims""",
     Replica: """number voter node_name effort allocation sent due kind spare state missed result
-        written read""",
+        written read over_cap""",
 }
 
 

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from runrig_gateway.auth.accounts import User
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.log_files import LogFiles
 from runrig_gateway.untrusted.comparisons import bundles, outputs
@@ -27,8 +26,8 @@ class Comparison:
         self._tolerances = (wanted.tolerance, wanted.abs_tolerance)
         self._outputs: dict[int, Output] = {}
 
-    def make(self, user: User | None) -> ResultsCompared:
-        """`user` is the job's. Raises `OSError` or `Refused` where the gateway is at fault."""
+    def make(self) -> ResultsCompared:
+        """Raises `OSError` or `Refused` where the gateway is at fault."""
         wanted, unreadable = self._wanted, []
         for answer in wanted.answers:
             try:
@@ -40,8 +39,6 @@ class Comparison:
             except BadInput as error:
                 unreadable.append((answer.number, str(error)[:500]))
                 continue
-            if user and found.untrusted:
-                self._files.share(found.digests(), user)
             self._outputs[answer.number] = found
         pairs = [pair for pair in wanted.pairs if self._outputs.keys() >= set(pair)]
         verdicts = {} if wanted.for_validator else {pair: self._agree(*pair) for pair in pairs}
@@ -54,6 +51,11 @@ class Comparison:
             different=tuple(pair for pair, same in verdicts.items() if not same),
             bundles=self._bundles(pairs) if wanted.for_validator and pairs else (),
         )
+
+    def untrusted_files(self) -> dict[int, dict[str, int]]:
+        """Give the sizes of the files that `make` read, for each answer of an untrusted node."""
+        found = self._outputs.items()
+        return {number: each.sizes() for number, each in found if each.untrusted and each.listing}
 
     def _bundles(self, pairs: list[Pair]) -> tuple[tuple[int, int, str], ...]:
         bundler, paired = bundles.Bundler(self._files, self._wanted), set().union(*pairs)

@@ -22,10 +22,12 @@ class Output:
     stdout: bytes | Log
     entries: dict[bytes, Entry]  # with every folder, listed or not
     listing: str  # the manifest's digest, or empty
+    listing_size: int
     untrusted: bool
 
-    def digests(self) -> set[str]:
-        return {self.listing, *(each.digest for each in self.entries.values())} - {""}
+    def sizes(self) -> dict[str, int]:
+        files = {each.digest: each.size for each in self.entries.values() if each.digest}
+        return files | {self.listing: self.listing_size}
 
 
 def logs_of(answer: Answer, task: int) -> Iterator[tuple[Log, int]]:
@@ -41,7 +43,7 @@ def read(answer: Answer, task: int, max_output: int, files: FileStore, logs: Log
     """Raises `BadInput` where the node is at fault, and other errors where the gateway is."""
     untrusted = routing_keys.is_untrusted(answer.node)
     uploader = as_uploader(answer.node) if untrusted else None
-    listed = _listed(answer.outputs, files, uploader) if answer.outputs else ()
+    listed, listing_size = _listed(answer.outputs, files, uploader) if answer.outputs else ((), 0)
     entries = {each.path: each for each in listed}
     for path in manifest.folders_of(entries):
         entries.setdefault(path, Entry(path, "folder"))
@@ -53,16 +55,16 @@ def read(answer: Answer, task: int, max_output: int, files: FileStore, logs: Log
             raise BadInput(f"its {log.stream} has {size:,} bytes, and not {stated:,}")
         stdout = log if log.stream == "stdout" else stdout
     _check_files(listed, files, uploader)
-    return Output(stdout, entries, answer.outputs, untrusted)
+    return Output(stdout, entries, answer.outputs, listing_size, untrusted)
 
 
-def _listed(digest: str, files: FileStore, uploader: User | None) -> tuple[Entry, ...]:
-    if files.claim(digest, uploader) is None:
+def _listed(digest: str, files: FileStore, uploader: User | None) -> tuple[tuple[Entry, ...], int]:
+    if (size := files.claim(digest, uploader)) is None:
         raise BadInput("the list of its files was not uploaded")
     entries, pages = manifest.decode(files.read(digest, uploader))
     if pages:
         raise BadInput("the list of its files has pages, which only inputs have")
-    return entries
+    return entries, size
 
 
 def _check_limits(answer: Answer, entries: dict[bytes, Entry], max_output: int) -> None:

@@ -7,12 +7,13 @@ from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 from runrig_gateway.auth.accounts import Accounts, User
+from runrig_gateway.files.space.quota import Quota
 from runrig_gateway.files.store import FileStore
 from runrig_gateway.log_files import LogFiles
 from runrig_gateway.untrusted.comparisons import outputs
 from runrig_gateway.untrusted.comparisons.comparison import Comparison
 from runrig_shared import routing_keys
-from runrig_shared.errors import Refused
+from runrig_shared.errors import OVER_CAP, Refused
 from runrig_shared.events.gateway import ListJobs
 from runrig_shared.events.orchestrator import ComparisonWanted
 from runrig_shared.events.views import JobsListed
@@ -29,9 +30,10 @@ class ComparisonQueue:
     """A comparison that is dropped or fails gets no answer, so the orchestrator asks again."""
 
     def __init__(
-        self, runtime: Runtime, accounts: Accounts, files: FileStore, logs: LogFiles
+        self, runtime: Runtime, accounts: Accounts, files: FileStore, logs: LogFiles, quota: Quota
     ) -> None:
         self._runtime, self._accounts, self._files, self._logs = runtime, accounts, files, logs
+        self._quota = quota
         self._waiting: OrderedDict[tuple[int, int], ComparisonWanted] = OrderedDict()
         self._running: list[ComparisonWanted] = []
         self._due, self._stop = asyncio.Event(), threading.Event()
@@ -77,10 +79,25 @@ class ComparisonQueue:
         for answer in untrusted:
             for name, _ in outputs.logs_of(answer, wanted.task):
                 self._logs.seal(name)  # On the event loop, no append can be half done.
-        user = await self._user(wanted.job) if any(each.outputs for each in untrusted) else None
         comparison = Comparison(wanted, self._files, self._logs, self._stop)
-        found = await asyncio.get_running_loop().run_in_executor(threads, comparison.make, user)
+        found = await asyncio.get_running_loop().run_in_executor(threads, comparison.make)
+        over_cap = []
+        for number, sizes in comparison.untrusted_files().items():
+            if refusal := await self._share(sizes, await self._user(wanted.job)):
+                over_cap.append((number, refusal))
+        found = found.model_copy(update={"over_cap": tuple(over_cap)})
         self._runtime.publish(self._runtime.engine.to_message(found, now()))
+
+    async def _share(self, sizes: dict[str, int], user: User) -> str:
+        """Give files to the job's user, or say why the user's cap forbids that."""
+        try:
+            async with self._quota.room_for(user, sizes):
+                await asyncio.to_thread(self._files.share, sizes, user)
+        except Refused as refusal:
+            if refusal.cause != OVER_CAP:
+                raise
+            return str(refusal)
+        return ""
 
     async def _user(self, job: int) -> User:
         if job not in self._users:

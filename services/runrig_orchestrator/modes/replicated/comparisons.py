@@ -43,7 +43,7 @@ def take(agenda: Agenda, event: ResultsCompared) -> Effects:
     if not (read_now or unreadable or compared or bundles):
         return  # It is a repeat.
     for replica in read_now:
-        replica.read = True
+        replica.read, replica.over_cap = True, dict(event.over_cap).get(replica.number, "")
     for replica in unreadable:  # That may be the job's doing, so it is an error and not a lie.
         if not replica.read:
             sets.state.batch.events.offences[replica.effort.node, "upload"] += 1

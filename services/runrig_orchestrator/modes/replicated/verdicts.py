@@ -3,7 +3,7 @@
 from typing import Literal
 
 from runrig_orchestrator.modes.replicated.replica_sets import ReplicaSets
-from runrig_orchestrator.state import Tries
+from runrig_orchestrator.state import Result, Tries
 from runrig_orchestrator.state.tasks.replica_set import ORIGINAL, Replica, ReplicaSet
 from runrig_shared import routing_keys
 from runrig_shared.events.orchestrator import Effort, Finding, Judgement
@@ -26,6 +26,9 @@ def accept(sets: ReplicaSets, replica_set: ReplicaSet, winner: Replica) -> None:
     winner.step("judge")
     winner.result = winner.result._replace(final=True)
     write(sets, replica_set, winner, finding)
+    if winner.over_cap:  # Its task fails, though its node did well.
+        sets.job.last_failure = _row(winner.result, winner.over_cap).detail
+        sets.job.count_early_failure()
     tell_census(sets, [(finding, winner.effort)], replica_set.claims)
     if not winner.missed:
         job, before = sets.job, sets.job.progress.size
@@ -55,7 +58,7 @@ def judge_others(sets: ReplicaSets, replica_set: ReplicaSet) -> None:
             _catch(sets, replica.effort.node)
         elif validity == "valid" and replica.number != ORIGINAL:
             findings.append(("valid", replica.effort))
-        elif accepted.result.validity == "alone":
+        elif accepted.result.validity == "alone" and not accepted.over_cap:
             sets.agenda.doubted[accepted.result[:3]] = accepted.result
     tell_census(sets, findings, replica_set.claims)
 
@@ -93,7 +96,7 @@ def write(
 ) -> None:
     if replica.result and not replica.written:
         replica.result = replica.result._replace(validity=validity)
-        sets.job.record(replica.result)
+        sets.job.record(_row(replica.result, replica.over_cap))
     replica.written = True
     if replica.number != replica_set.accepted:
         replica.result = None
@@ -106,6 +109,15 @@ def tell_census(
         resources = sets.job.spec.resources
         judgement = Judgement(resources.app or "", resources.flops, found, claims)
         sets.agenda.outbox.add(sets.state.batch, judgement)
+
+
+def _row(result: Result, over_cap: str) -> Result:
+    """A result whose files were not stored is a failure, and so there is nothing to check again."""
+    if not over_cap or result.outcome != "ok":
+        return result
+    validity: Validity = "unchecked" if result.validity == "alone" else result.validity
+    detail = f"its outputs cannot be stored: {over_cap}"
+    return result._replace(outcome="exit", detail=detail, outputs="", validity=validity)
 
 
 def _catch(sets: ReplicaSets, node: str) -> None:

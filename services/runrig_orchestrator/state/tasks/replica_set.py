@@ -32,6 +32,7 @@ class Replica:
     result: Result | None = None  # Kept until its row is written, or for good if it is accepted.
     written: bool = False
     read: bool = False  # Its output is known to be whole.
+    over_cap: str = ""  # It says why its user has no room for its files.
 
     def step(self, step: ReplicaStep) -> None:
         self.state = after(REPLICA, self.state, step)
