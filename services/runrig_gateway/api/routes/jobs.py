@@ -26,9 +26,10 @@ from runrig_shared.answers.job_details import JobDetails, Task, TaskColumns, Tas
 from runrig_shared.answers.jobs import Jobs, JobsPage, JobSummary
 from runrig_shared.errors import Refused
 from runrig_shared.events import gateway as asks
+from runrig_shared.events.base import Request
 from runrig_shared.events.orchestrator import TasksNudged
 from runrig_shared.events.views import JobShown, JobsListed, TasksListed
-from runrig_shared.job.index_ranges import IndexSet
+from runrig_shared.job.index_ranges import IndexSet, Runs
 from runrig_shared.job.process import signals
 from runrig_shared.job.states import ENDED, State
 
@@ -42,13 +43,15 @@ Like = Annotated[
 router = new_router()
 
 
-class Control(Body):
-    jobs: list[int] = Field(max_length=PAGE)
-    tasks: str | None = None
-
-
 class SomeTasks(Body):
     tasks: str | None = None
+
+    def runs(self) -> Runs | None:
+        return None if self.tasks is None else IndexSet.parse(self.tasks).to_runs()
+
+
+class Control(SomeTasks):
+    jobs: list[int] = Field(max_length=PAGE)
 
 
 class Signalling(SomeTasks):
@@ -81,8 +84,7 @@ async def list_jobs(
     if ids is not None:
         if user or state or search or before is not None or since is not None:
             raise Refused("invalid", "ids names the jobs, so it goes with no filter")
-        listed = await call.gateway.runtime.ask(asks.ListJobs(ids=job_ids(ids, limit)), JobsListed)
-        return JobsPage(summaries(call, listed), None)
+        return JobsPage(await ask_for_jobs(call, asks.ListJobs(ids=job_ids(ids, limit))), None)
     if user is not None:
         call.gateway.accounts.user(user)  # a misspelt name must not pass for one with no jobs
     states = tuple(state or ())
@@ -163,14 +165,14 @@ async def _task_columns(
 async def signal(job: JobId, body: Signalling, call: Authenticated) -> TasksReached:
     """Signal a job's running tasks."""
     return await _signal_or_requeue(
-        call, job, body.tasks, signal=signals.name_of(body.signal), to=body.to
+        call, job, body, signal=signals.name_of(body.signal), to=body.to
     )
 
 
 @router.post("/jobs/{job}/requeue")
 async def requeue(job: JobId, body: SomeTasks, call: Authenticated) -> TasksReached:
     """Stop a job's running tasks, to start again."""
-    return await _signal_or_requeue(call, job, body.tasks)
+    return await _signal_or_requeue(call, job, body)
 
 
 @router.post("/jobs/update")
@@ -185,7 +187,7 @@ async def update(body: Update, call: Authenticated) -> Jobs:
         priority=body.priority,
         job_class=body.job_class,
     )
-    return Jobs(summaries(call, await call.gateway.runtime.ask(request, JobsListed)))
+    return Jobs(await ask_for_jobs(call, request))
 
 
 @router.post("/jobs/{action}")
@@ -195,18 +197,20 @@ async def control_jobs(
     """Cancel, hold or release jobs."""
     if body.tasks is not None and action != "cancel":
         raise Refused("invalid", "only cancel takes part of a sweep")
-    tasks = None if body.tasks is None else IndexSet.parse(body.tasks).to_runs()
     request = asks.ControlJobs(
-        caller=call.user.caller, action=action, jobs=tuple(body.jobs), tasks=tasks
+        caller=call.user.caller, action=action, jobs=tuple(body.jobs), tasks=body.runs()
     )
-    return Jobs(summaries(call, await call.gateway.runtime.ask(request, JobsListed)))
+    return Jobs(await ask_for_jobs(call, request))
+
+
+async def ask_for_jobs(call: Call, request: Request) -> list[JobSummary]:
+    return summaries(call, await call.gateway.runtime.ask(request, JobsListed))
 
 
 def summaries(call: Call, listed: JobsListed) -> list[JobSummary]:
     return [privacy.summary(call.user, job) for job in listed.jobs]
 
 
-async def _signal_or_requeue(call: Call, job: int, tasks: str | None, **how: Any) -> TasksReached:
-    runs = None if tasks is None else IndexSet.parse(tasks).to_runs()
-    request = asks.NudgeTasks(caller=call.user.caller, job=job, tasks=runs, **how)
+async def _signal_or_requeue(call: Call, job: int, body: SomeTasks, **how: Any) -> TasksReached:
+    request = asks.NudgeTasks(caller=call.user.caller, job=job, tasks=body.runs(), **how)
     return TasksReached((await call.gateway.runtime.ask(request, TasksNudged)).tasks)
