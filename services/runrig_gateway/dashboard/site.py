@@ -8,7 +8,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runrig_gateway.context import Gateway
 from runrig_gateway.dashboard import assets, outages
-from runrig_gateway.dashboard.pages import job, jobs, login, nodes, overview, pipeline, sharing
+from runrig_gateway.dashboard.pages import (
+    job,
+    jobs,
+    login,
+    nodes,
+    overview,
+    pipeline,
+    sharing,
+    storage,
+)
 from runrig_gateway.dashboard.visit import (
     KeyNeeded,
     NotLoggedIn,
@@ -21,7 +30,8 @@ from runrig_gateway.http import errors
 from runrig_shared.errors import Refused
 
 ROUTERS = [
-    module.router for module in (overview, jobs, job, pipeline, nodes, sharing, login, assets)
+    module.router
+    for module in (overview, jobs, job, pipeline, nodes, sharing, storage, login, assets)
 ]
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "

@@ -71,11 +71,13 @@ class Visit:
         if what not in (missing := self._missing.setdefault(service, [])):
             missing.append(what)
 
-    async def required(self, service: str, route: Awaitable[T]) -> T:
+    async def required(
+        self, service: str, route: Awaitable[T], within: float | None = SERVICE_TIMEOUT
+    ) -> T:
         """Await a route without which the page cannot be shown."""
         is_suspect = self.down().keys() & {service, outages.BROKER}
         try:
-            async with asyncio.timeout(SILENT_TIMEOUT if is_suspect else SERVICE_TIMEOUT):
+            async with asyncio.timeout(SILENT_TIMEOUT if is_suspect else within):
                 return await route
         except TimeoutError:
             cause = outages.silent(service)

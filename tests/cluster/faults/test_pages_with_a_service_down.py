@@ -28,13 +28,18 @@ LOST = "May be out of date: .* running.* if a node was lost"
 SAID = {
     "orchestrator": {
         "/": "Missing: the jobs in progress; what is in use.*out of date: the charts",
-        **dict.fromkeys(("/jobs", JOB, STORY, PIPELINE), ALL),
+        **dict.fromkeys(("/jobs", JOB, STORY, PIPELINE, "/storage"), ALL),
         "/nodes": "Missing: the jobs on each node, and what they use; the pools",
         NODE: "Missing: the jobs on this node",
         "/shares": "May be out of date: the targets",
         "/credit": "May be out of date: credit",
     },
-    "feeder": {JOB: "Missing: why it waits", PIPELINE: "Missing: why a stage", "/shares": ALL},
+    "feeder": {
+        JOB: "Missing: why it waits",
+        PIPELINE: "Missing: why a stage",
+        "/shares": ALL,
+        "/storage": "No figure on this page depends on it",
+    },
     "scheduler": {JOB: WAITS, PIPELINE: WAITS, NODE: "No figure on this page depends on it"},
     "census": {
         "/": "Missing: the nodes that need attention.*out of date: the counts of nodes",
@@ -47,6 +52,7 @@ SAID = {
         "/": "Missing: the jobs in progress; the nodes that need attention",
         "/nodes": "the list of nodes; the pools",
         **dict.fromkeys(("/jobs", JOB, STORY, PIPELINE, NODE, "/shares", "/credit"), ALL),
+        "/storage": ALL,
     },
 }
 

@@ -233,6 +233,7 @@ def test_every_page_fits_a_phone_and_loads_nothing_from_elsewhere(page, cluster)
         "/nodes",
         of_a_node,
         "/shares",
+        "/storage",
         "/credit",
     ):
         page.goto(path)

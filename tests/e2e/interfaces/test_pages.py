@@ -158,6 +158,8 @@ def test_users_text_stays_text(cluster):
         ("/nodes/%00", 404),
         ("/nodes?pool=none&after=%ff", 200),
         ("/shares?offset=999999", 200),
+        ("/storage?user=nobody-at-all", 404),
+        ("/storage?user=", 200),
         ("/?span=7d", 200),
         ("/static/..%2Fsite.py", 404),
     ],
