@@ -29,7 +29,8 @@ class Share(NamedTuple):
         if job.progress.ended is not None or not job.listed:
             return NOTHING
         state, running, own = job.state, job.under_way, reserved_pool(job.user)
-        waiting = 0 if state == "held" else job.unfinished - running
+        # A booking for maintenance has a task only in name, which never asks for room.
+        waiting = 0 if state == "held" or job.spec.role.maintenance else job.unfinished - running
         # What runs on a reserved node is within the room of its reservation.
         room = total(held.room for held in job.staying.values() if held.pool != own)
         kind = (state == "waiting", state == "held", state == "running")
