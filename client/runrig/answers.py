@@ -22,6 +22,7 @@ from runrig_shared.answers.cluster import (
     UserLoad,
 )
 from runrig_shared.answers.contracts import Attempt, Iteration, Move, Performance, Violation
+from runrig_shared.answers.idle_gpus import IdleGpuLoad
 from runrig_shared.answers.job_details import JobDescription, JobDetails, Reason, Task, Why
 from runrig_shared.answers.jobs import Counts
 from runrig_shared.answers.nodes import (
@@ -65,6 +66,7 @@ __all__ = [
     "Fleet",
     "Gpu",
     "IdleGpu",
+    "IdleGpuLoad",
     "Invitation",
     "Iteration",
     "JobDescription",

@@ -51,7 +51,8 @@ def check(api: Api, is_own: bool) -> Iterator[Finding]:
     for needs, findings in (
         ({"broker"}, _dead_letters(api) if me.admin else iter(())),
         ({"broker", "census"}, _nodes(api, me, has_feeder="feeder" not in down)),
-        ({"broker", "orchestrator"}, features.load(api, status.time)),
+        ({"broker", "orchestrator"}, features.load(api, me, status.time)),
+        ({"broker", "orchestrator"}, features.results(api, me)),
         ({"broker", "feeder"}, features.providers(api)),
         ({"broker", "orchestrator", "feeder"}, _jobs(api, None if me.admin else me.name)),
     ):

@@ -1,15 +1,19 @@
-"""Checks a cluster's providers, counted resources, reservations and pipelines."""
+"""Checks a cluster's providers, counted resources, reservations, pipelines, GPUs and results."""
 
 from collections.abc import Iterator
 
+from runrig.api import table
 from runrig.api.connection import Api
 from runrig.doctor import Finding
-from runrig_shared.answers import reservations
+from runrig_shared.answers import idle_gpus, reservations
 from runrig_shared.answers.cluster import Load
+from runrig_shared.answers.jobs import JobsPage
 from runrig_shared.answers.nodes import Providers
+from runrig_shared.answers.users import User
 from runrig_shared.units import plural
 
 NAMED = 5
+JOBS_LOOKED_AT, TASKS_LOOKED_AT = 20, 100
 
 
 def providers(api: Api) -> Iterator[Finding]:
@@ -26,7 +30,7 @@ def providers(api: Api) -> Iterator[Finding]:
             yield Finding("providers", "problem", f"{text.rstrip('.')}.", fix)
 
 
-def load(api: Api, now: float) -> Iterator[Finding]:
+def load(api: Api, me: User, now: float) -> Iterator[Finding]:
     found = api.get(Load, "/load", users=0)
     for each in found.resources:
         text = f"{each.used:,} of {each.total:,} {each.name} in use"
@@ -48,3 +52,18 @@ def load(api: Api, now: float) -> Iterator[Finding]:
         text = f"Pipeline p{pipeline.id} has {plural(pipeline.jobs['held'], 'stage')} held."
         fix = f"`runrig why p{pipeline.id}` says why; then release or cancel it."
         yield Finding("pipelines", "warning", text, fix)
+    idle = [each for each in found.idle_gpus if me.admin or each.user == me.name]
+    for gpus in idle_gpus.by_job(idle)[:NAMED]:
+        fix = f"`runrig show {gpus[0].job}` says what it uses. Cancel it if it is stuck."
+        yield Finding("idle-gpus", "warning", f"Job {idle_gpus.in_words(gpus, now)}.", fix)
+
+
+def results(api: Api, me: User) -> Iterator[Finding]:
+    """It reads only the user's own output, even for an administrator."""
+    jobs = api.get(JobsPage, "/jobs", user=me.name, limit=JOBS_LOOKED_AT).jobs
+    for job, found in table.latest(api, jobs, NAMED, TASKS_LOOKED_AT):
+        if found.unreadable:
+            text = f"Job {job.id} has no readable result for {found.unreadable:,} of the latest"
+            text += f" {plural(found.total, 'task')} that succeeded."
+            fix = f"End stdout with one line of JSON. `runrig results {job.id}` says what is amiss."
+            yield Finding("results", "warning", text, fix)

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import BinaryIO
 
 from runrig_gateway.api import table
@@ -23,6 +24,7 @@ from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED
 from runrig_shared.units import format_size, plural
 
+PAGE = 1000
 SMALL = 1000  # A table of more tasks waits its turn.
 MOST_COMPARED = 1000  # An output's name is compared with this many others, to suggest one.
 FIRST_LOOK = 4096  # Most last lines are shorter than this.
@@ -30,6 +32,10 @@ FIRST_LOOK = 4096  # Most last lines are shorter than this.
 
 class NoFields(Exception):
     """Says what a task has in place of a JSON object."""
+
+
+class Malformed(NoFields):
+    """The task clearly tried to write one."""
 
 
 class TableReader:
@@ -40,6 +46,7 @@ class TableReader:
         self._source = None if source is None else manifest.slot_path("--from", source)
         self._noted: defaultdict[str, list[int]] = defaultdict(list)  # Tasks, by what is amiss.
         self._unfinished = 0
+        self._readable = self._without = self._malformed = 0  # These count successes.
         self._has_source = False
         self._other_outputs: list[str] | None = None  # Those of a success that lacks the source.
 
@@ -61,15 +68,21 @@ class TableReader:
             made = await asyncio.to_thread(builder.table, sort, limit, self._notices())
         if self._wanted and not made.total:
             raise Refused("not-found", f"job {self._job} has no task {self._wanted}")
-        return made
+        # Most jobs print no results at all, and nothing is wrong with them.
+        unreadable = self._without if self._readable or self._source else self._malformed
+        metrics = self._call.gateway.request_metrics
+        metrics.count_tables(1, readable=self._readable, unreadable=unreadable)
+        return replace(made, unreadable=unreadable)
 
     def _from(self, index: int) -> int | None:
         return index if self._wanted is None else next(iter(self._wanted.head(1, index)), None)
 
     async def _list(self, first: int) -> TasksListed:
         """The orchestrator refuses whoever may not read the job's output."""
-        caller = self._call.user.caller
-        request = ListTasks(caller=caller, job=self._job, first=first, output=True, items=True)
+        caller, limit = self._call.user.caller, min(len(self._wanted or ()) or PAGE, PAGE)
+        request = ListTasks(
+            caller=caller, job=self._job, first=first, limit=limit, output=True, items=True
+        )
         return await self._call.gateway.runtime.ask(request, TasksListed)
 
     def _add(self, builder: table.Builder, listed: TasksListed) -> None:
@@ -81,8 +94,11 @@ class TableReader:
             if view.state in ENDED and shown_attempt(view):
                 try:
                     fields = self._fields(view, listed.columns)
+                    self._readable += view.state == "succeeded"
                 except NoFields as error:
                     if view.state == "succeeded":
+                        self._without += 1
+                        self._malformed += isinstance(error, Malformed)
                         self._noted[str(error)].append(view.task)
             builder.add(view, fields)
 
@@ -150,6 +166,8 @@ def _on_last_line(file: BinaryIO, size: int, where: str) -> Row:
 
 
 def _parsed(line: bytes, where: str) -> Row:
-    if (fields := table.fields_in(line)) is None:
-        raise NoFields(f"no JSON object on the last line of {where}")
-    return fields
+    if (fields := table.fields_in(line)) is not None:
+        return fields
+    if line.lstrip().startswith((b'{"', b"{'")):  # Python prints a dict with single quotes.
+        raise Malformed(f"a last line of {where} that looks like JSON, but is not valid")
+    raise NoFields(f"no JSON object on the last line of {where}")

@@ -1,4 +1,4 @@
-"""Counts requests by their routes, and logs those that change something."""
+"""Counts requests and the tables that they read, and logs those that change something."""
 
 import logging
 from collections import defaultdict
@@ -17,6 +17,12 @@ log = logging.getLogger("runrig.gateway")
 class RequestMetrics:
     def __init__(self) -> None:
         self.samples: Samples = defaultdict(float)
+        self.count_tables(0, readable=0, unreadable=0)  # A rate needs the zero before the first.
+
+    def count_tables(self, tables: int, *, readable: int, unreadable: int) -> None:
+        self.samples["result_tables"] += tables
+        self.samples["results_read:ok"] += readable
+        self.samples["results_read:unreadable"] += unreadable
 
     def count(self, scope: Scope, status: int, seconds: float) -> None:
         if scope["type"] != "http":

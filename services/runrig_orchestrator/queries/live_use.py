@@ -1,9 +1,10 @@
 """What jobs have used, with what only the core knows: running attempts, and idle GPUs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from runrig_orchestrator.results import use
-from runrig_orchestrator.state import ClusterState, Job, changes
+from runrig_orchestrator.state import Allocation, ClusterState, changes
+from runrig_shared.answers.idle_gpus import IdleGpuLoad
 from runrig_shared.answers.use import IdleGpu
 from runrig_shared.events.use import ListUse, ShowUse, UseListed
 from runrig_shared.service.core import Effects, read
@@ -15,7 +16,8 @@ def show(state: ClusterState, request: ShowUse) -> Effects:
     shown = yield from read(changes.StoredUse(request, unsaved))
     if job := state.jobs.get(request.job):
         whole = shown.use.plus(use.running(state, job))
-        idle = tuple(dict.fromkeys(_idle_gpus(state, job)))  # Its tasks may share a card.
+        held = job.allocations.values()
+        idle = tuple(dict.fromkeys(_idle_gpus(state, held)))  # Its tasks may share a card.
         shown = shown.model_copy(update={"use": whole, "idle_gpus": idle})
     yield shown
 
@@ -33,8 +35,20 @@ def page(state: ClusterState, request: ListUse) -> Effects:
     yield listed.model_copy(update={"jobs": jobs})
 
 
-def _idle_gpus(state: ClusterState, job: Job) -> Iterator[IdleGpu]:
-    for allocation in job.allocations.values():
+def all_idle_gpus(state: ClusterState) -> list[IdleGpuLoad]:
+    """The longest idle are first."""
+    found = set()
+    for node in state.nodes.values():
+        if node.info and node.info.gpus and any(gpu.idle_since for gpu in node.info.gpus):
+            for allocation in node.allocations.values():
+                job = state.jobs[allocation.job]
+                idle = _idle_gpus(state, [allocation])
+                found |= {IdleGpuLoad(**vars(gpu), job=job.id, user=job.user) for gpu in idle}
+    return sorted(found, key=lambda each: (each.since, each.job, each.node, each.uuid))
+
+
+def _idle_gpus(state: ClusterState, allocations: Iterable[Allocation]) -> Iterator[IdleGpu]:
+    for allocation in allocations:
         info = state.nodes[allocation.node].info
         if allocation.room.parts and info and info.connected and not allocation.untrusted:
             for gpu in info.gpus:

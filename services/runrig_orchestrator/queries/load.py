@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from runrig_orchestrator.queries import holders
+from runrig_orchestrator.queries import holders, live_use
 from runrig_orchestrator.state import Allocation, ClusterState, Job
 from runrig_orchestrator.state.workload import Share
 from runrig_shared.answers.cluster import Load, PoolLoad, UserLoad
@@ -15,6 +15,8 @@ from runrig_shared.job.states import NODE_STATES
 from runrig_shared.scheduling.resources import Resources, total
 from runrig_shared.service.metrics import Samples
 from runrig_shared.units import MILLI, from_millicpus
+
+MAX_IDLE_GPUS = 1000
 
 Nodes = list[tuple[NodeInfo, Resources]]  # each with the room that is in use there
 
@@ -33,6 +35,7 @@ def show(state: ClusterState, request: ShowLoad) -> LoadShown:
         resources=holders.resources(state),
         reservations=holders.reservations(state),
         pipelines=holders.pipelines(state),
+        idle_gpus=live_use.all_idle_gpus(state)[:MAX_IDLE_GPUS],
     )
     return LoadShown(ask=request.ask, load=load)
 
@@ -56,6 +59,7 @@ def samples(state: ClusterState) -> Samples:
     found = (
         state.workload.samples() | holders.samples(state) | {"allocations": len(state.allocations)}
     )
+    found["idle_gpus"] = len({(each.node, each.uuid) for each in live_use.all_idle_gpus(state)})
     for use, room in (("used", used), ("free", _capacity(nodes).minus(used))):
         found[f"cpus:{use}"] = room.millicpus / MILLI
         found[f"memory_bytes:{use}"] = room.memory

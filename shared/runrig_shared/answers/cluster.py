@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from runrig_shared.answers.idle_gpus import IdleGpuLoad
 from runrig_shared.answers.nodes import Amounts
 from runrig_shared.answers.reservations import Reservation
 
@@ -97,6 +98,7 @@ class Load:
     resources: list[ResourceLoad]
     reservations: list[Reservation]  # the soonest first
     pipelines: list[PipelineLoad]  # the oldest few that have not ended
+    idle_gpus: list[IdleGpuLoad]  # the longest idle first
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ class Table:
     rows: list[Row]
     total: int  # how many rows there would be with no limit
     notices: list[str]
+    unreadable: int = 0  # successes that seem meant to have fields, and have none
 
     def in_words(self, column: str, cell: Cell) -> str:
         """Shorten a cell for people to read."""

@@ -34,6 +34,7 @@ METRICS = {
     "cpus": Metric("gauge", "CPUs that nodes offer.", ("use",)),
     "memory_bytes": Metric("gauge", "Memory that nodes offer.", ("use",)),
     "gpus": Metric("gauge", "GPUs that nodes offer.", ("use",)),
+    "idle_gpus": Metric("gauge", "GPUs that tasks hold, and have left idle for a minute."),
     "resources": Metric("gauge", "Counted resources, such as licences.", ("resource", "use")),
     "reservations": Metric("gauge", "Reservations of whole nodes.", ("kind", "when")),
     "pipelines": Metric("gauge", "Pipelines that have not ended."),
@@ -52,6 +53,8 @@ METRICS = {
     ),
     "object_store_healthy": Metric("gauge", "1 unless the latest request to the store failed."),
     "object_store_unmoved": Metric("gauge", "Files that have yet to move to the store."),
+    "result_tables": Metric("counter", "Tables of results that were read."),
+    "results_read": Metric("counter", "Successful tasks' results in those tables.", ("outcome",)),
     "http_requests": Metric("counter", "Requests that were answered.", ("route", "status")),
     "http_seconds": Metric("counter", "Time spent on requests, waiting included.", ("route",)),
 }

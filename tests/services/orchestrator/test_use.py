@@ -4,16 +4,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runrig_orchestrator.queries import stored_use
+from runrig_orchestrator.queries import load, stored_use
 from runrig_orchestrator.results import use
 from runrig_orchestrator.state.use_history import MOST_STEPS, History, Sums
+from runrig_shared.answers.idle_gpus import by_job, in_words
 from runrig_shared.answers.use import IdleGpu
 from runrig_shared.events.agent import GpuUse, Reading, Results, ResultsReported, UseReported
 from runrig_shared.events.base import Reply
-from runrig_shared.events.gateway import ListTasks
+from runrig_shared.events.gateway import ListTasks, ShowLoad
 from runrig_shared.events.scheduler import GangProposed, PlacementsProposed, Proposal
 from runrig_shared.events.use import ListUse, ShowUse, Use
 from runrig_shared.messaging.codec import Envelope, decode, encode
+from runrig_shared.scheduling import device_choices
 from runrig_shared.service.core import Now
 from tests.support.events import ADMIN, G, gpu, node, results, room, submit
 from tests.support.orchestrator import Stepper
@@ -113,6 +115,24 @@ def test_a_job_has_only_the_idle_gpus_that_it_holds(it):
     assert not ask(it, ShowUse(job=1)).idle_gpus
     it.step(node("n", 8, gpus=(gpu("a", idle_since=5), gpu("b", idle_since=6))))
     assert ask(it, ShowUse(job=1)).idle_gpus == (IdleGpu("n", "a", 5),)
+
+
+def test_the_load_has_each_job_on_an_idle_gpu_and_the_metric_counts_the_card_once(it):
+    it.step(submit(gpus=2), submit(2, gpus=1, gpu_memory=G), submit(gpus=1, gpu_memory=G))
+    it.step(node("n", 8, gpus=tuple(map(gpu, "abcd"))))
+    place(it, room=room(1).with_parts((("a", 1000, 0), ("b", 1000, 0))))
+    shared = room(1).with_parts((device_choices.part_of(gpu("c"), G),))
+    for ident, job in enumerate((2, 2, 3), 2):
+        part = Proposal(id=ident, job=job, node="n", room=shared)
+        it.step(PlacementsProposed(scheduler="s", proposals=(part,)))
+    assert len(it.state.allocations) == 4
+    assert load.samples(it.state)["idle_gpus"] == 0
+    cards = (gpu(name, idle_since=at) for name, at in zip("abcd", (20, 40, 10, 5), strict=True))
+    it.step(node("n", 8, gpus=tuple(cards)))
+    found = ask(it, ShowLoad(users=0)).load.idle_gpus
+    assert [(each.job, each.uuid) for each in found] == [(2, "c"), (3, "c"), (1, "a"), (1, "b")]
+    assert in_words(by_job(found)[2], 160) == f"1 of {found[2].user} holds 2 GPUs on n, idle for 2m"
+    assert load.samples(it.state)["idle_gpus"] == 3
 
 
 def test_a_report_has_the_jobs_that_ran_in_its_period_a_page_at_a_time(it, monkeypatch):

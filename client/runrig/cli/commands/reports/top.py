@@ -9,20 +9,23 @@ from collections.abc import Iterator, Sequence
 import click
 
 from runrig import interrupts
+from runrig.api import table
 from runrig.api.connection import Api
 from runrig.cli import options
 from runrig.cli.output import printing
 from runrig.cli.output.job_table import tasks_done
-from runrig_shared.answers import reservations
+from runrig_shared.answers import idle_gpus, reservations
 from runrig_shared.answers.cluster import Load, Status
 from runrig_shared.answers.jobs import JobsPage, JobSummary
 from runrig_shared.answers.nodes import Amounts, Providers
+from runrig_shared.answers.table import Row, Table
 from runrig_shared.errors import BadInput
 from runrig_shared.net.http import Unreachable
-from runrig_shared.units import format_size, format_time
+from runrig_shared.units import format_size, format_time, plural
 
 USERS, POOLS, JOBS = 5, 5, 30
-OF_EACH = 3  # Of reservations, providers and pipelines.
+OF_EACH = 3  # Of reservations, providers, pipelines, results and jobs with idle GPUs.
+LATEST, FIELDS, PARAMETERS = 10, 6, 4  # The tasks that are read, and the columns that are shown.
 BAR, LABEL = 30, 10
 SHORTEST = 0.2
 
@@ -78,7 +81,7 @@ def _lines(api: Api, jobs: int) -> Iterator[str]:
     others = api.get(JobsPage, "/jobs", state=["waiting", "held"], limit=jobs).jobs
     yield f"{api.login.url}  {time.strftime('%H:%M:%S')}"
     yield from _summary(load)
-    for label, text in (*_held(load), *_supplies(api)):
+    for label, text in (*_held(load), *_idle(load), *_supplies(api), *_results(api, running)):
         yield f"{label:{LABEL}}{printing.plain(text)}"
     if len(load.pools) > 1:
         rows = (
@@ -122,6 +125,32 @@ def _held(load: Load) -> Iterator[tuple[str, str]]:
     for each in load.pipelines[:OF_EACH]:
         ended = f"{each.stages - sum(each.jobs.values()):,}/{each.stages:,} stages ended"
         yield "Pipeline", f"p{each.id} {each.name} of {each.user}: {ended}, {_in_words(each.jobs)}"
+
+
+def _idle(load: Load) -> Iterator[tuple[str, str]]:
+    jobs = idle_gpus.by_job(load.idle_gpus)
+    for gpus in jobs[:OF_EACH]:
+        yield "Idle GPU", f"job {idle_gpus.in_words(gpus, time.time())}"
+    if len(jobs) > OF_EACH:
+        yield "Idle GPU", f"and those of {plural(len(jobs) - OF_EACH, 'more job')}"
+
+
+def _results(api: Api, running: Sequence[JobSummary]) -> Iterator[tuple[str, str]]:
+    """Even an administrator is shown only their own, as `top` is often on a shared screen."""
+    if not running:
+        return
+    own = api.get(JobsPage, "/jobs", user=api.me().name, state=["running"], limit=JOBS).jobs
+    for job, found in table.latest(api, own, OF_EACH, LATEST):
+        for row in reversed(found.rows):
+            if fields := [name for name in found.fields if row[name] is not None][:FIELDS]:
+                given = _cells(found, row, found.parameters[:PARAMETERS])
+                task = f"task {row['index']} ({given})" if given else f"task {row['index']}"
+                yield "Result", f"job {job.id}, {task}: {_cells(found, row, fields)}"
+                break
+
+
+def _cells(found: Table, row: Row, names: Sequence[str]) -> str:
+    return " ".join(f"{name[:80]}={found.in_words(name, row[name])}" for name in names)
 
 
 def _supplies(api: Api) -> Iterator[tuple[str, str]]:
