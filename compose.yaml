@@ -42,6 +42,8 @@ services:
   rabbitmq:
     image: ${RUNRIG_RABBITMQ_IMAGE:-docker.io/library/rabbitmq:4}
     hostname: rabbitmq
+    ulimits: # Docker's own may be 1,024, or so high that Erlang runs out of memory.
+      nofile: ${RUNRIG_OPEN_FILES:-65535}
     restart: unless-stopped
     networks: [services, nodes]
     ports:

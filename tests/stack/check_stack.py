@@ -33,6 +33,8 @@ def test_the_stack_runs_a_sweep_scales_and_outlives_killed_containers(tmp_path):
         containers = map(json.loads, compose("ps", "--format", "json").splitlines())
         published = {p["PublishedPort"] for each in containers for p in each["Publishers"] or ()}
         assert published - {0} == {7700, 5671, 8883}
+        limits = compose("exec", "-T", "rabbitmq", "grep", "open files", "/proc/1/limits")
+        assert limits.split()[3] == os.environ["RUNRIG_OPEN_FILES"]
 
         scaled = (
             "up",

@@ -48,6 +48,7 @@ while sleep 2; do
 done >/dev/null 2>&1 &
 checks=$!
 export DOCKER_HOST=unix://$work/podman.sock COMPOSE_FILE=compose.yaml:$work/cgroups.yaml
+export RUNRIG_OPEN_FILES=5000 # This may not pass the caller's hard limit.
 export RUNRIG_RABBITMQ_IMAGE=localhost/stand-in-rabbitmq RUNRIG_POSTGRES_IMAGE=localhost/stand-in-postgres
 trap 'kill $checks; docker-compose --progress quiet down --volumes --timeout 2; kill $engine' EXIT
 until docker-compose ps >/dev/null 2>&1; do sleep 0.2; done

@@ -93,7 +93,10 @@ def run_agent(
         agent = event_loop.run(_serve(member, work, ExitOptions(**exit_options), metrics_file))
         if agent.removed:
             Membership.erase(work)
-            log.info("node %s was removed from the cluster, so its agent stops", member.name)
+            again = "Started with --join, it will be a new node"
+            log.info(
+                "node %s was removed from the cluster, so its agent stops. %s", member.name, again
+            )
         if is_disposable and (agent.removed or agent.departed):
             shutil.rmtree(work, ignore_errors=True)
 

@@ -97,7 +97,8 @@ def _print_job(job: JobDetails, reader: User) -> None:
     is_whole = reader.admin or reader.name == job.user
     counts = [f"{count:,} {state}" for state, count in vars(job.tasks).items() if count]
     command = "the functions of an Executor" if job.function else shlex.join(job.command)
-    slot = "a copy of the project" if job.ship else "a fresh slot folder"
+    # An Executor's workers use the client's folder on the nodes that share it.
+    slot = "a copy of the project" if job.ship else not job.function and "a fresh slot folder"
     lines = {
         "job": f"{job.id} ({job.name})",
         "user": job.user,
