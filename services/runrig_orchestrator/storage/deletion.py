@@ -100,12 +100,14 @@ def _needed_by(sql: sa.Connection, found: dict[int, JobSummary]) -> Iterator[tup
             if other not in found:
                 yield ident, other, how
     children = sa.select(dependencies.c.parent, jobs.c.id).where(
-        dependencies.c.job == jobs.c.id,
-        jobs.c.state != "succeeded",
-        ~sa.exists().where(definitions.c.retry_of == jobs.c.id),
+        dependencies.c.job == jobs.c.id, jobs.c.state != "succeeded"
     )
-    for ident, other in _among(sql, children, dependencies.c.parent, found):
-        if other not in found and (how := _dependent_needs(sql, found[ident], other)):
+    edges = _among(sql, children, dependencies.c.parent, found)
+    of_children = _among(sql, retries, definitions.c.retry_of, {other for _, other in edges})
+    # A retry takes its job's place, unless it is being deleted too.
+    passed_over = {job for job, retry in of_children if retry not in found}.union(found)
+    for ident, other in edges:
+        if other not in passed_over and (how := _dependent_needs(sql, found[ident], other)):
             yield ident, other, how
 
 

@@ -112,6 +112,15 @@ async def test_a_job_stays_while_another_shows_its_results_or_may_take_its_outpu
     assert await it.states() == {follower: "waiting", again: "waiting"}
 
 
+async def test_a_job_needs_its_parent_again_once_its_retry_is_gone(it):
+    first = await it.run(await it.submit(outputs=("o",)))
+    child = await it.cancel(await it.submit(input_from=((first, ""),), millicpus=9000))
+    retry = await it.retry(child)
+    assert f"job {retry}, which cannot be retried" in await it.delete(first)
+    assert f"job {child}, which cannot be retried" in await it.delete(first, retry)
+    assert await it.delete(first, child, retry) == [first, child, retry]
+
+
 async def test_a_pipeline_goes_whole_and_a_driver_with_its_job(it):
     one, two = await it.pipeline()
     retry = await it.retry(one)
