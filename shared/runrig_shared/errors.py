@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 RefusalCode = Literal["invalid", "not-found", "forbidden", "conflict", "unavailable"]
 OVER_CAP = "storage-cap"  # The cause of a refusal to store more for a user.
+NO_JOB = "no-job"  # The job that was to take items, or give results, is not there.
 
 
 class Error(Exception):

@@ -9,6 +9,7 @@ from runrig.errors import Refused
 from runrig.executor import task_results
 from runrig.executor.calls import Call, Outcome, first_cause
 from runrig.executor.large_answers import LargeAnswers
+from runrig.executor.launch import CLOSE_AFTER
 from runrig.executor.link import Link, notice
 from runrig.executor.output.live import LiveOutput
 from runrig.executor.pool import SHORT_PATIENCE, Job, Pool
@@ -16,12 +17,14 @@ from runrig.executor.task_results import Answer, WorkerFailed
 from runrig_shared import limits
 from runrig_shared.answers.jobs import JobSummary
 from runrig_shared.answers.output import ResultsPage
+from runrig_shared.errors import NO_JOB
 from runrig_shared.job.index_ranges import IndexSet
 from runrig_shared.job.states import ENDED
 from runrig_shared.net import values
 
 EXPLAIN_AFTER = 5.0
 FOLLOW_FOR = 20.0  # A stream stays open this long, so that the next call need not open one.
+FORGET_AFTER = CLOSE_AFTER / 2  # An idle job closes, and may then be deleted with its blobs.
 
 _NOTHING_AMISS = {"open", "starting", "running"}
 
@@ -40,7 +43,17 @@ class Receiver:
     def run(self) -> None:
         with self._link, self._stream, self._large_link:
             while job := self._wait():
-                self._follow(job)
+                try:
+                    self._follow(job)
+                except Refused as refusal:
+                    if refusal.cause != NO_JOB or not self._has_no_calls():
+                        raise
+                    self._leave()  # It closed while the executor was idle, and has been deleted.
+
+    def _has_no_calls(self) -> bool:
+        with (pool := self._pool).lock:
+            pool.changed.wait_for(lambda: not pool.posting)
+            return not pool.ledger.sent
 
     def _wait(self) -> Job | None:
         pool = self._pool
@@ -48,7 +61,8 @@ class Receiver:
             while not pool.stopped.is_set():
                 if pool.job and (pool.ledger.sent or pool.job.closed):
                     return pool.job
-                pool.to_receive.wait()
+                if not pool.to_receive.wait(FORGET_AFTER) and not pool.ledger.unsent:
+                    pool.packer.forget_blobs()
                 self._quiet_since = time.monotonic()
         return None
 
@@ -158,6 +172,11 @@ class Receiver:
             pool.stop(CancelledError(f"job {job.id} was cancelled: {summary.reason}"))
         elif summary.reason:
             pool.stop(WorkerFailed(f"job {job.id} failed: {summary.reason}"))
+        self._leave()
+
+    def _leave(self) -> None:
+        """Make way for another job."""
+        pool = self._pool
         with pool.lock:
             pool.changed.wait_for(lambda: not pool.posting)
             finished = pool.ledger.finish(list(pool.ledger.sent.values()), None)

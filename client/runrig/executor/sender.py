@@ -12,6 +12,7 @@ from runrig.executor.task_results import WorkerFailed
 from runrig.submit.options import body_of
 from runrig_shared.answers.jobs import Accepted
 from runrig_shared.answers.output import ItemsAdded
+from runrig_shared.errors import NO_JOB
 
 
 class Sender:
@@ -106,7 +107,7 @@ class Sender:
             ) is None:
                 pass  # The backlog is full.
         except Refused as refusal:
-            if refusal.code != "conflict":
+            if refusal.code != "conflict" and refusal.cause != NO_JOB:
                 raise
             with self._pool.lock:  # The receiver will see the job end, and then another is opened.
                 job.closed = True

@@ -4,7 +4,7 @@ from runrig_orchestrator.state import ClusterState, Job, Wording
 from runrig_orchestrator.state.changes import JobById, Past, Summaries
 from runrig_orchestrator.state.progress import EARLY_FAILURES
 from runrig_shared import limits
-from runrig_shared.errors import Refused
+from runrig_shared.errors import NO_JOB, Refused
 from runrig_shared.events.gateway import ControlJobs
 from runrig_shared.events.values import Caller
 from runrig_shared.events.views import JobsListed
@@ -25,7 +25,7 @@ def stored_job(state: ClusterState, ident: int) -> Steps[Past]:
     """Read any job from the store, as it now stands."""
     yield from state.save()
     if (past := (yield from read(JobById(ident)))) is None:
-        raise Refused("not-found", f"there is no job {ident}")
+        raise Refused("not-found", f"there is no job {ident}", NO_JOB)
     return past
 
 

@@ -9,7 +9,7 @@ from runrig_orchestrator.queries import listings
 from runrig_orchestrator.storage import rows
 from runrig_orchestrator.storage.tables import task_parents
 from runrig_shared import limits
-from runrig_shared.errors import Refused
+from runrig_shared.errors import NO_JOB, Refused
 from runrig_shared.events.gateway import ListResults
 from runrig_shared.events.views import ResultsListed
 from runrig_shared.job.index_ranges import IndexSet
@@ -53,7 +53,7 @@ _PASSED_ON = (
 def answer(sql: sa.Connection, request: ListResults) -> ResultsListed:
     job = request.job
     if not (found := select(sql, _JOB, job)):
-        raise Refused("not-found", f"there is no job {job}")
+        raise Refused("not-found", f"there is no job {job}", NO_JOB)
     name, user, *shown, packed_progress, packed_dropped, upload = found[0]
     lifecycle.check_rights(request.caller, job, user)
     if upload != open_jobs.upload_of(job):

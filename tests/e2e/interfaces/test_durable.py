@@ -129,6 +129,39 @@ def test_a_call_always_has_the_present_values_of_its_parents(run, executor):
     assert study(2)[0][:3] == first[0]
 
 
+def test_a_run_can_be_deleted_once_no_other_needs_its_values(run, executor, cluster, tmp_path):
+    def study():
+        pool, cell = run(1)
+        with pool:
+            drawn = pool.submit(cell.draw, 400_000)
+            value = drawn.result().value
+        cluster.wait(pool.job)
+        return pool.job, value, drawn, cell
+
+    def delete(*jobs):
+        return cluster.call("POST", "/jobs/delete", {"jobs": jobs})
+
+    first, value, *_ = study()
+    second, again, drawn, cell = study()
+    assert again == value
+    with pytest.raises(Refused, match=f"job {second}, which shows its results as cached"):
+        delete(first)
+    with executor(1) as other:
+        gate = other.submit(cell.wait_for, "go")
+        reader = other.submit(cell.wait_for, "go", [gate, drawn])
+        until(lambda: reader.address)
+        with pytest.raises(Refused, match=f"job {other.job}, which depends on it and has not"):
+            delete(first, second)
+        (tmp_path / "go").touch()
+        assert reader.result()[1].value == value
+    cluster.wait(other.job)
+    delete(second)
+    third, again, *_ = study()
+    assert again == value
+    assert delete(first, third)["freed"] > 400_000
+    assert study()[1] != value
+
+
 def test_a_call_is_the_same_whether_or_not_its_parent_has_ended(run, tmp_path):
     def study(waits):
         pool, cell = run(1)

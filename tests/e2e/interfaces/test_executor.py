@@ -15,6 +15,7 @@ import pytest
 
 import runrig
 from runrig.executor import launch, lazy_map, link, receiver
+from runrig.executor.pickling.blobs import Blobs
 from tests.support.cluster import GATE
 from tests.support.paths import DATA
 from tests.support.transports import ON_EMBEDDED
@@ -246,6 +247,22 @@ def test_a_job_that_has_closed_is_followed_by_another(executor, cluster, tmp_pat
         assert pool.submit(Path("words.txt").read_text).result() == "given"
         assert pool.job != first
     assert [cluster.wait(job) for job in (first, pool.job)] == ["succeeded"] * 2
+
+
+def test_an_idle_executor_goes_on_after_its_job_is_deleted(executor, cluster, monkeypatch):
+    monkeypatch.setattr(receiver, "FORGET_AFTER", 0.05)
+    monkeypatch.setattr(receiver, "FOLLOW_FOR", 0.05)
+    large, forgotten, clear = os.urandom(100_000), [], Blobs.clear
+    monkeypatch.setattr(Blobs, "clear", lambda blobs: forgotten.append(clear(blobs)))
+    with executor(1) as pool:
+        assert pool.submit(len, large).result() == len(large)
+        forgotten.clear()
+        until(lambda: forgotten)
+        cluster.call("POST", f"/jobs/{(first := pool.job)}/items", {"close": True})
+        cluster.wait(first)
+        assert cluster.call("POST", "/jobs/delete", {"jobs": [first]})["jobs"] == [first]
+        assert pool.submit(len, large).result() == len(large)
+        assert pool.job != first
 
 
 INTERRUPTED = """
