@@ -98,7 +98,7 @@ class GatewayService:
         active = asyncio.create_task(self.runtime.active.wait())
         gateway = self._gateway
         chores = (
-            garbage_collection.keep_deleting_logs(gateway.logs, self.runtime),
+            garbage_collection.keep_deleting_logs(gateway.logs, gateway.files.backup, self.runtime),
             garbage_collection.keep_sweeping(gateway.files, gateway.checkpoints, self.runtime),
             garbage_collection.keep_emptying_journal(gateway.files),
             gateway.secrets.keep_sweeping(self.runtime),

@@ -48,11 +48,11 @@ def make(home: Home, target: Path) -> None:
     if target.exists() and not target.is_file():  # It would be replaced, and not written to.
         raise BadInput(f"{target} is not a regular file: give the name of a file for the backup")
     settings, draft = Settings.require(home), target.with_name(f".{target.name}.part")
+    store, flags = object_store.file_store(home), os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        with store.backup.held(), open(os.open(draft, flags, 0o600), "wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 formats = {name: _dump(name, settings, home, archive) for name in STORES}
-                store = object_store.file_store(home)
                 for path in _files(home, store):
                     with contextlib.suppress(FileNotFoundError):  # It may have just expired.
                         name = f"files/{path.relative_to(home.path)}"

@@ -1,8 +1,9 @@
 """Lists and makes folders, and flushes files to disk by the Linux calls that Python lacks."""
 
+import contextlib
 import ctypes
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 FEW = 8  # more files than this are flushed together
@@ -43,6 +44,18 @@ def flush_all(path: str | Path) -> None:
 def start_flushing(descriptor: int, offset: int, size: int) -> None:
     """Begin writing part of a large file out, so that its final flush is short."""
     _libc.sync_file_range(descriptor, offset, size, _START_WRITING)
+
+
+@contextlib.contextmanager
+def kept_open(path: str) -> Iterator[None]:
+    """If the file is deleted in this block, the wait for the disk to free it comes at the end.
+
+    That can take milliseconds, as on a disk that is told of each block that is no longer used.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.callback(os.close, os.open(path, os.O_RDONLY))
+        yield
 
 
 def listed(folder: Path) -> list[os.DirEntry[str]]:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterable
 
 from runrig_gateway.files import manifests
+from runrig_gateway.files.backup_lock import BackupLock
 from runrig_gateway.files.checkpoints import Checkpoints
 from runrig_gateway.files.disk import listed
 from runrig_gateway.files.store import FileStore
@@ -34,7 +35,7 @@ JOBS_AT_ONCE = 1000
 log = logging.getLogger("runrig.gateway")
 
 
-async def keep_deleting_logs(logs: LogFiles, runtime: Runtime) -> None:
+async def keep_deleting_logs(logs: LogFiles, backup: BackupLock, runtime: Runtime) -> None:
     """Look at a slice of the jobs each time."""
     after = 0
     while True:
@@ -43,7 +44,7 @@ async def keep_deleting_logs(logs: LogFiles, runtime: Runtime) -> None:
             jobs = await asyncio.to_thread(logs.jobs)
             batch = [job for job in jobs if job > after][:JOBS_AT_ONCE]
             after = batch[-1] if len(batch) == JOBS_AT_ONCE else 0
-            await _delete_gone(logs, batch, runtime)
+            await _delete_gone(logs, batch, backup, runtime)
         except (Refused, OSError) as error:
             log.debug("old logs are left for later: %s", error)
 
@@ -80,7 +81,8 @@ async def sweep(store: FileStore, checkpoints: Checkpoints, runtime: Runtime) ->
     """Raises `Refused` if a service does not say what it refers to."""
     ask, old = runtime.ask, time.time() - limits.KEEP_UNUSED_FILES
     await asyncio.to_thread(_delete_abandoned, store, old)
-    live = await _delete_gone(checkpoints, await asyncio.to_thread(checkpoints.jobs), runtime)
+    jobs = await asyncio.to_thread(checkpoints.jobs)
+    live = await _delete_gone(checkpoints, jobs, store.backup, runtime)
     if not await asyncio.to_thread(any, store.older_than(old)):
         return
     apps = (await ask(ListApps(), AppsListed)).records
@@ -91,17 +93,21 @@ async def sweep(store: FileStore, checkpoints: Checkpoints, runtime: Runtime) ->
     while digests := (await ask(ListManifests(after=after), ManifestsListed)).manifests:
         await asyncio.to_thread(_renew, store, digests)
         after = digests[-1]
+    if store.backup.is_held():
+        return
     if count := await asyncio.to_thread(store.delete_older_than, old):
         log.info("deleted %s", plural(count, "unused file"))
 
 
-async def _delete_gone(kept: LogFiles | Checkpoints, jobs: list[int], runtime: Runtime) -> set[int]:
+async def _delete_gone(
+    kept: LogFiles | Checkpoints, jobs: list[int], backup: BackupLock, runtime: Runtime
+) -> set[int]:
     """Delete what is kept for the jobs that the orchestrator no longer has. Give the others."""
     live = set[int]()
     for start in range(0, len(jobs), JOBS_AT_ONCE):
         request = ListJobs(ids=tuple(jobs[start : start + JOBS_AT_ONCE]))
         live.update(job.id for job in (await runtime.ask(request, JobsListed)).jobs)
-    for job in set(jobs) - live:
+    for job in () if backup.is_held() else set(jobs) - live:
         await asyncio.to_thread(kept.delete_job, job)
     return live
 

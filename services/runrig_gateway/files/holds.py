@@ -1,7 +1,7 @@
 """Remembers the files that work under way counts on, and that no job refers to yet.
 
-The hourly sweep leaves any such file for a day. `runrig delete` cannot wait so long, so it asks
-here. Nothing is stored: what was forgotten, as in a restart, is from before `known_since`.
+The hourly sweep leaves any such file for a day. `runrig delete` cannot wait, so it asks here.
+Nothing is stored: a promise that was forgotten, as in a restart, is from before `known_since`.
 """
 
 import asyncio
@@ -33,28 +33,29 @@ class Holds:
     """Only the event loop calls these methods, apart from those about nodes' files."""
 
     def __init__(self) -> None:
-        self.known_since = time.time()
+        self.known_since = self._nodes_known_since = time.time()
         self._promises: dict[str, list[Promise]] = defaultdict(list)  # By user, oldest first.
         self._submitting: dict[object, tuple[str, set[int]]] = {}  # By request.
-        # Whether each file that a node has lately stored was also wanted a second time.
-        self._from_nodes: OrderedDict[int, bool] = OrderedDict()
+        # Whether each file that a node has lately stored was also wanted a second time, and when.
+        self._from_nodes: OrderedDict[int, tuple[bool, float]] = OrderedDict()
 
     def note(self, digest: str, for_task: bool, is_new: bool) -> None:
         if (key := hash(digest)) in self._from_nodes:
-            self._from_nodes[key] = True
+            self._from_nodes[key] = True, time.time()
             self._from_nodes.move_to_end(key)
         elif for_task:
-            self._from_nodes[key] = not is_new
+            self._from_nodes[key] = not is_new, time.time()
             if len(self._from_nodes) > MOST_FROM_NODES:
-                self._from_nodes.popitem(last=False)
-                self.known_since = time.time()
+                oldest, (_, self._nodes_known_since) = next(iter(self._from_nodes.items()))
+                del self._from_nodes[oldest]
 
     def forget(self, digest: str) -> None:
         self._from_nodes.pop(hash(digest), None)
 
-    def is_shared(self, digest: str) -> bool:
-        """Whether a task has stored this file, and so has something else."""
-        return self._from_nodes.get(hash(digest), False)
+    def may_be_shared(self, digest: str, since: float) -> bool:
+        """Whether a task that began after `since` may have stored a file that another job has."""
+        known = self._from_nodes.get(hash(digest))
+        return known[0] if known else since < self._nodes_known_since
 
     def ask(self, user: str, digests: Collection[str]) -> None:
         """A submission begins by asking which of its files the gateway has."""

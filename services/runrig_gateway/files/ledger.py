@@ -20,19 +20,19 @@ class Ledger:
         self._parts: dict[str, Counter[str]] = {}
         self.totals: Counter[str] = Counter()  # By tag.
 
-    def add(self, owner: str, digest: str) -> None:
-        """Count a new mark. The caller has the lock."""
+    def add(self, owner: str, digest: str, change: int = 1) -> None:
+        """Count a new mark, or with -1, one that is about to go. The caller has the lock."""
         if (part := self._parts.get(digest[:2])) is not None:
-            part[owner] += (size := self._size_of(digest) or 0)
+            part[owner] += (size := change * (self._size_of(digest) or 0))
             self.totals[owner] += size
 
     def count(self) -> None:
-        """Count everything again, which is how deletions are seen. This blocks."""
+        """Count everything again, which is how the sweep's deletions are seen. This blocks."""
         for name in PARTS:
             with self._lock:
                 part = Counter[str]()
-                for digest, owners in marks.in_folder(self._content / name).items():
-                    part.update(dict.fromkeys(owners, self._size_of(digest) or 0))
+                for digest, owner in marks.in_folder(self._content / name):
+                    part[owner] += self._size_of(digest) or 0
                 change = part.copy()
                 change.subtract(self._parts.get(name, ()))
                 self.totals.update(change)

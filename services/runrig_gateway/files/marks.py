@@ -5,15 +5,13 @@ It lets them read the file, and it makes the file count toward their storage.
 
 import functools
 import os
-from collections import defaultdict
 from pathlib import Path
 
 from runrig_gateway.auth.accounts import User
-from runrig_gateway.files.disk import listed
 from runrig_shared.files import manifest
 from runrig_shared.files.private_files import private
 
-TAG_LENGTH = 24
+DIGEST_LENGTH, TAG_LENGTH = 64, 24
 
 
 class TaskUser(User):
@@ -54,11 +52,11 @@ def create(path: str, owner: str) -> bool:
     return True
 
 
-def in_folder(folder: Path) -> dict[str, set[str]]:
-    """Give the tags of each digest."""
-    found: dict[str, set[str]] = defaultdict(set)
-    for each in listed(folder):
-        digest, _, owner = each.name.partition(".")
-        if owner:
-            found[digest].add(owner)
-    return found
+def in_folder(folder: Path, tagged: str = "") -> list[tuple[str, str]]:
+    """Give the digest and the tag of each mark, or of each that has this tag."""
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    found = (name for name in names if len(name) > DIGEST_LENGTH and name.endswith(tagged))
+    return [(name[:DIGEST_LENGTH], name[DIGEST_LENGTH + 1 :]) for name in found]

@@ -28,6 +28,7 @@ from typing import BinaryIO
 
 from runrig_gateway.auth.accounts import User
 from runrig_gateway.files import disk, marks
+from runrig_gateway.files.backup_lock import BackupLock
 from runrig_gateway.files.disk import listed, make_folders
 from runrig_gateway.files.holds import Holds
 from runrig_gateway.files.journal import Journal
@@ -53,7 +54,7 @@ class FileStore:
     def __init__(self, folder: Path, bucket: Bucket | None = None) -> None:
         self.folder = folder / "files" / "1"  # the version of this layout
         self.content, self.partial = self.folder / "content", self.folder / "partial"
-        self.journal = Journal(self.folder / "journal")
+        self.journal, self.backup = Journal(self.folder / "journal"), BackupLock(folder)
         self.bucket, self.records = bucket, records.Records(self.folder / "s3")
         self._has_records = bucket is not None or self.records.stored.exists()
         self.unmoved: dict[str, None] = {}  # These may not be in the bucket yet.
@@ -107,19 +108,22 @@ class FileStore:
 
     def release(self, digest: str, owner: str, delete: bool) -> int:
         """Take a mark off a file that is still doomed, and give the file's size."""
-        with self._lock:
-            if digest not in self.doomed:
+        with disk.kept_open(self.path(digest)), self._lock:
+            mark = f"{self.path(digest)}.{owner}"
+            if digest not in self.doomed or not os.path.exists(mark):
                 return 0
             size = self.size_if_there(digest) or 0
+            self.ledger.add(owner, digest, -1)
             if delete:
                 self._delete(digest)
-            Path(f"{self.path(digest)}.{owner}").unlink(missing_ok=True)
+            os.unlink(mark)
             return size
 
     def _delete(self, digest: str) -> None:
         self.holds.forget(digest)
         Path(self.path(digest)).unlink(missing_ok=True)
-        self.records.discard(self.records.path(digest))
+        if self._has_records:
+            self.records.discard(self.records.path(digest))
 
     def open(self, digest: str, user: User | None) -> BinaryIO:
         if may_read(path := self.path(digest), user):
@@ -367,7 +371,7 @@ class FileStore:
     def delete_older_than(self, moment: float) -> int:
         count = 0
         for digest in self.older_than(moment):
-            with self._lock:
+            with disk.kept_open(self.path(digest)), self._lock:
                 if (times := self._times(digest)) and max(times.values()) < moment:
                     self._delete(digest)
                     count += 1

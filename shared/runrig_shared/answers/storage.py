@@ -42,7 +42,7 @@ class Storage:
 
 @dataclass(frozen=True)
 class Deleted:
-    """`held` is what no job refers to, but an upload or a running task may yet need."""
+    """`held` is what no job refers to, but an upload, a running task or a backup may yet need."""
 
     jobs: list[int]
     freed: int

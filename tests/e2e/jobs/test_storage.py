@@ -1,9 +1,14 @@
 """`runrig delete`, `keep` and `storage`, and the cap, with real tasks."""
 
+import zipfile
+
 import pytest
 
 import runrig
+from runrig_cluster.admin import backup
+from runrig_shared.files.manifest import digest_of
 from tests.support.transports import ON_EMBEDDED
+from tests.support.waiting import until
 
 pytestmark = ON_EMBEDDED
 
@@ -46,3 +51,23 @@ def test_a_task_past_the_cap_fails_until_a_job_is_deleted(cluster, new_user, cap
         assert second.retry().wait().state == "succeeded"
     retired = cluster.json("user", "remove", name)["name"]
     assert cluster.json("storage", "--user", retired)["users"][0]["files"] >= 3 << 20
+
+
+def test_a_job_that_is_deleted_during_a_backup_is_whole_in_it(
+    cluster, new_user, tmp_path, monkeypatch
+):
+    def delete_first(home, store):
+        assert client.delete_jobs([job]).held >= 2 * len(data)
+        own = (f"/{job.id}/", digest)
+        return (path for path in list_files(home, store) if any(n in str(path) for n in own))
+
+    with runrig.Client(cluster.get("/status")["url"], new_user()[1]["RUNRIG_TOKEN"]) as client:
+        script = "head -c 20K /dev/urandom | tee o"
+        job = client.submit(["sh", "-c", script], sandbox=True, output="o").wait()
+        digest, list_files = digest_of(data := job.logs()), backup._files
+        monkeypatch.setattr(backup, "_files", delete_first)
+        backup.make(cluster.home, tmp_path / "all.zip")
+        with zipfile.ZipFile(tmp_path / "all.zip") as archive:
+            whole = [name for name in archive.namelist() if data in archive.read(name)]
+        assert [name.split("/")[2] for name in whole if name.startswith("files/")] == ["1", "files"]
+        until(lambda: not client.storage().users[0].total)

@@ -4,13 +4,15 @@ The tests play the clients and the node, so that they can stop either at any poi
 """
 
 import asyncio
+import os
 import random
+import threading
 import time
 
 import pytest
 
 from runrig_feeder import service as feeder
-from runrig_gateway.files import holds
+from runrig_gateway.files import garbage_collection, holds
 from runrig_gateway.files.space import reclaim
 from runrig_orchestrator import service as orchestrator
 from runrig_shared.bus.memory import MemoryBus
@@ -214,6 +216,87 @@ def test_outputs_whose_result_has_yet_to_come_stay(it, is_stored_first):
     assert [*map(it.rig.has, (BIG, TWO, ONE))] == [True, True, False]
     it.delete(it.finish(*slow, outputs))
     assert it.used()["total"] == 0
+
+
+@ON_DISK
+@pytest.mark.parametrize("by", ["a restart", "many files"])
+@in_a_thread
+def test_outputs_whose_result_has_yet_to_come_stay_when_they_are_forgotten(it, monkeypatch, by):
+    slow, quick = it.start(), it.start()
+    it.outputs(TWO)
+    it.finish(*quick, it.outputs(TWO, ONE))
+    if by == "a restart":
+        it.rig.files.holds = holds.Holds()
+    else:
+        monkeypatch.setattr(holds, "MOST_FROM_NODES", 1)
+        it.outputs(b"1", b"2", b"3", b"4")
+    it.delete(quick[0])
+    assert it.rig.has(TWO)
+    it.finish(*slow, it.outputs(TWO))
+    until(lambda: not it.rig.has(ONE))
+    assert it.rig.has(TWO)
+
+
+@ON_DISK
+@in_a_thread
+def test_forgetting_old_outputs_holds_back_no_newer_file(it, monkeypatch):
+    monkeypatch.setattr(holds, "MOST_FROM_NODES", 4)
+    it.outputs(b"1", b"2", b"3")
+    it.start()
+    job = it.finish(*it.start(inputs=it.rig.tree(ONE)), it.outputs(TWO))
+    it.delete(job)
+    assert (it.rig.has(ONE), it.rig.has(TWO)) == (False, False)
+
+
+@ON_DISK
+@in_a_thread
+def test_no_sweep_takes_what_a_backup_may_need(it):
+    def kept():
+        it.wait_for(garbage_collection.sweep(it.rig.files, gateway.checkpoints, gateway.runtime))
+        return it.rig.has(ONE), gateway.checkpoints.jobs()
+
+    gateway, job = it.rig.gateway, it.ended(ONE)
+    it.rig.transfer("node").put_checkpoint(job, 1, Checkpoint(it.rig.tree(ONE), 1))
+    with it.rig.files.backup.held():
+        it.delete(job)
+        it.rig.age()
+        assert kept() == (True, [job])
+    assert kept() == (False, [])
+
+
+@ON_DISK
+@in_a_thread
+def test_a_deletion_makes_room_with_no_count_and_reads_no_list_twice(it, monkeypatch):
+    files, job, read = it.rig.files, it.ended(ONE, TWO), []
+    inputs = [it.rig.tree(TWO), it.rig.tree(b"bob's", who="bob")]
+    it.submit(inputs=inputs[0]), it.submit("bob", inputs=inputs[1])
+    it.cap("2200K")
+    it.rig.upload(b"This has it count.")
+    count, read_file = files.ledger.count, files.read
+    monkeypatch.setattr(files.ledger, "count", lambda: read.append("everything"))
+    monkeypatch.setattr(files, "read", lambda *which: read.append(which[0]) or read_file(*which))
+    it.delete(job)
+    it.rig.upload(THREE)
+    assert read[1:] == inputs
+    totals = files.ledger.totals.copy()
+    count()
+    assert files.ledger.totals == totals
+
+
+@ON_DISK
+@in_a_thread
+def test_files_wait_for_the_disk_together_and_outside_the_lock(it, monkeypatch):
+    job, together, close = it.ended(ONE, TWO), threading.Barrier(2, timeout=20), os.close
+    waited = []
+
+    def close_slowly(descriptor):
+        if (found := os.fstat(descriptor)).st_size == MB and not found.st_nlink:
+            waited.append(together.wait())
+        close(descriptor)
+
+    monkeypatch.setattr(os, "close", close_slowly)
+    it.delete(job)
+    assert sorted(waited) == [0, 1]
 
 
 @ON_DISK

@@ -13,6 +13,7 @@ from runrig_gateway.api.routing import new_router
 from runrig_gateway.api.schemas.parameters import Authenticated, Body
 from runrig_gateway.context import Call
 from runrig_gateway.files import holds
+from runrig_gateway.files.space.reclaim import Freed
 from runrig_gateway.http.errors import disk_errors
 from runrig_shared.answers.jobs import Jobs
 from runrig_shared.answers.storage import Deleted, Storage
@@ -67,21 +68,23 @@ async def delete_jobs(body: SomeJobs, call: Authenticated) -> Deleted:
     by_user: dict[str, dict[int, float]] = defaultdict(dict)
     for job, user, ended in planned.jobs:
         by_user[user][job] = ended
-    idents, freed, held = tuple(job for job, _, _ in planned.jobs), 0, 0
+    idents = tuple(job for job, _, _ in planned.jobs)
 
-    def delete_own() -> int:
+    def delete_own() -> Freed:
         size = sum(map(gateway.logs.job_size, idents))
+        if gateway.files.backup.is_held():  # The sweeps will find them.
+            return Freed(held=size)
         for job in idents:
             gateway.logs.delete_job(job)
             gateway.checkpoints.delete_job(job)
-        return size
+        return Freed(size)
 
     with disk_errors():
         files = {user: await gateway.reclaimer.files_of([*own]) for user, own in by_user.items()}
         request = DeleteJobs(caller=call.user.caller, jobs=idents)
         await gateway.runtime.ask(request, JobsChosen, within=LONGEST_WAIT)
         gateway.job_watches.forget(idents)
-        freed += await asyncio.to_thread(delete_own)
+        freed, held = await asyncio.to_thread(delete_own)
         for user, own in by_user.items():
             done = await gateway.reclaimer.free(user, files[user], max(own.values()))
             freed, held = freed + done.freed, held + done.held

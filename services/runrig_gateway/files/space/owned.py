@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from runrig_gateway.files.ledger import PARTS
 from runrig_gateway.files.s3 import records
 from runrig_gateway.files.store import FileStore
 
-DIGEST_LENGTH = 64
+DELETIONS_AT_ONCE = 16  # Each may wait for the disk.
 
 
 class Unfinished(NamedTuple):
@@ -23,21 +24,23 @@ class Unfinished(NamedTuple):
     discard: Callable[[], None]
 
 
-def marked(store: FileStore, only: str | None = None) -> Iterator[tuple[str, set[str]]]:
-    """Yield each digest that has marks, or that has one of this tag, with all its tags."""
+def marked(store: FileStore, only: str | None) -> Iterator[tuple[str, str]]:
+    """Yield the digest and the tag of each mark, or of each that has this tag."""
     for name in PARTS:
-        for digest, owners in marks.in_folder(store.content / name).items():
-            if only is None or only in owners:
-                yield digest, owners
+        yield from marks.in_folder(store.content / name, only or "")
+
+
+def marks_on(store: FileStore, digests: set[str]) -> Iterator[tuple[str, str]]:
+    """Yield the digest and the tag of each mark on these files. Only their folders are listed."""
+    for name in {digest[:2] for digest in digests}:
+        yield from (each for each in marks.in_folder(store.content / name) if each[0] in digests)
 
 
 def sizes(store: FileStore, only: str | None) -> dict[str, dict[str, int]]:
     """Give the size of each file, by tag and digest."""
     found: dict[str, dict[str, int]] = defaultdict(dict)
-    for digest, owners in marked(store, only):
-        size = store.size_if_there(digest) or 0
-        for owner in owners if only is None else (only,):
-            found[owner][digest] = size
+    for digest, owner in marked(store, only):
+        found[owner][digest] = store.size_if_there(digest) or 0
     return found
 
 
@@ -46,7 +49,7 @@ def unfinished(store: FileStore) -> Iterator[Unfinished]:
     for folder in (store.partial, store.records.uploading):
         for each in disk.listed(folder):
             digest, _, owner = each.name.partition(".")
-            if len(digest) == DIGEST_LENGTH and len(owner) == marks.TAG_LENGTH:
+            if len(digest) == marks.DIGEST_LENGTH and len(owner) == marks.TAG_LENGTH:
                 with contextlib.suppress(FileNotFoundError):
                     yield _unfinished(store, Path(each.path), owner, digest)
 
@@ -68,7 +71,14 @@ def release(store: FileStore, owner: str, digests: Collection[str], delete: set[
     """Take a user's marks off these files, and delete some. Give the bytes that they had."""
     if digests:
         store.journal.empty()  # It has copies of small files, and a restart would bring them back.
-    return sum(store.release(digest, owner, digest in delete) for digest in digests)
+
+    def release_some(some: list[str]) -> int:
+        return sum(store.release(digest, owner, digest in delete) for digest in some)
+
+    ordered = sorted(digests)
+    with ThreadPoolExecutor(DELETIONS_AT_ONCE) as pool:
+        shares = (ordered[n::DELETIONS_AT_ONCE] for n in range(DELETIONS_AT_ONCE))
+        return sum(pool.map(release_some, filter(None, shares)))
 
 
 def rename(store: FileStore, old: str, new: str) -> None:

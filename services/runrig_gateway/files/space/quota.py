@@ -141,12 +141,10 @@ class Quota:
                 )
 
     async def recount(self) -> None:
-        """Call this once something has been deleted."""
+        """Call this once something has been deleted. The count waits until a total matters."""
         async with self._counting:
             self._advice.clear()
             self._fresh_until = -math.inf
-            if self.cap is not None:
-                await self._count()
 
     def _admit_log(self, job: int, size: int) -> str | None:
         """Count a chunk, or say why it is refused. None means that it must wait."""

@@ -8,6 +8,7 @@ marks come off the rest, and a file is deleted if no other user, job, checkpoint
 import asyncio
 import logging
 import math
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -116,13 +117,15 @@ class Reclaimer:
 
     async def _pass(self, user: str, backlog: _Backlog, within: float, everything: bool) -> Freed:
         store, owner, in_thread = self._store, marks.tag_of(user), asyncio.to_thread
-        marked = await in_thread(lambda: {digest for digest, _ in owned.marked(store, owner)})
-        unneeded = marked if everything else marked & backlog.ended.keys()
+        if everything:
+            unneeded = await in_thread(lambda: {digest for digest, _ in owned.marked(store, owner)})
+        else:
+            unneeded = set(await in_thread(self._still_marked, backlog.ended, owner))
         # The order matters: whatever is neither promised nor running by now is in a job's record.
         store.doomed = set(unneeded)
         promised = store.holds.promised(user, within)
         running = await self._runtime.ask(ListUploaders(), UploadersListed)
-        await self._strike_off_jobs(unneeded, user)
+        own = await self._strike_off_jobs(unneeded, user, set())
         since = running.users.get(user, math.inf)
 
         def is_held(digest: str) -> bool:
@@ -132,12 +135,13 @@ class Reclaimer:
             is_others = ended is None or claimed > ended + CLOCK_SLACK
             if is_others and time.time() - within < claimed < store.holds.known_since:
                 return True  # Whoever was promised it has been forgotten.
-            is_forgotten = is_others and claimed < store.holds.known_since
-            may_be_shared = ended is None or is_forgotten or store.holds.is_shared(digest)
+            may_be_shared = ended is None or store.holds.may_be_shared(digest, since)
             return may_be_shared and since < claimed + CLOCK_SLACK
 
         free = await in_thread(lambda: {each for each in unneeded if not is_held(each)})
-        delete = await self._wanted_by_nobody(free, owner, running.untrusted is not None)
+        delete = await self._wanted_by_nobody(free, owner, running.untrusted is not None, own)
+        if store.backup.is_held():  # It may have read the database before these jobs went.
+            free = set()
         freed = await in_thread(owned.release, store, owner, free, delete)
         left = await in_thread(self._still_marked, unneeded, owner)
         backlog.ended = {each: ended for each, ended in backlog.ended.items() if each in left}
@@ -153,37 +157,47 @@ class Reclaimer:
         await self._quota.recount()
         return Freed(freed, held)
 
-    async def _wanted_by_nobody(self, files: set[str], owner: str, untrusted: bool) -> set[str]:
+    async def _wanted_by_nobody(
+        self, files: set[str], owner: str, untrusted: bool, passed: set[str]
+    ) -> set[str]:
         """An untrusted node's mark counts only while it may have a result to come."""
         users = {marks.tag(each) for each in self._accounts.everyone()}
 
         def not_marked_by_others() -> set[str]:
-            others = ((d, tags - {owner}) for d, tags in owned.marked(self._store, owner))
-            return files & {d for d, tags in others if not (tags if untrusted else tags & users)}
+            others = (each for each in owned.marks_on(self._store, files) if each[1] != owner)
+            return files - {digest for digest, tag in others if untrusted or tag in users}
 
         if found := await asyncio.to_thread(not_marked_by_others) if files else set():
             apps = (await self._runtime.ask(ListApps(), AppsListed)).records
             await self._strike_off(found, self._contents(each.version.files for each in apps))
-            await self._strike_off_jobs(found, None)
+            await self._strike_off_jobs(found, None, passed)
         return found
 
-    async def _strike_off_jobs(self, files: set[str], user: str | None) -> None:
-        """Strike off what a user's jobs refer to, or anyone's."""
+    async def _strike_off_jobs(
+        self, files: set[str], user: str | None, passed: set[str]
+    ) -> set[str]:
+        """Strike off what a user's jobs refer to, or anyone's.
+
+        The manifests in `passed` are not read again. Give those of the user's that were read.
+        """
         with_checkpoints = await asyncio.to_thread(self._checkpoints.jobs) if files else []
         jobs = (await references.summaries(self._runtime, with_checkpoints)).values()
         own = [job.id for job in jobs if user in (None, job.user)]
         await self._strike_off(files, self._in_checkpoints(own))
+        read = set[str]()
         async for page in references.pages(self._runtime, user):
             if not files:
                 break
-            await self._strike_off(files, self._contents({digest for digest, _ in page}))
+            await self._strike_off(files, self._contents(new := {d for d, _ in page} - passed))
+            read |= new if user else set()
+        return read
 
     async def _strike_off(self, files: set[str], needed: Iterable[str]) -> None:
         await asyncio.to_thread(files.difference_update, needed)
 
-    def _still_marked(self, files: set[str], owner: str) -> dict[str, int]:
+    def _still_marked(self, files: Iterable[str], owner: str) -> dict[str, int]:
         store = self._store
-        left = files & {digest for digest, _ in owned.marked(store, owner)} if files else files
+        left = (digest for digest in files if os.path.exists(f"{store.path(digest)}.{owner}"))
         return {digest: store.size_if_there(digest) or 0 for digest in left}
 
     def _contents(self, listed: Iterable[str]) -> Iterable[str]:

@@ -45,9 +45,8 @@ def delete(selector: Selector, jobs: list[str], unused: bool, json_output: bool)
     deleted = f"Deleted {plural(len(done.jobs), 'job')}, which freed" if jobs else "Freed"
     notice(f"{deleted} {format_size(done.freed)}.")
     if done.held:
-        notice(
-            f"{format_size(done.held)} stays for now, as an upload or a running task may need it."
-        )
+        needers = "an upload, a running task or a backup"
+        notice(f"{format_size(done.held)} stays for now, as {needers} may need it.")
 
 
 @click.command()
