@@ -15,6 +15,7 @@ BENCHMARKS = (
     "files",
     "object_store",
     "small_files",
+    "storage",
     "ship",
     "stages",
     "separate_jobs",
