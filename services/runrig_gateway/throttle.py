@@ -54,7 +54,7 @@ class Throttle:
             yield chunk
 
     def share_for_output(self, size: int) -> float:
-        """Count tasks' output that has come, and say how much of their window nodes may use.
+        """Count tasks' output that has come, and say what share of their usual pace nodes may use.
 
         It is not held up by user, since a task keeps its slot until its output is stored.
         """

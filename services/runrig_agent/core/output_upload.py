@@ -18,6 +18,7 @@ from runrig_shared.service.core import Effects, Now, Steps, earliest, read
 # Each receipt lets results go, which cost a commit. So whole streams share larger messages.
 MESSAGE_BYTES = 3 << 20
 LONGEST_WAIT = 16.0  # The wait for a receipt doubles up to this, as the link may only be slow.
+FULL_RATE = 200e6  # A gateway that is behind allows its share of these bytes a second.
 
 
 class Source(NamedTuple):
@@ -52,6 +53,7 @@ class Shipping:
         self._uploads: dict[Source, _Upload] = {}
         self._unfinished: dict[Source, _Upload] = {}
         self._wait, self._window = pacing.chunk_again, pacing.bytes_in_flight
+        self._share, self._paused_until = 1.0, 0.0
 
     def offer(self, source: Source, grant: Grant, size: int) -> None:
         upload = self._uploads.setdefault(source, _Upload(*grant.task_of(source.task)))
@@ -99,6 +101,7 @@ class Shipping:
             upload.rewind()
 
     def take_receipts(self, stored: OutputStored, now: Now) -> None:
+        self._share = stored.share
         self._window = max(1, int(stored.share * self._pacing.bytes_in_flight))
         for receipt in stored.receipts:
             for number in {receipt.task, receipt.job}:  # A line numbers its tasks by their jobs.
@@ -126,6 +129,8 @@ class Shipping:
 
     def ship(self, now: Now) -> Effects:
         """Give each stream a chunk in turn, so that a huge one holds up no other."""
+        if self._paused_until <= now.mono:
+            self._paused_until = 0.0
         if not (turn := self._front()):
             self._wait = self._pacing.chunk_again
         late = [each for _, each in turn if each.again_at is not None and each.again_at <= now.mono]
@@ -152,7 +157,7 @@ class Shipping:
         front = self._front()
         if any(self._may_send(upload) for _, upload in front) and self._room(front) > 0:
             return 0
-        return earliest(*(upload.again_at for _, upload in front))
+        return earliest(self._paused_until or None, *(upload.again_at for _, upload in front))
 
     def _front(self) -> list[tuple[Source, _Upload]]:
         return list(islice(self._unfinished.items(), self._pacing.streams_in_flight))
@@ -163,6 +168,8 @@ class Shipping:
     def _may_send(self, upload: _Upload) -> bool:
         if upload.refused:  # One chunk is enough to find out whether there is room again.
             return upload.again_at is None
+        if self._paused_until and upload.sent >= self._pacing.chunk:  # Short logs never wait.
+            return False
         return upload.sent < min(upload.size, upload.stored + self._pacing.stream_ahead)
 
     def _next_chunk(self, source: Source, upload: _Upload, now: Now) -> Steps[Chunk | None]:
@@ -177,6 +184,9 @@ class Shipping:
                 del self._unfinished[source]
             return None
         upload.sent, upload.began = offset + len(data), True
+        if self._share < 1 and offset >= self._pacing.chunk:
+            pause = len(data) / (self._share * FULL_RATE)
+            self._paused_until = max(self._paused_until, now.mono) + pause
         upload.again_at = upload.again_at or now.mono + self._wait
         whole = upload.final and len(data) == upload.size and not offset
         where = upload.where(source)

@@ -447,7 +447,7 @@ class OutputStored(Event, Receipt):
 
     node: Word
     more: tuple[Receipt, ...] = ()
-    share: float = 1.0  # of its usual window, that the agent may have on its way
+    share: float = 1.0  # of its usual window and rate, that the agent may use
 
     @classmethod
     def of(cls, node: str, receipts: list[Receipt], share: float = 1.0) -> "OutputStored":

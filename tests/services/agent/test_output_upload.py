@@ -5,7 +5,7 @@ import random
 import pytest
 
 from runrig_agent.core.messages import ReadSpool
-from runrig_agent.core.output_upload import Shipping, Source
+from runrig_agent.core.output_upload import FULL_RATE, Shipping, Source
 from runrig_agent.core.pacing import BRISK, FRUGAL
 from runrig_agent.ipc.entry import Entry, spool_name
 from runrig_cluster.simulation.environment.disk import LogSizes
@@ -132,9 +132,29 @@ def test_a_congested_gateway_is_sent_one_chunk_at_a_time_until_it_recovers():
     link = Link([64 << 20])
     link.end_all()
     sent = link.ship()
-    for share, count in ((0.05, 1), (1.0, BRISK.stream_ahead // BRISK.chunk)):
+    for at, share, count in ((0, 0.05, 1), (1, 1.0, BRISK.stream_ahead // BRISK.chunk)):
         events(link.gateway.handle(Congested(share), Now(0, 0)), link.logs.read)
         for receipt in link.store(sent):
             link.shipping.take_receipts(receipt, Now(0, 0))
-        sent = link.ship()
+        sent = link.ship(at)
         assert sum(len(each.chunks) for each in sent) == count
+
+
+def test_a_congested_gateway_gets_a_long_log_slowly_and_a_short_one_at_once():
+    link, at = Link([20 * M, 10 * K]), 0.0
+    link.shipping.offer_final(1, GRANT, link.entries[0])
+    events(link.gateway.handle(Congested(0.05), Now(0, 0)), link.logs.read)
+
+    def step():
+        for receipt in link.store(link.ship(at)):
+            link.shipping.take_receipts(receipt, Now(at, at))
+
+    step()
+    step()
+    link.shipping.offer_final(1, GRANT, link.entries[1])
+    step()
+    assert link.shipped() == [None, link.entries[1]]
+    while not link.shipped()[0]:
+        at = link.shipping.wake_at()
+        step()
+    assert at == pytest.approx((20 * M - BRISK.stream_ahead) / (0.05 * FULL_RATE), rel=0.05)
