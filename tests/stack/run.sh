@@ -31,12 +31,13 @@ FILE
 fi
 
 ip link set lo up
-# The containers stay under the caller's own memory limit.
+# The containers stay under the caller's own limits. Given one ulimit, podman drops those above.
 parent=$(awk -F: '$2 == "memory" || $1 == "0" { print $3; exit }' /proc/self/cgroup)
 {
     echo services:
     for service in $(docker-compose config --services); do
-        echo "  $service: { cgroup_parent: $parent }"
+        limits=$([ "$service" != rabbitmq ] || echo "nproc: 4096")
+        echo "  $service: { cgroup_parent: $parent, ulimits: { $limits } }"
     done
 } >"$work/cgroups.yaml"
 
