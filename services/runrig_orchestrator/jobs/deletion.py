@@ -51,7 +51,10 @@ def uploaders(state: ClusterState, request: ListUploaders) -> UploadersListed:
             spec, since = job.spec, job.progress.submitted
             if spec.files.outputs or spec.files.checkpoint or spec.tasks.function:
                 users[job.user] = min(since, users.get(job.user, since))
-    # An untrusted node's files are no job's until the gateway has read them, after the result.
-    with_outputs = (job for job in state.jobs.values() if job.spec.files.outputs)
-    untrusted = (job.progress.submitted for job in with_outputs if job.spec.policy.untrusted)
+    # An untrusted node's files, and a validator's, are no job's until the gateway has answered.
+    untrusted = (
+        job.progress.submitted
+        for job in state.jobs.values()
+        if job.spec.replication.validator or (job.spec.policy.untrusted and job.spec.files.outputs)
+    )
     return UploadersListed(ask=request.ask, users=users, untrusted=min(untrusted, default=None))

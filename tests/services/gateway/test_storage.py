@@ -14,13 +14,14 @@ import pytest
 from runrig_feeder import service as feeder
 from runrig_gateway.files import garbage_collection, holds
 from runrig_gateway.files.space import reclaim
+from runrig_gateway.untrusted.comparisons.bundles import Bundler
 from runrig_orchestrator import service as orchestrator
 from runrig_shared.bus.memory import MemoryBus
 from runrig_shared.errors import OVER_CAP, Refused
 from runrig_shared.events.agent import OutputSent
 from runrig_shared.events.apps import AppVersion
 from runrig_shared.events.gateway import AddApp, OutputStored
-from runrig_shared.events.orchestrator import OrdersGiven
+from runrig_shared.events.orchestrator import ComparisonWanted, OrdersGiven
 from runrig_shared.events.scheduler import PlacementsProposed, Proposal
 from runrig_shared.files import manifest
 from runrig_shared.net.http import Raw
@@ -430,3 +431,16 @@ def test_disabling_ends_logins_and_holds_jobs_until_enabled(it):
     it.call("admin", "POST", "/users/ann/enable")
     assert states() == ["succeeded", "waiting", "held", "waiting", "waiting"]
     assert not sessions.find(cookie, time.time())
+
+
+@ON_DISK
+@in_a_thread
+def test_a_deletion_leaves_a_file_that_is_going_into_a_validators_bundle(it):
+    files, job = it.rig.gateway.files, it.ended(ONE)
+    version = AppVersion(app="judge", platform="any", number=1, files=it.rig.tree(TWO), main="0")
+    it.wait_for(it.harness.ask(AddApp(versions=(version,), user="admin")))
+    it.submit(untrusted=True, validator="judge")
+    wanted = ComparisonWanted(job=job + 1, task=1, answers=(), pairs=())
+    stdout = Bundler(files, wanted).store([ONE])
+    assert it.delete(job)["freed"] >= MB
+    assert files.read(stdout.digest, None) == ONE

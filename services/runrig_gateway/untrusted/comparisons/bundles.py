@@ -53,7 +53,8 @@ class Bundler:
                     hasher.update(chunk)
                     file.write(chunk)
                 entry = Entry(b"", "file", 0o644, file.tell(), hasher.hexdigest())
-            if self._files.claim(entry.digest, None) != entry.size:
+            # The maker's mark keeps the file from a deletion, until the validator's job has it.
+            if self._files.claim(entry.digest, _MAKER) != entry.size:
                 self._files.adopt({entry.digest: draft}, _MAKER)
         finally:
             draft.unlink(missing_ok=True)
