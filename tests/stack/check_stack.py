@@ -2,17 +2,36 @@
 
 import json
 import os
+import signal
 import subprocess
+from pathlib import Path
 
 from runrig_shared.home import read_login, write_login
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
+
+DNS_PID_FILE = Path("/run/containers/networks/aardvark-dns/aardvark.pid")
 
 
 def compose(*words):
     done = subprocess.run(["docker-compose", *words], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def names_resolve():
+    """Debian 12's aardvark-dns can go deaf when containers start together, until it reloads."""
+    lookup = ("timeout", "2", "getent", "hosts", "rabbitmq")
+    askers = (("podman", "exec", f"runrig-{name}-1", *lookup) for name in ("agent", "census"))
+    if all(subprocess.run(each, capture_output=True).returncode == 0 for each in askers):
+        return True
+    os.kill(int(DNS_PID_FILE.read_text()), signal.SIGHUP)
+    return False
+
+
+def scale_up():
+    compose("up", "-d", "--no-build", "--no-recreate", "--scale=scheduler=3", "--scale=agent=4")
+    until(names_resolve)
 
 
 def test_the_stack_runs_a_sweep_scales_and_outlives_killed_containers(tmp_path):
@@ -36,17 +55,7 @@ def test_the_stack_runs_a_sweep_scales_and_outlives_killed_containers(tmp_path):
         limits = compose("exec", "-T", "rabbitmq", "grep", "open files", "/proc/1/limits")
         assert limits.split()[3] == os.environ["RUNRIG_OPEN_FILES"]
 
-        scaled = (
-            "up",
-            "-d",
-            "--no-build",
-            "--no-recreate",
-            "--scale",
-            "scheduler=3",
-            "--scale",
-            "agent=4",
-        )
-        compose(*scaled)
+        scale_up()
         cluster.join("outside", "--shared-account")
         until(lambda: [node["state"] for node in cluster.nodes().values()] == ["up"] * 5)
         until(lambda: len(cluster.pids("scheduler")) == 3)
@@ -56,7 +65,7 @@ def test_the_stack_runs_a_sweep_scales_and_outlives_killed_containers(tmp_path):
         until(lambda: cluster.job(job)["tasks"]["succeeded"] > 50)
         for name in ("orchestrator-1", "agent-2", "postgres-1"):
             subprocess.run(["podman", "kill", f"runrig-{name}"], check=True)
-        compose(*scaled)
+        scale_up()
         assert cluster.wait(job, 400) == "succeeded"
         assert cluster.run("logs", job).out.split() == [str(n) for n in range(1, 1501)]
         assert len(cluster.run("logs", job, "--stderr").stdout) == 1500 * 9000
